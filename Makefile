@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+LAYERS := spec core solver adapters api cli
+
+.PHONY: setup demo test lint clean
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@
+
+demo: .venv/installed
+	$(BIN)/apportion plan examples/gpu-rush/cluster.yaml --policy examples/gpu-rush/policy.yaml
+
+test: lint
+	$(BIN)/pytest -q
+
+# mypy cannot follow the package-dir mapping, so it reads the layers through links.
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p .typing/apportion
+	for layer in $(LAYERS); do ln -sfn ../../$$layer .typing/apportion/$$layer; done
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+clean:
+	rm -rf .venv .typing build dist *.egg-info .*_cache .hypothesis

@@ -1,0 +1,1 @@
+"""State, the kernel and the scheduling cycle. No I/O, clock or randomness."""

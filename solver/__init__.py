@@ -1,0 +1,1 @@
+"""Untrusted search: makes the proposals that the kernel checks."""

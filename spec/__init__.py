@@ -1,0 +1,1 @@
+"""The words of scheduling and its rules, as small pure functions."""

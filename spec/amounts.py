@@ -1,0 +1,45 @@
+"""Amounts: exact integers of a resource's smallest unit (millicores for cpu, else whole units)."""
+
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+Amounts = Mapping[str, int]
+
+CPU = "cpu"
+SLOTS = "pods"
+
+_Key = TypeVar("_Key")
+
+
+def total(amounts: Iterable[Mapping[_Key, int]]) -> dict[_Key, int]:
+    result: dict[_Key, int] = {}
+    for amount in amounts:
+        add_to(result, amount)
+    return result
+
+
+def add_to(sums: dict[_Key, int], amount: Mapping[_Key, int], times: int = 1) -> None:
+    for key, value in amount.items():
+        sums[key] = sums.get(key, 0) + value * times
+
+
+def split_pool(key: str) -> tuple[str, str | None]:
+    """`nvidia.com/gpu@a100` names the resource `nvidia.com/gpu` in the pool `a100`."""
+    resource, _, pool = key.partition("@")
+    return resource, pool or None
+
+
+def is_bytes(resource: str) -> bool:
+    return resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
+
+
+def is_device(resource: str) -> bool:
+    return resource not in (CPU, SLOTS) and not is_bytes(resource)
+
+
+def is_gpu(resource: str) -> bool:
+    return resource.endswith("/gpu") or resource in ("gpu.intel.com/i915", "gpu.intel.com/xe")
+
+
+def count_gpus(amounts: Amounts) -> int:
+    return sum(amount for resource, amount in amounts.items() if is_gpu(resource))

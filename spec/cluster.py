@@ -1,0 +1,69 @@
+"""The facts of a cluster, before any policy. Times are Unix seconds; durations, seconds."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from apportion.spec.amounts import Amounts
+from apportion.spec.constraints import Constraints, Labels, Taint
+
+SYSTEM_CRITICAL = 2_000_000_000
+
+
+class Node(Struct, frozen=True):
+    """A resource that `allocatable` omits is zero, but omitted `pods` means no slot limit."""
+
+    name: str
+    allocatable: Amounts
+    labels: Labels = {}
+    taints: tuple[Taint, ...] = ()  # A cordon is the taint CORDON.
+
+
+class Task(Struct, frozen=True, kw_only=True):
+    """One pod or process that has not finished. It waits while `node` is None."""
+
+    name: str  # namespace/name
+    namespace: str
+    request: Amounts  # Positive amounts only, with its one `pods` slot.
+    labels: Labels = {}
+    constraints: Constraints = Constraints()
+    gang: str | None = None  # A key of Cluster.gangs.
+    owner: str | None = None  # What would recreate it, as Kind/name.
+    source: str = ""  # The file that it came from.
+
+    class_name: str = ""
+    priority: int | None = None  # None leaves it to the class, as does `preempts`.
+    preempts: bool | None = None
+    opts_out: bool = False  # Marked `preemptible: "false"`.
+    immovable: bool = False  # A DaemonSet's, or static.
+    max_runtime: int | None = None
+    grace: int = 30
+
+    quotas: Mapping[str, Amounts] = {}  # Its charge to each quota, by that quota's own keys.
+    budgets: tuple[str, ...] = ()  # The disruption budgets that evicting it would spend.
+    gates: tuple[str, ...] = ()
+    unsupported: tuple[str, ...] = ()  # Each names a field that cannot be evaluated, and why.
+
+    created: int | None = None
+    started: int | None = None
+    node: str | None = None
+    nominated: str | None = None
+    terminating: bool = False
+
+
+class PriorityClass(Struct, frozen=True):
+    priority: int
+    preempts: bool = True
+
+
+class Cluster(Struct, frozen=True, kw_only=True):
+    nodes: Mapping[str, Node] = {}
+    tasks: Mapping[str, Task] = {}
+    classes: Mapping[str, PriorityClass] = {}
+    default_class: str = ""  # For a task with neither a class nor a priority.
+    gangs: Mapping[str, int | None] = {}  # namespace/name: minMember, or None if unknown.
+    quotas: Mapping[str, Amounts] = {}  # namespace/name: its ceilings.
+    budgets: Mapping[str, int] = {}  # namespace/name: the evictions that it allows.
+    observed: int = 0  # The latest time that the input mentions.
+    skipped: Mapping[str, int] = {}  # Objects of kinds that play no part, counted by kind.
+    warnings: tuple[str, ...] = ()

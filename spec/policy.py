@@ -1,0 +1,45 @@
+"""A validated policy. Durations are seconds; a key of an amount may name a pool."""
+
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Literal
+
+from msgspec import Struct
+
+from apportion.spec.amounts import Amounts
+from apportion.spec.constraints import Labels
+
+
+class ClassPolicy(Struct, frozen=True, kw_only=True):
+    priority: int | None = None  # None keeps the cluster's value, as for `preempts`.
+    preempts: bool | None = None
+    preemptible: bool = True
+    opt_out: bool = True
+    min_runtime: int = 0
+    max_runtime: int | None = None
+    grace: int | None = None
+    yields: bool = False
+    term: int = 600
+    claims: bool = True
+
+
+class TenantPolicy(Struct, frozen=True, kw_only=True):
+    parent: str | None = None
+    namespaces: tuple[str, ...] | None = None  # None: the namespace of the tenant's name.
+    weight: Fraction = Fraction(1)
+    guarantee: Amounts | None = None  # None: the sum of its children's.
+    limit: Amounts = {}
+    classes: tuple[str, ...] | None = None  # None: any.
+    max_pending: int | None = None
+
+
+class Policy(Struct, frozen=True, kw_only=True):
+    """Parents exist and form a tree, named pools exist, and no namespace has two owners."""
+
+    aging: int | None = None
+    priority_scope: Literal["global", "tenant"] = "global"
+    victim_cost: Literal["tasks", "work"] = "tasks"
+    bounded_pool: str | None = None
+    pools: Mapping[str, Labels] = {}
+    classes: Mapping[str, ClassPolicy] = {}
+    tenants: Mapping[str, TenantPolicy] = {}
