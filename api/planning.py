@@ -1,0 +1,73 @@
+"""One cycle, with the solver as its proposer."""
+
+import math
+import time
+from datetime import datetime
+from difflib import get_close_matches
+
+from apportion.core.cycle import Outcome, run_cycle
+from apportion.core.report import report
+from apportion.core.state import State
+from apportion.core.story import tell
+from apportion.solver.search import propose
+from apportion.spec.cluster import Cluster
+from apportion.spec.errors import InputError
+from apportion.spec.plan import Plan, Story
+from apportion.spec.policy import Policy
+from apportion.spec.proposal import Proposal
+
+DEFAULT_TIME_LIMIT = 5.0
+
+
+def plan(
+    cluster: Cluster,
+    policy: Policy | None = None,
+    *,
+    now: datetime | None = None,
+    time_limit: float = DEFAULT_TIME_LIMIT,
+) -> Plan:
+    """Decide what starts, what is evicted and what waits. Nothing is changed.
+
+    `now` needs a time zone, and defaults to the latest time in the cluster's objects.
+    `time_limit` is the solver's, in seconds.
+    """
+    return report(*_decide(cluster, policy, now, time_limit))
+
+
+def explain(
+    cluster: Cluster,
+    task: str,
+    policy: Policy | None = None,
+    *,
+    now: datetime | None = None,
+    time_limit: float = DEFAULT_TIME_LIMIT,
+) -> Story:
+    """Plan as `plan` does, and tell the part of one task, named `namespace/name`."""
+    if task not in cluster.tasks:
+        named = [name for name in cluster.tasks if name.partition("/")[2] == task]
+        similar = [name for name in cluster.tasks if name[-2:] == task[-2:] or name[:3] == task[:3]]
+        near = named or get_close_matches(task, similar[:5000], n=1)
+        fix = f"try {near[0]}" if near else "name an unfinished pod as NAMESPACE/POD"
+        raise InputError("", f"the input holds no unfinished pod {task!r}", fix=fix)
+    outcome, _ = _decide(cluster, policy, now, time_limit)
+    return tell(outcome, outcome.draft.state.works[task])
+
+
+def _decide(
+    cluster: Cluster, policy: Policy | None, now: datetime | None, time_limit: float
+) -> tuple[Outcome, float]:
+    if not 0 <= time_limit < math.inf:
+        raise InputError("", f"{time_limit} is not a number of seconds", field="time limit")
+    if now is not None and now.utcoffset() is None:
+        raise InputError("", f"{now} has no time zone", field="now", fix="give it one, such as UTC")
+    instant = cluster.observed if now is None else math.floor(now.timestamp())
+    seconds = 0.0
+
+    def timed(state: State) -> Proposal:
+        nonlocal seconds
+        begin = time.monotonic()
+        proposal = propose(state, time_limit)
+        seconds = time.monotonic() - begin
+        return proposal
+
+    return run_cycle(State(cluster, policy or Policy(), instant), timed), seconds

@@ -1,0 +1,122 @@
+"""The kernel's checks of one start, beside the starts before it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from itertools import combinations, islice
+
+from apportion.core.accounts import NODE, Account, Postings
+from apportion.core.draft import Draft, Entry, Start
+from apportion.core.jobs import Gang, Work
+from apportion.core.nodes import contains
+from apportion.core.state import Rights, State
+from apportion.spec import rules
+from apportion.spec.proposal import Code, Refusal
+
+_MOST_QUORUMS = 64
+
+
+def check_last(draft: Draft, entry: Entry) -> Iterator[Refusal]:
+    """What is wrong with the start just pushed, whatever comes after it."""
+    state, job = draft.state, entry.start.job
+    if not job.ready:
+        yield Refusal(Code.NOT_READY, job.name, "gated, unsupported or of an incomplete gang")
+    if job.follows and job.follows not in draft.entries:
+        yield Refusal(Code.NOT_READY, job.name, "its gang has not started")
+    if forbidden := job.forbidden_class():
+        yield Refusal(Code.CLASS_FORBIDDEN, job.name, forbidden[1])
+    for work, node in entry.start.tasks:
+        if not contains(state.eligible(work), node):
+            yield Refusal(Code.NODE_RULED_OUT, work.name, state.nodes.all[node].name)
+    yield from _check_neighbours(draft, entry.start)
+    if entry.overborrowed:
+        yield Refusal(Code.BORROWS_FOR_GOOD, job.name, entry.overborrowed)
+    if entry.start.victims:
+        yield from _check_victims(draft, entry)
+
+
+def _check_neighbours(draft: Draft, start: Start) -> list[Refusal]:
+    """Affinity and spread hold as each task is placed, so a gang is placed again, one by one."""
+    neighbours, refusals = draft.neighbours, []
+    if any(neighbours.ties(work).order_matters for work in start.job.tasks):
+        for work, node in start.tasks:
+            neighbours.remove(work, node)
+        for work, node in start.tasks:
+            if not contains(neighbours.meeting_affinity(work), node):
+                refusals.append(Refusal(Code.AFFINITY_UNMET, work.name))
+            if not contains(neighbours.within_skew(work), node):
+                refusals.append(Refusal(Code.SPREAD_EXCEEDED, work.name))
+            neighbours.add(work, node)
+    return refusals
+
+
+def _check_victims(draft: Draft, entry: Entry) -> Iterator[Refusal]:
+    state, job = draft.state, entry.start.job
+    rights = Rights.of(job, entry.holder)
+    for victim in entry.start.victims:
+        if not state.is_evictable(victim):
+            yield Refusal(Code.VICTIM_PROTECTED, job.name, victim.name)
+        if not state.right_over(rights, state.exposures[victim]):
+            yield Refusal(Code.VICTIM_NOT_OUTRANKED, job.name, victim.name)
+        for budget in victim.task.budgets:
+            if not rules.may_disrupt(draft.spent[budget], state.cluster.budgets[budget]):
+                yield Refusal(Code.BUDGET_EXCEEDED, job.name, budget)
+
+
+def check_room(draft: Draft, entry: Entry) -> Iterator[Refusal]:
+    """Whether a start that is in the draft fits beside everything else there."""
+    for account in overdrawn(draft, entry.postings):
+        code = Code.NODE_FULL if account[0] == NODE else Code.LIMIT_EXCEEDED
+        yield Refusal(code, entry.start.job.name, " ".join(account))
+    for work, node in entry.start.tasks if draft.state.ties else ():
+        for rival in draft.neighbours.clashes(work, node):
+            yield Refusal(Code.CLASH, work.name, rival.name)
+
+
+def overdrawn(draft: Draft, posted: Postings, returning: Postings | None = None) -> list[Account]:
+    """The accounts that could not take what was `posted`; or could not, were more to return."""
+    accounts, extra = draft.state.accounts, returning or {}
+    return [
+        account
+        for account in (posted if returning is None else returning)
+        if not rules.may_post(
+            draft.used.get(account, 0) + extra.get(account, 0) - posted.get(account, 0),
+            posted.get(account, 0),
+            accounts.ceiling(account),
+        )
+    ]
+
+
+def try_start(draft: Draft, start: Start) -> bool:
+    """Push a start if it is sound and fits at once; otherwise leave the draft as it was."""
+    entry = draft.push(start)
+    if any(check_last(draft, entry)) or any(check_room(draft, entry)):
+        draft.pop()
+        return False
+    return True
+
+
+def is_in_the_way(
+    draft: Draft, victims: Sequence[Work], posted: Postings, placed: Container[Work]
+) -> bool:
+    """Whether these victims, were they to stay, would stop the tasks that were placed."""
+    if overdrawn(draft, posted, draft.state.accounts.held_by(victims)):
+        return True
+    return any(rival in placed for v in victims for rival in draft.neighbours.clashes(v, v.node))
+
+
+def reprieves(state: State, victims: Collection[Work]) -> Iterator[tuple[Work, ...]]:
+    """The least sets of victims that could stay: one task, or a quorum of a gang that all goes."""
+    by_gang: dict[Gang, list[Work]] = defaultdict(list)
+    for victim in victims:
+        if gang := state.job_of[victim].gang:
+            by_gang[gang].append(victim)
+        else:
+            yield (victim,)
+    for gang, going in by_gang.items():
+        yield from quorums(gang) if len(going) == len(gang.running) else zip(going)
+
+
+def quorums(gang: Gang) -> Iterable[tuple[Work, ...]]:
+    """Sets of running members that would keep a gang alive: all of them, up to a fixed number."""
+    size = max(1, min(gang.quorum, len(gang.running)))
+    return islice(combinations(gang.running, size), max(_MOST_QUORUMS, len(gang.running)))

@@ -1,0 +1,150 @@
+"""Room that is kept for a waiting job: by a nomination (rule 7) or for a guarantee (rule 8)."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+from apportion.core.accounts import NODE, Account, Postings
+from apportion.core.checks import try_start
+from apportion.core.draft import Draft, Entry, Start
+from apportion.core.jobs import Job, Work
+from apportion.core.nodes import NOWHERE
+from apportion.core.rooms import Rooms, Search
+from apportion.core.state import Rights, State
+from apportion.core.tenants import Tenant, common_depth
+from apportion.spec import rules
+from apportion.spec.amounts import add_to, total
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    """A guaranteed job waits for borrowed work to go, so new borrowers get only `spare`."""
+
+    job: Job
+    spare: Postings
+
+    def binds(self, tenant: Tenant, holder: Tenant) -> bool:
+        """Whether a job of this tenant and holder is borrowed, towards the job that waits."""
+        if tenant is self.job.tenant:
+            return holder is not tenant
+        return not rules.is_guaranteed(holder.depth, common_depth(tenant, self.job.tenant))
+
+    def left(self, entries: Mapping[Job, Entry]) -> dict[Account, int]:
+        """The spare room that borrowers have not taken."""
+        left = dict(self.spare)
+        for job, entry in entries.items():
+            shared = left.keys() & entry.postings.keys()
+            if shared and self.binds(job.tenant, entry.holder):
+                add_to(left, {account: entry.postings[account] for account in shared}, -1)
+        return left
+
+
+@dataclass(frozen=True, slots=True)
+class Holds:
+    nominations: list[Start]
+    guarantees: list[Hold]
+
+
+@lru_cache(maxsize=1)
+def holds_of(state: State) -> Holds:
+    return Holds(_find_nominations(state), _find_holds(state))
+
+
+def _find_nominations(state: State) -> list[Start]:
+    """The nominated jobs that still fit where they were nominated; the others are stale."""
+    nominated = [job for job in state.waiting if all(work.task.nominated for work in job.tasks)]
+    if not nominated:
+        return []
+    draft = Draft(state)
+    for job in sorted(nominated, key=lambda j: (bool(j.follows), -j.priority, j.created, j.name)):
+        nodes = tuple(state.nodes.index.get(w.task.nominated or "", NOWHERE) for w in job.tasks)
+        if NOWHERE not in nodes:
+            try_start(draft, Start(job, nodes))
+    return draft.starts
+
+
+def _find_holds(state: State) -> list[Hold]:
+    blocked = [work for work in state.staying if _delay(state, work)]
+    if not blocked or not state.guarantees.keys:
+        return []
+    guarantees = state.guarantees.copy()
+    booked: dict[int, dict[str, int]] = defaultdict(dict)
+    outlooks: dict[Tenant, _Outlook] = {}
+    holds = []
+    for job in sorted(state.waiting, key=lambda job: (-job.priority, job.created, job.name)):
+        holder, load = guarantees.best_holder(job)
+        if holder is not job.tenant or job.follows or not job.ready or job.forbidden_class():
+            continue
+        if holder not in outlooks:
+            outlooks[holder] = _Outlook(state, holder)
+        outlook = outlooks[holder]
+        soon = outlook.place(job, outlook.now, booked)
+        if not (nodes := soon or outlook.place(job, outlook.later, booked)):
+            continue
+        guarantees.take(holder, load, permanent=False)
+        for work, node in zip(job.tasks, nodes, strict=True):
+            add_to(booked[node], work.request)
+        if not soon:
+            holds.append(Hold(job, dict(outlook.spare(Start(job, nodes), booked))))
+    return holds
+
+
+def _delay(state: State, work: Work) -> int | None:
+    """How long until a running task can be evicted or has ended: 0 for now, None for never."""
+    if state.is_evictable(work):
+        return 0
+    delays = [] if work.max_runtime is None else [work.max_runtime - work.runtime]
+    if state.job_of[work].preemptible:
+        delays.append(work.terms.min_runtime - work.runtime)
+    return max(1, min(delays)) if delays else None
+
+
+class _Outlook:
+    """The room that one tenant's guaranteed jobs can reclaim now, and by waiting."""
+
+    def __init__(self, state: State, tenant: Tenant) -> None:
+        self._state, self._tenant = state, tenant
+        rights = Rights(tenant, tenant, 0, preempts=False)
+        exposed = {e for e in set(state.exposures.values()) if state.right_over(rights, e)}
+        delays = {w: _delay(state, w) for w in state.staying if state.exposures[w] in exposed}
+        used = dict(state.used)
+        add_to(used, state.accounts.held_by(w for w in delays if delays[w] == 0), -1)
+        self.now = Rooms(state, dict(used))
+        add_to(used, state.accounts.held_by(w for w in delays if delays[w]), -1)
+        self.later, self._used_later = Rooms(state, used), used
+        self._wait: dict[int, int] = defaultdict(int)
+        for work, delay in delays.items():
+            self._wait[work.node] = max(self._wait[work.node], delay or 0)
+
+    def place(
+        self, job: Job, rooms: Rooms, booked: Mapping[int, Mapping[str, int]]
+    ) -> tuple[int, ...] | None:
+        state, guarantees = self._state, self._state.guarantees
+
+        def allowed(work: Work) -> int:
+            groups = state.nodes.by_pools.values()
+            covered = (
+                g for g in groups if guarantees.covers(self._tenant, work, g.bit_length() - 1)
+            )
+            return state.eligible(work) & sum(covered)
+
+        search = Search(
+            rooms,
+            allowed,
+            neighbours=state.neighbours,
+            booked=booked,
+            preference=self._wait.__getitem__,
+        )
+        if not (nodes := search.find(job)):
+            return None
+        postings = total(state.accounts.postings(*task) for task in Start(job, nodes).tasks)
+        return None if any(state.accounts.exceeded(self._used_later, postings)) else nodes
+
+    def spare(
+        self, start: Start, booked: Mapping[int, Mapping[str, int]]
+    ) -> Iterator[tuple[Account, int]]:
+        for work, node in start.tasks:
+            for account in self._state.accounts.postings(work, node):
+                if account[0] == NODE:
+                    yield account, self.later.free(node, account[2]) - booked[node][account[2]]

@@ -1,0 +1,154 @@
+"""The kernel: accepts a proposal whole, as events, or refuses it whole, with a code."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from apportion.core.checks import check_last, check_room, is_in_the_way, overdrawn, reprieves
+from apportion.core.draft import Draft, Entry, Start
+from apportion.core.holds import holds_of
+from apportion.core.jobs import Work
+from apportion.core.releases import awaited
+from apportion.core.state import Rights, State
+from apportion.spec import rules
+from apportion.spec.amounts import total
+from apportion.spec.events import Event, Evicted, Placed
+from apportion.spec.proposal import Code, Proposal, ProposedStart, Refusal
+
+
+@dataclass(frozen=True, slots=True)
+class Committed:
+    events: list[Event]  # Evictions come before the placements that wait for them.
+    draft: Draft
+
+
+def commit(state: State, proposal: Proposal) -> Committed | Refusal:
+    if refusal := _first(_check_names(state, proposal.starts)):
+        return refusal
+    draft = review(state, [_resolve(state, proposed) for proposed in proposal.starts])
+    return draft if isinstance(draft, Refusal) else Committed(list(_events(draft)), draft)
+
+
+def review(state: State, starts: Sequence[Start]) -> Draft | Refusal:
+    draft = Draft(state)
+    # A victim is judged twice: its own job must need it gone, and so must the finished plan.
+    sparable = list(reprieves(state, [victim for start in starts for victim in start.victims]))
+    by_victim: dict[Work, list[tuple[Work, ...]]] = defaultdict(list)
+    for group in sparable:
+        for victim in group:
+            by_victim[victim].append(group)
+    needed: set[tuple[Work, ...]] = set()
+    for start in starts:
+        entry = draft.push(start)
+        if refusal := _first(check_last(draft, entry)):
+            return refusal
+        for group in {group for victim in start.victims for group in by_victim[victim]}:
+            going = [victim for victim in group if victim in draft.gone]
+            if is_in_the_way(draft, going, entry.postings, start.job.tasks):
+                needed.add(group)
+    return _first(_check_whole(draft, sparable, needed)) or draft
+
+
+def _first(refusals: Iterable[Refusal]) -> Refusal | None:
+    return min(refusals, key=lambda refusal: refusal.code, default=None)
+
+
+def _check_names(state: State, starts: Sequence[ProposedStart]) -> Iterator[Refusal]:
+    for start in starts:
+        jobs = set()
+        for name, node in start.nodes.items():
+            if (work := state.works.get(name)) and not work.task.node and work in state.job_of:
+                jobs.add(state.job_of[work])
+            else:
+                yield Refusal(Code.UNKNOWN_TASK, name, "no such task waits")
+            if node not in state.nodes.index:
+                yield Refusal(Code.UNKNOWN_NODE, name, node)
+        first = min(start.nodes, default="")
+        if len(jobs) != 1 or len(jobs.pop().tasks) != len(start.nodes):
+            yield Refusal(Code.PARTIAL_GANG, first, "a start is exactly one whole job")
+        for name in start.victims:
+            if not (work := state.works.get(name)) or not work.task.node or work.task.terminating:
+                yield Refusal(Code.VICTIM_NOT_RUNNING, first, name)
+    named = Counter(name for start in starts for name in (*start.nodes, *start.victims))
+    yield from (Refusal(Code.NAMED_TWICE, name) for name, times in named.items() if times > 1)
+
+
+def _resolve(state: State, proposed: ProposedStart) -> Start:
+    job = state.job_of[state.works[next(iter(proposed.nodes))]]
+    nodes = tuple(state.nodes.index[proposed.nodes[work.name]] for work in job.tasks)
+    return Start(job, nodes, tuple(state.works[name] for name in proposed.victims))
+
+
+def _check_whole(
+    draft: Draft, sparable: Sequence[tuple[Work, ...]], needed: set[tuple[Work, ...]]
+) -> Iterator[Refusal]:
+    # Latest first, so that a refusal names the start that can best be done without.
+    for entry in reversed(draft.entries.values()):
+        yield from check_room(draft, entry)
+    yield from _check_gangs(draft)
+    yield from _check_holds(draft)
+    posted = total(entry.postings for entry in draft.entries.values()) if sparable else {}
+    for group in sparable:
+        if group not in needed or not is_in_the_way(draft, group, posted, draft.placed):
+            yield Refusal(Code.VICTIM_NOT_NEEDED, draft.gone[group[0]].name, group[0].name)
+
+
+def _check_gangs(draft: Draft) -> Iterator[Refusal]:
+    for gang in {draft.state.job_of[victim].gang: None for victim in draft.gone}:
+        if gang:
+            staying = sum(work not in draft.gone for work in gang.running)
+            joining = [work for work in gang.waiting if work in draft.placed]
+            if not rules.is_whole(staying, gang.quorum) or (joining and not staying):
+                culprit = next(draft.gone[work] for work in gang.running if work in draft.gone)
+                yield Refusal(Code.GANG_BROKEN, culprit.name, gang.name)
+
+
+def _check_holds(draft: Draft) -> Iterator[Refusal]:
+    holds = holds_of(draft.state)
+    entries = list(reversed(draft.entries.values()))
+    absent = [start for start in holds.nominations if start.job not in draft.entries]
+    kept = total(draft.state.accounts.postings(*task) for start in absent for task in start.tasks)
+    for entry in entries if kept else ():
+        shared = {account: kept[account] for account in entry.postings if account in kept}
+        if taken := overdrawn(draft, entry.postings, shared):
+            yield Refusal(Code.ROOM_HELD, entry.start.job.name, " ".join(taken[0]))
+    for hold in holds.guarantees:
+        if hold.job not in draft.entries:
+            for account, left in hold.left(draft.entries).items():
+                if not rules.may_post(0, hold.spare[account] - left, hold.spare[account]):
+                    job = next(
+                        entry.start.job
+                        for entry in entries
+                        if account in entry.postings
+                        and hold.binds(entry.start.job.tenant, entry.holder)
+                    )
+                    yield Refusal(Code.ROOM_HELD, job.name, hold.job.name)
+
+
+def _events(draft: Draft) -> Iterator[Event]:
+    state = draft.state
+    for entry in draft.entries.values():
+        yield from _evictions(state, entry)
+    for job, after in awaited(draft).items():
+        begin = state.now + max((work.grace for work in after), default=0)
+        names = tuple(work.name for work in after)
+        for work, node in draft.entries[job].start.tasks:
+            runtime, host = work.max_runtime, state.nodes.all[node].name
+            until = None if runtime is None else rules.booking_end(begin, runtime, work.grace)
+            yield Placed(at=state.now, task=work.name, node=host, after=names, until=until)
+
+
+def _evictions(state: State, entry: Entry) -> Iterator[Evicted]:
+    job = entry.start.job
+    arriving = {node: work for work, node in reversed(entry.start.tasks)}
+    for victim in sorted(entry.start.victims, key=lambda work: work.name):
+        reason = state.right_over(Rights.of(job, entry.holder), state.exposures[victim])
+        if reason is None:
+            raise RuntimeError(f"{victim.name} passed review without a reason")
+        yield Evicted(
+            at=state.now,
+            task=victim.name,
+            node=victim.task.node or "",
+            for_task=arriving.get(victim.node, job.tasks[0]).name,
+            reason=reason,
+        )

@@ -1,0 +1,124 @@
+"""The order in which waiting jobs are considered (rule 3). It shifts as jobs are chosen."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from fractions import Fraction
+from heapq import heappop, heappush
+from itertools import count
+from math import lcm
+
+from apportion.core.jobs import Job
+from apportion.core.state import State
+from apportion.core.tenants import Tenant
+from apportion.spec.amounts import add_to
+
+Tier = tuple[bool, int]
+"""(whether it must borrow, minus its priority): what orders jobs before their tenants' shares."""
+
+_Head = tuple[Tier, int, str]  # The tier, creation time and name of a branch's next job.
+
+
+@dataclass(eq=False, slots=True)
+class _Branch:
+    """A tenant, or the leaf under it that holds the tenant's own jobs."""
+
+    parent: "_Branch | None"
+    scale: int  # Turns its share into a weighted share.
+    holds: dict[str, int] = field(default_factory=dict)
+    jobs: list[tuple[bool, int, int, str, Job]] = field(default_factory=list)
+    # Children by their heads. An entry is stale once its stamp is not the child's.
+    children: list[tuple[Tier, int, int, str, int, "_Branch"]] = field(default_factory=list)
+    stamp: int = -1
+
+
+class Queue:
+    """Hands out each startable job once. Call `chose` for each that starts."""
+
+    def __init__(self, state: State, chosen: Iterable[Job] = ()) -> None:
+        self._state, self._guarantees = state, state.guarantees.copy()
+        self._stamps = count()
+        self._root = _Branch(None, 1)
+        self._leaves = self._grow_branches()
+        for work in state.staying:
+            add_to(self._leaves[work.tenant].holds, work.request)
+        for leaf in self._leaves.values():
+            branch = leaf
+            while branch.parent:
+                branch = branch.parent
+                add_to(branch.holds, leaf.holds)
+        self._followers: dict[Job | None, list[Job]] = defaultdict(list)
+        skipped = dict.fromkeys(chosen)
+        for job in state.waiting:
+            if job.ready and not job.forbidden_class() and job not in skipped:
+                self._followers[job.follows].append(job)
+        self._enqueue(self._followers.pop(None, []))
+        for job in skipped:
+            self.chose(job)
+        for tenant in self._leaves:
+            self._refresh(tenant)
+
+    def next_tier(self) -> Tier | None:
+        head = self._head(self._root)
+        return head[0] if head else None
+
+    def pop(self) -> Job | None:
+        if not self._head(branch := self._root):
+            return None
+        while branch.children:
+            branch = branch.children[0][-1]
+        job = heappop(branch.jobs)[-1]
+        self._refresh(job.tenant)
+        return job
+
+    def chose(self, job: Job) -> None:
+        branch: _Branch | None = self._leaves[job.tenant]
+        while branch:
+            for work in job.tasks:
+                add_to(branch.holds, work.request)
+            branch = branch.parent
+        holder, load = self._guarantees.best_holder(job)
+        self._guarantees.take(holder, load, permanent=False)
+        self._enqueue(self._followers.pop(job, []))
+        for tenant in job.tenant.path if load else (job.tenant,):
+            self._refresh(tenant)
+
+    def _grow_branches(self) -> dict[Tenant, _Branch]:
+        root = self._state.tenants.root
+        tenants = list(root.descendants())
+        unit = Fraction(lcm(*(tenant.weight.numerator for tenant in tenants)))
+        branches = {root: self._root}
+        for tenant in tenants:
+            branches[tenant] = _Branch(branches[tenant.parent or root], int(unit / tenant.weight))
+        # Beside its children, a tenant's own jobs count as one more child of weight 1.
+        return {tenant: _Branch(branches[tenant], int(unit)) for tenant in tenants}
+
+    def _must_borrow(self, job: Job) -> bool:
+        return not job.tenant.guarantee or self._guarantees.best_holder(job)[0] is not job.tenant
+
+    def _enqueue(self, jobs: Iterable[Job]) -> None:
+        for job in jobs:
+            entry = (self._must_borrow(job), -job.priority, job.created, job.name, job)
+            heappush(self._leaves[job.tenant].jobs, entry)
+
+    def _refresh(self, tenant: Tenant) -> None:
+        branch = self._leaves[tenant]
+        while branch.jobs and not branch.jobs[0][0] and self._must_borrow(branch.jobs[0][-1]):
+            self._enqueue([heappop(branch.jobs)[-1]])
+        while parent := branch.parent:
+            branch.stamp = next(self._stamps)
+            if head := self._head(branch):
+                tier, created, name = head
+                share = self._state.share(branch.holds) * branch.scale
+                heappush(parent.children, (tier, share, created, name, branch.stamp, branch))
+            branch = parent
+
+    def _head(self, branch: _Branch) -> _Head | None:
+        if branch.jobs:
+            borrows, urgency, created, name, _ = branch.jobs[0]
+            across = self._state.policy.priority_scope == "global"
+            return (borrows, urgency if across else 0), created, name
+        children = branch.children
+        while children and children[0][4] != children[0][5].stamp:
+            heappop(children)
+        return (children[0][0], children[0][2], children[0][3]) if children else None

@@ -1,0 +1,58 @@
+"""What a proposer hands to the kernel, and how the kernel says no."""
+
+from collections.abc import Mapping
+from enum import IntEnum
+
+from msgspec import Struct
+
+
+class ProposedStart(Struct, frozen=True):
+    """One whole job: the node of each of its tasks, and the tasks evicted for it."""
+
+    nodes: Mapping[str, str]
+    victims: tuple[str, ...] = ()
+
+
+class Proposal(Struct, frozen=True):
+    """The kernel checks `starts`. It cannot check the two claims, and only reports them."""
+
+    starts: tuple[ProposedStart, ...] = ()
+    optimal: bool = False
+    victims_lower_bound: int = 0
+
+
+class Code(IntEnum):
+    """Why a proposal was refused. A retired number is never used again.
+
+    Names come first (1x), then each start in turn (2x, 3x), then the plan as a whole (4x).
+    Within each of those, the lowest code wins.
+    """
+
+    UNKNOWN_TASK = 10
+    UNKNOWN_NODE = 11
+    PARTIAL_GANG = 12
+    NAMED_TWICE = 13
+    VICTIM_NOT_RUNNING = 14
+
+    NOT_READY = 20
+    CLASS_FORBIDDEN = 21
+    NODE_RULED_OUT = 22
+    AFFINITY_UNMET = 23
+    SPREAD_EXCEEDED = 24
+    BORROWS_FOR_GOOD = 25
+    VICTIM_PROTECTED = 30
+    VICTIM_NOT_OUTRANKED = 31
+    BUDGET_EXCEEDED = 32
+
+    NODE_FULL = 40
+    LIMIT_EXCEEDED = 41
+    CLASH = 42
+    GANG_BROKEN = 43
+    ROOM_HELD = 44
+    VICTIM_NOT_NEEDED = 45
+
+
+class Refusal(Struct, frozen=True):
+    code: Code
+    task: str  # The task of the proposal that is at fault.
+    detail: str = ""

@@ -1,0 +1,89 @@
+"""The rules that the kernel runs.
+
+Each is loop-free Python on integers, booleans and frozen records, about one account, one gang or
+one pair of jobs, so that a tracer can run the same function on symbolic values.
+"""
+
+from msgspec import Struct
+
+from apportion.spec.events import EvictionReason
+
+
+def may_post(used: int, amount: int, ceiling: int) -> bool:
+    """An account never passes its ceiling; one that is already over it takes nothing more."""
+    return amount <= 0 or used + amount <= ceiling
+
+
+def may_disrupt(spent: int, allowed: int) -> bool:
+    return spent <= allowed
+
+
+def is_whole(members: int, min_member: int) -> bool:
+    """A gang runs with enough members or with none."""
+    return members == 0 or members >= min_member
+
+
+def booking_end(begin: int, max_runtime: int, grace: int) -> int:
+    return begin + max_runtime + grace
+
+
+def fits_guarantee(taken: int, amount: int, guarantee: int) -> bool:
+    return amount <= 0 or taken + amount <= guarantee
+
+
+def is_guaranteed(standing: int, common_depth: int) -> bool:
+    """Towards another tenant, a job is guaranteed if it is held below their common ancestor."""
+    return standing > common_depth
+
+
+def spill(permanent: int, unpromised: int) -> int:
+    """The permanent work of a vertex that must be borrowed from the vertex above it."""
+    return permanent - unpromised if permanent > unpromised else 0
+
+
+def is_evictable(preemptible: bool, runtime: int, min_runtime: int) -> bool:
+    return preemptible and runtime >= min_runtime
+
+
+class Challenger(Struct, frozen=True):
+    priority: int
+    standing: int
+    preempts: bool
+
+
+class Incumbent(Struct, frozen=True):
+    priority: int
+    standing: int
+    holds_listed: bool  # It holds some resource that the challenger's guarantee lists.
+
+
+class Kinship(Struct, frozen=True):
+    same_tenant: bool
+    common_depth: int
+    priority_is_global: bool
+
+
+def may_reclaim(job: Challenger, victim: Incumbent, kin: Kinship) -> bool:
+    return (
+        not kin.same_tenant
+        and is_guaranteed(job.standing, kin.common_depth)
+        and not is_guaranteed(victim.standing, kin.common_depth)
+        and victim.holds_listed
+    )
+
+
+def may_preempt(job: Challenger, victim: Incumbent, kin: Kinship) -> bool:
+    if not job.preempts or victim.priority >= job.priority or victim.standing > job.standing:
+        return False
+    if kin.same_tenant:
+        return True
+    return kin.priority_is_global and not is_guaranteed(victim.standing, kin.common_depth)
+
+
+def eviction_reason(job: Challenger, victim: Incumbent, kin: Kinship) -> EvictionReason | None:
+    """The first right by which a job may evict an evictable victim, if it has one."""
+    if may_reclaim(job, victim, kin):
+        return EvictionReason.RECLAIM
+    if may_preempt(job, victim, kin):
+        return EvictionReason.PRIORITY
+    return None
