@@ -1,0 +1,154 @@
+"""Puts the Cluster together from the inventory."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+
+from apportion.adapters.fields import FieldError, printable
+from apportion.adapters.kubernetes.budgets import read_budgets
+from apportion.adapters.kubernetes.classes import default_class, read_classes
+from apportion.adapters.kubernetes.gangs import read_gangs
+from apportion.adapters.kubernetes.inventory import Inventory
+from apportion.adapters.kubernetes.namespaces import Namespaces
+from apportion.adapters.kubernetes.nodes import read_nodes
+from apportion.adapters.kubernetes.objects import KUEUE_TOPOLOGY, DeviceClass, Metadata
+from apportion.adapters.kubernetes.placement import Placements
+from apportion.adapters.kubernetes.pods import LivePod, live_pods
+from apportion.adapters.kubernetes.quotas import Quotas
+from apportion.adapters.kubernetes.resources import Demands
+from apportion.adapters.kubernetes.volumes import Volumes
+from apportion.spec.amounts import Amounts
+from apportion.spec.cluster import Cluster, Node, Task
+
+_RECREATING = ("ReplicaSet", "Deployment", "StatefulSet", "DaemonSet", "Job")
+
+
+def build_cluster(inventory: Inventory) -> Cluster:
+    nodes, pods = read_nodes(inventory), live_pods(inventory)
+    maker = _TaskMaker(inventory, nodes, pods)
+    tasks = {}
+    for pod in pods:
+        try:
+            tasks[pod.name] = maker.task(pod)
+        except FieldError as error:
+            raise pod.fault(error) from None
+    return Cluster(
+        nodes=nodes,
+        tasks=tasks,
+        classes=read_classes(inventory),
+        default_class=default_class(inventory),
+        gangs=maker.gangs.sizes,
+        quotas=maker.quotas.ceilings,
+        budgets=maker.budgets.allowed,
+        observed=inventory.observed,
+        skipped=inventory.skipped,
+        warnings=inventory.warnings,
+    )
+
+
+class _TaskMaker:
+    def __init__(
+        self, inventory: Inventory, nodes: Mapping[str, Node], pods: list[LivePod]
+    ) -> None:
+        self.gangs = read_gangs(inventory, pods)
+        self.budgets = read_budgets(inventory, pods)
+        self.quotas = Quotas(inventory, default_class(inventory))
+        self._inventory = inventory
+        self._demands = Demands()
+        self._placements = Placements(Namespaces(inventory, {pod.namespace for pod in pods}))
+        self._volumes = Volumes(inventory, pods)
+        self._only_by_claim = {
+            resource
+            for entry in inventory.of(DeviceClass).values()
+            if (resource := entry.body.spec.extended_resource_name)
+            and not any(resource in node.allocatable for node in nodes.values())
+        }
+
+    def task(self, pod: LivePod) -> Task:
+        metadata, spec, namespace = pod.metadata, pod.spec, pod.namespace
+        demand = self._demands.of(spec, pod.status)
+        constraints, unsupported = self._placements.of(namespace, metadata.labels, spec)
+        gang = self.gangs.gang_of.get(pod.name)
+        if spec.node_name:
+            unsupported = ()
+        else:
+            if spec.volumes:
+                filters, unknown_volumes = self._volumes.of(pod)
+                constraints = self._placements.with_filters(constraints, filters)
+                unsupported += unknown_volumes
+            unsupported += (
+                *self._unsupported(pod, demand.request),
+                *self.gangs.unsupported.get(gang or "", ()),
+            )
+        policy, deadline = spec.preemption_policy, spec.active_deadline_seconds
+        if pod.job_deadline is not None:
+            deadline = min(pod.job_deadline, deadline or pod.job_deadline)
+        return Task(
+            name=pod.name,
+            namespace=namespace,
+            request=demand.request,
+            labels=metadata.labels,
+            constraints=constraints,
+            gang=gang,
+            owner=_owner(metadata) if metadata.owner_references else None,
+            source=pod.origin.file,
+            class_name=spec.priority_class_name,
+            priority=spec.priority,
+            preempts=None if policy is None else policy != "Never",
+            opts_out=self._opts_out(metadata),
+            immovable=_is_immovable(metadata),
+            max_runtime=deadline,
+            grace=spec.termination_grace_period_seconds,
+            quotas=self.quotas.charges(namespace, spec, demand),
+            budgets=self.budgets.spent_by.get(pod.name, ()),
+            gates=tuple([gate.name for gate in spec.scheduling_gates]),
+            unsupported=unsupported and tuple(map(printable, unsupported)),
+            created=_seconds(metadata.creation_timestamp),
+            started=_seconds(pod.status.start_time),
+            node=spec.node_name or None,
+            nominated=None if spec.node_name else pod.status.nominated_node_name or None,
+            terminating=metadata.deletion_timestamp is not None,
+        )
+
+    def _unsupported(self, pod: LivePod, request: Amounts) -> Iterator[str]:
+        for index, claim in enumerate(pod.spec.resource_claims):
+            yield (
+                f"spec.resourceClaims[{index}]: {claim.name} needs dynamic resource allocation,"
+                " which is not evaluated; ask for the device under resources.limits"
+            )
+        for resource in sorted(self._only_by_claim & request.keys()):
+            yield (
+                f"resources.requests.{resource}: only a DeviceClass offers it, and dynamic"
+                " resource allocation is not evaluated"
+            )
+        if pod.spec.workload_ref is not None:
+            yield "spec.workloadRef: it is not evaluated; use spec.schedulingGroup and a PodGroup"
+        # A pod that Kueue has seen is gated until Kueue turns this into a nodeSelector.
+        if pod.is_manifest and pod.metadata.annotations.kueue_topology:
+            yield f"metadata.annotations.{KUEUE_TOPOLOGY}: it is not evaluated"
+
+    def _opts_out(self, metadata: Metadata) -> bool:
+        for mark in (metadata.labels.get("preemptible"), metadata.annotations.preemptible):
+            if mark is None or mark.lower() == "true":
+                continue
+            if mark.lower() == "false":
+                return True
+            self._inventory.warn(f'preemptible: "{mark}" protects no pod; only "false" does')
+        return False
+
+
+def _owner(metadata: Metadata) -> str | None:
+    for owner in metadata.owner_references:
+        if owner.controller or owner.kind in _RECREATING:
+            return f"{owner.kind}/{owner.name}"
+    return None
+
+
+def _is_immovable(metadata: Metadata) -> bool:
+    for owner in metadata.owner_references:
+        if owner.kind in ("DaemonSet", "Node"):
+            return True
+    return metadata.annotations.mirror is not None
+
+
+def _seconds(moment: datetime | None) -> int | None:
+    return None if moment is None else int(moment.timestamp())

@@ -1,0 +1,110 @@
+"""JSON as undecoded documents and list items, without holding a large dump in memory.
+
+A dump of a large cluster is gigabytes of one `items` array. Runs of whole items are taken off its
+front as they arrive. Where a run ends is a guess, but the parser checks the guess, and after a
+wrong one the text simply stays for the next.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from apportion.adapters.source import too_large
+from apportion.spec.errors import InputError
+
+SPLIT_ABOVE_BYTES = 4 * 2**20
+MOST_UNSPLIT_BYTES = 2**30
+
+_FLAT_VALUE = rb'(?:"[^"]*"|\{[^{}]*\})'
+_LIST_OPENING = re.compile(
+    rb'\s*\{(?:\s*"\w+"\s*:\s*' + _FLAT_VALUE + rb'\s*,){0,5}\s*"items"\s*:\s*\['
+)
+_TYPE_KEY = rb'\s*"(?:apiVersion|kind)"\s*:\s*"[^"]*"\s*,'
+_ITEM_GAP = re.compile(rb",\s*\{(?:" + _TYPE_KEY + rb'){0,2}\s*"metadata"')
+_STATES_KIND = re.compile(rb"\s*\{(?:" + _TYPE_KEY + rb')?\s*"kind"')
+_DOCUMENT_GAP = re.compile(rb"\}\r?\n(?=\{)")
+_POSITION = re.compile(r" \(byte (\d+)\)")
+
+_documents = msgspec.json.Decoder(msgspec.Raw)
+_items = msgspec.json.Decoder(list[msgspec.Raw])
+
+
+class MalformedJsonError(InputError):
+    """The text is not JSON, though it may still be YAML."""
+
+
+class Piece(NamedTuple):
+    values: list[msgspec.Raw]
+    list_header: bytes | None = None  # For items: their list so far, as JSON, without them.
+
+
+def read_json(chunks: Iterator[bytes], name: str) -> Iterator[Piece]:
+    text, lines_taken, split_above = bytearray(), 0, SPLIT_ABOVE_BYTES
+    for chunk in chunks:
+        text += chunk
+        if len(text) <= split_above:
+            continue
+        while taken := _take_items(text) or _take_documents(text):
+            piece, lines = taken
+            lines_taken += lines
+            yield piece
+        if len(text) > MOST_UNSPLIT_BYTES:
+            fix = "pass kubectl's output as it is, or split the file"
+            raise too_large(name, "a stretch of JSON with no break", MOST_UNSPLIT_BYTES, fix)
+        split_above = min(max(SPLIT_ABOVE_BYTES, 2 * len(text)), MOST_UNSPLIT_BYTES)
+    try:
+        rest = _documents.decode_lines(text)
+    except msgspec.DecodeError as error:
+        raise _malformed(str(error), text, lines_taken, name) from None
+    yield Piece(rest)
+
+
+def _take_items(text: bytearray) -> tuple[Piece, int] | None:
+    if (opening := _LIST_OPENING.match(text)) is None:
+        return None
+    start = opening.end()
+    if b'"kind"' not in text[:start] and not _STATES_KIND.match(text, start):
+        return None  # What these items are is said only after them.
+    if (end := _last_item_gap(text, start)) is None:
+        return None
+    run = text[start - 1 : end + 1]
+    run[-1:] = b"]"
+    try:
+        items = _items.decode(run)
+    except msgspec.DecodeError:
+        return None
+    header = bytes(text[:start]) + b"]}"
+    del text[start : end + 1]
+    return Piece(items, header), run.count(b"\n")
+
+
+def _last_item_gap(text: bytearray, start: int) -> int | None:
+    """Looks back from the end in growing steps, as the pattern is slower than the parser."""
+    reach = 2**12
+    while True:
+        gaps = [gap.start() for gap in _ITEM_GAP.finditer(text, max(start, len(text) - reach))]
+        if gaps or reach > len(text):
+            return gaps[-1] if gaps else None
+        reach *= 4
+
+
+def _take_documents(text: bytearray) -> tuple[Piece, int] | None:
+    if not (ends := [gap.end() for gap in _DOCUMENT_GAP.finditer(text)]):
+        return None
+    run = text[: ends[-1]]
+    try:
+        documents = _documents.decode_lines(run)
+    except msgspec.DecodeError:
+        return None
+    del text[: ends[-1]]
+    return Piece(documents), run.count(b"\n")
+
+
+def _malformed(message: str, text: bytearray, lines_taken: int, name: str) -> InputError:
+    if position := _POSITION.search(message):
+        line = lines_taken + text.count(b"\n", 0, int(position[1])) + 1
+        return MalformedJsonError(name, f"the {_POSITION.sub('', message)}", line=line)
+    line = lines_taken + text.count(b"\n") + 1
+    return MalformedJsonError(name, "the JSON is cut short", line=line, fix="take the dump again")

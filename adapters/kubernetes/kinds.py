@@ -1,0 +1,57 @@
+"""Which kinds are read, and as what."""
+
+from apportion.adapters.fields import FieldError, show
+from apportion.adapters.kubernetes import objects
+
+_READ_AS: dict[str, dict[str, type[objects.Object]]] = {
+    "Node": {"": objects.Node},
+    "Pod": {"": objects.Pod},
+    "Namespace": {"": objects.Namespace},
+    "ResourceQuota": {"": objects.ResourceQuota},
+    "LimitRange": {"": objects.LimitRange},
+    "PersistentVolume": {"": objects.PersistentVolume},
+    "PersistentVolumeClaim": {"": objects.PersistentVolumeClaim},
+    "Deployment": {"apps": objects.Deployment, "extensions": objects.Deployment},
+    "Job": {"batch": objects.Job},
+    "PriorityClass": {"scheduling.k8s.io": objects.PriorityClass},
+    "PodDisruptionBudget": {"policy": objects.PodDisruptionBudget},
+    "RuntimeClass": {"node.k8s.io": objects.RuntimeClass},
+    "DeviceClass": {"resource.k8s.io": objects.DeviceClass},
+    "PodGroup": {
+        "scheduling.x-k8s.io": objects.CoschedulingGroup,
+        "scheduling.volcano.sh": objects.VolcanoGroup,
+        "scheduling.k8s.io": objects.NativeGroup,
+    },
+}
+_BY_LOWER_CASE = {kind.lower(): kind for kind in _READ_AS}
+
+CLUSTER_SCOPED = frozenset(
+    (
+        objects.Node,
+        objects.Namespace,
+        objects.PersistentVolume,
+        objects.PriorityClass,
+        objects.RuntimeClass,
+        objects.DeviceClass,
+    )
+)
+
+
+def type_of(api_version: str, kind: str) -> type[objects.Object] | None:
+    """None for a kind that plays no part, such as another project's `Node` or `Job`."""
+    group = api_version.rpartition("/")[0]
+    if kind not in _READ_AS:
+        meant = _BY_LOWER_CASE.get(kind.lower().removesuffix("s"), _BY_LOWER_CASE.get(kind.lower()))
+        if meant and (not api_version or group in _READ_AS[meant]):
+            raise FieldError("kind", f"{show(kind)} is not a kind", f"write {meant}")
+        return None
+    by_group = _READ_AS[kind]
+    if group in by_group:
+        return by_group[group]
+    if "." in group:
+        return None
+    if not api_version and len(types := set(by_group.values())) == 1:
+        return types.pop()
+    # Every add-on's group has a dot, so this can only be a slip.
+    groups = " or ".join(f"{each}/VERSION" if each else "v1" for each in by_group)
+    raise FieldError("apiVersion", f"{show(api_version)} has no {kind}", f"write {groups}")

@@ -1,0 +1,116 @@
+"""The policy file: its keys, and how it becomes a Policy."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from apportion.adapters import policy_values as values
+from apportion.adapters.fields import FieldError, show
+from apportion.adapters.policy_checks import faults
+from apportion.adapters.source import read_chunks, source_name, too_large
+from apportion.adapters.yaml_tree import LinedMapping, read_yaml
+from apportion.spec.errors import InputError
+from apportion.spec.policy import ClassPolicy, Policy, TenantPolicy
+
+VERSION = 1
+MOST_BYTES = 16 * 2**20
+
+_Keys = Mapping[str, values.Reader[object]]
+
+CLASS_KEYS: _Keys = {
+    "priority": values.integer(-(2**31), 2**31 - 1),
+    "preempts": values.boolean,
+    "preemptible": values.boolean,
+    "opt_out": values.boolean,
+    "min_runtime": values.duration,
+    "max_runtime": values.positive_duration,
+    "grace": values.duration,
+    "yields": values.boolean,
+    "term": values.positive_duration,
+    "claims": values.boolean,
+}
+
+TENANT_KEYS: _Keys = {
+    "parent": values.name,
+    "namespaces": values.list_of(values.namespace),
+    "weight": values.weight,
+    "guarantee": values.amounts,
+    "limit": values.amounts,
+    "classes": values.list_of(values.name),
+    "max_pending": values.integer(0, 2**31 - 1),
+}
+
+POLICY_KEYS: _Keys = {
+    "version": values.text,
+    "aging": values.duration,
+    "priority_scope": values.one_of("global", "tenant"),
+    "victim_cost": values.one_of("tasks", "work"),
+    "bounded_pool": values.name,
+    "pools": values.named(values.labels),
+    "classes": values.named(lambda value: ClassPolicy(**values.record(value, CLASS_KEYS))),
+    "tenants": values.named(lambda value: TenantPolicy(**values.record(value, TENANT_KEYS))),
+}
+
+
+def load_policy(source: str | os.PathLike[str]) -> Policy:
+    """Reads a policy in YAML or JSON from a file, or from stdin for `-`. Raises InputError."""
+    return _read(list(read_chunks(source, MOST_BYTES)), source_name(source))
+
+
+def parse_policy(text: str, source: str = "<policy>") -> Policy:
+    """Reads a policy from text; `source` names it in errors. Raises InputError."""
+    if len(text) > MOST_BYTES:
+        raise too_large(source, "the policy", MOST_BYTES)
+    return _read([text.encode(errors="surrogatepass")], source)
+
+
+def policy_schema() -> str:
+    """The policy file's JSON Schema, for editors."""
+    return Path(__file__).with_name("policy.schema.json").read_text(encoding="utf-8")
+
+
+def _read(chunks: Iterable[bytes], name: str) -> Policy:
+    tree = _only_mapping(chunks, name)
+    try:
+        _check_version(tree)
+        keys = values.record(tree, POLICY_KEYS)
+    except FieldError as error:
+        raise error.in_file(name, line=tree.line) from None
+    del keys["version"]
+    policy = Policy(**keys)
+    for path, cause, fix in faults(policy):
+        raise FieldError(".".join(path), cause, fix).in_file(name, line=_line_of(tree, path))
+    return policy
+
+
+def _only_mapping(chunks: Iterable[bytes], name: str) -> LinedMapping:
+    documents = read_yaml(chunks, name)
+    if (first := next(documents, None)) is None:
+        raise InputError(name, "the policy is empty", fix=f"start it with `version: {VERSION}`")
+    if not isinstance(first.value, LinedMapping):
+        raise InputError(name, f"a policy is a mapping, not {show(first.value)}", line=first.line)
+    if (second := next(documents, None)) is not None:
+        cause = "a second document starts here, but a policy is one"
+        raise InputError(name, cause, line=second.line, fix="merge them")
+    return first.value
+
+
+def _check_version(tree: LinedMapping) -> None:
+    """Checked first, as another version may have other keys."""
+    if "version" not in tree:
+        if "apiVersion" in tree:
+            raise FieldError("", "this is a Kubernetes object, not a policy")
+        values.record(tree, POLICY_KEYS)  # It may only be misspelt.
+        raise FieldError("version", "is required", f"add `version: {VERSION}`")
+    if tree["version"] != str(VERSION):
+        cause = f"{show(tree['version'])} is not a supported version"
+        raise FieldError("version", cause, f"write {VERSION}", tree.lines["version"])
+
+
+def _line_of(tree: LinedMapping, path: tuple[str, ...]) -> int:
+    line = tree.line
+    value: object = tree
+    for key in path:
+        if isinstance(value, LinedMapping):
+            line, value = value.lines[key], value[key]
+    return line

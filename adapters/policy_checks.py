@@ -1,0 +1,69 @@
+"""What must hold between the parts of a policy, once each part has been read."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from apportion.adapters.fields import show, suggest
+from apportion.spec.amounts import split_pool
+from apportion.spec.policy import Policy
+
+MOST_TENANT_DEPTH = 100
+
+
+class Fault(NamedTuple):
+    path: tuple[str, ...]
+    cause: str
+    fix: str = ""
+
+
+def faults(policy: Policy) -> Iterator[Fault]:
+    """Only the first is meant to be taken: each check relies on those before it."""
+    yield from _unknown_names(policy)
+    yield from _broken_tree(policy)
+    yield from _shared_namespaces(policy)
+
+
+def _unknown(path: tuple[str, ...], noun: str, name: str, known: Collection[str]) -> Fault:
+    fix = suggest(name, known) or f"define it under {noun}s"
+    return Fault(path, f"there is no {noun} {show(name)}", fix)
+
+
+def _unknown_names(policy: Policy) -> Iterator[Fault]:
+    if policy.bounded_pool is not None and policy.bounded_pool not in policy.pools:
+        yield _unknown(("bounded_pool",), "pool", policy.bounded_pool, policy.pools)
+    for name, tenant in policy.tenants.items():
+        if tenant.parent is not None and tenant.parent not in policy.tenants:
+            others = policy.tenants.keys() - {name}
+            yield _unknown(("tenants", name, "parent"), "tenant", tenant.parent, others)
+        for field, amounts in (("guarantee", tenant.guarantee or {}), ("limit", tenant.limit)):
+            for key in amounts:
+                if (pool := split_pool(key)[1]) is not None and pool not in policy.pools:
+                    yield _unknown(("tenants", name, field, key), "pool", pool, policy.pools)
+
+
+def _broken_tree(policy: Policy) -> Iterator[Fault]:
+    for name in policy.tenants:
+        chain = [name]
+        while (parent := policy.tenants[chain[-1]].parent) is not None:
+            if parent in chain:
+                cycle = " -> ".join([*chain[chain.index(parent) :], parent])
+                cause = f"parents form a cycle: {cycle}"
+                yield Fault(("tenants", parent, "parent"), cause, "remove one of these parents")
+                return
+            chain.append(parent)
+            if len(chain) > MOST_TENANT_DEPTH:
+                cause = f"the tree is deeper than {MOST_TENANT_DEPTH} levels"
+                yield Fault(("tenants", name, "parent"), cause)
+                return
+
+
+def _shared_namespaces(policy: Policy) -> Iterator[Fault]:
+    owners = {name: name for name, tenant in policy.tenants.items() if tenant.namespaces is None}
+    for name, tenant in policy.tenants.items():
+        for namespace in tenant.namespaces or ():
+            if (other := owners.setdefault(namespace, name)) != name:
+                cause = f"the namespace {show(namespace)} belongs to both {other} and {name}"
+                fix = "keep it under one"
+                if policy.tenants[other].namespaces is None:
+                    fix = f"{other} owns it by its name, so give {other} `namespaces: []`"
+                yield Fault(("tenants", name, "namespaces"), cause, fix)
