@@ -1,0 +1,5 @@
+"""`python -m apportion.cli`."""
+
+from apportion.cli.main import main
+
+main()

@@ -1,0 +1,38 @@
+"""The commands, gathered. Their modules import little until they run, to keep `--help` quick."""
+
+from typing import Annotated
+
+import typer
+
+from apportion.cli.plan import plan
+from apportion.cli.schema import schema
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(plan)
+app.command()(schema)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"apportion {version('apportion')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Show the version and exit."
+        ),
+    ] = False,
+) -> None:
+    """A scheduler for shared GPU and batch clusters."""

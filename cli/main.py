@@ -1,0 +1,24 @@
+"""The entry point."""
+
+import sys
+
+from apportion.cli.process import end_on_signals
+from apportion.cli.streams import complain, printable, tolerate_any_encoding
+from apportion.spec.errors import InputError
+
+BAD_INPUT = 2
+
+
+def main() -> None:
+    end_on_signals()
+    tolerate_any_encoding()
+    # Imported only now, so that an early Ctrl-C is as quiet as a late one.
+    from apportion.cli.app import app
+
+    # The parser echoes an unknown option as it is, and a glob can turn a file name into one.
+    arguments = [printable(word) if word.startswith("-") else word for word in sys.argv[1:]]
+    try:
+        app(arguments, prog_name="apportion")
+    except InputError as error:
+        complain(str(error))
+        sys.exit(BAD_INPUT)

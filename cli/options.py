@@ -1,0 +1,56 @@
+"""Flag values, checked before any file is read."""
+
+import math
+import re
+import sys
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from enum import StrEnum
+
+from apportion.cli.streams import is_terminal
+from apportion.spec.errors import InputError
+
+STDIN = "-"
+
+_RFC3339 = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)")
+
+
+class Output(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+def parse_instant(flag: str, text: str) -> datetime:
+    cause = f"{text!r} is not an RFC 3339 time"
+    if _RFC3339.fullmatch(text.upper()):
+        try:
+            return datetime.fromisoformat(text.upper()).astimezone(UTC)
+        except (ValueError, OverflowError) as error:
+            cause += f" ({error})"
+    fix = "give a date, a time and a zone, as in 2025-03-01T09:30:00Z"
+    raise InputError("", cause, field=flag, fix=fix)
+
+
+def parse_seconds(flag: str, text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds < math.inf:
+        fix = "give a number from 0 up, without a unit, as in 2.5"
+        raise InputError("", f"{text!r} is not a number of seconds", field=flag, fix=fix)
+    return seconds
+
+
+def check_stdin(files: Sequence[str], policy: str | None) -> None:
+    """Refuse the uses of `-` that would find stdin used up, or hang on a keyboard."""
+    if STDIN in files and policy == STDIN:
+        cause = "stdin cannot hold both the cluster and the policy"
+        raise InputError(STDIN, cause, fix="save one of them to a file")
+    if STDIN not in (*files, policy):
+        return
+    if sys.stdin is None or is_terminal(sys.stdin):
+        fix = "name a file, or pipe one in"
+        if STDIN in files:
+            fix += ", as in `kubectl get nodes,pods -A -o json | apportion plan -`"
+        raise InputError(STDIN, "nothing is piped to stdin", fix=fix)

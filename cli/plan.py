@@ -1,0 +1,83 @@
+"""`apportion plan`."""
+
+from contextlib import nullcontext
+from typing import Annotated
+
+from typer import Argument, Option
+
+from apportion.cli.options import STDIN, Output, check_stdin, parse_instant, parse_seconds
+from apportion.cli.process import stop_collecting_cycles
+from apportion.cli.progress import progress
+from apportion.cli.streams import print_json
+
+
+def plan(
+    files: Annotated[
+        list[str],
+        Argument(metavar="FILE", help="Kubernetes objects as JSON or YAML; - is stdin."),
+    ],
+    policy_file: Annotated[
+        str | None,
+        Option("--policy", "-p", metavar="FILE", help="Tenants, guarantees, limits and classes."),
+    ] = None,
+    now: Annotated[
+        str | None,
+        Option(metavar="RFC3339", help="The time to plan at. [default: the input's latest]"),
+    ] = None,
+    time_limit: Annotated[
+        str | None, Option(metavar="SECONDS", help="How long the solver may search. [default: 5]")
+    ] = None,
+    output: Annotated[
+        Output, Option("--output", "-o", help="Text for people, or one JSON document.")
+    ] = Output.TEXT,
+    explain: Annotated[
+        str | None,
+        Option(metavar="NAMESPACE/POD", help="Tell one pod's story instead of the whole plan."),
+    ] = None,
+    everything: Annotated[
+        bool, Option("--all", help="List every row, however long the text gets.")
+    ] = False,
+) -> None:
+    """Show what would start, be evicted or wait, and why.
+
+    Nothing is changed. To plan a live cluster:
+
+    \b
+      kubectl get nodes,pods,priorityclasses,pdb,resourcequotas -A -o json |
+        apportion plan -
+    """
+    instant = None if now is None else parse_instant("--now", now)
+    seconds = None if time_limit is None else parse_seconds("--time-limit", time_limit)
+    check_stdin(files, policy_file)
+    stop_collecting_cycles()
+
+    # No spinner beside a pipe's writer: kubectl may be asking for a password on that line.
+    with nullcontext() if STDIN in (*files, policy_file) else progress("Reading"):
+        from apportion import api
+        from apportion.api.planning import DEFAULT_TIME_LIMIT
+
+        policy = api.Policy() if policy_file is None else api.load_policy(policy_file)
+        cluster = api.load_cluster(files)
+
+    seconds = DEFAULT_TIME_LIMIT if seconds is None else seconds
+    with progress("Planning"):
+        result = (
+            api.plan(cluster, policy, now=instant, time_limit=seconds)
+            if explain is None
+            else api.explain(cluster, explain, policy, now=instant, time_limit=seconds)
+        )
+
+    if output is Output.JSON:
+        print_json(result)
+        return
+
+    from apportion.cli.page import Page
+    from apportion.cli.plan_text import write_plan
+    from apportion.cli.story_text import write_story
+
+    page = Page.for_stdout(everything=everything)
+    if isinstance(result, api.Story):
+        write_story(page, result)
+    else:
+        write_plan(page, result, policy)
+    print(page)

@@ -1,0 +1,96 @@
+"""The pods that start, that are evicted and that wait."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from apportion.cli.page import Column, Page, Span
+from apportion.spec.events import EvictionReason
+from apportion.spec.plan import Pending, PendingReason, Placement, Preemption
+from apportion.spec.units import show_count, show_duration, show_names
+
+_MOST_ROWS = 12
+_MOST_GROUPS = 5
+_MOST_NAMES = 2
+
+_POD, _NODE, _GPUS = Column("POD"), Column("NODE"), Column("GPUS", numeric=True)
+_PURPOSES = {
+    EvictionReason.RECLAIM: "to reclaim a guarantee",
+    EvictionReason.PRIORITY: "for a higher priority",
+}
+
+
+def write_starts(page: Page, placements: Sequence[Placement]) -> None:
+    if not placements:
+        return
+    shown = placements[: page.most(_MOST_ROWS)]
+    page.heading("Starts")
+    page.table(
+        (_POD, _NODE, _GPUS, Column("AFTER")),
+        (
+            (Span(p.task, "green"), p.node, _gpus(p.gpus), show_names(p.after, page.most(1)))
+            for p in shown
+        ),
+    )
+    if hidden := len(placements) - len(shown):
+        page.not_shown(show_count(hidden, "more start"))
+
+
+def write_evictions(page: Page, preemptions: Sequence[Preemption]) -> None:
+    by_reason: dict[EvictionReason, list[Preemption]] = defaultdict(list)
+    # Victims without an owner are lost for good, so they are the last to be left out.
+    for preemption in sorted(preemptions, key=lambda p: p.owner is not None):
+        by_reason[preemption.reason].append(preemption)
+    for reason, victims in by_reason.items():
+        shown = victims[: page.most(_MOST_ROWS)]
+        page.heading(f"Evictions {_PURPOSES.get(reason, f'({reason})')}")
+        page.table(
+            (_POD, _NODE, _GPUS, Column("RAN", numeric=True), Column("FOR")),
+            (
+                (_victim(p), p.node, _gpus(p.gpus), show_duration(p.runtime_seconds), p.for_task)
+                for p in shown
+            ),
+        )
+        if shown[0].owner is None:
+            page.paragraph(Span("* has no owner, so nothing will recreate it", "bold red"))
+        if hidden := len(victims) - len(shown):
+            page.not_shown(show_count(hidden, "more eviction"))
+
+
+def write_waiting(page: Page, pending: Sequence[Pending]) -> None:
+    if not pending:
+        return
+    groups: dict[tuple[str, ...], list[Pending]] = defaultdict(list)
+    for pod in pending:
+        groups[pod.reason, pod.message, pod.remedy].append(pod)
+    shown = _foremost(list(groups.values()), page.most(_MOST_GROUPS))
+    page.heading("Waiting")
+    for group in shown:
+        first, count = group[0], show_count(len(group), "pod")
+        names = show_names([pod.task for pod in group], page.most(_MOST_NAMES))
+        page.paragraph(names, label=Span(f"{first.reason}, {count}: ", "yellow"))
+        page.paragraph(first.message, label=Span("why  ", "dim"), depth=2)
+        page.paragraph(first.remedy, label=Span("fix  ", "dim"), depth=2)
+    if hidden := len(pending) - sum(map(len, shown)):
+        messages = show_count(len(groups) - len(shown), "other message")
+        page.not_shown(f"{show_count(hidden, 'pod')} with {messages}")
+    elif any(len(group) > page.most(_MOST_NAMES) for group in shown):
+        page.paragraph(Span("--all or --output json names every pod.", "dim"))
+
+
+def _foremost(groups: list[list[Pending]], most: int) -> list[list[Pending]]:
+    """The most urgent group of every reason, then the next most urgent, in the plan's order."""
+    firsts: dict[PendingReason, int] = {}
+    for index, group in enumerate(groups):
+        firsts.setdefault(group[0].reason, index)
+    ranked = list(dict.fromkeys([*firsts.values(), *range(len(groups))]))
+    return [groups[index] for index in sorted(ranked[: max(most, len(firsts))])]
+
+
+def _gpus(count: int) -> str:
+    return str(count) if count else ""
+
+
+def _victim(preemption: Preemption) -> Span:
+    if preemption.owner is None:
+        return Span(f"{preemption.victim} *", "bold red")
+    return Span(preemption.victim, "red")

@@ -1,0 +1,20 @@
+"""How a command that runs once and changes nothing lives and ends."""
+
+import gc
+import signal
+
+
+def end_on_signals() -> None:
+    """Let Ctrl-C and a closed pipe end the process at once.
+
+    Python's own handler would wait for native solver code to return, and print a traceback.
+    """
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if hasattr(signal, "SIGPIPE"):
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+
+
+def stop_collecting_cycles() -> None:
+    """A dump is millions of objects that live until exit; scanning them frees nothing."""
+    gc.disable()

@@ -1,0 +1,43 @@
+"""Writing to stdout and stderr, such that text from the input cannot drive a terminal."""
+
+import io
+import os
+import sys
+from typing import TextIO
+
+
+def printable(text: str) -> str:
+    """Spell out control codes, line breaks and direction overrides as Python escapes."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def tolerate_any_encoding() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def is_terminal(stream: TextIO | None) -> bool:
+    return stream is not None and stream.isatty()
+
+
+def takes_control_codes(stream: TextIO | None) -> bool:
+    return is_terminal(stream) and os.environ.get("TERM") != "dumb"
+
+
+def takes_colour(stream: TextIO | None) -> bool:
+    return takes_control_codes(stream) and not os.environ.get("NO_COLOR")
+
+
+def complain(message: str) -> None:
+    print(f"apportion: {printable(message)}", file=sys.stderr)
+
+
+def print_json(document: object) -> None:
+    """In ASCII, which any stdout can carry and in which no control code survives unescaped."""
+    import json
+
+    import msgspec
+
+    print(msgspec.json.format(json.dumps(msgspec.to_builtins(document)), indent=2))
