@@ -31,6 +31,7 @@ class Admission:
         if (defaults := self._defaults.get(namespace)) is not None:
             spec = replace(
                 spec,
+                resources=_with_pod_level_requests(spec),
                 containers=_with_defaults(spec.containers, defaults),
                 init_containers=_with_defaults(spec.init_containers, defaults),
             )
@@ -78,6 +79,16 @@ def _check(entry: Entry[Object], quantities: Quantities, field: str) -> None:
         parse_quantities(quantities, field)
     except FieldError as error:
         raise entry.fault(error) from None
+
+
+def _with_pod_level_requests(spec: PodSpec) -> Resources | None:
+    """A pod-level limit that no container mentions becomes the request, ahead of any LimitRange."""
+    if spec.resources is None:
+        return None
+    own = [each.resources for each in spec.containers + spec.init_containers]
+    mentioned = {key for each in own for key in each.requests | each.limits}
+    copied = {key: value for key, value in spec.resources.limits.items() if key not in mentioned}
+    return replace(spec.resources, requests=copied | spec.resources.requests)
 
 
 def _with_defaults(containers: tuple[Container, ...], defaults: Resources) -> tuple[Container, ...]:

@@ -103,12 +103,13 @@ class Reader:
         try:
             if self._add_well_formed(raw, implied, depth):
                 return
-        except (msgspec.ValidationError, FieldError):
+        except (msgspec.DecodeError, FieldError):
             pass  # The slow path forgives nulls, and words the error for the rest.
         try:
             tree = _trees.decode(raw)
         except msgspec.DecodeError as error:
-            raise InputError(self._file, f"the JSON cannot be read: {error}") from None
+            fix = "save it as UTF-8" if "UTF-8" in str(error) else ""
+            raise InputError(self._file, f"the JSON cannot be read: {error}", fix=fix) from None
         self._add_tree(tree, implied, None, depth)
 
     def _add_well_formed(self, raw: msgspec.Raw, implied: _Type, depth: int) -> bool:
