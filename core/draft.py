@@ -4,7 +4,7 @@ A draft checks nothing; the kernel does that. Proposers keep drafts of their own
 """
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from apportion.core.accounts import Account, Postings
 from apportion.core.jobs import Job, Work
@@ -86,6 +86,14 @@ class Draft:
         for victim in entry.start.victims:
             self.restore(victim)
         return entry.start
+
+    def move(self, job: Job, node: int) -> Start:
+        """Shift a job of one task to a node of the same pools, keeping its turn."""
+        (work,), entry = job.tasks, self.entries[job]
+        self.unplace(work)
+        start = Start(job, (node,), entry.start.victims)
+        self.entries[job] = replace(entry, start=start, postings=self.place(work, node))
+        return start
 
     def place(self, work: Work, node: int) -> Postings:
         self.placed[work] = node

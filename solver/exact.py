@@ -1,0 +1,125 @@
+"""The route for small inputs: CP-SAT settles each job's turn, then the victims, with proof."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from apportion.core.draft import Start
+from apportion.core.jobs import Job
+from apportion.solver.board import fits
+from apportion.solver.costs import victims_of
+from apportion.solver.effort import Effort
+from apportion.solver.greedy import Greedy
+from apportion.solver.layout import equal_tasks
+from apportion.solver.model import Scope
+from apportion.solver.queries import Answer, Query
+from apportion.solver.result import Result
+from apportion.solver.turns import Turns
+
+_LARGEST_MODEL = 1200  # Kinds of task times nodes, plus victims.
+_MOST_TASKS = 400
+
+
+def small_scope(greedy: Greedy) -> Scope | None:
+    """All that could matter to the waiting jobs, if that is little enough for one model."""
+    state, board, targets = greedy.state, greedy.board, greedy.targets
+    jobs = [job for job in state.waiting if job.ready and job not in greedy.draft.entries]
+    groups = equal_tasks(state, jobs, by_limits=True)
+    tasks = sum(map(len, groups))
+    if tasks > _MOST_TASKS or not board.exact:
+        return None
+    reach = targets.within_reach(jobs)
+    freed = targets.freed(reach)
+    possible = np.array(
+        [
+            board.mask(state.eligible(first)) & fits(board.vector(first), board.free + freed)
+            for first, *_ in groups
+        ],
+        dtype=np.bool_,
+    ).reshape(len(groups), len(board.free))
+    nodes = possible.any(axis=0)
+    if not state.ties and not greedy.holds:
+        # Of nodes that are alike and hold no victim, no more can be used than there are tasks.
+        dislikes = [greedy.packer.dislike(first, greedy.draft.neighbours) for first, *_ in groups]
+        seen: Counter[object] = Counter()
+        for node in np.flatnonzero(nodes & ~freed.any(axis=1)).tolist():
+            rows = (board.free, board.size, board.leaving, possible.T, board.occupants > 0)
+            liking = tuple(dislike[node] for dislike in dislikes if dislike is not None)
+            kind = (*(row[node].tobytes() for row in rows), liking, state.nodes.pools(node))
+            seen[kind] += 1
+            nodes[node] = seen[kind] <= tasks
+    limited = any(state.accounts.limit_postings(g[0], tuple(state.policy.pools)) for g in groups)
+    victims = reach if limited else reach & nodes[targets.nodes] if len(nodes) else reach
+    size = possible[:, nodes].sum() + victims.sum()
+    return Scope(nodes, reach) if size <= _LARGEST_MODEL else None
+
+
+class ExactRoute:
+    def __init__(self, greedy: Greedy, scope: Scope, effort: Effort) -> None:
+        self._greedy, self._scope, self._effort = greedy, scope, effort
+        self._free: list[Job] = []  # Jobs that fit together with no victim at all.
+        self._quiet: set[Job] = set()  # Those, and the jobs that fit in what victims leave over.
+        self._proved = True
+
+    def run(self) -> Result | None:
+        """None if the choice of jobs could not be proved in time."""
+        greedy = self._greedy
+        turns = Turns(greedy.draft, self._admit)
+        while self._proved and turns.take_next():
+            pass
+        starts = greedy.draft.starts
+        chosen = greedy.rewind(greedy.pinned)
+        if not self._proved:
+            return None
+        if not chosen:
+            return Result(starts, jobs_proved=True, victims_proved=True)
+        query = Query(greedy, [start.job for start in chosen], self._scope, set(self._free))
+        answer = query.cheapest(self._effort, chosen)
+        cost = greedy.costs.of
+        if answer.starts is None or cost(victims_of(answer.starts)) > cost(victims_of(starts)):
+            return Result(starts, jobs_proved=True, victims_proved=not victims_of(starts))
+        fewest = len(victims_of(answer.starts)) if answer.proved else 0
+        floor = answer.fewest_victims if greedy.costs.by_work else fewest
+        return Result(answer.starts, True, answer.proved or not victims_of(answer.starts), floor)
+
+    def _admit(self, job: Job) -> bool:
+        if not self._proved:
+            return False
+        if self._greedy.fit(job) or self._extend(job, {*self._quiet, job}):
+            if self._is_free(job):
+                self._free.append(job)
+            self._quiet.add(job)
+            return True
+        if not self._greedy.targets.within_reach([job]).any():
+            return False
+        if self._extend(job, self._quiet):
+            return True
+        if len(self._quiet) > len(self._free) and self._extend(job, set(self._free), evictor=job):
+            self._quiet = set(self._free)
+            return True
+        return False
+
+    def _is_free(self, job: Job) -> bool:
+        greedy = self._greedy
+        if not greedy.draft.gone:
+            return True
+        chosen = greedy.rewind(greedy.pinned)
+        jobs = [*self._free, job]
+        possible = job.follows is None or job.follows in (*jobs, *greedy.draft.entries)
+        free = possible and self._ask(jobs, jobs, None).starts is not None
+        greedy.replace(greedy.pinned, chosen)
+        return free
+
+    def _extend(self, job: Job, quiet: Collection[Job], evictor: Job | None = None) -> bool:
+        greedy = self._greedy
+        chosen: Sequence[Start] = greedy.rewind(greedy.pinned)
+        answer = self._ask([*(start.job for start in chosen), job], quiet, evictor)
+        greedy.replace(greedy.pinned, answer.starts[greedy.pinned :] if answer.starts else chosen)
+        return answer.starts is not None
+
+    def _ask(self, jobs: Sequence[Job], quiet: Collection[Job], evictor: Job | None) -> Answer:
+        query = Query(self._greedy, jobs, self._scope, quiet, evictor)
+        answer = query.feasible(self._effort.part(0.5))
+        self._proved = self._proved and (answer.proved or answer.starts is not None)
+        return answer

@@ -1,0 +1,70 @@
+"""A layout says how many tasks of each kind go on each node, and who may go to make room."""
+
+from collections import defaultdict
+from collections.abc import Container, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from apportion.core.draft import Start
+from apportion.core.jobs import Job, Work
+from apportion.core.kernel import review
+from apportion.core.state import State
+from apportion.solver.board import fits
+from apportion.solver.greedy import Greedy
+from apportion.solver.tidy import without_spare_victims
+from apportion.spec.proposal import Refusal
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    slots: list[tuple[Sequence[Work], list[int]]]  # Equal tasks, and the nodes that they share out.
+    victims: list[Work]
+
+
+def equal_tasks(state: State, jobs: Iterable[Job], *, by_limits: bool) -> list[list[Work]]:
+    groups: dict[Hashable, list[Work]] = defaultdict(list)
+    for job in jobs:
+        for work in job.tasks:
+            limited = by_limits and any(vertex.limit for vertex in work.tenant.path)
+            quotas = state.accounts.limit_postings(work, ()) if by_limits else {}
+            groups[state.shape(work), limited and work.tenant, frozenset(quotas.items())].append(
+                work
+            )
+    return list(groups.values())
+
+
+def realise(
+    greedy: Greedy, jobs: Sequence[Job], layout: Layout, quiet: Container[Job]
+) -> list[Start] | None:
+    """Every start of the draft with `jobs` added as laid out, if the kernel would accept that.
+
+    Jobs that the layout leaves out are added greedily. The draft is left as it was.
+    """
+    count = len(greedy.draft.entries)
+    pool = np.zeros(len(greedy.targets.works), dtype=np.bool_)
+    pool[[greedy.targets.index[victim] for victim in layout.victims]] = True
+    slots: dict[Work, list[int]] = {}
+    for works, nodes in layout.slots:
+        slots.update(dict.fromkeys(works[: len(nodes)], list(nodes)))
+    left_out = [job for job in jobs if not all(work in slots for work in job.tasks)]
+    skipped = set(left_out)
+
+    def as_laid_out(job: Job) -> bool:
+        nodes = tuple(_take_slot(greedy, work, slots[work]) for work in job.tasks)
+        return greedy.settle_on(job, nodes, None if job in quiet else pool)
+
+    done = all(as_laid_out(job) for job in jobs if job not in skipped) and all(
+        greedy.fit(job) or (job not in quiet and greedy.evict_for(job)) for job in left_out
+    )
+    starts = without_spare_victims(greedy.draft, greedy.costs) if done else None
+    greedy.rewind(count)
+    return None if starts is None or isinstance(review(greedy.state, starts), Refusal) else starts
+
+
+def _take_slot(greedy: Greedy, work: Work, nodes: list[int]) -> int:
+    """Earlier jobs get the slots that are free now, then those that need no more victims."""
+    board, request = greedy.board, greedy.board.vector(work)
+    free = board.free[nodes]
+    ease = fits(request, free).astype(np.int64) + fits(request, free - board.leaving[nodes])
+    return nodes.pop(int(ease.argmax()))

@@ -1,0 +1,157 @@
+"""Which of the nodes that fit a task is best for it: the last part of rule 6."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from apportion.core.jobs import Work
+from apportion.core.neighbours import Neighbours
+from apportion.core.relations import Mark
+from apportion.solver.board import Board, Floats, Ints, Mask, fits
+from apportion.spec.constraints import Constraints
+
+# Each penalty outweighs all of those below it.
+WAITS = 1e8
+WASTES_DEVICE_NODE = 1e7
+_STRANDS = 1e6
+OPENS_IDLE_NODE = 1e3
+DISLIKED = 1e2
+_SPREAD_WEIGHT = _TAINT_WEIGHT = 100
+
+_TYPICAL_SHAPES = 24
+_CACHED_SHAPES = 512
+
+
+@dataclass(slots=True)
+class _Scores:
+    by_node: Floats
+    seen: int  # How many of the board's changes they include.
+
+
+class Packer:
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._scores: dict[bytes, _Scores] = {}
+        self._liking: dict[Constraints, Floats | None] = {}
+        self._size = np.maximum(board.size, 1)
+        largest = self._size.max(axis=0, initial=1)
+        weights = np.where(board.devices, 8.0, 1.0) * (np.array(board.resources) != "pods")
+        self._weights = weights / max(weights.sum(), 1.0)
+        self.bulk: Floats = (board.size / largest) @ self._weights  # From 0 to 1.
+        self._typical, self._popularity = self._contending_shapes()
+
+    def best(self, work: Work, allowed: Mask, neighbours: Neighbours) -> int | None:
+        scores = np.where(allowed, self._fit_scores(self._board.vector(work)), np.inf)
+        if (dislike := self.dislike(work, neighbours)) is not None:
+            scores += dislike
+        node = int(scores.argmin()) if len(scores) else 0
+        return node if len(scores) and scores[node] < np.inf else None
+
+    def dislike(self, work: Work, neighbours: Neighbours) -> Floats | None:
+        """From 0 to DISLIKED for each node, or None if the task has no preference."""
+        ties, liking = neighbours.ties(work), self._node_liking(work.task.constraints)
+        if liking is None and not ties.likes and not ties.spreads:
+            return None
+        liking = np.zeros(len(self._size)) if liking is None else liking.copy()
+        for weight, mark in ties.likes:
+            liking += weight * np.maximum(_counts(mark, neighbours), 0)
+        for mark in ties.spreads:
+            counts = _counts(mark, neighbours)
+            liking -= _SPREAD_WEIGHT * np.where(counts < 0, counts.max() + 1, counts)
+        span = liking.max() - liking.min()
+        return (liking.max() - liking) * (DISLIKED / span) if span else None
+
+    def opening(self, work: Work) -> Floats:
+        """The penalty on each node for being the first to occupy it."""
+        return self._opening(self._board.vector(work), np.arange(len(self._size)))
+
+    def slack(self, work: Work) -> Floats:
+        """From 0 to 1 for each node: how loosely the task would fit there."""
+        left = np.maximum(self._board.free - self._board.vector(work), 0)
+        slack: Floats = (left / self._size) @ self._weights
+        return slack
+
+    def _opening(self, request: Ints, nodes: Ints) -> Floats:
+        board = self._board
+        occupies = request[board.devices].any() | ~board.has_device[nodes]
+        idle = (board.occupants[nodes] == 0) & occupies
+        penalty: Floats = idle * OPENS_IDLE_NODE * (1 + 100 * self.bulk[nodes])
+        return penalty
+
+    def _node_liking(self, constraints: Constraints) -> Floats | None:
+        if constraints not in self._liking:
+            nodes = self._board.state.nodes
+            terms = [(w, nodes.matching(selector)) for w, selector in constraints.preferred_nodes]
+            shunned = nodes.untolerated(constraints, ("PreferNoSchedule",))
+            terms += [(-_TAINT_WEIGHT, tainted) for _, tainted in shunned]
+            columns = [self._board.mask(where) * float(weight) for weight, where in terms]
+            self._liking[constraints] = np.sum(columns, axis=0) if columns else None
+        return self._liking[constraints]
+
+    def _fit_scores(self, request: Ints) -> Floats:
+        changes, key = self._board.changes, request.tobytes()
+        scores = self._scores.get(key)
+        if scores is None or len(changes) - scores.seen > len(self._size):
+            if len(self._scores) >= _CACHED_SHAPES:
+                self._scores.clear()
+            scores = self._scores[key] = _Scores(
+                self._score(request, np.arange(len(self._size))), 0
+            )
+        elif scores.seen < len(changes):
+            stale = np.array(list(set(changes[scores.seen :])), dtype=np.int64)
+            scores.by_node[stale] = self._score(request, stale)
+        scores.seen = len(changes)
+        return scores.by_node
+
+    def _score(self, request: Ints, among: Ints) -> Floats:
+        board = self._board
+        scores = np.full(len(among), np.inf)
+        fitting = fits(request, board.free[among])
+        if not fitting.any():
+            return scores
+        nodes = among[fitting]
+        free = board.free[nodes]
+        left = free - request
+        score = (left / self._size[nodes]) @ self._weights + self._opening(request, nodes)
+        score += WAITS * ~fits(request, free - board.leaving[nodes])
+        if not request[board.devices].any():
+            score += WASTES_DEVICE_NODE * board.has_device[nodes]
+        if len(self._typical):
+            score += _STRANDS * (self._stranded(left) - self._stranded(free))
+        scores[fitting] = score
+        return scores
+
+    def _stranded(self, rooms: Ints) -> Floats:
+        """How many of each room's devices a typical waiting task could not use."""
+        rooms, typical, devices = np.maximum(rooms, 0), self._typical, self._board.devices
+        each = np.where(typical > 0, rooms[:, None, :] // np.maximum(typical, 1), 2**40).min(axis=2)
+        usable = (each * typical[:, devices].sum(axis=1)) @ self._popularity
+        stranded: Floats = rooms[:, devices].sum(axis=1) - usable
+        return stranded
+
+    def _contending_shapes(self) -> tuple[Ints, Floats]:
+        """The shapes that ask for most devices, if there may be too few to go round."""
+        board = self._board
+        demand: Counter[tuple[int, ...]] = Counter()
+        for job in board.state.waiting:
+            for work in job.tasks if job.ready else ():
+                demand[tuple(board.vector(work).tolist())] += 1
+        shapes = np.array(list(demand), dtype=np.int64).reshape(len(demand), len(board.resources))
+        devices = shapes[:, board.devices].sum(axis=1) * np.array(
+            list(demand.values()), dtype=float
+        )
+        if devices.sum() * 2 <= np.maximum(board.free[:, board.devices], 0).sum():
+            return shapes[:0], devices[:0]
+        most = np.argsort(-devices, kind="stable")[:_TYPICAL_SHAPES]
+        most = most[devices[most] > 0]
+        return shapes[most], devices[most] / devices[most].sum()
+
+
+def _counts(mark: Mark, neighbours: Neighbours) -> Ints:
+    """For each node, the tasks with this mark in its domain; -1 if it is in no domain."""
+    counts = np.zeros(len(mark.topology.domains) + 1, dtype=np.int64)
+    counts[-1] = -1
+    for domain, works in neighbours.present(mark).items():
+        counts[domain] = len(works)
+    return counts[mark.topology.by_node]

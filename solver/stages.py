@@ -1,0 +1,134 @@
+"""Runs CP-SAT on a model: once for any solution, or objective by objective for the best."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil, gcd
+
+from ortools.sat.python import cp_model
+from ortools.sat.python.cp_model import IntVar, LinearExpr
+
+from apportion.core.draft import Start
+from apportion.solver.board import fits
+from apportion.solver.costs import TASKS, Objective, victims_of
+from apportion.solver.effort import Effort
+from apportion.solver.model import Model, Terms, weighted
+from apportion.solver.packing import WAITS, WASTES_DEVICE_NODE
+
+_LARGEST_COST = 2**48
+_SECONDS_PER_WORK = 2.5  # What a unit of CP-SAT's deterministic time takes, at most.
+_SECONDS_PER_CONSTRAINT = 4e-5
+_PACKING_SECONDS = 0.25
+
+
+@dataclass(frozen=True, slots=True)
+class Solved:
+    solver: cp_model.CpSolver | None  # Holds the solution, if one was found.
+    proved: bool  # That there is none, or that it is the best by every decisive objective.
+    fewest_victims: int = 0  # A proved floor, where an objective counted all victims.
+
+
+def solve(model: Model, effort: Effort) -> Solved:
+    if effort.spent:
+        return Solved(None, proved=False)
+    effort.spend(len(model.cp.proto.constraints) * _SECONDS_PER_CONSTRAINT + 1e-3)
+    solver = cp_model.CpSolver()
+    parameters = solver.parameters
+    parameters.num_workers = 1
+    parameters.random_seed = 0
+    parameters.linearization_level = 2
+    parameters.catch_sigint_signal = False
+    parameters.max_deterministic_time = effort.work_left / _SECONDS_PER_WORK
+    parameters.max_time_in_seconds = effort.seconds_left
+    status = solver.solve(model.cp)
+    effort.spend(solver.deterministic_time * _SECONDS_PER_WORK)
+    found = status in (cp_model.OPTIMAL, cp_model.FEASIBLE)
+    return Solved(solver if found else None, status in (cp_model.OPTIMAL, cp_model.INFEASIBLE))
+
+
+def suggest(model: Model, starts: Sequence[Start]) -> None:
+    where = {work: node for start in starts for work, node in start.tasks}
+    victims = set(victims_of(starts))
+    for group, counts in zip(model.groups, model.counts, strict=True):
+        wanted = Counter(where.get(work) for work in group)
+        for node, var in counts.items():
+            model.cp.add_hint(var, wanted[node])
+    for work, var in model.gone.items():
+        model.cp.add_hint(var, work in victims)
+
+
+def optimise(model: Model, effort: Effort, *, packing: bool = True) -> Solved:
+    """Each objective is minimised, then held at its value while the next one is."""
+    costs = model.greedy.costs
+    best: cp_model.CpSolver | None = None
+    proved, fewest = True, 0
+    if costs.by_work and model.gone:
+        counted = _minimise(model, _cost(model, TASKS)[0], effort.part(0.25))
+        fewest = ceil(counted.solver.best_objective_bound - 1e-6) if counted.solver else 0
+    for objective in costs.objectives:
+        if not any(map(objective.price, model.gone)):
+            continue
+        cost, exact = _cost(model, objective)
+        stage = _minimise(
+            model, cost, effort.part(0.8 if objective.decisive else 0.5, _share(objective))
+        )
+        if stage.solver is None:
+            return Solved(best, stage.proved if best is None else proved and not objective.decisive)
+        proved = proved and (not objective.decisive or (stage.proved and exact))
+        best = stage.solver
+        model.cp.add(cost <= best.value(cost))
+    if packing or best is None:
+        stage = _minimise(
+            model,
+            _packing(model),
+            effort.part(1, _PACKING_SECONDS) if best else effort.part(1, 4 * _PACKING_SECONDS),
+        )
+        if best is None and stage.solver is None:
+            return stage
+        best = stage.solver or best
+    return Solved(best, proved, fewest)
+
+
+def _share(objective: Objective) -> float:
+    return float("inf") if objective.decisive else 4 * _PACKING_SECONDS
+
+
+def _minimise(model: Model, cost: LinearExpr, effort: Effort) -> Solved:
+    model.cp.minimize(cost)
+    stage = solve(model, effort)
+    if stage.solver:
+        model.cp.clear_hints()  # type: ignore[no-untyped-call]
+        for index, value in enumerate(stage.solver.response_proto.solution):
+            model.cp.add_hint(model.cp.get_int_var_from_proto_index(index), value)
+    return stage
+
+
+def _cost(model: Model, objective: Objective) -> tuple[LinearExpr, bool]:
+    """An objective within 64 bits, and whether that took no rounding."""
+    prices = {work: objective.price(work) for work in model.gone}
+    unit = gcd(*prices.values()) or 1
+    coarse = max(unit, sum(prices.values()) // _LARGEST_COST)
+    return weighted((model.gone[w], price // coarse) for w, price in prices.items()), coarse == unit
+
+
+def _packing(model: Model) -> LinearExpr:
+    """The packer's penalties, as far as they are linear."""
+    greedy, board = model.greedy, model.greedy.board
+    terms: Terms = []
+    openers: dict[int, list[IntVar]] = defaultdict(list)
+    penalties: dict[int, int] = {}
+    for group, counts in zip(model.groups, model.counts, strict=True):
+        work, request = group[0], board.vector(group[0])
+        penalty = WAITS * ~fits(request, board.free - board.leaving)
+        if not request[board.devices].any():
+            penalty = penalty + WASTES_DEVICE_NODE * board.has_device
+        if (dislike := greedy.packer.dislike(work, greedy.draft.neighbours)) is not None:
+            penalty = penalty + dislike
+        penalty, opening = penalty + greedy.packer.slack(work), greedy.packer.opening(work)
+        for node, var in counts.items():
+            terms.append((var, round(10 * penalty[node])))
+            if opening[node]:
+                openers[node].append(var)
+                penalties[node] = round(10 * opening[node])
+    terms += [(model.any_of(openers[node]), penalty) for node, penalty in penalties.items()]
+    return weighted(terms)
