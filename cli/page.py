@@ -67,7 +67,7 @@ class Page:
             lead = " " * margin
 
     def not_shown(self, what: str) -> None:
-        self.paragraph(Span(f"Not shown: {what}. --all or --output json lists them.", "dim"))
+        self.paragraph(Span(f"Not shown: {what}; see --all or --output json.", "dim"))
 
     def table(self, columns: Sequence[Column], rows: Iterable[Sequence[str | Span]]) -> None:
         """Empty columns are left out; those that pass the terminal's edge fold to a next line."""

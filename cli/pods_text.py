@@ -65,11 +65,11 @@ def write_waiting(page: Page, pending: Sequence[Pending]) -> None:
     shown = _foremost(list(groups.values()), page.most(_MOST_GROUPS))
     page.heading("Waiting")
     for group in shown:
-        first, count = group[0], show_count(len(group), "pod")
+        first = group[0]
         names = show_names([pod.task for pod in group], page.most(_MOST_NAMES))
-        page.paragraph(names, label=Span(f"{first.reason}, {count}: ", "yellow"))
-        page.paragraph(first.message, label=Span("why  ", "dim"), depth=2)
-        page.paragraph(first.remedy, label=Span("fix  ", "dim"), depth=2)
+        page.paragraph(Span(f"{first.reason}:", "yellow"), show_count(len(group), "pod"))
+        for label, text in (("who", names), ("why", first.message), ("fix", first.remedy)):
+            page.paragraph(text, label=Span(f"{label}  ", "dim"), depth=2)
     if hidden := len(pending) - sum(map(len, shown)):
         messages = show_count(len(groups) - len(shown), "other message")
         page.not_shown(f"{show_count(hidden, 'pod')} with {messages}")

@@ -98,4 +98,6 @@ def _verdict(plan: Plan, policy: Policy) -> str:
         )
     if not evicts:
         return verdict
+    if not solver.victims_lower_bound:
+        return f"{verdict}; no lower bound on victims was proved"
     return f"{verdict}; these jobs need at least {show_count(solver.victims_lower_bound, 'victim')}"
