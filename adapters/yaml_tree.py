@@ -76,7 +76,9 @@ def read_yaml(chunks: Iterable[bytes], name: str, *, early: str = "") -> Iterato
         line = error.problem_mark.line + 1 if error.problem_mark else None
         context = f" {error.context}" if error.context else ""
         cause = printable(f"the YAML is malformed or cut short: {error.problem}{context}")
-        raise InputError(name, cause, line=line) from error
+        is_stray = "cannot start any token" in cause
+        fix = "indent with spaces, not tabs, and remove any stray ` or @" if is_stray else ""
+        raise InputError(name, cause, line=line, fix=fix) from error
     except yaml.reader.ReaderError as error:
         cause = f"is not JSON or YAML text: {error.reason} at byte {error.position}"
         raise InputError(name, cause, fix="save it as UTF-8") from error

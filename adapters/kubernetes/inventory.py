@@ -11,8 +11,9 @@ import msgspec
 from msgspec.structs import replace
 
 from apportion.adapters.fields import FieldError, printable, show
+from apportion.adapters.kubernetes.compaction import Compactor
 from apportion.adapters.kubernetes.kinds import CLUSTER_SCOPED
-from apportion.adapters.kubernetes.objects import Object
+from apportion.adapters.kubernetes.objects import Object, Pod
 from apportion.spec.errors import InputError
 
 _Object = TypeVar("_Object", bound=Object, covariant=True)
@@ -43,6 +44,7 @@ class Inventory:
         self._generated: Counter[tuple[str, str, str]] = Counter()
         self._latest = datetime.fromtimestamp(0, UTC)
         self._warnings: dict[str, None] = {}
+        self._compactor = Compactor()
 
     def of(self, kind: type[_Object]) -> Mapping[str, Entry[_Object]]:
         return self._entries[kind]
@@ -73,6 +75,8 @@ class Inventory:
 
     def add(self, kind: str, body: Object, file: str, line: int | None) -> None:
         self._note_times(body)
+        if isinstance(body, Pod):
+            body = self._compactor.compact(body)
         if not body.metadata.name:
             body = self._with_generated_name(kind, body)
         name = _checked("metadata.name", body.metadata.name)

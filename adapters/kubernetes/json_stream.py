@@ -14,7 +14,7 @@ import msgspec
 from apportion.adapters.source import too_large
 from apportion.spec.errors import InputError
 
-SPLIT_ABOVE_BYTES = 4 * 2**20
+SPLIT_ABOVE_BYTES = 2**20
 MOST_UNSPLIT_BYTES = 2**30
 
 _FLAT_VALUE = rb'(?:"[^"]*"|\{[^{}]*\})'

@@ -131,6 +131,8 @@ BAD_FILES = {
     "nests too deeply": "[" * 200_000,
     "spec.containers: is required": "kind: Pod\nmetadata: {name: p}\nspec: {nodeName: n}",
     "Fix: write Pod": json.dumps(pod() | {"kind": "pod"}),
+    "'Pod.' is not a kind": json.dumps(pod() | {"kind": "Pod."}),
+    "not tabs": "kind: Pod\nspec:\n\tnodeName: a",
     "Fix: write apps/VERSION": json.dumps(workload("Deployment") | {"apiVersion": "v1"}),
     "metadata.labels.a: expected text, not 1.5": json.dumps(pod(meta={"labels": {"a": 1.5}})),
     "true is not a Kubernetes quantity": json.dumps(pod(containers=[container({"cpu": True})])),

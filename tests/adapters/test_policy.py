@@ -1,6 +1,7 @@
 import json
 from contextlib import suppress
 from fractions import Fraction
+from pathlib import Path
 
 import pytest
 import yaml
@@ -148,3 +149,11 @@ def test_the_schema_accepts_what_the_loader_does():
 @pytest.mark.parametrize(("old", "new"), [case[:2] for case in BAD_VALUES])
 def test_the_schema_refuses_what_the_loader_does(old, new):
     assert not Draft7Validator(SCHEMA).is_valid(yaml.safe_load(TEXT.replace(old, new)))
+
+
+def test_the_reference_page_has_every_key_and_a_valid_example():
+    page = (Path(__file__).parents[2] / "docs" / "policy.md").read_text(encoding="utf-8")
+    for key in (*policy.POLICY_KEYS, *policy.CLASS_KEYS, *policy.TENANT_KEYS):
+        assert f"| `{key}` |" in page
+    example = page.split("```yaml")[1].split("```")[0]
+    assert parse_policy(example).tenants["science"].weight == Fraction(3, 2)
