@@ -8,7 +8,7 @@ from typer import Argument, Option
 from apportion.cli.options import STDIN, Output, check_stdin, parse_instant, parse_seconds
 from apportion.cli.process import stop_collecting_cycles
 from apportion.cli.progress import progress
-from apportion.cli.streams import print_json
+from apportion.cli.streams import print_json, print_text
 
 
 def plan(
@@ -80,4 +80,4 @@ def plan(
         write_story(page, result)
     else:
         write_plan(page, result, policy)
-    print(page)
+    print_text(str(page))

@@ -5,6 +5,8 @@ import os
 import sys
 from typing import TextIO
 
+_CANNOT_WRITE = 74  # EX_IOERR, since 1 to 3 speak of the input.
+
 
 def printable(text: str) -> str:
     """Spell out control codes, line breaks and direction overrides as Python escapes."""
@@ -34,10 +36,19 @@ def complain(message: str) -> None:
     print(f"apportion: {printable(message)}", file=sys.stderr)
 
 
+def print_text(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except OSError as error:
+        complain(f"cannot write the output: {error.strerror}.")
+        # An ordinary exit would try to flush stdout again, and fail again.
+        os._exit(_CANNOT_WRITE)
+
+
 def print_json(document: object) -> None:
     """In ASCII, which any stdout can carry and in which no control code survives unescaped."""
     import json
 
     import msgspec
 
-    print(msgspec.json.format(json.dumps(msgspec.to_builtins(document)), indent=2))
+    print_text(json.dumps(msgspec.to_builtins(document), indent=2))

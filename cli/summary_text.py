@@ -5,7 +5,7 @@ from collections import Counter
 from apportion.cli.page import Page, Span
 from apportion.spec.plan import Plan, Summary
 from apportion.spec.policy import Policy
-from apportion.spec.units import show_count, show_names
+from apportion.spec.units import show_count, show_names, show_time
 
 _MOST_WARNINGS = 5
 _MOST_KINDS = 6
@@ -16,7 +16,9 @@ def write_summary(page: Page, plan: Plan, policy: Policy) -> None:
         page.paragraph(*parts, label=Span(f"{label:<9}", style))
 
     summary = plan.summary
-    page.heading(f"Plan for {show_count(summary.nodes, 'node')} at {summary.now}")
+    # Manifests carry no timestamps, and a plan "at 1970" would only puzzle.
+    when = "" if summary.now == show_time(0) else f" at {summary.now}"
+    page.heading(f"Plan for {show_count(summary.nodes, 'node')}{when}")
     line("Start", "green", _started(plan))
     line("Evict", "red", _evicted(summary), _unowned(plan))
     line("Wait", "yellow", _waiting(plan))
