@@ -6,12 +6,14 @@ import time
 class Effort:
     """Work is counted in estimated seconds. The clock is only a backstop for slow machines."""
 
-    def __init__(self, seconds: float, parent: "Effort | None" = None) -> None:
-        self._work, self._parent = seconds, parent
-        self._deadline: float = parent._deadline if parent else time.monotonic() + seconds
+    def __init__(self, work: float, seconds: float, parent: "Effort | None" = None) -> None:
+        self._work, self._parent = work, parent
+        self._deadline = time.monotonic() + seconds
 
     def part(self, fraction: float, at_most: float = float("inf")) -> "Effort":
-        return Effort(min(self.work_left * fraction, at_most), self)
+        """A share of the work left. It gets more than its share of the clock, to spare."""
+        seconds = self.seconds_left * (1 + fraction) / 2
+        return Effort(min(self.work_left * fraction, at_most), seconds, self)
 
     def spend(self, work: float) -> None:
         self._work -= work

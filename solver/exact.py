@@ -11,7 +11,7 @@ from apportion.solver.board import fits
 from apportion.solver.costs import victims_of
 from apportion.solver.effort import Effort
 from apportion.solver.greedy import Greedy
-from apportion.solver.layout import equal_tasks
+from apportion.solver.layout import Layout, equal_tasks, realise
 from apportion.solver.model import Scope
 from apportion.solver.queries import Answer, Query
 from apportion.solver.result import Result
@@ -50,7 +50,7 @@ def small_scope(greedy: Greedy) -> Scope | None:
             seen[kind] += 1
             nodes[node] = seen[kind] <= tasks
     limited = any(state.accounts.limit_postings(g[0], tuple(state.policy.pools)) for g in groups)
-    victims = reach if limited else reach & nodes[targets.nodes] if len(nodes) else reach
+    victims = reach if limited else reach & targets.on_nodes(nodes)
     size = possible[:, nodes].sum() + victims.sum()
     return Scope(nodes, reach) if size <= _LARGEST_MODEL else None
 
@@ -79,9 +79,27 @@ class ExactRoute:
         cost = greedy.costs.of
         if answer.starts is None or cost(victims_of(answer.starts)) > cost(victims_of(starts)):
             return Result(starts, jobs_proved=True, victims_proved=not victims_of(starts))
-        fewest = len(victims_of(answer.starts)) if answer.proved else 0
-        floor = answer.fewest_victims if greedy.costs.by_work else fewest
-        return Result(answer.starts, True, answer.proved or not victims_of(answer.starts), floor)
+        best = self._with_soft_ties(query, answer.starts)
+        count = len(victims_of(best))
+        floor = answer.fewest_victims if greedy.costs.by_work else count * answer.proved
+        return Result(best, True, answer.proved or not count, floor)
+
+    def _with_soft_ties(self, query: Query, starts: list[Start]) -> list[Start]:
+        """The model knows no preferences among new tasks, so such tasks are placed again."""
+        greedy, chosen = self._greedy, starts[self._greedy.pinned :]
+        ties = greedy.draft.neighbours.ties
+        slots = [
+            ([work], [node])
+            for start in chosen
+            for work, node in start.tasks
+            if start.victims or not (ties(work).likes or ties(work).spreads)
+        ]
+        if len(slots) == sum(len(start.nodes) for start in chosen):
+            return starts
+        quiet = {start.job for start in chosen if not start.victims}
+        again = realise(greedy, query.jobs, Layout(slots, victims_of(starts)), quiet)
+        cost = greedy.costs.of
+        return again if again and cost(victims_of(again)) == cost(victims_of(starts)) else starts
 
     def _admit(self, job: Job) -> bool:
         if not self._proved:

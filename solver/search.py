@@ -6,24 +6,34 @@ from apportion.solver.effort import Effort
 from apportion.solver.exact import ExactRoute, small_scope
 from apportion.solver.greedy import Greedy
 from apportion.solver.result import Result
-from apportion.solver.tidy import acceptable, without_spare_victims
-from apportion.solver.turns import Turns
+from apportion.solver.tiers import TieredRoute
 from apportion.spec.proposal import Proposal
+
+# What is left of the time limit goes on putting the answer together.
+_SEARCH_SHARE = 0.9
 
 
 def propose(state: State, time_limit: float) -> Proposal:
-    effort = Effort(time_limit)
-    greedy = Greedy(state)
-    scope = small_scope(greedy)
-    result = ExactRoute(greedy, scope, effort).run() if scope else None
-    if result is None:
-        turns = Turns(greedy.draft, lambda job: greedy.fit(job) or greedy.evict_for(job))
-        while turns.take_next():
-            pass
-        starts = without_spare_victims(greedy.draft, greedy.costs)
-        result = Result(acceptable(state, starts, greedy.costs), False, False)
+    result = _search(state, Effort(time_limit * _SEARCH_SHARE, time_limit * _SEARCH_SHARE))
     return Proposal(
         tuple(start.by_name(state) for start in result.starts),
         optimal=result.jobs_proved and result.victims_proved,
-        victims_lower_bound=min(result.fewest_victims, len(victims_of(result.starts))),
+        victims_lower_bound=result.fewest_victims,
     )
+
+
+def _search(state: State, effort: Effort) -> Result:
+    if not state.nodes.all or not state.waiting:
+        return Result([], jobs_proved=True, victims_proved=True)
+    greedy = Greedy(state)
+    scope = small_scope(greedy)
+    exact = ExactRoute(greedy, scope, effort.part(0.6)).run() if scope else None
+    if exact and exact.victims_proved:
+        return exact
+    tiered = TieredRoute(greedy, effort).run()
+    if exact is None:
+        return tiered
+    if {start.job for start in exact.starts} != {start.job for start in tiered.starts}:
+        return exact
+    cheaper = min(tiered, exact, key=lambda result: greedy.costs.of(victims_of(result.starts)))
+    return Result(cheaper.starts, True, cheaper.victims_proved, cheaper.fewest_victims)

@@ -67,6 +67,13 @@ class Targets:
     def on(self, node: int) -> range:
         return range(*np.searchsorted(self.nodes, (node, node + 1)).tolist())
 
+    def on_nodes(self, nodes: Mask) -> Mask:
+        """Those that run on these nodes, and the rest of their gangs."""
+        among: Mask = nodes[self.nodes] & (self.nodes != NOWHERE)
+        gangs = {self._state.job_of[self.works[i]].gang for i in np.flatnonzero(among).tolist()}
+        among[[self.index[w] for g in gangs if g for w in g.running if w in self.index]] = True
+        return among
+
     def holding(self, account: Account) -> Iterable[int]:
         if account[0] == NODE:
             return self.on(self._state.nodes.index[account[1]])

@@ -1,0 +1,59 @@
+"""Cheap proofs that a job cannot start beside the jobs chosen so far, wherever those are put."""
+
+import numpy as np
+
+from apportion.core.jobs import Job, Work
+from apportion.solver.board import Ints, Mask, copies, fits
+from apportion.solver.greedy import Greedy
+from apportion.solver.layout import equal_tasks
+from apportion.spec.amounts import add_to, total
+
+
+def is_hopeless(greedy: Greedy, job: Job) -> bool:
+    """Judged as if every task that any of the jobs might evict were gone."""
+    jobs = [*greedy.draft.entries, job]
+    reach = greedy.targets.within_reach(jobs)
+    return _exceeds_a_limit(greedy, jobs, reach) or _lacks_room(greedy, jobs, reach)
+
+
+def _exceeds_a_limit(greedy: Greedy, jobs: list[Job], reach: Mask) -> bool:
+    accounts, targets = greedy.state.accounts, greedy.targets
+    own = total(accounts.limit_postings(work, ()) for work in jobs[-1].tasks)
+    if not own:
+        return False
+    used = {account: greedy.state.used.get(account, 0) for account in own}
+    for job in jobs[:-1]:
+        for work in job.tasks:
+            add_to(used, accounts.limit_postings(work, ()))
+    for account in own:
+        holders = [targets.works[i] for i in targets.holding(account) if reach[i]]
+        used[account] -= accounts.held_by(holders).get(account, 0)
+    return any(accounts.exceeded(used, own))
+
+
+def _lacks_room(greedy: Greedy, jobs: list[Job], reach: Mask) -> bool:
+    state, board = greedy.state, greedy.board
+    if not board.exact:
+        return False
+    rooms = np.maximum(board.initially_free + greedy.targets.freed(reach), 0)
+
+    def possible(work: Work) -> Mask:
+        return board.mask(state.eligible(work)) & fits(board.vector(work), rooms)
+
+    own = [group[0] for group in equal_tasks(state, jobs[-1:], by_limits=False)]
+    if not all(possible(work).any() for work in own):
+        return True
+    groups = equal_tasks(state, jobs, by_limits=False)
+    requests: Ints = board.vectors(group[0] for group in groups)
+    counts = np.array([len(group) for group in groups], dtype=np.int64)
+    where = np.array([possible(group[0]) for group in groups])
+    for work in own:
+        request, nodes = board.vector(work), possible(work)
+        for among in (nodes, where[(requests[:, request > 0] > 0).all(axis=1)].any(axis=0)):
+            confined = ~where[:, ~among].any(axis=1)
+            if (counts[confined] @ requests[confined] > rooms[among].sum(axis=0)).any():
+                return True
+        no_smaller = ~where[:, ~nodes].any(axis=1) & (requests >= request).all(axis=1)
+        if counts[no_smaller].sum() > copies(request, rooms[nodes]).sum():
+            return True
+    return False

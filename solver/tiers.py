@@ -1,0 +1,128 @@
+"""The route for large inputs: a greedy pass through each tier of the order, then fewer victims."""
+
+from collections.abc import Hashable
+
+from apportion.core.draft import Start
+from apportion.core.jobs import Job
+from apportion.solver.bounds import is_hopeless
+from apportion.solver.costs import victims_of
+from apportion.solver.effort import Effort
+from apportion.solver.fewest import Fewest
+from apportion.solver.greedy import Greedy
+from apportion.solver.repair import displace, replan
+from apportion.solver.result import Result
+from apportion.solver.tidy import acceptable, without_spare_victims
+from apportion.solver.turns import Turns
+
+_LEAST_SECONDS = 1.0  # For the greedy pass, however short the time limit.
+
+
+class TieredRoute:
+    """A tier's victims are settled before the next tier is looked at.
+
+    So urgent work is never made to evict more for the sake of a backlog behind it.
+    """
+
+    def __init__(self, greedy: Greedy, effort: Effort) -> None:
+        self._greedy, self._effort = greedy, effort
+        self._pass = Effort(float("inf"), max(effort.seconds_left, _LEAST_SECONDS))
+        self._repairs = effort.part(0.25)
+        self._tier_begins = greedy.pinned
+        self._failed: set[Hashable] = set()
+        self._jobs_proved = True
+        self._settled: Fewest | None = (
+            None  # The last search, if its floor holds for the whole plan.
+        )
+
+    def run(self) -> Result:
+        greedy = self._greedy
+        turns = Turns(greedy.draft, self._admit)
+        while (tier := turns.queue.next_tier()) is not None and not self._pass.spent:
+            self._tier_begins = len(greedy.draft.entries)
+            while turns.queue.next_tier() == tier and not self._pass.spent:
+                turns.take_next()
+            if victims_of(greedy.draft.starts[self._tier_begins :]):
+                self._settle(self._effort.part(0.9 if turns.queue.next_tier() is None else 0.5))
+                turns.retry_all()
+        self._jobs_proved &= not self._pass.spent
+        return self._conclude()
+
+    def _admit(self, job: Job) -> bool:
+        greedy = self._greedy
+        self._effort.spend(2e-4 * len(job.tasks))
+        if greedy.fit(job):
+            return True
+        signature = greedy.state.signature(job)
+        again = signature in self._failed
+        reach = greedy.targets.within_reach([job])
+        # On a second try, evicting can do better only if others have cleared what it could not.
+        may_evict = reach.any() and not (again and (reach | greedy.targets.present).all())
+        hopeless = (self._jobs_proved or not again) and self._is_hopeless(job)
+        if not hopeless:
+            repairs = None if again or self._repairs.spent else self._repairs
+            if repairs and not greedy.draft.gone and displace(greedy, job, repairs):
+                return True
+            if may_evict:
+                self._effort.spend((8e-4 + len(reach) * 1e-7) * len(job.tasks))
+                if greedy.evict_for(job):
+                    return True
+            if repairs and greedy.draft.gone and displace(greedy, job, repairs):
+                return True
+            if repairs and replan(greedy, job, self._tier_begins, repairs.part(0.3)):
+                return True
+            self._jobs_proved = False
+        self._failed.add(signature)
+        return False
+
+    def _is_hopeless(self, job: Job) -> bool:
+        self._effort.spend(len(self._greedy.draft.placed) * 3e-6)
+        return is_hopeless(self._greedy, job)
+
+    def _tidied(self) -> list[Start]:
+        greedy = self._greedy
+        starts = without_spare_victims(greedy.draft, greedy.costs)
+        kept = acceptable(greedy.state, starts, greedy.costs)
+        self._jobs_proved &= len(kept) == len(starts)
+        return kept
+
+    def _settle(self, effort: Effort) -> None:
+        """Search for fewer victims for this tier. Jobs that need none stay where they are."""
+        greedy, best = self._greedy, self._tidied()
+        earlier = set(list(greedy.draft.entries)[: self._tier_begins])
+        cleared = {
+            victim.node for start in best if start.job not in earlier for victim in start.victims
+        }
+        staying = [s for s in best if s.job in earlier or self._stands_alone(s, cleared)]
+        fixed = {start.job for start in staying}
+        moving = [start for start in best if start.job not in fixed]
+        self._settled = None
+        if victims_of(moving) and greedy.board.exact and not effort.spent:
+            greedy.replace(greedy.pinned, staying[greedy.pinned :])
+            fewest = Fewest(greedy, [start.job for start in moving], best, (), effort)
+            fewest.bound()
+            fewest.refine()
+            best = fewest.best
+            if len(staying) == greedy.pinned:
+                self._settled, self._floor = fewest, (fewest.floor, fewest.proved)
+        greedy.replace(greedy.pinned, best[greedy.pinned :])
+
+    def _stands_alone(self, start: Start, cleared: set[int]) -> bool:
+        ties = self._greedy.draft.neighbours.ties
+        tied = start.job.follows or any(ties(work).order_matters for work in start.job.tasks)
+        return not start.victims and not tied and cleared.isdisjoint(start.nodes)
+
+    def _conclude(self) -> Result:
+        greedy = self._greedy
+        if not greedy.draft.gone:
+            return Result(greedy.draft.starts, self._jobs_proved, victims_proved=True)
+        best = self._tidied()
+        if self._settled and self._settled.best == best:
+            return Result(best, self._jobs_proved, self._floor[1], self._floor[0])
+        if self._effort.spent or not greedy.board.exact or not victims_of(best):
+            return Result(best, self._jobs_proved, victims_proved=not victims_of(best))
+        greedy.rewind(greedy.pinned)
+        chosen = best[greedy.pinned :]
+        quiet = {start.job for start in chosen if not start.victims}
+        fewest = Fewest(greedy, [start.job for start in chosen], best, quiet, self._effort)
+        fewest.bound()
+        return Result(fewest.best, self._jobs_proved, fewest.proved, fewest.floor)
