@@ -96,10 +96,17 @@ def try_start(draft: Draft, start: Start) -> bool:
 
 
 def is_in_the_way(
-    draft: Draft, victims: Sequence[Work], posted: Postings, placed: Container[Work]
+    draft: Draft,
+    victims: Sequence[Work],
+    posted: Postings,
+    placed: Container[Work],
+    discounted: Postings | None = None,
 ) -> bool:
     """Whether these victims, were they to stay, would stop the tasks that were placed."""
-    if overdrawn(draft, posted, draft.state.accounts.held_by(victims)):
+    returning = draft.state.accounts.held_by(victims)
+    if discounted:
+        returning = {a: amount - discounted.get(a, 0) for a, amount in returning.items()}
+    if overdrawn(draft, posted, returning):
         return True
     return any(rival in placed for v in victims for rival in draft.neighbours.clashes(v, v.node))
 

@@ -63,7 +63,7 @@ def resolve(
     own_preempts = listed.preempts if task.preempts is None else task.preempts
     priority = own_priority if terms.priority is None else terms.priority
     system = task.immovable or max(priority, own_priority) >= SYSTEM_CRITICAL
-    created = now if task.created is None else task.created
+    created = next(time for time in (task.created, task.started, now) if time is not None)
     started = created if task.started is None else task.started
     limits = [limit for limit in (task.max_runtime, terms.max_runtime) if limit is not None]
     return Work(

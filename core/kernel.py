@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from apportion.core.accounts import Account
 from apportion.core.checks import check_last, check_room, is_in_the_way, overdrawn, reprieves
 from apportion.core.draft import Draft, Entry, Start
 from apportion.core.holds import holds_of
@@ -11,7 +12,7 @@ from apportion.core.jobs import Work
 from apportion.core.releases import awaited
 from apportion.core.state import Rights, State
 from apportion.spec import rules
-from apportion.spec.amounts import total
+from apportion.spec.amounts import add_to, total
 from apportion.spec.events import Event, Evicted, Placed
 from apportion.spec.proposal import Code, Proposal, ProposedStart, Refusal
 
@@ -38,15 +39,31 @@ def review(state: State, starts: Sequence[Start]) -> Draft | Refusal:
         for victim in group:
             by_victim[victim].append(group)
     needed: set[tuple[Work, ...]] = set()
+    posted: dict[Account, int] = {}
     for start in starts:
+        # Earlier jobs may use what a victim leaves over, but their want does not justify one.
+        unmet = {
+            account: rules.unmet(
+                draft.used[account], posted[account], state.accounts.ceiling(account)
+            )
+            for task in (start.tasks if start.victims else ())
+            for account in state.accounts.postings(*task)
+            if account in posted
+        }
         entry = draft.push(start)
         if refusal := _first(check_last(draft, entry)):
             return refusal
+        add_to(posted, entry.postings)
         for group in {group for victim in start.victims for group in by_victim[victim]}:
             going = [victim for victim in group if victim in draft.gone]
-            if is_in_the_way(draft, going, entry.postings, start.job.tasks):
+            if is_in_the_way(draft, going, entry.postings, start.job.tasks, unmet):
                 needed.add(group)
-    return _first(_check_whole(draft, sparable, needed)) or draft
+    needless = (
+        Refusal(Code.VICTIM_NOT_NEEDED, draft.gone[group[0]].name, group[0].name)
+        for group in sparable
+        if group not in needed or not is_in_the_way(draft, group, posted, draft.placed)
+    )
+    return _first(_check_whole(draft)) or _first(needless) or draft
 
 
 def _first(refusals: Iterable[Refusal]) -> Refusal | None:
@@ -79,18 +96,12 @@ def _resolve(state: State, proposed: ProposedStart) -> Start:
     return Start(job, nodes, tuple(state.works[name] for name in proposed.victims))
 
 
-def _check_whole(
-    draft: Draft, sparable: Sequence[tuple[Work, ...]], needed: set[tuple[Work, ...]]
-) -> Iterator[Refusal]:
+def _check_whole(draft: Draft) -> Iterator[Refusal]:
     # Latest first, so that a refusal names the start that can best be done without.
     for entry in reversed(draft.entries.values()):
         yield from check_room(draft, entry)
     yield from _check_gangs(draft)
     yield from _check_holds(draft)
-    posted = total(entry.postings for entry in draft.entries.values()) if sparable else {}
-    for group in sparable:
-        if group not in needed or not is_in_the_way(draft, group, posted, draft.placed):
-            yield Refusal(Code.VICTIM_NOT_NEEDED, draft.gone[group[0]].name, group[0].name)
 
 
 def _check_gangs(draft: Draft) -> Iterator[Refusal]:

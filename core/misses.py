@@ -26,7 +26,8 @@ class Misses:
         return f"{fits}: {causes}" if causes else fits
 
     def lack(self) -> str:
-        return " and ".join(show_amount(*short) for short in self.shortfall.items())
+        *others, last = (show_amount(*short) for short in self.shortfall.items())
+        return f"{', '.join(others)} and {last}" if others else last
 
     def __str__(self) -> str:
         nearest = f"; nearest is {self.nearest}, short of {self.lack()}" if self.nearest else ""

@@ -58,6 +58,9 @@ class Queue:
         for tenant in self._leaves:
             self._refresh(tenant)
 
+    def __len__(self) -> int:
+        return sum(len(leaf.jobs) for leaf in self._leaves.values())
+
     def next_tier(self) -> Tier | None:
         head = self._head(self._root)
         return head[0] if head else None

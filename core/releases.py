@@ -75,7 +75,7 @@ class _Releases:
                 near = draft.neighbours.near(mark, node)
                 if all(other in draft.placed for other in near):
                     earlier = (self.waits.get(draft.state.job_of[other]) for other in near)
-                    after += min((w for w in earlier if w is not None), key=len, default=[])
+                    after.extend(min((w for w in earlier if w is not None), key=len, default=[]))
         return dict.fromkeys(after)
 
     def _fits(self, account: Account, amount: int, after: dict[Work, None]) -> bool:

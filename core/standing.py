@@ -117,7 +117,7 @@ class Guarantees:
                     self._permanent[vertex, key] = self.permanent(vertex, key) + rise
 
     def counts(self, holder: Tenant, key: str) -> bool:
-        """Whether permanent work held here counts under `key`: a guarantee ignores what it omits."""
+        """Whether permanent work held here counts under `key`. Guarantees ignore the rest."""
         return holder is self.root or key in holder.guarantee
 
     def permanent(self, vertex: Tenant, key: str) -> int:

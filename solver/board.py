@@ -111,8 +111,7 @@ class Board:
 
 def fits(request: Ints, rooms: Ints) -> Mask:
     """Only what is asked for is checked: a node may be over on something else."""
-    result: Mask = (np.maximum(rooms, 0) >= request).all(axis=-1)
-    return result
+    return np.asarray((np.maximum(rooms, 0) >= request).all(axis=-1))
 
 
 def copies(request: Ints, rooms: Ints) -> Ints:

@@ -1,4 +1,6 @@
-"""Cheap proofs that a job cannot start beside the jobs chosen so far, wherever those are put."""
+"""Cheap proofs by counting: that a job cannot start, and that some victims cannot be avoided."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from apportion.spec.amounts import add_to, total
 
 
 def is_hopeless(greedy: Greedy, job: Job) -> bool:
-    """Judged as if every task that any of the jobs might evict were gone."""
+    """Whether the job cannot start beside those chosen, even with all that they may evict gone."""
     jobs = [*greedy.draft.entries, job]
     reach = greedy.targets.within_reach(jobs)
     return _exceeds_a_limit(greedy, jobs, reach) or _lacks_room(greedy, jobs, reach)
@@ -57,3 +59,14 @@ def _lacks_room(greedy: Greedy, jobs: list[Job], reach: Mask) -> bool:
         if counts[no_smaller].sum() > copies(request, rooms[nodes]).sum():
             return True
     return False
+
+
+def unavoidable_victims(greedy: Greedy, jobs: Sequence[Job]) -> int:
+    """How many of the largest possible victims it takes to make up what the cluster lacks."""
+    board, targets = greedy.board, greedy.targets
+    if not board.exact:
+        return 0
+    asked = board.vectors(work for job in jobs for work in job.tasks).sum(axis=0)
+    lack = asked - np.maximum(board.initially_free, 0).sum(axis=0)
+    largest = -np.sort(-targets.sizes[targets.within_reach(jobs)], axis=0)
+    return int(((largest.cumsum(axis=0) < lack).sum(axis=0) + (lack > 0)).max())

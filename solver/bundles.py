@@ -9,8 +9,8 @@ _GRID_CELLS = 150_000
 _SCAN_CELLS = 2_000_000
 
 
-def enumerate_bundles(requests: Ints, most: Ints, largest: Ints) -> tuple[Ints, Ints]:
-    """Each bundle as a count by shape, and how many of each shape the list allows for.
+def enumerate_bundles(requests: Ints, most: Ints, largest: Ints) -> tuple[Ints, Mask]:
+    """Each bundle as a count by shape, and which shapes the list includes.
 
     Shapes come in order of importance. One that would make the list too long is left out, which
     only relaxes the problem.
@@ -67,8 +67,7 @@ class Pricer:
         return ranking[table.ravel()[self._room_cells[rooms]]]
 
     def fit(self, bundles: Ints, rooms: Ints) -> Mask:
-        fitting: Mask = (self._sizes[:, bundles] <= self._rooms[:, rooms]).all(axis=0)
-        return fitting
+        return np.asarray((self._sizes[:, bundles] <= self._rooms[:, rooms]).all(axis=0))
 
     def best(self, ranking: Ints, rooms: Ints) -> Ints:
         """For each room, the last bundle of `ranking` that fits. The first must fit everywhere."""

@@ -94,7 +94,7 @@ class Master:
     def _solve(self) -> bool:
         lp = self._lp
         lp.SetTimeLimit(int(self._effort.seconds_left * 1000) + 50)
-        solved = lp.Solve() == lp.OPTIMAL
+        solved: bool = lp.Solve() == lp.OPTIMAL
         self._effort.spend(len(self._columns) * 3e-6 + lp.iterations() * 2e-5 + 3e-4)
         if solved:
             nodes = np.zeros(len(self._patterns.greedy.board.free), dtype=np.int64)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -38,7 +39,7 @@ def small_scope(greedy: Greedy) -> Scope | None:
         ],
         dtype=np.bool_,
     ).reshape(len(groups), len(board.free))
-    nodes = possible.any(axis=0)
+    nodes = np.asarray(possible.any(axis=0))
     if not state.ties and not greedy.holds:
         # Of nodes that are alike and hold no victim, no more can be used than there are tasks.
         dislikes = [greedy.packer.dislike(first, greedy.draft.neighbours) for first, *_ in groups]
@@ -79,10 +80,19 @@ class ExactRoute:
         cost = greedy.costs.of
         if answer.starts is None or cost(victims_of(answer.starts)) > cost(victims_of(starts)):
             return Result(starts, jobs_proved=True, victims_proved=not victims_of(starts))
-        best = self._with_soft_ties(query, answer.starts)
+        best = self._with_soft_ties(query, self._sparing_riders(query, answer.starts))
         count = len(victims_of(best))
         floor = answer.fewest_victims if greedy.costs.by_work else count * answer.proved
         return Result(best, True, answer.proved or not count, floor)
+
+    def _sparing_riders(self, query: Query, starts: list[Start]) -> list[Start]:
+        """Jobs that can live on leftovers evict only where that costs less."""
+        if not any(start.victims and start.job in self._quiet for start in starts):
+            return starts
+        strict = replace(query, quiet=self._quiet).cheapest(self._effort.part(0.5, 0.3), starts)
+        cost = self._greedy.costs.of
+        as_cheap = strict.starts and cost(victims_of(strict.starts)) <= cost(victims_of(starts))
+        return strict.starts if strict.starts and as_cheap else starts
 
     def _with_soft_ties(self, query: Query, starts: list[Start]) -> list[Start]:
         """The model knows no preferences among new tasks, so such tasks are placed again."""

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from apportion.core.draft import Start
-from apportion.core.jobs import Job
+from apportion.core.jobs import Job, Work
 from apportion.solver.board import Ints
 from apportion.solver.columns import UNIT, Cap, Master
 from apportion.solver.costs import TASKS, victims_of
@@ -26,7 +26,7 @@ _MOST_LISTED = 60
 
 
 class Fewest:
-    """Re-places `jobs` on top of the draft. `best` is always a whole plan that the kernel accepts."""
+    """Places `jobs` anew on the draft. `best` is always a whole plan that the kernel accepts."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Fewest:
         self._listed: dict[int, None] = {}
         self._floors: dict[int | None, tuple[int, dict[int, int]]] = {}
 
-    def _victims(self) -> list:
+    def _victims(self) -> list[Work]:
         return [v for v in victims_of(self.best) if v not in self._greedy.draft.gone]
 
     def _count(self, level: int | None) -> int:
@@ -78,7 +78,7 @@ class Fewest:
 
     @property
     def floor(self) -> int:
-        """True of any plan that starts these jobs and is no worse above the lowest level evicted."""
+        """True of any plan that starts these jobs and is no worse at the levels above."""
         return sum(
             floor
             for floor, above in self._floors.values()
@@ -121,7 +121,7 @@ class Fewest:
             steps = np.minimum(_LEVEL_RATIO, 100 ** (1 / max(1, rank[self._among].max())))
             prices = steps ** np.minimum(rank, rank[self._among].max()) + weight * lost / (lost + 4)
         prices = (prices + noise * random.random(len(lost))) * targets.toll
-        return (np.minimum(prices, 400) * UNIT).astype(np.int64)
+        return np.asarray(np.minimum(prices, 400) * UNIT, dtype=np.int64)
 
     def _master(self, prices: Ints, most: dict[int, int], effort: Effort) -> Master:
         levels = self._greedy.targets.levels

@@ -80,6 +80,9 @@ class Greedy:
                 self.arrivals[node].pop(start.job, None)
 
     def attempt(self, start: Start) -> bool:
+        running = start.job.gang.running if start.job.gang else []
+        if running and all(work in self.draft.gone for work in running):
+            return False
         if not try_start(self.draft, start):
             return False
         self._mirror(start, 1)
@@ -116,7 +119,9 @@ class Greedy:
         """Start the job on these nodes, with victims from the pool where it needs any."""
         if self.attempt(Start(job, nodes)):
             return True
-        for holder in possible_holders(job) if pool is not None else ():
+        if pool is None:
+            return False
+        for holder in possible_holders(job):
             among = self.targets.legal(Rights.of(job, holder)) & pool
             victims = self._victims(job, Start(job, nodes).tasks, among)
             if victims and self.attempt(Start(job, nodes, tuple(victims))):

@@ -18,7 +18,7 @@ from apportion.spec.proposal import Refusal
 
 @dataclass(frozen=True, slots=True)
 class Layout:
-    slots: list[tuple[Sequence[Work], list[int]]]  # Equal tasks, and the nodes that they share out.
+    slots: Sequence[tuple[Sequence[Work], list[int]]]  # Equal tasks, and the nodes they share out.
     victims: list[Work]
 
 
@@ -46,7 +46,8 @@ def realise(
     pool[[greedy.targets.index[victim] for victim in layout.victims]] = True
     slots: dict[Work, list[int]] = {}
     for works, nodes in layout.slots:
-        slots.update(dict.fromkeys(works[: len(nodes)], list(nodes)))
+        shared = list(nodes)
+        slots.update((work, shared) for work in works[: len(nodes)])
     left_out = [job for job in jobs if not all(work in slots for work in job.tasks)]
     skipped = set(left_out)
 

@@ -45,7 +45,7 @@ class Openings:
         depth = _MOST_ENUMERATED
         while depth and (2 ** np.minimum(self._held[useful], depth)).sum() > _MOST_OPENINGS:
             depth -= 1
-        smallest = requests.min(axis=0)
+        smallest = requests.min(axis=0, initial=2**62)
         sizes = np.unique(self._held[useful]).tolist()
         groups = [np.flatnonzero(useful & (self._held == size)) for size in sizes]
         blocks = [self._real(nodes, depth, smallest) for nodes in groups]

@@ -38,14 +38,13 @@ class Patterns:
         self.groups = [group for group, kept in zip(groups, included, strict=True) if kept]
         self.counts = counts[:, included]
         self.demand = np.array([len(group) for group in self.groups], dtype=np.int64)
-        self.complete = bool(included.all())
         self.openings = Openings(
             greedy.targets, board.free, among, requests[included], fit[included]
         )
         self.pricer = Pricer(self.counts @ requests[included], self.openings.rooms)
         kinds, kind_of = np.unique(fit[included].T, axis=0, return_inverse=True)
         # Nodes are of one kind if the same shapes are eligible on them.
-        self.allowed = [~self.counts[:, ~kind].any(axis=1) for kind in kinds]
+        self.allowed: list[Mask] = [self.counts @ ~kind == 0 for kind in kinds]
         self.kinds: Ints = kind_of.ravel()[self.openings.nodes]
         effort.spend(len(self.openings.nodes) * 5e-7 + len(counts) * 1e-6)
 
@@ -110,7 +109,7 @@ class Offers:
         self.sure[rows] = True
 
     def leaders(self, floors: Ints) -> Ints:
-        """For each node that has one, its best row with a gain above the node's floor; best first."""
+        """Each node's best row, if its gain is above the node's floor; the best first."""
         excess = self.gains - floors[self.nodes]
         best = np.zeros(len(floors), dtype=np.int64)
         np.maximum.at(best, self.nodes, excess)

@@ -55,7 +55,7 @@ class Query:
         reach = greedy.targets.within_reach(job for job in self.jobs if job not in self.quiet)
         scope = Scope(self.scope.nodes, self.scope.victims & reach)
         try:
-            relaxed = Model(greedy, equal_tasks(greedy.state, self.jobs, by_limits=True), scope)
+            relaxed = self._relaxed(scope)
             solved = run(relaxed)
             if solved.solver is None:
                 return Answer(None, solved.proved)
@@ -67,6 +67,17 @@ class Query:
             return self._ask_in_sequence(run, scope)
         except TooLargeError:
             return UNKNOWN
+
+    def _relaxed(self, scope: Scope) -> Model:
+        cut = max((n + 1 for n, job in enumerate(self.jobs) if job not in self.quiet), default=0)
+        early, late = (
+            equal_tasks(self.greedy.state, jobs, by_limits=True)
+            for jobs in (self.jobs[:cut], self.jobs[cut:])
+        )
+        model = Model(self.greedy, early + late, scope)
+        if early and late:
+            model.limit_leftovers(range(len(early), len(model.groups)))
+        return model
 
     def _realised(self, model: Model, solved: Solved) -> list[Start] | None:
         if solved.solver is None:

@@ -1,6 +1,7 @@
 """The solver as a proposer."""
 
 from apportion.core.state import State
+from apportion.solver.bounds import unavoidable_victims
 from apportion.solver.costs import victims_of
 from apportion.solver.effort import Effort
 from apportion.solver.exact import ExactRoute, small_scope
@@ -14,18 +15,22 @@ _SEARCH_SHARE = 0.9
 
 
 def propose(state: State, time_limit: float) -> Proposal:
-    result = _search(state, Effort(time_limit * _SEARCH_SHARE, time_limit * _SEARCH_SHARE))
+    if not state.nodes.all or not state.waiting:
+        return Proposal(optimal=True)
+    effort = Effort(time_limit * _SEARCH_SHARE, time_limit * _SEARCH_SHARE)
+    greedy = Greedy(state)
+    result = _search(greedy, effort)
+    floor = result.fewest_victims
+    if floor < len(victims_of(result.starts)):
+        floor = max(floor, unavoidable_victims(greedy, [start.job for start in result.starts]))
     return Proposal(
         tuple(start.by_name(state) for start in result.starts),
         optimal=result.jobs_proved and result.victims_proved,
-        victims_lower_bound=result.fewest_victims,
+        victims_lower_bound=floor,
     )
 
 
-def _search(state: State, effort: Effort) -> Result:
-    if not state.nodes.all or not state.waiting:
-        return Result([], jobs_proved=True, victims_proved=True)
-    greedy = Greedy(state)
+def _search(greedy: Greedy, effort: Effort) -> Result:
     scope = small_scope(greedy)
     exact = ExactRoute(greedy, scope, effort.part(0.6)).run() if scope else None
     if exact and exact.victims_proved:

@@ -7,14 +7,14 @@ from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 
 from ortools.sat.python import cp_model
-from ortools.sat.python.cp_model import IntVar, LinearExpr
+from ortools.sat.python.cp_model import IntVar
 
 from apportion.core.accounts import Account
 from apportion.core.checks import quorums
 from apportion.core.draft import Start
 from apportion.core.jobs import Job, Work
 from apportion.core.state import Rights
-from apportion.solver.model import Model, weighted
+from apportion.solver.model import Ledger, Model, Terms, weighted
 from apportion.solver.sequence_neighbours import add_neighbour_rules
 from apportion.solver.sequence_standing import Standings
 
@@ -121,26 +121,35 @@ class Sequenced:
                 room = model.ledgers[account].room
                 self._cp.add(balance[0] + weighted(terms) > room).only_enforce_if(flag)
                 self._cp.add_implication(flag, balance[1])
+                self._cp.add_bool_or([var for var, _ in terms]).only_enforce_if(flag)
 
     def _balance(self, job: Job | None, account: Account) -> tuple[IntVar, IntVar] | None:
-        """The account's change up to and with a job, and whether that job posts to it."""
+        """At most the account's change that a job answers for, and whether the job posts to it."""
         if (job, account) not in self._balances:
             model, ledger = self._model, self._model.ledgers[account]
-            jobs = self._jobs[: self._jobs.index(job) + 1] if job else self._jobs
-            owner = [self._state.job_of[model.groups[n][0]] for n, _, _ in ledger.arriving]
-            arriving = list(zip(owner, ledger.arriving, strict=True))
-            own = [var for whose, (_, var, _) in arriving if job in (None, whose)]
-            terms = [(var, amount) for whose, (_, var, amount) in arriving if whose in jobs]
-            most = sum(amount for _, amount in terms)
-            for each in jobs:
-                evicts = self.evicts[each]
-                terms += [
-                    (evicts[v], -amount) for v, amount in ledger.leaving.items() if v in evicts
-                ]
+            own = [job] if job else self._jobs
+            earlier = self._jobs[: self._jobs.index(job)] if job else []
             self._balances[job, account] = None
-            if own:
-                change = self._cp.new_int_var(-sum(ledger.leaving.values()), most, "")
-                expression: LinearExpr = weighted(terms)
-                self._cp.add(change == expression)
-                self._balances[job, account] = (change, model.any_of(own))
+            if posts := self._posts(own, ledger):
+                least = -sum(ledger.leaving.values())
+                most = sum(amount for _, _, amount in ledger.arriving)
+                before, change = (self._cp.new_int_var(least, most, "") for _ in range(2))
+                freed = weighted(self._frees(earlier, ledger))
+                self._cp.add(before <= weighted(self._posts(earlier, ledger)) - freed)
+                # What earlier jobs could not fit is discounted, as the kernel does.
+                full = self._cp.new_int_var(min(least, ledger.room), most, "")
+                self._cp.add_max_equality(full, [ledger.room, -freed])
+                self._cp.add(before <= full)
+                self._cp.add(
+                    change <= before + weighted(posts) - weighted(self._frees(own, ledger))
+                )
+                self._balances[job, account] = (change, model.any_of([var for var, _ in posts]))
         return self._balances[job, account]
+
+    def _posts(self, jobs: Container[Job], ledger: Ledger) -> Terms:
+        job_of, groups = self._state.job_of, self._model.groups
+        return [(var, amount) for n, var, amount in ledger.arriving if job_of[groups[n][0]] in jobs]
+
+    def _frees(self, jobs: Sequence[Job], ledger: Ledger) -> Terms:
+        flags = (self.evicts[job] for job in jobs)
+        return [(each[v], n) for each in flags for v, n in ledger.leaving.items() if v in each]

@@ -1,7 +1,7 @@
 """Runs CP-SAT on a model: once for any solution, or objective by objective for the best."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil, gcd
 
@@ -9,7 +9,6 @@ from ortools.sat.python import cp_model
 from ortools.sat.python.cp_model import IntVar, LinearExpr
 
 from apportion.core.draft import Start
-from apportion.solver.board import fits
 from apportion.solver.costs import TASKS, Objective, victims_of
 from apportion.solver.effort import Effort
 from apportion.solver.model import Model, Terms, weighted
@@ -19,6 +18,7 @@ _LARGEST_COST = 2**48
 _SECONDS_PER_WORK = 2.5  # What a unit of CP-SAT's deterministic time takes, at most.
 _SECONDS_PER_CONSTRAINT = 4e-5
 _PACKING_SECONDS = 0.25
+_PRECISION = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,17 +118,34 @@ def _packing(model: Model) -> LinearExpr:
     openers: dict[int, list[IntVar]] = defaultdict(list)
     penalties: dict[int, int] = {}
     for group, counts in zip(model.groups, model.counts, strict=True):
-        work, request = group[0], board.vector(group[0])
-        penalty = WAITS * ~fits(request, board.free - board.leaving)
-        if not request[board.devices].any():
+        work = group[0]
+        penalty, opening = greedy.packer.slack(work), greedy.packer.opening(work)
+        if not board.vector(work)[board.devices].any():
             penalty = penalty + WASTES_DEVICE_NODE * board.has_device
         if (dislike := greedy.packer.dislike(work, greedy.draft.neighbours)) is not None:
             penalty = penalty + dislike
-        penalty, opening = penalty + greedy.packer.slack(work), greedy.packer.opening(work)
         for node, var in counts.items():
-            terms.append((var, round(10 * penalty[node])))
+            terms.append((var, round(_PRECISION * penalty[node])))
             if opening[node]:
                 openers[node].append(var)
-                penalties[node] = round(10 * opening[node])
+                penalties[node] = round(_PRECISION * opening[node])
     terms += [(model.any_of(openers[node]), penalty) for node, penalty in penalties.items()]
+    terms += [(var, round(_PRECISION * WAITS)) for var in _waiting(model)]
     return weighted(terms)
+
+
+def _waiting(model: Model) -> Iterator[IntVar]:
+    """Counts of the tasks that do not fit in what is free now, on nodes that something leaves."""
+    board = model.greedy.board
+    vacated = {work.node for work in model.gone}
+    for node in sorted({node for counts in model.counts for node in counts}):
+        if node not in vacated and not board.leaving[node].any():
+            continue
+        at_once = []
+        for group, counts in zip(model.groups, model.counts, strict=True):
+            if node in counts:
+                yield (waiting := model.cp.new_int_var(0, len(group), ""))
+                model.cp.add(waiting <= counts[node])
+                at_once.append((counts[node] - waiting, board.vector(group[0]).tolist()))
+        for column, free in enumerate((board.free[node] - board.leaving[node]).tolist()):
+            model.cp.add(sum(count * request[column] for count, request in at_once) <= max(free, 0))

@@ -36,7 +36,7 @@ class Targets:
         self.lost = np.array([min(state.lost_work(w) / whole, 1e18) for w in self.works])
         self.toll = np.array([self._toll(work) for work in self.works], dtype=np.int64)
         self.present = np.ones(len(self.works), dtype=np.bool_)
-        kinds = {exposure: None for exposure in state.exposures.values()}
+        kinds = dict.fromkeys(state.exposures.values())
         self._kinds = {exposure: index for index, exposure in enumerate(kinds)}
         self._kind = np.array([self._kinds[state.exposures[w]] for w in self.works], dtype=np.int64)
         self._legal: dict[Rights, Mask] = {}
@@ -60,8 +60,9 @@ class Targets:
     def within_reach(self, jobs: Iterable[Job]) -> Mask:
         """Those that some of the jobs could evict, at the best standing that it might have."""
         reach = np.zeros(len(self.works), dtype=np.bool_)
-        for rights in {Rights.of(job, holder) for job in jobs for holder in possible_holders(job)}:
-            reach |= self.legal(rights)
+        for job in {(job.tenant, job.priority, job.preempts): job for job in jobs}.values():
+            for holder in possible_holders(job):
+                reach |= self.legal(Rights.of(job, holder))
         return reach
 
     def on(self, node: int) -> range:

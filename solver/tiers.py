@@ -15,6 +15,8 @@ from apportion.solver.tidy import acceptable, without_spare_victims
 from apportion.solver.turns import Turns
 
 _LEAST_SECONDS = 1.0  # For the greedy pass, however short the time limit.
+_SECONDS_TO_FIT = 2e-4
+_SECONDS_TO_EVICT = 1e-3
 
 
 class TieredRoute:
@@ -26,7 +28,7 @@ class TieredRoute:
     def __init__(self, greedy: Greedy, effort: Effort) -> None:
         self._greedy, self._effort = greedy, effort
         self._pass = Effort(float("inf"), max(effort.seconds_left, _LEAST_SECONDS))
-        self._repairs = effort.part(0.25)
+        self._repairs = effort.part(0.2)
         self._tier_begins = greedy.pinned
         self._failed: set[Hashable] = set()
         self._jobs_proved = True
@@ -42,41 +44,52 @@ class TieredRoute:
             while turns.queue.next_tier() == tier and not self._pass.spent:
                 turns.take_next()
             if victims_of(greedy.draft.starts[self._tier_begins :]):
-                self._settle(self._effort.part(0.9 if turns.queue.next_tier() is None else 0.5))
+                self._settle(self._effort_to_settle(len(turns.queue)))
                 turns.retry_all()
         self._jobs_proved &= not self._pass.spent
         return self._conclude()
 
     def _admit(self, job: Job) -> bool:
         greedy = self._greedy
-        self._effort.spend(2e-4 * len(job.tasks))
+        self._effort.spend(_SECONDS_TO_FIT * len(job.tasks))
         if greedy.fit(job):
             return True
         signature = greedy.state.signature(job)
         again = signature in self._failed
+        repairing = not again and not self._repairs.spent
+        # While nothing is evicted yet, moving newcomers may spare the need to.
+        if repairing and not greedy.draft.gone and displace(greedy, job, self._repairs):
+            return True
         reach = greedy.targets.within_reach([job])
         # On a second try, evicting can do better only if others have cleared what it could not.
-        may_evict = reach.any() and not (again and (reach | greedy.targets.present).all())
-        hopeless = (self._jobs_proved or not again) and self._is_hopeless(job)
-        if not hopeless:
-            repairs = None if again or self._repairs.spent else self._repairs
-            if repairs and not greedy.draft.gone and displace(greedy, job, repairs):
+        if reach.any() and not (again and (reach | greedy.targets.present).all()):
+            self._effort.spend((_SECONDS_TO_EVICT + len(reach) * 1e-7) * len(job.tasks))
+            if greedy.evict_for(job):
                 return True
-            if may_evict:
-                self._effort.spend((8e-4 + len(reach) * 1e-7) * len(job.tasks))
-                if greedy.evict_for(job):
-                    return True
-            if repairs and greedy.draft.gone and displace(greedy, job, repairs):
-                return True
-            if repairs and replan(greedy, job, self._tier_begins, repairs.part(0.3)):
+        if (repairing or self._jobs_proved) and not self._is_hopeless(job):
+            if repairing and self._repair(job):
                 return True
             self._jobs_proved = False
         self._failed.add(signature)
         return False
 
     def _is_hopeless(self, job: Job) -> bool:
-        self._effort.spend(len(self._greedy.draft.placed) * 3e-6)
+        self._repairs.spend(len(self._greedy.draft.placed) * 5e-6)
         return is_hopeless(self._greedy, job)
+
+    def _repair(self, job: Job) -> bool:
+        greedy, effort = self._greedy, self._repairs
+        if greedy.draft.gone and displace(greedy, job, effort):
+            return True
+        return replan(greedy, job, self._tier_begins, effort.part(0.3))
+
+    def _effort_to_settle(self, jobs_left: int) -> Effort:
+        """Leaves enough for the greedy pass to finish, and for the tiers to come."""
+        effort = self._effort
+        if not jobs_left:
+            return effort.part(0.8)
+        reserve = min(jobs_left * _SECONDS_TO_EVICT, effort.work_left * 0.8)
+        return effort.part(0.4, (effort.work_left - reserve) / 2)
 
     def _tidied(self) -> list[Start]:
         greedy = self._greedy

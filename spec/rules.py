@@ -14,6 +14,12 @@ def may_post(used: int, amount: int, ceiling: int) -> bool:
     return amount <= 0 or used + amount <= ceiling
 
 
+def unmet(used: int, posted: int, ceiling: int) -> int:
+    """How much of what a plan has posted so far still has no room."""
+    excess = used - ceiling if used > ceiling else 0
+    return posted if posted < excess else excess
+
+
 def may_disrupt(spent: int, allowed: int) -> bool:
     return spent <= allowed
 
