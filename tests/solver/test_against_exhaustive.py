@@ -1,0 +1,328 @@
+"""The solver against an exhaustive search. Set APPORTION_EXAMPLES for a longer run."""
+
+import os
+from dataclasses import replace
+
+import pytest
+from hypothesis import HealthCheck, Phase, find, given, settings
+
+from apportion.api import cluster_from_objects, parse_policy, plan
+from support.exhaustive import best_plan, cheapest, legal_plans, plans_for
+from support.exhaustive_room import fits
+from support.exhaustive_victims import lost_work, subsets, victims_by_priority
+from support.scenario import GPU, PRIORITIES, Budget, Node, Pod, Scenario, Tenant
+from support.scenario_inputs import NOW, kubernetes_objects, policy_text
+from support.scenario_strategy import scenarios
+
+REPEATABLE = settings(
+    max_examples=int(os.environ.get("APPORTION_EXAMPLES", "300")),
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+
+
+def solve(scenario):
+    cluster = cluster_from_objects(kubernetes_objects(scenario))
+    return plan(cluster, parse_policy(policy_text(scenario)), now=NOW, time_limit=60)
+
+
+def tasks(pods):
+    return {pod.task for pod in pods}
+
+
+def assert_solver_agrees(scenario):
+    solved, legal = solve(scenario), legal_plans(scenario)
+    best = cheapest(scenario, legal)
+    evicted = {preemption.victim for preemption in solved.preemptions}
+    victims = [pod for pod in scenario.running if pod.task in evicted]
+
+    assert solved.solver.refusals == 0
+    assert solved.solver.status == "optimal"
+    assert {placement.task for placement in solved.placements} == tasks(best.placed)
+    assert {each.task for each in solved.pending} == tasks(scenario.waiting) - tasks(best.placed)
+    assert "deferred" not in {each.reason for each in solved.pending}
+    assert len(victims) == len(solved.preemptions)
+    assert victims_by_priority(victims) == victims_by_priority(best.victims)
+    assert lost_work(scenario, victims) == lost_work(scenario, best.victims)
+    assert solved.solver.victims_lower_bound <= fewest_victims_of_rivals(legal, victims)
+    nodes = {placement.task: placement.node for placement in solved.placements}
+    assert (nodes, evicted) in [
+        ({pod.task: pod.node for pod in each.placed}, tasks(each.victims)) for each in legal
+    ]
+    assert_safe_in_every_order_of_departure(scenario, solved)
+
+
+def fewest_victims_of_rivals(legal, victims):
+    """Among the plans that are no worse at each priority above the lowest that is evicted."""
+    lowest = min((pod.rights.priority for pod in victims), default=max(PRIORITIES))
+    counts = victims_by_priority(victims)
+    return min(
+        len(rival.victims)
+        for rival in legal
+        if all(
+            victims_by_priority(rival.victims)[index] <= counts[index]
+            for index, level in enumerate(PRIORITIES)
+            if level > lowest
+        )
+    )
+
+
+def assert_safe_in_every_order_of_departure(scenario, solved):
+    pods = {pod.task: pod for pod in scenario.pods}
+    leaving = [pods[preemption.victim] for preemption in solved.preemptions]
+    leaving += scenario.terminating
+    assert {task for each in solved.placements for task in each.after} <= tasks(leaving)
+    # Every moment of every order is some set of pods that have gone.
+    for gone in subsets(leaving):
+        bound = [
+            replace(pods[placement.task], node=placement.node)
+            for placement in solved.placements
+            if set(placement.after) <= tasks(gone)
+        ]
+        assert fits(scenario, bound, gone), f"once only {tasks(gone)} have gone"
+        for gang in {pod.gang for pod in bound if pod.gang}:
+            members = [pod for pod in scenario.running + bound if pod.gang == gang]
+            assert len(members) >= scenario.min_members[gang]
+
+
+@REPEATABLE
+@given(scenarios())
+def test_the_solver_finds_the_best_plan(scenario):
+    assert_solver_agrees(scenario)
+
+
+def outcome(scenario):
+    best = best_plan(scenario)
+    return tasks(best.placed), tasks(best.victims)
+
+
+def reasons(scenario):
+    return {reason for step in best_plan(scenario).steps for reason in step.reasons.values()}
+
+
+def reclaims(scenario):
+    return "reclaim" in reasons(scenario)
+
+
+def evicts_by_priority(scenario):
+    return "priority" in reasons(scenario)
+
+
+def gang_losses(scenario):
+    """For each gang that loses members: how many go, and how many ran."""
+    lost = [pod.gang for pod in best_plan(scenario).victims if pod.gang]
+    ran = [pod.gang for pod in scenario.running]
+    return [(lost.count(gang), ran.count(gang)) for gang in set(lost)]
+
+
+def evicts_a_whole_gang(scenario):
+    return any(lost == ran > 1 for lost, ran in gang_losses(scenario))
+
+
+def shrinks_an_elastic_gang(scenario):
+    return any(lost < ran for lost, ran in gang_losses(scenario))
+
+
+def evicts_for_a_gang(scenario):
+    return any(step.reasons and len(step.placed) > 1 for step in best_plan(scenario).steps)
+
+
+def evicts_for_two_jobs(scenario):
+    return sum(bool(step.reasons) for step in best_plan(scenario).steps) > 1
+
+
+def has_a_budget_that_binds(scenario):
+    return outcome(scenario) != outcome(replace(scenario, budgets=()))
+
+
+def has_a_limit_that_binds(scenario):
+    unlimited = tuple(replace(tenant, limit={}) for tenant in scenario.tenants)
+    return outcome(scenario) != outcome(replace(scenario, tenants=unlimited))
+
+
+def needs_the_room_of_a_terminating_pod(scenario):
+    best = best_plan(scenario)
+    return not fits(scenario, best.placed, best.victims)
+
+
+def rearranges_earlier_jobs(scenario):
+    """The last job to start is shut out if the others keep the places that first suit them."""
+    jobs = [step.job for step in best_plan(scenario).steps]
+    if len(jobs) < 2:
+        return False
+    first_fit = set(cheapest(scenario, plans_for(scenario, jobs[:-1], jobs[:-1])).placed)
+    return not any(first_fit <= set(each.placed) for each in plans_for(scenario, jobs, jobs))
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        reclaims,
+        evicts_by_priority,
+        evicts_a_whole_gang,
+        shrinks_an_elastic_gang,
+        evicts_for_a_gang,
+        evicts_for_two_jobs,
+        has_a_budget_that_binds,
+        has_a_limit_that_binds,
+        needs_the_room_of_a_terminating_pod,
+        rearranges_earlier_jobs,
+    ],
+)
+def test_the_strategy_reaches_a_scenario_that(state):
+    unshrunk = settings(REPEATABLE, max_examples=2000, phases=[Phase.generate])
+    assert state(find(scenarios(), state, settings=unshrunk))
+
+
+ONE_NODE = (Node("n0", 4),)
+TWO_NODES = (Node("n0", 4), Node("n1", 4))
+EQUALS = (Tenant("a"), Tenant("b"))
+A_IS_GUARANTEED = (Tenant("a", guarantee={GPU: 2}), Tenant("b"))
+ONE_OLD_OR_TWO_YOUNG = (
+    Pod("old", "b", "low", 4, age=900, node="n0"),
+    Pod("young", "b", "low", 2, age=100, node="n1"),
+    Pod("younger", "b", "low", 2, age=50, node="n1"),
+    Pod("new", "a", "high", 4),
+)
+GANG_OF_THREE = (
+    Pod("g0", "b", "low", 1, age=300, node="n0", gang="g"),
+    Pod("g1", "b", "low", 1, age=200, node="n0", gang="g"),
+    Pod("g2", "b", "low", 1, age=100, node="n0", gang="g"),
+    Pod("new", "a", "high", 2),
+)
+
+# Each is a scenario, the pods that start and the victims.
+WORKED_BY_HAND = {
+    "one victim beats two": (Scenario(TWO_NODES, EQUALS, ONE_OLD_OR_TWO_YOUNG), "new", "old"),
+    "two young victims lose less work": (
+        Scenario(TWO_NODES, EQUALS, ONE_OLD_OR_TWO_YOUNG, victim_cost="work"),
+        "new",
+        "young younger",
+    ),
+    "a budget forbids the two": (
+        Scenario(
+            TWO_NODES, EQUALS, ONE_OLD_OR_TWO_YOUNG, budgets=(Budget("b", 1),), victim_cost="work"
+        ),
+        "new",
+        "old",
+    ),
+    "priority stops at the tenant": (
+        Scenario(TWO_NODES, EQUALS, ONE_OLD_OR_TWO_YOUNG, priority_scope="tenant"),
+        "",
+        "",
+    ),
+    "two low victims beat one above them": (
+        Scenario(
+            TWO_NODES, EQUALS, (Pod("old", "b", "mid", 4, node="n0"), *ONE_OLD_OR_TWO_YOUNG[1:])
+        ),
+        "new",
+        "young younger",
+    ),
+    "a gang goes whole": (Scenario(ONE_NODE, EQUALS, GANG_OF_THREE, {"g": 3}), "new", "g0 g1 g2"),
+    "an elastic gang shrinks": (Scenario(ONE_NODE, EQUALS, GANG_OF_THREE, {"g": 2}), "new", "g2"),
+    "a guarantee reclaims from any priority": (
+        Scenario(
+            ONE_NODE,
+            A_IS_GUARANTEED,
+            (Pod("lent", "b", "high", 4, node="n0"), Pod("new", "a", "low", 2)),
+        ),
+        "new",
+        "lent",
+    ),
+    "a guarantee shelters from any priority": (
+        Scenario(
+            ONE_NODE,
+            A_IS_GUARANTEED,
+            (Pod("held", "a", "low", 2, node="n0"), Pod("new", "b", "high", 3)),
+        ),
+        "",
+        "",
+    ),
+    "fixed work borrows only what is guaranteed to nobody": (
+        Scenario(
+            ONE_NODE,
+            A_IS_GUARANTEED,
+            (Pod("large", "b", "high-fixed", 3), Pod("small", "b", "low-fixed", 2)),
+        ),
+        "small",
+        "",
+    ),
+    "a victim on another node frees a limit": (
+        Scenario(
+            TWO_NODES,
+            (Tenant("a", limit={GPU: 3}),),
+            (Pod("old", "a", "low", 2, node="n0"), Pod("new", "a", "high", 2)),
+        ),
+        "new",
+        "old",
+    ),
+    "terminating room is used before a victim's": (
+        Scenario(
+            ONE_NODE,
+            EQUALS,
+            (
+                Pod("leaving", "b", "low", 2, node="n0", terminating=True),
+                Pod("staying", "b", "low", 2, node="n0"),
+                Pod("new", "a", "high", 2),
+            ),
+        ),
+        "new",
+        "",
+    ),
+    "one early job is not dropped for two later ones": (
+        Scenario(
+            ONE_NODE,
+            EQUALS,
+            (Pod("early", "a", "high", 3), Pod("x", "a", "low", 2), Pod("y", "a", "low", 2)),
+        ),
+        "early",
+        "",
+    ),
+    "the lower weighted share goes first": (
+        Scenario(
+            ONE_NODE,
+            (Tenant("a"), Tenant("b", weight=3)),
+            (
+                Pod("a-runs", "a", "low", 1, node="n0"),
+                Pod("b-runs", "b", "low", 2, node="n0"),
+                Pod("a-waits", "a", "low", 1, age=900),
+                Pod("b-waits", "b", "low", 1),
+            ),
+        ),
+        "b-waits",
+        "",
+    ),
+    "an early job makes way for a later one": (
+        Scenario(
+            (Node("n0", 2, tier="fast"), Node("n1", 4)),
+            EQUALS,
+            (Pod("early", "a", "high", 2), Pod("picky", "a", "low", 2, tier="fast")),
+        ),
+        "early picky",
+        "",
+    ),
+    "a polite job uses what a later job's victim leaves over": (
+        Scenario(
+            ONE_NODE,
+            EQUALS,
+            (
+                Pod("old", "b", "low", 4, node="n0"),
+                Pod("polite", "a", "high-polite", 2),
+                Pod("rude", "a", "mid", 2),
+            ),
+        ),
+        "polite rude",
+        "old",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", WORKED_BY_HAND)
+def test_the_search_and_the_solver_match_a_case_worked_by_hand(case):
+    scenario, started, evicted = WORKED_BY_HAND[case]
+    best = best_plan(scenario)
+    assert {pod.name for pod in best.placed} == set(started.split())
+    assert {pod.name for pod in best.victims} == set(evicted.split())
+    assert_solver_agrees(scenario)

@@ -1,0 +1,86 @@
+"""Rule 3 for the exhaustive search: the waiting jobs, and whose turn it is."""
+
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+from support.exhaustive_standing import deepest_holder, oldest_first, running_holders
+from support.scenario import CPU, GPU, POOL, Pod
+
+
+@dataclass(frozen=True)
+class Job:
+    pods: tuple[Pod, ...]
+    age: int
+    follows: "Job | None" = None  # The job that brings its gang up to `minMember`.
+
+    @property
+    def tenant(self):
+        return self.pods[0].tenant
+
+    @property
+    def priority(self):
+        return self.pods[0].rights.priority
+
+    @property
+    def seniority(self):
+        return -self.age, self.pods[0].task
+
+
+def waiting_jobs(scenario):
+    jobs = [Job((pod,), pod.age) for pod in scenario.waiting if not pod.gang]
+    for gang, size in scenario.min_members.items():
+        members = oldest_first(pod for pod in scenario.waiting if pod.gang == gang)
+        running = [pod for pod in scenario.running if pod.gang == gang]
+        missing = max(0, size - len(running))
+        if len(members) < missing:
+            continue
+        core = None
+        if missing:
+            core = Job(tuple(members[:missing]), max(pod.age for pod in running + members))
+            jobs.append(core)
+        jobs += [Job((pod,), pod.age, follows=core) for pod in members[missing:]]
+    return jobs
+
+
+def dominant_share(scenario, pods):
+    used, total = scenario.use(pods), scenario.total
+    return max(Fraction(used[each], total[each]) for each in (GPU, CPU) if total[each])
+
+
+def next_job(scenario, chosen, candidates):
+    holders = running_holders(scenario)
+    for job in chosen:
+        pods = _in_pool_if_possible(scenario, job)
+        holders[pods] = deepest_holder(scenario, holders, pods)
+    guaranteed = [
+        job
+        for job in candidates
+        if deepest_holder(scenario, holders, _in_pool_if_possible(scenario, job)) == job.tenant
+    ]
+    candidates = guaranteed or candidates
+    if scenario.priority_scope == "global":
+        highest = max(job.priority for job in candidates)
+        candidates = [job for job in candidates if job.priority == highest]
+    holding = scenario.running + [pod for job in chosen for pod in job.pods]
+    return _fairest(scenario, None, holding, candidates)
+
+
+def _in_pool_if_possible(scenario, job):
+    """The order is settled before the nodes are, so a pool's guarantee needs a guess at them."""
+    pool = next((node.name for node in scenario.nodes if node.tier == POOL), None)
+    return tuple(replace(pod, node=pool) if pod.tier in (None, POOL) else pod for pod in job.pods)
+
+
+def _fairest(scenario, tenant, holding, candidates):
+    """The first job at or below a tenant, if any. Its own jobs compete as one more child."""
+    entrants = []
+    if own := [job for job in candidates if job.tenant == tenant]:
+        share = dominant_share(scenario, [pod for pod in holding if pod.tenant == tenant])
+        entrants.append((share, min(own, key=lambda job: (-job.priority, job.seniority))))
+    for child in scenario.children(tenant):
+        if job := _fairest(scenario, child, holding, candidates):
+            below = [pod for pod in holding if child in scenario.lineage(pod.tenant)]
+            entrants.append((dominant_share(scenario, below) / scenario.tenant(child).weight, job))
+    if not entrants:
+        return None
+    return min(entrants, key=lambda entrant: (entrant[0], entrant[1].seniority))[1]

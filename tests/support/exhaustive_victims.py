@@ -1,0 +1,89 @@
+"""Rules 5 and 6 for the exhaustive search: who may be evicted, who must be, and at what cost."""
+
+from itertools import combinations
+
+from support.exhaustive_order import dominant_share
+from support.exhaustive_room import accounts, clash, still_bound
+from support.exhaustive_standing import guarantee, is_guaranteed_towards
+from support.scenario import PRIORITIES
+
+
+def subsets(items):
+    return [
+        frozenset(chosen) for size in range(len(items) + 1) for chosen in combinations(items, size)
+    ]
+
+
+def eviction_reason(scenario, running_holders, job, holder, victim):
+    """Why a job that `holder` holds may evict a running pod, or None if it may not."""
+    if not victim.rights.preemptible or victim.age < victim.rights.min_runtime:
+        return None
+    victim_job = next(pods for pods in running_holders if victim in pods)
+    victim_holder = running_holders[victim_job]
+    if victim.tenant != job.tenant:
+        if is_guaranteed_towards(scenario, victim_holder, job.tenant):
+            return None
+        if (
+            is_guaranteed_towards(scenario, holder, victim.tenant)
+            and guarantee(scenario, holder).keys() & scenario.use(victim_job).keys()
+        ):
+            return "reclaim"
+        if scenario.priority_scope == "tenant":
+            return None
+    outranked = (
+        job.pods[0].rights.preempts
+        and victim.rights.priority < job.priority
+        and len(scenario.lineage(victim_holder)) <= len(scenario.lineage(holder))
+    )
+    return "priority" if outranked else None
+
+
+def within_budgets(scenario, victims):
+    return all(sum(map(budget.covers, victims)) <= budget.allowed for budget in scenario.budgets)
+
+
+def leaves_gangs_whole(scenario, placed, victims):
+    """A gang that loses a member keeps `minMember` running ones, or none and starts none."""
+    for gang in {victim.gang for victim in victims if victim.gang}:
+        staying = [pod for pod in scenario.running if pod.gang == gang and pod not in victims]
+        starting = [pod for pod in placed if pod.gang == gang]
+        if len(staying) < scenario.min_members[gang] and (staying or starting):
+            return False
+    return True
+
+
+def all_needed(scenario, earlier, pods, own_victims):
+    """Whether no victim of `pods` could stay, alone or with enough of its gang.
+
+    `earlier` is the plan of the jobs before theirs.
+    """
+    placed, victims = [*earlier.placed, *pods], earlier.victims | own_victims
+    return all(
+        _in_the_way(scenario, earlier, pods, spared, own_victims - spared)
+        for spared in subsets(own_victims)
+        if spared and leaves_gangs_whole(scenario, placed, victims - spared)
+    )
+
+
+def _in_the_way(scenario, earlier, pods, spared, evicted):
+    bound = still_bound(scenario, earlier.victims | scenario.terminating)
+    for account in accounts(scenario, pods):
+        # Earlier jobs may be counting on later victims; that is no reason for this job to evict.
+        free = account.ceiling - account.charge(bound)
+        free -= min(account.charge(earlier.placed), max(free, 0))
+        if account.charge(spared) and account.charge(pods) > free + account.charge(evicted):
+            return True
+    return any(clash(pod, victim) for pod in pods for victim in spared)
+
+
+def victims_by_priority(victims):
+    return tuple(sum(pod.rights.priority == level for pod in victims) for level in PRIORITIES)
+
+
+def lost_work(scenario, victims):
+    return sum(pod.age * dominant_share(scenario, [pod]) for pod in victims)
+
+
+def cost(scenario, victims):
+    counts, work = victims_by_priority(victims), lost_work(scenario, victims)
+    return (work, counts) if scenario.victim_cost == "work" else (counts, work)
