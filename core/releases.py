@@ -75,7 +75,8 @@ class _Releases:
                 near = draft.neighbours.near(mark, node)
                 if all(other in draft.placed for other in near):
                     earlier = (self.waits.get(draft.state.job_of[other]) for other in near)
-                    after.extend(min((w for w in earlier if w is not None), key=len, default=[]))
+                    known = sorted((waits for waits in earlier if waits is not None), key=len)
+                    after += known[0] if known else []
         return dict.fromkeys(after)
 
     def _fits(self, account: Account, amount: int, after: dict[Work, None]) -> bool:

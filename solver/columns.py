@@ -35,10 +35,16 @@ class _Prices:
 
 
 class Master:
-    """The LP over the columns found so far."""
+    """The LP over the columns found so far. With notional openings it is good for a floor only."""
 
     def __init__(
-        self, patterns: Patterns, prices: Ints, caps: Sequence[Cap], effort: Effort
+        self,
+        patterns: Patterns,
+        prices: Ints,
+        caps: Sequence[Cap],
+        effort: Effort,
+        *,
+        notional: bool,
     ) -> None:
         self._patterns, self._prices, self._caps, self._effort = patterns, prices, caps, effort
         lp = self._lp = pywraplp.Solver.CreateSolver("GLOP")
@@ -52,20 +58,20 @@ class Master:
             row.SetCoefficient(unplaced, 1)
             lp.Objective().SetCoefficient(unplaced, _UNPLACED)
         self._wanted = patterns.demand.copy()
-        self._open = np.arange(len(patterns.openings.nodes)) < patterns.openings.real
+        self._open = (np.arange(len(patterns.openings.nodes)) < patterns.openings.real) | notional
         self._costs = patterns.openings.costs(prices)
         self._duals: _Prices | None = None
         self._used: dict[Column, float] = {}
-        self.value = float("inf")
-
-    @property
-    def columns(self) -> list[Column]:
-        return list(self._columns)
 
     @property
     def support(self) -> list[Column]:
         """The columns that the last solution uses, most first."""
         return sorted(self._used, key=lambda column: -self._used[column])
+
+    @property
+    def places_all(self) -> bool:
+        placed = sum(self._patterns.counts[bundle] * n for (_, bundle), n in self._used.items())
+        return bool(np.all(placed > self._patterns.demand - 1e-3))
 
     def add(self, column: Column) -> bool:
         if column in self._columns:
@@ -75,12 +81,12 @@ class Master:
         lp.Objective().SetCoefficient(variable, int(self._costs[opening]) / UNIT)
         for shape in np.flatnonzero(patterns.counts[bundle]).tolist():
             self._covering[shape].SetCoefficient(variable, int(patterns.counts[bundle, shape]))
-        node, victims = int(patterns.openings.nodes[opening]), patterns.openings.victims(opening)
+        node = int(patterns.openings.nodes[opening])
         if node not in self._sharing:
             self._sharing[node] = lp.Constraint(-lp.infinity(), 1)
         self._sharing[node].SetCoefficient(variable, 1)
         for cap, row in zip(self._caps, self._capping, strict=True):
-            if count := int(cap.covers[victims].sum()):
+            if count := patterns.openings.cost(opening, cap.covers):
                 row.SetCoefficient(variable, count)
         return True
 
@@ -102,12 +108,11 @@ class Master:
             self._duals = _Prices(_duals(self._covering, 1), nodes, _duals(self._capping, -1))
             values = ((column, var.solution_value()) for column, var in self._columns.items())
             self._used = {column: value for column, value in values if value > 1e-6}
-            self.value = lp.Objective().Value()
         return solved
 
-    def _priced(self, prices: Ints, duals: _Prices) -> Ints:
+    def _priced(self, duals: _Prices) -> Ints:
         """Each opening's cost, with the caps' prices added."""
-        if prices is self._prices and not duals.caps.any():
+        if not duals.caps.any():
             return self._costs
         tolls = (
             int(price) * cap.covers
@@ -115,12 +120,12 @@ class Master:
             if price
         )
         self._effort.spend(len(self._costs) * 4e-8)
-        return self._patterns.openings.costs(prices + sum(tolls))
+        return self._patterns.openings.costs(self._prices + sum(tolls))
 
     def _improving(self) -> list[Column]:
         if (duals := self._duals) is None:
             return []
-        costs = self._priced(self._prices, duals)
+        costs = self._priced(duals)
         offers = Offers(self._patterns, duals.tasks, self._wanted, costs, self._open, self._effort)
         most = max(_COLUMNS_AT_ONCE, int(self._wanted.sum()) // 4)
         while not self._effort.spent:
@@ -146,15 +151,15 @@ class Master:
                 columns.append((opening, bundle))
         return columns
 
-    def floor(self, prices: Ints) -> int:
-        """A proved floor, in whole units, on any solution's cost at these prices for victims.
+    def floor(self) -> int:
+        """A proved floor, in whole units, on the cost of any solution.
 
         It is the Lagrangian bound at the last duals, in integers: GLOP's floats only choose them.
         """
         if (duals := self._duals) is None:
             return 0
         patterns, everything = self._patterns, np.ones(len(self._open), dtype=np.bool_)
-        costs = self._priced(prices, duals)
+        costs = self._priced(duals)
         offers = Offers(patterns, duals.tasks, patterns.demand, costs, everything, self._effort)
         no_floors = np.zeros_like(duals.nodes)
         for _ in range(50):

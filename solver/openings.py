@@ -65,6 +65,17 @@ class Openings:
     def victims(self, opening: int) -> Ints:
         return self._victims[self._ends[opening] : self._ends[opening + 1]]
 
+    def cost(self, opening: int, prices: Ints) -> int:
+        if opening < self.real:
+            return int(prices[self.victims(opening)].sum())
+        position = opening - self.real
+        for victims in self._crowded:
+            if position < victims.size:
+                row, more = divmod(position, victims.shape[1])
+                return int(np.sort(prices[victims[row]])[: more + 1].sum())
+            position -= victims.size
+        raise IndexError(opening)
+
     def costs(self, prices: Ints) -> Ints:
         running = np.concatenate([[0], np.cumsum(prices[self._victims])])
         least = [

@@ -7,6 +7,8 @@ import numpy as np
 from apportion.core.jobs import Job
 from apportion.core.nodes import NodeSet
 from apportion.solver.board import fits
+from apportion.solver.columns import UNIT
+from apportion.solver.diver import Diver
 from apportion.solver.effort import Effort
 from apportion.solver.greedy import Greedy
 from apportion.solver.model import Scope
@@ -85,5 +87,26 @@ def replan(greedy: Greedy, job: Job, since: int, effort: Effort) -> bool:
         if starts := Query(greedy, jobs, scope, silent).feasible(effort.part(0.5)).starts:
             greedy.replace(greedy.pinned, starts[greedy.pinned :])
             return True
+    greedy.replace(count, recent)
+    return False
+
+
+def repack(greedy: Greedy, job: Job, since: int, effort: Effort) -> bool:
+    """Have the pattern LP choose anew the victims of the job and of all since the first evictor.
+
+    That frees the disruption budgets and the nodes which one-at-a-time choices have wasted.
+    """
+    starts, targets = greedy.draft.starts, greedy.targets
+    count = next((n for n in range(since, len(starts)) if starts[n].victims), None)
+    if count is None or not greedy.board.exact or not targets.within_reach([job]).any():
+        return False
+    recent = greedy.rewind(count)
+    jobs = [*(start.job for start in recent), job]
+    among = targets.within_reach(jobs) & targets.present
+    diver = Diver(greedy, jobs, among, (), effort)
+    master = diver.master(UNIT * targets.toll, {}, effort)
+    if master.places_all and (found := diver.dive(master)):
+        greedy.replace(greedy.pinned, found[greedy.pinned :])
+        return True
     greedy.replace(count, recent)
     return False

@@ -9,7 +9,7 @@ from apportion.solver.costs import victims_of
 from apportion.solver.effort import Effort
 from apportion.solver.fewest import Fewest
 from apportion.solver.greedy import Greedy
-from apportion.solver.repair import displace, replan
+from apportion.solver.repair import displace, repack, replan
 from apportion.solver.result import Result
 from apportion.solver.tidy import acceptable, without_spare_victims
 from apportion.solver.turns import Turns
@@ -28,7 +28,7 @@ class TieredRoute:
     def __init__(self, greedy: Greedy, effort: Effort) -> None:
         self._greedy, self._effort = greedy, effort
         self._pass = Effort(float("inf"), max(effort.seconds_left, _LEAST_SECONDS))
-        self._repairs = effort.part(0.2)
+        self._repairs = effort.part(0.4)
         self._tier_begins = greedy.pinned
         self._failed: set[Hashable] = set()
         self._jobs_proved = True
@@ -45,6 +45,7 @@ class TieredRoute:
                 turns.take_next()
             if victims_of(greedy.draft.starts[self._tier_begins :]):
                 self._settle(self._effort_to_settle(len(turns.queue)))
+                self._failed.clear()
                 turns.retry_all()
         self._jobs_proved &= not self._pass.spent
         return self._conclude()
@@ -81,6 +82,8 @@ class TieredRoute:
         greedy, effort = self._greedy, self._repairs
         if greedy.draft.gone and displace(greedy, job, effort):
             return True
+        if greedy.targets.by_budget and repack(greedy, job, self._tier_begins, effort.part(0.7)):
+            return True
         return replan(greedy, job, self._tier_begins, effort.part(0.3))
 
     def _effort_to_settle(self, jobs_left: int) -> Effort:
@@ -116,7 +119,7 @@ class TieredRoute:
             fewest.refine()
             best = fewest.best
             if len(staying) == greedy.pinned:
-                self._settled, self._floor = fewest, (fewest.floor, fewest.proved)
+                self._settled = fewest
         greedy.replace(greedy.pinned, best[greedy.pinned :])
 
     def _stands_alone(self, start: Start, cleared: set[int]) -> bool:
@@ -130,7 +133,7 @@ class TieredRoute:
             return Result(greedy.draft.starts, self._jobs_proved, victims_proved=True)
         best = self._tidied()
         if self._settled and self._settled.best == best:
-            return Result(best, self._jobs_proved, self._floor[1], self._floor[0])
+            return Result(best, self._jobs_proved, self._settled.proved, self._settled.floor)
         if self._effort.spent or not greedy.board.exact or not victims_of(best):
             return Result(best, self._jobs_proved, victims_proved=not victims_of(best))
         greedy.rewind(greedy.pinned)

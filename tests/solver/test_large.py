@@ -1,0 +1,102 @@
+"""Generated clusters that are too large for the exact route."""
+
+import random
+
+import pytest
+
+from support.build import cluster, node, placed, plan, pod, spread, term, victims
+
+
+def crowded(seed, nodes=120, urgent=25, *, levels=(0,), per_node=None, **fields):
+    draw = random.Random(seed)
+    objects = [node(f"n{n}", 8, cpus=96, zone=f"z{n % 3}") for n in range(nodes)]
+    for n in range(nodes):
+        left = 8
+        while left:
+            gpus = draw.choice([size for size in (1, 1, 1, 2, 4) if size <= left])
+            left -= gpus
+            budgets = ("b",) if n % 2 else ()
+            priority, age = draw.choice(levels), draw.randrange(9999)
+            objects.append(
+                pod(
+                    f"x/r{n}-{left}",
+                    gpus,
+                    cpus=6 * gpus,
+                    on=f"n{n}",
+                    age=age,
+                    priority=priority,
+                    budgets=budgets,
+                )
+            )
+        objects += [pod(f"x/c{n}-{i}", cpus=2, on=f"n{n}") for i in range(per_node or 0)]
+    for n in range(urgent):
+        gpus = draw.choice((1, 2, 4, 8))
+        objects.append(
+            pod(f"a/u{n}", gpus, cpus=gpus * draw.choice((4, 8, 11)), priority=9, **fields)
+        )
+    return cluster(*objects, budgets={"b": 4}, gangs={"g": urgent})
+
+
+@pytest.mark.parametrize("fields", [{}, {"gang": "g"}, {"levels": (0, 1, 2)}])
+def test_the_search_beats_the_greedy_pass_and_proves_it(fields):
+    facts = crowded(2, **fields)
+    hasty, result = plan(facts, time_limit=0), plan(facts)
+
+    def cost(some):
+        return [sum(v.priority == level for v in some.preemptions) for level in (2, 1, 0)]
+
+    assert not hasty.pending and not result.pending
+    assert hasty.solver.status == "feasible"
+    assert cost(result) < cost(hasty)
+    assert result.solver.status == "optimal"
+    assert 0 < hasty.solver.victims_lower_bound <= result.solver.victims_lower_bound
+    assert result.solver.victims_lower_bound == len(result.preemptions)
+
+
+def test_the_same_input_gives_the_same_plan():
+    one, other = plan(crowded(2)), plan(crowded(2))
+    assert (one.placements, one.preemptions) == (other.placements, other.preemptions)
+
+
+def test_the_floor_stays_true_where_victims_are_too_many_to_enumerate():
+    """Each node holds 30 victims. The best two are small in all but what the job needs."""
+    objects = [node(f"n{n}", 2, cpus=90) for n in range(50)]
+    for n in range(50):
+        objects += [pod(f"x/c{n}-{i}", cpus=3, on=f"n{n}") for i in range(28)]
+        objects += [pod(f"x/g{n}-{i}", 1, cpus=0, on=f"n{n}", priority=0) for i in range(2)]
+    result = plan(cluster(*objects, pod("a/p", 2, cpus=60, priority=9)))
+    assert len(result.preemptions) == 20
+    assert 18 <= result.solver.victims_lower_bound <= 20
+
+
+def test_gangs_of_victims_go_whole_and_count_whole():
+    objects = [node(f"n{n}", 2) for n in range(700)]
+    objects += [pod(f"x/m{n}", 2, on=f"n{n}", gang=f"g{n // 4}") for n in range(696)]
+    objects += [pod(f"x/s{n}", 1, on=f"n{696 + n // 2}") for n in range(8)]
+    gangs = {f"g{n}": 4 for n in range(174)}
+    result = plan(cluster(*objects, pod("a/p", 2, priority=9), gangs=gangs))
+    assert [name[:3] for name in victims(result)] == ["x/s", "x/s"]
+
+
+@pytest.mark.parametrize("rules", [{"anti_affinity": (term("u"),)}, {"spread": (spread("u"),)}])
+def test_tied_jobs_get_a_legal_plan(rules):
+    facts = crowded(3, urgent=12, labels={"app": "u"}, rules=rules)
+    nodes = placed(plan(facts, time_limit=2)).values()
+    assert len(nodes) == 12
+    if "spread" in rules:
+        assert sorted(int(name[1:]) % 3 for name in nodes) == [0] * 4 + [1] * 4 + [2] * 4
+    else:
+        assert len(set(nodes)) == 12
+
+
+def test_a_backlog_does_not_make_urgent_work_evict_more():
+    facts = crowded(4, urgent=10)
+    alone = plan(facts)
+    facts.tasks.update({f"b/p{n}": pod(f"b/p{n}", 1) for n in range(500)})
+    assert len(plan(facts).preemptions) == len(alone.preemptions)
+
+
+def test_a_full_cluster_is_proved_full():
+    pods = [pod(f"a/p{n:03}", 1 + n % 2, age=999 - n) for n in range(600)]
+    result = plan(cluster(*(node(f"n{n}", 8) for n in range(100)), *pods))
+    assert (result.summary.gpus_allocated, result.solver.status) == (800, "optimal")
