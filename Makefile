@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LAYERS := spec core solver adapters api cli
 
-.PHONY: setup demo test lint clean
+.PHONY: setup demo test test-install lint clean
 
 setup: .venv/installed
 
@@ -20,6 +20,9 @@ demo: .venv/installed
 
 test: lint
 	$(BIN)/pytest -q
+
+test-install:
+	PYTHON=$(PYTHON) bash .ci/test-install
 
 # mypy cannot follow the package-dir mapping, so it reads the layers through links.
 lint: .venv/installed-dev

@@ -1,0 +1,66 @@
+"""Running a whole command, and the yardstick tools, as a user would."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+APPORTION = str(Path(sys.executable).with_name("apportion"))
+
+
+@dataclass(frozen=True)
+class Run:
+    output: dict[str, Any]
+    seconds: float
+    mebibytes: float
+
+
+def timed(command: list[str], stdout: Path) -> Run:
+    """Wall time and peak resident memory of a command that prints one JSON document."""
+    with stdout.open("wb") as file:
+        begin = time.perf_counter()
+        process = subprocess.Popen(command, stdout=file)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - begin
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"{' '.join(command)} exited with status {process.returncode}")
+    return Run(json.loads(stdout.read_bytes()), seconds, usage.ru_maxrss / 1024)
+
+
+@dataclass(frozen=True)
+class Yardsticks:
+    """The folder that holds snapshots.py, peer.py and check_plan.py, and one for their files."""
+
+    tools: Path
+    scratch: Path
+
+    def dump(self, arguments: str) -> Path:
+        path = self.scratch / f"{arguments.replace(' ', '')}.json"
+        if not path.exists():
+            with path.open("wb") as file:
+                subprocess.run(
+                    self._tool("snapshots.py", *arguments.split()), stdout=file, check=True
+                )
+        return path
+
+    def plan(self, dump: Path) -> Run:
+        """A run of `apportion plan`, once the independent checker has passed its plan."""
+        path = self.scratch / "plan.json"
+        run = timed([APPORTION, "plan", str(dump), "--output", "json"], path)
+        check = self._tool("check_plan.py", "--dump", str(dump), "--plan", str(path))
+        verdict = subprocess.run(check, capture_output=True, text=True, check=False)
+        if verdict.returncode or run.output["solver"]["refusals"]:
+            sys.exit(f"the plan for {dump.name} is wrong:\n{verdict.stdout}{verdict.stderr}")
+        return run
+
+    def peer(self, dump: Path, profile: str = "default") -> dict[str, Any]:
+        command = self._tool("peer.py", str(dump), "--profile", profile)
+        return timed(command, self.scratch / "peer.json").output
+
+    def _tool(self, name: str, *arguments: str) -> list[str]:
+        return [sys.executable, str(self.tools / name), *arguments]

@@ -1,0 +1,36 @@
+"""The docs' claims that a test can check."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from apportion import api
+from apportion.spec.plan import PendingReason
+from apportion.spec.proposal import Code
+
+ROOT = Path(__file__).parent.parent
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text(encoding="utf-8")
+
+
+def test_the_python_example_runs(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    exec(re.search(r"```python\n(.*?)```", page("python.md"), re.DOTALL)[1], {})
+    printed = capsys.readouterr().out
+    assert "api/server-0 starts on" in printed
+    assert "raise the limit of notebooks" in printed
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("python.md", api.__all__),
+        ("architecture.md", [code.name for code in Code]),
+        ("rules.md", list(PendingReason)),
+    ],
+)
+def test_every_name_is_documented(name, words):
+    assert [word for word in words if f"`{word}" not in page(name)] == []
