@@ -60,7 +60,12 @@ class Yardsticks:
 
     def peer(self, dump: Path, profile: str = "default") -> dict[str, Any]:
         command = self._tool("peer.py", str(dump), "--profile", profile)
-        return timed(command, self.scratch / "peer.json").output
+        # peer.py fails now and then, when the API server has closed its idle connection.
+        for _ in range(3):
+            done = subprocess.run(command, capture_output=True, text=True, check=False)
+            if not done.returncode:
+                return dict(json.loads(done.stdout))
+        sys.exit(done.stderr)
 
     def _tool(self, name: str, *arguments: str) -> list[str]:
         return [sys.executable, str(self.tools / name), *arguments]
