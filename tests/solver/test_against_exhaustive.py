@@ -47,11 +47,18 @@ def assert_solver_agrees(scenario):
     assert victims_by_priority(victims) == victims_by_priority(best.victims)
     assert lost_work(scenario, victims) == lost_work(scenario, best.victims)
     assert solved.solver.victims_lower_bound <= fewest_victims_of_rivals(legal, victims)
-    nodes = {placement.task: placement.node for placement in solved.placements}
-    assert (nodes, evicted) in [
-        ({pod.task: pod.node for pod in each.placed}, tasks(each.victims)) for each in legal
-    ]
+    assert solver_decisions(solved) in [search_decisions(each) for each in legal]
     assert_safe_in_every_order_of_departure(scenario, solved)
+
+
+def solver_decisions(solved):
+    nodes = {placement.task: placement.node for placement in solved.placements}
+    return nodes, {each.victim: each.reason for each in solved.preemptions}
+
+
+def search_decisions(found):
+    nodes = {pod.task: pod.node for pod in found.placed}
+    return nodes, {pod.task: why for step in found.steps for pod, why in step.reasons.items()}
 
 
 def fewest_victims_of_rivals(legal, victims):

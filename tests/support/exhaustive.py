@@ -3,10 +3,10 @@
 It shares no code with the scheduler, so that the two are unlikely to share a mistake.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 
-from support.exhaustive_order import Job, next_job, waiting_jobs
+from support.exhaustive_order import Job, next_job, places, waiting_jobs
 from support.exhaustive_room import fits
 from support.exhaustive_standing import deepest_holder, may_borrow, running_holders, without
 from support.exhaustive_victims import (
@@ -85,15 +85,16 @@ class Choice:
     def add(self, job):
         """Choose a job if it can start, letting as few jobs evict as will do."""
         jobs = [*self.jobs, job]
-        if not self._can_start(jobs, self.may_ever_evict | {job}):
-            return False
         if self._can_start(jobs, self.evictors):
-            if self._can_start([*self.peaceful, job], set()):
+            gang_is_peaceful = job.follows in (None, *self.peaceful)
+            if gang_is_peaceful and self._can_start([*self.peaceful, job], set()):
                 self.peaceful.append(job)
         elif self._can_start(jobs, self.evictors | {job}):
             self.evictors.add(job)
-        else:
+        elif self._can_start_by_evicting(jobs, self.may_ever_evict | {job}):
             self.evictors = self.may_ever_evict | {job}
+        else:
+            return False
         self.jobs = jobs
         return True
 
@@ -106,12 +107,16 @@ class Choice:
     def _can_start(self, jobs, evictors):
         return any(plans_for(self.scenario, jobs, evictors))
 
+    def _can_start_by_evicting(self, jobs, evictors):
+        """Whether they can start with the last of them having victims of its own."""
+        return any(plan.steps[-1].reasons for plan in plans_for(self.scenario, jobs, evictors))
+
 
 def plans_for(scenario, jobs, evictors):
     """Each choice of nodes, with each set of victims, shared out in each way among the evictors."""
     victim_sets = subsets(scenario.running if evictors else [])
     victim_sets = [victims for victims in victim_sets if within_budgets(scenario, victims)]
-    for layout in product(*(_places(scenario, job) for job in jobs)):
+    for layout in product(*(places(scenario, job) for job in jobs)):
         placed = [pod for pods in layout for pod in pods]
         if not fits(scenario, placed, scenario.terminating.union(*victim_sets)):
             continue
@@ -120,14 +125,6 @@ def plans_for(scenario, jobs, evictors):
                 evicted_for = dict(zip(victims, takers, strict=True))
                 if plan := _plan_if_legal(scenario, jobs, layout, evicted_for):
                     yield plan
-
-
-def _places(scenario, job):
-    def on_each_node(pod):
-        allowed = [node for node in scenario.nodes if pod.tier in (None, node.tier)]
-        return [replace(pod, node=node.name) for node in allowed]
-
-    return product(*map(on_each_node, job.pods))
 
 
 def _sufficient(scenario, placed, victim_sets):

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from itertools import product
 
 from support.exhaustive_standing import deepest_holder, oldest_first, running_holders
-from support.scenario import CPU, GPU, POOL, Pod
+from support.scenario import CPU, GPU, POOL_GPU, Pod
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Job:
 
     @property
     def seniority(self):
-        return -self.age, self.pods[0].task
+        return -self.age, min(pod.task for pod in self.pods)
 
 
 def waiting_jobs(scenario):
@@ -36,10 +37,21 @@ def waiting_jobs(scenario):
             continue
         core = None
         if missing:
-            core = Job(tuple(members[:missing]), max(pod.age for pod in running + members))
+            age = max(pod.age for pod in running + members)
+            core = Job(tuple(members[:missing]), age)
             jobs.append(core)
         jobs += [Job((pod,), pod.age, follows=core) for pod in members[missing:]]
     return jobs
+
+
+def places(scenario, job):
+    """The job's pods on each choice of nodes that their selectors allow."""
+
+    def on_each_node(pod):
+        allowed = [node for node in scenario.nodes if pod.tier in (None, node.tier)]
+        return [replace(pod, node=node.name) for node in allowed]
+
+    return product(*map(on_each_node, job.pods))
 
 
 def dominant_share(scenario, pods):
@@ -50,12 +62,10 @@ def dominant_share(scenario, pods):
 def next_job(scenario, chosen, candidates):
     holders = running_holders(scenario)
     for job in chosen:
-        pods = _in_pool_if_possible(scenario, job)
-        holders[pods] = deepest_holder(scenario, holders, pods)
+        pods, holder = _best_standing(scenario, holders, job)
+        holders[pods] = holder
     guaranteed = [
-        job
-        for job in candidates
-        if deepest_holder(scenario, holders, _in_pool_if_possible(scenario, job)) == job.tenant
+        job for job in candidates if _best_standing(scenario, holders, job)[1] == job.tenant
     ]
     candidates = guaranteed or candidates
     if scenario.priority_scope == "global":
@@ -65,10 +75,13 @@ def next_job(scenario, chosen, candidates):
     return _fairest(scenario, None, holding, candidates)
 
 
-def _in_pool_if_possible(scenario, job):
-    """The order is settled before the nodes are, so a pool's guarantee needs a guess at them."""
-    pool = next((node.name for node in scenario.nodes if node.tier == POOL), None)
-    return tuple(replace(pod, node=pool) if pod.tier in (None, POOL) else pod for pod in job.pods)
+def _best_standing(scenario, holders, job):
+    """The order is settled before the nodes are, so a job counts where it would stand deepest."""
+    return max(
+        ((pods, deepest_holder(scenario, holders, pods)) for pods in places(scenario, job)),
+        key=lambda option: (len(scenario.lineage(option[1])), -scenario.use(option[0])[POOL_GPU]),
+        default=(job.pods, None),
+    )
 
 
 def _fairest(scenario, tenant, holding, candidates):
