@@ -43,6 +43,7 @@ TENANT_KEYS: _Keys = {
 POLICY_KEYS: _Keys = {
     "version": values.text,
     "aging": values.duration,
+    "tick": values.positive_duration,
     "priority_scope": values.one_of("global", "tenant"),
     "victim_cost": values.one_of("tasks", "work"),
     "bounded_pool": values.name,

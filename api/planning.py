@@ -9,6 +9,7 @@ from apportion.core.cycle import Outcome, run_cycle
 from apportion.core.report import report
 from apportion.core.state import State
 from apportion.core.story import tell
+from apportion.solver.scout import EarliestScout
 from apportion.solver.search import propose
 from apportion.spec.cluster import Cluster
 from apportion.spec.errors import InputError
@@ -17,6 +18,7 @@ from apportion.spec.policy import Policy
 from apportion.spec.proposal import Proposal
 
 DEFAULT_TIME_LIMIT = 5.0
+_SCOUT_SHARE = 0.25
 
 
 def plan(
@@ -50,7 +52,7 @@ def explain(
         fix = f"try {near[0]}" if near else "name an unfinished pod as NAMESPACE/POD"
         raise InputError("", f"the input holds no unfinished pod {task!r}", fix=fix)
     outcome, _ = _decide(cluster, policy, now, time_limit)
-    return tell(outcome, outcome.draft.state.works[task])
+    return tell(outcome, outcome.before.works[task])
 
 
 def _decide(
@@ -61,13 +63,15 @@ def _decide(
     if now is not None and now.utcoffset() is None:
         raise InputError("", f"{now} has no time zone", field="now", fix="give it one, such as UTC")
     instant = cluster.observed if now is None else math.floor(now.timestamp())
-    seconds = 0.0
+    state = State(cluster, policy or Policy(), instant)
+    begin, seconds = time.monotonic(), 0.0
 
-    def timed(state: State) -> Proposal:
+    def proposer(later: State) -> Proposal:
         nonlocal seconds
-        begin = time.monotonic()
-        proposal = propose(state, time_limit)
+        proposal = propose(
+            later, time_limit * (1 - _SCOUT_SHARE if state.policy.aging is not None else 1)
+        )
         seconds = time.monotonic() - begin
         return proposal
 
-    return run_cycle(State(cluster, policy or Policy(), instant), timed), seconds
+    return run_cycle(state, proposer, EarliestScout(time_limit * _SCOUT_SHARE)), seconds

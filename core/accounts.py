@@ -41,6 +41,9 @@ class Accounts:
     def ceiling(self, account: Account) -> int:
         return self._ceilings.get(account, 0)
 
+    def all(self) -> Iterator[Account]:
+        return iter(self._ceilings)
+
     def limit_postings(self, work: Work, pools: tuple[str, ...]) -> dict[Account, int]:
         postings = {}
         for vertex in work.tenant.path:

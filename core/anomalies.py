@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 
 from apportion.core.accounts import NODE
-from apportion.core.nodes import NOWHERE
+from apportion.core.claims import is_claim
+from apportion.core.nodes import NOWHERE, contains
 from apportion.core.state import State
+from apportion.core.terms import time_outs
 from apportion.spec.amounts import SLOTS, split_pool
 from apportion.spec.units import show_amount, show_count, show_names, show_quantity
 
@@ -21,6 +23,13 @@ def anomalies(state: State) -> Iterator[str]:
             f"{show_count(len(strays), 'pod')} on nodes that the input lacks ({nodes}): "
             "counted against limits and guarantees only"
         )
+    if overdue := [event.task for event in time_outs(state)]:
+        yield f"past their maximum runtime, and taken to be about to stop: {show_names(overdue)}"
+    squatters = [
+        w.name for w in state.staying if w.node != NOWHERE and contains(state.barred(w), w.node)
+    ]
+    if squatters:
+        yield f"in the `bounded_pool`, yet neither ending nor yielding: {show_names(squatters)}"
     yield from _idle_settings(state)
 
 
@@ -28,7 +37,7 @@ def _excesses(state: State) -> Iterator[str]:
     over: dict[str, list[str]] = defaultdict(list)
     for account, used in sorted(state.used.items()):
         kind, owner, key = account
-        if used > (ceiling := state.accounts.ceiling(account)):
+        if not is_claim(account) and used > (ceiling := state.accounts.ceiling(account)):
             amounts = f"{show_quantity(key, used)} of {show_amount(key, ceiling)}"
             over[kind].append(f"{kind} {owner} holds {amounts}")
     for kind, found in over.items():
@@ -50,5 +59,3 @@ def _idle_settings(state: State) -> Iterator[str]:
     used_pools = {pool for pools in state.nodes.by_pools for pool in pools}
     for pool in sorted(state.policy.pools.keys() - used_pools):
         yield f"the pool {pool} matches no node"
-    if state.policy.aging is not None:
-        yield "`aging` is set, but this version makes no promises: waiting is not bounded"

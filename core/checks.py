@@ -5,11 +5,13 @@ from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from itertools import combinations, islice
 
 from apportion.core.accounts import NODE, Account, Postings
+from apportion.core.claims import is_claim
 from apportion.core.draft import Draft, Entry, Start
 from apportion.core.jobs import Gang, Work
 from apportion.core.nodes import contains
 from apportion.core.state import Rights, State
 from apportion.spec import rules
+from apportion.spec.amounts import total
 from apportion.spec.proposal import Code, Refusal
 
 _MOST_QUORUMS = 64
@@ -20,18 +22,30 @@ def check_last(draft: Draft, entry: Entry) -> Iterator[Refusal]:
     state, job = draft.state, entry.start.job
     if not job.ready:
         yield Refusal(Code.NOT_READY, job.name, "gated, unsupported or of an incomplete gang")
+    if job.gang and not rules.is_whole(_members(draft, job.gang), job.gang.quorum):
+        yield Refusal(Code.NOT_READY, job.name, "its gang would not be whole")
     if job.follows and job.follows not in draft.entries:
         yield Refusal(Code.NOT_READY, job.name, "its gang has not started")
     if forbidden := job.forbidden_class():
         yield Refusal(Code.CLASS_FORBIDDEN, job.name, forbidden[1])
     for work, node in entry.start.tasks:
-        if not contains(state.eligible(work), node):
+        if not contains(state.nodes.eligible(work.task.constraints), node):
             yield Refusal(Code.NODE_RULED_OUT, work.name, state.nodes.all[node].name)
+        if contains(state.barred(work), node):
+            yield Refusal(Code.ENDLESS_IN_BOUNDED_POOL, work.name, state.nodes.all[node].name)
+        for rival, closed in state.promised_rivals(work):
+            if contains(closed, node):
+                yield Refusal(Code.ROOM_PROMISED, work.name, rival.name)
     yield from _check_neighbours(draft, entry.start)
     if entry.overborrowed:
         yield Refusal(Code.BORROWS_FOR_GOOD, job.name, entry.overborrowed)
     if entry.start.victims:
         yield from _check_victims(draft, entry)
+
+
+def _members(draft: Draft, gang: Gang) -> int:
+    staying = sum(work not in draft.gone for work in gang.running)
+    return staying + sum(work in draft.placed for work in gang.waiting)
 
 
 def _check_neighbours(draft: Draft, start: Start) -> list[Refusal]:
@@ -60,12 +74,24 @@ def _check_victims(draft: Draft, entry: Entry) -> Iterator[Refusal]:
         for budget in victim.task.budgets:
             if not rules.may_disrupt(draft.spent[budget], state.cluster.budgets[budget]):
                 yield Refusal(Code.BUDGET_EXCEEDED, job.name, budget)
+    if state.promises:
+        # It starts only once its victims are gone, and must still be gone in time itself.
+        begin = state.now + max(work.grace for work in entry.start.victims) + state.policy.tick
+        ends = state.bookings.end_if_started
+        later = total(
+            dict(state.claims.claims(work, node, ends(work, state.now), ends(work, begin)))
+            for work, node in entry.start.tasks
+        )
+        for account in state.accounts.exceeded(draft.used, later):
+            if job not in state.promises:
+                yield Refusal(Code.ROOM_PROMISED, job.name, state.claims.claimants[account].name)
 
 
 def check_room(draft: Draft, entry: Entry) -> Iterator[Refusal]:
     """Whether a start that is in the draft fits beside everything else there."""
     for account in overdrawn(draft, entry.postings):
         code = Code.NODE_FULL if account[0] == NODE else Code.LIMIT_EXCEEDED
+        code = Code.ROOM_PROMISED if is_claim(account) else code
         yield Refusal(code, entry.start.job.name, " ".join(account))
     for work, node in entry.start.tasks if draft.state.ties else ():
         for rival in draft.neighbours.clashes(work, node):

@@ -2,37 +2,73 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
+from apportion.core.assurances import Assurer
 from apportion.core.draft import Draft
-from apportion.core.jobs import Job
+from apportion.core.fold import fold
+from apportion.core.jobs import Job, Work
 from apportion.core.kernel import Committed, commit
 from apportion.core.pending import Diagnoser, Diagnosis
+from apportion.core.promises import Scout, keep_promises
 from apportion.core.state import State
-from apportion.spec.events import Event
+from apportion.core.tenants import Tenant
+from apportion.core.terms import time_outs
+from apportion.spec.events import Event, Evicted, Placed
 from apportion.spec.proposal import Proposal, Refusal
 
 Proposer = Callable[[State], Proposal]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Outcome:
+    before: State
     proposal: Proposal  # As committed: empty if the proposer's was refused.
     refusal: Refusal | None
     events: list[Event]
-    draft: Draft
-    waiting: dict[Job, Diagnosis]
+    draft: Draft  # On the state that the proposer saw: `before`, and the kernel's own pass.
+
+    @cached_property
+    def placed(self) -> dict[Work, Placed]:
+        works = self.before.works
+        return {works[event.task]: event for event in self.events if isinstance(event, Placed)}
+
+    @cached_property
+    def evicted(self) -> dict[Work, Evicted]:
+        works = self.before.works
+        return {works[event.task]: event for event in self.events if isinstance(event, Evicted)}
+
+    def holder(self, task: str) -> Tenant:
+        """The vertex that holds a task which this cycle starts or leaves running."""
+        state = self.draft.state
+        job = state.job_of[state.works[task]]
+        return self.draft.entries[job].holder if job in self.draft.entries else state.holders[job]
+
+    @cached_property
+    def waiting(self) -> dict[Job, Diagnosis]:
+        left = [job for job in self.draft.state.waiting if job not in self.draft.entries]
+        if not left:
+            return {}
+        left.sort(key=lambda job: (-job.priority, job.created, job.name))
+        diagnoser = Diagnoser(self.draft, optimal=self.proposal.optimal)
+        waiting = {job: diagnoser.diagnose(job) for job in left}
+        if (aging := self.before.policy.aging) is None:
+            return waiting
+        assurer = Assurer(self.draft.state, aging)
+        return {job: assurer.annotate(job, diagnosis) for job, diagnosis in waiting.items()}
 
 
-def run_cycle(state: State, proposer: Proposer) -> Outcome:
-    """A refused proposal changes nothing: every job then waits."""
-    proposal, refusal = proposer(state), None
+def run_cycle(before: State, proposer: Proposer | None, scout: Scout | None = None) -> Outcome:
+    """The kernel keeps its promises first, whatever the proposer then does or fails to do."""
+    events, state = keep_promises(before, scout), before
+    if events:
+        state = State(fold(before.cluster, events), before.policy, before.now)
+    proposal, refusal = proposer(state) if proposer else Proposal(), None
     result = commit(state, proposal)
     if isinstance(result, Refusal):
         proposal, refusal, result = Proposal(), result, Committed([], Draft(state))
-    left = [job for job in state.waiting if job not in result.draft.entries]
-    left.sort(key=lambda job: (-job.priority, job.created, job.name))
-    waiting = {}
-    if left:
-        diagnoser = Diagnoser(result.draft, optimal=proposal.optimal)
-        waiting = {job: diagnoser.diagnose(job) for job in left}
-    return Outcome(proposal, refusal, result.events, result.draft, waiting)
+    events += result.events
+    # Last, so that nothing in this cycle counts on the room of a task that is only overdue.
+    evicted = {event.task for event in events if isinstance(event, Evicted)}
+    events += [event for event in time_outs(state) if event.task not in evicted]
+    return Outcome(before, proposal, refusal, events, result.draft)

@@ -96,7 +96,7 @@ def _delay(state: State, work: Work) -> int | None:
         return 0
     delays = [] if work.max_runtime is None else [work.max_runtime - work.runtime]
     if state.job_of[work].preemptible:
-        delays.append(work.terms.min_runtime - work.runtime)
+        delays.append(work.min_runtime - work.runtime)
     return max(1, min(delays)) if delays else None
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from apportion.core.nodes import NOWHERE, Nodes
 from apportion.core.tenants import Tenant
@@ -30,6 +31,7 @@ class Work:
     preempts: bool
     system: bool  # Part of the cluster itself: never a victim.
     preemptible: bool
+    min_runtime: int
     max_runtime: int | None
     grace: int
     created: int
@@ -65,7 +67,8 @@ def resolve(
     system = task.immovable or max(priority, own_priority) >= SYSTEM_CRITICAL
     created = next(time for time in (task.created, task.started, now) if time is not None)
     started = created if task.started is None else task.started
-    limits = [limit for limit in (task.max_runtime, terms.max_runtime) if limit is not None]
+    runtimes = (task.max_runtime, None if system else terms.max_runtime)
+    limits = [limit for limit in runtimes if limit is not None]
     return Work(
         task=task,
         name=task.name,
@@ -78,6 +81,7 @@ def resolve(
         preempts=own_preempts if terms.preempts is None else terms.preempts,
         system=system,
         preemptible=terms.preemptible and not system and not (task.opts_out and terms.opt_out),
+        min_runtime=max(terms.min_runtime, terms.term * task.on_promise),
         max_runtime=min(limits, default=None),
         grace=task.grace if terms.grace is None else min(task.grace, terms.grace),
         created=created,
@@ -85,7 +89,7 @@ def resolve(
     )
 
 
-@dataclass(eq=False, slots=True, repr=False)
+@dataclass(eq=False, repr=False)
 class Gang:
     name: str
     min_member: int | None
@@ -96,6 +100,10 @@ class Gang:
     def quorum(self) -> int:
         """The members that keep it alive. Of unknown size, it needs all that run."""
         return len(self.running) if self.min_member is None else self.min_member
+
+    @cached_property
+    def yields(self) -> bool:
+        return all(work.terms.yields and work.preemptible for work in self.running + self.waiting)
 
     @property
     def incomplete(self) -> bool:
@@ -116,6 +124,11 @@ class Job:
 
     def __repr__(self) -> str:
         return self.name
+
+    @property
+    def since(self) -> int:
+        """When its wait began: at its creation, or again at its last eviction."""
+        return max([self.created, *(work.task.since or 0 for work in self.tasks)])
 
     @property
     def preempts(self) -> bool:
@@ -143,7 +156,7 @@ class Job:
         return None
 
     def is_evictable(self, work: Work) -> bool:
-        return rules.is_evictable(self.preemptible, work.runtime, work.terms.min_runtime)
+        return rules.is_evictable(self.preemptible, work.runtime, work.min_runtime)
 
 
 def _is_held_back(work: Work) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from apportion.core.accounts import Account
+from apportion.core.bookings import stored
 from apportion.core.checks import check_last, check_room, is_in_the_way, overdrawn, reprieves
 from apportion.core.draft import Draft, Entry, Start
 from apportion.core.holds import holds_of
@@ -141,11 +142,10 @@ def _events(draft: Draft) -> Iterator[Event]:
     for entry in draft.entries.values():
         yield from _evictions(state, entry)
     for job, after in awaited(draft).items():
-        begin = state.now + max((work.grace for work in after), default=0)
         names = tuple(work.name for work in after)
         for work, node in draft.entries[job].start.tasks:
-            runtime, host = work.max_runtime, state.nodes.all[node].name
-            until = None if runtime is None else rules.booking_end(begin, runtime, work.grace)
+            until = None if after else stored(state.bookings.end(work))
+            host = state.nodes.all[node].name
             yield Placed(at=state.now, task=work.name, node=host, after=names, until=until)
 
 
@@ -162,4 +162,5 @@ def _evictions(state: State, entry: Entry) -> Iterator[Evicted]:
             node=victim.task.node or "",
             for_task=arriving.get(victim.node, job.tasks[0]).name,
             reason=reason,
+            until=state.bookings.end_if_stopped(victim),
         )

@@ -13,8 +13,10 @@ from apportion.core.state import State
 from apportion.core.tenants import Tenant
 from apportion.spec.amounts import add_to
 
-Tier = tuple[bool, int]
-"""(whether it must borrow, minus its priority): what orders jobs before their tenants' shares."""
+_PROMISED, _GUARANTEED, _BORROWING = range(3)
+
+Tier = tuple[int, int]
+"""(one of those three, minus its priority): what orders jobs before their tenants' shares."""
 
 _Head = tuple[Tier, int, str]  # The tier, creation time and name of a branch's next job.
 
@@ -26,7 +28,7 @@ class _Branch:
     parent: "_Branch | None"
     scale: int  # Turns its share into a weighted share.
     holds: dict[str, int] = field(default_factory=dict)
-    jobs: list[tuple[bool, int, int, str, Job]] = field(default_factory=list)
+    jobs: list[tuple[int, int, int, str, Job]] = field(default_factory=list)
     # Children by their heads. An entry is stale once its stamp is not the child's.
     children: list[tuple[Tier, int, int, str, int, "_Branch"]] = field(default_factory=list)
     stamp: int = -1
@@ -96,17 +98,20 @@ class Queue:
         # Beside its children, a tenant's own jobs count as one more child of weight 1.
         return {tenant: _Branch(branches[tenant], int(unit)) for tenant in tenants}
 
-    def _must_borrow(self, job: Job) -> bool:
-        return not job.tenant.guarantee or self._guarantees.best_holder(job)[0] is not job.tenant
+    def _footing(self, job: Job) -> int:
+        if job in self._state.promises:
+            return _PROMISED
+        fits = job.tenant.guarantee and self._guarantees.best_holder(job)[0] is job.tenant
+        return _GUARANTEED if fits else _BORROWING
 
     def _enqueue(self, jobs: Iterable[Job]) -> None:
         for job in jobs:
-            entry = (self._must_borrow(job), -job.priority, job.created, job.name, job)
+            entry = (self._footing(job), -job.priority, job.created, job.name, job)
             heappush(self._leaves[job.tenant].jobs, entry)
 
     def _refresh(self, tenant: Tenant) -> None:
         branch = self._leaves[tenant]
-        while branch.jobs and not branch.jobs[0][0] and self._must_borrow(branch.jobs[0][-1]):
+        while branch.jobs and branch.jobs[0][0] == _GUARANTEED != self._footing(branch.jobs[0][-1]):
             self._enqueue([heappop(branch.jobs)[-1]])
         while parent := branch.parent:
             branch.stamp = next(self._stamps)
@@ -118,9 +123,9 @@ class Queue:
 
     def _head(self, branch: _Branch) -> _Head | None:
         if branch.jobs:
-            borrows, urgency, created, name, _ = branch.jobs[0]
+            footing, urgency, created, name, _ = branch.jobs[0]
             across = self._state.policy.priority_scope == "global"
-            return (borrows, urgency if across else 0), created, name
+            return (footing, urgency if across else 0), created, name
         children = branch.children
         while children and children[0][4] != children[0][5].stamp:
             heappop(children)

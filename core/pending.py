@@ -3,7 +3,8 @@
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 
-from apportion.core.accounts import QUOTA, Account
+from apportion.core.accounts import QUOTA, Account, Postings
+from apportion.core.claims import is_claim
 from apportion.core.draft import Draft, Start
 from apportion.core.holds import holds_of
 from apportion.core.jobs import Gang, Job, Work
@@ -21,6 +22,7 @@ from apportion.spec.units import (
     show_duration,
     show_names,
     show_quantity,
+    show_time,
 )
 
 
@@ -29,6 +31,7 @@ class Diagnosis:
     reason: Reason
     message: str
     remedy: str
+    start_by: int | None = None
 
 
 class Diagnoser:
@@ -67,12 +70,14 @@ class Diagnoser:
         return Diagnosis(Reason.SHAPE, message, "ask for less, or add larger or more nodes")
 
     def _constraint(self, job: Job) -> Diagnosis | None:
-        search = Search(self._empty, self._state.eligible, neighbours=self._draft.neighbours)
+        search = Search(self._empty, self._state.permitted, neighbours=self._draft.neighbours)
         if search.find(job) or search.gave_up:
             return None
         misses = self._misses(job, self._empty, self._objections)
         message = f"its constraints leave no place that is large enough; {_about(job, misses)}"
         remedy = "relax its constraints, or add or open a node that meets them"
+        if any(map(self._state.barred, job.tasks)):
+            remedy = f"give it a class with `max_runtime` or `yields: true`, or {remedy}"
         return Diagnosis(Reason.CONSTRAINT, message, remedy)
 
     def _quota(self, job: Job) -> Diagnosis | None:
@@ -148,6 +153,14 @@ class Diagnoser:
 
     def _claimed(self, job: Job, rights: Rights, place: tuple[int, ...]) -> Diagnosis | None:
         postings = total(self._state.accounts.postings(*task) for task in Start(job, place).tasks)
+        if claimant := self._claimant(Start(job, place), postings):
+            promise = self._state.promises[self._state.job_of[claimant]]
+            when = show_time(promise.due)
+            message = (
+                f"it would not be gone by {when}, when its room is promised to {claimant.name}"
+            )
+            remedy = f"wait for {claimant.name}, or give it a maximum runtime that ends before then"
+            return Diagnosis(Reason.CLAIMED, message, remedy)
         for hold, left in self._holds:
             taken = [account for account in left if postings.get(account, 0) > left[account]]
             if taken and hold.binds(job.tenant, rights.holder):
@@ -157,6 +170,19 @@ class Diagnoser:
                 )
                 return Diagnosis(Reason.CLAIMED, message, f"wait until {hold.job.name} has started")
         return None
+
+    def _claimant(self, start: Start, postings: Postings) -> Work | None:
+        """A promised task whose room this start would take."""
+        state = self._state
+        for account in filter(is_claim, state.accounts.exceeded(self._draft.used, postings)):
+            return state.claims.claimants[account]
+        rivals = (
+            r
+            for w, node in start.tasks
+            for r, nodes in state.promised_rivals(w)
+            if nodes >> node & 1
+        )
+        return next(rivals, None)
 
     def _budget(self, budgets: list[str]) -> Diagnosis:
         allowed, spent = self._state.cluster.budgets, self._draft.spent
@@ -177,7 +203,7 @@ class Diagnoser:
         if not running.preemptible:
             cause = "is part of the system" if work.system else "is not preemptible"
         elif not self._state.is_evictable(work):
-            wait = show_duration(work.terms.min_runtime - work.runtime)
+            wait = show_duration(work.min_runtime - work.runtime)
             cause, remedy = f"is within its `min_runtime` for another {wait}", f"wait {wait}"
         elif not self._state.may_evict(rights, work):
             cause = f"is held by the guarantee of {self._state.holders[running].name}"
@@ -208,13 +234,14 @@ class Diagnoser:
     def _find(self, job: Job, rooms: Rooms, closed: Iterable[NodeSet]) -> tuple[int, ...] | None:
         state, shut = self._state, sum(closed)
         search = Search(
-            rooms, lambda work: state.eligible(work) & ~shut, neighbours=self._draft.neighbours
+            rooms, lambda work: state.permitted(work) & ~shut, neighbours=self._draft.neighbours
         )
         return search.find(job)
 
     def _objections(self, work: Work) -> list[tuple[str, NodeSet]]:
         static = self._state.nodes.objections(work.task.constraints)
-        return static + self._draft.neighbours.objections(work)
+        barred = ("kept for work that ends or yields", self._state.barred(work))
+        return [*static, barred, *self._draft.neighbours.objections(work)]
 
     def _misses(
         self, job: Job, rooms: Rooms, objections: Callable[[Work], Iterable[tuple[str, NodeSet]]]

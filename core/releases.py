@@ -57,12 +57,15 @@ class _Releases:
             if not all(self._fits(a, entry.postings.get(a, 0), after) for a in accounts):
                 after[work] = None
         for account, amount in entry.postings.items():
+            if not self._fits(account, amount, after):
+                raise RuntimeError(f"{job.name} passed review without room on {account}")
+            held, awaited = self._used.get(account, 0), self._awaited(account, after)
+            self._used[account] = rules.held_after(held, awaited, amount)
             rooms = self._ungiven.get(account, {})
             for work in [work for work in after if work in rooms]:
                 given = min(amount, rooms[work])
                 rooms[work] -= given
                 amount -= given
-            self._used[account] = self._used.get(account, 0) + amount
         self.waits[job] = sorted(after, key=lambda work: work.name)
 
     def _required(self, entry: Entry) -> dict[Work, None]:
@@ -79,9 +82,11 @@ class _Releases:
                     after += known[0] if known else []
         return dict.fromkeys(after)
 
-    def _fits(self, account: Account, amount: int, after: dict[Work, None]) -> bool:
+    def _awaited(self, account: Account, after: dict[Work, None]) -> int:
         rooms = self._ungiven.get(account, {})
         fewer = after if len(after) < len(rooms) else rooms
-        released = sum(rooms[work] for work in fewer if work in rooms and work in after)
-        used = self._used.get(account, 0) - released
-        return rules.may_post(used, amount, self._accounts.ceiling(account))
+        return sum(rooms[work] for work in fewer if work in rooms and work in after)
+
+    def _fits(self, account: Account, amount: int, after: dict[Work, None]) -> bool:
+        held, ceiling = self._used.get(account, 0), self._accounts.ceiling(account)
+        return rules.may_bind(held, self._awaited(account, after), amount, ceiling)

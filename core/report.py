@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 
 from apportion.core.accounts import asked
 from apportion.core.anomalies import anomalies
+from apportion.core.assurances import describe_waiting
 from apportion.core.cycle import Outcome
 from apportion.core.jobs import Work
 from apportion.core.tenants import Tenant
 from apportion.spec.amounts import CPU, add_to, count_gpus
-from apportion.spec.events import Evicted, Placed
 from apportion.spec.plan import (
     Pending,
     Placement,
@@ -23,7 +23,7 @@ from apportion.spec.units import show_time
 
 
 def report(outcome: Outcome, seconds: float) -> Plan:
-    state, refusal = outcome.draft.state, outcome.refusal
+    state, refusal = outcome.before, outcome.refusal
     warnings = list(anomalies(state))
     if refusal:
         cause = f"{refusal.code.name}: {refusal.task} {refusal.detail}".strip()
@@ -39,6 +39,7 @@ def report(outcome: Outcome, seconds: float) -> Plan:
             refusals=int(refusal is not None),
         ),
         summary=_summary(outcome),
+        waiting=describe_waiting(state),
         tenants=tuple(_tenants(outcome)),
         skipped=dict(state.cluster.skipped),
         warnings=tuple(warnings),
@@ -46,36 +47,31 @@ def report(outcome: Outcome, seconds: float) -> Plan:
 
 
 def _placements(outcome: Outcome) -> Iterator[Placement]:
-    state = outcome.draft.state
-    for event in outcome.events:
-        if isinstance(event, Placed):
-            work = state.works[event.task]
-            yield Placement(
-                task=event.task,
-                node=event.node,
-                after=event.after,
-                tenant=work.tenant.name,
-                gang=work.task.gang,
-                gpus=count_gpus(work.request),
-                guaranteed_by=outcome.draft.entries[state.job_of[work]].holder.name or None,
-            )
+    for work, event in outcome.placed.items():
+        yield Placement(
+            task=event.task,
+            node=event.node,
+            after=event.after,
+            tenant=work.tenant.name,
+            gang=work.task.gang,
+            gpus=count_gpus(work.request),
+            guaranteed_by=outcome.holder(work.name).name or None,
+        )
 
 
 def _preemptions(outcome: Outcome) -> Iterator[Preemption]:
-    for event in outcome.events:
-        if isinstance(event, Evicted):
-            work = outcome.draft.state.works[event.task]
-            yield Preemption(
-                victim=event.task,
-                node=event.node,
-                for_task=event.for_task,
-                reason=event.reason,
-                tenant=work.tenant.name,
-                priority=work.priority,
-                gpus=count_gpus(work.request),
-                runtime_seconds=work.runtime,
-                owner=work.task.owner,
-            )
+    for work, event in outcome.evicted.items():
+        yield Preemption(
+            victim=event.task,
+            node=event.node,
+            for_task=event.for_task,
+            reason=event.reason,
+            tenant=work.tenant.name,
+            priority=work.priority,
+            gpus=count_gpus(work.request),
+            runtime_seconds=work.runtime,
+            owner=work.task.owner,
+        )
 
 
 def _pending(outcome: Outcome) -> Iterator[Pending]:
@@ -85,6 +81,7 @@ def _pending(outcome: Outcome) -> Iterator[Pending]:
                 task=work.name,
                 reason=diagnosis.reason,
                 message=diagnosis.message,
+                start_by=None if diagnosis.start_by is None else show_time(diagnosis.start_by),
                 tenant=work.tenant.name,
                 gpus=count_gpus(work.request),
                 remedy=diagnosis.remedy,
@@ -96,33 +93,33 @@ def _gpus(works: Iterable[Work]) -> int:
 
 
 def _summary(outcome: Outcome) -> Summary:
-    draft, state = outcome.draft, outcome.draft.state
+    state = outcome.before
     waiting = [work for job in outcome.waiting for work in job.tasks]
     return Summary(
         now=show_time(state.now),
         nodes=len(state.nodes.all),
         gpus_total=count_gpus(state.nodes.totals),
-        gpus_allocated=_gpus(state.staying) + _gpus(draft.placed) - _gpus(draft.gone),
-        started=len(draft.placed),
-        started_gpus=_gpus(draft.placed),
-        evicted=len(draft.gone),
-        evicted_gpus=_gpus(draft.gone),
-        lost_gpu_seconds=sum(count_gpus(work.request) * work.runtime for work in draft.gone),
-        lost_cpu_seconds=sum(w.request.get(CPU, 0) * w.runtime for w in draft.gone) // 1000,
+        gpus_allocated=_gpus(state.staying) + _gpus(outcome.placed) - _gpus(outcome.evicted),
+        started=len(outcome.placed),
+        started_gpus=_gpus(outcome.placed),
+        evicted=len(outcome.evicted),
+        evicted_gpus=_gpus(outcome.evicted),
+        lost_gpu_seconds=sum(count_gpus(work.request) * work.runtime for work in outcome.evicted),
+        lost_cpu_seconds=sum(w.request.get(CPU, 0) * w.runtime for w in outcome.evicted) // 1000,
         waiting=len(waiting),
         waiting_gpus=_gpus(waiting),
     )
 
 
 def _tenants(outcome: Outcome) -> Iterator[TenantUse]:
-    draft, state = outcome.draft, outcome.draft.state
+    state = outcome.before
     before = _holdings(outcome, ((work, work.node) for work in state.staying))
-    lost = _holdings(outcome, ((work, work.node) for work in draft.gone))
-    gained = _holdings(outcome, draft.placed.items())
-    waiting = [work for job in outcome.waiting for work in job.tasks]
+    lost = _holdings(outcome, ((work, work.node) for work in outcome.evicted))
+    gained = _holdings(outcome, ((w, state.nodes.index[e.node]) for w, e in outcome.placed.items()))
+    waiting = [state.works[work.name] for job in outcome.waiting for work in job.tasks]
     started, evicted, waits = (
         Counter(vertex for work in works for vertex in work.tenant.path)
-        for works in (draft.placed, draft.gone, waiting)
+        for works in (outcome.placed, outcome.evicted, waiting)
     )
     for vertex in state.tenants.root.descendants():
         after = dict(before[vertex])
@@ -143,7 +140,7 @@ def _tenants(outcome: Outcome) -> Iterator[TenantUse]:
 
 def _holdings(outcome: Outcome, tasks: Iterable[tuple[Work, int]]) -> dict[Tenant, dict[str, int]]:
     """By vertex: every resource, and the pool keys that its guarantee or limit names."""
-    nodes = outcome.draft.state.nodes
+    nodes = outcome.before.nodes
     grouped: dict[tuple[Tenant, tuple[str, ...]], dict[str, int]] = defaultdict(dict)
     for work, node in tasks:
         add_to(grouped[work.tenant, nodes.pools(node)], work.request)

@@ -1,20 +1,23 @@
 """Everything that one cycle knows: a cluster under a policy, at one instant."""
 
-from collections.abc import Hashable, Mapping
+from bisect import bisect_left
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from math import lcm
 
 from apportion.core.accounts import Accounts
+from apportion.core.bookings import Bookings
+from apportion.core.claims import ClaimedAccounts
 from apportion.core.jobs import Job, Work, form_jobs, resolve
 from apportion.core.neighbours import Neighbours
 from apportion.core.nodes import Nodes, NodeSet
 from apportion.core.relations import find_ties
 from apportion.core.standing import Guarantees, located
 from apportion.core.tenants import Tenant, TenantTree, common_depth
-from apportion.spec import rules
-from apportion.spec.amounts import SLOTS, Amounts
-from apportion.spec.cluster import Cluster
+from apportion.spec import rules, timing
+from apportion.spec.amounts import SLOTS, Amounts, add_to
+from apportion.spec.cluster import Cluster, Promise
 from apportion.spec.events import EvictionReason
 from apportion.spec.policy import Policy
 
@@ -61,9 +64,28 @@ class State:
         self.job_of = {work: job for job in self.running + self.waiting for work in job.tasks}
         self.terminating = [work for work in works if work.task.node and work.task.terminating]
 
-        self.accounts = Accounts(self.nodes, self.tenants, cluster.quotas)
         self.staying = [work for job in self.running for work in job.tasks]
+        self.bookings = Bookings(now, policy.tick, self.job_of)
+        pools = self.nodes.by_pools.items()
+        self.bounded_nodes = sum(nodes for names, nodes in pools if policy.bounded_pool in names)
+        self.promising_nodes = self.bounded_nodes if policy.bounded_pool else self.nodes.everything
+        self.promises = {
+            job: promise
+            for promise in cluster.promises.values()
+            if (job := self.promised_job(promise))
+            and all(node in self.nodes.index for node in promise.nodes.values())
+        }
+        promised = [
+            (work, self.nodes.index[promise.nodes[work.name]], max(now, promise.due))
+            for job, promise in self.promises.items()
+            for work in job.tasks
+        ]
+
+        self.plain_accounts = Accounts(self.nodes, self.tenants, cluster.quotas)
+        self.claims = ClaimedAccounts(self.plain_accounts, self.bookings, promised)
+        self.accounts = self.claims if promised else self.plain_accounts
         self.used = self.accounts.held_by(self.staying)  # Once terminating tasks are gone.
+        add_to(self.used, self.claims.promised())
         self.guarantees = Guarantees(self.tenants, self.nodes)
         self.holders = self.guarantees.settle(self.running)
 
@@ -73,6 +95,11 @@ class State:
             # As in Kubernetes, a terminating task still satisfies an affinity.
             marks = [m for m in ties.leaves if not work.task.terminating or m.kind == "affinity"]
             self.neighbours.add(work, work.node, marks)
+
+        self._promised = Neighbours(self.ties, self.nodes.everything)
+        self._due = {work: due for work, _, due in promised if work in self.ties}
+        for work, node, _ in promised:
+            self._promised.add(work, node)
 
         totals = {r: amount for r, amount in self.nodes.totals.items() if amount and r != SLOTS}
         self.whole_share = lcm(*totals.values())
@@ -85,12 +112,45 @@ class State:
     def lost_work(self, work: Work) -> int:
         return work.runtime * self.share(work.request)
 
+    def promised_job(self, promise: Promise) -> Job | None:
+        """The waiting job that has exactly the tasks of a promise."""
+        work = self.works.get(next(iter(promise.nodes)))
+        job = self.job_of.get(work) if work and not work.task.node else None
+        return job if job and {w.name for w in job.tasks} == promise.nodes.keys() else None
+
+    def barred(self, work: Work) -> NodeSet:
+        """The bounded pool, if the task neither ends nor yields."""
+        endless = self.bounded_nodes and not work.system and self.bookings.is_endless(work)
+        return self.bounded_nodes if endless else 0
+
+    def permitted(self, work: Work) -> NodeSet:
+        """The nodes on which a task may ever run."""
+        nodes = self.nodes.eligible(work.task.constraints)
+        return nodes & ~self.barred(work) if self.bounded_nodes else nodes
+
+    def promised_rivals(self, work: Work) -> Iterator[tuple[Work, NodeSet]]:
+        """Promised tasks that it would clash with if it started now, and where."""
+        for mark in self._promised.ties(work).avoids if self._due else ():
+            for domain, rivals in self._promised.present(mark).items():
+                for rival in rivals:
+                    mates = self.job_of[rival] is self.job_of[work]
+                    if not mates and timing.outlasts(self.bookings.end(work), self._due[rival]):
+                        yield rival, mark.topology.domains[domain]
+
     def eligible(self, work: Work) -> NodeSet:
-        return self.nodes.eligible(work.task.constraints)
+        """The nodes on which a task may start now, given room."""
+        nodes = self.permitted(work)
+        for _, closed in self.promised_rivals(work) if self._due else ():
+            nodes &= ~closed
+        return nodes
 
     def shape(self, work: Work) -> Hashable:
         """Equal for tasks that every node treats alike."""
-        return frozenset(work.request.items()), work.task.constraints, self.ties.get(work)
+        shape = frozenset(work.request.items()), work.task.constraints, self.ties.get(work)
+        if not self.promises:
+            return shape, self.barred(work)
+        outlasted = bisect_left(self.claims.instants, self.bookings.end(work))
+        return shape, self.barred(work), outlasted, self.job_of[work] in self.promises and work
 
     def signature(self, job: Job) -> Hashable:
         """Equal for waiting jobs of which either could start wherever the other can."""

@@ -7,25 +7,27 @@ from apportion.core.cycle import Outcome
 from apportion.core.jobs import Work
 from apportion.core.state import State
 from apportion.core.tenants import Tenant
-from apportion.spec.events import Evicted, EvictionReason, Placed
+from apportion.spec.events import EvictionReason, Placed
 from apportion.spec.plan import Story
 from apportion.spec.units import show_amounts, show_duration, show_names
 
 
 def tell(outcome: Outcome, work: Work) -> Story:
-    draft, state = outcome.draft, outcome.draft.state
+    """`work` is one of the tasks of `outcome.before`."""
+    state = outcome.before
     kind: Literal["placed", "pending", "evicted", "running", "terminating"]
     remedy = None
     if work.task.terminating:
         kind, decision = "terminating", list(_leaving(outcome, work))
-    elif work in draft.placed:
+    elif work in outcome.placed:
         kind, decision = "placed", list(_placed(outcome, work))
-    elif work in draft.gone:
+    elif work in outcome.evicted:
         kind, decision = "evicted", list(_evicted(outcome, work))
     elif work.task.node:
         kind, decision = "running", list(_running(state, work))
     else:
-        diagnosis = outcome.waiting[state.job_of[work]]
+        later = outcome.draft.state
+        diagnosis = outcome.waiting[later.job_of[later.works[work.name]]]
         kind, decision = "pending", [f"It waits ({diagnosis.reason}): {diagnosis.message}."]
         remedy = diagnosis.remedy
     facts = tuple(_facts(state, work))
@@ -61,23 +63,23 @@ def _standing(holder: Tenant) -> str:
 
 
 def _placed(outcome: Outcome, work: Work) -> Iterator[str]:
-    event = next(e for e in outcome.events if isinstance(e, Placed) and e.task == work.name)
-    entry = outcome.draft.entries[outcome.draft.state.job_of[work]]
-    when = f"once {show_names(event.after, most=8)} has gone" if event.after else "now"
-    if len(event.after) > 1:
-        when = when.replace(" has gone", " have gone")
-    yield f"It starts on {event.node} {when}, {_standing(entry.holder)}."
-    if victims := sorted(victim.name for victim in entry.start.victims):
+    event, before = outcome.placed[work], outcome.before
+    verb = "have" if event.after[1:] else "has"
+    when = f"once {show_names(event.after, most=8)} {verb} gone" if event.after else "now"
+    yield f"It starts on {event.node} {when}, {_standing(outcome.holder(work.name))}."
+    members = {member.name for member in before.job_of[work].tasks}
+    if victims := sorted(v.name for v, e in outcome.evicted.items() if e.for_task in members):
         yield f"It has no place without victims, so it evicts {show_names(victims, most=8)}."
 
 
 def _evicted(outcome: Outcome, work: Work) -> Iterator[str]:
-    event = next(e for e in outcome.events if isinstance(e, Evicted) and e.task == work.name)
-    job = outcome.draft.gone[work]
+    event, before = outcome.evicted[work], outcome.before
     if event.reason is EvictionReason.RECLAIM:
-        owner = outcome.draft.entries[job].holder.name
-        why = f"it borrows room that {owner} is guaranteed"
+        why = f"it borrows room that {outcome.holder(event.for_task).name} is guaranteed"
+    elif event.reason is EvictionReason.STARVATION:
+        why = "its class yields, its term is over, and its room is promised"
     else:
+        job = before.job_of[before.works[event.for_task]]
         why = f"priority {job.priority} outranks its {work.priority}"
     yield f"It is evicted for {event.for_task} ({event.reason}): {why}."
     owner = work.task.owner or ""
@@ -88,7 +90,7 @@ def _running(state: State, work: Work) -> Iterator[str]:
     job = state.job_of[work]
     yield f"It keeps running, {_standing(state.holders[job])}."
     if job.preemptible and not state.is_evictable(work):
-        yield f"It cannot be evicted for {show_duration(work.terms.min_runtime - work.runtime)}."
+        yield f"It cannot be evicted for {show_duration(work.min_runtime - work.runtime)}."
 
 
 def _leaving(outcome: Outcome, work: Work) -> Iterator[str]:

@@ -7,6 +7,9 @@ from fractions import Fraction
 from apportion.spec.amounts import Amounts, split_pool
 from apportion.spec.policy import Policy, TenantPolicy
 
+SHARED_LANE = ""
+"""The lane of every namespace that the policy does not name."""
+
 
 @dataclass(eq=False, slots=True, repr=False)
 class Tenant:
@@ -18,6 +21,7 @@ class Tenant:
     guarantee: Amounts = field(default_factory=dict)
     limit: Amounts = field(default_factory=dict)
     classes: tuple[str, ...] | None = None
+    lane: str = SHARED_LANE
     path: tuple["Tenant", ...] = ()
     children: list["Tenant"] = field(default_factory=list)
 
@@ -54,6 +58,7 @@ class TenantTree:
         for parent in parents:
             for name in below.get(parent.name if parent.depth else None, ()):
                 parents.append(self._add(name, parent, policy.tenants[name]))
+                parents[-1].lane = name
         for vertex in reversed(parents[1:]):
             if policy.tenants[vertex.name].guarantee is None:
                 keys = sorted({key for child in vertex.children for key in child.guarantee})

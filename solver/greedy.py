@@ -7,7 +7,9 @@ from itertools import islice
 
 import numpy as np
 
+from apportion.core.accounts import NODE
 from apportion.core.checks import try_start
+from apportion.core.claims import claimed, is_claim
 from apportion.core.draft import Draft, Start
 from apportion.core.holds import Hold, holds_of
 from apportion.core.jobs import Job, Work
@@ -34,6 +36,8 @@ class Greedy:
         self.packer, self.costs = Packer(self.board), Costs(state)
         self.arrivals: dict[int, dict[Job, None]] = defaultdict(dict)  # By node.
         self._holds = holds_of(state).guarantees
+        promised = {name for promise in state.promises.values() for name in promise.nodes.values()}
+        self._promised_nodes = sorted(state.nodes.index[name] for name in promised)
         for start in holds_of(state).nominations:
             self.push(start)
         self.pinned = len(self.draft.entries)
@@ -99,6 +103,10 @@ class Greedy:
 
     def fit(self, job: Job) -> bool:
         """Start the job without victims, if a place can be found."""
+        if promise := self.state.promises.get(job):
+            promised = tuple(self.state.nodes.index[promise.nodes[work.name]] for work in job.tasks)
+            if len(job.tasks) > 1 and self.attempt(Start(job, promised)):
+                return True
         for scope in self._scopes(job, within_limits=True):
             nodes = self._spots(job, scope) or self._search(job, scope)
             if nodes and self.attempt(Start(job, nodes)):
@@ -167,8 +175,20 @@ class Greedy:
                         nodes &= ~(1 << self.state.nodes.index[name])
         return nodes
 
+    def _unclaimed(self, work: Work) -> NodeSet:
+        """Every node but those on which the task would outstay a promise that needs its room."""
+        accounts, nodes = self.state.accounts, self.state.nodes.everything
+        for node in self._promised_nodes:
+            postings = accounts.postings(work, node)
+            if any(
+                is_claim(a) and claimed(a)[0] == NODE
+                for a in accounts.exceeded(self.draft.used, postings)
+            ):
+                nodes &= ~(1 << node)
+        return nodes
+
     def best_node(self, job: Job, work: Work, scope: NodeSet) -> int | None:
-        nodes = self.draft.open_to(work) & scope & self._unheld(job, work)
+        nodes = self.draft.open_to(work) & scope & self._unheld(job, work) & self._unclaimed(work)
         return self.packer.best(work, self.board.mask(nodes), self.draft.neighbours)
 
     def _largest_first(self, job: Job) -> Sequence[Work]:
@@ -207,7 +227,7 @@ class Greedy:
             return None
         search = Search(
             Rooms(self.state, self.draft.used),
-            lambda work: self.state.eligible(work) & scope & self._unheld(job, work),
+            lambda w: self.state.eligible(w) & scope & self._unheld(job, w) & self._unclaimed(w),
             neighbours=self.draft.neighbours,
         )
         return search.find(job)

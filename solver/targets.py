@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from apportion.core.accounts import NODE, Account
+from apportion.core.claims import claimed
 from apportion.core.jobs import Job, Work
 from apportion.core.nodes import NOWHERE
 from apportion.core.state import Rights
@@ -76,6 +77,7 @@ class Targets:
         return among
 
     def holding(self, account: Account) -> Iterable[int]:
+        account = claimed(account)
         if account[0] == NODE:
             return self.on(self._state.nodes.index[account[1]])
         if self._by_limit is None:

@@ -49,11 +49,20 @@ class Task(Struct, frozen=True, kw_only=True):
     node: str | None = None
     nominated: str | None = None
     terminating: bool = False
+    since: int | None = None  # When it began to wait again, after an eviction.
+    until: int | None = None  # The end of its booking, once the kernel has made one.
+    on_promise: bool = False
 
 
 class PriorityClass(Struct, frozen=True):
     priority: int
     preempts: bool = True
+
+
+class Promise(Struct, frozen=True):
+    lane: str
+    due: int
+    nodes: Mapping[str, str]  # For each task of the job.
 
 
 class Cluster(Struct, frozen=True, kw_only=True):
@@ -64,6 +73,8 @@ class Cluster(Struct, frozen=True, kw_only=True):
     gangs: Mapping[str, int | None] = {}  # namespace/name: minMember, or None if unknown.
     quotas: Mapping[str, Amounts] = {}  # namespace/name: its ceilings.
     budgets: Mapping[str, int] = {}  # namespace/name: the evictions that it allows.
+    promises: Mapping[str, Promise] = {}  # By the name of the job.
+    lanes: Mapping[str, int] = {}  # Until when each is taken.
     observed: int = 0  # The latest time that the input mentions.
     skipped: Mapping[str, int] = {}  # Objects of kinds that play no part, counted by kind.
     warnings: tuple[str, ...] = ()

@@ -1,8 +1,12 @@
 """What the kernel commits. The next state is the fold of these over the last."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 
 from msgspec import Struct
+
+from apportion.spec.cluster import Node, Task
+from apportion.spec.policy import Policy
 
 EVENT_VERSION = 1
 
@@ -10,36 +14,136 @@ EVENT_VERSION = 1
 class EvictionReason(StrEnum):
     RECLAIM = "reclaim"
     PRIORITY = "priority"
+    STARVATION = "starvation"
 
 
-class Evicted(Struct, frozen=True, kw_only=True, tag="evicted"):
-    """The task is told to stop. Its room stays taken until it is released."""
-
+class _Event(Struct, frozen=True, kw_only=True, tag=True):
     version: int = EVENT_VERSION
     at: int
+
+
+class Placed(_Event, frozen=True, kw_only=True):
+    """With an empty `after` the task is bound; otherwise the room is held for it."""
+
+    task: str
+    node: str
+    after: tuple[str, ...]
+    until: int | None  # When its booking ends; None for endless work, and until it is bound.
+
+
+class Evicted(_Event, frozen=True, kw_only=True):
+    """The task is told to stop. Its room stays taken until it is released."""
+
     task: str
     node: str
     for_task: str
     reason: EvictionReason
+    until: int
 
 
-class Placed(Struct, frozen=True, kw_only=True, tag="placed"):
-    """With an empty `after` the task is bound; otherwise the room is held for it."""
+class TimedOut(_Event, frozen=True, kw_only=True):
+    """The task is told to stop, having reached its maximum runtime."""
 
-    version: int = EVENT_VERSION
-    at: int
     task: str
+    until: int
+
+
+class Rebooked(_Event, frozen=True, kw_only=True):
+    """A bound task's booking has a new end, as when its term is renewed."""
+
+    task: str
+    until: int | None
+
+
+class Promised(_Event, frozen=True, kw_only=True):
+    """A job is booked on these nodes from `due`. With a cause, an earlier promise is moved."""
+
+    job: str
+    lane: str
+    due: int
+    nodes: Mapping[str, str]
+    cause: str | None = None
+
+
+class Withdrawn(_Event, frozen=True, kw_only=True):
+    """A promise cannot be kept, nor moved."""
+
+    job: str
+    cause: str
+
+
+class Submitted(_Event, frozen=True, kw_only=True):
+    task: Task
+    min_member: int | None = None  # Of its gang.
+
+
+class Cancelled(_Event, frozen=True, kw_only=True):
+    task: str
+    until: int | None = None  # If it is bound, when it will be gone.
+
+
+class LeaseRenewed(_Event, frozen=True, kw_only=True):
+    task: str
+
+
+class HolderUnknown(_Event, frozen=True, kw_only=True):
+    task: str
+
+
+class Released(_Event, frozen=True, kw_only=True):
+    """The task is really gone, without a result. The kernel never assumes this."""
+
+    task: str
+
+
+class LeaseExpired(_Event, frozen=True, kw_only=True):
+    """The task is gone, since its watchdog has killed it by now."""
+
+    task: str
+
+
+class Finished(_Event, frozen=True, kw_only=True):
+    """The task is gone, with a result."""
+
+    task: str
+    fence: int
+    succeeded: bool
+
+
+class NodeChanged(_Event, frozen=True, kw_only=True):
+    """A node joins, or its size, labels or taints change."""
+
+    node: Node
+
+
+class NodeLost(_Event, frozen=True, kw_only=True):
     node: str
-    after: tuple[str, ...]
-    until: int | None  # When its booking ends at the latest; None for endless work.
 
 
-class Released(Struct, frozen=True, kw_only=True, tag="released"):
-    """The task is really gone. Adapters report this; the kernel never assumes it."""
-
-    version: int = EVENT_VERSION
-    at: int
-    task: str
+class PolicyChanged(_Event, frozen=True, kw_only=True):
+    policy: Policy
 
 
-Event = Evicted | Placed | Released
+class LeaderChanged(_Event, frozen=True, kw_only=True):
+    epoch: int
+
+
+Event = (
+    Placed
+    | Evicted
+    | TimedOut
+    | Rebooked
+    | Promised
+    | Withdrawn
+    | Submitted
+    | Cancelled
+    | LeaseRenewed
+    | HolderUnknown
+    | Released
+    | LeaseExpired
+    | Finished
+    | NodeChanged
+    | NodeLost
+    | PolicyChanged
+    | LeaderChanged
+)

@@ -94,12 +94,20 @@ class TenantUse(Struct, frozen=True, kw_only=True):
     waiting: int
 
 
+class Waiting(Struct, frozen=True, kw_only=True):
+    """Whether the policy bounds how long a job can wait."""
+
+    bounded: bool
+    message: str
+
+
 class Plan(Struct, frozen=True, kw_only=True):
     placements: tuple[Placement, ...]  # In the order in which their jobs were chosen.
     preemptions: tuple[Preemption, ...]
     pending: tuple[Pending, ...]  # By priority, then age.
     solver: SolverReport
     summary: Summary
+    waiting: Waiting
     tenants: tuple[TenantUse, ...]  # Each parent comes just before its children.
     skipped: dict[str, int]
     warnings: tuple[str, ...]

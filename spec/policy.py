@@ -37,6 +37,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     """Parents exist and form a tree, named pools exist, and no namespace has two owners."""
 
     aging: int | None = None
+    tick: int = 10
     priority_scope: Literal["global", "tenant"] = "global"
     victim_cost: Literal["tasks", "work"] = "tasks"
     bounded_pool: str | None = None

@@ -21,6 +21,13 @@ class Proposal(Struct, frozen=True):
     victims_lower_bound: int = 0
 
 
+class Offer(Struct, frozen=True):
+    """A time and a place that a job could be promised."""
+
+    due: int
+    nodes: Mapping[str, str]
+
+
 class Code(IntEnum):
     """Why a proposal was refused. A retired number is never used again.
 
@@ -40,6 +47,7 @@ class Code(IntEnum):
     AFFINITY_UNMET = 23
     SPREAD_EXCEEDED = 24
     BORROWS_FOR_GOOD = 25
+    ENDLESS_IN_BOUNDED_POOL = 26
     VICTIM_PROTECTED = 30
     VICTIM_NOT_OUTRANKED = 31
     BUDGET_EXCEEDED = 32
@@ -50,6 +58,7 @@ class Code(IntEnum):
     GANG_BROKEN = 43
     ROOM_HELD = 44
     VICTIM_NOT_NEEDED = 45
+    ROOM_PROMISED = 46
 
 
 class Refusal(Struct, frozen=True):

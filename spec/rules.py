@@ -11,13 +11,12 @@ from apportion.spec.events import EvictionReason
 
 def may_post(used: int, amount: int, ceiling: int) -> bool:
     """An account never passes its ceiling; one that is already over it takes nothing more."""
-    return amount <= 0 or used + amount <= ceiling
+    return amount == 0 or used + amount <= ceiling
 
 
 def unmet(used: int, posted: int, ceiling: int) -> int:
     """How much of what a plan has posted so far still has no room."""
-    excess = used - ceiling if used > ceiling else 0
-    return posted if posted < excess else excess
+    return min(posted, max(0, used - ceiling))
 
 
 def may_disrupt(spent: int, allowed: int) -> bool:
@@ -29,12 +28,23 @@ def is_whole(members: int, min_member: int) -> bool:
     return members == 0 or members >= min_member
 
 
-def booking_end(begin: int, max_runtime: int, grace: int) -> int:
-    return begin + max_runtime + grace
+def may_bind(held: int, awaited: int, amount: int, ceiling: int) -> bool:
+    """Whether a task fits once the leaving tasks that it waits for, worth `awaited`, are gone."""
+    return may_post(held - awaited, amount, ceiling)
+
+
+def held_after(held: int, awaited: int, amount: int) -> int:
+    """A task takes the room of those that it waits for first, and free room for the rest."""
+    return held + amount - min(amount, awaited)
+
+
+def seat_order(preemptible: bool, priority: int, created: int) -> tuple[bool, int, int]:
+    """The order in which running jobs take up a guarantee."""
+    return preemptible, -priority, created
 
 
 def fits_guarantee(taken: int, amount: int, guarantee: int) -> bool:
-    return amount <= 0 or taken + amount <= guarantee
+    return taken + amount <= guarantee
 
 
 def is_guaranteed(standing: int, common_depth: int) -> bool:
@@ -44,7 +54,7 @@ def is_guaranteed(standing: int, common_depth: int) -> bool:
 
 def spill(permanent: int, unpromised: int) -> int:
     """The permanent work of a vertex that must be borrowed from the vertex above it."""
-    return permanent - unpromised if permanent > unpromised else 0
+    return max(0, permanent - unpromised)
 
 
 def is_evictable(preemptible: bool, runtime: int, min_runtime: int) -> bool:

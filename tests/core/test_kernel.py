@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from apportion.core.cycle import run_cycle
 from apportion.core.kernel import Committed, commit
+from apportion.spec.cluster import Promise
 from apportion.spec.constraints import CORDON, HostPort, Taint
 from apportion.spec.events import Evicted, Placed
 from apportion.spec.proposal import Code
@@ -54,8 +55,15 @@ def altered(name, **fields):
 
 def test_the_sound_proposal_becomes_events():
     assert judge().events == [
-        Evicted(at=NOW, task="lab/old", node="n1", for_task="risk/api", reason="priority"),
-        Placed(at=NOW, task="risk/api", node="n1", after=("lab/old",), until=NOW + 30 + 60 + 30),
+        Evicted(
+            at=NOW,
+            task="lab/old",
+            node="n1",
+            for_task="risk/api",
+            reason="priority",
+            until=NOW + 30,
+        ),
+        Placed(at=NOW, task="risk/api", node="n1", after=("lab/old",), until=None),
         Placed(at=NOW, task="sim/a", node="n2", after=(), until=None),
         Placed(at=NOW, task="sim/b", node="n2", after=(), until=None),
     ]
@@ -95,6 +103,23 @@ CORRUPTIONS = [
     (
         Code.BORROWS_FOR_GOOD,
         changed(altered("risk/api", opts_out=True), policy="tenants: {x: {guarantee: {GPU: 7}}}"),
+    ),
+    (Code.ENDLESS_IN_BOUNDED_POOL, {"policy": "pools: {b: {zone: b}}\nbounded_pool: b"}),
+    (
+        Code.ROOM_PROMISED,
+        changed(pod("x/big", 2), promises={"x/big": Promise("", NOW + 99, {"x/big": "n2"})}),
+    ),
+    (
+        Code.ROOM_PROMISED,
+        changed(pod("x/big", 2), promises={"x/big": Promise("", NOW + 139, {"x/big": "n1"})}),
+    ),
+    (
+        Code.ROOM_PROMISED,
+        changed(
+            pod("x/web", rules=PORT),
+            altered("sim/a", rules=PORT),
+            promises={"x/web": Promise("", NOW + 99, {"x/web": "n2"})},
+        ),
     ),
     (Code.VICTIM_PROTECTED, changed(altered("lab/old", opts_out=True))),
     (Code.VICTIM_PROTECTED, changed(altered("lab/old", immovable=True))),
@@ -151,6 +176,7 @@ def test_every_code_is_exercised():
         changed(altered("lab/old", budgets=("b",)), budgets={"b": 1}),
         changed(altered("risk/api", opts_out=True), policy="tenants: {x: {guarantee: {GPU: 6}}}"),
         changed(pod("x/nominee", 1, nominated="n2")),
+        changed(pod("x/big", 2), promises={"x/big": Promise("", NOW + 140, {"x/big": "n1"})}),
     ],
 )
 def test_the_last_legal_value_is_accepted(edge):

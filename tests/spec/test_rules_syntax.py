@@ -5,7 +5,7 @@ import inspect
 
 import pytest
 
-from apportion.spec import rules
+from apportion.spec import invariants, leases, rules, timing
 
 LOOPS = (ast.For, ast.While, ast.comprehension)
 BYPASSES = (ast.Is, ast.IsNot, ast.In, ast.NotIn, ast.Dict, ast.Set, ast.Subscript, ast.Try)
@@ -14,6 +14,7 @@ BYPASSES = (ast.Is, ast.IsNot, ast.In, ast.NotIn, ast.Dict, ast.Set, ast.Subscri
 def offences(source):
     tree = ast.parse(source)
     own = {each.name for each in tree.body if isinstance(each, ast.FunctionDef | ast.ClassDef)}
+    own |= {"min", "max", "gone_by"}  # The first two only compare, so the tracer sees them.
     for function in (each for each in ast.walk(tree) if isinstance(each, ast.FunctionDef)):
         for part in (part for statement in function.body for part in ast.walk(statement)):
             foreign = isinstance(part, ast.Call) and getattr(part.func, "id", None) not in own
@@ -21,8 +22,9 @@ def offences(source):
                 yield function.name
 
 
-def test_the_rules_use_nothing_that_would_bypass_a_tracer():
-    assert list(offences(inspect.getsource(rules))) == []
+@pytest.mark.parametrize("module", [rules, timing, leases, invariants])
+def test_the_rules_use_nothing_that_would_bypass_a_tracer(module):
+    assert list(offences(inspect.getsource(module))) == []
 
 
 @pytest.mark.parametrize(

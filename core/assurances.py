@@ -1,0 +1,143 @@
+"""What can be said about waiting: a job's `start_by` or why it has none, and the bound B."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import cached_property
+
+from apportion.core.bookings import FOREVER
+from apportion.core.calendar import Calendar
+from apportion.core.draft import Start
+from apportion.core.jobs import Job, Work
+from apportion.core.pending import Diagnosis
+from apportion.core.rooms import Rooms, Search
+from apportion.core.state import State
+from apportion.core.witness import cannot_claim, find_place, promisable
+from apportion.spec import timing
+from apportion.spec.amounts import total
+from apportion.spec.plan import PendingReason as Reason
+from apportion.spec.plan import Waiting
+from apportion.spec.units import show_duration, show_names, show_time
+
+_BEYOND_PROMISES = (Reason.UNSUPPORTED, Reason.BACKOFF, Reason.GANG_INCOMPLETE, Reason.SHAPE)
+
+
+class Assurer:
+    def __init__(self, state: State, aging: int) -> None:
+        self._state, self._aging = state, aging
+        self._hindrances: dict[Hashable, str | None] = {}
+
+    def annotate(self, job: Job, diagnosis: Diagnosis) -> Diagnosis:
+        if promise := self._state.promises.get(job):
+            start_by = timing.start_by(promise.due, self._state.policy.tick)
+            nodes = show_names(sorted(set(promise.nodes.values())))
+            message = f"{diagnosis.message}; promised {nodes}, to start by {show_time(start_by)}"
+            return replace(diagnosis, message=message, start_by=start_by)
+        if diagnosis.reason in _BEYOND_PROMISES:
+            return diagnosis
+        return replace(diagnosis, message=f"{diagnosis.message}; {self._no_promise(job)}")
+
+    def _no_promise(self, job: Job) -> str:
+        state = self._state
+        if cause := cannot_claim(state, job):
+            return f"no promise: {cause}"
+        if not timing.has_aged(state.now, job.since, self._aging):
+            return f"no promise until it has waited {show_duration(self._aging)}"
+        if (signature := state.signature(job)) not in self._hindrances:
+            self._hindrances[signature] = self._hindrance(job)
+        if cause := self._hindrances[signature]:
+            return f"no promise is possible: {cause}"
+        free = state.cluster.lanes.get(job.tenant.lane, state.now)
+        until = show_time(free) if free > state.now else "the next pass"
+        return f"no promise yet: an older job has its lane until {until}"
+
+    @cached_property
+    def _calendar(self) -> Calendar:
+        calendar = Calendar(self._state)
+        for job, promise in self._state.promises.items():
+            nodes = tuple(self._state.nodes.index[promise.nodes[work.name]] for work in job.tasks)
+            calendar.book(calendar.promised_spans(Start(job, nodes), promise.due))
+        return calendar
+
+    @cached_property
+    def _endless(self) -> list[tuple[Work, int]]:
+        return [(s.work, s.node) for s in self._calendar.spans() if s.until >= FOREVER]
+
+    @cached_property
+    def _horizon(self) -> int:
+        return self._calendar.horizon()
+
+    @cached_property
+    def _crowding(self) -> dict[int, int]:
+        crowding: dict[int, int] = defaultdict(int)
+        for work, node in self._endless:
+            crowding[node] += self._state.share(work.request) * (not work.system)
+        return crowding
+
+    def _hindrance(self, job: Job) -> str | None:
+        """The endless work that keeps a job from a promise, and the setting that would help."""
+        state, accounts = self._state, self._state.plain_accounts
+        if find_place(self._calendar, job, self._horizon):
+            return None
+        search = Search(
+            Rooms(state, {}),
+            lambda work: promisable(state, work),
+            preference=self._crowding.__getitem__,
+        )
+        if not (nodes := search.find(job)):
+            pool = state.policy.bounded_pool
+            return f"it does not fit the `bounded_pool` {pool}" if pool else "no node can take it"
+        postings = total(accounts.postings(*task) for task in Start(job, nodes).tasks)
+        endless = total(accounts.postings(*task) for task in self._endless)
+        full = set(accounts.exceeded(endless, postings))
+        rivals = {
+            span.work for task in Start(job, nodes).tasks for span in self._calendar.rivals(*task)
+        }
+        works = [
+            work
+            for work, node in self._endless
+            if work in rivals or not full.isdisjoint(accounts.postings(work, node))
+        ]
+        if not works:
+            return "a limit, or the rule on borrowing, forbids it"
+        works.sort(key=lambda work: (work.system, -state.share(work.request), work.name))
+        whose = (
+            f"the class {works[0].class_name}" if works[0].class_name else "such work a class with"
+        )
+        pool = "" if state.policy.bounded_pool else ", or set `bounded_pool`"
+        names = show_names([work.name for work in works])
+        return (
+            f"work that neither ends nor yields is in the way ({names}); "
+            f"give {whose} a `max_runtime` or `yields: true`{pool}"
+        )
+
+
+def wait_bounds(state: State) -> dict[str, int]:
+    """B for each lane, given the work that there is now."""
+    bookings, spans, grace = state.bookings, defaultdict[str, int](int), 0
+    for work in state.works.values():
+        grace = max(grace, work.grace)
+        if (term := bookings.first_term(work)) is not None:
+            span = timing.lane_span(term, bookings.pace(work))
+            spans[work.tenant.lane] = max(spans[work.tenant.lane], span)
+    largest, all_spans = max(spans.values(), default=0), sum(spans.values())
+    return {
+        lane: timing.wait_bound(largest, grace, all_spans - span, state.policy.tick)
+        for lane, span in spans.items()
+    }
+
+
+def describe_waiting(state: State) -> Waiting:
+    policy = state.policy
+    if policy.aging is None:
+        cause = "without `aging`, a large job can be overtaken for ever"
+    elif policy.bounded_pool is None:
+        cause = "without a `bounded_pool`, endless work can prevent a promise"
+    elif not state.promising_nodes:
+        cause = f"the `bounded_pool` {policy.bounded_pool} matches no node"
+    else:
+        message = f"bounded for jobs that end or yield, and fit the pool {policy.bounded_pool}"
+        if bound := max(wait_bounds(state).values(), default=0):
+            message += f"; each job ahead in a lane adds at most {show_duration(bound)}"
+        return Waiting(bounded=True, message=message)
+    return Waiting(bounded=False, message=f"unbounded: {cause}")

@@ -1,0 +1,115 @@
+"""The fold of a ledger: the cluster, the policy, and each task's phase and lease."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from apportion.core.fold import Folding
+from apportion.spec import events as kinds
+from apportion.spec import leases
+from apportion.spec.cluster import Cluster
+from apportion.spec.events import Event
+from apportion.spec.leases import Lease
+from apportion.spec.lifecycle import FINAL, LEASED, TRANSITIONS, Phase, Trigger
+from apportion.spec.policy import Policy
+
+_TRIGGERS: dict[type, Trigger] = {
+    kinds.Evicted: Trigger.STOP,
+    kinds.TimedOut: Trigger.TIME_OUT,
+    kinds.Cancelled: Trigger.CANCEL,
+    kinds.HolderUnknown: Trigger.HOLDER_UNKNOWN,
+    kinds.Released: Trigger.RELEASE,
+    kinds.LeaseExpired: Trigger.LEASE_EXPIRED,
+}
+
+
+class IllegalEventError(Exception):
+    """An event that the life cycle forbids: a damaged ledger, or a bug."""
+
+
+class Books:
+    """`base` gives what no event does: priority classes, quotas and budgets."""
+
+    def __init__(self, events: Iterable[Event] = (), base: Cluster | None = None) -> None:
+        self._folding = Folding(base or Cluster())
+        self.policy = Policy()
+        self.epoch = 0
+        self.phases: dict[str, Phase] = {}
+        self.leases: dict[str, Lease] = {}
+        for event in events:
+            self.apply(event)
+
+    @property
+    def cluster(self) -> Cluster:
+        return self._folding.result()
+
+    def allows(self, task: str, trigger: Trigger) -> bool:
+        return (self.phases.get(task, Phase.NEW), trigger) in TRANSITIONS
+
+    def apply(self, event: Event) -> None:
+        folding = self._folding
+        match event:
+            case kinds.Submitted():
+                self._step(event.task.name, Trigger.SUBMIT)
+                self.leases[event.task.name] = Lease()
+            case kinds.Promised():
+                self._step_all(event.nodes, Trigger.PROMISE)
+            case kinds.Withdrawn():
+                members = folding.promises[event.job].nodes
+                self._step_all(
+                    [t for t in members if self.phases[t] is Phase.PROMISED], Trigger.WITHDRAW
+                )
+            case kinds.Placed(after=()):
+                if not leases.may_grant(self.leases[event.task]):
+                    raise IllegalEventError(f"{event.task} starts while its lease is taken")
+                self._step(event.task, Trigger.START)
+                self.leases[event.task] = leases.granted(self.leases[event.task], event.at)
+            case kinds.LeaseRenewed():
+                self._step(event.task, Trigger.RENEW)
+                self.leases[event.task] = leases.refreshed(self.leases[event.task], event.at)
+            case kinds.Evicted() | kinds.TimedOut() | kinds.Cancelled() | kinds.HolderUnknown():
+                self._step(event.task, _TRIGGERS[type(event)])
+            case kinds.Released() | kinds.LeaseExpired():
+                return self._end_attempt(event, _TRIGGERS[type(event)])
+            case kinds.Finished():
+                if not leases.is_holder(self.leases[event.task], event.fence):
+                    raise IllegalEventError(f"{event.task} has a result under a stale fence")
+                return self._end_attempt(event, Trigger.FINISH if event.succeeded else Trigger.FAIL)
+            case kinds.NodeLost():
+                stranded = [name for name, task in folding.tasks.items() if task.node == event.node]
+                self._step_all(stranded, Trigger.NODE_LOST)
+            case kinds.PolicyChanged():
+                self.policy = event.policy
+                self._step_all(folding.tasks, Trigger.POLICY_CHANGED)
+            case kinds.LeaderChanged():
+                self.epoch = event.epoch
+                self._step_all(folding.tasks, Trigger.LEADER_CHANGED)
+                for name in self.leased():
+                    self.leases[name] = leases.refreshed(self.leases[name], event.at)
+        return folding.apply(event)
+
+    def leased(self) -> list[str]:
+        return [name for name in self._folding.tasks if self.phases[name] in LEASED]
+
+    def _end_attempt(
+        self, event: kinds.Released | kinds.LeaseExpired | kinds.Finished, trigger: Trigger
+    ) -> None:
+        task = self._folding.tasks[event.task]
+        self._step(task.name, trigger)
+        self._folding.apply(event)
+        if self.phases[task.name] in FINAL:
+            self.leases[task.name] = leases.concluded(self.leases[task.name])
+        else:
+            self.leases[task.name] = leases.released(self.leases[task.name])
+            waiting = replace(task, node=None, started=None, until=None, terminating=False)
+            self._folding.tasks[task.name] = replace(waiting, since=event.at, on_promise=False)
+
+    def _step_all(self, tasks: Iterable[str], trigger: Trigger) -> None:
+        for task in tasks:
+            self._step(task, trigger)
+
+    def _step(self, task: str, trigger: Trigger) -> None:
+        phase = self.phases.get(task, Phase.NEW)
+        if (phase, trigger) not in TRANSITIONS:
+            raise IllegalEventError(f"{task} is {phase}, so {trigger} cannot happen")
+        self.phases[task] = TRANSITIONS[phase, trigger]

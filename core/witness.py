@@ -1,0 +1,78 @@
+"""A place for a job in the calendar at a given time; at the horizon, the witness of a promise."""
+
+from collections.abc import Callable
+
+from apportion.core.calendar import Calendar, Peaks, Span
+from apportion.core.draft import Start
+from apportion.core.jobs import Job, Work
+from apportion.core.neighbours import Neighbours
+from apportion.core.nodes import NodeSet, contains
+from apportion.core.rooms import Rooms, Search
+from apportion.core.state import State
+from apportion.spec import timing
+from apportion.spec.amounts import total
+
+
+def cannot_claim(state: State, job: Job) -> str | None:
+    """Why a job gets no promise, whatever the room."""
+    if not job.ready or job.forbidden_class():
+        return "it may not start"
+    if job.follows:
+        return "its gang starts first"
+    for work in job.tasks:
+        if not work.terms.claims:
+            return f"its class {work.class_name} has `claims: false`"
+        if state.neighbours.ties(work).order_matters:
+            return "its pod affinity or spread depends on other pods, which no promise can hold"
+        if state.policy.bounded_pool and state.bookings.is_endless(work):
+            return "it neither ends nor yields, and promises are made only in the `bounded_pool`"
+    return None
+
+
+def promisable(state: State, work: Work) -> NodeSet:
+    return state.permitted(work) & state.promising_nodes
+
+
+def flaw(calendar: Calendar, start: Start, spans: list[Span]) -> str | None:
+    """Why a job cannot have these bookings on a promise, if it cannot."""
+    state = calendar.state
+    for work, node in start.tasks:
+        if not contains(promisable(state, work), node):
+            return f"{state.nodes.all[node].name} no longer takes {work.name}"
+    return calendar.obstacle(spans)
+
+
+def overborrows(state: State, start: Start) -> bool:
+    guarantees, job = state.guarantees, start.job
+    load = guarantees.load(start.tasks) if job.permanent else {}
+    return bool(guarantees.overborrowed(guarantees.holder(job.tenant, start.tasks, load), load))
+
+
+def find_place(
+    calendar: Calendar, job: Job, due: int, preference: Callable[[int], int] | None = None
+) -> Start | None:
+    state = calendar.state
+    until = max(state.bookings.end_if_promised(work, due) for work in job.tasks)
+    peaks = Peaks(calendar, due, until)
+    scopes = []
+    for pools, nodes in state.nodes.by_pools.items():
+        postings = total(state.plain_accounts.limit_postings(work, pools) for work in job.tasks)
+        if not any(state.plain_accounts.exceeded(peaks, postings)):
+            scopes.append(nodes)
+    mixed = [state.nodes.everything] if len(job.tasks) > 1 and len(state.nodes.by_pools) > 1 else []
+    rooms, neighbours = Rooms(state, peaks), Neighbours(state.ties, state.nodes.everything)
+    for span in calendar.spans() if any(work in state.ties for work in job.tasks) else ():
+        if timing.outlasts(span.until, due) and timing.outlasts(until, span.begin):
+            neighbours.add(span.work, span.node)
+    for scope in dict.fromkeys([sum(scopes), *scopes, *mixed]):
+
+        def allowed(work: Work, scope: NodeSet = scope) -> NodeSet:
+            return promisable(state, work) & scope
+
+        search = Search(rooms, allowed, neighbours=neighbours, preference=preference)
+        if scope and (place := search.find(job)):
+            start = Start(job, place)
+            spans = calendar.promised_spans(start, due)
+            if not flaw(calendar, start, spans) and not overborrows(state, start):
+                return start
+    return None
