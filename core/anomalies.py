@@ -8,9 +8,12 @@ from apportion.core.accounts import NODE
 from apportion.core.claims import is_claim
 from apportion.core.nodes import NOWHERE, contains
 from apportion.core.state import State
+from apportion.core.tenants import SHARED_LANE
 from apportion.core.terms import time_outs
 from apportion.spec.amounts import SLOTS, split_pool
 from apportion.spec.units import show_amount, show_count, show_names, show_quantity
+
+_MOST_COMPARISONS = 20_000
 
 
 def anomalies(state: State) -> Iterator[str]:
@@ -56,6 +59,33 @@ def _idle_settings(state: State) -> Iterator[str]:
         near = get_close_matches(resource, sorted(known), n=1)
         hint = f" (did you mean {near[0]}?)" if near else ""
         yield f"the policy names {resource}, which no node has and no pod asks for{hint}"
+    yield from _likely_typos(state)
+    for key in state.guarantees.keys:
+        promised = sum(tenant.promised(key) for tenant in state.tenants.root.children)
+        if promised > (there := state.guarantees.capacity(key)):
+            have = show_quantity(key, there)
+            yield f"guarantees add up to {show_amount(key, promised)}, but the cluster has {have}"
     used_pools = {pool for pools in state.nodes.by_pools for pool in pools}
     for pool in sorted(state.policy.pools.keys() - used_pools):
         yield f"the pool {pool} matches no node"
+
+
+def _likely_typos(state: State) -> Iterator[str]:
+    policy, works = state.policy, state.works.values()
+    classes = {*state.cluster.classes, *(work.class_name for work in works)}
+    for name in sorted(policy.classes.keys() - classes):
+        near = get_close_matches(name, sorted(classes - policy.classes.keys()), n=1)
+        if near or policy.classes[name].priority is None:
+            hint = f" (did you mean {near[0]}?)" if near else ""
+            yield f"the policy's class {name} is no PriorityClass, and no pod names it{hint}"
+    # An idle tenant is no mistake, unless its namespace is nearly one that the policy left out.
+    busy = {work.task.namespace: work.tenant for work in works}
+    unowned = sorted(name for name, tenant in busy.items() if tenant.lane == SHARED_LANE)
+    idle = [
+        name
+        for name, owner in state.tenants.owner.items()
+        if name not in busy and not owner.children
+    ]
+    for name in idle if len(idle) * len(unowned) <= _MOST_COMPARISONS else ():
+        if near := get_close_matches(name, unowned, n=1, cutoff=0.65):
+            yield f"the policy's namespace {name} has no pods, while {near[0]} has no tenant"

@@ -7,11 +7,12 @@ from functools import cached_property
 
 from apportion.core.bookings import FOREVER
 from apportion.core.calendar import Calendar
+from apportion.core.diagnoses import Diagnosis
 from apportion.core.draft import Start
 from apportion.core.jobs import Job, Work
-from apportion.core.pending import Diagnosis
 from apportion.core.rooms import Rooms, Search
 from apportion.core.state import State
+from apportion.core.tenants import SHARED_LANE
 from apportion.core.witness import cannot_claim, find_place, promisable
 from apportion.spec import timing
 from apportion.spec.amounts import total
@@ -31,8 +32,13 @@ class Assurer:
         if promise := self._state.promises.get(job):
             start_by = timing.start_by(promise.due, self._state.policy.tick)
             nodes = show_names(sorted(set(promise.nodes.values())))
-            message = f"{diagnosis.message}; promised {nodes}, to start by {show_time(start_by)}"
-            return replace(diagnosis, message=message, start_by=start_by)
+            when = show_time(start_by)
+            return replace(
+                diagnosis,
+                message=f"promised {nodes}, to start by {when}; not now: {diagnosis.message}",
+                remedy=f"nothing is needed; to start before {when}, {diagnosis.remedy}",
+                start_by=start_by,
+            )
         if diagnosis.reason in _BEYOND_PROMISES:
             return diagnosis
         return replace(diagnosis, message=f"{diagnosis.message}; {self._no_promise(job)}")
@@ -49,7 +55,11 @@ class Assurer:
             return f"no promise is possible: {cause}"
         free = state.cluster.lanes.get(job.tenant.lane, state.now)
         until = show_time(free) if free > state.now else "the next pass"
-        return f"no promise yet: an older job has its lane until {until}"
+        if job.tenant.lane == SHARED_LANE:
+            lane = "the lane of all namespaces that the policy does not name"
+        else:
+            lane = f"the lane of {job.tenant.lane}"
+        return f"no promise yet: {lane} is taken until {until}"
 
     @cached_property
     def _calendar(self) -> Calendar:
@@ -88,6 +98,8 @@ class Assurer:
             pool = state.policy.bounded_pool
             return f"it does not fit the `bounded_pool` {pool}" if pool else "no node can take it"
         postings = total(accounts.postings(*task) for task in Start(job, nodes).tasks)
+        if any(accounts.exceeded({}, postings)):
+            return "it asks for more than a limit allows"
         endless = total(accounts.postings(*task) for task in self._endless)
         full = set(accounts.exceeded(endless, postings))
         rivals = {
@@ -101,15 +113,26 @@ class Assurer:
         if not works:
             return "a limit, or the rule on borrowing, forbids it"
         works.sort(key=lambda work: (work.system, -state.share(work.request), work.name))
-        whose = (
-            f"the class {works[0].class_name}" if works[0].class_name else "such work a class with"
-        )
-        pool = "" if state.policy.bounded_pool else ", or set `bounded_pool`"
         names = show_names([work.name for work in works])
-        return (
-            f"work that neither ends nor yields is in the way ({names}); "
-            f"give {whose} a `max_runtime` or `yields: true`{pool}"
-        )
+        if works[0].system:
+            return f"it does not fit beside the system's own pods ({names})"
+        pool = "" if state.policy.bounded_pool else ", or set `bounded_pool`"
+        return f"work that neither ends nor yields is in the way ({names}); {_cure(works[0])}{pool}"
+
+
+def _cure(work: Work) -> str:
+    """The setting that would make endless work end or yield."""
+    if not work.class_name:
+        return "give such work a class with a `max_runtime` or `yields: true`"
+    cure = f"give the class {work.class_name} a `max_runtime`"
+    missing = {
+        "`yields: true`": not work.terms.yields,
+        "`preemptible: true`": not work.terms.preemptible,
+        "`opt_out: false`": work.task.opts_out and work.terms.opt_out,
+    }
+    # With none missing, it is another member of its gang that does not yield.
+    settings = " and ".join(setting for setting, lacks in missing.items() if lacks)
+    return f"{cure} or {settings}" if settings else cure
 
 
 def wait_bounds(state: State) -> dict[str, int]:
@@ -127,6 +150,12 @@ def wait_bounds(state: State) -> dict[str, int]:
     }
 
 
+def _rounded_up(seconds: int) -> str:
+    """`show_duration` drops the third unit, which would understate a bound."""
+    unit = 3600 if seconds >= 86400 else 60 if seconds >= 3600 else 1
+    return show_duration(seconds + -seconds % unit)
+
+
 def describe_waiting(state: State) -> Waiting:
     policy = state.policy
     if policy.aging is None:
@@ -138,6 +167,6 @@ def describe_waiting(state: State) -> Waiting:
     else:
         message = f"bounded for jobs that end or yield, and fit the pool {policy.bounded_pool}"
         if bound := max(wait_bounds(state).values(), default=0):
-            message += f"; each job ahead in a lane adds at most {show_duration(bound)}"
+            message += f"; with this work, a turn in a lane takes at most {_rounded_up(bound)}"
         return Waiting(bounded=True, message=message)
     return Waiting(bounded=False, message=f"unbounded: {cause}")

@@ -24,6 +24,8 @@ def check_last(draft: Draft, entry: Entry) -> Iterator[Refusal]:
         yield Refusal(Code.NOT_READY, job.name, "gated, unsupported or of an incomplete gang")
     if job.gang and not rules.is_whole(_members(draft, job.gang), job.gang.quorum):
         yield Refusal(Code.NOT_READY, job.name, "its gang would not be whole")
+    if job.gang and job.gang.running and all(work in draft.gone for work in job.gang.running):
+        yield Refusal(Code.GANG_BROKEN, job.name, job.gang.name)
     if job.follows and job.follows not in draft.entries:
         yield Refusal(Code.NOT_READY, job.name, "its gang has not started")
     if forbidden := job.forbidden_class():
@@ -74,6 +76,10 @@ def _check_victims(draft: Draft, entry: Entry) -> Iterator[Refusal]:
         for budget in victim.task.budgets:
             if not rules.may_disrupt(draft.spent[budget], state.cluster.budgets[budget]):
                 yield Refusal(Code.BUDGET_EXCEEDED, job.name, budget)
+    for gang in gang_shares(state, entry.start.victims):
+        staying = sum(work not in draft.gone for work in gang.running)
+        if not rules.is_whole(staying, gang.quorum) or (not staying and _members(draft, gang)):
+            yield Refusal(Code.GANG_BROKEN, job.name, gang.name)
     if state.promises:
         # It starts only once its victims are gone, and must still be gone in time itself.
         begin = state.now + max(work.grace for work in entry.start.victims) + state.policy.tick
@@ -137,19 +143,24 @@ def is_in_the_way(
     return any(rival in placed for v in victims for rival in draft.neighbours.clashes(v, v.node))
 
 
-def reprieves(state: State, victims: Collection[Work]) -> Iterator[tuple[Work, ...]]:
-    """The least sets of victims that could stay: one task, or a quorum of a gang that all goes."""
+def gang_shares(state: State, victims: Iterable[Work]) -> dict[Gang, list[Work]]:
+    """The victims that belong to gangs, gang by gang."""
     by_gang: dict[Gang, list[Work]] = defaultdict(list)
     for victim in victims:
         if gang := state.job_of[victim].gang:
             by_gang[gang].append(victim)
-        else:
-            yield (victim,)
-    for gang, going in by_gang.items():
-        yield from quorums(gang) if len(going) == len(gang.running) else zip(going)
+    return by_gang
 
 
-def quorums(gang: Gang) -> Iterable[tuple[Work, ...]]:
-    """Sets of running members that would keep a gang alive: all of them, up to a fixed number."""
-    size = max(1, min(gang.quorum, len(gang.running)))
-    return islice(combinations(gang.running, size), max(_MOST_QUORUMS, len(gang.running)))
+def reprieves(draft: Draft, victims: Collection[Work]) -> Iterator[tuple[Work, ...]]:
+    """The least sets of these victims that could stay: one task, or a quorum of a dead gang."""
+    yield from ((victim,) for victim in victims if not draft.state.job_of[victim].gang)
+    for gang, going in gang_shares(draft.state, victims).items():
+        dead = all(member in draft.gone for member in gang.running)
+        yield from quorums(gang, going) if dead else zip(going)
+
+
+def quorums(gang: Gang, among: Sequence[Work]) -> Iterable[tuple[Work, ...]]:
+    """Sets of these members that would keep a gang alive: all of them, up to a fixed number."""
+    size = max(1, min(gang.quorum, len(among)))
+    return islice(combinations(among, size), max(_MOST_QUORUMS, len(among)))

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from apportion.core.assurances import Assurer
+from apportion.core.diagnoses import Diagnosis
 from apportion.core.draft import Draft
 from apportion.core.fold import fold
 from apportion.core.jobs import Job, Work
 from apportion.core.kernel import Committed, commit
-from apportion.core.pending import Diagnoser, Diagnosis
+from apportion.core.pending import Diagnoser
 from apportion.core.promises import Scout, keep_promises
 from apportion.core.state import State
 from apportion.core.tenants import Tenant

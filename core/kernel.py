@@ -1,12 +1,19 @@
 """The kernel: accepts a proposal whole, as events, or refuses it whole, with a code."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
-from apportion.core.accounts import Account
+from apportion.core.accounts import Account, Postings
 from apportion.core.bookings import stored
-from apportion.core.checks import check_last, check_room, is_in_the_way, overdrawn, reprieves
+from apportion.core.checks import (
+    check_last,
+    check_room,
+    is_in_the_way,
+    overdrawn,
+    reprieves,
+)
 from apportion.core.draft import Draft, Entry, Start
 from apportion.core.holds import holds_of
 from apportion.core.jobs import Work
@@ -33,38 +40,34 @@ def commit(state: State, proposal: Proposal) -> Committed | Refusal:
 
 def review(state: State, starts: Sequence[Start]) -> Draft | Refusal:
     draft = Draft(state)
-    # A victim is judged twice: its own job must need it gone, and so must the finished plan.
-    sparable = list(reprieves(state, [victim for start in starts for victim in start.victims]))
-    by_victim: dict[Work, list[tuple[Work, ...]]] = defaultdict(list)
-    for group in sparable:
-        for victim in group:
-            by_victim[victim].append(group)
-    needed: set[tuple[Work, ...]] = set()
     posted: dict[Account, int] = {}
+    # A victim is judged twice: its own job must need it gone, and so must the finished plan.
+    needless: list[tuple[Work, ...]] = []
     for start in starts:
-        # Earlier jobs may use what a victim leaves over, but their want does not justify one.
-        unmet = {
-            account: rules.unmet(
-                draft.used[account], posted[account], state.accounts.ceiling(account)
-            )
-            for task in (start.tasks if start.victims else ())
-            for account in state.accounts.postings(*task)
-            if account in posted
-        }
+        unmet = _unmet(draft, start, posted) if start.victims else {}
         entry = draft.push(start)
         if refusal := _first(check_last(draft, entry)):
             return refusal
         add_to(posted, entry.postings)
-        for group in {group for victim in start.victims for group in by_victim[victim]}:
-            going = [victim for victim in group if victim in draft.gone]
-            if is_in_the_way(draft, going, entry.postings, start.job.tasks, unmet):
-                needed.add(group)
-    needless = (
-        Refusal(Code.VICTIM_NOT_NEEDED, draft.gone[group[0]].name, group[0].name)
-        for group in sparable
-        if group not in needed or not is_in_the_way(draft, group, posted, draft.placed)
-    )
-    return _first(_check_whole(draft)) or _first(needless) or draft
+        for group in reprieves(draft, start.victims):
+            if not is_in_the_way(draft, group, entry.postings, start.job.tasks, unmet):
+                needless.append(group)
+    for group in reprieves(draft, draft.gone):
+        if not is_in_the_way(draft, group, posted, draft.placed):
+            needless.append(group)
+    spared = (Refusal(Code.VICTIM_NOT_NEEDED, draft.gone[v].name, v.name) for v, *_ in needless)
+    return _first(chain(_check_whole(draft), spared)) or draft
+
+
+def _unmet(draft: Draft, start: Start, posted: Postings) -> Postings:
+    """Earlier jobs may use what a victim leaves over, but their want does not justify one."""
+    accounts = draft.state.accounts
+    return {
+        account: rules.unmet(draft.used[account], posted[account], accounts.ceiling(account))
+        for task in start.tasks
+        for account in accounts.postings(*task)
+        if account in posted
+    }
 
 
 def _first(refusals: Iterable[Refusal]) -> Refusal | None:
@@ -101,18 +104,7 @@ def _check_whole(draft: Draft) -> Iterator[Refusal]:
     # Latest first, so that a refusal names the start that can best be done without.
     for entry in reversed(draft.entries.values()):
         yield from check_room(draft, entry)
-    yield from _check_gangs(draft)
     yield from _check_holds(draft)
-
-
-def _check_gangs(draft: Draft) -> Iterator[Refusal]:
-    for gang in {draft.state.job_of[victim].gang: None for victim in draft.gone}:
-        if gang:
-            staying = sum(work not in draft.gone for work in gang.running)
-            joining = [work for work in gang.waiting if work in draft.placed]
-            if not rules.is_whole(staying, gang.quorum) or (joining and not staying):
-                culprit = next(draft.gone[work] for work in gang.running if work in draft.gone)
-                yield Refusal(Code.GANG_BROKEN, culprit.name, gang.name)
 
 
 def _check_holds(draft: Draft) -> Iterator[Refusal]:

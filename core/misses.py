@@ -1,12 +1,12 @@
 """Why a task fits no node: the nodes counted by cause, and the nearest miss."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from apportion.core.jobs import Work
 from apportion.core.nodes import NodeSet, members
-from apportion.core.rooms import Rooms
+from apportion.core.rooms import Rooms, Search
 from apportion.core.state import State
 from apportion.spec.amounts import SLOTS, Amounts, is_device
 from apportion.spec.units import show_amount, show_count, show_names
@@ -19,6 +19,9 @@ class Misses:
     causes: list[tuple[str, int]]  # Each node is counted once, under its first cause.
     nearest: str | None
     shortfall: Amounts
+    wanted: int = 1  # Of a gang: how many tasks are like this one,
+    places: int = 0  # and for how many of them there is room.
+    aside: str = ""
 
     def tally(self) -> str:
         causes = show_names([f"{count:,} {cause}" for cause, count in self.causes], most=5)
@@ -31,7 +34,7 @@ class Misses:
 
     def __str__(self) -> str:
         nearest = f"; nearest is {self.nearest}, short of {self.lack()}" if self.nearest else ""
-        return self.tally() + nearest
+        return self.tally() + nearest + self.aside
 
 
 def scarcest_first(request: Amounts) -> list[str]:
@@ -39,8 +42,13 @@ def scarcest_first(request: Amounts) -> list[str]:
 
 
 def count_misses(
-    state: State, work: Work, rooms: Rooms, objections: Iterable[tuple[str, NodeSet]]
+    state: State,
+    alike: Sequence[Work],
+    rooms: Rooms,
+    objections: Iterable[tuple[str, NodeSet]],
+    empty: Rooms,
 ) -> Misses:
+    work = alike[0]
     causes: Counter[str] = Counter()
     left = state.nodes.everything
     for cause, nodes in objections:
@@ -53,11 +61,14 @@ def count_misses(
         left &= enough
     counted = [(cause, count) for cause, count in causes.most_common() if count]
     if left or not usable:
-        return Misses(len(state.nodes.all), left.bit_count(), counted, None, {})
-    node = _nearest(work, rooms, usable)
+        places = Search(rooms, lambda _: left).places(work) if alike[1:] else left.bit_count()
+        return Misses(len(state.nodes.all), left.bit_count(), counted, None, {}, len(alike), places)
+    node = _nearest(work, rooms, usable & empty.fitting(work.request) or usable)
     gaps = {r: work.request[r] - rooms.free(node, r) for r in scarcest_first(work.request)}
     shortfall = {resource: gap for resource, gap in gaps.items() if gap > 0}
-    return Misses(len(state.nodes.all), 0, counted, state.nodes.all[node].name, shortfall)
+    return Misses(
+        len(state.nodes.all), 0, counted, state.nodes.all[node].name, shortfall, len(alike)
+    )
 
 
 def _nearest(work: Work, rooms: Rooms, nodes: NodeSet) -> int:

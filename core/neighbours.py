@@ -1,6 +1,6 @@
 """Which tasks have left which marks where, and the nodes that this closes to a task."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from apportion.core.jobs import Work
 from apportion.core.nodes import NodeSet
@@ -65,6 +65,25 @@ class Neighbours:
         for mark in ties.needs:
             nodes &= mark.topology.covered if is_first else self._occupied.get(mark, 0)
         return nodes
+
+    def enclosures(self, works: Sequence[Work]) -> list[NodeSet] | None:
+        """If unplaced tasks must all share a domain, and may choose it, the choices."""
+        ties = [self.ties(work) for work in works]
+        marks = [
+            mark
+            for mark in ties[0].needs
+            if not self.present(mark) and all(mark in each.needs for each in ties)
+        ]
+        if len(works) == 1 or not marks:
+            return None
+        return max((mark.topology.domains for mark in marks), key=len)
+
+    def is_simple(self, work: Work) -> bool:
+        """Whether copies of a task, put one by one wherever they fit, always reach the most."""
+        ties = self.ties(work)
+        shunned = {mark.topology for mark in ties.avoids if mark in ties.leaves}
+        wide = {t for t in shunned if len(t.domains) < t.covered.bit_count()}
+        return len(wide) + len(ties.skews) + max(0, len(ties.needs) - 1) <= 1
 
     def within_skew(self, work: Work) -> NodeSet:
         ties, nodes = self.ties(work), self._everything

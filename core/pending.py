@@ -1,13 +1,15 @@
 """Why a job waits: the first reason that holds beside a finished plan, and what would help."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import replace
 
 from apportion.core.accounts import QUOTA, Account, Postings
 from apportion.core.claims import is_claim
+from apportion.core.diagnoses import DEFERRED, Diagnosis, over_budget, protected, unready, unripe
 from apportion.core.draft import Draft, Start
 from apportion.core.holds import holds_of
-from apportion.core.jobs import Gang, Job, Work
+from apportion.core.jobs import Job, Work
 from apportion.core.misses import Misses, count_misses, scarcest_first
 from apportion.core.nodes import NodeSet, members
 from apportion.core.prospects import Forecaster, Prospect
@@ -18,20 +20,9 @@ from apportion.spec.plan import PendingReason as Reason
 from apportion.spec.units import (
     show_amount,
     show_amounts,
-    show_count,
-    show_duration,
-    show_names,
     show_quantity,
     show_time,
 )
-
-
-@dataclass(frozen=True, slots=True)
-class Diagnosis:
-    reason: Reason
-    message: str
-    remedy: str
-    start_by: int | None = None
 
 
 class Diagnoser:
@@ -45,11 +36,17 @@ class Diagnoser:
             for hold in holds_of(draft.state).guarantees
             if hold.job not in draft.entries
         ]
+        self._gave_up = False  # Whether a search for the job in hand was left undecided.
+        self._nominees = {
+            work.task.nominated: work.name
+            for start in holds_of(draft.state).nominations
+            for work in start.job.tasks
+        }
         self._known: dict[Hashable, Diagnosis] = {}
 
     def diagnose(self, job: Job) -> Diagnosis:
         if not job.ready:
-            return _unready(job)
+            return unready(job)
         if job.follows and job.follows not in self._draft.entries:
             return self.diagnose(job.follows)
         key = (self._state.signature(job), job.forbidden_class(), len(job.tasks) > 1 and job.gang)
@@ -74,6 +71,7 @@ class Diagnoser:
         if search.find(job) or search.gave_up:
             return None
         misses = self._misses(job, self._empty, self._objections)
+        misses = replace(misses, nearest=None)
         message = f"its constraints leave no place that is large enough; {_about(job, misses)}"
         remedy = "relax its constraints, or add or open a node that meets them"
         if any(map(self._state.barred, job.tasks)):
@@ -134,22 +132,24 @@ class Diagnoser:
         closed = self._closed_pools(job)
         rights = Rights.of(job, self._draft.guarantees.best_holder(job)[0])
         prospects = self._forecaster.of(rights)
+        self._gave_up = False
         if not (place := self._find(job, prospects.outranked.rooms, closed)):
             return self._shortage(job, closed)
         easy = self._find(job, self._free, closed) or self._find(
             job, prospects.unbudgeted.rooms, closed
         )
         if not (legal := easy or self._find(job, prospects.legal.rooms, closed)):
-            return self._protected(job, rights, _on(place, prospects.outranked))
+            if soon := self._find(job, prospects.ripened.rooms, closed):
+                return unripe(job, _beyond(soon, prospects.ripened, prospects.legal))
+            return protected(
+                self._state, job, rights, _beyond(place, prospects.outranked, prospects.ripened)
+            )
         if claimed := self._claimed(job, rights, legal):
             return claimed
         if not easy:
             budgets = [b for work in _on(legal, prospects.legal) for b in work.task.budgets]
-            return self._budget(budgets) if budgets else self._shortage(job, closed)
-        if self._optimal:
-            return self._shortage(job, closed)
-        message = "it may fit, but the search ended before it found how"
-        return Diagnosis(Reason.DEFERRED, message, "raise the time limit")
+            return over_budget(self._draft, budgets) if budgets else self._shortage(job, closed)
+        return self._shortage(job, closed) if self._optimal else DEFERRED
 
     def _claimed(self, job: Job, rights: Rights, place: tuple[int, ...]) -> Diagnosis | None:
         postings = total(self._state.accounts.postings(*task) for task in Start(job, place).tasks)
@@ -184,35 +184,6 @@ class Diagnoser:
         )
         return next(rivals, None)
 
-    def _budget(self, budgets: list[str]) -> Diagnosis:
-        allowed, spent = self._state.cluster.budgets, self._draft.spent
-        name = min(budgets, key=lambda budget: allowed[budget] - spent[budget])
-        used = f", of which this plan uses {spent[name]}" if spent[name] else ""
-        return Diagnosis(
-            Reason.DISRUPTION_BUDGET,
-            f"it would fit by evicting, but the disruption budget {name} allows "
-            f"{show_count(allowed[name], 'eviction')}{used}",
-            f"loosen the PodDisruptionBudget {name}, or wait until more of its pods are ready",
-        )
-
-    def _protected(self, job: Job, rights: Rights, works: list[Work]) -> Diagnosis:
-        works.sort(key=lambda work: (self._state.may_evict(rights, work), work.system, work.name))
-        work = works[0]
-        running = self._state.job_of[work]
-        remedy = f"wait for {work.name} to end"
-        if not running.preemptible:
-            cause = "is part of the system" if work.system else "is not preemptible"
-        elif not self._state.is_evictable(work):
-            wait = show_duration(work.min_runtime - work.runtime)
-            cause, remedy = f"is within its `min_runtime` for another {wait}", f"wait {wait}"
-        elif not self._state.may_evict(rights, work):
-            cause = f"is held by the guarantee of {self._state.holders[running].name}"
-        else:
-            cause = "belongs to a gang that cannot be evicted whole"
-        others = f" (or {show_count(len(works) - 1, 'other')} there)" if works[1:] else ""
-        message = f"it would fit by evicting, but {work.name} on {work.task.node}{others} {cause}"
-        return Diagnosis(Reason.PROTECTED, message, remedy)
-
     def _shortage(self, job: Job, closed: Iterable[NodeSet]) -> Diagnosis:
         usable, shut = 0, sum(closed)
         for work in job.tasks:
@@ -222,12 +193,17 @@ class Diagnoser:
         misses = self._misses(job, self._free, lambda work: [*self._objections(work), at_limit])
         remedy = f"free or add room for {show_amounts(request)}"
         if misses.nearest and len(job.tasks) == 1:
-            remedy = f"free {misses.lack()} on {misses.nearest}, or add a node"
+            remedy = f"free {misses.lack()} on {misses.nearest}"
+            remedy += "" if job.tasks[0].task.immovable else ", or add a node"
+            if nominee := self._nominees.get(misses.nearest):
+                misses = replace(misses, aside=f", where {nominee} is nominated")
         for resource in scarcest_first(request):
             if (free := self._free.total(resource, usable)) < request[resource]:
                 lack = f"needs {show_amount(resource, request[resource])}"
                 left = f"{show_quantity(resource, free)} free where it may run"
                 return Diagnosis(Reason.CAPACITY, f"{lack}, {left}; {_about(job, misses)}", remedy)
+        if self._gave_up and not self._optimal:
+            return DEFERRED
         message = f"enough is free in total, but not in one place; {_about(job, misses)}"
         return Diagnosis(Reason.FRAGMENTATION, message, remedy)
 
@@ -236,7 +212,9 @@ class Diagnoser:
         search = Search(
             rooms, lambda work: state.permitted(work) & ~shut, neighbours=self._draft.neighbours
         )
-        return search.find(job)
+        place = search.find(job)
+        self._gave_up |= search.gave_up
+        return place
 
     def _objections(self, work: Work) -> list[tuple[str, NodeSet]]:
         static = self._state.nodes.objections(work.task.constraints)
@@ -247,9 +225,20 @@ class Diagnoser:
         self, job: Job, rooms: Rooms, objections: Callable[[Work], Iterable[tuple[str, NodeSet]]]
     ) -> Misses:
         """Those of the member that fits the fewest nodes."""
-        unlike = {self._state.shape(work): work for work in job.tasks}.values()
-        counted = (count_misses(self._state, work, rooms, objections(work)) for work in unlike)
-        return min(counted, key=lambda misses: misses.fitting)
+        alike: dict[Hashable, list[Work]] = defaultdict(list)
+        for work in job.tasks:
+            alike[self._state.shape(work)].append(work)
+        counted = (
+            count_misses(self._state, works, rooms, objections(works[0]), self._empty)
+            for works in alike.values()
+        )
+        return min(counted, key=lambda misses: misses.places - misses.wanted)
+
+
+def _beyond(place: tuple[int, ...], wider: Prospect, narrower: Prospect) -> list[Work]:
+    """What has to go from these nodes for the wider prospect, and not for the narrower."""
+    allowed = set(_on(place, narrower))
+    return [work for work in _on(place, wider) if work not in allowed] or _on(place, wider)
 
 
 def _on(place: tuple[int, ...], prospect: Prospect) -> list[Work]:
@@ -259,34 +248,17 @@ def _on(place: tuple[int, ...], prospect: Prospect) -> list[Work]:
 def _about(job: Job, misses: Misses) -> str:
     if job.gang is None or len(job.tasks) == 1:
         return str(misses)
-    return (
-        f"gang {job.gang.name} starts {len(job.tasks)} pods at once, and for one of them {misses}"
-    )
-
-
-def _unready(job: Job) -> Diagnosis:
-    def whose(work: Work) -> str:
-        return f"gang member {work.name}: " if len(job.tasks) > 1 else ""
-
-    for work in job.tasks:
-        if work.task.unsupported:
-            remedy = "add what the message names to the input, or leave the pod to its scheduler"
-            message = whose(work) + "; ".join(work.task.unsupported)
-            return Diagnosis(Reason.UNSUPPORTED, message, remedy)
-    for work in job.tasks:
-        if work.task.gates:
-            message = f"{whose(work)}held by the scheduling gate {show_names(work.task.gates)}"
-            return Diagnosis(Reason.BACKOFF, message, "have the gate's controller remove it")
-    return _incomplete(job.gang or Gang(job.name, None))
-
-
-def _incomplete(gang: Gang) -> Diagnosis:
-    if gang.min_member is None:
-        message = f"the input does not give the size of gang {gang.name}"
-        return Diagnosis(Reason.GANG_INCOMPLETE, message, "add its PodGroup to the input")
-    exist = len(gang.running) + len(gang.waiting)
-    return Diagnosis(
-        Reason.GANG_INCOMPLETE,
-        f"gang {gang.name} has {exist} of the {gang.min_member} pods that it needs",
-        f"create {show_count(gang.min_member - exist, 'more pod')}, or lower its minMember",
+    whole = f"gang {job.gang.name} starts {len(job.tasks)} pods at once"
+    if misses.places < misses.wanted:
+        alike = "them" if misses.wanted == len(job.tasks) else f"{misses.wanted} that are alike"
+        return f"{whole}, with room for {misses.places:,} of {alike}; for each, {misses}"
+    rules = {
+        "pod affinity": any(work.task.constraints.affinity for work in job.tasks),
+        "anti-affinity": any(work.task.constraints.anti_affinity for work in job.tasks),
+        "spread": any(work.task.constraints.spread for work in job.tasks),
+        "host ports": any(work.task.constraints.host_ports for work in job.tasks),
+    }
+    under = " and ".join(name for name, used in rules.items() if used)
+    return f"{whole}, which fit singly but not together" + (
+        f", under their {under}" if under else ""
     )

@@ -23,6 +23,7 @@ class Prospects:
 
     unbudgeted: Prospect  # Without the legal victims that no budget covers.
     legal: Prospect  # Without any legal victim.
+    ripened: Prospect  # Also without those that only their `min_runtime` protects.
     outranked: Prospect  # Without anything that the job outranks, protected or not.
 
 
@@ -59,7 +60,12 @@ class Forecaster:
         outranked = dict.fromkeys(exposed + [w for e in lower for w in self._by_exposure[e]])
         first = self._without(self.as_planned, unbudgeted)
         second = self._without(first, victims)
-        return Prospects(first, second, self._without(second, list(outranked)))
+        ripe = {work: None for work in exposed if state.job_of[work].preemptible}
+        third = self._without(
+            second,
+            list({**dict.fromkeys(victims), **dict.fromkeys(self._keeping_gangs_whole(ripe))}),
+        )
+        return Prospects(first, second, third, self._without(third, list(outranked)))
 
     def _keeping_gangs_whole(self, works: dict[Work, None]) -> list[Work]:
         """Those that can go together: all of a gang, or as many as leave it a quorum."""

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from itertools import accumulate
 from operator import or_
 
@@ -65,6 +65,10 @@ class Rooms:
         return self._columns[resource]
 
 
+def _kind(work: Work) -> Hashable:
+    return frozenset(work.request.items()), work.task.constraints
+
+
 class Search:
     """A depth-first search that gives up after a fixed number of steps back."""
 
@@ -81,19 +85,29 @@ class Search:
         self._preference = preference
         self._booked: dict[int, dict[str, int]] = defaultdict(dict)
         self._booked.update({node: dict(amounts) for node, amounts in (booked or {}).items()})
+        self._scope: NodeSet = -1
         self.gave_up = False
 
     def find(self, job: Job) -> tuple[int, ...] | None:
         """A node for each task. None proves that there is no place, unless `gave_up`."""
-        if not self._passes_counting(job):
-            return None
+        enclosures = self._neighbours.enclosures(job.tasks) if self._neighbours else None
+        for self._scope in [-1] if enclosures is None else enclosures:
+            if self._passes_counting(job) and (nodes := self._descend(job)):
+                return nodes
+        return None
+
+    def _descend(self, job: Job) -> tuple[int, ...] | None:
         tasks = list(job.tasks)
         if not any(work.task.constraints.affinity for work in tasks):
             tasks.sort(key=lambda work: self._candidates(work).bit_count())
+        # Where no order of choices can do better than another, the first dead end is final.
+        ties = self._neighbours.ties if self._neighbours else lambda _: None
+        alike = len({(_kind(work), ties(work)) for work in tasks}) == 1
+        final = alike and (not self._neighbours or self._neighbours.is_simple(tasks[0]))
         chosen: dict[Work, int] = {}
         options = [self._options(tasks[0])]
         retreats = 0
-        while options and len(chosen) < len(tasks) and retreats <= _SEARCH_STEPS:
+        while options and len(chosen) < len(tasks) and retreats <= (0 if final else _SEARCH_STEPS):
             work = tasks[len(chosen)]
             if (node := next(options[-1], None)) is not None:
                 chosen[work] = node
@@ -104,16 +118,20 @@ class Search:
                 retreats += 1
                 if chosen:
                     self._book(*chosen.popitem(), -1)
-        self.gave_up = retreats > _SEARCH_STEPS
+        self.gave_up |= retreats > _SEARCH_STEPS
         for work, node in chosen.items():
             self._book(work, node, -1)
         return tuple(chosen[work] for work in job.tasks) if len(chosen) == len(tasks) else None
+
+    def places(self, work: Work) -> int:
+        """How many copies of a task there is room for, ties between them aside."""
+        return sum(self._copies(work, node) for node in members(self._candidates(work)))
 
     def _passes_counting(self, job: Job) -> bool:
         """Whether each group of equal tasks would fit, were it alone."""
         groups: dict[object, list[Work]] = defaultdict(list)
         for work in job.tasks:
-            groups[frozenset(work.request.items()), work.task.constraints].append(work)
+            groups[_kind(work)].append(work)
         for first, *others in groups.values():
             places = (self._copies(first, node) for node in members(self._candidates(first)))
             if not any(count > len(others) for count in accumulate(places)):
@@ -121,7 +139,7 @@ class Search:
         return True
 
     def _candidates(self, work: Work) -> NodeSet:
-        return self._allowed(work) & self._rooms.fitting(work.request)
+        return self._scope & self._allowed(work) & self._rooms.fitting(work.request)
 
     def _copies(self, work: Work, node: int) -> int:
         booked = self._booked.get(node, {})

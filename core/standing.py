@@ -94,14 +94,11 @@ class Guarantees:
 
     def possible_places(self, job: Job) -> Iterator[Located]:
         """A stand-in placement for each way in which pools can bear on the job's standing."""
-        eligible = 0
-        for work in job.tasks:
-            eligible |= self._nodes.eligible(work.task.constraints)
-        groups = self._nodes.by_pools.values() if self.names_pools else [eligible]
-        for group in groups:
-            if group & eligible:
-                node = next(members(group & eligible))
-                yield [(work, node) for work in job.tasks]
+        eligible = [self._nodes.eligible(work.task.constraints) for work in job.tasks]
+        groups = self._nodes.by_pools.values() if self.names_pools else [self._nodes.everything]
+        for group in groups if all(eligible) else ():
+            nodes = [next(members(where & group or where)) for where in eligible]
+            yield list(zip(job.tasks, nodes, strict=True))
 
     def best_holder(self, job: Job) -> tuple[Tenant, Amounts]:
         """The holder and load of a waiting job, in the pool that is best for it."""
@@ -130,7 +127,7 @@ class Guarantees:
     def unpromised(self, vertex: Tenant, key: str) -> int:
         """The part of a vertex's guarantee, or of the cluster, that is no child's guarantee."""
         if (vertex, key) not in self._unpromised:
-            own = vertex.promised(key) if vertex.depth else self._capacity(key)
+            own = vertex.promised(key) if vertex.depth else self.capacity(key)
             given = sum(child.promised(key) for child in vertex.children)
             self._unpromised[vertex, key] = max(0, own - given)
         return self._unpromised[vertex, key]
@@ -153,6 +150,6 @@ class Guarantees:
             amount = rules.spill(before + amount, room) - rules.spill(before, room)
         return {**rises, self.root: amount}
 
-    def _capacity(self, key: str) -> int:
+    def capacity(self, key: str) -> int:
         nodes = self._nodes
         return sum(asked(n.allocatable, key, nodes.pools(i)) for i, n in enumerate(nodes.all))

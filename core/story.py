@@ -44,6 +44,10 @@ def _facts(state: State, work: Work) -> Iterator[str]:
     named = f"Its class {work.class_name} has" if work.class_name else "It has no class, and"
     preempts = "may preempt" if work.preempts else "never preempts"
     preemptible = "is preemptible" if work.preemptible else "is not preemptible"
+    if work.system:
+        preemptible = "as a DaemonSet, static or system-critical pod is never a victim"
+    elif work.terms.preemptible and not work.preemptible:
+        preemptible = "is itself marked as not preemptible"
     yield f"{named} priority {work.priority}; it {preempts} and {preemptible}."
     if work.task.gang in state.gangs:
         gang = state.gangs[work.task.gang]

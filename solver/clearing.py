@@ -120,12 +120,10 @@ def spare(
 ) -> None:
     """Put back, dearest first, those of `victims` that the placed tasks do not need gone."""
     state, own = draft.state, set(victims)
-    gangs = [gang for gang in {state.job_of[victim].gang: None for victim in victims} if gang]
-    mates = [m for gang in gangs for m in gang.running if m in draft.gone and m not in own]
     revived = True
     while revived:
         revived = False
-        groups = [g for g in reprieves(state, [*victims, *mates]) if own.issuperset(g)]
+        groups = list(reprieves(draft, victims))
         for group in sorted(groups, key=costs.of, reverse=True):
             if own.issuperset(group) and not is_in_the_way(draft, group, posted, placed):
                 for victim in group:

@@ -13,7 +13,6 @@ Cost = tuple[int, ...]
 @dataclass(frozen=True, slots=True)
 class Objective:
     price: Callable[[Work], int]
-    level: int | None = None  # The victim priority whose tasks it counts.
     decisive: bool = True  # Whether `optimal` speaks of it.
 
     def of(self, victims: Iterable[Work]) -> int:
@@ -23,8 +22,8 @@ class Objective:
 TASKS = Objective(lambda _: 1, decisive=False)
 
 
-def _tasks_at(level: int) -> Objective:
-    return Objective(lambda work: int(work.priority == level), level)
+def _tasks_at(level: int, *, decisive: bool) -> Objective:
+    return Objective(lambda work: int(work.priority == level), decisive)
 
 
 class Costs:
@@ -32,9 +31,8 @@ class Costs:
         self.by_work = state.policy.victim_cost == "work"
         lost_work = Objective(state.lost_work, decisive=self.by_work)
         levels = sorted({work.priority for work in state.staying}, reverse=True)
-        self.objectives = (
-            [lost_work, TASKS] if self.by_work else [*map(_tasks_at, levels), lost_work]
-        )
+        tasks = [_tasks_at(level, decisive=not self.by_work) for level in levels]
+        self.objectives = [lost_work, *tasks] if self.by_work else [*tasks, lost_work]
 
     def of(self, victims: Collection[Work]) -> Cost:
         return tuple(objective.of(victims) for objective in self.objectives)

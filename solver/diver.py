@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from apportion.core.draft import Start
-from apportion.core.jobs import Job
+from apportion.core.jobs import Job, Work
+from apportion.core.nodes import NodeSet
 from apportion.solver.board import Ints, Mask
 from apportion.solver.columns import UNIT, Cap, Master
 from apportion.solver.effort import Effort
@@ -27,10 +28,11 @@ class Diver:
         among: Mask,
         quiet: Collection[Job],
         effort: Effort,
+        confined: Mapping[Work, NodeSet] | None = None,
     ) -> None:
         self._greedy, self._jobs, self._among, self._quiet = greedy, jobs, among, quiet
         self._effort, self._targets = effort, greedy.targets
-        self._patterns = Patterns(greedy, jobs, among, effort)
+        self._patterns = Patterns(greedy, jobs, among, confined or {}, effort)
         self._random = np.random.default_rng(0)
         self._budgets = []
         for budget, covered in self._targets.by_budget.items():

@@ -10,6 +10,7 @@ import numpy as np
 
 from apportion.core.draft import Start
 from apportion.core.jobs import Job, Work
+from apportion.core.nodes import NodeSet
 from apportion.solver.columns import UNIT
 from apportion.solver.costs import victims_of
 from apportion.solver.diver import Diver
@@ -43,6 +44,9 @@ class Fewest:
         if not greedy.costs.by_work:
             self._among &= targets.levels <= max(victim.priority for victim in self._victims())
         self._diver = Diver(greedy, jobs, self._among, quiet, effort)
+        self._bounder = self._diver
+        if confined := self._domains_in_use():
+            self._diver = Diver(greedy, jobs, self._among, quiet, effort, confined)
         # Each floor, with the counts at higher levels that it assumes.
         self._floors: list[tuple[int, dict[int, int]]] = []
 
@@ -63,7 +67,7 @@ class Fewest:
         """Work out a floor for each level, from the top, and search until it is met."""
         if self._greedy.costs.by_work:
             prices = UNIT * self._among
-            master = self._diver.master(prices, {}, self._effort.part(0.2), notional=True)
+            master = self._bounder.master(prices, {}, self._effort.part(0.2), notional=True)
             self._floors.append((master.floor(), {}))
             return
         levels = self._greedy.targets.levels
@@ -71,10 +75,10 @@ class Fewest:
         for level in sorted(set(levels[self._among].tolist()), reverse=True):
             if self._count(level):
                 prices = UNIT * (levels == level)
-                master = self._diver.master(prices, above, self._effort.part(0.6), notional=True)
+                master = self._bounder.master(prices, above, self._effort.part(0.6), notional=True)
                 self._floors.append((master.floor(), dict(above)))
-                if self._diver.is_faithful:
-                    self._consider(self._diver.dive(master))
+                if self._bounder.is_faithful:
+                    self._consider(self._bounder.dive(master))
                 self._search(level, above)
             above[level] = self._count(level)
 
@@ -90,6 +94,17 @@ class Fewest:
                 )
         if not self.proved:
             self._solve_listed()
+
+    def _domains_in_use(self) -> dict[Work, NodeSet]:
+        """The LP knows no spread or affinity, but keeps both if each task stays in its domain."""
+        confined: dict[Work, NodeSet] = {}
+        moving = set(self._jobs)
+        for work, node in (task for s in self.best if s.job in moving for task in s.tasks):
+            ties = self._greedy.draft.neighbours.ties(work)
+            for mark in (*ties.needs, *(skew.mark for skew in ties.skews)):
+                domain = mark.topology.domains[mark.topology.domain(node)]
+                confined[work] = confined.get(work, domain) & domain
+        return confined
 
     def _search(self, level: int, above: dict[int, int]) -> None:
         effort = self._effort.part(0.4)

@@ -26,6 +26,7 @@ from apportion.spec import rules
 from apportion.spec.amounts import total
 
 _NODES_COMPARED = 4
+_DOMAINS_COMPARED = 16
 
 
 class Greedy:
@@ -84,9 +85,6 @@ class Greedy:
                 self.arrivals[node].pop(start.job, None)
 
     def attempt(self, start: Start) -> bool:
-        running = start.job.gang.running if start.job.gang else []
-        if running and all(work in self.draft.gone for work in running):
-            return False
         if not try_start(self.draft, start):
             return False
         self._mirror(start, 1)
@@ -108,7 +106,8 @@ class Greedy:
             if len(job.tasks) > 1 and self.attempt(Start(job, promised)):
                 return True
         for scope in self._scopes(job, within_limits=True):
-            nodes = self._spots(job, scope) or self._search(job, scope)
+            spots = (self._spots(job, part) for part in self._parts(job, scope, None))
+            nodes = next(filter(None, spots), None) or self._search(job, scope)
             if nodes and self.attempt(Start(job, nodes)):
                 return True
         return False
@@ -118,8 +117,9 @@ class Greedy:
         for holder in possible_holders(job):
             among = self._within_budgets(self.targets.legal(Rights.of(job, holder)))
             for scope in self._scopes(job, within_limits=False) if among.any() else ():
-                start = self._raid(job, among, scope)
-                if start and self.attempt(start):
+                raids = (self._raid(job, among, part) for part in self._parts(job, scope, among))
+                compared = islice(filter(None, raids), _DOMAINS_COMPARED)
+                if any(map(self.attempt, sorted(compared, key=lambda s: self.costs.of(s.victims)))):
                     return True
         return False
 
@@ -161,6 +161,24 @@ class Greedy:
         best_first = [standings[depth] for depth in sorted(standings, reverse=True)]
         mixed = [state.nodes.everything] if len(job.tasks) > 1 else []
         yield from dict.fromkeys([*best_first, *groups, *mixed])
+
+    def _parts(self, job: Job, scope: NodeSet, among: Mask | None) -> list[NodeSet]:
+        """For a gang that must share one domain, those that could hold it; else just the scope.
+
+        Without victims the tightest comes first; with them, the one that is nearest to enough.
+        """
+        if (enclosures := self.draft.neighbours.enclosures(job.tasks)) is None:
+            return [scope]
+        board, asked = self.board, self.board.vectors(job.tasks).sum(axis=0)
+        free = np.maximum(board.free, 0)
+        most = free if among is None else free + self.targets.freed(among)
+        parts = [part & scope for part in enclosures]
+        parts = [part for part in parts if (most[board.mask(part)].sum(axis=0) >= asked).all()]
+
+        def plenty(part: NodeSet) -> float:
+            return float((free[board.mask(part)].sum(axis=0)[asked > 0] / asked[asked > 0]).min())
+
+        return sorted(parts, key=plenty, reverse=among is not None)
 
     def _unheld(self, job: Job, work: Work) -> NodeSet:
         """Every node but those where the task would take room that is kept from its job."""

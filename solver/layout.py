@@ -68,4 +68,8 @@ def _take_slot(greedy: Greedy, work: Work, nodes: list[int]) -> int:
     board, request = greedy.board, greedy.board.vector(work)
     free = board.free[nodes]
     ease = fits(request, free).astype(np.int64) + fits(request, free - board.leaving[nodes])
+    if (neighbours := greedy.draft.neighbours).ties(work).order_matters:
+        ease += (
+            4 * board.mask(neighbours.within_skew(work) & neighbours.meeting_affinity(work))[nodes]
+        )
     return nodes.pop(int(ease.argmax()))

@@ -202,8 +202,7 @@ class Model:
             going = [var for work in alive if (var := self.victim(work)) is not None]
             whole = self.whole[gang] = self.flag()
             self.cp.add(sum(going) == len(alive)).only_enforce_if(whole)
-            spares = max(0, min(len(alive) - gang.quorum, len(alive) - 1))
-            self.cp.add(sum(going) <= spares).only_enforce_if(~whole)
+            self.cp.add(sum(going) <= spare_members(gang, len(alive))).only_enforce_if(~whole)
             if gang in joining or any(work in self.draft.placed for work in gang.waiting):
                 self.cp.add(whole == 0)
 
@@ -229,6 +228,11 @@ def _ledger(
         [(number, var, amount // unit) for number, var, amount in arriving],
         {work: amount // unit for work, amount in leaving.items()},
     )
+
+
+def spare_members(gang: Gang, alive: int) -> int:
+    """How many members can go while the gang lives on."""
+    return max(0, alive - max(1, gang.quorum))
 
 
 def one_by_one(jobs: Iterable[Job]) -> list[list[Work]]:

@@ -4,11 +4,12 @@ It relaxes the real problem, since it ignores limits, ties between tasks and who
 Any prices for the tasks therefore give a true floor on the cost, and that is computed in integers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from apportion.core.jobs import Job, Work
+from apportion.core.nodes import NodeSet
 from apportion.solver.board import Ints, Mask
 from apportion.solver.bundles import Pricer, enumerate_bundles
 from apportion.solver.effort import Effort
@@ -21,15 +22,27 @@ Column = tuple[int, int]
 
 
 class Patterns:
-    def __init__(self, greedy: Greedy, jobs: Sequence[Job], among: Mask, effort: Effort) -> None:
+    def __init__(
+        self,
+        greedy: Greedy,
+        jobs: Sequence[Job],
+        among: Mask,
+        confined: Mapping[Work, NodeSet],
+        effort: Effort,
+    ) -> None:
+        """Tasks in `confined` may use only those nodes. A floor then speaks of such plans."""
         state, board = greedy.state, greedy.board
         self.greedy = greedy
-        groups = equal_tasks(state, jobs, by_limits=False)
+        groups = [
+            [work for work in group if confined.get(work) == nodes]
+            for group in equal_tasks(state, jobs, by_limits=False)
+            for nodes in dict.fromkeys(map(confined.get, group))
+        ]
         groups.sort(
             key=lambda g: (-board.vector(g[0])[board.devices].sum(), -state.share(g[0].request))
         )
         requests = board.vectors(group[0] for group in groups)
-        fit = np.array([board.mask(state.eligible(group[0])) for group in groups])
+        fit = np.array([board.mask(state.eligible(g[0]) & confined.get(g[0], -1)) for g in groups])
         largest = np.maximum(board.free + greedy.targets.freed(among), 0)[fit.any(axis=0)].max(
             axis=0
         )

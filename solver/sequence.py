@@ -10,11 +10,11 @@ from ortools.sat.python import cp_model
 from ortools.sat.python.cp_model import IntVar
 
 from apportion.core.accounts import Account
-from apportion.core.checks import quorums
+from apportion.core.checks import gang_shares, quorums
 from apportion.core.draft import Start
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Gang, Job, Work
 from apportion.core.state import Rights
-from apportion.solver.model import Ledger, Model, Terms, weighted
+from apportion.solver.model import Ledger, Model, Terms, spare_members, weighted
 from apportion.solver.sequence_neighbours import add_neighbour_rules
 from apportion.solver.sequence_standing import Standings
 
@@ -36,8 +36,10 @@ class Sequenced:
         self._judge_victims(Standings(model, self._nodes, self.evicts))
         add_neighbour_rules(model, self._nodes, self.evicts)
         self._balances: dict[tuple[Job | None, Account], tuple[IntVar, IntVar] | None] = {}
-        for group, enforced in self._reprieves():
-            self._need(group, enforced)
+        for job in jobs:
+            dead = {gang: self._dead_after(job, gang) for gang in model.whole}
+            self._need(job, self.evicts[job], dead)
+        self._need(None, model.gone, model.whole)
 
     def starts(self, solver: cp_model.CpSolver) -> list[Start]:
         def node_of(work: Work) -> int:
@@ -64,43 +66,39 @@ class Sequenced:
                 if len(entitled) < len(holders):
                     self._cp.add_bool_or(entitled).only_enforce_if(evicts)
 
-    def _reprieves(self) -> Iterator[tuple[Sequence[Work], list[cp_model.LiteralT]]]:
-        """Each set of victims that the kernel would try to put back, and when it would."""
-        model = self._model
-        for victim, gone in model.gone.items():
+    def _dead_after(self, job: Job, gang: Gang) -> IntVar:
+        """Whether the gang is all gone once this job has evicted. If not, it keeps its quorum."""
+        alive = [work for work in gang.running if work not in self._model.draft.gone]
+        so_far = (self.evicts[each] for each in self._jobs[: self._jobs.index(job) + 1])
+        going = sum(evicts[work] for evicts in so_far for work in alive if work in evicts)
+        dead = self._model.flag()
+        self._cp.add(going == len(alive)).only_enforce_if(dead)
+        self._cp.add(going <= spare_members(gang, len(alive))).only_enforce_if(~dead)
+        return dead
+
+    def _need(self, job: Job | None, going: dict[Work, IntVar], dead: dict[Gang, IntVar]) -> None:
+        """Each set that the kernel would try to put back must be in the way of the job.
+
+        With None for the job, of the finished plan.
+        """
+        for victim, goes in going.items():
             gang = self._state.job_of[victim].gang
-            yield (victim,), [gone, ~model.whole[gang]] if gang else [gone]
-        for gang, whole in model.whole.items():
-            for quorum in quorums(gang):
-                if all(work in model.gone for work in quorum):
-                    yield quorum, [whole]
+            causes = list(self._obstructions(job, {victim: goes}))
+            self._cp.add_bool_or(causes).only_enforce_if([goes, ~dead[gang]] if gang else [goes])
+        for gang, among in gang_shares(self._state, going).items():
+            for quorum in quorums(gang, among):
+                flags = {victim: going[victim] for victim in quorum}
+                causes = list(self._obstructions(job, flags))
+                self._cp.add_bool_or(causes).only_enforce_if([dead[gang], *flags.values()])
 
-    def _need(self, group: Sequence[Work], enforced: list[cp_model.LiteralT]) -> None:
-        """The group must be in the way of a job that it goes for, and of the finished plan."""
-        by_job = []
-        for turn, job in enumerate(self._jobs):
-            if not (own := [self.evicts[job][v] for v in group if v in self.evicts[job]]):
-                continue
-            so_far = {
-                v: [self.evicts[j][v] for j in self._jobs[: turn + 1] if v in self.evicts[j]]
-                for v in group
-            }
-            if causes := list(self._obstructions(job, so_far)):
-                by_job.append(needed := self._model.flag())
-                self._cp.add_bool_or(own).only_enforce_if(needed)
-                self._cp.add_bool_or(causes).only_enforce_if(needed)
-        self._cp.add_bool_or(by_job).only_enforce_if(enforced)
-        in_the_end = self._obstructions(None, {v: [self._model.gone[v]] for v in group})
-        self._cp.add_bool_or(list(in_the_end)).only_enforce_if(enforced)
-
-    def _obstructions(self, job: Job | None, going: dict[Work, list[IntVar]]) -> Iterator[IntVar]:
+    def _obstructions(self, job: Job | None, going: dict[Work, IntVar]) -> Iterator[IntVar]:
         """Flags of which each implies that the victims stop the job, or with None any job."""
         model, neighbours = self._model, self._model.draft.neighbours
         returning: dict[Account, list[tuple[IntVar, int]]] = defaultdict(list)
-        for victim, flags in going.items():
+        for victim, goes in going.items():
             for account in self._state.accounts.postings(victim, victim.node):
                 if amount := account in model.ledgers and model.ledgers[account].leaving[victim]:
-                    returning[account] += [(flag, amount) for flag in flags]
+                    returning[account].append((goes, amount))
             marks = neighbours.ties(victim).avoids
             tasks = job.tasks if job else self._nodes
             clashing = [
@@ -114,7 +112,7 @@ class Sequenced:
             if clashing:
                 yield (flag := model.flag())
                 self._cp.add_bool_or(clashing).only_enforce_if(flag)
-                self._cp.add_bool_or(flags).only_enforce_if(flag)
+                self._cp.add_implication(flag, goes)
         for account, terms in returning.items():
             if balance := self._balance(job, account):
                 yield (flag := model.flag())

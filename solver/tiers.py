@@ -27,7 +27,8 @@ class TieredRoute:
 
     def __init__(self, greedy: Greedy, effort: Effort) -> None:
         self._greedy, self._effort = greedy, effort
-        self._pass = Effort(float("inf"), max(effort.seconds_left, _LEAST_SECONDS))
+        left = effort.seconds_left
+        self._pass = Effort(float("inf"), max(left, left / 2 + _LEAST_SECONDS))
         self._repairs = effort.part(0.4)
         self._tier_begins = greedy.pinned
         self._failed: set[Hashable] = set()

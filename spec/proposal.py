@@ -51,14 +51,14 @@ class Code(IntEnum):
     VICTIM_PROTECTED = 30
     VICTIM_NOT_OUTRANKED = 31
     BUDGET_EXCEEDED = 32
+    GANG_BROKEN = 33
 
     NODE_FULL = 40
     LIMIT_EXCEEDED = 41
     CLASH = 42
-    GANG_BROKEN = 43
-    ROOM_HELD = 44
+    ROOM_HELD = 43
+    ROOM_PROMISED = 44
     VICTIM_NOT_NEEDED = 45
-    ROOM_PROMISED = 46
 
 
 class Refusal(Struct, frozen=True):

@@ -218,6 +218,16 @@ def test_an_elastic_gang_is_not_evicted_whole_for_one_members_room():
     assert commit(state(facts), proposal(everyone)).code is Code.VICTIM_NOT_NEEDED
 
 
+def test_a_gang_is_whole_after_each_start_so_two_jobs_cannot_share_its_fall():
+    members = [pod(f"lab/m{i}", 1, on=f"n{i}", gang="g") for i in range(2)]
+    urgent = [pod("x/a", 1, priority=9), pod("x/b", 1, priority=9)]
+    built = state(cluster(node("n0", 1), node("n1", 1), *members, *urgent, gangs={"g": 2}))
+    halves = proposal(start({"x/a": "n0"}, "lab/m0"), start({"x/b": "n1"}, "lab/m1"))
+    whole = proposal(start({"x/a": "n0"}, "lab/m0", "lab/m1"), start({"x/b": "n1"}))
+    assert commit(built, halves).code is Code.GANG_BROKEN
+    assert isinstance(commit(built, whole), Committed)
+
+
 def test_borrowers_cannot_take_room_kept_for_a_guarantee():
     facts = cluster(
         node("n1", 4),

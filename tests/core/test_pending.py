@@ -105,3 +105,25 @@ def test_each_task_has_a_story():
     assert stories["a/q"].remedy == "free 1 nvidia.com/gpu on n1, or add a node"
     with pytest.raises(api.InputError, match="try a/q"):
         api.explain(facts, "q")
+
+
+def test_waiting_is_not_offered_as_the_remedy_when_it_would_not_be_enough():
+    running = [pod("x/held", 1, on="n1", age=9), pod("x/young", 1, on="n1", class_name="c")]
+    text = "classes: {c: {min_runtime: 10m}}\ntenants: {x: {guarantee: {GPU: 1}}}"
+    result = plan(cluster(node("n1", 2), *running, pod("a/p", 2, priority=9)), text)
+    assert only(result)[2] == "wait for x/held to end"
+
+
+def test_likely_slips_in_a_policy_are_warned_of():
+    text = "classes: {lwo: {preemptible: false}}\ntenants: {visoin: {guarantee: {GPU: 80}}}"
+    warnings = plan(cluster(node("n1", 8), pod("vision/p", class_name="low")), text).warnings
+    assert warnings == (
+        "the policy's class lwo is no PriorityClass, and no pod names it (did you mean low?)",
+        "the policy's namespace visoin has no pods, while vision has no tenant",
+        "guarantees add up to 80 nvidia.com/gpu, but the cluster has 8",
+    )
+
+
+def test_a_path_in_place_of_a_policy_is_a_clear_error():
+    with pytest.raises(TypeError, match="policy must be what load_policy returns, not str"):
+        api.plan(cluster(), "policy.yaml")

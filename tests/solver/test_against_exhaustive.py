@@ -1,12 +1,12 @@
 """The solver against an exhaustive search. Set APPORTION_EXAMPLES for a longer run."""
 
-import os
 from dataclasses import replace
 
 import pytest
-from hypothesis import HealthCheck, Phase, find, given, settings
+from hypothesis import Phase, find, given, settings
 
 from apportion.api import cluster_from_objects, parse_policy, plan
+from support.examples import repeatable
 from support.exhaustive import best_plan, cheapest, legal_plans, plans_for
 from support.exhaustive_room import fits
 from support.exhaustive_victims import lost_work, subsets, victims_by_priority
@@ -14,13 +14,7 @@ from support.scenario import GPU, PRIORITIES, Budget, Node, Pod, Scenario, Tenan
 from support.scenario_inputs import NOW, kubernetes_objects, policy_text
 from support.scenario_strategy import scenarios
 
-REPEATABLE = settings(
-    max_examples=int(os.environ.get("APPORTION_EXAMPLES", "300")),
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=[HealthCheck.too_slow],
-)
+REPEATABLE = repeatable(300)
 
 
 def solve(scenario):

@@ -100,3 +100,37 @@ def test_a_full_cluster_is_proved_full():
     pods = [pod(f"a/p{n:03}", 1 + n % 2, age=999 - n) for n in range(600)]
     result = plan(cluster(*(node(f"n{n}", 8) for n in range(100)), *pods))
     assert (result.summary.gpus_allocated, result.solver.status) == (800, "optimal")
+
+
+def racks(*pods, **fields):
+    nodes = [node(f"n{n:03}", 8, rack=f"r{n // 16}") for n in range(128)]
+    return cluster(*nodes, *pods, **fields)
+
+
+def in_one_rack(name, **fields):
+    near = {"affinity": (term(name, "rack"),)}
+    return [
+        pod(f"a/{name}{n}", 8, gang=name, labels={"app": name}, rules=near, **fields)
+        for n in range(16)
+    ]
+
+
+def test_gangs_that_need_a_rack_find_the_idle_ones():
+    spoilers = [pod(f"x/r{n}", 1, on=f"n{16 * n:03}") for n in range(6)]
+    result = plan(racks(*spoilers, *in_one_rack("g"), *in_one_rack("h"), gangs={"g": 16, "h": 16}))
+    assert set(placed(result).values()) == {f"n{n:03}" for n in range(96, 128)}
+
+
+def test_a_gang_that_needs_a_rack_clears_the_cheapest():
+    running = [pod(f"x/r{n}", 1, on=f"n{n:03}") for n in range(128) if not 80 <= n < 94]
+    result = plan(racks(*running, *in_one_rack("g", priority=9), gangs={"g": 16}))
+    assert victims(result) == {"x/r94", "x/r95"}
+
+
+def test_a_spread_does_not_stop_replicas_from_sharing_victims():
+    objects = [node(f"n{n}", 8, zone=f"z{n % 3}") for n in range(99)]
+    objects += [pod(f"x/r{n}-{i}", 4, on=f"n{n}", age=n) for n in range(99) for i in range(2)]
+    objects += [pod(f"x/s{n}", 0, on=f"n{n}") for n in range(99)]
+    rules = {"spread": (spread("u"),)}
+    objects += [pod(f"a/u{n}", 1, priority=9, labels={"app": "u"}, rules=rules) for n in range(48)]
+    assert len(plan(cluster(*objects), time_limit=3).preemptions) == 12
