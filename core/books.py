@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from apportion.core.fold import Folding
 from apportion.spec import events as kinds
 from apportion.spec import leases
-from apportion.spec.cluster import Cluster
+from apportion.spec.cluster import Cluster, Task
 from apportion.spec.events import Event
 from apportion.spec.leases import Lease
 from apportion.spec.lifecycle import FINAL, LEASED, TRANSITIONS, Phase, Trigger
@@ -25,6 +25,19 @@ _TRIGGERS: dict[type, Trigger] = {
 
 class IllegalEventError(Exception):
     """An event that the life cycle forbids: a damaged ledger, or a bug."""
+
+
+def unbound(task: Task) -> Task:
+    """The task with no trace of an attempt."""
+    return replace(
+        task,
+        node=None,
+        nominated=None,
+        started=None,
+        until=None,
+        terminating=False,
+        on_promise=False,
+    )
 
 
 class Books:
@@ -101,8 +114,7 @@ class Books:
             self.leases[task.name] = leases.concluded(self.leases[task.name])
         else:
             self.leases[task.name] = leases.released(self.leases[task.name])
-            waiting = replace(task, node=None, started=None, until=None, terminating=False)
-            self._folding.tasks[task.name] = replace(waiting, since=event.at, on_promise=False)
+            self._folding.tasks[task.name] = replace(unbound(task), since=event.at)
 
     def _step_all(self, tasks: Iterable[str], trigger: Trigger) -> None:
         for task in tasks:

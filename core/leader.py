@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from apportion.core.books import Books
+from apportion.core.books import Books, unbound
 from apportion.core.cycle import Outcome, Proposer, run_cycle
 from apportion.core.fold import fold
 from apportion.core.promises import Scout
@@ -13,6 +13,7 @@ from apportion.core.store import LedgerStore
 from apportion.spec import events as kinds
 from apportion.spec import leases
 from apportion.spec.cluster import Cluster, Node, Task
+from apportion.spec.errors import InputError
 from apportion.spec.events import Event
 from apportion.spec.leases import LeaseTerms
 from apportion.spec.lifecycle import Phase, Trigger
@@ -44,11 +45,11 @@ class Leader:
         return LeaseTerms(self._lease_seconds, task.grace)
 
     def submit(self, now: int, tasks: Sequence[Task], min_member: int | None = None) -> bool:
-        """Raises InputError, and stores nothing, if a task's class is unknown."""
+        """Raises InputError, and stores nothing, if a task's class or budget is unknown."""
         names = {task.name for task in tasks}
         if len(names) < len(tasks) or not all(self.books.allows(n, Trigger.SUBMIT) for n in names):
             return False
-        fresh = [replace(task, created=now, since=None, node=None) for task in tasks]
+        fresh = [self._admitted(task, now) for task in tasks]
         events = [kinds.Submitted(at=now, task=task, min_member=min_member) for task in fresh]
         State(
             fold(replace(self.books.cluster, tasks={}, promises={}), events), self.books.policy, now
@@ -91,7 +92,10 @@ class Leader:
     def tick(
         self, now: int, proposer: Proposer | None = None, scout: Scout | None = None
     ) -> Outcome:
-        """One pass: leases are looked at, then the cycle runs."""
+        """One pass: leases are looked at, then the cycle runs.
+
+        If the proposer or the scout raises, the pass is made without them before the error goes on.
+        """
         books, tasks = self.books, self.books.cluster.tasks
         lapses: list[Event] = []
         for name in books.leased():
@@ -101,9 +105,19 @@ class Leader:
             elif leases.is_silent(lease, now, terms) and books.phases[name] is Phase.RUNNING:
                 lapses.append(kinds.HolderUnknown(at=now, task=name))
         self._record(lapses)
-        outcome = run_cycle(self._state(now), proposer, scout)
+        try:
+            outcome = run_cycle(self._state(now), proposer, scout)
+        except Exception:
+            self._record(run_cycle(self._state(now), None).events)
+            raise
         self._record(outcome.events)
         return outcome
+
+    def _admitted(self, task: Task, now: int) -> Task:
+        for budget in set(task.budgets) - self.books.cluster.budgets.keys():
+            cause = f"there is no disruption budget {budget!r}"
+            raise InputError(task.source, cause, subject=task.name, field="budgets")
+        return replace(unbound(task), created=now, since=None)
 
     def _state(self, now: int) -> State:
         return State(self.books.cluster, self.books.policy, now)

@@ -16,7 +16,7 @@ from apportion.core.terms import end_terms
 from apportion.core.witness import cannot_claim, find_place, flaw, overborrows
 from apportion.spec import timing
 from apportion.spec.cluster import Promise
-from apportion.spec.events import Event, Placed, Promised, Withdrawn
+from apportion.spec.events import Event, Evicted, Placed, Promised, Withdrawn
 from apportion.spec.proposal import Offer
 
 Scout = Callable[[Calendar, Job], Offer | None]
@@ -27,7 +27,20 @@ def keep_promises(state: State, scout: Scout | None = None) -> list[Event]:
     if state.policy.aging is None and not state.cluster.promises:
         return list(end_terms(state, None))
     keeper = _Keeper(state, scout)
-    return [*keeper.review(), *keeper.make(), *end_terms(state, keeper.calendar)]
+    events = [*keeper.review(), *keeper.make(), *end_terms(state, keeper.calendar)]
+    return list(_without_stranded_members(state, events))
+
+
+def _without_stranded_members(state: State, events: list[Event]) -> Iterator[Event]:
+    """A job that was to join a running gang cannot start in the pass that evicts that gang."""
+    evicted = {event.task for event in events if isinstance(event, Evicted)}
+    for event in events:
+        job = state.job_of[state.works[event.task]] if isinstance(event, Placed) else None
+        mates = job.gang.running if job and job.gang else []
+        if not (job and mates and all(work.name in evicted for work in mates)):
+            yield event
+        elif isinstance(event, Placed) and event.task == job.name:
+            yield Withdrawn(at=state.now, job=job.name, cause="its gang is evicted")
 
 
 def lanes(state: State) -> dict[str, list[Job]]:

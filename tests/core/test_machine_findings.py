@@ -1,0 +1,74 @@
+"""Faults in the code around the rules, each cut down to a few steps."""
+
+import pytest
+from msgspec.structs import replace
+
+from apportion.adapters.memory_store import MemoryStore
+from apportion.core.cycle import run_cycle
+from apportion.core.leader import Leader
+from apportion.spec.cluster import Promise
+from apportion.spec.errors import InputError
+from apportion.spec.events import Evicted, Placed, Withdrawn
+from apportion.spec.lifecycle import Phase
+from support.build import NOW, cluster, node, pod, policy, state
+
+POLICY = """
+aging: 1s
+tick: 2s
+classes: {batch: {priority: 0, yields: true, term: 4s}}
+tenants: {a: {}, b: {}}
+"""
+
+
+def leader_of_one_node():
+    leader = Leader(MemoryStore(), NOW, 60)
+    leader.change_policy(NOW, policy(POLICY))
+    leader.change_node(NOW, node("n", 4))
+    return leader
+
+
+def crash(*_):
+    raise RuntimeError("the solver has died")
+
+
+@pytest.mark.parametrize("helper", ["proposer", "scout"])
+def test_a_helper_that_raises_does_not_cost_the_kernel_its_pass(helper):
+    leader = leader_of_one_node()
+    leader.submit(NOW, [pod("a/x", 4)])
+    with pytest.raises(RuntimeError, match="has died"):
+        leader.tick(NOW + 1, **{helper: crash})
+    assert leader.books.phases["a/x"] is Phase.PROMISED
+
+
+def test_a_promised_member_does_not_start_in_the_pass_that_evicts_its_gang():
+    member = {"class_name": "batch", "gang": "a/g", "grace": 0, "age": 10}
+    facts = cluster(
+        node("n", 4),
+        node("m", 4),
+        pod("a/g-0", 4, on="n", until=NOW + 2, **member),
+        pod("a/g-1", 4, **member),
+        pod("b/x", 4, class_name="batch", age=10),
+        gangs={"a/g": 2},
+        promises={
+            "a/g-1": Promise("a", NOW, {"a/g-1": "m"}),
+            "b/x": Promise("b", NOW + 2, {"b/x": "n"}),
+        },
+    )
+    events = run_cycle(state(facts, POLICY), None).events
+    assert [event.task for event in events if isinstance(event, Evicted)] == ["a/g-0"]
+    assert [event.job for event in events if isinstance(event, Withdrawn)] == ["a/g-1"]
+    assert not any(isinstance(event, Placed) for event in events)
+
+
+def test_a_submitted_task_brings_no_past_with_it():
+    leader, task = leader_of_one_node(), pod("a/x", 4)
+    past = {"started": 1, "until": 2, "nominated": "n", "terminating": True, "on_promise": True}
+    leader.submit(NOW, [replace(task, **past)])
+    assert leader.books.cluster.tasks == {"a/x": task}
+
+
+def test_a_task_under_an_unknown_budget_is_refused_before_it_can_break_a_pass():
+    leader = leader_of_one_node()
+    with pytest.raises(InputError, match="a/missing"):
+        leader.submit(NOW, [pod("a/x", 4, budgets=("a/missing",))])
+    assert not leader.books.cluster.tasks
