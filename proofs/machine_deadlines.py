@@ -1,0 +1,122 @@
+"""Starvation as a deadline on every job. Which jobs have one never depends on a promise."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from apportion.core.accounts import Account
+from apportion.core.tenants import SHARED_LANE
+from apportion.proofs.machine_picture import Picture
+from apportion.proofs.machine_subject import require
+from apportion.spec import events as kinds
+from apportion.spec import invariants, timing
+from apportion.spec.cluster import Task
+from apportion.spec.events import Event
+
+
+@dataclass(frozen=True, order=True)
+class Wait:
+    """One job's wait, from its submission or from its return after an eviction."""
+
+    since: int
+    job: str
+    lane: str
+
+
+def first_term(picture: Picture, task: Task) -> int | None:
+    """None for endless work."""
+    terms = picture.terms(task)
+    term = max(terms.term, terms.min_runtime) if terms.yields and terms.preemptible else None
+    ends = [end for end in (term, terms.max_runtime, task.max_runtime) if end is not None]
+    return min(ends, default=None)
+
+
+class Deadlines:
+    """For gangs of equal tasks with no spare members, under one policy and on fixed nodes."""
+
+    def __init__(self, picture: Picture, reached: Counter[str]) -> None:
+        self._picture, self._reached = picture, reached
+        policy = picture.policy
+        if policy.aging is None or policy.bounded_pool is None:
+            raise ValueError("a policy bounds waiting only with `aging` and a `bounded_pool`")
+        self._aging, self._tick = policy.aging, policy.tick
+        self._pool = [
+            name
+            for name, node in picture.nodes.items()
+            if picture.in_pool(name, policy.bounded_pool) and not node.taints
+        ]
+        self._spans: Counter[str] = Counter()
+        self._grace = 0
+        self._owed: dict[str, tuple[str, ...]] = {}  # Each job that has a bound, with its tasks.
+        self._members: dict[str, Sequence[str]] = {}  # Of each job that was ever promised.
+        # For each number of jobs ahead, the earliest time from which the lane was theirs.
+        self._outlooks: dict[Wait, dict[int, int]] = defaultdict(dict)
+
+    def admit(self, tasks: Sequence[Task]) -> None:
+        """B counts only the work that has really been submitted, which keeps it tight."""
+        picture, task = self._picture, tasks[0]
+        self._grace = max(self._grace, picture.grace(task))
+        if (term := first_term(picture, task)) is None:
+            return
+        span = timing.lane_span(term, timing.Pace(self._tick, picture.grace(task)))
+        self._spans[self._lane(task)] = max(self._spans[self._lane(task)], span)
+        tenants = [picture.policy.tenants[name] for name in picture.path(task.namespace)]
+        allowed = all(each.classes is None or task.class_name in each.classes for each in tenants)
+        if allowed and picture.terms(task).claims and self._fits_the_empty_pool(tasks):
+            self._owed[task.name] = tuple(member.name for member in tasks)
+
+    def _fits_the_empty_pool(self, tasks: Sequence[Task]) -> bool:
+        picture, task, places = self._picture, tasks[0], 0
+        used: Counter[Account] = Counter()
+        for node in self._pool:
+            for _ in range(1 if task.constraints.host_ports else len(tasks)):
+                more = used + picture.postings(task, node)
+                if all(amount <= picture.ceiling(account) for account, amount in more.items()):
+                    used, places = more, places + 1
+        return places >= len(tasks)
+
+    def _lane(self, task: Task) -> str:
+        return next(iter(self._picture.path(task.namespace)), SHARED_LANE)
+
+    def see(self, events: Sequence[Event]) -> None:
+        for event in events:
+            if isinstance(event, kinds.Promised):
+                require(event.cause is None, "promise-stands", event)
+                self._members[event.job] = list(event.nodes)
+            elif isinstance(event, kinds.Withdrawn):
+                cancelled = self._picture.cancelled.intersection(self._members[event.job])
+                require(cancelled, "promise-stands", event)
+
+    def waits(self) -> list[Wait]:
+        """A gang that has lost a member can never start, so it no longer waits."""
+        tasks, waits = self._picture.tasks, []
+        for job, names in self._owed.items():
+            if all(name in tasks and not tasks[name].node for name in names):
+                since = max(tasks[name].since or tasks[name].created or 0 for name in names)
+                waits.append(Wait(since, job, self._lane(tasks[job])))
+        return sorted(waits)
+
+    def judge(self, now: int) -> None:
+        """At the end of each second. The bound is applied afresh as the lane moves up."""
+        picture = self._picture
+        for task, _ in picture.bound():
+            booked = task.until is None or invariants.is_booked(now, task.until)
+            require(booked, "work-stays-in-its-booking", f"at {now}", task)
+        ahead: Counter[str] = Counter()
+        for wait in self.waits():
+            outlooks, aged_at = self._outlooks[wait], wait.since + self._aging
+            # Until its second is over, a job whose name sorts first could still get ahead.
+            if now > wait.since:
+                outlooks.setdefault(ahead[wait.lane], max(now, picture.lanes.get(wait.lane, now)))
+            bound = self._bound(wait.lane)
+            for jobs, free_at in outlooks.items():
+                deadline = timing.latest_start(aged_at, free_at, jobs, bound)
+                require(now < deadline, "bounded-wait", wait, f"{jobs} ahead", f"B = {bound}", now)
+                self._reached["wait within half of B of its deadline"] += (
+                    now == deadline - bound // 2
+                )
+            ahead[wait.lane] += wait.job not in picture.promises
+
+    def _bound(self, lane: str) -> int:
+        others = self._spans.total() - self._spans[lane]
+        return timing.wait_bound(max(self._spans.values()), self._grace, others, self._tick)

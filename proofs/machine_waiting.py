@@ -1,0 +1,92 @@
+"""The machine in which the assumptions of bounded waiting hold, so that every job has a deadline.
+
+They are: a pass each tick; tasks gone within their grace; no change of nodes or policy; no
+disruption budget; a `bounded_pool`; no limit that endless work shares with work in that pool;
+and gangs without spare members.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from hypothesis import strategies as st
+from hypothesis.stateful import initialize, rule
+
+from apportion.proofs.machine_base import SEEDS, TICKS, KernelMachine
+from apportion.proofs.machine_deadlines import Deadlines, first_term
+from apportion.proofs.machine_subject import Subject
+from apportion.proofs.machine_workload import Order, orders
+from apportion.spec.amounts import split_pool
+
+Rival = Literal["none", "hostile", "real"]
+
+_LONGEST_QUEUE = 9  # Beyond it the stream pauses, so that a run ends soon.
+
+
+class WaitingMachine(KernelMachine):
+    def __init__(self, subject: Subject, proposer: Rival) -> None:
+        super().__init__(subject)
+        world = self.world
+        if proposer == "hostile":
+            world.proposer, world.scout = self.hostile.propose, self.hostile.scout
+        elif proposer == "real":
+            world.proposer, world.scout = subject.proposer, subject.scout
+        self._deadlines = Deadlines(world.picture, subject.reached)
+        world.watchers.append(self._deadlines.see)
+        self._orders = orders(subject, spares=False, budgets=False)
+        self._stream: Sequence[Order] = ()
+
+    @initialize(seed=SEEDS, data=st.data())
+    def begin(self, seed: int, data: st.DataObject) -> None:
+        self.dice.seed(seed)
+        self._stream = data.draw(st.lists(self._orders, min_size=1, max_size=3))
+        self._submit(data.draw(st.lists(self._orders, min_size=3, max_size=6)), 1)
+
+    @rule(data=st.data(), ticks=TICKS)
+    def submit(self, data: st.DataObject, ticks: int) -> None:
+        self._submit(data.draw(st.lists(self._orders, min_size=1, max_size=2)), ticks)
+
+    @rule(ticks=TICKS)
+    def change_leader(self, ticks: int) -> None:
+        with self.step(ticks):
+            self.world.change_leader(skew=0)
+            self.world.forget_deposed()
+
+    def _submit(self, jobs: Sequence[Order], ticks: int) -> None:
+        with self.step(ticks):
+            for order in jobs:
+                self.place_order(order)
+
+    def place_order(self, order: Order) -> None:
+        if self._keeps_the_assumptions(order):
+            tasks = self.world.picture.tasks
+            known = len(tasks)
+            super().place_order(order)
+            self._deadlines.admit(list(tasks.values())[known:])
+
+    def _keeps_the_assumptions(self, order: Order) -> bool:
+        picture = self.world.picture
+        policy, task = picture.policy, order.tasks("any")[0]
+        terms = picture.terms(task)
+        if first_term(picture, task) is not None:
+            # Rule 8 goes by the class alone, and may forbid a job for good.
+            return terms.preemptible or terms.max_runtime is not None
+        limits = (
+            key for name in picture.path(task.namespace) for key in policy.tenants[name].limit
+        )
+        return all(split_pool(key)[1] == policy.bounded_pool for key in limits)
+
+    def pass_tick(self) -> None:
+        """Younger jobs keep coming, which is what starves a job under other schedulers."""
+        crowded = len(self.world.picture.tasks) > 3 * _LONGEST_QUEUE
+        if self._stream and not crowded and len(self._deadlines.waits()) < _LONGEST_QUEUE:
+            self.place_order(self.dice.choice(self._stream))
+        for _ in range(self.subject.policy.tick):
+            self.world.run(1)
+            self._deadlines.judge(self.world.now)
+
+    def run_on(self) -> None:
+        """Until each job that waits now has started, or has missed its deadline."""
+        waits = set(self._deadlines.waits())
+        while waits := waits.intersection(self._deadlines.waits()):
+            self.pass_tick()
+        super().run_on()

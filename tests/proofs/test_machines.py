@@ -1,0 +1,278 @@
+"""The state machines on the real kernel. Set APPORTION_EXAMPLES for a longer run."""
+
+import os
+from functools import partial
+
+import pytest
+from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis.stateful import run_state_machine_as_test
+
+from apportion.adapters.memory_store import MemoryStore
+from apportion.core import kernel, promises
+from apportion.core.accounts import TENANT, Accounts
+from apportion.core.calendar import Calendar
+from apportion.core.claims import ClaimedAccounts
+from apportion.core.draft import Draft
+from apportion.core.fold import Folding
+from apportion.core.jobs import Job
+from apportion.core.leader import Leader
+from apportion.core.state import State
+from apportion.core.timeline import Timeline
+from apportion.proofs.machine_safety import SafetyMachine
+from apportion.proofs.machine_subject import Subject, ViolationError
+from apportion.proofs.machine_timeline import TimelineMachine
+from apportion.proofs.machine_waiting import WaitingMachine
+from apportion.solver.scout import EarliestScout
+from apportion.solver.search import propose
+from apportion.spec import leases, timing
+from apportion.spec.events import Cancelled, EvictionReason
+from support.build import cluster, node, policy
+
+EXAMPLES = int(os.environ.get("APPORTION_EXAMPLES", "12"))
+PATIENCE = 1000  # A search for one thing ends when it is found, which is far sooner.
+
+POLICY = """
+aging: 2s
+tick: 2s
+bounded_pool: short
+pools: {short: {pool: short}}
+classes:
+  batch: {priority: 0, yields: true, term: 4s}
+  steady: {priority: 1, yields: true, term: 3s, min_runtime: 5s, grace: 1s}
+  urgent: {priority: 9, max_runtime: 5s}
+  pinned: {priority: 2, preemptible: false, max_runtime: 4s}
+  service: {priority: 5}
+tenants:
+  lab: {namespaces: [], limit: {GPU@short: 6}}
+  vision: {parent: lab, guarantee: {GPU: 4}}
+  speech: {parent: lab, guarantee: {GPU: 2}, limit: {GPU: 5}}
+  ads: {guarantee: {GPU: 3}}
+"""
+EDITS = (
+    ("aging: 2s\n", ""),
+    ("bounded_pool: short\n", ""),
+    ("yields: true, term: 4s", "term: 4s"),
+    ("term: 4s", "term: 9s, min_runtime: 12s"),
+    ("tick: 2s", "tick: 1s"),
+    ("max_runtime: 5s", "max_runtime: 15s"),
+    ("priority: 5", "priority: 5, yields: true, term: 2s"),
+    ("speech: {parent: lab,", "speech: {"),
+)
+
+
+def subject(**changes):
+    nodes = [node("a", 4, 4, pool="short"), node("b", 4, 4, pool="short"), node("c", 4, 4)]
+    fields = {
+        "cluster": cluster(*nodes, budgets={"any/budget": 2}),
+        "policy": policy(POLICY),
+        "other_policies": tuple(policy(POLICY.replace(*edit)) for edit in EDITS),
+        "new_store": MemoryStore,
+    }
+    return Subject(**fields | changes)
+
+
+def solved():
+    return subject(
+        proposer=lambda state: propose(state, 60),
+        scout=lambda calendar, job: EarliestScout(60)(calendar, job),
+    )
+
+
+def run(machine, examples, steps=20, seeded=0):
+    # No shrinking: a long run is slow to repeat, and the message names what went wrong.
+    repeatable = settings(
+        max_examples=max(2, examples),
+        stateful_step_count=steps,
+        database=None,
+        deadline=None,
+        phases=[Phase.generate],
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(seed(seeded)(lambda: machine()), settings=repeatable)
+
+
+def safety():
+    return SafetyMachine(subject())
+
+
+def unaided():
+    return WaitingMachine(subject(), "none")
+
+
+def besieged():
+    return WaitingMachine(subject(), "hostile")
+
+
+def test_safety_holds_whatever_goes_wrong():
+    run(partial(SafetyMachine, solved()), EXAMPLES)
+
+
+@pytest.mark.parametrize("proposer", ["none", "hostile"])
+def test_every_job_starts_within_the_bound(proposer):
+    under_test = subject()
+    run(partial(WaitingMachine, under_test, proposer), EXAMPLES)
+    assert under_test.reached["kept promise"]
+
+
+def test_every_job_starts_within_the_bound_beside_the_solver():
+    under_test = solved()
+    run(partial(WaitingMachine, under_test, "real"), EXAMPLES // 2, steps=6)
+    assert under_test.reached["early start"]
+
+
+def test_a_timeline_equals_a_list_of_bookings():
+    run(TimelineMachine, EXAMPLES)
+
+
+def test_a_policy_that_does_not_bound_waiting_is_turned_away():
+    with pytest.raises(ValueError, match="bounded_pool"):
+        WaitingMachine(subject(policy=policy("aging: 2s")), "none")
+
+
+IN_BOTH = {"starvation eviction", "term cut short", "backfill", "withdrawn promise", "gang start"}
+RARE_STATES = {
+    SafetyMachine: IN_BOTH
+    | {"moved promise", "expired lease", "refused stale result", "deposed leader"}
+    | {"refused hostile proposal", "start while an account is over its ceiling"}
+    | {"reclaim eviction", "priority eviction", "crashed proposer"},
+    partial(WaitingMachine, proposer="hostile"): IN_BOTH
+    | {"early start", "reclaim eviction", "wait within half of B of its deadline"},
+}
+
+
+@pytest.mark.parametrize("machine", RARE_STATES, ids=["safety", "waiting"])
+def test_the_rare_states_are_reached(machine):
+    under_test, missing = subject(), RARE_STATES[machine]
+    for attempt in range(PATIENCE // 20):
+        run(partial(machine, under_test), 20, seeded=attempt)
+        if not (missing := missing - (+under_test.reached).keys()):
+            break
+    assert not missing
+
+
+def skip_the_ancestor(real, accounts, work, pools):
+    postings = real(accounts, work, pools).items()
+    return {key: n for key, n in postings if key[0] != TENANT or key[1] == work.tenant.name}
+
+
+def free_the_lane_on_cancel(real, folding, event):
+    real(folding, event)
+    for promise in folding.promises.values() if isinstance(event, Cancelled) else ():
+        if event.task in promise.nodes:
+            folding._lanes[promise.lane] = event.at
+
+
+def reverse_the_lanes(real, state):
+    return {lane: jobs[::-1] for lane, jobs in real(state).items()}
+
+
+def ignore_the_epoch(real, store, _, length, events):
+    return real(store, store._epoch, length, events)
+
+
+def free_leases_on_node_loss(real, leader, now, lost):
+    for name, task in leader.books.cluster.tasks.items():
+        if task.node == lost:
+            leader.release(now, name, leader.books.leases[name].fence)
+    return real(leader, now, lost)
+
+
+def take_any_fence(real, leader, now, task, _, **result):
+    return real(leader, now, task, leader.books.leases[task].fence, **result)
+
+
+def forget_the_promise_on_start(real, folding, event):
+    real(folding, event)
+    folding._change(event.task, on_promise=False)
+
+
+def forget_the_victims(real, draft, victim):
+    draft.gone.pop(victim)
+    draft.neighbours.add(victim, victim.node)
+
+
+# What is replaced, by what (given the real one first), and which machine then reports what.
+PLANTED = {
+    "a posting skips an ancestor": (
+        (Accounts, "limit_postings", skip_the_ancestor),
+        (besieged, "quota-never-exceeded"),
+    ),
+    "a peak looks only at its first instant": (
+        (Timeline, "peak", lambda _, timeline, begin, until: timeline.level(begin)),
+        (TimelineMachine, "timeline-matches-reference"),
+    ),
+    "a lane is served newest first": (
+        (promises, "lanes", reverse_the_lanes),
+        (unaided, "bounded-wait"),
+    ),
+    "no promise is ever made": (
+        (promises._Keeper, "make", lambda *_: ()),
+        (unaided, "bounded-wait"),
+    ),
+    "a lane is freed on cancel": (
+        (Folding, "apply", free_the_lane_on_cancel),
+        (unaided, "one-promise-per-lane|books-match-events"),
+    ),
+    "a term is renewed into a promise": (
+        (Calendar, "next_claim", lambda *_: None),
+        (unaided, "promise-stands"),
+    ),
+    "backfill ignores promises": (
+        (ClaimedAccounts, "claims", lambda *_: ()),
+        (besieged, "promise-stands"),
+    ),
+    "terminating tasks are not counted": (
+        (kernel, "awaited", lambda _, draft: {job: [] for job in draft.entries}),
+        (safety, "(capacity|quota)-never-exceeded|one-task-per-port"),
+    ),
+    "the store ignores the epoch": (
+        (MemoryStore, "append", ignore_the_epoch),
+        (safety, "deposed-leader-is-powerless"),
+    ),
+    "leases are freed on node loss": (
+        (Leader, "lose_node", free_leases_on_node_loss),
+        (safety, "single-lease-holder"),
+    ),
+    "a lease expires as soon as it is silent": (
+        (leases, "has_expired", lambda _, *lease: leases.is_silent(*lease)),
+        (safety, "single-lease-holder"),
+    ),
+    "a result is taken under any fence": (
+        (Leader, "finish", take_any_fence),
+        (safety, "no-stale-result"),
+    ),
+    "anyone may be reclaimed from": (
+        (State, "right_over", lambda *_: EvictionReason.RECLAIM),
+        (besieged, "guarantee-kept"),
+    ),
+    "a start on a promise is not noted": (
+        (Folding, "_bind", forget_the_promise_on_start),
+        (besieged, "books-match-events"),
+    ),
+    "a fresh start is not spared": (
+        (Job, "is_evictable", lambda _, job, work: job.preemptible),
+        (besieged, "protected-work-spared"),
+    ),
+    "a promise starts one member of a gang": (
+        (promises._Keeper, "_started", lambda real, *promise: list(real(*promise))[:1]),
+        (unaided, "gang-starts-whole"),
+    ),
+    "a pop does not restore its victims": (
+        (Draft, "restore", forget_the_victims),
+        (safety, "draft-matches-reference"),
+    ),
+    "B is half of what it should be": (
+        (timing, "wait_bound", lambda real, *spans: real(*spans) // 2),
+        (unaided, "bounded-wait"),
+    ),
+}
+
+
+@pytest.mark.parametrize("bug", PLANTED)
+def test_a_planted_bug_is_found(bug, monkeypatch):
+    (owner, name, fault), (machine, invariant) = PLANTED[bug]
+    real = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args, **named: fault(real, *args, **named))
+    with pytest.raises(ViolationError, match=f"^({invariant}):"):
+        run(machine, PATIENCE)
