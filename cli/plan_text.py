@@ -1,7 +1,7 @@
 """A plan as text: the summary first, then tables that stay short on any cluster."""
 
 from apportion.cli.page import Page
-from apportion.cli.pods_text import write_evictions, write_starts, write_waiting
+from apportion.cli.pods_text import write_evictions, write_promises, write_starts, write_waiting
 from apportion.cli.summary_text import write_summary
 from apportion.cli.tenants_text import write_tenants
 from apportion.spec.plan import Plan
@@ -13,4 +13,5 @@ def write_plan(page: Page, plan: Plan, policy: Policy) -> None:
     write_tenants(page, plan.tenants)
     write_starts(page, plan.placements)
     write_evictions(page, plan.preemptions)
+    write_promises(page, plan.pending)
     write_waiting(page, plan.pending)

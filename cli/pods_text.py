@@ -1,4 +1,4 @@
-"""The pods that start, that are evicted and that wait."""
+"""The pods that start, that are evicted, that are promised a start and that wait."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ _POD, _NODE, _GPUS = Column("POD"), Column("NODE"), Column("GPUS", numeric=True)
 _PURPOSES = {
     EvictionReason.RECLAIM: "to reclaim a guarantee",
     EvictionReason.PRIORITY: "for a higher priority",
+    EvictionReason.STARVATION: "to keep a promise",
 }
 
 
@@ -42,7 +43,7 @@ def write_evictions(page: Page, preemptions: Sequence[Preemption]) -> None:
         by_reason[preemption.reason].append(preemption)
     for reason, victims in by_reason.items():
         shown = victims[: page.most(_MOST_ROWS)]
-        page.heading(f"Evictions {_PURPOSES.get(reason, f'({reason})')}")
+        page.heading(f"Evictions {_PURPOSES[reason]}")
         page.table(
             (_POD, _NODE, _GPUS, Column("RAN", numeric=True), Column("FOR")),
             (
@@ -54,6 +55,31 @@ def write_evictions(page: Page, preemptions: Sequence[Preemption]) -> None:
             page.paragraph(Span("* has no owner, so nothing will recreate it", "bold red"))
         if hidden := len(victims) - len(shown):
             page.not_shown(show_count(hidden, "more eviction"))
+
+
+def write_promises(page: Page, pending: Sequence[Pending]) -> None:
+    # A plan promises one job in each lane, so a tenant's promised pods are one job.
+    jobs: dict[tuple[str, str], list[Pending]] = defaultdict(list)
+    for pod in pending:
+        if pod.start_by:
+            jobs[pod.start_by, pod.tenant].append(pod)
+    if not jobs:
+        return
+    shown = sorted(jobs.items())[: page.most(_MOST_ROWS)]
+    page.heading("Promises")
+    page.table(
+        (Column("START BY"), _GPUS, Column("PODS")),
+        (
+            (
+                Span(start_by, "cyan"),
+                _gpus(sum(pod.gpus for pod in pods)),
+                show_names([pod.task for pod in pods], page.most(1)),
+            )
+            for (start_by, _), pods in shown
+        ),
+    )
+    if hidden := len(jobs) - len(shown):
+        page.not_shown(show_count(hidden, "later promise"))
 
 
 def write_waiting(page: Page, pending: Sequence[Pending]) -> None:

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from apportion.cli.page import Page, Span
+from apportion.spec.events import EvictionReason
 from apportion.spec.plan import Plan, Summary
 from apportion.spec.policy import Policy
 from apportion.spec.units import show_count, show_names, show_time
@@ -24,6 +25,7 @@ def write_summary(page: Page, plan: Plan, policy: Policy) -> None:
     line("Wait", "yellow", _waiting(plan))
     if summary.gpus_total:
         line("GPUs", "cyan", _allocated(summary))
+    line("Waiting", "cyan" if plan.waiting.bounded else "yellow", plan.waiting.message)
     line("Solver", "cyan", _verdict(plan, policy))
     if plan.skipped:
         kinds = [f"{count:,} {kind}" for kind, count in Counter(plan.skipped).most_common()]
@@ -88,7 +90,9 @@ def _allocated(summary: Summary) -> str:
 
 
 def _verdict(plan: Plan, policy: Policy) -> str:
-    solver, evicts = plan.solver, bool(plan.preemptions)
+    # The kernel, not the solver, chooses who goes for a promise, so the proof is not about them.
+    starved = [victim.reason is EvictionReason.STARVATION for victim in plan.preemptions]
+    solver, evicts = plan.solver, not all(starved)
     if solver.status == "optimal":
         cost = "lost work" if policy.victim_cost == "work" else "number of victims"
         proof = f"jobs and the {cost} are" if evicts else "jobs is"
@@ -100,6 +104,8 @@ def _verdict(plan: Plan, policy: Policy) -> str:
         )
     if not evicts:
         return verdict
+    if any(starved):
+        verdict += " (evictions for promises aside)"
     if not solver.victims_lower_bound:
         return f"{verdict}; no lower bound on victims was proved"
     return f"{verdict}; these jobs need at least {show_count(solver.victims_lower_bound, 'victim')}"

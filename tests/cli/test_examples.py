@@ -70,3 +70,21 @@ def test_the_gang_clears_the_three_cheapest_nodes(plan_of):
     assert {p["node"] for p in plan["preemptions"]} == {"gpu-2", "gpu-3", "gpu-4"}
     assert len(victims(plan)) == plan["solver"]["victims_lower_bound"] == 4
     assert [set(p["after"]) for p in plan["placements"]] == [victims(plan)] * 3
+
+
+def test_the_starter_policy_promises_the_gang_a_start_and_backfills(plan_of):
+    plan = plan_of("bounded-wait", policy=True)
+    assert plan["waiting"]["bounded"]
+    assert ([p["task"] for p in plan["placements"]], victims(plan)) == (["speech/eval"], set())
+    assert {p["task"]: (p["reason"], p["start_by"]) for p in plan["pending"]} == {
+        "vision/pretrain-0": ("capacity", "2025-03-03T10:00:50Z"),
+        "vision/pretrain-1": ("capacity", "2025-03-03T10:00:50Z"),
+        "speech/distil": ("claimed", None),
+    }
+
+
+def test_without_the_starter_policy_small_jobs_overtake_the_gang(plan_of):
+    plan = plan_of("bounded-wait", policy=False)
+    assert not plan["waiting"]["bounded"]
+    assert {p["task"] for p in plan["placements"]} == {"speech/eval", "speech/distil"}
+    assert [p["start_by"] for p in plan["pending"]] == [None, None]

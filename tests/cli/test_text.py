@@ -10,10 +10,12 @@ from apportion import api
 from apportion.cli.page import Column, Page
 from apportion.cli.plan_text import write_plan
 from apportion.spec import plan as records
+from apportion.spec.events import EvictionReason
 from apportion.spec.plan import PendingReason
 
 ROOT = Path(__file__).parents[2]
 RUSH = ROOT / "examples/gpu-rush"
+STARTER = ("examples/bounded-wait/cluster.yaml", "--policy", "examples/bounded-wait/policy.yaml")
 LONG = "platform-inference/recommendation-ranker-canary-7d9f8c6b5d-x2x9k"
 
 
@@ -68,6 +70,54 @@ def test_the_summary_comes_first(rush):
         "  Wait     27 pods asking for 27 GPUs: 27 quota",
         "  GPUs     12 of 12 in use afterwards (100%)",
     ]
+
+
+def test_one_line_says_that_waiting_is_unbounded(rush):
+    line = "  Waiting  unbounded: without `aging`, a large job can be overtaken for ever"
+    assert text_of(rush).splitlines()[5] == line
+    assert "Promises" not in text_of(rush)
+
+
+def test_a_promised_gang_is_one_row(output_of):
+    text = output_of("plan", *STARTER)
+    assert text.split("\n\n")[3].splitlines() == [
+        "Promises",
+        "  START BY              GPUS  PODS",
+        "  2025-03-03T10:00:50Z    16  vision/pretrain-0 and 1 more",
+    ]
+    assert "Waiting bounded for jobs that end or yield" in prose(text)
+    assert "claimed: 1 pod who speech/distil" in prose(text)
+
+
+def test_the_soonest_promises_are_kept(rush):
+    pending = tuple(
+        replace(rush.pending[0], task=f"t/p{day}", start_by=f"2025-03-{day:02}T00:00:00Z")
+        for day in range(20, 0, -1)
+    )
+    text = text_of(replace(rush, pending=pending))
+    assert re.findall(r"Z +1  t/p(\d+)", text) == [str(day) for day in range(1, 13)]
+    assert "Not shown: 8 later promises" in text
+
+
+def test_each_reason_to_evict_has_its_own_heading(rush):
+    preemptions = tuple(replace(rush.preemptions[0], reason=reason) for reason in EvictionReason)
+    assert re.findall("Evictions (.*)", text_of(replace(rush, preemptions=preemptions))) == [
+        "to reclaim a guarantee",
+        "for a higher priority",
+        "to keep a promise",
+    ]
+
+
+def test_the_solver_takes_no_credit_for_evictions_that_keep_a_promise(rush):
+    starved = replace(rush.preemptions[0], reason=EvictionReason.STARVATION)
+    assert "victim" not in text_of(replace(rush, preemptions=(starved,)))
+    mixed = replace(rush, preemptions=(starved, *rush.preemptions[1:]))
+    assert "proved best (evictions for promises aside)" in prose(text_of(mixed))
+
+
+def test_a_story_leads_with_the_promise(output_of):
+    text = prose(output_of("plan", *STARTER, "--explain", "vision/pretrain-1"))
+    assert "(capacity): promised batch-1, batch-2, to start by 2025-03-03T10:00:50Z;" in text
 
 
 def test_tenants_form_a_tree(rush):
