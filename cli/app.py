@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from apportion.cli.plan import plan
+from apportion.cli.prove import prove
 from apportion.cli.schema import schema
 
 app = typer.Typer(
@@ -15,6 +16,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(plan)
+app.command()(prove)
 app.command()(schema)
 
 

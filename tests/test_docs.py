@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from apportion import api
+from apportion.proofs.prover import THEOREMS
 from apportion.spec.plan import PendingReason
 from apportion.spec.proposal import Code
 
@@ -34,3 +35,17 @@ def test_the_python_example_runs(monkeypatch, capsys):
 )
 def test_every_name_is_documented(name, words):
     assert [word for word in words if f"`{word}" not in page(name)] == []
+
+
+def test_every_theorem_is_in_the_table_of_promises():
+    assert [each.name for each in THEOREMS if f"`{each.name}`" not in page("guarantees.md")] == []
+
+
+def test_the_size_of_the_trusted_code_is_told_to_within_a_tenth():
+    rows = re.findall(
+        r"^\| [^|]+ \| (`\w+/[^|]+) \| ([\d,]+) \|$", page("guarantees.md"), re.MULTILINE
+    )
+    assert len(rows) == 8
+    for files, stated in rows:
+        lines = sum((ROOT / name).read_text().count("\n") for name in re.findall(r"`(.+?)`", files))
+        assert int(stated.replace(",", "")) == pytest.approx(lines, rel=0.1), files

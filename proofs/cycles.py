@@ -1,0 +1,149 @@
+"""Preemption cannot cycle, since each plan raises a rank that is a function of the state.
+
+Standing is worked out by visiting *seats*: a seat is one job at one depth, the deepest first and
+then in `seat_order`. Write 1 for a seat that holds its job and 0 for any other. Those digits, read
+as a binary number, are the state's rank; `rank` computes it. A fixed set of jobs has finitely many
+ranks, so a state that plans have left never comes back.
+"""
+
+from collections.abc import Mapping
+
+from z3 import And, BoolVal, If, Implies, Or
+
+from apportion.core.state import State
+from apportion.proofs.obligation import Case, Theorem
+from apportion.proofs.tracer import Term
+from apportion.proofs.victims import PAIR, Meeting
+from apportion.spec import rules
+
+
+def rank(state: State) -> int:
+    depths: Mapping[str, int] = {job.name: holder.depth for job, holder in state.holders.items()}
+    jobs = sorted(
+        [*state.running, *state.waiting],
+        key=lambda job: (rules.seat_order(job.preemptible, job.priority, job.created), job.name),
+    )
+    value = 0
+    for depth in range(max((job.tenant.depth for job in jobs), default=0), -1, -1):
+        for job in jobs:
+            value = 2 * value + (depths.get(job.name) == depth)
+    return value
+
+
+def _digit(held: Term) -> Term:
+    return If(held, 1, 0)
+
+
+def _comes_first(one: tuple[Term, ...], other: tuple[Term, ...]) -> Term:
+    """Python's order on a seat's key: (minus the depth, preemptible, minus priority, created)."""
+    first = BoolVal(False)
+    for index, (a, b) in reversed(list(enumerate(zip(one, other, strict=True)))):
+        a, b = (_digit(a), _digit(b)) if index == 1 else (a, b)
+        first = Or(a < b, And(a == b, first))
+    return first
+
+
+class _Scan:
+    """The states before and after a plan, visited in step, up to some seat.
+
+    `lead` is by how much the digits so far are higher after than before. `passed` says that the
+    seat which the plan's foremost job was judged to have is behind us.
+    """
+
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        self.lead, self.before, self.after, self.amount, self.guarantee = case.ints(
+            "lead taken_before taken_after amount guarantee", least=0
+        )
+        (self.passed,) = case.bools("passed")
+        case.given(self._holds(self.lead, self.passed, self.before, self.after))
+
+    @staticmethod
+    def _holds(lead: Term, passed: Term, before: Term, after: Term) -> Term:
+        return And(lead >= 0, Implies(passed, lead >= 1), Implies(lead == 0, before == after))
+
+    def fits(self, taken: Term) -> Term:
+        return self._case(rules.fits_guarantee, taken, self.amount, self.guarantee)
+
+    def steps(self, held_before: Term, held_after: Term, passed: Term) -> Term:
+        return self._holds(
+            2 * self.lead + _digit(held_after) - _digit(held_before),
+            passed,
+            self.before + If(held_before, self.amount, 0),
+            self.after + If(held_after, self.amount, 0),
+        )
+
+
+def a_bystander_cannot_lose_the_lead(case: Case) -> None:
+    """`rest` stands for the guarantee's other resources, which agree while the digits do."""
+    scan = _Scan(case)
+    rest_before, rest_after = case.bools("rest_before rest_after")
+    case.given(Implies(scan.lead == 0, rest_before == rest_after))
+    held = And(rest_before, scan.fits(scan.before)), And(rest_after, scan.fits(scan.after))
+    case.then(
+        scan.steps(*held, scan.passed),
+        "A job of {amount} that the plan does not touch loses its seat before any "
+        "job has gained one.",
+    )
+
+
+def the_starting_job_takes_the_lead(case: Case) -> None:
+    """It was judged beside all that stays, which is no less than what comes before its seat."""
+    scan = _Scan(case)
+    (judged_beside,) = case.ints("judged_beside", least=0)
+    case.given(scan.fits(judged_beside), Implies(scan.lead == 0, scan.after <= judged_beside))
+    case.then(
+        scan.steps(False, scan.fits(scan.after), True),
+        "A job of {amount} is judged to fit a guarantee of {guarantee} beside "
+        "{judged_beside}. Once "
+        "it runs, it does not fit beside {taken_after}, and so has less standing "
+        "than it evicted with.",
+    )
+    case.then(
+        scan.steps(False, case.bools("held_at_another_seat")[0], scan.passed),
+        "A starting job lowers the rank by taking another seat.",
+    )
+
+
+def a_victim_comes_after_its_job(case: Case) -> None:
+    scan, meeting = _Scan(case), Meeting.of(case)
+    job, victim = meeting.job, meeting.victim
+    running_priority, job_created, victim_created = case.ints(
+        "running_priority job_created victim_created"
+    )
+    case.given(running_priority >= job.priority, meeting.evicts)
+    job_seat = case(rules.seat_order, *case.bools("job_preemptible"), running_priority, job_created)
+    victim_seat = case(rules.seat_order, meeting.preemptible, victim.priority, victim_created)
+    job_is_behind_us = _comes_first((-job.standing, *job_seat), (-victim.standing, *victim_seat))
+    case.given(Implies(job_is_behind_us, scan.passed))
+    case.then(
+        scan.steps(True, False, scan.passed),
+        PAIR + "The job evicts it, though the victim's seat comes first. The rank falls, so the "
+        "two can take turns for ever.",
+    )
+
+
+def the_rank_is_bounded(case: Case) -> None:
+    value, limit = case.ints("rank limit", least=0)
+    (held,) = case.bools("held")
+    case.given(value < limit)
+    case.then(2 * value + _digit(held) < 2 * limit, "One more seat more than doubles the ranks.")
+
+
+NO_CYCLE = Theorem(
+    "no-preemption-cycle",
+    "In any tree of tenants, each plan that starts a job raises a bounded rank of the state. So "
+    "jobs cannot evict each other for ever.",
+    (
+        "The jobs, the policy and the nodes stay the same; a victim waits again as the job it was.",
+        "A job that evicts then starts, as its nomination provides.",
+        "An elastic gang's members keep their places: its oldest `minMember` stay one job.",
+        "Evictions for `starvation` are outside the rank. They are paced by `term`.",
+    ),
+    (
+        a_bystander_cannot_lose_the_lead,
+        the_starting_job_takes_the_lead,
+        a_victim_comes_after_its_job,
+        the_rank_is_bounded,
+    ),
+)

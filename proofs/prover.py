@@ -1,0 +1,127 @@
+"""Puts the theorems' obligations to Z3."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import z3
+from msgspec import Struct
+
+from apportion.proofs import accounts, cycles, holders, victims, waiting
+from apportion.proofs.obligation import Case, Obligation, Theorem
+from apportion.proofs.tracer import Term
+
+THEOREMS = (
+    accounts.QUOTA,
+    accounts.CAPACITY,
+    holders.SINGLE_HOLDER,
+    waiting.BOUNDED_WAIT,
+    cycles.NO_CYCLE,
+    victims.GUARANTEE_IS_SAFE,
+    victims.GANG,
+    victims.LEGAL_VICTIMS,
+    victims.RIGHTS,
+    accounts.NO_WASTE,
+    holders.LEASE_RETURNS,
+)
+
+Verdict = Literal["proved", "refuted", "unknown"]
+
+_MILLISECONDS_A_QUERY = 20_000
+_SMALL = 12  # A story reads best with small numbers, so those are tried first.
+
+
+class TheoremResult(Struct, frozen=True, kw_only=True):
+    name: str
+    verdict: Verdict
+    bounded: bool = False  # Every unknown ranges over all the integers.
+    sentence: str
+    assumes: tuple[str, ...]
+    covers: tuple[str, ...]
+    claims: int
+    seconds: float
+    counterexample: str | None
+
+
+@dataclass(frozen=True)
+class Query:
+    """Premises that Z3 must find satisfiable, and unsatisfiable with the claim denied."""
+
+    name: str
+    case: Case
+    premises: list[Term]
+    claim: Term
+    story: str
+
+    def solver(self, *extra: Term) -> z3.Solver:
+        solver = z3.Solver()
+        solver.set(timeout=_MILLISECONDS_A_QUERY)
+        solver.add(*self.premises, *extra)
+        return solver
+
+    def smt2(self) -> str:
+        return str(self.solver(z3.Not(self.claim)).to_smt2())
+
+
+def queries(obligation: Obligation) -> list[Query]:
+    obligation(case := Case())
+    found = []
+    for number, (claim, story) in enumerate(case.claims, 1):
+        condition, claim = claim.children() if z3.is_implies(claim) else (z3.BoolVal(True), claim)
+        name = f"{obligation.__name__}-{number}"
+        found.append(Query(name, case, [*case.premises, condition], claim, story))
+    return found
+
+
+def decide(query: Query, *, tell: bool = True) -> tuple[Verdict, str | None]:
+    """A claim whose premises cannot hold says nothing, and counts as refuted."""
+    denied = query.solver(z3.Not(query.claim))
+    if (answer := denied.check()) == z3.sat:
+        return "refuted", f"{_story(query, denied.model())} ({query.name})" if tell else None
+    possible = query.solver().check()
+    if possible == z3.unsat:
+        return "refuted", f"The premises of {query.name} can never hold, so it proves nothing."
+    return ("proved" if (answer, possible) == (z3.unsat, z3.sat) else "unknown"), None
+
+
+def _story(query: Query, model: z3.ModelRef) -> str:
+    numbers = [term for term in query.case.named.values() if z3.is_int(term)]
+    for least in (1, 0):
+        small = query.solver(
+            z3.Not(query.claim), *(z3.And(least <= n, n <= _SMALL) for n in numbers)
+        )
+        if small.check() == z3.sat:
+            model = small.model()
+            break
+    values = {
+        name: model.eval(term, model_completion=True) for name, term in query.case.named.items()
+    }
+    words = {"True": "yes", "False": "no"}
+    return query.story.format_map({name: words.get(str(v), str(v)) for name, v in values.items()})
+
+
+def prove(theorem: Theorem) -> TheoremResult:
+    begin = time.monotonic()
+    every = list(theorem_queries(theorem))
+    answers = [decide(query) for query in every]
+    verdicts = {verdict for verdict, _ in answers}
+    return TheoremResult(
+        name=theorem.name,
+        verdict="refuted"
+        if "refuted" in verdicts
+        else "unknown"
+        if "unknown" in verdicts
+        else "proved",
+        sentence=theorem.sentence,
+        assumes=tuple(theorem.assumes),
+        covers=tuple(sorted({name for query in every for name in query.case.covers})),
+        claims=len(every),
+        seconds=round(time.monotonic() - begin, 3),
+        counterexample=next((story for _, story in answers if story), None),
+    )
+
+
+def theorem_queries(theorem: Theorem) -> Iterator[Query]:
+    for obligation in theorem.obligations:
+        yield from queries(obligation)

@@ -1,0 +1,187 @@
+"""Theorems about who may be evicted, and about gangs and guarantees."""
+
+from dataclasses import dataclass
+
+from z3 import And, Implies, Not, Or
+
+from apportion.proofs.obligation import Case, Theorem, smallest
+from apportion.proofs.tracer import Choice, Term
+from apportion.spec import invariants, rules, timing
+from apportion.spec.events import EvictionReason
+
+PAIR = (
+    "A job of priority {job_priority} and standing {job_standing} meets a running job of priority "
+    "{victim_priority} and standing {victim_standing}. Their tenants part at depth "
+    "{kin_common_depth} (the same tenant: {kin_same_tenant}). "
+)
+
+
+@dataclass(frozen=True)
+class Meeting:
+    """Any starting job and any running one."""
+
+    job: rules.Challenger
+    victim: rules.Incumbent
+    kin: rules.Kinship
+    preemptible: Term
+    evictable: Term
+    reason: Choice
+
+    @staticmethod
+    def of(case: Case) -> "Meeting":
+        job, victim = case.record(rules.Challenger, "job"), case.record(rules.Incumbent, "victim")
+        kin, (preemptible,) = case.record(rules.Kinship, "kin"), case.bools("preemptible")
+        case.given(job.standing >= 0, victim.standing >= 0, kin.common_depth >= 0)
+        evictable = case(
+            rules.is_evictable, preemptible, *case.ints("runtime min_runtime", least=0)
+        )
+        reason = case(rules.eviction_reason, job, victim, kin)
+        return Meeting(job, victim, kin, preemptible, evictable, reason)
+
+    @property
+    def evicts(self) -> Term:
+        return And(self.evictable, Not(self.reason.is_(None)))
+
+
+def guaranteed_work_stays(case: Case) -> None:
+    meeting = Meeting.of(case)
+    yields, term_over = case.bools("yields term_over")
+    starved = case(timing.may_starve, yields, meeting.evictable, term_over)
+    guaranteed = meeting.victim.standing > meeting.kin.common_depth
+    case.when(
+        And(Not(meeting.kin.same_tenant), guaranteed, Or(meeting.evicts, starved)),
+        And(yields, term_over, Not(meeting.evicts)),
+        PAIR + "The running job is guaranteed, yet evicted (it yields: {yields}).",
+    )
+
+
+def victims_are_outranked(case: Case) -> None:
+    meeting = Meeting.of(case)
+    job, victim, kin = meeting.job, meeting.victim, meeting.kin
+    starved = case(timing.may_starve, *case.bools("yields"), meeting.evictable, *case.bools("over"))
+    case.when(
+        Or(meeting.evicts, starved),
+        And(meeting.preemptible, case.named["runtime"] >= case.named["min_runtime"]),
+        "A task is evicted after {runtime} s of its {min_runtime} s (preemptible: {preemptible}).",
+    )
+    case.when(
+        meeting.reason.is_(EvictionReason.RECLAIM),
+        And(Not(kin.same_tenant), job.standing > kin.common_depth, victim.holds_listed),
+        PAIR + "The job reclaims, though it has no guarantee that the other borrows from.",
+    )
+    case.when(
+        meeting.reason.is_(EvictionReason.PRIORITY),
+        And(
+            job.preempts,
+            job.priority > victim.priority,
+            Or(kin.same_tenant, kin.priority_is_global),
+        ),
+        PAIR + "The job preempts, though its class or its priority gives it no right to.",
+    )
+    spent, allowed = case.ints("spent allowed", least=0)
+    case.then(
+        case(rules.may_disrupt, spent, allowed) == (spent <= allowed),
+        "A budget allows {allowed} evictions, and the rule misjudges {spent}.",
+    )
+
+
+def none_goes_for_another_job(case: Case) -> None:
+    """`used` includes `posted`, which earlier jobs of the plan put there."""
+    used, posted, ceiling, freed = case.ints("used posted ceiling freed", least=0)
+    (amount,) = case.ints("amount", least=1)
+    case.given(posted <= used)
+    discount = case(rules.unmet, used, posted, ceiling)
+    needs_more = Not(case(rules.may_post, used - discount - freed, amount, ceiling))
+    story = (
+        "{used} of {ceiling} is taken, {posted} of it by earlier jobs of the plan. A job that asks "
+        "for {amount} has victims worth {freed}. "
+    )
+    case.when(
+        And(needs_more, used - posted <= ceiling),
+        freed < amount,
+        story + "It may evict another, which only the earlier jobs need gone.",
+    )
+    short = Or(
+        smallest(used, ceiling) - freed + amount > ceiling, used - posted - freed + amount > ceiling
+    )
+    case.then(needs_more == short, story + "Its need for another is misjudged.")
+
+
+def rights_can_be_used(case: Case) -> None:
+    meeting = Meeting.of(case)
+    job, victim, kin = meeting.job, meeting.victim, meeting.kin
+    case.given(meeting.preemptible, case.named["runtime"] >= case.named["min_runtime"])
+    borrowed = And(Not(kin.same_tenant), victim.standing <= kin.common_depth)
+    case.when(
+        And(borrowed, job.standing > kin.common_depth, victim.holds_listed),
+        And(meeting.evictable, meeting.reason.is_(EvictionReason.RECLAIM)),
+        PAIR + "The job is guaranteed and the other borrows, yet it cannot be reclaimed.",
+    )
+    in_scope = Or(kin.same_tenant, And(kin.priority_is_global, borrowed))
+    case.when(
+        And(
+            in_scope, job.preempts, job.priority > victim.priority, job.standing >= victim.standing
+        ),
+        meeting.evicts,
+        PAIR + "The job outranks the other, yet cannot preempt it.",
+    )
+
+
+def guarantees_hold_what_fits(case: Case) -> None:
+    taken, amount, guarantee = case.ints("taken amount guarantee", least=0)
+    case.then(
+        case(rules.fits_guarantee, taken, amount, guarantee) == (amount <= guarantee - taken),
+        "{taken} of a guarantee of {guarantee} is taken up, and a job of {amount} is misjudged.",
+    )
+
+
+def permanent_work_spills_upward(case: Case) -> None:
+    """By induction up the tree, permanent work sits only on what is guaranteed to no child."""
+    permanent, unpromised = case.ints("permanent unpromised", least=0)
+    spilt = case.name("spilt", case(rules.spill, permanent, unpromised))
+    story = (
+        "A vertex has {unpromised} that no child is guaranteed, and {permanent} "
+        "of work that cannot "
+        "be taken back. It passes {spilt} of that up the tree."
+    )
+    case.then(And(spilt >= 0, permanent - spilt <= unpromised), story)
+    case.then(Implies(spilt > 0, permanent - spilt == unpromised), story)
+
+
+def gangs_are_whole(case: Case) -> None:
+    running, joining, min_member = case.ints("running joining min_member", least=0)
+    whole = case(rules.is_whole, running + joining, min_member)
+    enough = case(invariants.started_whole, running + joining, min_member)
+    story = "A gang needs {min_member} members. {running} run and {joining} start. "
+    case.when(And(whole, running + joining > 0), enough, story + "That is accepted.")
+    case.when(Or(enough, running + joining == 0), whole, story + "That is refused.")
+
+
+GUARANTEE_IS_SAFE = Theorem(
+    "guaranteed-work-is-safe",
+    "A job that is guaranteed at that moment is never evicted for another tenant, unless its class "
+    "yields and its term is over.",
+    (),
+    (guaranteed_work_stays,),
+)
+LEGAL_VICTIMS = Theorem(
+    "victims-are-legal",
+    "A victim is preemptible, past its minimum runtime, within its budgets, outranked by the job "
+    "that it goes for, and needed by that job rather than by another.",
+    (),
+    (victims_are_outranked, none_goes_for_another_job),
+)
+RIGHTS = Theorem(
+    "rights-are-honoured",
+    "A guarantee holds whatever fits it. A guaranteed job may reclaim from any evictable borrower, "
+    "a higher priority may preempt, and work that cannot be taken back stays off "
+    "others' guarantees.",
+    (),
+    (rights_can_be_used, guarantees_hold_what_fits, permanent_work_spills_upward),
+)
+GANG = Theorem(
+    "gang-starts-whole",
+    "A gang starts with at least its `minMember`, and evictions leave it that many or none.",
+    (),
+    (gangs_are_whole,),
+)
