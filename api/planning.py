@@ -75,12 +75,11 @@ def _decide(
     instant = cluster.observed if now is None else math.floor(now.timestamp())
     state = State(cluster, policy or Policy(), instant)
     begin, seconds = time.monotonic(), 0.0
+    left = time_limit * (1 if state.policy.aging is None else 1 - _SCOUT_SHARE)
 
     def proposer(later: State) -> Proposal:
-        nonlocal seconds
-        proposal = propose(
-            later, time_limit * (1 - _SCOUT_SHARE if state.policy.aging is not None else 1)
-        )
+        nonlocal seconds, left
+        proposal, left = propose(later, left), left / 4  # Now and then it is asked twice.
         seconds = time.monotonic() - begin
         return proposal
 

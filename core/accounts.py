@@ -25,24 +25,22 @@ def asked(request: Amounts, key: str, pools: tuple[str, ...]) -> int:
 class Accounts:
     """The ceiling of each account, and what a task posts to them."""
 
-    def __init__(self, nodes: Nodes, tenants: TenantTree, quotas: Mapping[str, Amounts]) -> None:
-        self._nodes = nodes
+    def __init__(self, nodes: Nodes, ceilings: Mapping[Account, int]) -> None:
+        self.nodes, self.ceilings = nodes, ceilings
+
+    @staticmethod
+    def of(nodes: Nodes, tenants: TenantTree, quotas: Mapping[str, Amounts]) -> "Accounts":
         owners = [
             *((NODE, node.name, node.allocatable) for node in nodes.all),
             *((TENANT, vertex.name, vertex.limit) for vertex in tenants.root.descendants()),
             *((QUOTA, name, ceilings) for name, ceilings in quotas.items()),
         ]
-        self._ceilings = {
-            (kind, owner, key): ceiling
-            for kind, owner, ceilings in owners
-            for key, ceiling in ceilings.items()
-        }
+        return Accounts(
+            nodes, {(kind, owner, key): n for kind, owner, own in owners for key, n in own.items()}
+        )
 
     def ceiling(self, account: Account) -> int:
-        return self._ceilings.get(account, 0)
-
-    def all(self) -> Iterator[Account]:
-        return iter(self._ceilings)
+        return self.ceilings.get(account, 0)
 
     def limit_postings(self, work: Work, pools: tuple[str, ...]) -> dict[Account, int]:
         postings = {}
@@ -52,14 +50,14 @@ class Accounts:
                     postings[TENANT, vertex.name, key] = amount
         for quota, charge in work.task.quotas.items():
             for key, amount in charge.items():
-                if amount and (QUOTA, quota, key) in self._ceilings:
+                if amount and (QUOTA, quota, key) in self.ceilings:
                     postings[QUOTA, quota, key] = amount
         return postings
 
     def postings(self, work: Work, node: int) -> dict[Account, int]:
-        postings = self.limit_postings(work, self._nodes.pools(node))
+        postings = self.limit_postings(work, self.nodes.pools(node))
         if node != NOWHERE:
-            host = self._nodes.all[node]
+            host = self.nodes.all[node]
             for resource, amount in work.request.items():
                 if resource != SLOTS or SLOTS in host.allocatable:
                     postings[NODE, host.name, resource] = amount

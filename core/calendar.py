@@ -9,6 +9,7 @@ from apportion.core.bookings import FOREVER
 from apportion.core.draft import Start
 from apportion.core.jobs import Work
 from apportion.core.neighbours import Neighbours
+from apportion.core.rooms import Rooms
 from apportion.core.state import State
 from apportion.core.timeline import Timeline
 from apportion.spec import rules, timing
@@ -30,6 +31,7 @@ class Calendar:
         self._timelines: dict[Account, Timeline] = {}
         self._promised: dict[Account, dict[Work, None]] = defaultdict(dict)
         self._initial: dict[Account, list[tuple[int, int]]] = defaultdict(list)
+        self._outlook: tuple[int, Rooms] | None = None  # Until the next change.
         for work in (*state.staying, *state.terminating):
             span = self._spans[work] = Span(work, work.node, state.now, state.bookings.end(work))
             self._present.add(work, work.node)
@@ -48,6 +50,18 @@ class Calendar:
         return iter(self._spans.values())
 
     def horizon(self) -> int:
+        if self._outlook is None:
+            horizon = self._find_horizon()
+            self._outlook = horizon, Rooms(self.state, Peaks(self, horizon, FOREVER))
+        return self._outlook[0]
+
+    def rooms(self, begin: int, until: int) -> Rooms:
+        """What stays free over a stretch. Past the horizon that is the same for all."""
+        if self._outlook and begin >= self._outlook[0]:
+            return self._outlook[1]
+        return Rooms(self.state, Peaks(self, begin, until))
+
+    def _find_horizon(self) -> int:
         horizon = self.state.now
         for span in self._spans.values():
             # An endless booking counts until it begins: from then on it is part of the landscape.
@@ -60,6 +74,7 @@ class Calendar:
         return [Span(work, node, due, end(work, due)) for work, node in start.tasks]
 
     def book(self, spans: list[Span], *, promise: bool = False) -> None:
+        self._outlook = None
         for span in spans:
             self._spans[span.work] = span
             self._present.add(span.work, span.node)
@@ -69,6 +84,7 @@ class Calendar:
                     self._promised[account][span.work] = None
 
     def unbook(self, works: tuple[Work, ...]) -> None:
+        self._outlook = None
         for work in works:
             span = self._spans.pop(work)
             self._present.remove(work, span.node)
@@ -84,13 +100,14 @@ class Calendar:
     def obstacle(self, spans: list[Span]) -> str | None:
         """What stops these spans from being booked together, if anything does."""
         booked: list[Work] = []
-        found = None
+        found, outlook = None, self._outlook
         for span in spans:
             if found := self._obstacle(span):
                 break
             self.book([span])
             booked.append(span.work)
         self.unbook(tuple(booked))
+        self._outlook = outlook
         return found
 
     def _obstacle(self, span: Span) -> str | None:
@@ -136,7 +153,7 @@ class Peaks(Mapping[Account, int]):
         return self._calendar.timeline(account).peak(self._begin, self._until)
 
     def __iter__(self) -> Iterator[Account]:
-        return self._calendar.state.plain_accounts.all()
+        return iter(self._calendar.state.plain_accounts.ceilings)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

@@ -11,7 +11,7 @@ from apportion.core.fold import fold
 from apportion.core.jobs import Job, Work
 from apportion.core.kernel import Committed, commit
 from apportion.core.pending import Diagnoser
-from apportion.core.promises import Scout, keep_promises
+from apportion.core.promises import Scout, keep_promises, start_due
 from apportion.core.state import State
 from apportion.core.tenants import Tenant
 from apportion.core.terms import time_outs
@@ -55,21 +55,41 @@ class Outcome:
         waiting = {job: diagnoser.diagnose(job) for job in left}
         if (aging := self.before.policy.aging) is None:
             return waiting
-        assurer = Assurer(self.draft.state, aging)
-        return {job: assurer.annotate(job, diagnosis) for job, diagnosis in waiting.items()}
+        after = _after(self.before, self.events)
+        assurer = Assurer(after, aging)
+        return {
+            job: assurer.annotate(after.job_of[after.works[job.name]], diagnosis)
+            for job, diagnosis in waiting.items()
+        }
 
 
 def run_cycle(before: State, proposer: Proposer | None, scout: Scout | None = None) -> Outcome:
-    """The kernel keeps its promises first, whatever the proposer then does or fails to do."""
-    events, state = keep_promises(before, scout), before
-    if events:
-        state = State(fold(before.cluster, events), before.policy, before.now)
-    proposal, refusal = proposer(state) if proposer else Proposal(), None
-    result = commit(state, proposal)
-    if isinstance(result, Refusal):
-        proposal, refusal, result = Proposal(), result, Committed([], Draft(state))
+    """The kernel keeps its promises, whatever the proposer does or fails to do."""
+    events = keep_promises(before, scout)
+    state = _after(before, events)
+    lanes_freed = bool(state.due)
+    proposal, refusal, result = _consult(state, proposer)
+    if state.due and not result.events:
+        events += (started := start_due(state))
+        state = _after(state, started)
+        proposal, refusal, result = _consult(state, proposer)
     events += result.events
+    if lanes_freed:  # Their heads have started at once, so the next in line need not wait a tick.
+        events += keep_promises(_after(state, result.events), scout)
     # Last, so that nothing in this cycle counts on the room of a task that is only overdue.
     evicted = {event.task for event in events if isinstance(event, Evicted)}
     events += [event for event in time_outs(state) if event.task not in evicted]
     return Outcome(before, proposal, refusal, events, result.draft)
+
+
+def _after(state: State, events: list[Event]) -> State:
+    return State(fold(state.cluster, events), state.policy, state.now) if events else state
+
+
+def _consult(state: State, proposer: Proposer | None) -> tuple[Proposal, Refusal | None, Committed]:
+    """A refused proposal changes nothing."""
+    proposal = proposer(state) if proposer else Proposal()
+    result = commit(state, proposal)
+    if isinstance(result, Refusal):
+        return Proposal(), result, Committed([], Draft(state))
+    return proposal, None, result

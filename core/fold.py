@@ -6,8 +6,21 @@ from msgspec.structs import replace
 
 from apportion.spec import events as event_types
 from apportion.spec import timing
-from apportion.spec.cluster import Cluster, Promise
+from apportion.spec.amounts import SLOTS
+from apportion.spec.cluster import Cluster, Node, Promise
+from apportion.spec.constraints import Taint
 from apportion.spec.events import Event
+
+_LOST = Taint("apportion/lost")
+
+
+def lost(node: Node) -> Node:
+    """A lost node stays, with no room, while its tasks may run: they still count in its pools."""
+    return Node(node.name, {SLOTS: 0}, node.labels, (_LOST,))
+
+
+def has_node(cluster: Cluster, name: str) -> bool:
+    return name in cluster.nodes and _LOST not in cluster.nodes[name].taints
 
 
 def fold(cluster: Cluster, events: Iterable[Event]) -> Cluster:
@@ -65,11 +78,17 @@ class Folding:
                 if event.task.gang:
                     self._gangs[event.task.gang] = event.min_member
             case kinds.Cancelled() | kinds.Released() | kinds.LeaseExpired() | kinds.Finished():
-                del self.tasks[event.task]
+                self._drop_if_lost_and_empty(self.tasks.pop(event.task).node)
             case kinds.NodeChanged():
                 self.nodes[event.node.name] = event.node
             case kinds.NodeLost():
-                del self.nodes[event.node]
+                self.nodes[event.node] = lost(self.nodes[event.node])
+                self._drop_if_lost_and_empty(event.node)
+
+    def _drop_if_lost_and_empty(self, name: str | None) -> None:
+        node = self.nodes.get(name or "")
+        if node and _LOST in node.taints and all(t.node != name for t in self.tasks.values()):
+            del self.nodes[node.name]
 
     def _bind(self, event: event_types.Placed) -> None:
         held = next((job for job, p in self.promises.items() if event.task in p.nodes), None)

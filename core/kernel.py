@@ -1,7 +1,7 @@
 """The kernel: accepts a proposal whole, as events, or refuses it whole, with a code."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -16,7 +16,7 @@ from apportion.core.checks import (
 )
 from apportion.core.draft import Draft, Entry, Start
 from apportion.core.holds import holds_of
-from apportion.core.jobs import Work
+from apportion.core.jobs import Job, Work
 from apportion.core.releases import awaited
 from apportion.core.state import Rights, State
 from apportion.spec import rules
@@ -35,7 +35,13 @@ def commit(state: State, proposal: Proposal) -> Committed | Refusal:
     if refusal := _first(_check_names(state, proposal.starts)):
         return refusal
     draft = review(state, [_resolve(state, proposed) for proposed in proposal.starts])
-    return draft if isinstance(draft, Refusal) else Committed(list(_events(draft)), draft)
+    if isinstance(draft, Refusal):
+        return draft
+    waits = awaited(draft)
+    for job in state.due if waits else ():
+        if waits.get(job, True):
+            return Refusal(Code.ROOM_PROMISED, job.name, "it is due, and must be bound now")
+    return Committed(list(_events(draft, waits)), draft)
 
 
 def review(state: State, starts: Sequence[Start]) -> Draft | Refusal:
@@ -129,11 +135,11 @@ def _check_holds(draft: Draft) -> Iterator[Refusal]:
                     yield Refusal(Code.ROOM_HELD, job.name, hold.job.name)
 
 
-def _events(draft: Draft) -> Iterator[Event]:
+def _events(draft: Draft, waits: Mapping[Job, list[Work]]) -> Iterator[Event]:
     state = draft.state
     for entry in draft.entries.values():
         yield from _evictions(state, entry)
-    for job, after in awaited(draft).items():
+    for job, after in waits.items():
         names = tuple(work.name for work in after)
         for work, node in draft.entries[job].start.tasks:
             until = None if after else stored(state.bookings.end(work))

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from apportion.core.books import Books, unbound
 from apportion.core.cycle import Outcome, Proposer, run_cycle
-from apportion.core.fold import fold
+from apportion.core.fold import fold, has_node
 from apportion.core.promises import Scout
 from apportion.core.state import State
 from apportion.core.store import LedgerStore
@@ -80,7 +80,7 @@ class Leader:
 
     def lose_node(self, now: int, node: str) -> bool:
         """Its tasks may still be running, so they keep their leases until those expire."""
-        return node in self.books.cluster.nodes and self._record(
+        return has_node(self.books.cluster, node) and self._record(
             [kinds.NodeLost(at=now, node=node)]
         )
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterator
 from apportion.core.bookings import stored
 from apportion.core.calendar import Calendar, Span
 from apportion.core.draft import Start
+from apportion.core.fold import has_node
 from apportion.core.holds import holds_of
 from apportion.core.jobs import Job
 from apportion.core.state import State
@@ -29,6 +30,11 @@ def keep_promises(state: State, scout: Scout | None = None) -> list[Event]:
     keeper = _Keeper(state, scout)
     events = [*keeper.review(), *keeper.make(), *end_terms(state, keeper.calendar)]
     return list(_without_stranded_members(state, events))
+
+
+def start_due(state: State) -> list[Event]:
+    """Start the jobs that were promised this very instant, where a proposer has not."""
+    return list(_Keeper(state, None).review())
 
 
 def _without_stranded_members(state: State, events: list[Event]) -> Iterator[Event]:
@@ -67,20 +73,19 @@ class _Keeper:
                 yield Withdrawn(at=self._now, job=name, cause="the job's members have changed")
             elif cause := cannot_claim(state, job):
                 yield Withdrawn(at=self._now, job=name, cause=cause)
-            elif None in (
-                nodes := [state.nodes.index.get(promise.nodes[w.name]) for w in job.tasks]
-            ):
+            elif not all(has_node(state.cluster, node) for node in promise.nodes.values()):
                 broken.append((job, "a node is lost"))
-            elif cause := self._keep(Start(job, tuple(node or 0 for node in nodes)), promise):
+            elif cause := self._keep(job, promise):
                 broken.append((job, cause))
             elif timing.is_due(self._now, promise.due):
                 yield from self._started(job, promise)
         for job, cause in broken:
             yield self._promise(job, cause) or Withdrawn(at=self._now, job=job.name, cause=cause)
 
-    def _keep(self, start: Start, promise: Promise) -> str | None:
+    def _keep(self, job: Job, promise: Promise) -> str | None:
         """Book a promise, or the start itself once it is due. Returns what prevents that."""
         calendar, due = self.calendar, timing.is_due(self._now, promise.due)
+        start = Start(job, tuple(self._state.nodes.index[promise.nodes[w.name]] for w in job.tasks))
         if due:
             end = self._state.bookings.end_if_started
             spans = [Span(w, node, self._now, end(w, self._now)) for w, node in start.tasks]
@@ -89,7 +94,7 @@ class _Keeper:
         if cause := flaw(calendar, start, spans):
             return cause
         calendar.book(spans, promise=not due)
-        self._served.add(start.job)
+        self._served.add(job)
         return None
 
     def _started(self, job: Job, promise: Promise) -> Iterator[Event]:

@@ -75,13 +75,18 @@ class State:
             if (job := self.promised_job(promise))
             and all(node in self.nodes.index for node in promise.nodes.values())
         }
+        # A job that is due books nothing: no proposal is accepted unless it starts that job.
+        self.due = [
+            job for job, promise in self.promises.items() if timing.is_due(now, promise.due)
+        ]
         promised = [
-            (work, self.nodes.index[promise.nodes[work.name]], max(now, promise.due))
+            (work, self.nodes.index[promise.nodes[work.name]], promise.due)
             for job, promise in self.promises.items()
+            if job not in self.due
             for work in job.tasks
         ]
 
-        self.plain_accounts = Accounts(self.nodes, self.tenants, cluster.quotas)
+        self.plain_accounts = Accounts.of(self.nodes, self.tenants, cluster.quotas)
         self.claims = ClaimedAccounts(self.plain_accounts, self.bookings, promised)
         self.accounts = self.claims if promised else self.plain_accounts
         self.used = self.accounts.held_by(self.staying)  # Once terminating tasks are gone.
@@ -150,7 +155,7 @@ class State:
         if not self.promises:
             return shape, self.barred(work)
         outlasted = bisect_left(self.claims.instants, self.bookings.end(work))
-        return shape, self.barred(work), outlasted, self.job_of[work] in self.promises and work
+        return shape, self.barred(work), outlasted
 
     def signature(self, job: Job) -> Hashable:
         """Equal for waiting jobs of which either could start wherever the other can."""
@@ -159,7 +164,8 @@ class State:
             for w in job.tasks
         )
         rejoins = job.gang if job.gang and job.gang.running else None
-        return tasks, job.tenant, job.priority, job.preempts, job.permanent, rejoins
+        promised = job if job in self.promises else None
+        return tasks, job.tenant, job.priority, job.preempts, job.permanent, rejoins, promised
 
     def is_evictable(self, work: Work) -> bool:
         return self.job_of[work].is_evictable(work)

@@ -29,6 +29,17 @@ class Timeline:
         first = self._step(begin)
         return max(self._levels[first : max(first + 1, bisect_left(self._times, until))])
 
+    def first_gap(self, begin: int, length: int, most: int, *, never: int) -> int:
+        """The first time from `begin` at which the level stays at most `most` for `length`."""
+        for step in range(self._step(begin), len(self._times)):
+            if self._times[step] >= begin + length:
+                break
+            if self._levels[step] > most:
+                if step + 1 == len(self._times):
+                    return never
+                begin = self._times[step + 1]
+        return min(begin, never)
+
     def _step(self, instant: int) -> int:
         return max(0, bisect_right(self._times, instant) - 1)
 

@@ -7,7 +7,7 @@ from apportion.core.draft import Start
 from apportion.core.jobs import Job, Work
 from apportion.core.neighbours import Neighbours
 from apportion.core.nodes import NodeSet, contains
-from apportion.core.rooms import Rooms, Search
+from apportion.core.rooms import Search
 from apportion.core.state import State
 from apportion.spec import timing
 from apportion.spec.amounts import total
@@ -60,7 +60,7 @@ def find_place(
         if not any(state.plain_accounts.exceeded(peaks, postings)):
             scopes.append(nodes)
     mixed = [state.nodes.everything] if len(job.tasks) > 1 and len(state.nodes.by_pools) > 1 else []
-    rooms, neighbours = Rooms(state, peaks), Neighbours(state.ties, state.nodes.everything)
+    rooms, neighbours = calendar.rooms(due, until), Neighbours(state.ties, state.nodes.everything)
     for span in calendar.spans() if any(work in state.ties for work in job.tasks) else ():
         if timing.outlasts(span.until, due) and timing.outlasts(until, span.begin):
             neighbours.add(span.work, span.node)

@@ -46,13 +46,14 @@ def compare_calendar(state: State, picture: Picture, dice: Random) -> None:
     bound = [work for work in state.works.values() if work.task.node]
     spans = {work: Span(work, work.node, now, state.bookings.end(work)) for work in bound}
     works = list(state.works.values())
-    for work in dice.choices(works, k=_MOVES) if works and state.nodes.all else ():
+    hosts = [state.nodes.index[name] for name in picture.nodes]
+    for work in dice.choices(works, k=_MOVES) if works and hosts else ():
         begin = spans[work].begin if work in spans else now + dice.randrange(_REACH)
         until = dice.choice((FOREVER, *range(begin + 1, begin + _REACH)))
         if work not in spans and work.task.node:
             continue  # The kernel looks for clashes only on behalf of waiting tasks.
         if work not in spans:
-            span = Span(work, dice.randrange(len(state.nodes.all)), begin, until)
+            span = Span(work, dice.choice(hosts), begin, until)
             blocked = _is_blocked(state, picture, list(spans.values()), span)
             require(bool(calendar.obstacle([span])) == blocked, "calendar-matches-reference", span)
             calendar.book([span])
@@ -67,13 +68,13 @@ def compare_calendar(state: State, picture: Picture, dice: Random) -> None:
         require(calendar.horizon() == max(ends, default=now), "calendar-matches-reference", spans)
         instant = now + dice.randrange(2 * _REACH)
         levels = _levels(state, picture, spans.values(), instant)
-        for account in state.plain_accounts.all():
+        for account in state.plain_accounts.ceilings:
             level = calendar.timeline(account).level(instant)
             require(level == levels[account], "calendar-matches-reference", account, instant)
 
 
 def _host(state: State, span: Span) -> str:
-    return span.work.task.node or "" if span.node < 0 else state.nodes.all[span.node].name
+    return state.nodes.all[span.node].name
 
 
 def _levels(state: State, picture: Picture, spans: Iterable[Span], at: int) -> Counter[Account]:
@@ -96,14 +97,14 @@ def _is_blocked(state: State, picture: Picture, spans: list[Span], new: Span) ->
 
 def compare_draft(state: State, picture: Picture, dice: Random) -> None:
     """Push and pop starts at random. A pop must leave no trace."""
-    draft = Draft(state)
-    for _ in range(_MOVES if state.nodes.all else 0):
+    draft, hosts = Draft(state), [state.nodes.index[name] for name in picture.nodes]
+    for _ in range(_MOVES if hosts else 0):
         jobs = [job for job in state.waiting if job not in draft.entries]
         if jobs and dice.randrange(3):
             job = dice.choice(jobs)
             staying = [work for work in state.staying if work not in draft.gone]
             victims = dice.sample(staying, min(len(staying), dice.randrange(3)))
-            nodes = dice.choices(range(len(state.nodes.all)), k=len(job.tasks))
+            nodes = dice.choices(hosts, k=len(job.tasks))
             draft.push(Start(job, tuple(nodes), tuple(victims)))
         elif draft.entries:
             draft.pop()

@@ -40,7 +40,7 @@ def small_scope(greedy: Greedy) -> Scope | None:
         dtype=np.bool_,
     ).reshape(len(groups), len(board.free))
     nodes = np.asarray(possible.any(axis=0))
-    if not state.ties and not greedy.holds and not state.promises:
+    if not state.ties and not greedy.reserved.holds and not state.promises:
         # Of nodes that are alike and hold no victim, no more can be used than there are tasks.
         dislikes = [greedy.packer.dislike(first, greedy.draft.neighbours) for first, *_ in groups]
         seen: Counter[object] = Counter()

@@ -12,6 +12,7 @@ from apportion.core.kernel import review
 from apportion.core.state import State
 from apportion.solver.board import fits
 from apportion.solver.greedy import Greedy
+from apportion.solver.raids import Raider
 from apportion.solver.tidy import without_spare_victims
 from apportion.spec.proposal import Refusal
 
@@ -28,9 +29,9 @@ def equal_tasks(state: State, jobs: Iterable[Job], *, by_limits: bool) -> list[l
         for work in job.tasks:
             limited = by_limits and any(vertex.limit for vertex in work.tenant.path)
             quotas = state.accounts.limit_postings(work, ()) if by_limits else {}
-            groups[state.shape(work), limited and work.tenant, frozenset(quotas.items())].append(
-                work
-            )
+            booked = by_limits and job in state.promises and job not in state.due
+            key = (limited and work.tenant, frozenset(quotas.items()), booked and work)
+            groups[state.shape(work), key].append(work)
     return list(groups.values())
 
 
@@ -41,7 +42,7 @@ def realise(
 
     Jobs that the layout leaves out are added greedily. The draft is left as it was.
     """
-    count = len(greedy.draft.entries)
+    count, raider = len(greedy.draft.entries), Raider(greedy)
     pool = np.zeros(len(greedy.targets.works), dtype=np.bool_)
     pool[[greedy.targets.index[victim] for victim in layout.victims]] = True
     slots: dict[Work, list[int]] = {}
@@ -53,10 +54,10 @@ def realise(
 
     def as_laid_out(job: Job) -> bool:
         nodes = tuple(_take_slot(greedy, work, slots[work]) for work in job.tasks)
-        return greedy.settle_on(job, nodes, None if job in quiet else pool)
+        return raider.settle_on(job, nodes, None if job in quiet else pool)
 
     done = all(as_laid_out(job) for job in jobs if job not in skipped) and all(
-        greedy.fit(job) or (job not in quiet and greedy.evict_for(job)) for job in left_out
+        greedy.fit(job) or (job not in quiet and raider.evict_for(job)) for job in left_out
     )
     starts = without_spare_victims(greedy.draft, greedy.costs) if done else None
     greedy.rewind(count)

@@ -20,7 +20,7 @@ _MOST_REPLANNED = 60
 
 def displace(greedy: Greedy, job: Job, effort: Effort) -> bool:
     """Empty part of one node by moving its newcomers elsewhere, and start the job there."""
-    if len(job.tasks) > 1 or greedy.holds:
+    if len(job.tasks) > 1 or greedy.reserved.holds:
         return False
     board, (work,) = greedy.board, job.tasks
     request = board.vector(work)

@@ -125,7 +125,7 @@ class Standings:
 
     def _respect_holds(self) -> None:
         accounts = self._model.state.accounts
-        for hold in self._model.greedy.holds:
+        for hold in self._model.greedy.reserved.holds:
             if hold.job in self.holders:
                 continue
             left = hold.left(self._model.draft.entries)

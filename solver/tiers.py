@@ -9,6 +9,7 @@ from apportion.solver.costs import victims_of
 from apportion.solver.effort import Effort
 from apportion.solver.fewest import Fewest
 from apportion.solver.greedy import Greedy
+from apportion.solver.raids import Raider
 from apportion.solver.repair import displace, repack, replan
 from apportion.solver.result import Result
 from apportion.solver.tidy import acceptable, without_spare_victims
@@ -66,7 +67,7 @@ class TieredRoute:
         # On a second try, evicting can do better only if others have cleared what it could not.
         if reach.any() and not (again and (reach | greedy.targets.present).all()):
             self._effort.spend((_SECONDS_TO_EVICT + len(reach) * 1e-7) * len(job.tasks))
-            if greedy.evict_for(job):
+            if Raider(greedy).evict_for(job):
                 return True
         if (repairing or self._jobs_proved) and not self._is_hopeless(job):
             if repairing and self._repair(job):

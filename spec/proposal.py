@@ -29,7 +29,7 @@ class Offer(Struct, frozen=True):
 
 
 class Code(IntEnum):
-    """Why a proposal was refused. A retired number is never used again.
+    """Why a proposal was refused. Once released, a number keeps its meaning.
 
     Names come first (1x), then each start in turn (2x, 3x), then the plan as a whole (4x).
     Within each of those, the lowest code wins.

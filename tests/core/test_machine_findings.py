@@ -10,7 +10,8 @@ from apportion.spec.cluster import Promise
 from apportion.spec.errors import InputError
 from apportion.spec.events import Evicted, Placed, Withdrawn
 from apportion.spec.lifecycle import Phase
-from support.build import NOW, cluster, node, pod, policy, state
+from apportion.spec.proposal import Code
+from support.build import NOW, cluster, node, pod, policy, proposal, start, state
 
 POLICY = """
 aging: 1s
@@ -37,7 +38,7 @@ def test_a_helper_that_raises_does_not_cost_the_kernel_its_pass(helper):
     leader.submit(NOW, [pod("a/x", 4)])
     with pytest.raises(RuntimeError, match="has died"):
         leader.tick(NOW + 1, **{helper: crash})
-    assert leader.books.phases["a/x"] is Phase.PROMISED
+    assert leader.books.phases["a/x"] is Phase.RUNNING
 
 
 def test_a_promised_member_does_not_start_in_the_pass_that_evicts_its_gang():
@@ -72,3 +73,20 @@ def test_a_task_under_an_unknown_budget_is_refused_before_it_can_break_a_pass():
     with pytest.raises(InputError, match="a/missing"):
         leader.submit(NOW, [pod("a/x", 4, budgets=("a/missing",))])
     assert not leader.books.cluster.tasks
+
+
+def test_a_task_on_a_lost_node_counts_towards_the_limit_on_its_pool_until_it_is_gone():
+    leader = Leader(MemoryStore(), NOW, 60)
+    limited = "pools: {p: {pool: p}}\ntenants: {a: {limit: {GPU@p: 4}}}"
+    leader.change_policy(NOW, policy(limited))
+    for name in "nm":
+        leader.change_node(NOW, node(name, 4, pool="p"))
+    leader.submit(NOW, [pod("a/x", 4), pod("a/y", 4)])
+    leader.tick(NOW, lambda _: proposal(start({"a/x": "n"})))
+    assert leader.lose_node(NOW, "n")
+    assert not leader.lose_node(NOW, "n")
+    second = proposal(start({"a/y": "m"}))
+    assert leader.tick(NOW + 1, lambda _: second).refusal.code is Code.LIMIT_EXCEEDED
+    leader.release(NOW + 2, "a/x", 1)
+    assert leader.tick(NOW + 2, lambda _: second).refusal is None
+    assert list(leader.books.cluster.nodes) == ["m"]

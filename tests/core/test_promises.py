@@ -541,3 +541,20 @@ def test_an_offer_in_the_past_is_ignored():
     run.submit(job("a/big", 8))
     run.until(100, scout=lambda *_: Offer(99, {"a/big": "n"}))
     assert run.promises() == [(100, "a/big", 100)]
+
+
+def test_a_head_that_starts_at_once_passes_its_lane_to_the_next():
+    facts = cluster(
+        node("n1", 4),
+        pod("x/r", 2, on="n1", max_runtime=500, grace=0),
+        pod("a/small", 1, age=200, max_runtime=100),
+        pod("a/large", 4, age=150, max_runtime=100),
+    )
+    result = plan(facts, "aging: 100")
+    assert placed(result) == {"a/small": "n1"}
+    assert [entry.start_by for entry in result.pending] == [show_time(NOW + 500 + 10 + 10)]
+
+
+def test_a_job_that_is_promised_this_instant_may_still_be_placed_for_the_sake_of_others():
+    pods = [pod("a/aged", 1, age=200), pod("b/x", 2, age=2), pod("b/y", 2, age=1)]
+    assert len(plan(cluster(node("n1", 2), node("n2", 3), *pods), "aging: 100").placements) == 3

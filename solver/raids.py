@@ -1,0 +1,121 @@
+"""Adds one job at a time to a draft, with victims."""
+
+from itertools import islice
+
+import numpy as np
+
+from apportion.core.draft import Start
+from apportion.core.jobs import Job, Work
+from apportion.core.nodes import NodeSet, contains
+from apportion.core.standing import Located
+from apportion.core.state import Rights
+from apportion.solver.board import Mask
+from apportion.solver.clearing import Clearing, spare
+from apportion.solver.greedy import Greedy
+from apportion.solver.scopes import parts, scopes
+from apportion.solver.targets import possible_holders
+from apportion.spec.amounts import total
+
+_NODES_COMPARED = 4
+_DOMAINS_COMPARED = 16
+
+
+class Raider:
+    def __init__(self, greedy: Greedy) -> None:
+        self._greedy, self.state, self.draft = greedy, greedy.state, greedy.draft
+        self.board, self.targets, self.costs = greedy.board, greedy.targets, greedy.costs
+
+    def evict_for(self, job: Job) -> bool:
+        """Start the job with victims, if a way can be found."""
+        for holder in possible_holders(job):
+            among = self._within_budgets(self.targets.legal(Rights.of(job, holder)))
+            for scope in scopes(self.draft, job, within_limits=False) if among.any() else ():
+                freed = self.targets.freed(among) if len(job.tasks) > 1 else None
+                domains = parts(self.draft, self.board, job, scope, freed)
+                raids = (self._raid(job, among, part) for part in domains)
+                compared = islice(filter(None, raids), _DOMAINS_COMPARED)
+                if any(
+                    map(
+                        self._greedy.attempt,
+                        sorted(compared, key=lambda s: self.costs.of(s.victims)),
+                    )
+                ):
+                    return True
+        return False
+
+    def settle_on(self, job: Job, nodes: tuple[int, ...], pool: Mask | None) -> bool:
+        """Start the job on these nodes, with victims from the pool where it needs any."""
+        if self._greedy.attempt(Start(job, nodes)):
+            return True
+        if pool is None:
+            return False
+        for holder in possible_holders(job):
+            among = self.targets.legal(Rights.of(job, holder)) & pool
+            victims = self._victims(job, Start(job, nodes).tasks, among)
+            if victims and self._greedy.attempt(Start(job, nodes, tuple(victims))):
+                return True
+        return False
+
+    def _within_budgets(self, among: Mask) -> Mask:
+        among = among & self.targets.present
+        for budget, covered in self.targets.by_budget.items():
+            if self.draft.spent[budget] >= self.state.cluster.budgets[budget]:
+                among[covered] = False
+        return among
+
+    def _raid(self, job: Job, among: Mask, scope: NodeSet) -> Start | None:
+        chosen: dict[Work, int] = {}
+        victims: list[Work] = []
+        for work in self._greedy.largest_first(job):
+            if not (found := self._cheapest(job, work, among, scope)):
+                break
+            chosen[work], evicted = found
+            self._greedy.pencil(work, chosen[work])
+            for victim in evicted:
+                self.draft.evict(victim, job)
+                self.board.evict(victim)
+                among = among & (np.arange(len(among)) != self.targets.index[victim])
+            victims += evicted
+        for victim in victims:
+            self.board.evict(victim, -1)
+        if len(chosen) == len(job.tasks) > 1:
+            posted = total(self.state.accounts.postings(*task) for task in chosen.items())
+            spare(self.draft, victims, posted, chosen, self.costs)
+        for victim in victims:
+            self.draft.restore(victim)
+        nodes = self._greedy.erase(job, chosen)
+        return Start(job, nodes, tuple(victims)) if nodes else None
+
+    def _cheapest(
+        self, job: Job, work: Work, among: Mask, scope: NodeSet
+    ) -> tuple[int, list[Work]] | None:
+        neighbours = self.draft.neighbours
+        nodes = self.state.eligible(work) & scope & self._greedy.reserved.unheld(job, work)
+        if neighbours.ties(work).order_matters:
+            nodes &= neighbours.meeting_affinity(work) & neighbours.within_skew(work)
+        if (free := self._greedy.best_node(job, work, nodes)) is not None:
+            # Only a limit can be in the way here, and no other node would get round that.
+            victims = self._victims(job, [(work, free)], among)
+            return None if victims is None else (free, victims)
+        ranked = self.targets.promising(
+            work, among, self.board.mask(nodes), by_work=self.costs.by_work
+        )
+        tried = ((node, self._victims(job, [(work, node)], among)) for node in ranked)
+        cleared = ((node, victims) for node, victims in tried if victims is not None)
+        return min(
+            islice(cleared, _NODES_COMPARED),
+            key=lambda option: self.costs.of(option[1]),
+            default=None,
+        )
+
+    def _victims(self, job: Job, tasks: Located, among: Mask) -> list[Work] | None:
+        """Victims that would let the tasks run on these nodes. The draft is left as it was."""
+        if not all(contains(self.state.eligible(work), node) for work, node in tasks):
+            return None
+        posted = total([self.draft.place(work, node) for work, node in tasks])
+        clearing = Clearing(self.draft, self.targets, self.costs, job, among)
+        victims = list(clearing.victims) if clearing.clear(tasks, posted) else None
+        clearing.undo()
+        for work, _ in tasks:
+            self.draft.unplace(work)
+        return victims

@@ -1,0 +1,64 @@
+"""The nodes that holds and promises close to a task, as a draft fills."""
+
+from collections.abc import Hashable, Mapping
+
+from apportion.core.accounts import NODE, Postings
+from apportion.core.claims import claimed, is_claim
+from apportion.core.draft import Draft
+from apportion.core.holds import Hold, holds_of
+from apportion.core.jobs import Job, Work
+from apportion.core.nodes import NodeSet
+from apportion.solver.board import Board
+
+
+class Reserved:
+    def __init__(
+        self, draft: Draft, board: Board, arrivals: Mapping[int, Mapping[Job, None]]
+    ) -> None:
+        self._draft, self._board, self._arrivals = draft, board, arrivals
+        state = self._state = draft.state
+        self._holds = holds_of(state).guarantees
+        promises = (promise for job, promise in state.promises.items() if job not in state.due)
+        self._promised = {state.nodes.index[name] for p in promises for name in p.nodes.values()}
+        # By shape: the nodes closed to it, and how many of the board's changes that includes.
+        self._claimed: dict[Hashable, tuple[NodeSet, int]] = {}
+
+    @property
+    def holds(self) -> list[Hold]:
+        return [hold for hold in self._holds if hold.job not in self._draft.entries]
+
+    def is_broken(self) -> bool:
+        lefts = ((hold, self._left(hold)) for hold in self.holds)
+        return any(left[a] < min(0, hold.spare[a]) for hold, left in lefts for a in left)
+
+    def open_to(self, job: Job, work: Work) -> NodeSet:
+        return self.unheld(job, work) & ~self._claimed_from(job, work)
+
+    def unheld(self, job: Job, work: Work) -> NodeSet:
+        """Every node but those where the task would take room that is kept for a guarantee."""
+        nodes = self._state.nodes.everything
+        for hold in self.holds:
+            if hold.binds(job.tenant, self._draft.guarantees.best_holder(job)[0]):
+                for (_, name, resource), left in self._left(hold).items():
+                    if work.request.get(resource, 0) > max(left, 0):
+                        nodes &= ~(1 << self._state.nodes.index[name])
+        return nodes
+
+    def _left(self, hold: Hold) -> Postings:
+        nodes = {self._state.nodes.index[account[1]] for account in hold.spare}
+        jobs = (job for node in nodes for job in self._arrivals.get(node, ()))
+        return hold.left({job: self._draft.entries[job] for job in jobs})
+
+    def _claimed_from(self, job: Job, work: Work) -> NodeSet:
+        """The nodes on which the task would outstay a promise that needs its room."""
+        if not self._promised:
+            return 0
+        accounts, changes = self._state.accounts, self._board.changes
+        key = work if job in self._state.promises else self._state.shape(work)
+        closed, seen = self._claimed.get(key, (0, -1))
+        for node in self._promised if seen < 0 else self._promised.intersection(changes[seen:]):
+            exceeded = accounts.exceeded(self._draft.used, accounts.postings(work, node))
+            taken = any(is_claim(account) and claimed(account)[0] == NODE for account in exceeded)
+            closed = closed & ~(1 << node) | taken << node
+        self._claimed[key] = (closed, len(changes))
+        return closed

@@ -1,0 +1,53 @@
+"""The sets of nodes in which a job is tried, one after another."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from apportion.core.draft import Draft
+from apportion.core.jobs import Job
+from apportion.core.nodes import NodeSet
+from apportion.solver.board import Board, Ints
+from apportion.spec.amounts import total
+
+
+def scopes(draft: Draft, job: Job, *, within_limits: bool) -> Iterator[NodeSet]:
+    """Sets of nodes to try: first the pools in which the job is guaranteed, last all."""
+    state, guarantees = draft.state, draft.guarantees
+    groups = []
+    for pools, nodes in state.nodes.by_pools.items():
+        postings = total(state.accounts.limit_postings(work, pools) for work in job.tasks)
+        if not within_limits or not any(state.accounts.exceeded(draft.used, postings)):
+            groups.append(nodes)
+    if len(state.nodes.by_pools) == 1:
+        yield from groups
+        return
+    standings: dict[int, NodeSet] = defaultdict(int)
+    for nodes in groups:
+        tasks = [(work, nodes.bit_length() - 1) for work in job.tasks]
+        standings[guarantees.holder(job.tenant, tasks, guarantees.load(tasks)).depth] |= nodes
+    best_first = [standings[depth] for depth in sorted(standings, reverse=True)]
+    mixed = [state.nodes.everything] if len(job.tasks) > 1 else []
+    yield from dict.fromkeys([*best_first, *groups, *mixed])
+
+
+def parts(
+    draft: Draft, board: Board, job: Job, scope: NodeSet, freed: Ints | None
+) -> list[NodeSet]:
+    """For a gang that must share one domain, those that could hold it; else just the scope.
+
+    Without victims the tightest comes first; with them, the one that is nearest to enough.
+    """
+    if (enclosures := draft.neighbours.enclosures(job.tasks)) is None:
+        return [scope]
+    asked = board.vectors(job.tasks).sum(axis=0)
+    free = np.maximum(board.free, 0)
+    most = free if freed is None else free + freed
+    within = (part & scope for part in enclosures)
+    roomy = [part for part in within if (most[board.mask(part)].sum(axis=0) >= asked).all()]
+
+    def plenty(part: NodeSet) -> float:
+        return float((free[board.mask(part)].sum(axis=0)[asked > 0] / asked[asked > 0]).min())
+
+    return sorted(roomy, key=plenty, reverse=freed is not None)
