@@ -1,6 +1,6 @@
 """What both machines do: submit, cancel, let time pass and audit the books."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from random import Random
@@ -18,6 +18,8 @@ SEEDS = st.integers(0, 2**32)
 PICKS = st.integers(0, 50)
 TICKS = st.integers(1, 6)
 
+_MOST_TASKS = 28  # Beyond it the stream pauses, so that passes stay quick.
+
 
 class KernelMachine(RuleBasedStateMachine):
     """Hypothesis chooses what happens. Dice that it seeds decide the many small things."""
@@ -26,6 +28,7 @@ class KernelMachine(RuleBasedStateMachine):
         super().__init__()
         self.subject, self.dice = subject, Random(0)
         self.world, self.hostile = World(subject, self.dice), Hostile(self.dice)
+        self.stream: Sequence[Order] = ()
         self._numbers = count()
         self._unbroken = True
 
@@ -39,7 +42,22 @@ class KernelMachine(RuleBasedStateMachine):
         self._unbroken = True
 
     def pass_tick(self) -> None:
-        self.world.run(self.subject.policy.tick)
+        """Younger jobs keep coming, which is what starves a job under other schedulers."""
+        if self.stream and self.has_room_in_the_queue():
+            self.place_order(self.dice.choice(self.stream))
+        for _ in range(self.subject.policy.tick):
+            self.pass_second()
+
+    def has_room_in_the_queue(self) -> bool:
+        return len(self.world.picture.tasks) < _MOST_TASKS
+
+    def pass_second(self) -> None:
+        self.world.run(1)
+
+    def submit_all(self, jobs: Sequence[Order], ticks: int) -> None:
+        with self.step(ticks):
+            for order in jobs:
+                self.place_order(order)
 
     def place_order(self, order: Order) -> None:
         tasks = order.tasks(f"j{next(self._numbers):03}")

@@ -70,7 +70,8 @@ class Observer:
         for other, node in picture.bound():
             clash = node == event.node and share_a_port(task, other)
             require(not clash, "one-task-per-port", other.name, event)
-        over = any(amount > picture.ceiling(account) for account, amount in used.items())
+        standing = (each for each in used if each[0] != NODE or each[1] in picture.nodes)
+        over = any(used[account] > picture.ceiling(account) for account in standing)
         self._reached["start while an account is over its ceiling"] += over
 
     def _judge_start(self, event: kinds.Placed) -> None:

@@ -1,4 +1,4 @@
-"""An outsider's reading of a ledger. It shares no code with the kernel's fold or accounts."""
+"""An outsider's reading of a ledger. It applies events and adds up accounts by itself."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from apportion.core.accounts import NODE, TENANT, Account
+from apportion.core.fold import lost
 from apportion.spec import events as kinds
 from apportion.spec.amounts import SLOTS, split_pool
-from apportion.spec.cluster import Cluster, Promise, Task
+from apportion.spec.cluster import Cluster, Node, Promise, Task
 from apportion.spec.events import Event
 from apportion.spec.leases import Lease
 from apportion.spec.policy import ClassPolicy, Policy
@@ -26,10 +27,13 @@ class Picture:
         self.results: Counter[str] = Counter()  # Attempts that ended their task for good.
         self.cancelled: set[str] = set()
         self._overdue: set[str] = set()
+        self._lost: dict[str, Node] = {}  # What runs there still counts towards its pools.
 
     def cluster(self) -> Cluster:
-        parts = ("nodes", "budgets", "tasks", "gangs", "promises", "lanes")
-        return replace(self._base, **{part: dict(getattr(self, part)) for part in parts})
+        nodes = {name: self._host(name) for _, name in self.bound()}
+        parts = ("budgets", "tasks", "gangs", "promises", "lanes")
+        copies = {part: dict(getattr(self, part)) for part in parts}
+        return replace(self._base, nodes=self.nodes | nodes, **copies)
 
     def apply(self, event: Event) -> None:
         match event:
@@ -66,7 +70,7 @@ class Picture:
             case kinds.NodeChanged():
                 self.nodes[event.node.name] = event.node
             case kinds.NodeLost():
-                del self.nodes[event.node]
+                self._lost[event.node] = self.nodes.pop(event.node)
             case kinds.PolicyChanged():
                 self.policy = event.policy
 
@@ -121,13 +125,15 @@ class Picture:
         return path
 
     def in_pool(self, node: str, pool: str) -> bool:
-        wanted = self.policy.pools[pool].items()
-        return node in self.nodes and wanted <= self.nodes[node].labels.items()
+        return self.policy.pools[pool].items() <= self._host(node).labels.items()
+
+    def _host(self, name: str) -> Node:
+        return self.nodes.get(name) or lost(self._lost[name])
 
     def postings(self, task: Task, node: str) -> Counter[Account]:
         postings: Counter[Account] = Counter()
-        for resource, amount in task.request.items() if node in self.nodes else ():
-            if resource != SLOTS or SLOTS in self.nodes[node].allocatable:
+        for resource, amount in task.request.items():
+            if resource != SLOTS or SLOTS in self._host(node).allocatable:
                 postings[NODE, node, resource] = amount
         for tenant in self.path(task.namespace):
             for key in self.policy.tenants[tenant].limit:
@@ -146,7 +152,7 @@ class Picture:
     def ceiling(self, account: Account) -> int:
         kind, owner, key = account
         if kind == NODE:
-            return self.nodes[owner].allocatable.get(key, 0)
+            return self._host(owner).allocatable.get(key, 0)
         return self.policy.tenants[owner].limit[key]
 
 

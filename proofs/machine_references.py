@@ -126,8 +126,9 @@ def _compare_sums(draft: Draft, picture: Picture) -> None:
     require(present == expected, "draft-matches-reference", present, expected)
     if not any(start.job in state.promises for start in starts):
         for job, promise in state.promises.items():
-            due = max(state.now, promise.due)
-            for work in job.tasks:
+            due = promise.due
+            # One that is due books nothing, since every proposal has to start it.
+            for work in job.tasks if due > state.now else ():
                 node = state.nodes.index[promise.nodes[work.name]]
                 spans.append(Span(work, node, due, state.bookings.end_if_promised(work, due)))
         for claim in state.claims.claimants:

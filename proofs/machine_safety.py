@@ -1,7 +1,5 @@
 """The machine in which anything may go wrong, and the safety invariants must still hold."""
 
-from collections.abc import Sequence
-
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, rule
 from msgspec.structs import replace
@@ -12,7 +10,7 @@ from apportion.proofs.machine_holder import Ending
 from apportion.proofs.machine_network import Weather
 from apportion.proofs.machine_references import compare_calendar, compare_draft
 from apportion.proofs.machine_subject import Subject
-from apportion.proofs.machine_workload import Order, orders
+from apportion.proofs.machine_workload import orders
 from apportion.spec.amounts import SLOTS
 from apportion.spec.cluster import Node
 
@@ -33,17 +31,13 @@ class SafetyMachine(KernelMachine):
     def begin(self, seed: int, data: st.DataObject) -> None:
         self.dice.seed(seed)
         self._hire(self.dice.choice(["hostile", *self._proposers]))
+        self.stream = data.draw(st.lists(self._orders, min_size=2, max_size=4))
         self.world.network.weather = self.dice.choice(_WEATHERS[:3])
-        self._submit(data.draw(st.lists(self._orders, min_size=5, max_size=8)), 2)
+        self.submit_all(data.draw(st.lists(self._orders, min_size=4, max_size=6)), 4)
 
     @rule(data=st.data(), ticks=TICKS)
     def submit(self, data: st.DataObject, ticks: int) -> None:
-        self._submit(data.draw(st.lists(self._orders, min_size=1, max_size=3)), ticks)
-
-    def _submit(self, jobs: Sequence[Order], ticks: int) -> None:
-        with self.step(ticks):
-            for order in jobs:
-                self.place_order(order)
+        self.submit_all(data.draw(st.lists(self._orders, min_size=1, max_size=3)), ticks)
 
     @rule(data=st.data(), ticks=TICKS)
     def change_proposer(self, data: st.DataObject, ticks: int) -> None:

@@ -5,7 +5,6 @@ disruption budget; a `bounded_pool`; no limit that endless work shares with work
 and gangs without spare members.
 """
 
-from collections.abc import Sequence
 from typing import Literal
 
 from hypothesis import strategies as st
@@ -33,28 +32,22 @@ class WaitingMachine(KernelMachine):
         self._deadlines = Deadlines(world.picture, subject.reached)
         world.watchers.append(self._deadlines.see)
         self._orders = orders(subject, spares=False, budgets=False)
-        self._stream: Sequence[Order] = ()
 
     @initialize(seed=SEEDS, data=st.data())
     def begin(self, seed: int, data: st.DataObject) -> None:
         self.dice.seed(seed)
-        self._stream = data.draw(st.lists(self._orders, min_size=1, max_size=3))
-        self._submit(data.draw(st.lists(self._orders, min_size=3, max_size=6)), 1)
+        self.stream = data.draw(st.lists(self._orders, min_size=1, max_size=3))
+        self.submit_all(data.draw(st.lists(self._orders, min_size=3, max_size=6)), 1)
 
     @rule(data=st.data(), ticks=TICKS)
     def submit(self, data: st.DataObject, ticks: int) -> None:
-        self._submit(data.draw(st.lists(self._orders, min_size=1, max_size=2)), ticks)
+        self.submit_all(data.draw(st.lists(self._orders, min_size=1, max_size=2)), ticks)
 
     @rule(ticks=TICKS)
     def change_leader(self, ticks: int) -> None:
         with self.step(ticks):
             self.world.change_leader(skew=0)
             self.world.forget_deposed()
-
-    def _submit(self, jobs: Sequence[Order], ticks: int) -> None:
-        with self.step(ticks):
-            for order in jobs:
-                self.place_order(order)
 
     def place_order(self, order: Order) -> None:
         if self._keeps_the_assumptions(order):
@@ -75,14 +68,12 @@ class WaitingMachine(KernelMachine):
         )
         return all(split_pool(key)[1] == policy.bounded_pool for key in limits)
 
-    def pass_tick(self) -> None:
-        """Younger jobs keep coming, which is what starves a job under other schedulers."""
-        crowded = len(self.world.picture.tasks) > 3 * _LONGEST_QUEUE
-        if self._stream and not crowded and len(self._deadlines.waits()) < _LONGEST_QUEUE:
-            self.place_order(self.dice.choice(self._stream))
-        for _ in range(self.subject.policy.tick):
-            self.world.run(1)
-            self._deadlines.judge(self.world.now)
+    def has_room_in_the_queue(self) -> bool:
+        return super().has_room_in_the_queue() and len(self._deadlines.waits()) < _LONGEST_QUEUE
+
+    def pass_second(self) -> None:
+        super().pass_second()
+        self._deadlines.judge(self.world.now)
 
     def run_on(self) -> None:
         """Until each job that waits now has started, or has missed its deadline."""

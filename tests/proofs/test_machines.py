@@ -16,6 +16,7 @@ from apportion.core.draft import Draft
 from apportion.core.fold import Folding
 from apportion.core.jobs import Job
 from apportion.core.leader import Leader
+from apportion.core.nodes import Nodes
 from apportion.core.state import State
 from apportion.core.timeline import Timeline
 from apportion.proofs.machine_safety import SafetyMachine
@@ -43,7 +44,7 @@ classes:
   pinned: {priority: 2, preemptible: false, max_runtime: 4s}
   service: {priority: 5}
 tenants:
-  lab: {namespaces: [], limit: {GPU@short: 6}}
+  lab: {namespaces: [], limit: {GPU@short: 5}}
   vision: {parent: lab, guarantee: {GPU: 4}}
   speech: {parent: lab, guarantee: {GPU: 2}, limit: {GPU: 5}}
   ads: {guarantee: {GPU: 3}}
@@ -179,7 +180,7 @@ def free_leases_on_node_loss(real, leader, now, lost):
 
 
 def take_any_fence(real, leader, now, task, _, **result):
-    return real(leader, now, task, leader.books.leases[task].fence, **result)
+    return real(leader, now, task, leader.books.leases.get(task, leases.Lease()).fence, **result)
 
 
 def forget_the_promise_on_start(real, folding, event):
@@ -233,6 +234,10 @@ PLANTED = {
     "leases are freed on node loss": (
         (Leader, "lose_node", free_leases_on_node_loss),
         (safety, "single-lease-holder"),
+    ),
+    "a lost node leaves its pool": (
+        (Nodes, "pools", lambda real, nodes, at: () if nodes.all[at].taints else real(nodes, at)),
+        (safety, "quota-never-exceeded|(calendar|draft)-matches-reference"),
     ),
     "a lease expires as soon as it is silent": (
         (leases, "has_expired", lambda _, *lease: leases.is_silent(*lease)),
