@@ -29,7 +29,8 @@ from apportion.spec import leases, timing
 from apportion.spec.events import Cancelled, EvictionReason
 from support.build import cluster, node, policy
 
-EXAMPLES = int(os.environ.get("APPORTION_EXAMPLES", "12"))
+EXAMPLES = int(os.environ.get("APPORTION_EXAMPLES", "20"))
+ROUND = 10  # Examples for each seed. Later ones are mostly small changes of earlier ones.
 PATIENCE = 1000  # A search for one thing ends when it is found, which is far sooner.
 
 POLICY = """
@@ -79,10 +80,10 @@ def solved():
     )
 
 
-def run(machine, examples, steps=20, seeded=0):
+def run(machine, examples, steps=20, first_seed=0):
     # No shrinking: a long run is slow to repeat, and the message names what went wrong.
     repeatable = settings(
-        max_examples=max(2, examples),
+        max_examples=min(ROUND, max(2, examples)),
         stateful_step_count=steps,
         database=None,
         deadline=None,
@@ -90,7 +91,9 @@ def run(machine, examples, steps=20, seeded=0):
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(seed(seeded)(lambda: machine()), settings=repeatable)
+    for number in range(max(1, examples // ROUND)):
+        seeded = seed(first_seed + number)(lambda: machine())
+        run_state_machine_as_test(seeded, settings=repeatable)
 
 
 def safety():
@@ -118,7 +121,7 @@ def test_every_job_starts_within_the_bound(proposer):
 
 def test_every_job_starts_within_the_bound_beside_the_solver():
     under_test = solved()
-    run(partial(WaitingMachine, under_test, "real"), EXAMPLES // 2, steps=6)
+    run(partial(WaitingMachine, under_test, "real"), EXAMPLES // 4, steps=6)
     assert under_test.reached["early start"]
 
 
@@ -145,8 +148,8 @@ RARE_STATES = {
 @pytest.mark.parametrize("machine", RARE_STATES, ids=["safety", "waiting"])
 def test_the_rare_states_are_reached(machine):
     under_test, missing = subject(), RARE_STATES[machine]
-    for attempt in range(PATIENCE // 20):
-        run(partial(machine, under_test), 20, seeded=attempt)
+    for attempt in range(PATIENCE // ROUND):
+        run(partial(machine, under_test), ROUND, first_seed=attempt)
         if not (missing := missing - (+under_test.reached).keys()):
             break
     assert not missing
