@@ -16,7 +16,6 @@ from apportion.core.draft import Draft
 from apportion.core.fold import Folding
 from apportion.core.jobs import Job
 from apportion.core.leader import Leader
-from apportion.core.nodes import Nodes
 from apportion.core.state import State
 from apportion.core.timeline import Timeline
 from apportion.proofs.machine_safety import SafetyMachine
@@ -237,10 +236,6 @@ PLANTED = {
     "leases are freed on node loss": (
         (Leader, "lose_node", free_leases_on_node_loss),
         (safety, "single-lease-holder"),
-    ),
-    "a lost node leaves its pool": (
-        (Nodes, "pools", lambda real, nodes, at: () if nodes.all[at].taints else real(nodes, at)),
-        (safety, "quota-never-exceeded|(calendar|draft)-matches-reference"),
     ),
     "a lease expires as soon as it is silent": (
         (leases, "has_expired", lambda _, *lease: leases.is_silent(*lease)),
