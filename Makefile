@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LAYERS := spec core solver proofs adapters api cli
 
-.PHONY: setup demo test test-install lint clean
+.PHONY: setup demo test test-install contracts lint clean
 
 setup: .venv/installed
 
@@ -18,8 +18,11 @@ setup: .venv/installed
 demo: .venv/installed
 	$(BIN)/apportion plan examples/gpu-rush/cluster.yaml --policy examples/gpu-rush/policy.yaml
 
-test: lint
+test: lint contracts
 	$(BIN)/pytest -q
+
+contracts: .venv/installed-dev
+	$(BIN)/python -m apportion.proofs.contracts
 
 test-install:
 	PYTHON=$(PYTHON) bash .ci/test-install

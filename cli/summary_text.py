@@ -100,7 +100,7 @@ def _verdict(plan: Plan, policy: Policy) -> str:
     else:
         verdict = (
             f"feasible after {solver.seconds:.2f} s: the plan is legal but not proved best, "
-            "and a longer --time-limit may improve it"
+            "and a better one may exist"
         )
     if not evicts:
         return verdict

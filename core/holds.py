@@ -1,7 +1,7 @@
 """Room that is kept for a waiting job: by a nomination (rule 7) or for a guarantee (rule 8)."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -23,6 +23,7 @@ class Hold:
 
     job: Job
     spare: Postings
+    nominations: Sequence[Start]  # Their room was theirs first (rule 7).
 
     def binds(self, tenant: Tenant, holder: Tenant) -> bool:
         """Whether a job of this tenant and holder is borrowed, towards the job that waits."""
@@ -35,9 +36,16 @@ class Hold:
         left = dict(self.spare)
         for job, entry in entries.items():
             shared = left.keys() & entry.postings.keys()
-            if shared and self.binds(job.tenant, entry.holder):
+            if (
+                shared
+                and self.binds(job.tenant, entry.holder)
+                and not self._is_nominated(entry.start)
+            ):
                 add_to(left, {account: entry.postings[account] for account in shared}, -1)
         return left
+
+    def _is_nominated(self, start: Start) -> bool:
+        return any((start.job, start.nodes) == (each.job, each.nodes) for each in self.nominations)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +56,8 @@ class Holds:
 
 @lru_cache(maxsize=1)
 def holds_of(state: State) -> Holds:
-    return Holds(_find_nominations(state), _find_holds(state))
+    nominations = _find_nominations(state)
+    return Holds(nominations, _find_holds(state, nominations))
 
 
 def _find_nominations(state: State) -> list[Start]:
@@ -64,7 +73,7 @@ def _find_nominations(state: State) -> list[Start]:
     return draft.starts
 
 
-def _find_holds(state: State) -> list[Hold]:
+def _find_holds(state: State, nominations: list[Start]) -> list[Hold]:
     blocked = [work for work in state.staying if _delay(state, work)]
     if not blocked or not state.guarantees.keys:
         return []
@@ -86,7 +95,7 @@ def _find_holds(state: State) -> list[Hold]:
         for work, node in zip(job.tasks, nodes, strict=True):
             add_to(booked[node], work.request)
         if not soon:
-            holds.append(Hold(job, dict(outlook.spare(Start(job, nodes), booked))))
+            holds.append(Hold(job, dict(outlook.spare(Start(job, nodes), booked)), nominations))
     return holds
 
 

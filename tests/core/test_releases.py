@@ -120,3 +120,13 @@ def test_no_room_is_kept_behind_work_that_never_goes():
         pod("lab/p", 4),
     )
     assert placed(plan(facts, KEPT)) == {"lab/p": "n1"}
+
+
+def test_a_nominated_borrower_keeps_its_room_beside_a_waiting_guarantee():
+    facts = cluster(
+        node("n1", 8),
+        pod("lab/young", 4, on="n1", class_name="c"),
+        pod("vision/train", 6),
+        pod("lab/nominee", 4, nominated="n1"),
+    )
+    assert placed(plan(facts, KEPT)) == {"lab/nominee": "n1"}

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import Yardsticks
+from measure import APPORTION, Yardsticks, timed
 
 PREEMPTIONS = ((200, 20), (200, 50), (1523, 50))
 KNOWN_MINIMA = {(200, 20): 13, (200, 50): 54}  # On seed 0.
@@ -119,6 +119,27 @@ def backlog(yardsticks: Yardsticks) -> None:
         )
 
 
+def proofs(yardsticks: Yardsticks) -> None:
+    header("Proofs", "command", "result", "seconds")
+    run = timed([APPORTION, "prove", "--output", "json"], yardsticks.scratch / "proofs.json")
+    theorems = run.output["theorems"]
+    claims = sum(theorem["claims"] for theorem in theorems)
+    row(
+        "`apportion prove`",
+        f"{len(theorems)} theorems proved, of {claims} claims",
+        f"{run.seconds:.1f}",
+    )
+    run = timed(
+        [APPORTION, "prove", "--mutants", "--output", "json"], yardsticks.scratch / "proofs.json"
+    )
+    mutants = run.output["mutants"]
+    row(
+        "`apportion prove --mutants`",
+        f"{mutants['caught']} of {mutants['total']} caught",
+        f"{run.seconds:.1f}",
+    )
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -133,6 +154,7 @@ def main() -> int:
         )
         seeds(yardsticks)
         backlog(yardsticks)
+        proofs(yardsticks)
     for target in missed:
         print(f"missed: {target}", file=sys.stderr)
     return 1 if missed else 0
