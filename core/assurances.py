@@ -165,7 +165,8 @@ def describe_waiting(state: State) -> Waiting:
     elif not state.promising_nodes:
         cause = f"the `bounded_pool` {policy.bounded_pool} matches no node"
     else:
-        message = f"bounded for jobs that end or yield, and fit the pool {policy.bounded_pool}"
+        where = f"the pool {policy.bounded_pool} and their limits beside endless work"
+        message = f"bounded for jobs that end or yield, and fit {where}"
         if bound := max(wait_bounds(state).values(), default=0):
             message += f"; with this work, a turn in a lane takes at most {_rounded_up(bound)}"
         return Waiting(bounded=True, message=message)

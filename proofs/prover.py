@@ -8,8 +8,8 @@ from typing import Literal
 import z3
 from msgspec import Struct
 
-from apportion.proofs import accounts, cycles, holders, victims, waiting
 from apportion.proofs.obligation import Case, Obligation, Theorem
+from apportion.proofs.theorems import accounts, cycles, holders, victims, waiting
 from apportion.proofs.tracer import Term
 
 THEOREMS = (

@@ -2,11 +2,11 @@
 
 import pytest
 
-from apportion.proofs import contracts_core, contracts_spec
-from apportion.proofs.contracts import Verdict, check, contracts_in, report
+from apportion.proofs.contracts import of_core, of_spec
+from apportion.proofs.contracts.runner import Verdict, check, contracts_in, report
 from apportion.spec import rules
 
-TRUE = contracts_spec.posting_is_allowed_exactly_when_it_is_safe
+TRUE = of_spec.posting_is_allowed_exactly_when_it_is_safe
 
 
 def false_at_one_value(used: int) -> bool:
@@ -68,6 +68,6 @@ def test_loosening_the_real_rule_by_one_refutes_its_contract(monkeypatch):
 
 
 def test_contracts_are_found_and_helpers_are_not():
-    found = contracts_in(contracts_spec, contracts_core)
-    assert {TRUE, contracts_core.taking_a_booking_back_leaves_nothing} <= set(found)
+    found = contracts_in(of_spec, of_core)
+    assert {TRUE, of_core.taking_a_booking_back_leaves_nothing} <= set(found)
     assert [each.__name__ for each in found if "post: _" not in (each.__doc__ or "")] == []

@@ -18,10 +18,10 @@ from apportion.core.jobs import Job
 from apportion.core.leader import Leader
 from apportion.core.state import State
 from apportion.core.timeline import Timeline
-from apportion.proofs.machine_safety import SafetyMachine
-from apportion.proofs.machine_subject import Subject, ViolationError
-from apportion.proofs.machine_timeline import TimelineMachine
-from apportion.proofs.machine_waiting import WaitingMachine
+from apportion.proofs.machines.safety import SafetyMachine
+from apportion.proofs.machines.subject import Subject, ViolationError
+from apportion.proofs.machines.timeline import TimelineMachine
+from apportion.proofs.machines.waiting import WaitingMachine
 from apportion.solver.scout import EarliestScout
 from apportion.solver.search import propose
 from apportion.spec import leases, timing

@@ -16,7 +16,7 @@ from apportion.core.fold import fold
 from apportion.core.kernel import Committed, commit
 from apportion.core.standing import Guarantees
 from apportion.core.state import State
-from apportion.proofs.cycles import rank
+from apportion.proofs.theorems.cycles import rank
 from apportion.spec import rules
 from apportion.spec.events import Evicted, Placed
 from apportion.spec.proposal import Proposal

@@ -12,8 +12,8 @@ from z3 import And, BoolVal, If, Implies, Or
 
 from apportion.core.state import State
 from apportion.proofs.obligation import Case, Theorem
+from apportion.proofs.theorems.victims import PAIR, Meeting
 from apportion.proofs.tracer import Term
-from apportion.proofs.victims import PAIR, Meeting
 from apportion.spec import rules
 
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from apportion.core.accounts import NODE
 from apportion.core.state import State
 from apportion.core.tenants import common_depth
-from apportion.proofs.machine_picture import Picture, share_a_port
-from apportion.proofs.machine_subject import require
+from apportion.proofs.machines.picture import Picture, share_a_port
+from apportion.proofs.machines.subject import require
 from apportion.spec import events as kinds
 from apportion.spec import invariants
 from apportion.spec.events import Event, EvictionReason

@@ -14,8 +14,8 @@ from apportion.core.claims import claimed, is_claim
 from apportion.core.draft import Draft, Start
 from apportion.core.state import State
 from apportion.core.store import LedgerStore
-from apportion.proofs.machine_picture import Picture, share_a_port
-from apportion.proofs.machine_subject import require
+from apportion.proofs.machines.picture import Picture, share_a_port
+from apportion.proofs.machines.subject import require
 from apportion.spec import invariants
 from apportion.spec.cluster import Cluster
 

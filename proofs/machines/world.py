@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from apportion.core.cycle import Proposer
 from apportion.core.leader import DeposedError, Leader
 from apportion.core.promises import Scout
-from apportion.proofs.machine_holder import Clock, Ending, Holder, clock_rates
-from apportion.proofs.machine_hostile import CrashError
-from apportion.proofs.machine_network import Network
-from apportion.proofs.machine_observer import Observer
-from apportion.proofs.machine_picture import Picture
-from apportion.proofs.machine_subject import Subject, require
+from apportion.proofs.machines.holder import Clock, Ending, Holder, clock_rates
+from apportion.proofs.machines.hostile import CrashError
+from apportion.proofs.machines.network import Network
+from apportion.proofs.machines.observer import Observer
+from apportion.proofs.machines.picture import Picture
+from apportion.proofs.machines.subject import Subject, require
 from apportion.spec import events as kinds
 from apportion.spec import invariants
 from apportion.spec.cluster import Task

@@ -5,7 +5,6 @@ nothing, for all arguments that meet its `pre:` lines.
 """
 
 import inspect
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
 from enum import StrEnum
@@ -18,8 +17,7 @@ from crosshair.core_and_libs import AnalysisKind, MessageType, run_checkables
 from crosshair.fnutil import FunctionInfo
 from crosshair.options import DEFAULT_OPTIONS
 
-from apportion.proofs import contracts_core, contracts_spec
-from apportion.proofs.contracts_records import admit_records
+from apportion.proofs.contracts.records import admit_records
 
 Contract = Callable[..., bool]
 
@@ -91,7 +89,3 @@ def report(contracts: Iterable[Contract]) -> int:
         f"{totals[Verdict.NOT_REFUTED]} not refuted, {totals[Verdict.REFUTED]} refuted"
     )
     return 1 if totals[Verdict.REFUTED] else 0
-
-
-if __name__ == "__main__":
-    sys.exit(report(contracts_in(contracts_spec, contracts_core)))

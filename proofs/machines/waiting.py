@@ -10,10 +10,10 @@ from typing import Literal
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, rule
 
-from apportion.proofs.machine_base import SEEDS, TICKS, KernelMachine
-from apportion.proofs.machine_deadlines import Deadlines, first_term
-from apportion.proofs.machine_subject import Subject
-from apportion.proofs.machine_workload import Order, orders
+from apportion.proofs.machines.base import SEEDS, TICKS, KernelMachine
+from apportion.proofs.machines.deadlines import Deadlines, first_term
+from apportion.proofs.machines.subject import Subject
+from apportion.proofs.machines.workload import Order, orders
 from apportion.spec.amounts import split_pool
 
 Rival = Literal["none", "hostile", "real"]

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from apportion.core.timeline import Timeline
-from apportion.proofs.machine_subject import require
+from apportion.proofs.machines.subject import require
 
 _NOW, _LAST = 3, 14
 _INSTANTS, _LENGTHS, _AMOUNTS = st.integers(_NOW, _LAST), st.integers(0, 8), st.integers(1, 9)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from apportion.core.accounts import Account
 from apportion.core.tenants import SHARED_LANE
-from apportion.proofs.machine_picture import Picture
-from apportion.proofs.machine_subject import require
+from apportion.proofs.machines.picture import Picture
+from apportion.proofs.machines.subject import require
 from apportion.spec import events as kinds
 from apportion.spec import invariants, timing
 from apportion.spec.cluster import Task

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from hypothesis import strategies as st
 
-from apportion.proofs.machine_subject import Subject
+from apportion.proofs.machines.subject import Subject
 from apportion.spec.amounts import SLOTS, Amounts, is_device
 from apportion.spec.cluster import Task
 from apportion.spec.constraints import Constraints, HostPort

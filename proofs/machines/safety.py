@@ -5,12 +5,12 @@ from hypothesis.stateful import initialize, rule
 from msgspec.structs import replace
 
 from apportion.core.state import State
-from apportion.proofs.machine_base import PICKS, SEEDS, TICKS, KernelMachine
-from apportion.proofs.machine_holder import Ending
-from apportion.proofs.machine_network import Weather
-from apportion.proofs.machine_references import compare_calendar, compare_draft
-from apportion.proofs.machine_subject import Subject
-from apportion.proofs.machine_workload import orders
+from apportion.proofs.machines.base import PICKS, SEEDS, TICKS, KernelMachine
+from apportion.proofs.machines.holder import Ending
+from apportion.proofs.machines.network import Weather
+from apportion.proofs.machines.references import compare_calendar, compare_draft
+from apportion.proofs.machines.subject import Subject
+from apportion.proofs.machines.workload import orders
 from apportion.spec.amounts import SLOTS
 from apportion.spec.cluster import Node
 

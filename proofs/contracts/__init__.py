@@ -1,0 +1,1 @@
+"""CrossHair contracts on spec/ and core/. They need the `dev` extra."""
