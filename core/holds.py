@@ -115,7 +115,7 @@ class _Outlook:
     def __init__(self, state: State, tenant: Tenant) -> None:
         self._state, self._tenant = state, tenant
         rights = Rights(tenant, tenant, 0, preempts=False)
-        exposed = {e for e in set(state.exposures.values()) if state.right_over(rights, e)}
+        exposed = state.exposed_to(rights)
         delays = {w: _delay(state, w) for w in state.staying if state.exposures[w] in exposed}
         used = dict(state.used)
         add_to(used, state.accounts.held_by(w for w in delays if delays[w] == 0), -1)

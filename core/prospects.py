@@ -40,16 +40,21 @@ class Forecaster:
 
     def of(self, rights: Rights) -> Prospects:
         if rights not in self._by_rights:
-            legal = tuple(e for e in self._by_exposure if self._state.right_over(rights, e))
-            lower = tuple(e for e in self._by_exposure if self._is_lower(rights, e))
+            exposed = self._state.exposed_to(rights)
+            legal = tuple(filter(exposed.__contains__, self._by_exposure))
+            lower = self._lower(rights)
             if (legal, lower) not in self._by_targets:
                 self._by_targets[legal, lower] = self._forecast(legal, lower)
             self._by_rights[rights] = self._by_targets[legal, lower]
         return self._by_rights[rights]
 
-    def _is_lower(self, rights: Rights, victim: Exposure) -> bool:
-        in_scope = self._state.policy.priority_scope == "global" or victim.tenant is rights.tenant
-        return rights.preempts and in_scope and victim.priority < rights.priority
+    def _lower(self, rights: Rights) -> tuple[Exposure, ...]:
+        across = self._state.policy.priority_scope == "global"
+        return tuple(
+            victim
+            for victim in (self._by_exposure if rights.preempts else ())
+            if victim.priority < rights.priority and (across or victim.tenant is rights.tenant)
+        )
 
     def _forecast(self, legal: tuple[Exposure, ...], lower: tuple[Exposure, ...]) -> Prospects:
         state = self._state

@@ -1,8 +1,9 @@
 """Everything that one cycle knows: a cluster under a policy, at one instant."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import lcm
 
@@ -36,7 +37,7 @@ class Rights:
         return Rights(job.tenant, holder, job.priority, job.preempts)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Exposure:
     """All about a running job that decides who may evict it."""
 
@@ -106,6 +107,7 @@ class State:
         for work, node, _ in promised:
             self._promised.add(work, node)
 
+        self._strangers: dict[Hashable, set[Exposure]] = {}
         totals = {r: amount for r, amount in self.nodes.totals.items() if amount and r != SLOTS}
         self.whole_share = lcm(*totals.values())
         self._share_per_unit = {r: self.whole_share // amount for r, amount in totals.items()}
@@ -182,6 +184,23 @@ class State:
             for work in job.tasks:
                 exposures[work] = exposure
         return exposures
+
+    @cached_property
+    def _families(self) -> Mapping[Tenant, set[Exposure]]:
+        families: dict[Tenant, set[Exposure]] = defaultdict(set)
+        for exposure in self.exposures.values():
+            families[exposure.tenant.path[0]].add(exposure)
+        return families
+
+    def exposed_to(self, rights: Rights) -> set[Exposure]:
+        """Every exposure over which these rights hold. Strangers' are worked out only once."""
+        kind = (rights.holder.depth, *rights.holder.guarantee), rights.priority, rights.preempts
+        if kind not in self._strangers:
+            nobody = replace(rights, tenant=self.tenants.root)
+            everyone = (each for family in self._families.values() for each in family)
+            self._strangers[kind] = {each for each in everyone if self.right_over(nobody, each)}
+        family = self._families.get(rights.tenant.path[0], set())
+        return self._strangers[kind] - family | {e for e in family if self.right_over(rights, e)}
 
     def right_over(self, rights: Rights, victim: Exposure) -> EvictionReason | None:
         return rules.eviction_reason(*self.confront(rights, victim))

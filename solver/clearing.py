@@ -1,10 +1,11 @@
 """A good set of victims for tasks whose nodes are already chosen."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 
-from apportion.core.accounts import Account, Postings
+from apportion.core.accounts import NODE, Account, Postings
 from apportion.core.checks import is_in_the_way, overdrawn, reprieves
+from apportion.core.claims import claimed
 from apportion.core.draft import Draft
 from apportion.core.jobs import Job, Work
 from apportion.core.standing import Located
@@ -34,19 +35,27 @@ class Clearing:
             for rival in self._draft.neighbours.clashes(work, node):
                 if rival not in self._draft.gone and not self._take(self._unit(rival)):
                     return False
-        holding = {i for a in overdrawn(self._draft, posted) for i in self._targets.holding(a)}
+        # Node by node, and then the limits: what frees one node is of no use on another.
+        parts: dict[str | None, dict[Account, int]] = defaultdict(dict)
+        for account in overdrawn(self._draft, posted):
+            kind, owner, _ = claimed(account)
+            parts[owner if kind == NODE else None][account] = posted[account]
+        cleared = all(self._clear(parts[key]) for key in sorted(parts, key=lambda key: key is None))
+        if cleared:
+            spare(self._draft, self.victims, posted, dict(tasks), self._costs)
+        return cleared
+
+    def _clear(self, posted: Postings) -> bool:
+        holding = {i for account in posted for i in self._targets.holding(account)}
         pool = [self._targets.works[i] for i in sorted(holding) if self._among[i]]
         levels = [] if self._costs.by_work else sorted({work.priority for work in pool})
         # At each priority, from the top, take only what all the work below cannot make up for.
         for level in reversed(levels[1:]):
             lower = [w for w in pool if w.priority < level and self._unit(w)]
             self._cover(posted, [w for w in pool if w.priority == level], lower)
-        cleared = any(
+        return any(
             self._cover(posted, [w for w in pool if w.priority <= level], []) for level in levels
         ) or self._cover(posted, pool, [])
-        if cleared:
-            spare(self._draft, self.victims, posted, dict(tasks), self._costs)
-        return cleared
 
     def _cover(self, posted: Postings, pool: Sequence[Work], assumed_gone: Sequence[Work]) -> bool:
         while lack := self._lack(posted, assumed_gone):

@@ -2,8 +2,6 @@
 
 from itertools import islice
 
-import numpy as np
-
 from apportion.core.draft import Start
 from apportion.core.jobs import Job, Work
 from apportion.core.nodes import NodeSet, contains
@@ -66,6 +64,7 @@ class Raider:
     def _raid(self, job: Job, among: Mask, scope: NodeSet) -> Start | None:
         chosen: dict[Work, int] = {}
         victims: list[Work] = []
+        among = among.copy()
         for work in self._greedy.largest_first(job):
             if not (found := self._cheapest(job, work, among, scope)):
                 break
@@ -74,7 +73,7 @@ class Raider:
             for victim in evicted:
                 self.draft.evict(victim, job)
                 self.board.evict(victim)
-                among = among & (np.arange(len(among)) != self.targets.index[victim])
+                among[self.targets.index[victim]] = False
             victims += evicted
         for victim in victims:
             self.board.evict(victim, -1)

@@ -54,7 +54,8 @@ class Targets:
 
     def legal(self, rights: Rights) -> Mask:
         if rights not in self._legal:
-            kinds = [bool(self._state.right_over(rights, kind)) for kind in self._kinds]
+            exposed = self._state.exposed_to(rights)
+            kinds = [kind in exposed for kind in self._kinds]
             self._legal[rights] = np.array(kinds, dtype=np.bool_)[self._kind]
         return self._legal[rights]
 

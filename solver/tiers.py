@@ -54,6 +54,8 @@ class TieredRoute:
 
     def _admit(self, job: Job) -> bool:
         greedy = self._greedy
+        if self._pass.spent:
+            return False
         self._effort.spend(_SECONDS_TO_FIT * len(job.tasks))
         if greedy.fit(job):
             return True

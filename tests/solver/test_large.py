@@ -134,3 +134,11 @@ def test_a_spread_does_not_stop_replicas_from_sharing_victims():
     rules = {"spread": (spread("u"),)}
     objects += [pod(f"a/u{n}", 1, priority=9, labels={"app": "u"}, rules=rules) for n in range(48)]
     assert len(plan(cluster(*objects), time_limit=3).preemptions) == 12
+
+
+def test_a_gang_of_hundreds_clears_its_nodes():
+    objects = [node(f"n{n}", 8) for n in range(300)]
+    objects += [pod(f"x/r{n}-{i}", 2, on=f"n{n}") for n in range(300) for i in range(3 + n % 2)]
+    objects += [pod(f"a/w{n}", 8, priority=9, gang="g") for n in range(200)]
+    result = plan(cluster(*objects, gangs={"g": 200}))
+    assert (len(result.preemptions), result.solver.status) == (150 * 3 + 50 * 4, "optimal")
