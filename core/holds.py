@@ -22,14 +22,18 @@ class Hold:
     """A guaranteed job waits for borrowed work to go, so new borrowers get only `spare`."""
 
     job: Job
+    holder: Tenant
     spare: Postings
     nominations: Sequence[Start]  # Their room was theirs first (rule 7).
 
     def binds(self, tenant: Tenant, holder: Tenant) -> bool:
-        """Whether a job of this tenant and holder is borrowed, towards the job that waits."""
+        """Whether a job of this tenant and holder borrows what the waiting job is guaranteed."""
         if tenant is self.job.tenant:
-            return holder is not tenant
-        return not rules.is_guaranteed(holder.depth, common_depth(tenant, self.job.tenant))
+            return holder.depth < self.holder.depth
+        common = common_depth(tenant, self.job.tenant)
+        return rules.is_guaranteed(self.holder.depth, common) and not rules.is_guaranteed(
+            holder.depth, common
+        )
 
     def left(self, entries: Mapping[Job, Entry]) -> dict[Account, int]:
         """The spare room that borrowers have not taken."""
@@ -79,15 +83,16 @@ def _find_holds(state: State, nominations: list[Start]) -> list[Hold]:
         return []
     guarantees = state.guarantees.copy()
     booked: dict[int, dict[str, int]] = defaultdict(dict)
-    outlooks: dict[Tenant, _Outlook] = {}
+    outlooks: dict[Rights, _Outlook] = {}
     holds = []
     for job in sorted(state.waiting, key=lambda job: (-job.priority, job.created, job.name)):
         holder, load = guarantees.best_holder(job)
-        if holder is not job.tenant or job.follows or not job.ready or job.forbidden_class():
+        if not holder.depth or job.follows or not job.ready or job.forbidden_class():
             continue
-        if holder not in outlooks:
-            outlooks[holder] = _Outlook(state, holder)
-        outlook = outlooks[holder]
+        rights = Rights(job.tenant, holder, 0, preempts=False)
+        if rights not in outlooks:
+            outlooks[rights] = _Outlook(state, rights)
+        outlook = outlooks[rights]
         soon = outlook.place(job, outlook.now, booked)
         if not (nodes := soon or outlook.place(job, outlook.later, booked)):
             continue
@@ -95,7 +100,9 @@ def _find_holds(state: State, nominations: list[Start]) -> list[Hold]:
         for work, node in zip(job.tasks, nodes, strict=True):
             add_to(booked[node], work.request)
         if not soon:
-            holds.append(Hold(job, dict(outlook.spare(Start(job, nodes), booked)), nominations))
+            holds.append(
+                Hold(job, holder, dict(outlook.spare(Start(job, nodes), booked)), nominations)
+            )
     return holds
 
 
@@ -112,9 +119,8 @@ def _delay(state: State, work: Work) -> int | None:
 class _Outlook:
     """The room that one tenant's guaranteed jobs can reclaim now, and by waiting."""
 
-    def __init__(self, state: State, tenant: Tenant) -> None:
-        self._state, self._tenant = state, tenant
-        rights = Rights(tenant, tenant, 0, preempts=False)
+    def __init__(self, state: State, rights: Rights) -> None:
+        self._state, self._holder = state, rights.holder
         exposed = state.exposed_to(rights)
         delays = {w: _delay(state, w) for w in state.staying if state.exposures[w] in exposed}
         used = dict(state.used)
@@ -134,7 +140,7 @@ class _Outlook:
         def allowed(work: Work) -> int:
             groups = state.nodes.by_pools.values()
             covered = (
-                g for g in groups if guarantees.covers(self._tenant, work, g.bit_length() - 1)
+                g for g in groups if guarantees.covers(self._holder, work, g.bit_length() - 1)
             )
             return state.eligible(work) & sum(covered)
 

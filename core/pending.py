@@ -166,7 +166,7 @@ class Diagnoser:
             if taken and hold.binds(job.tenant, rights.holder):
                 message = (
                     f"it would borrow room on {taken[0][1]} that is kept for {hold.job.name}, "
-                    f"which {hold.job.tenant.name} is guaranteed"
+                    f"which {hold.holder.name} is guaranteed"
                 )
                 return Diagnosis(Reason.CLAIMED, message, f"wait until {hold.job.name} has started")
         return None

@@ -159,12 +159,13 @@ class State:
         outlasted = bisect_left(self.claims.instants, self.bookings.end(work))
         return shape, self.barred(work), outlasted
 
+    def limit_kind(self, work: Work) -> Hashable:
+        """Equal for tasks that every limit treats alike, in any pool."""
+        return frozenset(self.accounts.limit_postings(work, tuple(self.policy.pools)).items())
+
     def signature(self, job: Job) -> Hashable:
         """Equal for waiting jobs of which either could start wherever the other can."""
-        tasks = tuple(
-            (self.shape(w), frozenset(self.accounts.limit_postings(w, ()).items()))
-            for w in job.tasks
-        )
+        tasks = tuple((self.shape(work), self.limit_kind(work)) for work in job.tasks)
         rejoins = job.gang if job.gang and job.gang.running else None
         promised = job if job in self.promises else None
         return tasks, job.tenant, job.priority, job.preempts, job.permanent, rejoins, promised

@@ -27,10 +27,13 @@ def equal_tasks(state: State, jobs: Iterable[Job], *, by_limits: bool) -> list[l
     groups: dict[Hashable, list[Work]] = defaultdict(list)
     for job in jobs:
         for work in job.tasks:
-            limited = by_limits and any(vertex.limit for vertex in work.tenant.path)
-            quotas = state.accounts.limit_postings(work, ()) if by_limits else {}
+            limits = state.limit_kind(work) if by_limits else None
             booked = by_limits and job in state.promises and job not in state.due
-            key = (limited and work.tenant, frozenset(quotas.items()), booked and work)
+            key = (
+                limits,
+                by_limits and state.guarantees.names_pools and work.tenant,
+                booked and work,
+            )
             groups[state.shape(work), key].append(work)
     return list(groups.values())
 

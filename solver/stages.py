@@ -5,10 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil, gcd
 
+import numpy as np
 from ortools.sat.python import cp_model
 from ortools.sat.python.cp_model import IntVar, LinearExpr
 
 from apportion.core.draft import Start
+from apportion.core.jobs import Work
+from apportion.solver.board import Ints
 from apportion.solver.costs import TASKS, Objective, victims_of
 from apportion.solver.effort import Effort
 from apportion.solver.model import Model, Terms, weighted
@@ -19,6 +22,7 @@ _SECONDS_PER_WORK = 2.5  # What a unit of CP-SAT's deterministic time takes, at 
 _SECONDS_PER_CONSTRAINT = 4e-5
 _PACKING_SECONDS = 0.25
 _PRECISION = 10
+_UNGUARANTEED = WASTES_DEVICE_NODE / 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +126,7 @@ def _packing(model: Model) -> LinearExpr:
         penalty, opening = greedy.packer.slack(work), greedy.packer.opening(work)
         if not board.vector(work)[board.devices].any():
             penalty = penalty + WASTES_DEVICE_NODE * board.has_device
+        penalty = penalty + _UNGUARANTEED * _standing_lost(model, work)
         if (dislike := greedy.packer.dislike(work, greedy.draft.neighbours)) is not None:
             penalty = penalty + dislike
         for node, var in counts.items():
@@ -132,6 +137,18 @@ def _packing(model: Model) -> LinearExpr:
     terms += [(model.any_of(openers[node]), penalty) for node, penalty in penalties.items()]
     terms += [(var, round(_PRECISION * WAITS)) for var in _waiting(model)]
     return weighted(terms)
+
+
+def _standing_lost(model: Model, work: Work) -> Ints:
+    """For each node, how much less standing the task's job would have there than in its best pool."""
+    guarantees, job = model.draft.guarantees, model.state.job_of[work]
+    depths = np.zeros(len(model.greedy.board.free), dtype=np.int64)
+    for nodes in model.state.nodes.by_pools.values() if guarantees.names_pools else ():
+        tasks = [(member, nodes.bit_length() - 1) for member in job.tasks]
+        holder = guarantees.holder(job.tenant, tasks, guarantees.load(tasks))
+        depths[model.greedy.board.mask(nodes)] = holder.depth
+    lost: Ints = depths.max() - depths
+    return lost
 
 
 def _waiting(model: Model) -> Iterator[IntVar]:

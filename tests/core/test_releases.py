@@ -112,6 +112,16 @@ def test_room_is_kept_only_where_it_clears_soonest():
     assert placed(plan(facts, KEPT)) == {"lab/p": "n1"}
 
 
+def test_room_is_kept_for_a_job_that_only_its_parent_guarantees_but_not_from_its_siblings():
+    text = """classes: {c: {min_runtime: 10m}}
+tenants: {org: {guarantee: {GPU: 8}}, vision: {parent: org}, speech: {parent: org}}"""
+    running = pod("lab/young", 4, on="n1", class_name="c")
+    waiting = [pod("vision/train", 6, age=9), pod("lab/p", 3, age=5), pod("speech/p", 2)]
+    result = plan(cluster(node("n1", 8), running, *waiting[:2]), text)
+    assert reasons(result) == {"vision/train": "protected", "lab/p": "claimed"}
+    assert placed(plan(cluster(node("n1", 8), running, *waiting), text)) == {"speech/p": "n1"}
+
+
 def test_no_room_is_kept_behind_work_that_never_goes():
     facts = cluster(
         node("n1", 8),

@@ -36,6 +36,13 @@ def test_cpu_work_keeps_off_gpu_nodes_while_it_can(solve):
     }
 
 
+def test_a_job_goes_to_the_pool_where_it_is_guaranteed(solve):
+    text = "pools: {fast: {kind: fast}}\ntenants: {a: {guarantee: {GPU@fast: 1}}}"
+    assert placed(solve(node("n1", 1), node("n2", 8, kind="fast"), pod("a/p", 1), text=text)) == {
+        "a/p": "n2"
+    }
+
+
 def test_starting_now_beats_waiting(solve):
     result = solve(
         node("n1", 1), node("n2", 8), pod("x/t", 1, on="n1", terminating=True), pod("a/p", 1)
