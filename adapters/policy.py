@@ -28,6 +28,10 @@ CLASS_KEYS: _Keys = {
     "yields": values.boolean,
     "term": values.positive_duration,
     "claims": values.boolean,
+    "headroom": values.amounts,
+    "checkpoint": values.positive_duration,
+    "required_topology": values.name,
+    "preferred_topology": values.name,
 }
 
 TENANT_KEYS: _Keys = {
@@ -37,6 +41,7 @@ TENANT_KEYS: _Keys = {
     "guarantee": values.amounts,
     "limit": values.amounts,
     "classes": values.list_of(values.name),
+    "class_limits": values.named(values.amounts),
     "max_pending": values.integer(0, 2**31 - 1),
 }
 

@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from apportion.adapters.fields import show, suggest
-from apportion.spec.amounts import split_pool
+from apportion.spec.amounts import Amounts, split_pool
 from apportion.spec.policy import Policy
 
 MOST_TENANT_DEPTH = 100
+MOST_CLASSES_WITH_HEADROOM = 4  # Each set of them is an account.
 
 
 class Fault(NamedTuple):
@@ -21,6 +22,7 @@ def faults(policy: Policy) -> Iterator[Fault]:
     yield from _unknown_names(policy)
     yield from _broken_tree(policy)
     yield from _shared_namespaces(policy)
+    yield from _excess_headroom(policy)
 
 
 def _unknown(path: tuple[str, ...], noun: str, name: str, known: Collection[str]) -> Fault:
@@ -35,10 +37,27 @@ def _unknown_names(policy: Policy) -> Iterator[Fault]:
         if tenant.parent is not None and tenant.parent not in policy.tenants:
             others = policy.tenants.keys() - {name}
             yield _unknown(("tenants", name, "parent"), "tenant", tenant.parent, others)
-        for field, amounts in (("guarantee", tenant.guarantee or {}), ("limit", tenant.limit)):
-            for key in amounts:
-                if (pool := split_pool(key)[1]) is not None and pool not in policy.pools:
-                    yield _unknown(("tenants", name, field, key), "pool", pool, policy.pools)
+    for path, amounts in _amounts(policy):
+        for key in amounts:
+            if (pool := split_pool(key)[1]) is not None and pool not in policy.pools:
+                yield _unknown((*path, key), "pool", pool, policy.pools)
+
+
+def _amounts(policy: Policy) -> Iterator[tuple[tuple[str, ...], Amounts]]:
+    for name, tenant in policy.tenants.items():
+        yield ("tenants", name, "guarantee"), tenant.guarantee or {}
+        yield ("tenants", name, "limit"), tenant.limit
+        for class_name, limit in tenant.class_limits.items():
+            yield ("tenants", name, "class_limits", class_name), limit
+    for name, terms in policy.classes.items():
+        yield ("classes", name, "headroom"), terms.headroom
+
+
+def _excess_headroom(policy: Policy) -> Iterator[Fault]:
+    keeping = [name for name, terms in policy.classes.items() if terms.headroom]
+    for name in keeping[MOST_CLASSES_WITH_HEADROOM:]:
+        cause = f"at most {MOST_CLASSES_WITH_HEADROOM} classes may have headroom"
+        yield Fault(("classes", name, "headroom"), cause)
 
 
 def _broken_tree(policy: Policy) -> Iterator[Fault]:

@@ -1,17 +1,20 @@
-"""Accounts: one resource of one node, tenant or quota. A task posts to many, all or none."""
+"""Accounts: one resource of one node or one limit. A task posts to many, all or none."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import combinations
 
 from apportion.core.jobs import Work
 from apportion.core.nodes import NOWHERE, Nodes
-from apportion.core.tenants import TenantTree
+from apportion.core.tenants import Tenant, TenantTree
 from apportion.spec import rules
 from apportion.spec.amounts import SLOTS, Amounts, split_pool, total
+from apportion.spec.constraints import CORDON
+from apportion.spec.policy import Policy
 
-NODE, TENANT, QUOTA = "node", "tenant", "ResourceQuota"
+NODE, TENANT, QUOTA, CLASS, HEADROOM = "node", "tenant", "ResourceQuota", "class", "headroom"
 
 Account = tuple[str, str, str]
-"""(NODE, TENANT or QUOTA; whose; which resource)."""
+"""(one of those five kinds; whose; which resource)."""
 
 Postings = Mapping[Account, int]
 
@@ -22,32 +25,76 @@ def asked(request: Amounts, key: str, pools: tuple[str, ...]) -> int:
     return request.get(resource, 0) if pool is None or pool in pools else 0
 
 
+def _class_at(class_name: str, vertex: Tenant) -> str:
+    return f"{class_name} in {vertex.name}"
+
+
+def _headrooms(nodes: Nodes, policy: Policy) -> dict[tuple[str, ...], Amounts]:
+    """For each set of classes with headroom, the most that all other classes may hold."""
+    wanted = {name: terms.headroom for name, terms in policy.classes.items() if terms.headroom}
+    usable = [
+        (node, nodes.pools(n))
+        for n, node in enumerate(nodes.all)
+        if wanted and CORDON not in node.taints
+    ]
+    ceilings: dict[tuple[str, ...], Amounts] = {}
+    for classes in (each for size in range(len(wanted)) for each in combinations(wanted, size + 1)):
+        ceilings[classes] = {
+            key: max(0, sum(asked(node.allocatable, key, pools) for node, pools in usable) - amount)
+            for key, amount in total(wanted[name] for name in classes).items()
+        }
+    return ceilings
+
+
 class Accounts:
     """The ceiling of each account, and what a task posts to them."""
 
-    def __init__(self, nodes: Nodes, ceilings: Mapping[Account, int]) -> None:
-        self.nodes, self.ceilings = nodes, ceilings
+    def __init__(
+        self,
+        nodes: Nodes,
+        ceilings: Mapping[Account, int],
+        headrooms: Mapping[tuple[str, ...], Amounts],
+    ) -> None:
+        self.nodes, self.ceilings, self.headrooms = nodes, ceilings, headrooms
 
     @staticmethod
-    def of(nodes: Nodes, tenants: TenantTree, quotas: Mapping[str, Amounts]) -> "Accounts":
+    def of(
+        nodes: Nodes, tenants: TenantTree, quotas: Mapping[str, Amounts], policy: Policy
+    ) -> "Accounts":
+        vertices, headrooms = list(tenants.root.descendants()), _headrooms(nodes, policy)
         owners = [
             *((NODE, node.name, node.allocatable) for node in nodes.all),
-            *((TENANT, vertex.name, vertex.limit) for vertex in tenants.root.descendants()),
+            *((TENANT, vertex.name, vertex.limit) for vertex in vertices),
+            *(
+                (CLASS, _class_at(c, v), limit)
+                for v in vertices
+                for c, limit in v.class_limits.items()
+            ),
+            *((HEADROOM, " and ".join(classes), most) for classes, most in headrooms.items()),
             *((QUOTA, name, ceilings) for name, ceilings in quotas.items()),
         ]
-        return Accounts(
-            nodes, {(kind, owner, key): n for kind, owner, own in owners for key, n in own.items()}
-        )
+        ceilings = {(kind, owner, key): n for kind, owner, own in owners for key, n in own.items()}
+        return Accounts(nodes, ceilings, headrooms)
 
     def ceiling(self, account: Account) -> int:
         return self.ceilings.get(account, 0)
 
+    def _limits(self, work: Work) -> Iterator[tuple[str, str, Amounts]]:
+        for vertex in work.tenant.path:
+            if vertex.limit:
+                yield TENANT, vertex.name, vertex.limit
+            if limit := vertex.class_limits.get(work.class_name):
+                yield CLASS, _class_at(work.class_name, vertex), limit
+        for classes, most in self.headrooms.items():
+            if work.class_name not in classes and not work.system:
+                yield HEADROOM, " and ".join(classes), most
+
     def limit_postings(self, work: Work, pools: tuple[str, ...]) -> dict[Account, int]:
         postings = {}
-        for vertex in work.tenant.path:
-            for key in vertex.limit:
+        for kind, owner, limit in self._limits(work):
+            for key in limit:
                 if amount := asked(work.request, key, pools):
-                    postings[TENANT, vertex.name, key] = amount
+                    postings[kind, owner, key] = amount
         for quota, charge in work.task.quotas.items():
             for key, amount in charge.items():
                 if amount and (QUOTA, quota, key) in self.ceilings:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from difflib import get_close_matches
 
-from apportion.core.accounts import NODE
+from apportion.core.accounts import HEADROOM, NODE
 from apportion.core.claims import is_claim
 from apportion.core.nodes import NOWHERE, contains
 from apportion.core.state import State
@@ -40,7 +40,11 @@ def _excesses(state: State) -> Iterator[str]:
     over: dict[str, list[str]] = defaultdict(list)
     for account, used in sorted(state.used.items()):
         kind, owner, key = account
-        if not is_claim(account) and used > (ceiling := state.accounts.ceiling(account)):
+        if (
+            not is_claim(account)
+            and kind != HEADROOM
+            and used > (ceiling := state.accounts.ceiling(account))
+        ):
             amounts = f"{show_quantity(key, used)} of {show_amount(key, ceiling)}"
             over[kind].append(f"{kind} {owner} holds {amounts}")
     for kind, found in over.items():
@@ -73,6 +77,9 @@ def _idle_settings(state: State) -> Iterator[str]:
 def _likely_typos(state: State) -> Iterator[str]:
     policy, works = state.policy, state.works.values()
     classes = {*state.cluster.classes, *(work.class_name for work in works)}
+    limited = {name for tenant in policy.tenants.values() for name in tenant.class_limits}
+    for name in sorted(limited - classes - policy.classes.keys()):
+        yield f"`class_limits` names the class {name}, which nothing else does"
     for name in sorted(policy.classes.keys() - classes):
         near = get_close_matches(name, sorted(classes - policy.classes.keys()), n=1)
         if near or policy.classes[name].priority is None:

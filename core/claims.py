@@ -32,7 +32,7 @@ class ClaimedAccounts(Accounts):
         self, plain: Accounts, bookings: Bookings, promised: Sequence[tuple[Work, int, int]]
     ) -> None:
         """Each of `promised` is a task, its node and the time at which it is due."""
-        super().__init__(plain.nodes, plain.ceilings)
+        super().__init__(plain.nodes, plain.ceilings, plain.headrooms)
         self._plain, self._bookings = plain, bookings
         self._instants: dict[Account, dict[int, None]] = defaultdict(dict)
         self.claimants: dict[Account, Work] = {}

@@ -41,6 +41,11 @@ class Work:
         return self.name
 
     @property
+    def unsaved(self) -> int:
+        """The seconds of work that an eviction would lose."""
+        return self.runtime % self.terms.checkpoint if self.terms.checkpoint else self.runtime
+
+    @property
     def permanent(self) -> bool:
         """Tenant work that nothing will ever take back."""
         return not self.preemptible and not self.system and self.terms.max_runtime is None

@@ -61,9 +61,10 @@ class Neighbours:
 
     def meeting_affinity(self, work: Work) -> NodeSet:
         ties, nodes = self.ties(work), self._everything
-        is_first = all(mark in ties.leaves and not self.present(mark) for mark in ties.needs)
-        for mark in ties.needs:
-            nodes &= mark.topology.covered if is_first else self._occupied.get(mark, 0)
+        for marks in ties.need_groups():
+            is_first = all(mark in ties.leaves and not self.present(mark) for mark in marks)
+            for mark in marks:
+                nodes &= mark.topology.covered if is_first else self._occupied.get(mark, 0)
         return nodes
 
     def enclosures(self, works: Sequence[Work]) -> list[NodeSet] | None:
@@ -104,6 +105,6 @@ class Neighbours:
             return []
         return [
             *self.clashing(work),
-            ("away from its pod affinity", self._everything & ~self.meeting_affinity(work)),
+            ("away from its pod affinity or gang", self._everything & ~self.meeting_affinity(work)),
             ("against its spread", self._everything & ~self.within_skew(work)),
         ]

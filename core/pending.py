@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 
-from apportion.core.accounts import QUOTA, Account, Postings
+from apportion.core.accounts import HEADROOM, TENANT, Account, Postings
 from apportion.core.claims import is_claim
 from apportion.core.diagnoses import DEFERRED, Diagnosis, over_budget, protected, unready, unripe
 from apportion.core.draft import Draft, Start
@@ -86,6 +86,11 @@ class Diagnoser:
         closed = self._closed_pools(job)
         if not closed:
             return None
+        # Headroom is the reason only for a job that would otherwise fit.
+        if all(why.reason is Reason.CLAIMED for why in closed.values()) and not self._find(
+            job, self._free, {}
+        ):
+            return None
         # A limit on a pool is the reason only if it closes every place that the job could take.
         for rooms in (self._empty, self._free):
             if (place := self._find(job, rooms, {})) and not self._find(job, rooms, closed):
@@ -99,7 +104,8 @@ class Diagnoser:
         state, guarantees, closed = self._state, self._draft.guarantees, {}
         for pools, nodes in state.nodes.by_pools.items():
             postings = total(state.accounts.limit_postings(work, pools) for work in job.tasks)
-            if account := next(state.accounts.exceeded(self._draft.used, postings), None):
+            exceeded = state.accounts.exceeded(self._draft.used, postings)
+            if account := min(exceeded, key=lambda each: each[0] == HEADROOM, default=None):
                 closed[nodes] = self._over_limit(job, account, postings[account])
             elif job.permanent:
                 tasks = [(work, next(members(nodes))) for work in job.tasks]
@@ -117,7 +123,13 @@ class Diagnoser:
     def _over_limit(self, job: Job, account: Account, amount: int) -> Diagnosis:
         kind, owner, key = account
         used, ceiling = self._draft.used.get(account, 0), self._state.accounts.ceiling(account)
-        who = f"{kind} {owner}" if kind == QUOTA else owner
+        if kind == HEADROOM:
+            message = (
+                f"it would take the `headroom` of the class {owner}: other classes hold "
+                f"{show_quantity(key, used)} of the {show_amount(key, ceiling)} left to them"
+            )
+            return Diagnosis(Reason.CLAIMED, message, "lower that `headroom`, or add nodes")
+        who = owner if kind == TENANT else f"{kind} {owner}"
         asker = "its gang" if len(job.tasks) > 1 else "it"
         message = (
             f"{who} holds {show_quantity(key, used)} of its {show_amount(key, ceiling)}, "
@@ -129,7 +141,7 @@ class Diagnoser:
         return Diagnosis(Reason.QUOTA, message, remedy)
 
     def _room(self, job: Job) -> Diagnosis:
-        closed = self._closed_pools(job)
+        closed = [n for n, why in self._closed_pools(job).items() if why.reason is Reason.QUOTA]
         rights = Rights.of(job, self._draft.guarantees.best_holder(job)[0])
         prospects = self._forecaster.of(rights)
         self._gave_up = False
@@ -254,6 +266,7 @@ def _about(job: Job, misses: Misses) -> str:
         return f"{whole}, with room for {misses.places:,} of {alike}; for each, {misses}"
     rules = {
         "pod affinity": any(work.task.constraints.affinity for work in job.tasks),
+        "`required_topology`": any(work.terms.required_topology for work in job.tasks),
         "anti-affinity": any(work.task.constraints.anti_affinity for work in job.tasks),
         "spread": any(work.task.constraints.spread for work in job.tasks),
         "host ports": any(work.task.constraints.host_ports for work in job.tasks),

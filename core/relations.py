@@ -21,6 +21,8 @@ from apportion.spec.constraints import (
 
 NO_DOMAIN = -1
 
+_GANG_WEIGHT = 100  # The most that a preferred affinity can have.
+
 
 class Topology:
     """The nodes of `scope`, grouped into domains by the value of a label."""
@@ -43,7 +45,7 @@ class Topology:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Mark:
-    kind: Literal["port", "anti-affinity", "affinity", "count"]
+    kind: Literal["port", "anti-affinity", "affinity", "count", "gang"]
     topology: Topology
 
 
@@ -64,6 +66,16 @@ class Ties:
     skews: tuple[Skew, ...] = ()
     likes: tuple[tuple[int, Mark], ...] = ()
     spreads: tuple[Mark, ...] = ()
+
+    def need_groups(self) -> list[list[Mark]]:
+        """The first of its kind needs no neighbour. That is judged for each of these apart."""
+        gangs = [[mark] for mark in self.needs if mark.kind == "gang"]
+        return [[mark for mark in self.needs if mark.kind != "gang"], *gangs]
+
+    @property
+    def depends_on_strangers(self) -> bool:
+        """Whether its place depends on tasks other than its own gang's."""
+        return bool(self.skews) or any(mark.kind != "gang" for mark in self.needs)
 
     @property
     def order_matters(self) -> bool:
@@ -99,6 +111,7 @@ def find_ties(works: Sequence[Work], nodes: Nodes) -> dict[Work, Ties]:
     builder = _Builder(works, nodes)
     builder.tie_ports()
     builder.tie_anti_affinity()
+    builder.tie_gangs()
     for work in works:
         if not work.task.node:
             builder.tie_waiting(work)
@@ -166,6 +179,26 @@ class _Builder:
                 for work in side:
                     self.ties[work].leaves.append(own)
                     self.ties[work].avoids.append(other)
+
+    def tie_gangs(self) -> None:
+        """A gang's topology is an affinity of each member for the others."""
+        gangs: dict[str, list[Work]] = defaultdict(list)
+        for work in self._works:
+            if work.task.gang and not work.task.terminating:
+                gangs[work.task.gang].append(work)
+        for works in gangs.values():
+            required = {work.terms.required_topology for work in works}
+            keys = required | {work.terms.preferred_topology for work in works}
+            waiting = [work for work in works if not work.task.node]
+            for key in sorted(filter(None, keys)) if waiting else ():
+                mark = Mark("gang", self._topology(key))
+                for work in works:
+                    self.ties[work].leaves.append(mark)
+                for work in waiting:
+                    if key in required:
+                        self.ties[work].needs.append(mark)
+                    else:
+                        self.ties[work].likes.append((_GANG_WEIGHT, mark))
 
     def tie_waiting(self, work: Work) -> None:
         constraints = work.task.constraints

@@ -104,8 +104,8 @@ def _summary(outcome: Outcome) -> Summary:
         started_gpus=_gpus(outcome.placed),
         evicted=len(outcome.evicted),
         evicted_gpus=_gpus(outcome.evicted),
-        lost_gpu_seconds=sum(count_gpus(work.request) * work.runtime for work in outcome.evicted),
-        lost_cpu_seconds=sum(w.request.get(CPU, 0) * w.runtime for w in outcome.evicted) // 1000,
+        lost_gpu_seconds=sum(count_gpus(work.request) * work.unsaved for work in outcome.evicted),
+        lost_cpu_seconds=sum(w.request.get(CPU, 0) * w.unsaved for w in outcome.evicted) // 1000,
         waiting=len(waiting),
         waiting_gpus=_gpus(waiting),
     )

@@ -87,7 +87,7 @@ class State:
             for work in job.tasks
         ]
 
-        self.plain_accounts = Accounts.of(self.nodes, self.tenants, cluster.quotas)
+        self.plain_accounts = Accounts.of(self.nodes, self.tenants, cluster.quotas, policy)
         self.claims = ClaimedAccounts(self.plain_accounts, self.bookings, promised)
         self.accounts = self.claims if promised else self.plain_accounts
         self.used = self.accounts.held_by(self.staying)  # Once terminating tasks are gone.
@@ -117,7 +117,7 @@ class State:
         return max((n * self._share_per_unit.get(r, 0) for r, n in amounts.items()), default=0)
 
     def lost_work(self, work: Work) -> int:
-        return work.runtime * self.share(work.request)
+        return work.unsaved * self.share(work.request)
 
     def promised_job(self, promise: Promise) -> Job | None:
         """The waiting job that has exactly the tasks of a promise."""

@@ -1,6 +1,6 @@
 """The tenant tree, with the policy's defaults filled in."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 
@@ -21,6 +21,7 @@ class Tenant:
     guarantee: Amounts = field(default_factory=dict)
     limit: Amounts = field(default_factory=dict)
     classes: tuple[str, ...] | None = None
+    class_limits: Mapping[str, Amounts] = field(default_factory=dict)
     lane: str = SHARED_LANE
     path: tuple["Tenant", ...] = ()
     children: list["Tenant"] = field(default_factory=list)
@@ -75,7 +76,15 @@ class TenantTree:
 
     def _add(self, name: str, parent: Tenant, policy: TenantPolicy) -> Tenant:
         guarantee = policy.guarantee or {}
-        vertex = Tenant(name, parent, policy.weight, guarantee, policy.limit, policy.classes)
+        vertex = Tenant(
+            name,
+            parent,
+            policy.weight,
+            guarantee,
+            policy.limit,
+            policy.classes,
+            policy.class_limits,
+        )
         vertex.path = (*parent.path, vertex)
         parent.children.append(vertex)
         namespaces = (name,) if policy.namespaces is None else policy.namespaces

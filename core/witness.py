@@ -22,7 +22,7 @@ def cannot_claim(state: State, job: Job) -> str | None:
     for work in job.tasks:
         if not work.terms.claims:
             return f"its class {work.class_name} has `claims: false`"
-        if state.neighbours.ties(work).order_matters:
+        if state.neighbours.ties(work).depends_on_strangers:
             return "its pod affinity or spread depends on other pods, which no promise can hold"
         if state.policy.bounded_pool and state.bookings.is_endless(work):
             return "it neither ends nor yields, and promises are made only in the `bounded_pool`"
@@ -30,7 +30,8 @@ def cannot_claim(state: State, job: Job) -> str | None:
 
 
 def promisable(state: State, work: Work) -> NodeSet:
-    return state.permitted(work) & state.promising_nodes
+    """A task that joins a running gang is promised only that gang's domain."""
+    return state.permitted(work) & state.promising_nodes & state.neighbours.meeting_affinity(work)
 
 
 def flaw(calendar: Calendar, start: Start, spans: list[Span]) -> str | None:
@@ -39,6 +40,9 @@ def flaw(calendar: Calendar, start: Start, spans: list[Span]) -> str | None:
     for work, node in start.tasks:
         if not contains(promisable(state, work), node):
             return f"{state.nodes.all[node].name} no longer takes {work.name}"
+    for mark in state.neighbours.ties(start.job.tasks[0]).needs:
+        if len({mark.topology.domain(node) for node in start.nodes}) > 1:
+            return f"its nodes do not share one {mark.topology.key}"
     return calendar.obstacle(spans)
 
 

@@ -35,12 +35,20 @@ def scopes(draft: Draft, job: Job, *, within_limits: bool) -> Iterator[NodeSet]:
 def parts(
     draft: Draft, board: Board, job: Job, scope: NodeSet, freed: Ints | None
 ) -> list[NodeSet]:
-    """For a gang that must share one domain, those that could hold it; else just the scope.
+    """The domains that could hold a gang which should share one; then the scope, if allowed.
 
     Without victims the tightest comes first; with them, the one that is nearest to enough.
     """
-    if (enclosures := draft.neighbours.enclosures(job.tasks)) is None:
-        return [scope]
+    enclosures = draft.neighbours.enclosures(job.tasks)
+    anywhere = [scope] if enclosures is None else []
+    if enclosures is None and freed is None:  # A preference is not worth a victim.
+        liked = [
+            mark for _, mark in draft.neighbours.ties(job.tasks[0]).likes if mark.kind == "gang"
+        ]
+        if liked and len(job.tasks) > 1 and not draft.neighbours.present(liked[0]):
+            enclosures = liked[0].topology.domains
+    if enclosures is None:
+        return anywhere
     asked = board.vectors(job.tasks).sum(axis=0)
     free = np.maximum(board.free, 0)
     most = free if freed is None else free + freed
@@ -50,4 +58,4 @@ def parts(
     def plenty(part: NodeSet) -> float:
         return float((free[board.mask(part)].sum(axis=0)[asked > 0] / asked[asked > 0]).min())
 
-    return sorted(roomy, key=plenty, reverse=freed is not None)
+    return sorted(roomy, key=plenty, reverse=freed is not None) + anywhere

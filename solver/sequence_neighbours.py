@@ -23,8 +23,8 @@ def add_neighbour_rules(
             census.note(victim, victim.node, evicted, -1)
         for work in job.tasks:
             ties = model.draft.neighbours.ties(work)
-            if ties.needs:
-                census.require_affinity(ties, nodes[work])
+            for marks in filter(None, ties.need_groups()):
+                census.require_affinity(ties, marks, nodes[work])
             for skew in ties.skews:
                 census.require_spread(skew, skew.mark in ties.leaves, nodes[work])
             for node, var in nodes[work].items():
@@ -50,11 +50,11 @@ class _Census:
     def _in_use(self, mark: Mark) -> list[int]:
         return sorted({*self._neighbours.present(mark), *self._changes[mark]})
 
-    def require_affinity(self, ties: Ties, nodes: Mapping[int, IntVar]) -> None:
+    def require_affinity(self, ties: Ties, marks: list[Mark], nodes: Mapping[int, IntVar]) -> None:
         first = self._model.flag()
-        if not all(mark in ties.leaves for mark in ties.needs):
+        if not all(mark in ties.leaves for mark in marks):
             self._cp.add(first == 0)
-        for mark in ties.needs:
+        for mark in marks:
             for domain in self._in_use(mark):
                 self._cp.add(self._count(mark, domain) == 0).only_enforce_if(first)
             for node, here in nodes.items():

@@ -140,7 +140,7 @@ def _packing(model: Model) -> LinearExpr:
 
 
 def _standing_lost(model: Model, work: Work) -> Ints:
-    """For each node, how much less standing the task's job would have there than in its best pool."""
+    """For each node, how much less standing the job has there than in its best pool."""
     guarantees, job = model.draft.guarantees, model.state.job_of[work]
     depths = np.zeros(len(model.greedy.board.free), dtype=np.int64)
     for nodes in model.state.nodes.by_pools.values() if guarantees.names_pools else ():

@@ -21,6 +21,10 @@ class ClassPolicy(Struct, frozen=True, kw_only=True):
     yields: bool = False
     term: int = 600
     claims: bool = True
+    headroom: Amounts = {}
+    checkpoint: int | None = None
+    required_topology: str | None = None
+    preferred_topology: str | None = None
 
 
 class TenantPolicy(Struct, frozen=True, kw_only=True):
@@ -30,6 +34,7 @@ class TenantPolicy(Struct, frozen=True, kw_only=True):
     guarantee: Amounts | None = None  # None: the sum of its children's.
     limit: Amounts = {}
     classes: tuple[str, ...] | None = None  # None: any.
+    class_limits: Mapping[str, Amounts] = {}
     max_pending: int | None = None
 
 
