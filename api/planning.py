@@ -6,10 +6,14 @@ from datetime import datetime
 from difflib import get_close_matches
 from types import UnionType
 
+from msgspec.structs import replace
+
 from apportion.core.cycle import Outcome, run_cycle
 from apportion.core.report import report
 from apportion.core.state import State
 from apportion.core.story import tell
+from apportion.solver.defragment import defragmentations
+from apportion.solver.demand import demand
 from apportion.solver.scout import EarliestScout
 from apportion.solver.search import propose
 from apportion.spec.cluster import Cluster
@@ -28,13 +32,21 @@ def plan(
     *,
     now: datetime | None = None,
     time_limit: float = DEFAULT_TIME_LIMIT,
+    defragment: bool = False,
 ) -> Plan:
     """Decide what starts, what is evicted and what waits. Nothing is changed.
 
     `now` needs a time zone, and defaults to the latest time in the cluster's objects.
-    `time_limit` is the solver's, in seconds.
+    `time_limit` is the solver's, in seconds. `defragment` adds the moves that would start jobs
+    which wait on fragmentation.
     """
-    return report(*_decide(cluster, policy, now, time_limit))
+    _expect("defragment", defragment, bool, "True or False")
+    outcome, seconds = _decide(cluster, policy, now, time_limit)
+    return replace(
+        report(outcome, seconds),
+        demand=demand(outcome),
+        defragment=defragmentations(outcome) if defragment else None,
+    )
 
 
 def explain(

@@ -9,6 +9,7 @@ from apportion.cli.options import STDIN, Output, check_stdin, parse_instant, par
 from apportion.cli.process import stop_collecting_cycles
 from apportion.cli.progress import progress
 from apportion.cli.streams import print_json, print_text
+from apportion.spec.errors import InputError
 
 
 def plan(
@@ -34,6 +35,9 @@ def plan(
         str | None,
         Option(metavar="NAMESPACE/POD", help="Tell one pod's story instead of the whole plan."),
     ] = None,
+    defragment: Annotated[
+        bool, Option("--defragment", help="Name the moves that would start fragmented jobs.")
+    ] = False,
     everything: Annotated[
         bool, Option("--all", help="List every row, however long the text gets.")
     ] = False,
@@ -49,6 +53,8 @@ def plan(
     instant = None if now is None else parse_instant("--now", now)
     seconds = None if time_limit is None else parse_seconds("--time-limit", time_limit)
     check_stdin(files, policy_file)
+    if defragment and explain is not None:
+        raise InputError("", "cannot go with --explain", field="--defragment", fix="drop one")
     stop_collecting_cycles()
 
     # No spinner beside a pipe's writer: kubectl may be asking for a password on that line.
@@ -62,7 +68,7 @@ def plan(
     seconds = DEFAULT_TIME_LIMIT if seconds is None else seconds
     with progress("Planning"):
         result = (
-            api.plan(cluster, policy, now=instant, time_limit=seconds)
+            api.plan(cluster, policy, now=instant, time_limit=seconds, defragment=defragment)
             if explain is None
             else api.explain(cluster, explain, policy, now=instant, time_limit=seconds)
         )

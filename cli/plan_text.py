@@ -1,5 +1,6 @@
 """A plan as text: the summary first, then tables that stay short on any cluster."""
 
+from apportion.cli.advice_text import write_defragment, write_demand
 from apportion.cli.page import Page
 from apportion.cli.pods_text import write_evictions, write_promises, write_starts, write_waiting
 from apportion.cli.summary_text import write_summary
@@ -15,3 +16,5 @@ def write_plan(page: Page, plan: Plan, policy: Policy) -> None:
     write_evictions(page, plan.preemptions)
     write_promises(page, plan.pending)
     write_waiting(page, plan.pending)
+    write_demand(page, plan.demand)
+    write_defragment(page, plan.defragment)

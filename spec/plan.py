@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from apportion.spec.amounts import Amounts
+from apportion.spec.constraints import Labels, Taint
 from apportion.spec.events import EvictionReason
 
 
@@ -101,6 +102,40 @@ class Waiting(Struct, frozen=True, kw_only=True):
     message: str
 
 
+class NodeDemand(Struct, frozen=True, kw_only=True):
+    """New nodes of one kind."""
+
+    like: str  # An existing node of the kind.
+    count: int
+    pods: int  # The waiting pods that would run on them.
+    allocatable: Amounts
+    labels: Labels
+    taints: tuple[Taint, ...]
+
+
+class Demand(Struct, frozen=True, kw_only=True):
+    """The nodes to add, once the plan is carried out, so that waiting jobs start."""
+
+    nodes: tuple[NodeDemand, ...] = ()
+    pods: int = 0  # All that would start, some perhaps on existing nodes.
+    limited_by: Literal["nodes", "work"] | None = None  # The bound that was hit.
+
+
+class Move(Struct, frozen=True, kw_only=True):
+    task: str
+    from_node: str = field(name="from")
+    to_node: str = field(name="to")
+
+
+class Defragmentation(Struct, frozen=True, kw_only=True):
+    """Moves that start one job, once the plan and the entries before this are carried out."""
+
+    job: str  # Its pod, or the least name among its pods.
+    moves: tuple[Move, ...] = ()
+    starts: dict[str, str] = {}  # The node of each of its pods. Empty if no way was found.
+    fewest: bool = False  # Whether it is proved that fewer moves would not do.
+
+
 class Plan(Struct, frozen=True, kw_only=True):
     placements: tuple[Placement, ...]  # In the order in which their jobs were chosen.
     preemptions: tuple[Preemption, ...]
@@ -111,6 +146,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     tenants: tuple[TenantUse, ...]  # Each parent comes just before its children.
     skipped: dict[str, int]
     warnings: tuple[str, ...]
+    demand: Demand = Demand()
+    defragment: tuple[Defragmentation, ...] | None = None  # None unless it was asked for.
 
 
 class Story(Struct, frozen=True, kw_only=True):
