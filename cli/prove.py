@@ -31,10 +31,10 @@ def prove(
         from apportion.proofs import prover
         from apportion.proofs.mutants import hunt
 
-        if smt2:
-            _write_claims(smt2)
         results = [prover.prove(theorem) for theorem in prover.THEOREMS]
         verdicts = {result.verdict for result in results}
+        if smt2 and not any(result.obstacle for result in results):
+            _write_claims(smt2)
         # Beside a theorem that already fails, every mutant would look caught.
         report = hunt() if mutants and verdicts == {"proved"} else None
 

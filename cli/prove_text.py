@@ -35,8 +35,8 @@ def _theorem(result: TheoremResult) -> Iterator[str]:
     verdict = result.verdict if result.verdict == "proved" else result.verdict.upper()
     yield f"{result.name}: {verdict} ({show_count(result.claims, 'claim')})"
     yield _item("", result.sentence)
-    if result.counterexample:
-        yield _item("but", result.counterexample)
+    if fault := result.counterexample or result.obstacle:
+        yield _item("but", fault)
     yield from (_item("assumes", assumption) for assumption in result.assumes)
     yield _item("covers", ", ".join(result.covers))
     yield ""

@@ -67,6 +67,7 @@ class Assurer:
         for job, promise in self._state.promises.items():
             nodes = tuple(self._state.nodes.index[promise.nodes[work.name]] for work in job.tasks)
             calendar.book(calendar.promised_spans(Start(job, nodes), promise.due))
+            calendar.take_guarantee(Start(job, nodes))
         return calendar
 
     @cached_property
@@ -116,6 +117,9 @@ class Assurer:
         names = show_names([work.name for work in works])
         if works[0].system:
             return f"it does not fit beside the system's own pods ({names})"
+        for work in filter(state.bookings.shield, works):
+            budget = state.bookings.shield(work)
+            return f"the disruption budget {budget} keeps {work.name} from yielding"
         pool = "" if state.policy.bounded_pool else ", or set `bounded_pool`"
         return f"work that neither ends nor yields is in the way ({names}); {_cure(works[0])}{pool}"
 

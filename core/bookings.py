@@ -1,5 +1,7 @@
 """How long each task's room is booked: firm, renewable or endless."""
 
+from collections.abc import Container
+
 from apportion.core.jobs import Job, Work
 from apportion.spec import timing
 from apportion.spec.timing import Pace
@@ -10,8 +12,16 @@ FOREVER = 2**62
 class Bookings:
     """Work is *firm* if it has a maximum runtime, *renewable* if it yields, else *endless*."""
 
-    def __init__(self, now: int, tick: int, job_of: dict[Work, Job]) -> None:
-        self._now, self._tick, self._job_of = now, tick, job_of
+    def __init__(
+        self, now: int, tick: int, job_of: dict[Work, Job], spent: Container[str] = ()
+    ) -> None:
+        """`spent` holds the disruption budgets that allow no eviction."""
+        self._now, self._tick, self._job_of, self._spent = now, tick, job_of, spent
+
+    def shield(self, work: Work) -> str | None:
+        """The budget that keeps a running task from yielding, if there is one."""
+        budgets = work.task.budgets if self.yields(work) else ()
+        return next((budget for budget in budgets if budget in self._spent), None)
 
     def pace(self, work: Work) -> Pace:
         return Pace(self._tick, work.grace)
@@ -19,9 +29,7 @@ class Bookings:
     def yields(self, work: Work) -> bool:
         """A gang goes whole, so it yields only if every member does."""
         job = self._job_of.get(work)
-        if not work.terms.yields or job is None:
-            return False
-        return job.gang.yields if job.gang else work.preemptible
+        return job is not None and work.may_yield and (job.gang is None or job.gang.yields)
 
     def first_term(self, work: Work) -> int | None:
         """How long a task may run from its start before the kernel next decides; None: for ever."""
@@ -70,6 +78,11 @@ class Bookings:
         if not work.task.node:
             return self.end_if_started(work, self._now)
         until = self.recorded_end(work)
+        if self.shield(work):
+            left = None if work.max_runtime is None else work.max_runtime - work.runtime
+            until = (
+                FOREVER if left is None else timing.booking_end(self._now, left, self.pace(work))
+            )
         if not work.task.terminating:
             until = max(until, self._now + work.grace)
         # One that has overstayed is still here, so the next pass is the soonest that it can go.

@@ -26,6 +26,7 @@ class Span:
 class Calendar:
     def __init__(self, state: State) -> None:
         self.state = state
+        self.guarantees = state.guarantees.copy()  # With the promised work that is permanent.
         self._spans: dict[Work, Span] = {}
         self._present = Neighbours(state.ties, state.nodes.everything)
         self._timelines: dict[Account, Timeline] = {}
@@ -82,6 +83,13 @@ class Calendar:
                 self.timeline(account).book(span.begin, span.until, amount)
                 if promise:
                     self._promised[account][span.work] = None
+
+    def take_guarantee(self, start: Start) -> None:
+        """Count a promised job towards rule 8, for the promises made after it."""
+        if start.job.permanent:
+            load = self.guarantees.load(start.tasks)
+            holder = self.guarantees.holder(start.job.tenant, start.tasks, load)
+            self.guarantees.take(holder, load, permanent=True)
 
     def unbook(self, works: tuple[Work, ...]) -> None:
         self._outlook = None

@@ -29,9 +29,10 @@ def unready(job: Job) -> Diagnosis:
         return f"gang member {work.name}: " if len(job.tasks) > 1 else ""
 
     for work in job.tasks:
-        if work.task.unsupported:
+        if work.unsupported:
             remedy = "add what the message names to the input, or leave the pod to its scheduler"
-            message = whose(work) + "; ".join(work.task.unsupported)
+            remedy = "let it yield too" if work.misfit else remedy
+            message = whose(work) + "; ".join(work.unsupported)
             return Diagnosis(Reason.UNSUPPORTED, message, remedy)
     for work in job.tasks:
         if work.task.gates:

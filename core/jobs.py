@@ -36,9 +36,21 @@ class Work:
     grace: int
     created: int
     runtime: int
+    misfit: bool = False
 
     def __repr__(self) -> str:
         return self.name
+
+    @property
+    def may_yield(self) -> bool:
+        return self.terms.yields and self.preemptible
+
+    @property
+    def unsupported(self) -> tuple[str, ...]:
+        cause = (
+            "its running gang yields, and would no longer if a pod that does not yield joined it"
+        )
+        return (*self.task.unsupported, cause) if self.misfit else self.task.unsupported
 
     @property
     def unsaved(self) -> int:
@@ -108,7 +120,8 @@ class Gang:
 
     @cached_property
     def yields(self) -> bool:
-        return all(work.terms.yields and work.preemptible for work in self.running + self.waiting)
+        """A task that only waits cannot change the terms on which the others run."""
+        return all(work.may_yield for work in self.running or self.waiting)
 
     @property
     def incomplete(self) -> bool:
@@ -132,8 +145,12 @@ class Job:
 
     @property
     def since(self) -> int:
-        """When its wait began: at its creation, or again at its last eviction."""
-        return max([self.created, *(work.task.since or 0 for work in self.tasks)])
+        """When its wait began: with its oldest task, or again at its last eviction.
+
+        Not with its gang's running members, or each replacement would join a lane at the front.
+        """
+        oldest = min(work.created for work in self.tasks)
+        return max([oldest, *(work.task.since or 0 for work in self.tasks)])
 
     @property
     def preempts(self) -> bool:
@@ -165,11 +182,11 @@ class Job:
 
 
 def _is_held_back(work: Work) -> bool:
-    return bool(work.task.gates or work.task.unsupported)
+    return bool(work.task.gates or work.unsupported)
 
 
 def form_jobs(
-    works: Iterable[Work], cluster: Cluster
+    works: Iterable[Work], cluster: Cluster, policy: Policy
 ) -> tuple[list[Job], list[Job], dict[str, Gang]]:
     """The running jobs, the waiting jobs and the gangs. Terminating tasks are in none."""
     running: list[Job] = []
@@ -186,6 +203,9 @@ def form_jobs(
     for name, gang in gangs.items():
         for work in by_gang[name]:
             (gang.running if work.task.node else gang.waiting).append(work)
+        if policy.aging is not None and gang.running and gang.yields:
+            for work in gang.waiting:
+                work.misfit = not work.may_yield
         running += _running_jobs(gang)
         waiting += _waiting_jobs(gang)
     return running, waiting, gangs

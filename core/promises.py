@@ -94,6 +94,7 @@ class _Keeper:
         if cause := flaw(calendar, start, spans):
             return cause
         calendar.book(spans, promise=not due)
+        calendar.take_guarantee(start)
         self._served.add(job)
         return None
 
@@ -155,6 +156,7 @@ class _Keeper:
             return None
         start, due = self._offered(job, horizon) or (witness, horizon)
         calendar.book(calendar.promised_spans(start, due), promise=True)
+        calendar.take_guarantee(start)
         lane = job.tenant.lane
         self._lanes[lane] = timing.lane_taken_until(self._lanes.get(lane, due), due)
         self._served.add(job)
@@ -170,5 +172,5 @@ class _Keeper:
             return None
         start = Start(job, tuple(index[offer.nodes[work.name]] for work in job.tasks))
         spans = self.calendar.promised_spans(start, offer.due)
-        sound = not flaw(self.calendar, start, spans) and not overborrows(self._state, start)
+        sound = not flaw(self.calendar, start, spans) and not overborrows(self.calendar, start)
         return (start, offer.due) if sound else None

@@ -61,12 +61,15 @@ class State:
             for name, task in sorted(cluster.tasks.items())
         }
         works = list(self.works.values())
-        self.running, self.waiting, self.gangs = form_jobs(works, cluster)
+        self.running, self.waiting, self.gangs = form_jobs(works, cluster, policy)
         self.job_of = {work: job for job in self.running + self.waiting for work in job.tasks}
         self.terminating = [work for work in works if work.task.node and work.task.terminating]
 
         self.staying = [work for job in self.running for work in job.tasks]
-        self.bookings = Bookings(now, policy.tick, self.job_of)
+        spent = {
+            name for name, allowed in cluster.budgets.items() if not rules.may_disrupt(1, allowed)
+        }
+        self.bookings = Bookings(now, policy.tick, self.job_of, spent)
         pools = self.nodes.by_pools.items()
         self.bounded_nodes = sum(nodes for names, nodes in pools if policy.bounded_pool in names)
         self.promising_nodes = self.bounded_nodes if policy.bounded_pool else self.nodes.everything

@@ -81,7 +81,8 @@ def _evicted(outcome: Outcome, work: Work) -> Iterator[str]:
     if event.reason is EvictionReason.RECLAIM:
         why = f"it borrows room that {outcome.holder(event.for_task).name} is guaranteed"
     elif event.reason is EvictionReason.STARVATION:
-        why = "its class yields, its term is over, and its room is promised"
+        whose = "its gang's" if work.task.gang else "its"
+        why = f"its class yields, {whose} term is over, and the room is promised"
     else:
         job = before.job_of[before.works[event.for_task]]
         why = f"priority {job.priority} outranks its {work.priority}"

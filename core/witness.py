@@ -46,8 +46,8 @@ def flaw(calendar: Calendar, start: Start, spans: list[Span]) -> str | None:
     return calendar.obstacle(spans)
 
 
-def overborrows(state: State, start: Start) -> bool:
-    guarantees, job = state.guarantees, start.job
+def overborrows(calendar: Calendar, start: Start) -> bool:
+    guarantees, job = calendar.guarantees, start.job
     load = guarantees.load(start.tasks) if job.permanent else {}
     return bool(guarantees.overborrowed(guarantees.holder(job.tenant, start.tasks, load), load))
 
@@ -77,6 +77,6 @@ def find_place(
         if scope and (place := search.find(job)):
             start = Start(job, place)
             spans = calendar.promised_spans(start, due)
-            if not flaw(calendar, start, spans) and not overborrows(state, start):
+            if not flaw(calendar, start, spans) and not overborrows(calendar, start):
                 return start
     return None

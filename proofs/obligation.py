@@ -92,3 +92,12 @@ def smallest(one: Term, other: Term) -> Term:
 
 def largest(one: Term, other: Term) -> Term:
     return z3.If(one > other, one, other)
+
+
+def sorts_before(one: Sequence[Term], other: Sequence[Term]) -> Term:
+    """Python's order on tuples of integers and booleans."""
+    before = z3.BoolVal(False)
+    for pair in reversed(list(zip(one, other, strict=True))):
+        a, b = (z3.If(term, 1, 0) if z3.is_bool(term) else term for term in pair)
+        before = z3.Or(a < b, z3.And(a == b, before))
+    return before

@@ -1,14 +1,17 @@
 """Puts the theorems' obligations to Z3."""
 
 import time
+import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 import z3
 from msgspec import Struct
 
-from apportion.proofs.obligation import Case, Obligation, Theorem
+from apportion.proofs.obligation import RULE_MODULES, Case, Obligation, Theorem
+from apportion.proofs.syntax import untraceable
 from apportion.proofs.theorems import accounts, cycles, holders, victims, waiting
 from apportion.proofs.tracer import Term
 
@@ -28,6 +31,8 @@ THEOREMS = (
 
 Verdict = Literal["proved", "refuted", "unknown"]
 
+_WORST_FIRST = ("refuted", "unknown", "proved")
+_untraceable = cache(untraceable)
 _MILLISECONDS_A_QUERY = 20_000
 _SMALL = 12  # A story reads best with small numbers, so those are tried first.
 
@@ -42,6 +47,7 @@ class TheoremResult(Struct, frozen=True, kw_only=True):
     claims: int
     seconds: float
     counterexample: str | None
+    obstacle: str | None  # Why the verdict is unknown, if not for want of time.
 
 
 @dataclass(frozen=True)
@@ -103,23 +109,35 @@ def _story(query: Query, model: z3.ModelRef) -> str:
 
 def prove(theorem: Theorem) -> TheoremResult:
     begin = time.monotonic()
-    every = list(theorem_queries(theorem))
-    answers = [decide(query) for query in every]
-    verdicts = {verdict for verdict, _ in answers}
+    every: list[Query] = []
+    try:
+        every = list(theorem_queries(theorem))
+        answers = [decide(query) for query in every]
+    except Exception as error:  # An edited rule can raise anything.
+        answers = [("unknown", f"A rule cannot be traced: {_where(error)}")]
+    covers = sorted({name for query in every for name in query.case.covers})
+    for name, fault in _untraceable().items():
+        if name in covers or name.startswith("invariants."):
+            answers.append(("unknown", f"{name} cannot be traced faithfully: it has {fault}."))
+    verdict, story = min(answers, key=lambda answer: (_WORST_FIRST.index(answer[0]), not answer[1]))
     return TheoremResult(
         name=theorem.name,
-        verdict="refuted"
-        if "refuted" in verdicts
-        else "unknown"
-        if "unknown" in verdicts
-        else "proved",
+        verdict=verdict,
         sentence=theorem.sentence,
         assumes=tuple(theorem.assumes),
-        covers=tuple(sorted({name for query in every for name in query.case.covers})),
+        covers=tuple(covers),
         claims=len(every),
         seconds=round(time.monotonic() - begin, 3),
-        counterexample=next((story for _, story in answers if story), None),
+        counterexample=story if verdict == "refuted" else None,
+        obstacle=story if verdict == "unknown" else None,
     )
+
+
+def _where(error: Exception) -> str:
+    files = {module.__file__ for module in RULE_MODULES}
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = next((each for each in reversed(frames) if each.filename in files), frames[-1])
+    return f"in {frame.name}, line {frame.lineno}, {type(error).__name__}: {error}."
 
 
 def theorem_queries(theorem: Theorem) -> Iterator[Query]:

@@ -83,10 +83,11 @@ def _by_trial(calendar: Calendar, job: Job, effort: Effort) -> Offer | None:
 
 
 def _roominess(calendar: Calendar, node: int, due: int) -> int:
-    """Tight nodes come first, which leaves the roomy ones to larger jobs."""
+    """Nodes that are busy now and tight then come first, which leaves idle ones to others."""
     host = calendar.state.nodes.all[node]
     return sum(
-        size - calendar.timeline((NODE, host.name, resource)).level(due)
+        size - calendar.timeline((NODE, host.name, resource)).level(instant)
         for resource, size in host.allocatable.items()
+        for instant in (calendar.state.now, due)
         if is_device(resource)
     )

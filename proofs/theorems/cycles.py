@@ -8,10 +8,10 @@ ranks, so a state that plans have left never comes back.
 
 from collections.abc import Mapping
 
-from z3 import And, BoolVal, If, Implies, Or
+from z3 import And, If, Implies
 
 from apportion.core.state import State
-from apportion.proofs.obligation import Case, Theorem
+from apportion.proofs.obligation import Case, Theorem, sorts_before
 from apportion.proofs.theorems.victims import PAIR, Meeting
 from apportion.proofs.tracer import Term
 from apportion.spec import rules
@@ -32,15 +32,6 @@ def rank(state: State) -> int:
 
 def _digit(held: Term) -> Term:
     return If(held, 1, 0)
-
-
-def _comes_first(one: tuple[Term, ...], other: tuple[Term, ...]) -> Term:
-    """Python's order on a seat's key: (minus the depth, preemptible, minus priority, created)."""
-    first = BoolVal(False)
-    for index, (a, b) in reversed(list(enumerate(zip(one, other, strict=True)))):
-        a, b = (_digit(a), _digit(b)) if index == 1 else (a, b)
-        first = Or(a < b, And(a == b, first))
-    return first
 
 
 class _Scan:
@@ -114,7 +105,7 @@ def a_victim_comes_after_its_job(case: Case) -> None:
     case.given(running_priority >= job.priority, meeting.evicts)
     job_seat = case(rules.seat_order, *case.bools("job_preemptible"), running_priority, job_created)
     victim_seat = case(rules.seat_order, meeting.preemptible, victim.priority, victim_created)
-    job_is_behind_us = _comes_first((-job.standing, *job_seat), (-victim.standing, *victim_seat))
+    job_is_behind_us = sorts_before((-job.standing, *job_seat), (-victim.standing, *victim_seat))
     case.given(Implies(job_is_behind_us, scan.passed))
     case.then(
         scan.steps(True, False, scan.passed),

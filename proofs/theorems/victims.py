@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from z3 import And, Implies, Not, Or
 
-from apportion.proofs.obligation import Case, Theorem, smallest
+from apportion.proofs.obligation import Case, Theorem, smallest, sorts_before
 from apportion.proofs.tracer import Choice, Term
 from apportion.spec import invariants, rules, timing
 from apportion.spec.events import EvictionReason
@@ -51,7 +51,8 @@ def guaranteed_work_stays(case: Case) -> None:
     case.when(
         And(Not(meeting.kin.same_tenant), guaranteed, Or(meeting.evicts, starved)),
         And(yields, term_over, Not(meeting.evicts)),
-        PAIR + "The running job is guaranteed, yet evicted (it yields: {yields}).",
+        PAIR
+        + "The running job is guaranteed, yet evicted (yields: {yields}; term over: {term_over}).",
     )
 
 
@@ -135,6 +136,22 @@ def guarantees_hold_what_fits(case: Case) -> None:
     )
 
 
+def guarantees_are_taken_up_in_order(case: Case) -> None:
+    one, other = (
+        (*case.bools(f"{who}_preemptible"), *case.ints(f"{who}_priority {who}_created"))
+        for who in ("one", "other")
+    )
+    firmer, as_firm = And(Not(one[0]), other[0]), one[0] == other[0]
+    older = And(one[1] == other[1], one[2] < other[2])
+    case.then(
+        sorts_before(case(rules.seat_order, *one), case(rules.seat_order, *other))
+        == Or(firmer, And(as_firm, Or(one[1] > other[1], older))),
+        "Two jobs (preemptible: {one_preemptible} and {other_preemptible}; priority {one_priority} "
+        "and {other_priority}; created at {one_created} and {other_created}) take up a guarantee "
+        "in the wrong order.",
+    )
+
+
 def permanent_work_spills_upward(case: Case) -> None:
     """By induction up the tree, permanent work sits only on what is guaranteed to no child."""
     permanent, unpromised = case.ints("permanent unpromised", least=0)
@@ -157,27 +174,37 @@ def gangs_are_whole(case: Case) -> None:
     case.when(Or(enough, running + joining == 0), whole, story + "That is refused.")
 
 
+_GANG_TERM = (
+    "For `starvation`, a gang's term and `min_runtime` are those of the member whose room is "
+    "promised. Members that joined later go with it."
+)
+
 GUARANTEE_IS_SAFE = Theorem(
     "guaranteed-work-is-safe",
     "A job that is guaranteed at that moment is never evicted for another tenant, unless its class "
     "yields and its term is over.",
-    (),
+    (_GANG_TERM,),
     (guaranteed_work_stays,),
 )
 LEGAL_VICTIMS = Theorem(
     "victims-are-legal",
-    "A victim is preemptible, past its minimum runtime, within its budgets, outranked by the job "
-    "that it goes for, and needed by that job rather than by another.",
-    (),
+    "A victim is preemptible, past its minimum runtime and within its budgets. Unless it yields to "
+    "a promise, the job that it goes for outranks it, and needs it gone for its own sake.",
+    (_GANG_TERM,),
     (victims_are_outranked, none_goes_for_another_job),
 )
 RIGHTS = Theorem(
     "rights-are-honoured",
-    "A guarantee holds whatever fits it. A guaranteed job may reclaim from any evictable borrower, "
-    "a higher priority may preempt, and work that cannot be taken back stays off "
-    "others' guarantees.",
-    (),
-    (rights_can_be_used, guarantees_hold_what_fits, permanent_work_spills_upward),
+    "A guarantee holds whatever fits it, in the order of rule 2. A guaranteed job may reclaim from "
+    "any evictable borrower, and a higher priority may preempt. Work that cannot be taken back "
+    "stays off others' guarantees.",
+    ("Rule 8 judges a promised job when it is promised. At its start, the promise outranks it.",),
+    (
+        rights_can_be_used,
+        guarantees_hold_what_fits,
+        guarantees_are_taken_up_in_order,
+        permanent_work_spills_upward,
+    ),
 )
 GANG = Theorem(
     "gang-starts-whole",

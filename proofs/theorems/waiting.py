@@ -29,12 +29,10 @@ def a_task_gets_its_whole_term(case: Case) -> None:
         case.ints("runtime", least=1),
     )
     until = case.name("until", case(timing.booking_end, begin, runtime, pace))
-    case.then(
-        case(timing.term_is_over, now, until, pace) == (now >= begin + runtime),
-        "A task starts at {begin} for {runtime} s, and is booked until {until}. "
-        "At {now} the kernel "
-        "misjudges whether its term is over.",
-    )
+    over = case(timing.term_is_over, now, until, pace)
+    story = "A task starts at {begin} for {runtime} s, booked until {until}. At {now} its term "
+    case.when(now >= begin + runtime, over, story + "is over, but the kernel lets it run on.")
+    case.when(now < begin + runtime, Not(over), story + "is not over, but the kernel ends it.")
 
 
 def a_task_is_gone_when_its_booking_ends(case: Case) -> None:
@@ -259,12 +257,15 @@ BOUNDED_WAIT = Theorem(
     "cancelled, a job starts by max(submit + aging, when its lane is free) + (jobs ahead + 1) x B.",
     (
         "The kernel makes a pass at least every `tick`.",
-        "A task is gone within its grace, and no disruption budget forbids stopping it.",
+        "A task is gone, and the kernel has heard so, within its grace. No disruption budget "
+        "forbids stopping it.",
         "No node is lost, shrinks or is closed to the job, and the policy does not change. Such a "
         "loss moves or withdraws the promise, by an event.",
         "The job may claim, keeps its members, and fits beside the endless work on its nodes and "
-        "under its limits. `bounded_pool` keeps endless work off those nodes.",
+        "under its limits. `bounded_pool` keeps endless work off those nodes. If the job cannot "
+        "be taken back, rule 8 lets it start.",
         "The jobs in other lanes that are promised room end or yield, as `bounded_pool` ensures.",
+        "No job ahead of it splits into several. A new or evicted task joins a lane at its end.",
     ),
     (
         a_task_gets_its_whole_term,

@@ -19,9 +19,7 @@ def run(*arguments, source=None):
     return subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
 
 
-@pytest.fixture(scope="module")
-def loosened(tmp_path_factory):
-    source = tmp_path_factory.mktemp("loosened")
+def edited(source, comparison):
     for layer in LAYERS:
         shutil.copytree(
             ROOT / layer, source / "apportion" / layer, ignore=shutil.ignore_patterns("__pycache__")
@@ -29,8 +27,27 @@ def loosened(tmp_path_factory):
     rules = source / "apportion" / "spec" / "rules.py"
     text = rules.read_text()
     assert text.count("used + amount <= ceiling") == 1
-    rules.write_text(text.replace("used + amount <= ceiling", "used + amount <= ceiling + 1"))
+    rules.write_text(text.replace("used + amount <= ceiling", comparison))
     return source
+
+
+@pytest.fixture(scope="module")
+def loosened(tmp_path_factory):
+    return edited(tmp_path_factory.mktemp("loosened"), "used + amount <= ceiling + 1")
+
+
+@pytest.mark.parametrize(
+    ("comparison", "words"),
+    [
+        ("isinstance(used, int) or used + amount <= ceiling", "a call of isinstance"),
+        ("used + amount <= ceiling * 1.1", "in may_post"),
+    ],
+)
+def test_a_rule_that_cannot_be_traced_is_undecided(tmp_path, comparison, words):
+    done = run("prove", "--output", "json", source=edited(tmp_path, comparison))
+    quota = json.loads(done.stdout)["theorems"][0]
+    assert (done.returncode, done.stderr, quota["verdict"]) == (3, "", "unknown")
+    assert words in quota["obstacle"]
 
 
 def test_it_proves_and_writes_each_claim(tmp_path):
