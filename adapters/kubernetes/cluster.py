@@ -68,7 +68,8 @@ class _TaskMaker:
         demand = self._demands.of(spec, pod.status)
         constraints, unsupported = self._placements.of(namespace, metadata.labels, spec)
         gang = self.gangs.gang_of.get(pod.name)
-        if spec.node_name:
+        # Where a bound pod could go matters only if an owner could recreate it there.
+        if spec.node_name and not metadata.owner_references:
             unsupported = ()
         else:
             if spec.volumes:
