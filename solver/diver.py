@@ -15,6 +15,8 @@ from apportion.solver.layout import realise
 from apportion.solver.patterns import Column, Patterns
 
 _LEVEL_RATIO = 12  # When one price has to rank all levels, each costs this many of the one below.
+_SECONDS_TO_FOLLOW, _SECONDS_TO_SEARCH = 5e-4, 1.5e-3  # For a task in a layout, and one left out.
+_OVERRUN = 0.1
 _DEAREST = 400  # In units; below the LP's price for leaving a task out.
 
 
@@ -69,9 +71,15 @@ class Diver:
         self._columns = list(known)[: 4 * len(support)]
         nodes = [int(self._patterns.openings.nodes[opening]) for opening, _ in (*columns, *support)]
         self.listed = dict.fromkeys([*nodes, *self.listed])
-        if not columns:
+        tasks = sum(len(job.tasks) for job in self._jobs)
+        left_out = tasks - int(self._patterns.demand.sum())
+        seconds = tasks * _SECONDS_TO_FOLLOW + left_out * _SECONDS_TO_SEARCH
+        if (
+            not columns
+            or seconds > min(self._effort.work_left, self._effort.seconds_left) + _OVERRUN
+        ):
             return None
-        self._effort.spend(sum(len(job.tasks) for job in self._jobs) * 5e-4)
+        self._effort.spend(seconds)
         return realise(self._greedy, self._jobs, self._patterns.layout(columns), self._quiet)
 
     def blended(self, tie_weight: float, noise: float = 0.0) -> Ints:

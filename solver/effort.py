@@ -10,10 +10,10 @@ class Effort:
         self._work, self._parent = work, parent
         self._deadline = time.monotonic() + seconds
 
-    def part(self, fraction: float, at_most: float = float("inf")) -> "Effort":
-        """A share of the work left. It gets more than its share of the clock, to spare."""
-        seconds = self.seconds_left * (1 + fraction) / 2
-        return Effort(min(self.work_left * fraction, at_most), seconds, self)
+    def part(self, fraction: float, at_most: float = float("inf"), reserve: float = 0) -> "Effort":
+        """A share of what is left beyond a reserve. Of the clock it gets more, to spare."""
+        work, seconds = max(0.0, self.work_left - reserve), max(0.0, self.seconds_left - reserve)
+        return Effort(min(work * fraction, at_most), seconds * (1 + fraction) / 2, self)
 
     def spend(self, work: float) -> None:
         self._work -= work

@@ -12,8 +12,7 @@ from apportion.solver.board import fits
 from apportion.solver.costs import victims_of
 from apportion.solver.effort import Effort
 from apportion.solver.greedy import Greedy
-from apportion.solver.layout import Layout, equal_tasks, realise
-from apportion.solver.model import Scope
+from apportion.solver.layout import Layout, Scope, equal_tasks, realise
 from apportion.solver.queries import Answer, Query
 from apportion.solver.result import Result
 from apportion.solver.turns import Turns

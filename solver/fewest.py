@@ -16,7 +16,7 @@ from apportion.solver.costs import victims_of
 from apportion.solver.diver import Diver
 from apportion.solver.effort import Effort
 from apportion.solver.greedy import Greedy
-from apportion.solver.model import Scope
+from apportion.solver.layout import Scope
 from apportion.solver.queries import Query
 
 _MOST_DIVES = 20

@@ -10,11 +10,19 @@ from apportion.core.draft import Start
 from apportion.core.jobs import Job, Work
 from apportion.core.kernel import review
 from apportion.core.state import State
-from apportion.solver.board import fits
+from apportion.solver.board import Mask, fits
 from apportion.solver.greedy import Greedy
 from apportion.solver.raids import Raider
 from apportion.solver.tidy import without_spare_victims
 from apportion.spec.proposal import Refusal
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """The nodes and the victims that a search may use."""
+
+    nodes: Mask
+    victims: Mask
 
 
 @dataclass(frozen=True, slots=True)

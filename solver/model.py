@@ -18,7 +18,7 @@ from apportion.core.jobs import Gang, Job, Work
 from apportion.core.relations import NO_DOMAIN, Mark
 from apportion.solver.board import Mask, copies
 from apportion.solver.greedy import Greedy
-from apportion.solver.layout import Layout
+from apportion.solver.layout import Layout, Scope
 
 Terms = list[tuple[IntVar, int]]
 
@@ -27,14 +27,6 @@ LARGEST_SUM = 2**53
 
 class TooLargeError(Exception):
     """The amounts do not fit the solver's integers."""
-
-
-@dataclass(frozen=True, slots=True)
-class Scope:
-    """The nodes and the victims that a model may use."""
-
-    nodes: Mask
-    victims: Mask
 
 
 @dataclass(slots=True)

@@ -39,7 +39,9 @@ class Packer:
         weights = np.where(board.devices, 8.0, 1.0) * (np.array(board.resources) != "pods")
         self._weights = weights / max(weights.sum(), 1.0)
         self.bulk: Floats = (board.size / largest) @ self._weights  # From 0 to 1.
-        self._typical, self._popularity = self._contending_shapes()
+        self._typical, popularity = self._contending_shapes()
+        self._divisors, self._unasked = np.maximum(self._typical, 1), (self._typical == 0) * 2**40
+        self._worth = (self._typical @ board.devices) * popularity
 
     def best(self, work: Work, allowed: Mask, neighbours: Neighbours) -> int | None:
         scores = np.where(allowed, self._fit_scores(self._board.vector(work)), np.inf)
@@ -118,16 +120,16 @@ class Packer:
         if not request[board.devices].any():
             score += WASTES_DEVICE_NODE * board.has_device[nodes]
         if len(self._typical):
-            score += _STRANDS * (self._stranded(left) - self._stranded(free))
+            stranded = self._stranded(np.concatenate([left, free]))
+            score += _STRANDS * (stranded[: len(nodes)] - stranded[len(nodes) :])
         scores[fitting] = score
         return scores
 
     def _stranded(self, rooms: Ints) -> Floats:
         """How many of each room's devices a typical waiting task could not use."""
-        rooms, typical, devices = np.maximum(rooms, 0), self._typical, self._board.devices
-        each = np.where(typical > 0, rooms[:, None, :] // np.maximum(typical, 1), 2**40).min(axis=2)
-        usable = (each * typical[:, devices].sum(axis=1)) @ self._popularity
-        stranded: Floats = rooms[:, devices].sum(axis=1) - usable
+        rooms = np.maximum(rooms, 0)
+        each = ((rooms[:, None, :] + self._unasked) // self._divisors).min(axis=2)
+        stranded: Floats = rooms @ self._board.devices - each @ self._worth
         return stranded
 
     def _contending_shapes(self) -> tuple[Ints, Floats]:

@@ -20,6 +20,8 @@ from apportion.solver.openings import Openings
 Column = tuple[int, int]
 """An opening and the bundle put in it."""
 
+_MOST_SHAPES = 64
+
 
 class Patterns:
     def __init__(
@@ -41,6 +43,7 @@ class Patterns:
         groups.sort(
             key=lambda g: (-board.vector(g[0])[board.devices].sum(), -state.share(g[0].request))
         )
+        del groups[_MOST_SHAPES:]  # Leaving tasks out only relaxes the problem.
         requests = board.vectors(group[0] for group in groups)
         fit = np.array([board.mask(state.eligible(g[0]) & confined.get(g[0], -1)) for g in groups])
         largest = np.maximum(board.free + greedy.targets.freed(among), 0)[fit.any(axis=0)].max(

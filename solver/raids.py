@@ -9,6 +9,7 @@ from apportion.core.standing import Located
 from apportion.core.state import Rights
 from apportion.solver.board import Mask
 from apportion.solver.clearing import Clearing, spare
+from apportion.solver.costs import Cost
 from apportion.solver.greedy import Greedy
 from apportion.solver.scopes import parts, scopes
 from apportion.solver.targets import possible_holders
@@ -19,7 +20,9 @@ _DOMAINS_COMPARED = 16
 
 
 class Raider:
-    def __init__(self, greedy: Greedy) -> None:
+    def __init__(self, greedy: Greedy, *, roomy: bool = False) -> None:
+        """With `roomy`, of equally many victims the largest go: what they leave saves others."""
+        self._roomy = roomy and not greedy.costs.by_work
         self._greedy, self.state, self.draft = greedy, greedy.state, greedy.draft
         self.board, self.targets, self.costs = greedy.board, greedy.targets, greedy.costs
 
@@ -97,15 +100,20 @@ class Raider:
             victims = self._victims(job, [(work, free)], among)
             return None if victims is None else (free, victims)
         ranked = self.targets.promising(
-            work, among, self.board.mask(nodes), by_work=self.costs.by_work
+            work, among, self.board.mask(nodes), by_work=self.costs.by_work, roomy=self._roomy
         )
         tried = ((node, self._victims(job, [(work, node)], among)) for node in ranked)
         cleared = ((node, victims) for node, victims in tried if victims is not None)
         return min(
             islice(cleared, _NODES_COMPARED),
-            key=lambda option: self.costs.of(option[1]),
+            key=lambda option: self._price(option[1]),
             default=None,
         )
+
+    def _price(self, victims: list[Work]) -> Cost:
+        *counts, lost = self.costs.of(victims)
+        freed = sum(self.state.share(victim.request) for victim in victims) if self._roomy else 0
+        return (*counts, -freed, lost)
 
     def _victims(self, job: Job, tasks: Located, among: Mask) -> list[Work] | None:
         """Victims that would let the tasks run on these nodes. The draft is left as it was."""

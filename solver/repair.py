@@ -11,7 +11,7 @@ from apportion.solver.columns import UNIT
 from apportion.solver.diver import Diver
 from apportion.solver.effort import Effort
 from apportion.solver.greedy import Greedy
-from apportion.solver.model import Scope
+from apportion.solver.layout import Scope
 from apportion.solver.queries import Query
 
 _NODES_TRIED = 8

@@ -36,6 +36,9 @@ class Targets:
         whole = max(1, state.whole_share)
         self.lost = np.array([min(state.lost_work(w) / whole, 1e18) for w in self.works])
         self.toll = np.array([self._toll(work) for work in self.works], dtype=np.int64)
+        shares = [state.share(work.request) for work in self.works]
+        most = max(shares, default=1) or 1
+        self._bulk = np.array([share / most for share in shares])
         self.present = np.ones(len(self.works), dtype=np.bool_)
         kinds = dict.fromkeys(state.exposures.values())
         self._kinds = {exposure: index for index, exposure in enumerate(kinds)}
@@ -101,14 +104,18 @@ class Targets:
             result[nodes[firsts]] = combine.reduceat(self.sizes[rows], firsts)
         return result
 
-    def promising(self, work: Work, among: Mask, allowed: Mask, *, by_work: bool) -> Iterator[int]:
+    def promising(
+        self, work: Work, among: Mask, allowed: Mask, *, by_work: bool, roomy: bool = False
+    ) -> Iterator[int]:
         """The allowed nodes that these victims could clear for the task, the likely best first."""
         request = self._board.vector(work)
         lack = np.where(request > 0, np.maximum(request - self._board.free, 0), 0)
         among = among & (self.nodes != NOWHERE) & allowed[self.nodes]
-        roomy = allowed & ~lack.any(axis=1)
-        yield from np.flatnonzero(roomy).tolist()
-        left = allowed & ~roomy
+        free = allowed & ~lack.any(axis=1)
+        yield from np.flatnonzero(free).tolist()
+        left = allowed & ~free
+        ties = 1 - self._bulk if roomy else self.lost / (self.lost + 1e4)
+        prices = self.lost * self.toll if by_work else self.toll + ties / 4
         levels = np.unique(self.levels[among])
         for level in levels[-1:] if by_work else levels:
             rows = np.flatnonzero(among & (self.levels <= level))
@@ -121,9 +128,6 @@ class Targets:
             at, count = self.nodes[rows], len(lack)
             mean = np.bincount(at, self.lost[rows], count) / np.maximum(
                 np.bincount(at, None, count), 1
-            )
-            prices = (
-                self.lost * self.toll if by_work else self.toll + self.lost / (self.lost + 1e4) / 4
             )
             alone = rows[(self.sizes[rows] >= lack[at]).all(axis=1)]
             single = np.full(count, np.inf)

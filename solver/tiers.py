@@ -16,6 +16,7 @@ from apportion.solver.tidy import acceptable, without_spare_victims
 from apportion.solver.turns import Turns
 
 _LEAST_SECONDS = 1.0  # For the greedy pass, however short the time limit.
+_MANY_JOBS = 100
 _SECONDS_TO_FIT = 2e-4
 _SECONDS_TO_EVICT = 1e-3
 
@@ -34,9 +35,9 @@ class TieredRoute:
         self._tier_begins = greedy.pinned
         self._failed: set[Hashable] = set()
         self._jobs_proved = True
-        self._settled: Fewest | None = (
-            None  # The last search, if its floor holds for the whole plan.
-        )
+        # The last search, if its floor holds for the whole plan.
+        self._settled: Fewest | None = None
+        self._crowded = len(greedy.state.waiting) > _MANY_JOBS
 
     def run(self) -> Result:
         greedy = self._greedy
@@ -69,7 +70,7 @@ class TieredRoute:
         # On a second try, evicting can do better only if others have cleared what it could not.
         if reach.any() and not (again and (reach | greedy.targets.present).all()):
             self._effort.spend((_SECONDS_TO_EVICT + len(reach) * 1e-7) * len(job.tasks))
-            if Raider(greedy).evict_for(job):
+            if Raider(greedy, roomy=self._crowded or len(job.tasks) > 1).evict_for(job):
                 return True
         if (repairing or self._jobs_proved) and not self._is_hopeless(job):
             if repairing and self._repair(job):
@@ -88,15 +89,23 @@ class TieredRoute:
             return True
         if greedy.targets.by_budget and repack(greedy, job, self._tier_begins, effort.part(0.7)):
             return True
+        # Among many jobs, moving a few of the latest helps only one that is particular.
+        state, (work, *others) = greedy.state, job.tasks
+        picky = (
+            others
+            or work in state.ties
+            or 2 * state.eligible(work).bit_count() <= len(state.nodes.all)
+        )
+        if not picky and len(greedy.draft.entries) > _MANY_JOBS:
+            return False
         return replan(greedy, job, self._tier_begins, effort.part(0.3))
 
     def _effort_to_settle(self, jobs_left: int) -> Effort:
         """Leaves enough for the greedy pass to finish, and for the tiers to come."""
-        effort = self._effort
         if not jobs_left:
-            return effort.part(0.8)
-        reserve = min(jobs_left * _SECONDS_TO_EVICT, effort.work_left * 0.8)
-        return effort.part(0.4, (effort.work_left - reserve) / 2)
+            return self._effort.part(0.8)
+        reserve = min(jobs_left * 2 * _SECONDS_TO_EVICT, self._effort.work_left * 0.7)
+        return self._effort.part(0.5, reserve=reserve)
 
     def _tidied(self) -> list[Start]:
         greedy = self._greedy

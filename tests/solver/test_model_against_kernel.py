@@ -18,7 +18,7 @@ from apportion.core.promises import keep_promises
 from apportion.solver.costs import victims_of
 from apportion.solver.effort import Effort
 from apportion.solver.greedy import Greedy
-from apportion.solver.model import Scope
+from apportion.solver.layout import Scope
 from apportion.solver.queries import Query
 from apportion.spec.constraints import HostPort
 from support.build import cluster, node, plan, pod, spread, state, term
