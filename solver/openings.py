@@ -39,7 +39,7 @@ class Openings:
             useful |= eligible & fits(request, cleared)
         rows = np.flatnonzero(among & (targets.nodes != NOWHERE) & useful[targets.nodes])
         bulk = (targets.sizes[rows] / np.maximum(cleared[targets.nodes[rows]], 1)).sum(axis=1)
-        self._rows = rows[np.lexsort((-bulk, targets.levels[rows], targets.nodes[rows]))]
+        self._rows = rows[np.lexsort((-bulk, targets.nodes[rows]))]
         self._held = np.bincount(targets.nodes[rows], minlength=len(free))
         self._first = np.cumsum(self._held) - self._held
         depth = _MOST_ENUMERATED
@@ -91,8 +91,13 @@ class Openings:
         victims = self._victims_on(nodes)
         held = victims.shape[1]
         listed = min(held, depth)
+        # The bulkiest are tried in every mix; the rest join in turn, the lowest priority first.
+        rest = victims[:, listed:]
+        order = np.argsort(self._targets.levels[rest], axis=1, kind="stable")
+        victims = np.hstack([victims[:, :listed], np.take_along_axis(rest, order, axis=1)])
+        chain = np.tri(held, dtype=np.int64)[listed:]
         subsets = (np.arange(2**listed)[:, None] >> np.arange(held).clip(max=listed)) & 1
-        subsets = np.concatenate([subsets, np.tri(held, dtype=np.int64)[listed:]])
+        subsets = np.concatenate([subsets, chain, chain * (np.arange(held) >= listed)])
         rooms = self._free[nodes, None, :] + subsets @ self._targets.sizes[victims]
         node, subset = np.nonzero(fits(smallest, rooms))
         opening, position = np.nonzero(subsets.astype(np.bool_)[subset])
