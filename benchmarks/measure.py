@@ -59,8 +59,8 @@ class Yardsticks:
         return run
 
     def peer(self, dump: Path, profile: str = "default") -> dict[str, Any]:
-        command = self._tool("peer.py", str(dump), "--profile", profile)
-        # peer.py fails now and then, when the API server has closed its idle connection.
+        command = self._tool("peer.py", str(dump), "--profile", profile, "--timeout", "240")
+        # Now and then peer.py loses its idle connection, or kube-scheduler never settles.
         for _ in range(3):
             done = subprocess.run(command, capture_output=True, text=True, check=False)
             if not done.returncode:
