@@ -110,9 +110,13 @@ class Accounts:
                     postings[NODE, host.name, resource] = amount
         return postings
 
+    def posted_by(self, tasks: Iterable[tuple[Work, int]]) -> dict[Account, int]:
+        """What tasks post together, each on its node."""
+        return total(self.postings(work, node) for work, node in tasks)
+
     def held_by(self, works: Iterable[Work]) -> dict[Account, int]:
         """What bound tasks hold where they are."""
-        return total(self.postings(work, work.node) for work in works)
+        return self.posted_by((work, work.node) for work in works)
 
     def exceeded(self, used: Postings, postings: Postings) -> Iterator[Account]:
         """The accounts that cannot take `postings` on top of `used`."""

@@ -15,7 +15,6 @@ from apportion.core.state import State
 from apportion.core.tenants import SHARED_LANE
 from apportion.core.witness import cannot_claim, find_place, promisable
 from apportion.spec import timing
-from apportion.spec.amounts import total
 from apportion.spec.plan import PendingReason as Reason
 from apportion.spec.plan import Waiting
 from apportion.spec.units import show_duration, show_names, show_time
@@ -65,7 +64,7 @@ class Assurer:
     def _calendar(self) -> Calendar:
         calendar = Calendar(self._state)
         for job, promise in self._state.promises.items():
-            nodes = tuple(self._state.nodes.index[promise.nodes[work.name]] for work in job.tasks)
+            nodes = self._state.promised_nodes(job, promise)
             calendar.book(calendar.promised_spans(Start(job, nodes), promise.due))
             calendar.take_guarantee(Start(job, nodes))
         return calendar
@@ -98,10 +97,10 @@ class Assurer:
         if not (nodes := search.find(job)):
             pool = state.policy.bounded_pool
             return f"it does not fit the `bounded_pool` {pool}" if pool else "no node can take it"
-        postings = total(accounts.postings(*task) for task in Start(job, nodes).tasks)
+        postings = accounts.posted_by(Start(job, nodes).tasks)
         if any(accounts.exceeded({}, postings)):
             return "it asks for more than a limit allows"
-        endless = total(accounts.postings(*task) for task in self._endless)
+        endless = accounts.posted_by(self._endless)
         full = set(accounts.exceeded(endless, postings))
         rivals = {
             span.work for task in Start(job, nodes).tasks for span in self._calendar.rivals(*task)

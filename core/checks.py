@@ -80,7 +80,7 @@ def _check_victims(draft: Draft, entry: Entry) -> Iterator[Refusal]:
         staying = sum(work not in draft.gone for work in gang.running)
         if not rules.is_whole(staying, gang.quorum) or (not staying and _members(draft, gang)):
             yield Refusal(Code.GANG_BROKEN, job.name, gang.name)
-    if state.promises:
+    if state.promises and job not in state.promises:
         # It starts only once its victims are gone, and must still be gone in time itself.
         begin = state.now + max(work.grace for work in entry.start.victims) + state.policy.tick
         ends = state.bookings.end_if_started
@@ -89,8 +89,7 @@ def _check_victims(draft: Draft, entry: Entry) -> Iterator[Refusal]:
             for work, node in entry.start.tasks
         )
         for account in state.accounts.exceeded(draft.used, later):
-            if job not in state.promises:
-                yield Refusal(Code.ROOM_PROMISED, job.name, state.claims.claimants[account].name)
+            yield Refusal(Code.ROOM_PROMISED, job.name, state.claims.claimants[account].name)
 
 
 def check_room(draft: Draft, entry: Entry) -> Iterator[Refusal]:

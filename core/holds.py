@@ -14,7 +14,7 @@ from apportion.core.rooms import Rooms, Search
 from apportion.core.state import Rights, State
 from apportion.core.tenants import Tenant, common_depth
 from apportion.spec import rules
-from apportion.spec.amounts import add_to, total
+from apportion.spec.amounts import add_to
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +47,12 @@ class Hold:
             ):
                 add_to(left, {account: entry.postings[account] for account in shared}, -1)
         return left
+
+    def overdrawn(self, entries: Mapping[Job, Entry]) -> Iterator[Account]:
+        """The accounts on which borrowers have taken more than is spare."""
+        for account, left in self.left(entries).items():
+            if not rules.may_post(0, self.spare[account] - left, self.spare[account]):
+                yield account
 
     def _is_nominated(self, start: Start) -> bool:
         return any((start.job, start.nodes) == (each.job, each.nodes) for each in self.nominations)
@@ -153,7 +159,7 @@ class _Outlook:
         )
         if not (nodes := search.find(job)):
             return None
-        postings = total(state.accounts.postings(*task) for task in Start(job, nodes).tasks)
+        postings = state.accounts.posted_by(Start(job, nodes).tasks)
         return None if any(state.accounts.exceeded(self._used_later, postings)) else nodes
 
     def spare(

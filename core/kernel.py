@@ -20,7 +20,7 @@ from apportion.core.jobs import Job, Work
 from apportion.core.releases import awaited
 from apportion.core.state import Rights, State
 from apportion.spec import rules
-from apportion.spec.amounts import add_to, total
+from apportion.spec.amounts import add_to
 from apportion.spec.events import Event, Evicted, Placed
 from apportion.spec.proposal import Code, Proposal, ProposedStart, Refusal
 
@@ -117,22 +117,21 @@ def _check_holds(draft: Draft) -> Iterator[Refusal]:
     holds = holds_of(draft.state)
     entries = list(reversed(draft.entries.values()))
     absent = [start for start in holds.nominations if start.job not in draft.entries]
-    kept = total(draft.state.accounts.postings(*task) for start in absent for task in start.tasks)
+    kept = draft.state.accounts.posted_by(task for start in absent for task in start.tasks)
     for entry in entries if kept else ():
         shared = {account: kept[account] for account in entry.postings if account in kept}
         if taken := overdrawn(draft, entry.postings, shared):
             yield Refusal(Code.ROOM_HELD, entry.start.job.name, " ".join(taken[0]))
     for hold in holds.guarantees:
         if hold.job not in draft.entries:
-            for account, left in hold.left(draft.entries).items():
-                if not rules.may_post(0, hold.spare[account] - left, hold.spare[account]):
-                    job = next(
-                        entry.start.job
-                        for entry in entries
-                        if account in entry.postings
-                        and hold.binds(entry.start.job.tenant, entry.holder)
-                    )
-                    yield Refusal(Code.ROOM_HELD, job.name, hold.job.name)
+            for account in hold.overdrawn(draft.entries):
+                job = next(
+                    entry.start.job
+                    for entry in entries
+                    if account in entry.postings
+                    and hold.binds(entry.start.job.tenant, entry.holder)
+                )
+                yield Refusal(Code.ROOM_HELD, job.name, hold.job.name)
 
 
 def _events(draft: Draft, waits: Mapping[Job, list[Work]]) -> Iterator[Event]:

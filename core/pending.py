@@ -11,7 +11,7 @@ from apportion.core.draft import Draft, Start
 from apportion.core.holds import holds_of
 from apportion.core.jobs import Job, Work
 from apportion.core.misses import Misses, count_misses, scarcest_first
-from apportion.core.nodes import NodeSet, members
+from apportion.core.nodes import NodeSet, contains, members
 from apportion.core.prospects import Forecaster, Prospect
 from apportion.core.rooms import Rooms, Search
 from apportion.core.state import Rights
@@ -95,7 +95,7 @@ class Diagnoser:
         for rooms in (self._empty, self._free):
             if (place := self._find(job, rooms, {})) and not self._find(job, rooms, closed):
                 return next(
-                    why for nodes, why in closed.items() if any(nodes >> n & 1 for n in place)
+                    why for nodes, why in closed.items() if any(contains(nodes, n) for n in place)
                 )
         return next(iter(closed.values())) if sum(closed) == self._state.nodes.everything else None
 
@@ -164,7 +164,7 @@ class Diagnoser:
         return self._shortage(job, closed) if self._optimal else DEFERRED
 
     def _claimed(self, job: Job, rights: Rights, place: tuple[int, ...]) -> Diagnosis | None:
-        postings = total(self._state.accounts.postings(*task) for task in Start(job, place).tasks)
+        postings = self._state.accounts.posted_by(Start(job, place).tasks)
         if claimant := self._claimant(Start(job, place), postings):
             promise = self._state.promises[self._state.job_of[claimant]]
             when = show_time(promise.due)
@@ -192,7 +192,7 @@ class Diagnoser:
             r
             for w, node in start.tasks
             for r, nodes in state.promised_rivals(w)
-            if nodes >> node & 1
+            if contains(nodes, node)
         )
         return next(rivals, None)
 

@@ -85,7 +85,7 @@ class _Keeper:
     def _keep(self, job: Job, promise: Promise) -> str | None:
         """Book a promise, or the start itself once it is due. Returns what prevents that."""
         calendar, due = self.calendar, timing.is_due(self._now, promise.due)
-        start = Start(job, tuple(self._state.nodes.index[promise.nodes[w.name]] for w in job.tasks))
+        start = Start(job, self._state.promised_nodes(job, promise))
         if due:
             end = self._state.bookings.end_if_started
             spans = [Span(w, node, self._now, end(w, self._now)) for w, node in start.tasks]

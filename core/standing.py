@@ -5,7 +5,7 @@ from copy import copy
 
 from apportion.core.accounts import asked
 from apportion.core.jobs import Job, Work
-from apportion.core.nodes import Nodes, members
+from apportion.core.nodes import Nodes, NodeSet, members
 from apportion.core.tenants import Tenant, TenantTree
 from apportion.spec import rules
 from apportion.spec.amounts import Amounts, is_device, split_pool, total
@@ -91,6 +91,11 @@ class Guarantees:
     def holder(self, tenant: Tenant, tasks: Located, load: Amounts) -> Tenant:
         """The deepest vertex whose guarantee still has room for a waiting job."""
         return next((v for v in reversed(tenant.path) if self.has_room(v, tasks, load)), self.root)
+
+    def holder_in(self, job: Job, group: NodeSet) -> Tenant:
+        """The holder of a waiting job, were it all on nodes that are in the same pools."""
+        tasks = [(work, next(members(group))) for work in job.tasks]
+        return self.holder(job.tenant, tasks, self.load(tasks))
 
     def possible_places(self, job: Job) -> Iterator[Located]:
         """A stand-in placement for each way in which pools can bear on the job's standing."""

@@ -128,6 +128,9 @@ class State:
         job = self.job_of.get(work) if work and not work.task.node else None
         return job if job and {w.name for w in job.tasks} == promise.nodes.keys() else None
 
+    def promised_nodes(self, job: Job, promise: Promise) -> tuple[int, ...]:
+        return tuple(self.nodes.index[promise.nodes[work.name]] for work in job.tasks)
+
     def barred(self, work: Work) -> NodeSet:
         """The bounded pool, if the task neither ends nor yields."""
         endless = self.bounded_nodes and not work.system and self.bookings.is_endless(work)

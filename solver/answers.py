@@ -6,7 +6,7 @@ from apportion.core.draft import Start
 from apportion.core.kernel import review
 from apportion.solver.costs import victims_of
 from apportion.solver.effort import Effort
-from apportion.solver.layout import Scope, equal_tasks, realise
+from apportion.solver.layout import Layout, Scope, equal_tasks, realise
 from apportion.solver.model import Model, TooLargeError, one_by_one
 from apportion.solver.queries import UNKNOWN, Answer, Query
 from apportion.solver.sequence import Sequenced
@@ -41,7 +41,7 @@ class Answerer:
             solved = run(relaxed)
             if solved.solver is None:
                 return Answer(None, solved.proved)
-            if starts := self._realised(relaxed, solved):
+            if starts := self._realised(relaxed.layout(solved.solver)):
                 return Answer(starts, solved.proved, solved.fewest_victims)
             size = sum(len(g) * len(c) for g, c in zip(relaxed.groups, relaxed.counts, strict=True))
             if size + len(self.jobs) * len(relaxed.gone) > _LARGEST_SEQUENCE:
@@ -61,10 +61,8 @@ class Answerer:
             model.limit_leftovers(range(len(early), len(model.groups)))
         return model
 
-    def _realised(self, model: Model, solved: Solved) -> list[Start] | None:
-        if solved.solver is None:
-            return None
-        starts = realise(self.greedy, self.jobs, model.layout(solved.solver), self.quiet)
+    def _realised(self, layout: Layout) -> list[Start] | None:
+        starts = realise(self.greedy, self.jobs, layout, self.quiet)
         if starts and self.evictor and not any(s.victims for s in starts if s.job is self.evictor):
             return None
         return starts

@@ -80,7 +80,7 @@ class Greedy:
     def fit(self, job: Job) -> bool:
         """Start the job without victims, if a place can be found."""
         if promise := self.state.promises.get(job):
-            promised = tuple(self.state.nodes.index[promise.nodes[work.name]] for work in job.tasks)
+            promised = self.state.promised_nodes(job, promise)
             if (
                 job not in self.state.due
                 and len(job.tasks) > 1

@@ -81,7 +81,7 @@ class Raider:
         for victim in victims:
             self.board.evict(victim, -1)
         if len(chosen) == len(job.tasks) > 1:
-            posted = total(self.state.accounts.postings(*task) for task in chosen.items())
+            posted = self.state.accounts.posted_by(chosen.items())
             spare(self.draft, victims, posted, chosen, self.costs)
         for victim in victims:
             self.draft.restore(victim)

@@ -2,9 +2,9 @@
 
 from collections.abc import Hashable, Mapping
 
-from apportion.core.accounts import NODE, Postings
+from apportion.core.accounts import NODE
 from apportion.core.claims import claimed, is_claim
-from apportion.core.draft import Draft
+from apportion.core.draft import Draft, Entry
 from apportion.core.holds import Hold, holds_of
 from apportion.core.jobs import Job, Work
 from apportion.core.nodes import NodeSet
@@ -28,8 +28,7 @@ class Reserved:
         return [hold for hold in self._holds if hold.job not in self._draft.entries]
 
     def is_broken(self) -> bool:
-        lefts = ((hold, self._left(hold)) for hold in self.holds)
-        return any(left[a] < min(0, hold.spare[a]) for hold, left in lefts for a in left)
+        return any(any(hold.overdrawn(self._arrived(hold))) for hold in self.holds)
 
     def open_to(self, job: Job, work: Work) -> NodeSet:
         return self.unheld(job, work) & ~self._claimed_from(job, work)
@@ -39,15 +38,15 @@ class Reserved:
         nodes = self._state.nodes.everything
         for hold in self.holds:
             if hold.binds(job.tenant, self._draft.guarantees.best_holder(job)[0]):
-                for (_, name, resource), left in self._left(hold).items():
+                for (_, name, resource), left in hold.left(self._arrived(hold)).items():
                     if work.request.get(resource, 0) > max(left, 0):
                         nodes &= ~(1 << self._state.nodes.index[name])
         return nodes
 
-    def _left(self, hold: Hold) -> Postings:
+    def _arrived(self, hold: Hold) -> dict[Job, Entry]:
         nodes = {self._state.nodes.index[account[1]] for account in hold.spare}
         jobs = (job for node in nodes for job in self._arrivals.get(node, ()))
-        return hold.left({job: self._draft.entries[job] for job in jobs})
+        return {job: self._draft.entries[job] for job in jobs}
 
     def _claimed_from(self, job: Job, work: Work) -> NodeSet:
         """The nodes on which the task would outstay a promise that needs its room."""

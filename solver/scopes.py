@@ -25,8 +25,7 @@ def scopes(draft: Draft, job: Job, *, within_limits: bool) -> Iterator[NodeSet]:
         return
     standings: dict[int, NodeSet] = defaultdict(int)
     for nodes in groups:
-        tasks = [(work, nodes.bit_length() - 1) for work in job.tasks]
-        standings[guarantees.holder(job.tenant, tasks, guarantees.load(tasks)).depth] |= nodes
+        standings[guarantees.holder_in(job, nodes).depth] |= nodes
     best_first = [standings[depth] for depth in sorted(standings, reverse=True)]
     mixed = [state.nodes.everything] if len(job.tasks) > 1 else []
     yield from dict.fromkeys([*best_first, *groups, *mixed])

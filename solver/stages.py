@@ -144,9 +144,7 @@ def _standing_lost(model: Model, work: Work) -> Ints:
     guarantees, job = model.draft.guarantees, model.state.job_of[work]
     depths = np.zeros(len(model.greedy.board.free), dtype=np.int64)
     for nodes in model.state.nodes.by_pools.values() if guarantees.names_pools else ():
-        tasks = [(member, nodes.bit_length() - 1) for member in job.tasks]
-        holder = guarantees.holder(job.tenant, tasks, guarantees.load(tasks))
-        depths[model.greedy.board.mask(nodes)] = holder.depth
+        depths[model.greedy.board.mask(nodes)] = guarantees.holder_in(job, nodes).depth
     lost: Ints = depths.max() - depths
     return lost
 
