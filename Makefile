@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-LAYERS := spec core solver proofs adapters api cli
+LAYERS := spec core solver proofs adapters sim api cli
 
 .PHONY: setup demo test test-install contracts lint clean
 

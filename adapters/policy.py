@@ -15,10 +15,11 @@ from apportion.spec.policy import ClassPolicy, Policy, TenantPolicy
 VERSION = 1
 MOST_BYTES = 16 * 2**20
 
+_MOST = 2**31 - 1
 _Keys = Mapping[str, values.Reader[object]]
 
 CLASS_KEYS: _Keys = {
-    "priority": values.integer(-(2**31), 2**31 - 1),
+    "priority": values.integer(-_MOST - 1, _MOST),
     "preempts": values.boolean,
     "preemptible": values.boolean,
     "opt_out": values.boolean,
@@ -32,6 +33,12 @@ CLASS_KEYS: _Keys = {
     "checkpoint": values.positive_duration,
     "required_topology": values.name,
     "preferred_topology": values.name,
+    "cooldown": values.duration,
+    "retries": values.integer(0, _MOST),
+    "retry_delay": values.duration,
+    "max_retry_delay": values.duration,
+    "repeatable": values.boolean,
+    "reserved_pending": values.integer(0, _MOST),
 }
 
 TENANT_KEYS: _Keys = {
@@ -42,7 +49,11 @@ TENANT_KEYS: _Keys = {
     "limit": values.amounts,
     "classes": values.list_of(values.name),
     "class_limits": values.named(values.amounts),
-    "max_pending": values.integer(0, 2**31 - 1),
+    "max_pending": values.integer(0, _MOST),
+    "submit_rate": values.rate(1),
+    "eviction_budget": values.rate(0),
+    "retry_budget": values.rate(1),
+    "borrow_for": values.duration,
 }
 
 POLICY_KEYS: _Keys = {
@@ -51,6 +62,13 @@ POLICY_KEYS: _Keys = {
     "tick": values.positive_duration,
     "priority_scope": values.one_of("global", "tenant"),
     "victim_cost": values.one_of("tasks", "work"),
+    "own_victim_weight": values.integer(1, 1000),
+    "half_life": values.positive_duration,
+    "borrow_for": values.duration,
+    "restart_rate": values.rate(1),
+    "jitter_seed": values.integer(0, _MOST),
+    "refuse_unfit": values.boolean,
+    "versioned": values.boolean,
     "bounded_pool": values.name,
     "pools": values.named(values.labels),
     "classes": values.named(lambda value: ClassPolicy(**values.record(value, CLASS_KEYS))),

@@ -10,12 +10,15 @@ from apportion.adapters.fields import FieldError, show, suggest
 from apportion.adapters.quantity import check_resource_name, parse_thousandths, to_units
 from apportion.adapters.yaml_tree import LinedMapping, Plain
 from apportion.spec.amounts import SLOTS, split_pool
+from apportion.spec.policy import Rate
 
 _Value = TypeVar("_Value")
 Reader = Callable[[object], _Value]
 
 _NAME = re.compile(r"[^\s@]{1,253}")
 _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_RATE = re.compile(r"([0-9]{1,20}) ?/ ?(\S+)")
+_MOST_PER_WINDOW = 1_000_000
 _DECIMAL = re.compile(r"\+?([0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})([eE][+-]?[0-9]{1,2})?")
 
 
@@ -116,6 +119,18 @@ def positive_duration(value: object) -> int:
     if (seconds := duration(value)) == 0:
         raise FieldError("", f"{show(value)} is no time at all", "give more, or remove the key")
     return seconds
+
+
+def rate(least: int) -> Reader[Rate]:
+    def read_rate(value: object) -> Rate:
+        if not (match := _RATE.fullmatch(word := text(value))):
+            fix = "write a count and a duration, as in 20/1h or 5/m"
+            raise FieldError("", f"{show(word)} is not a rate", fix)
+        count, per = match.groups()
+        window = positive_duration(f"1{per}" if per in ("s", "m", "h", "d") else per)
+        return Rate(integer(least, _MOST_PER_WINDOW)(count), window)
+
+    return read_rate
 
 
 def weight(value: object) -> Fraction:

@@ -10,6 +10,13 @@ from apportion.spec.amounts import Amounts
 from apportion.spec.constraints import Labels
 
 
+class Rate(Struct, frozen=True):
+    """At most `count` in any `per` seconds."""
+
+    count: int
+    per: int
+
+
 class ClassPolicy(Struct, frozen=True, kw_only=True):
     priority: int | None = None  # None keeps the cluster's value, as for `preempts`.
     preempts: bool | None = None
@@ -25,6 +32,12 @@ class ClassPolicy(Struct, frozen=True, kw_only=True):
     checkpoint: int | None = None
     required_topology: str | None = None
     preferred_topology: str | None = None
+    cooldown: int = 0
+    retries: int | None = None  # None: a failure is final, and lost work always runs again.
+    retry_delay: int = 0
+    max_retry_delay: int = 600
+    repeatable: bool = True
+    reserved_pending: int = 0
 
 
 class TenantPolicy(Struct, frozen=True, kw_only=True):
@@ -36,6 +49,10 @@ class TenantPolicy(Struct, frozen=True, kw_only=True):
     classes: tuple[str, ...] | None = None  # None: any.
     class_limits: Mapping[str, Amounts] = {}
     max_pending: int | None = None
+    submit_rate: Rate | None = None
+    eviction_budget: Rate | None = None
+    retry_budget: Rate | None = None
+    borrow_for: int | None = None  # None: its parent's, and last the policy's.
 
 
 class Policy(Struct, frozen=True, kw_only=True):
@@ -45,6 +62,13 @@ class Policy(Struct, frozen=True, kw_only=True):
     tick: int = 10
     priority_scope: Literal["global", "tenant"] = "global"
     victim_cost: Literal["tasks", "work"] = "tasks"
+    own_victim_weight: int = 1
+    half_life: int | None = None
+    borrow_for: int | None = None
+    restart_rate: Rate | None = None
+    jitter_seed: int = 0
+    refuse_unfit: bool = False
+    versioned: bool = False
     bounded_pool: str | None = None
     pools: Mapping[str, Labels] = {}
     classes: Mapping[str, ClassPolicy] = {}

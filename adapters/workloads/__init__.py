@@ -1,0 +1,1 @@
+"""Workload files: CSV, Alibaba openb and Slurm sacct."""
