@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct, field
 
-from apportion.sim.record import Attempt, JobState
+from apportion.sim.record import Attempt, JobState, PromiseRecord
 from apportion.spec.amounts import Amounts
 
 
@@ -24,11 +24,12 @@ class Figures(Struct, frozen=True, kw_only=True):
     failed: int
     refused: int
     unfinished: int
+    never_started: int = 0  # Of the unfinished.
     wait: Spread  # To the first start; to the end of the run, for a job that never started.
     completion: Spread  # From submission to success.
     recovery: Spread  # From the end of an attempt that was cut short to the next start.
     preemptions: int  # In tasks.
-    lost_work: Mapping[str, float]  # Resource-hours.
+    lost_work: Mapping[str, float]  # Resource-hours; of whole CPUs, and of GiB for bytes.
     billed: Mapping[str, float]  # Resource-hours of progress: a job pays once for each second.
     share: float  # Mean dominant share.
 
@@ -55,8 +56,9 @@ class JobReport(Struct, frozen=True, kw_only=True):
     request: Amounts
     state: JobState
     cause: str | None
-    start_by: int | None
+    start_by: int | None  # Of its first promise.
     attempts: list[Attempt]
+    promises: list[PromiseRecord] = []
 
 
 class Series(Struct, frozen=True, kw_only=True):
@@ -82,6 +84,7 @@ class Run(Struct, frozen=True, kw_only=True):
     utilisation: Mapping[str, float]
     fragmentation: float | None
     fairness_index: float | None
+    long_run_fairness_index: float | None = None
     preemptions: int
     promises: Promises
     overall: Figures
@@ -91,6 +94,8 @@ class Run(Struct, frozen=True, kw_only=True):
     incidents: list[Incident]
     series: Series
     jobs: list[JobReport]
+    cycles: int = 0
+    refused_proposals: int = 0
 
 
 class Check(Struct, frozen=True, kw_only=True):
