@@ -1,0 +1,60 @@
+"""What every reader does with the jobs that it finds."""
+
+from collections import Counter
+from collections.abc import Mapping
+from operator import attrgetter
+
+from apportion.adapters.fields import FieldError
+from apportion.adapters.workloads.limits import MOST_TASKS
+from apportion.adapters.workloads.table import Table
+from apportion.spec.cluster import PriorityClass
+from apportion.spec.errors import InputError
+from apportion.spec.units import show_count
+from apportion.spec.workload import Submission, Workload
+
+DEFAULT_TENANT = "default"
+
+
+class Collector:
+    def __init__(self, table: Table) -> None:
+        self._source = table.source
+        self._jobs: list[Submission] = []
+        self._lines: dict[str, int] = {}
+        self._tasks = 0
+        self._requests: dict[frozenset[tuple[str, int]], dict[str, int]] = {}
+        self._tallies: Counter[tuple[str, str]] = Counter()
+        self.notes = list(table.notes)
+
+    def request(self, amounts: Mapping[str, int]) -> dict[str, int]:
+        """The positive amounts, in a dict that equal requests share."""
+        positive = {resource: amount for resource, amount in amounts.items() if amount}
+        return self._requests.setdefault(frozenset(positive.items()), positive)
+
+    def tally(self, noun: str, remark: str) -> None:
+        """Count one more towards a note such as `3 pods: remark`."""
+        self._tallies[noun, remark] += 1
+
+    def add(self, job: Submission, line: int) -> None:
+        if (first := self._lines.get(job.name)) is not None:
+            raise FieldError("name", f"is also used on line {first}", "give each job its own")
+        self._lines[job.name] = line
+        self._tasks += job.tasks
+        if self._tasks > MOST_TASKS:
+            raise FieldError("", f"the workload has more tasks than the limit of {MOST_TASKS:,}")
+        self._jobs.append(job)
+
+    def workload(self, priorities: Mapping[str, int] | None = None) -> Workload:
+        """Every class that a job names gets a priority: the one given, or else 0."""
+        notes = self.notes + [
+            f"{show_count(count, noun)}: {remark}"
+            for (noun, remark), count in self._tallies.items()
+        ]
+        if not self._jobs:
+            raise InputError(self._source, "; ".join(("holds no job", *notes)))
+        names = sorted({job.class_name for job in self._jobs} - {""})
+        return Workload(
+            jobs=tuple(sorted(self._jobs, key=attrgetter("submit"))),
+            source=self._source,
+            classes={name: PriorityClass((priorities or {}).get(name, 0)) for name in names},
+            notes=tuple(notes),
+        )

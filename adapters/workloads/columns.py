@@ -1,0 +1,74 @@
+"""The columns of apportion's own CSV, and what to make of any other title."""
+
+import re
+from difflib import get_close_matches
+
+from apportion.adapters.fields import FieldError, show
+from apportion.adapters.quantity import check_resource_name
+from apportion.adapters.workloads.table import column_key
+from apportion.spec.amounts import CPU, is_gpu
+
+FOREVER = "forever"
+GPU = "nvidia.com/gpu"
+
+FIELDS = {
+    "name": "name",
+    "tenant": "tenant",
+    "class": "class_name",
+    "submit": "submit",
+    "duration": "duration",
+    "tasks": "tasks",
+    "priority": "priority",
+    "grace": "grace",
+    "max_runtime": "max_runtime",
+    "checkpoint": "checkpoint",
+    "failures": "failures",
+    "preemptible": "preemptible",
+    "repeatable": "repeatable",
+}
+"""The field of Submission that each column fills."""
+
+PLACEMENT = ("node_selector", "tolerations", "spread")
+USUAL_RESOURCES = (CPU, "memory", GPU, "ephemeral-storage")
+
+_OTHER_WORDS = {
+    "name": ("job", "id"),
+    "tenant": ("team", "namespace", "account", "queue", "user", "project"),
+    "class": ("qos",),
+    "submit": ("arrival", "start", "submitted", "submission"),
+    "duration": ("runtime", "elapsed"),
+    "tasks": ("pods", "replicas", "nodes", "workers"),
+    "max_runtime": ("timelimit", "walltime", "deadline"),
+    "node_selector": ("selector",),
+    CPU: ("cpus", "cores", "vcpu", "vcpus"),
+    "memory": ("mem", "ram"),
+    GPU: ("gpu", "gpus"),
+    "ephemeral-storage": ("disk", "storage"),
+}
+
+
+def resource_of(title: str) -> str | None:
+    """The resource that a column's title names, in whatever case it is written."""
+    lower = title.lower()
+    if lower.startswith("hugepages-") and lower.endswith("i"):
+        title = f"{lower[:-2]}{lower[-2].upper()}i"
+    for name in (lower,) if is_gpu(lower) else (title, lower, re.sub("[_ ]", "-", lower)):
+        try:
+            check_resource_name(name)
+        except FieldError:
+            continue
+        return name
+    return None
+
+
+def refuse_near_miss(title: str, present: set[str]) -> None:
+    """A title that looks like a column which the file lacks was surely meant as that column."""
+    key = column_key(title)[:80]
+    if any(map(is_gpu, present)):
+        present = present | {GPU}
+    absent = [each for each in (*FIELDS, *PLACEMENT, *USUAL_RESOURCES) if each not in present]
+    words = set(re.findall("[a-z]+", key))
+    by_word = [each for each in absent if words & {each, *_OTHER_WORDS.get(each, ())}]
+    if nearest := get_close_matches(key, absent, n=1, cutoff=0.75) or by_word:
+        fix = f"write {nearest[0]}, or remove the column"
+        raise FieldError("", f"{show(title)} is not a column or a resource", fix)
