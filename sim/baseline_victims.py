@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from apportion.core.accounts import Postings
 from apportion.core.draft import Start
 from apportion.core.jobs import Job
-from apportion.core.work import Work
 from apportion.core.nodes import NOWHERE, NodeSet, contains
 from apportion.core.state import Exposure, Rights
 from apportion.core.work import Work
