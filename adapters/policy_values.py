@@ -18,7 +18,7 @@ Reader = Callable[[object], _Value]
 _NAME = re.compile(r"[^\s@]{1,253}")
 _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _RATE = re.compile(r"([0-9]{1,20}) ?/ ?(\S+)")
-_MOST_PER_WINDOW = 1_000_000
+_MOST_PER_WINDOW = 100_000
 _DECIMAL = re.compile(r"\+?([0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})([eE][+-]?[0-9]{1,2})?")
 
 

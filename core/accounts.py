@@ -3,18 +3,19 @@
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import combinations
 
-from apportion.core.jobs import Work
 from apportion.core.nodes import NOWHERE, Nodes
 from apportion.core.tenants import Tenant, TenantTree
+from apportion.core.work import Work
 from apportion.spec import rules
 from apportion.spec.amounts import SLOTS, Amounts, split_pool, total
 from apportion.spec.constraints import CORDON
 from apportion.spec.policy import Policy
 
 NODE, TENANT, QUOTA, CLASS, HEADROOM = "node", "tenant", "ResourceQuota", "class", "headroom"
+LOAN = "loan"
 
 Account = tuple[str, str, str]
-"""(one of those five kinds; whose; which resource)."""
+"""(one of those kinds; whose; which resource)."""
 
 Postings = Mapping[Account, int]
 
@@ -54,8 +55,16 @@ class Accounts:
         nodes: Nodes,
         ceilings: Mapping[Account, int],
         headrooms: Mapping[tuple[str, ...], Amounts],
+        freezes: Mapping[Work, Amounts] | None = None,
     ) -> None:
         self.nodes, self.ceilings, self.headrooms = nodes, ceilings, headrooms
+        self.freezes = freezes or {}
+
+    def freezing(self, freezes: Mapping[Tenant, Amounts], works: Iterable[Work]) -> "Accounts":
+        """With a further limit, for this cycle only, on these tasks of those tenants."""
+        frozen = {(LOAN, t.name, key): n for t, most in freezes.items() for key, n in most.items()}
+        bound = {work: freezes[work.tenant] for work in works if work.tenant in freezes}
+        return Accounts(self.nodes, {**self.ceilings, **frozen}, self.headrooms, bound)
 
     @staticmethod
     def of(
@@ -68,7 +77,7 @@ class Accounts:
             *(
                 (CLASS, _class_at(c, v), limit)
                 for v in vertices
-                for c, limit in v.class_limits.items()
+                for c, limit in v.terms.class_limits.items()
             ),
             *((HEADROOM, " and ".join(classes), most) for classes, most in headrooms.items()),
             *((QUOTA, name, ceilings) for name, ceilings in quotas.items()),
@@ -83,11 +92,13 @@ class Accounts:
         for vertex in work.tenant.path:
             if vertex.limit:
                 yield TENANT, vertex.name, vertex.limit
-            if limit := vertex.class_limits.get(work.class_name):
+            if limit := vertex.terms.class_limits.get(work.class_name):
                 yield CLASS, _class_at(work.class_name, vertex), limit
         for classes, most in self.headrooms.items():
             if work.class_name not in classes and not work.system:
                 yield HEADROOM, " and ".join(classes), most
+        if work in self.freezes:
+            yield LOAN, work.tenant.name, self.freezes[work]
 
     def limit_postings(self, work: Work, pools: tuple[str, ...]) -> dict[Account, int]:
         postings = {}

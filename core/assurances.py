@@ -9,11 +9,13 @@ from apportion.core.bookings import FOREVER
 from apportion.core.calendar import Calendar
 from apportion.core.diagnoses import Diagnosis
 from apportion.core.draft import Start
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Job
+from apportion.core.promises import has_aged
 from apportion.core.rooms import Rooms, Search
 from apportion.core.state import State
 from apportion.core.tenants import SHARED_LANE
 from apportion.core.witness import cannot_claim, find_place, promisable
+from apportion.core.work import Work
 from apportion.spec import timing
 from apportion.spec.plan import PendingReason as Reason
 from apportion.spec.plan import Waiting
@@ -23,8 +25,8 @@ _BEYOND_PROMISES = (Reason.UNSUPPORTED, Reason.BACKOFF, Reason.GANG_INCOMPLETE, 
 
 
 class Assurer:
-    def __init__(self, state: State, aging: int) -> None:
-        self._state, self._aging = state, aging
+    def __init__(self, state: State) -> None:
+        self._state = state
         self._hindrances: dict[Hashable, str | None] = {}
 
     def annotate(self, job: Job, diagnosis: Diagnosis) -> Diagnosis:
@@ -46,8 +48,10 @@ class Assurer:
         state = self._state
         if cause := cannot_claim(state, job):
             return f"no promise: {cause}"
-        if not timing.has_aged(state.now, job.since, self._aging):
-            return f"no promise until it has waited {show_duration(self._aging)}"
+        if job.aging is None:
+            return "no promise: the policy that it is under has no `aging`"
+        if not has_aged(job, state.now):
+            return f"no promise until it has waited {show_duration(job.aging)}"
         if (signature := state.signature(job)) not in self._hindrances:
             self._hindrances[signature] = self._hindrance(job)
         if cause := self._hindrances[signature]:

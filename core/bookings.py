@@ -2,7 +2,8 @@
 
 from collections.abc import Container
 
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Job
+from apportion.core.work import Work
 from apportion.spec import timing
 from apportion.spec.timing import Pace
 

@@ -1,16 +1,15 @@
 """The fold of a ledger: the cluster, the policy, and each task's phase and lease."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-from msgspec.structs import replace
-
+from apportion.core.backlog import Backlog, unit_of
 from apportion.core.fold import Folding
 from apportion.spec import events as kinds
 from apportion.spec import leases
 from apportion.spec.cluster import Cluster, Task
 from apportion.spec.events import Event
 from apportion.spec.leases import Lease
-from apportion.spec.lifecycle import FINAL, LEASED, TRANSITIONS, Phase, Trigger
+from apportion.spec.lifecycle import FINAL, TRANSITIONS, Phase, Trigger
 from apportion.spec.policy import Policy
 
 _TRIGGERS: dict[type, Trigger] = {
@@ -27,34 +26,44 @@ class IllegalEventError(Exception):
     """An event that the life cycle forbids: a damaged ledger, or a bug."""
 
 
-def unbound(task: Task) -> Task:
-    """The task with no trace of an attempt."""
-    return replace(
-        task,
-        node=None,
-        nominated=None,
-        started=None,
-        until=None,
-        terminating=False,
-        on_promise=False,
-    )
-
-
 class Books:
     """`base` gives what no event does: priority classes, quotas and budgets."""
 
     def __init__(self, events: Iterable[Event] = (), base: Cluster | None = None) -> None:
-        self._folding = Folding(base or Cluster())
+        self._folding = folding = Folding(base or Cluster(), Policy())
+        self.tasks: Mapping[str, Task] = folding.tasks
+        self.backlog = Backlog(folding.gangs)
+        folding.on_change = self.backlog.note
+        for task in folding.tasks.values():
+            self.backlog.note(None, task)
         self.policy = Policy()
         self.epoch = 0
         self.phases: dict[str, Phase] = {}
         self.leases: dict[str, Lease] = {}
+        self.causes: dict[str, str] = {}  # Why tasks were given up.
+        self._leased: dict[str, None] = {}
         for event in events:
             self.apply(event)
 
     @property
     def cluster(self) -> Cluster:
         return self._folding.result()
+
+    def cluster_of(self, tasks: Mapping[str, Task]) -> Cluster:
+        """The cluster, with these tasks in place of its own."""
+        return self._folding.result(tasks)
+
+    def abridged(self) -> Cluster:
+        """The cluster, less the waiting jobs that are well behind their equals."""
+        tasks = self.backlog.shown()
+        for promise in self._folding.promises.values():
+            for name in promise.nodes:
+                tasks.update(self.unit(name) if name in self.tasks else {})
+        return self.cluster_of(tasks)
+
+    def unit(self, task: str) -> dict[str, Task]:
+        """A task, with the rest of its gang."""
+        return dict(self.backlog.units[unit_of(self.tasks[task])])
 
     def allows(self, task: str, trigger: Trigger) -> bool:
         return (self.phases.get(task, Phase.NEW), trigger) in TRANSITIONS
@@ -77,6 +86,7 @@ class Books:
                     raise IllegalEventError(f"{event.task} starts while its lease is taken")
                 self._step(event.task, Trigger.START)
                 self.leases[event.task] = leases.granted(self.leases[event.task], event.at)
+                self._leased[event.task] = None
             case kinds.LeaseRenewed():
                 self._step(event.task, Trigger.RENEW)
                 self.leases[event.task] = leases.refreshed(self.leases[event.task], event.at)
@@ -102,19 +112,26 @@ class Books:
         return folding.apply(event)
 
     def leased(self) -> list[str]:
-        return [name for name in self._folding.tasks if self.phases[name] in LEASED]
+        return list(self._leased)
 
     def _end_attempt(
         self, event: kinds.Released | kinds.LeaseExpired | kinds.Finished, trigger: Trigger
     ) -> None:
-        task = self._folding.tasks[event.task]
-        self._step(task.name, trigger)
-        self._folding.apply(event)
-        if self.phases[task.name] in FINAL:
-            self.leases[task.name] = leases.concluded(self.leases[task.name])
+        name, sequel = event.task, event.sequel
+        if isinstance(sequel, kinds.GiveUp):
+            trigger, self.causes[name] = Trigger.GIVE_UP, sequel.cause
+        elif sequel:
+            trigger = Trigger.RETRY
+        self._step(name, trigger)
+        del self._leased[name]
+        if self.phases[name] in FINAL:
+            self.leases[name] = leases.concluded(self.leases[name])
+            self._folding.apply(event)
         else:
-            self.leases[task.name] = leases.released(self.leases[task.name])
-            self._folding.tasks[task.name] = replace(unbound(task), since=event.at)
+            self.leases[name] = leases.released(self.leases[name])
+            self._folding.requeue(
+                name, event.at, sequel if isinstance(sequel, kinds.Retry) else None
+            )
 
     def _step_all(self, tasks: Iterable[str], trigger: Trigger) -> None:
         for task in tasks:

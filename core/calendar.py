@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from apportion.core.accounts import Account
 from apportion.core.bookings import FOREVER
 from apportion.core.draft import Start
-from apportion.core.jobs import Work
 from apportion.core.neighbours import Neighbours
 from apportion.core.rooms import Rooms
 from apportion.core.state import State
 from apportion.core.timeline import Timeline
+from apportion.core.work import Work
 from apportion.spec import rules, timing
 
 

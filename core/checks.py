@@ -7,9 +7,10 @@ from itertools import combinations, islice
 from apportion.core.accounts import NODE, Account, Postings
 from apportion.core.claims import is_claim
 from apportion.core.draft import Draft, Entry, Start
-from apportion.core.jobs import Gang, Work
+from apportion.core.jobs import Gang
 from apportion.core.nodes import contains
 from apportion.core.state import Rights, State
+from apportion.core.work import Work
 from apportion.spec import rules
 from apportion.spec.amounts import total
 from apportion.spec.proposal import Code, Refusal
@@ -73,8 +74,8 @@ def _check_victims(draft: Draft, entry: Entry) -> Iterator[Refusal]:
             yield Refusal(Code.VICTIM_PROTECTED, job.name, victim.name)
         if not state.right_over(rights, state.exposures[victim]):
             yield Refusal(Code.VICTIM_NOT_OUTRANKED, job.name, victim.name)
-        for budget in victim.task.budgets:
-            if not rules.may_disrupt(draft.spent[budget], state.cluster.budgets[budget]):
+        for budget in victim.budgets:
+            if not rules.may_disrupt(draft.spent[budget], state.budgets[budget]):
                 yield Refusal(Code.BUDGET_EXCEEDED, job.name, budget)
     for gang in gang_shares(state, entry.start.victims):
         staying = sum(work not in draft.gone for work in gang.running)

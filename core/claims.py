@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from apportion.core.accounts import Account, Accounts
 from apportion.core.bookings import Bookings
-from apportion.core.jobs import Work
+from apportion.core.work import Work
 from apportion.spec import timing
 from apportion.spec.amounts import add_to
 
@@ -29,10 +29,17 @@ def _claim(account: Account, instant: int) -> Account:
 
 class ClaimedAccounts(Accounts):
     def __init__(
-        self, plain: Accounts, bookings: Bookings, promised: Sequence[tuple[Work, int, int]]
+        self,
+        present: Accounts,
+        plain: Accounts,
+        bookings: Bookings,
+        promised: Sequence[tuple[Work, int, int]],
     ) -> None:
-        """Each of `promised` is a task, its node and the time at which it is due."""
-        super().__init__(plain.nodes, plain.ceilings, plain.headrooms)
+        """Each of `promised` is a task, its node and the time at which it is due.
+
+        `present` may have limits that do not last. Only those of `plain` are booked ahead.
+        """
+        super().__init__(present.nodes, present.ceilings, present.headrooms, present.freezes)
         self._plain, self._bookings = plain, bookings
         self._instants: dict[Account, dict[int, None]] = defaultdict(dict)
         self.claimants: dict[Account, Work] = {}
@@ -54,7 +61,7 @@ class ClaimedAccounts(Accounts):
         return held
 
     def ceiling(self, account: Account) -> int:
-        return self._plain.ceiling(claimed(account))
+        return self.ceilings.get(claimed(account), 0)
 
     def claims(
         self, work: Work, node: int, begin: int, until: int
@@ -66,7 +73,7 @@ class ClaimedAccounts(Accounts):
 
     def postings(self, work: Work, node: int) -> dict[Account, int]:
         """A promised task that starts early is not charged for what its promise already holds."""
-        postings = self._plain.postings(work, node)
+        postings = super().postings(work, node)
         if not self._instants.keys().isdisjoint(postings):
             own: Mapping[Account, int] = self._own.get(work, {})
             claims = self.claims(work, node, self.instants[0], self._bookings.end(work))

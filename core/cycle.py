@@ -1,6 +1,6 @@
 """The one scheduling cycle: a pure function of a state and a proposer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,14 +8,16 @@ from apportion.core.assurances import Assurer
 from apportion.core.diagnoses import Diagnosis
 from apportion.core.draft import Draft
 from apportion.core.fold import fold
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Job
 from apportion.core.kernel import Committed, commit
+from apportion.core.loans import is_loan
 from apportion.core.pending import Diagnoser
 from apportion.core.promises import Scout, keep_promises, start_due
 from apportion.core.state import State
 from apportion.core.tenants import Tenant
 from apportion.core.terms import time_outs
-from apportion.spec.events import Event, Evicted, Placed
+from apportion.core.work import Work
+from apportion.spec.events import Borrowed, Event, Evicted, Placed
 from apportion.spec.proposal import Proposal, Refusal
 
 Proposer = Callable[[State], Proposal]
@@ -53,10 +55,10 @@ class Outcome:
         left.sort(key=lambda job: (-job.priority, job.created, job.name))
         diagnoser = Diagnoser(self.draft, optimal=self.proposal.optimal)
         waiting = {job: diagnoser.diagnose(job) for job in left}
-        if (aging := self.before.policy.aging) is None:
+        if not self.before.ages:
             return waiting
         after = _after(self.before, self.events)
-        assurer = Assurer(after, aging)
+        assurer = Assurer(after)
         return {
             job: assurer.annotate(after.job_of[after.works[job.name]], diagnosis)
             for job, diagnosis in waiting.items()
@@ -79,11 +81,24 @@ def run_cycle(before: State, proposer: Proposer | None, scout: Scout | None = No
     # Last, so that nothing in this cycle counts on the room of a task that is only overdue.
     evicted = {event.task for event in events if isinstance(event, Evicted)}
     events += [event for event in time_outs(state) if event.task not in evicted]
+    events += _loans(state, result)
     return Outcome(before, proposal, refusal, events, result.draft)
 
 
+def _loans(state: State, result: Committed) -> Iterator[Event]:
+    yield from state.loans.changes()
+    for event in result.events if state.guarantees.keys else ():
+        if isinstance(event, Placed) and not event.after:
+            job = state.job_of[state.works[event.task]]
+            entry = result.draft.entries[job]
+            if is_loan(job, entry.holder, entry.load):
+                yield Borrowed(at=state.now, task=event.task, since=state.now)
+
+
 def _after(state: State, events: list[Event]) -> State:
-    return State(fold(state.cluster, events), state.policy, state.now) if events else state
+    if not events:
+        return state
+    return State(fold(state.cluster, events, state.policy), state.policy, state.now, state)
 
 
 def _consult(state: State, proposer: Proposer | None) -> tuple[Proposal, Refusal | None, Committed]:

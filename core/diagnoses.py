@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 from apportion.core.draft import Draft
-from apportion.core.jobs import Gang, Job, Work
+from apportion.core.jobs import Gang, Job
 from apportion.core.misses import scarcest_first
 from apportion.core.state import Rights, State
+from apportion.core.work import Work
 from apportion.spec.amounts import total
 from apportion.spec.plan import PendingReason as Reason
-from apportion.spec.units import show_count, show_duration, show_names
+from apportion.spec.units import show_count, show_duration, show_names, show_time
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +39,13 @@ def unready(job: Job) -> Diagnosis:
         if work.task.gates:
             message = f"{whose(work)}held by the scheduling gate {show_names(work.task.gates)}"
             return Diagnosis(Reason.BACKOFF, message, "have the gate's controller remove it")
+    for work in job.tasks:
+        if work.resting and work.rests_until is not None:
+            what = (
+                "was evicted, and cools down" if work.task.evicted else "will be retried, but not"
+            )
+            when = show_time(work.rests_until)
+            return Diagnosis(Reason.BACKOFF, f"{whose(work)}it {what} until {when}", "wait")
     return _incomplete(job.gang or Gang(job.name, None))
 
 
@@ -54,15 +62,16 @@ def _incomplete(gang: Gang) -> Diagnosis:
 
 
 def over_budget(draft: Draft, budgets: list[str]) -> Diagnosis:
-    allowed, spent = draft.state.cluster.budgets, draft.spent
+    allowed, spent = draft.state.budgets, draft.spent
     name = min(budgets, key=lambda budget: allowed[budget] - spent[budget])
     used = f", of which this plan uses {spent[name]}" if spent[name] else ""
-    return Diagnosis(
-        Reason.DISRUPTION_BUDGET,
-        f"it would fit by evicting, but the disruption budget {name} allows "
-        f"{show_count(allowed[name], 'eviction')}{used}",
-        f"loosen the PodDisruptionBudget {name}, or give it more pods that are ready",
-    )
+    budget, remedy = name, f"wait, or raise the {name}"
+    if name in draft.state.cluster.budgets:
+        budget = f"disruption budget {name}"
+        remedy = f"loosen the PodDisruptionBudget {name}, or give it more pods that are ready"
+    allows = f"allows {show_count(allowed[name], 'eviction')}{used}"
+    message = f"it would fit by evicting, but the {budget} {allows}"
+    return Diagnosis(Reason.DISRUPTION_BUDGET, message, remedy)
 
 
 def unripe(job: Job, works: list[Work]) -> Diagnosis:

@@ -7,11 +7,12 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from apportion.core.accounts import Account, Postings
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Job
 from apportion.core.nodes import NodeSet
 from apportion.core.standing import Located
 from apportion.core.state import State
 from apportion.core.tenants import Tenant
+from apportion.core.work import Work
 from apportion.spec.amounts import Amounts, add_to, total
 from apportion.spec.proposal import ProposedStart
 
@@ -117,7 +118,7 @@ class Draft:
 
     def _count_running(self, work: Work, times: int) -> None:
         self._post(work, work.node, times)
-        for budget in work.task.budgets:
+        for budget in work.budgets:
             self.spent[budget] -= times
         if self.guarantees.keys:
             holder = self.state.holders[self.state.job_of[work]]

@@ -8,11 +8,12 @@ from functools import lru_cache
 from apportion.core.accounts import NODE, Account, Postings
 from apportion.core.checks import try_start
 from apportion.core.draft import Draft, Entry, Start
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Job
 from apportion.core.nodes import NOWHERE
 from apportion.core.rooms import Rooms, Search
 from apportion.core.state import Rights, State
 from apportion.core.tenants import Tenant, common_depth
+from apportion.core.work import Work
 from apportion.spec import rules
 from apportion.spec.amounts import add_to
 

@@ -1,109 +1,15 @@
-"""Tasks with their class applied, and the jobs that they form."""
+"""The jobs that tasks form."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 
-from apportion.core.nodes import NOWHERE, Nodes
 from apportion.core.tenants import Tenant
+from apportion.core.work import Work
 from apportion.spec import rules
-from apportion.spec.amounts import Amounts
-from apportion.spec.cluster import SYSTEM_CRITICAL, Cluster, PriorityClass, Task
-from apportion.spec.errors import InputError
-from apportion.spec.policy import ClassPolicy, Policy
-
-_PLAIN_CLASS = ClassPolicy()
-
-
-@dataclass(eq=False, slots=True, repr=False)
-class Work:
-    """A task under a policy."""
-
-    task: Task
-    name: str
-    request: Amounts
-    tenant: Tenant
-    node: int
-    class_name: str
-    terms: ClassPolicy
-    priority: int
-    preempts: bool
-    system: bool  # Part of the cluster itself: never a victim.
-    preemptible: bool
-    min_runtime: int
-    max_runtime: int | None
-    grace: int
-    created: int
-    runtime: int
-    misfit: bool = False
-
-    def __repr__(self) -> str:
-        return self.name
-
-    @property
-    def may_yield(self) -> bool:
-        return self.terms.yields and self.preemptible
-
-    @property
-    def unsupported(self) -> tuple[str, ...]:
-        cause = (
-            "its running gang yields, and would no longer if a pod that does not yield joined it"
-        )
-        return (*self.task.unsupported, cause) if self.misfit else self.task.unsupported
-
-    @property
-    def unsaved(self) -> int:
-        """The seconds of work that an eviction would lose."""
-        return self.runtime % self.terms.checkpoint if self.terms.checkpoint else self.runtime
-
-    @property
-    def permanent(self) -> bool:
-        """Tenant work that nothing will ever take back."""
-        return not self.preemptible and not self.system and self.terms.max_runtime is None
-
-
-def resolve(
-    task: Task, cluster: Cluster, policy: Policy, tenant: Tenant, nodes: Nodes, now: int
-) -> Work:
-    name = task.class_name or (cluster.default_class if task.priority is None else "")
-    terms = policy.classes.get(name, _PLAIN_CLASS)
-    listed = cluster.classes.get(name)
-    if name and listed is None and task.priority is None and terms.priority is None:
-        raise InputError(
-            task.source,
-            f"no PriorityClass or policy class gives {name!r} a priority",
-            subject=f"Pod {task.name}",
-            field="spec.priorityClassName",
-            fix="add the PriorityClass to the input, or a priority for the class to the policy",
-        )
-    listed = listed or PriorityClass(0)
-    own_priority = listed.priority if task.priority is None else task.priority
-    own_preempts = listed.preempts if task.preempts is None else task.preempts
-    priority = own_priority if terms.priority is None else terms.priority
-    system = task.immovable or max(priority, own_priority) >= SYSTEM_CRITICAL
-    created = next(time for time in (task.created, task.started, now) if time is not None)
-    started = created if task.started is None else task.started
-    runtimes = (task.max_runtime, None if system else terms.max_runtime)
-    limits = [limit for limit in runtimes if limit is not None]
-    return Work(
-        task=task,
-        name=task.name,
-        request=task.request,
-        tenant=tenant,
-        node=nodes.index.get(task.node, NOWHERE) if task.node else NOWHERE,
-        class_name=name,
-        terms=terms,
-        priority=priority,
-        preempts=own_preempts if terms.preempts is None else terms.preempts,
-        system=system,
-        preemptible=terms.preemptible and not system and not (task.opts_out and terms.opt_out),
-        min_runtime=max(terms.min_runtime, terms.term * task.on_promise),
-        max_runtime=min(limits, default=None),
-        grace=task.grace if terms.grace is None else min(task.grace, terms.grace),
-        created=created,
-        runtime=max(0, now - started) if task.node else 0,
-    )
+from apportion.spec.cluster import Cluster
 
 
 @dataclass(eq=False, repr=False)
@@ -171,28 +77,29 @@ class Job:
 
     def forbidden_class(self) -> tuple[Tenant, str] | None:
         """A vertex that does not allow one of its classes, with that class."""
-        for vertex in self.tenant.path:
-            for work in self.tasks if vertex.classes is not None else ():
-                if work.class_name not in (vertex.classes or ()) and not work.system:
-                    return vertex, work.class_name
-        return None
+        return next(((w.forbidder, w.class_name) for w in self.tasks if w.forbidder), None)
+
+    @property
+    def aging(self) -> int | None:
+        agings = [work.aging for work in self.tasks if work.aging is not None]
+        return max(agings) if len(agings) == len(self.tasks) else None
 
     def is_evictable(self, work: Work) -> bool:
         return rules.is_evictable(self.preemptible, work.runtime, work.min_runtime)
 
 
 def _is_held_back(work: Work) -> bool:
-    return bool(work.task.gates or work.unsupported)
+    return bool(work.task.gates or work.unsupported or work.resting)
 
 
 def form_jobs(
-    works: Iterable[Work], cluster: Cluster, policy: Policy
+    works: Iterable[Work], cluster: Cluster
 ) -> tuple[list[Job], list[Job], dict[str, Gang]]:
     """The running jobs, the waiting jobs and the gangs. Terminating tasks are in none."""
     running: list[Job] = []
     waiting: list[Job] = []
     by_gang: dict[str, list[Work]] = defaultdict(list)
-    for work in sorted(works, key=lambda work: (work.created, work.name)):
+    for work in sorted(works, key=attrgetter("created", "name")):
         if work.task.terminating:
             continue
         if work.task.gang:
@@ -203,9 +110,8 @@ def form_jobs(
     for name, gang in gangs.items():
         for work in by_gang[name]:
             (gang.running if work.task.node else gang.waiting).append(work)
-        if policy.aging is not None and gang.running and gang.yields:
-            for work in gang.waiting:
-                work.misfit = not work.may_yield
+        for work in gang.waiting if gang.running and gang.yields else ():
+            work.misfit = work.aging is not None and not work.may_yield
         running += _running_jobs(gang)
         waiting += _waiting_jobs(gang)
     return running, waiting, gangs

@@ -16,9 +16,10 @@ from apportion.core.checks import (
 )
 from apportion.core.draft import Draft, Entry, Start
 from apportion.core.holds import holds_of
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Job
 from apportion.core.releases import awaited
 from apportion.core.state import Rights, State
+from apportion.core.work import Work
 from apportion.spec import rules
 from apportion.spec.amounts import add_to
 from apportion.spec.events import Event, Evicted, Placed

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from apportion.core.books import Books, unbound
+from apportion.core.books import Books
 from apportion.core.cycle import Outcome, Proposer, run_cycle
-from apportion.core.fold import fold, has_node
+from apportion.core.door import admit
+from apportion.core.fold import fold, has_node, unbound
+from apportion.core.holds import holds_of
 from apportion.core.promises import Scout
+from apportion.core.retries import after_eviction, after_mishap
 from apportion.core.state import State
 from apportion.core.store import LedgerStore
 from apportion.spec import events as kinds
@@ -38,6 +41,7 @@ class Leader:
         self._epoch = store.take_over()
         history = store.read()
         self.books, self._length = Books(history, base), len(history)
+        self._last: State | None = None
         self._record([kinds.LeaderChanged(at=now, epoch=self._epoch)])
 
     def terms(self, task: Task) -> LeaseTerms:
@@ -45,21 +49,23 @@ class Leader:
         return LeaseTerms(self._lease_seconds, task.grace)
 
     def submit(self, now: int, tasks: Sequence[Task], min_member: int | None = None) -> bool:
-        """Raises InputError, and stores nothing, if a task's class or budget is unknown."""
+        """Raises InputError for an unknown class or budget, and RefusedError for backpressure."""
         names = {task.name for task in tasks}
         if len(names) < len(tasks) or not all(self.books.allows(n, Trigger.SUBMIT) for n in names):
             return False
-        fresh = [self._admitted(task, now) for task in tasks]
-        events = [kinds.Submitted(at=now, task=task, min_member=min_member) for task in fresh]
-        State(
-            fold(replace(self.books.cluster, tasks={}, promises={}), events), self.books.policy, now
+        cluster = self.books.cluster_of({})
+        fresh = {task.name: _admitted(task, cluster, now) for task in tasks}
+        gangs = {task.gang: min_member for task in tasks if task.gang}
+        arriving = replace(cluster, tasks=fresh, gangs=gangs, promises={})
+        admit(self._state(arriving, now), self.books.backlog.waiting())
+        return self._record(
+            [kinds.Submitted(at=now, task=task, min_member=min_member) for task in fresh.values()]
         )
-        return self._record(events)
 
     def cancel(self, now: int, task: str) -> bool:
         if not self.books.allows(task, Trigger.CANCEL):
             return False
-        state = self._state(now)
+        state = self._state_of(self.books.unit(task), now)
         work = state.works[task]
         until = state.bookings.end_if_stopped(work) if work.task.node else None
         return self._record([kinds.Cancelled(at=now, task=task, until=until)])
@@ -68,59 +74,99 @@ class Leader:
         """True is the holder's permit: to start the task, or to go on running it."""
         return self._holds(task, fence) and self._record([kinds.LeaseRenewed(at=now, task=task)])
 
+    def checkpoint(self, now: int, task: str, fence: int) -> bool:
+        return self._holds(task, fence) and self._record([kinds.Checkpointed(at=now, task=task)])
+
     def release(self, now: int, task: str, fence: int) -> bool:
-        return self._holds(task, fence) and self._record([kinds.Released(at=now, task=task)])
+        if not self._holds(task, fence):
+            return False
+        return self._record([kinds.Released(at=now, task=task, sequel=self._sequel(task, now))])
 
     def finish(self, now: int, task: str, fence: int, *, succeeded: bool) -> bool:
-        result = kinds.Finished(at=now, task=task, fence=fence, succeeded=succeeded)
-        return self._holds(task, fence) and self._record([result])
+        if not self._holds(task, fence):
+            return False
+        sequel = None if succeeded else self._sequel(task, now, failed=True)
+        return self._record(
+            [kinds.Finished(at=now, task=task, fence=fence, succeeded=succeeded, sequel=sequel)]
+        )
 
     def change_node(self, now: int, node: Node) -> bool:
         return self._record([kinds.NodeChanged(at=now, node=node)])
 
     def lose_node(self, now: int, node: str) -> bool:
         """Its tasks may still be running, so they keep their leases until those expire."""
-        return has_node(self.books.cluster, node) and self._record(
+        return has_node(self.books.cluster_of({}), node) and self._record(
             [kinds.NodeLost(at=now, node=node)]
         )
 
     def change_policy(self, now: int, policy: Policy) -> bool:
         """Raises InputError, and stores nothing, if it leaves a task's class without a priority."""
-        State(self.books.cluster, policy, now)
-        return self._record([kinds.PolicyChanged(at=now, policy=policy)])
+        change = [kinds.PolicyChanged(at=now, policy=policy)]
+        State(fold(self.books.cluster, change, self.books.policy), policy, now)
+        return self._record(change)
 
     def tick(
-        self, now: int, proposer: Proposer | None = None, scout: Scout | None = None
+        self,
+        now: int,
+        proposer: Proposer | None = None,
+        scout: Scout | None = None,
+        *,
+        abridged: bool = False,
     ) -> Outcome:
         """One pass: leases are looked at, then the cycle runs.
 
         If the proposer or the scout raises, the pass is made without them before the error goes on.
+        An `abridged` pass decides the same, but its outcome leaves out jobs far back in the queue.
         """
-        books, tasks = self.books, self.books.cluster.tasks
-        lapses: list[Event] = []
-        for name in books.leased():
-            lease, terms = books.leases[name], self.terms(tasks[name])
-            if leases.has_expired(lease, now, terms):
-                lapses.append(kinds.LeaseExpired(at=now, task=name))
-            elif leases.is_silent(lease, now, terms) and books.phases[name] is Phase.RUNNING:
-                lapses.append(kinds.HolderUnknown(at=now, task=name))
-        self._record(lapses)
+        self._watch_leases(now)
         try:
-            outcome = run_cycle(self._state(now), proposer, scout)
+            outcome = self._cycle(now, proposer, scout, abridged=abridged)
         except Exception:
-            self._record(run_cycle(self._state(now), None).events)
+            self._record(self._cycle(now, None, None, abridged=abridged).events)
             raise
         self._record(outcome.events)
         return outcome
 
-    def _admitted(self, task: Task, now: int) -> Task:
-        for budget in set(task.budgets) - self.books.cluster.budgets.keys():
-            cause = f"there is no disruption budget {budget!r}"
-            raise InputError(task.source, cause, subject=task.name, field="budgets")
-        return replace(unbound(task), created=now, since=None)
+    def _cycle(
+        self, now: int, proposer: Proposer | None, scout: Scout | None, *, abridged: bool
+    ) -> Outcome:
+        books = self.books
+        books.backlog.narrow()
+        while True:
+            self._last = self._state(books.abridged() if abridged else books.cluster, now)
+            outcome = run_cycle(self._last, proposer, scout)
+            if not abridged or not books.backlog.widen(_touched(outcome)):
+                return outcome
 
-    def _state(self, now: int) -> State:
-        return State(self.books.cluster, self.books.policy, now)
+    def _watch_leases(self, now: int) -> None:
+        books = self.books
+        for name in books.leased():
+            lease, terms = books.leases[name], self.terms(books.tasks[name])
+            if not leases.is_silent(lease, now, terms):
+                continue
+            if leases.has_expired(lease, now, terms):
+                self._record(
+                    [kinds.LeaseExpired(at=now, task=name, sequel=self._sequel(name, now))]
+                )
+            elif books.phases[name] is Phase.RUNNING:
+                self._record([kinds.HolderUnknown(at=now, task=name)])
+
+    def _sequel(
+        self, task: str, now: int, *, failed: bool = False
+    ) -> kinds.Retry | kinds.GiveUp | None:
+        if not self.books.allows(task, Trigger.GIVE_UP):
+            return None
+        if self.books.phases[task] is Phase.STOPPING:
+            alone = self._state_of({task: self.books.tasks[task]}, now)
+            return after_eviction(alone.works[task])
+        state = self._state_of(self.books.unit(task), now)
+        return after_mishap(state, state.works[task], failed=failed)
+
+    def _state(self, cluster: Cluster, now: int) -> State:
+        return State(cluster, self.books.policy, now, self._last)
+
+    def _state_of(self, tasks: dict[str, Task], now: int) -> State:
+        return self._state(replace(self.books.cluster_of(tasks), promises={}), now)
 
     def _holds(self, task: str, fence: int) -> bool:
         return task in self.books.leases and leases.is_holder(self.books.leases[task], fence)
@@ -132,3 +178,26 @@ class Leader:
         for event in events:
             self.books.apply(event)
         return True
+
+
+def _admitted(task: Task, cluster: Cluster, now: int) -> Task:
+    for budget in set(task.budgets) - cluster.budgets.keys():
+        cause = f"there is no disruption budget {budget!r}"
+        raise InputError(task.source, cause, subject=task.name, field="budgets")
+    return replace(unbound(task), created=now, since=None, policy_version=None)
+
+
+def _touched(outcome: Outcome) -> set[str]:
+    """The waiting tasks that say nothing about the equals behind them."""
+    state = outcome.draft.state
+    jobs = [*state.promises, *(hold.job for hold in holds_of(state).guarantees)]
+    touched = {work.name for job in jobs for work in job.tasks}
+    for job in state.waiting:
+        if any(work.resting for work in job.tasks):
+            touched.update(work.name for work in job.tasks)
+    for event in outcome.events:
+        if isinstance(event, kinds.Placed):
+            touched.add(event.task)
+        elif isinstance(event, kinds.Promised):
+            touched.update(event.nodes)
+    return touched

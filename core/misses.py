@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from apportion.core.jobs import Work
 from apportion.core.nodes import NodeSet, members
 from apportion.core.rooms import Rooms, Search
 from apportion.core.state import State
+from apportion.core.work import Work
 from apportion.spec.amounts import SLOTS, Amounts, is_device
 from apportion.spec.units import show_amount, show_count, show_names
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from apportion.core.jobs import Work
 from apportion.core.nodes import NodeSet
 from apportion.core.relations import NO_DOMAIN, UNTIED, Mark, Ties
+from apportion.core.work import Work
 
 _EMPTY: dict[int, dict[Work, None]] = {}
 

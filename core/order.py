@@ -8,10 +8,12 @@ from heapq import heappop, heappush
 from itertools import count
 from math import lcm
 
+from apportion.core.history import NO_PAST, mean_use
 from apportion.core.jobs import Job
 from apportion.core.state import State
 from apportion.core.tenants import Tenant
 from apportion.spec.amounts import add_to
+from apportion.spec.cluster import USAGE_UNIT
 
 _PROMISED, _GUARANTEED, _BORROWING = range(3)
 
@@ -27,7 +29,7 @@ class _Branch:
 
     parent: "_Branch | None"
     scale: int  # Turns its share into a weighted share.
-    holds: dict[str, int] = field(default_factory=dict)
+    holds: dict[str, int] = field(default_factory=dict)  # In USAGE_UNITs, with its mean use.
     jobs: list[tuple[int, int, int, str, Job]] = field(default_factory=list)
     # Children by their heads. An entry is stale once its stamp is not the child's.
     children: list[tuple[Tier, int, int, str, int, "_Branch"]] = field(default_factory=list)
@@ -43,7 +45,11 @@ class Queue:
         self._root = _Branch(None, 1)
         self._leaves = self._grow_branches()
         for work in state.staying:
-            add_to(self._leaves[work.tenant].holds, work.request)
+            add_to(self._leaves[work.tenant].holds, work.request, USAGE_UNIT)
+        if half_life := state.policy.half_life:
+            for tenant, leaf in self._leaves.items():
+                past = state.cluster.history.get(tenant.name, NO_PAST)
+                add_to(leaf.holds, mean_use(past, state.now, half_life))
         for leaf in self._leaves.values():
             branch = leaf
             while branch.parent:
@@ -80,7 +86,7 @@ class Queue:
         branch: _Branch | None = self._leaves[job.tenant]
         while branch:
             for work in job.tasks:
-                add_to(branch.holds, work.request)
+                add_to(branch.holds, work.request, USAGE_UNIT)
             branch = branch.parent
         holder, load = self._guarantees.best_holder(job)
         self._guarantees.take(holder, load, permanent=False)

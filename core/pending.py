@@ -4,17 +4,18 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 
-from apportion.core.accounts import HEADROOM, TENANT, Account, Postings
+from apportion.core.accounts import HEADROOM, LOAN, TENANT, Account, Postings
 from apportion.core.claims import is_claim
 from apportion.core.diagnoses import DEFERRED, Diagnosis, over_budget, protected, unready, unripe
 from apportion.core.draft import Draft, Start
 from apportion.core.holds import holds_of
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Job
 from apportion.core.misses import Misses, count_misses, scarcest_first
 from apportion.core.nodes import NodeSet, contains, members
 from apportion.core.prospects import Forecaster, Prospect
 from apportion.core.rooms import Rooms, Search
 from apportion.core.state import Rights
+from apportion.core.work import Work
 from apportion.spec.amounts import total
 from apportion.spec.plan import PendingReason as Reason
 from apportion.spec.units import (
@@ -86,7 +87,7 @@ class Diagnoser:
         closed = self._closed_pools(job)
         if not closed:
             return None
-        # Headroom is the reason only for a job that would otherwise fit.
+        # Headroom or an expired loan is the reason only for a job that would otherwise fit.
         if all(why.reason is Reason.CLAIMED for why in closed.values()) and not self._find(
             job, self._free, {}
         ):
@@ -105,7 +106,7 @@ class Diagnoser:
         for pools, nodes in state.nodes.by_pools.items():
             postings = total(state.accounts.limit_postings(work, pools) for work in job.tasks)
             exceeded = state.accounts.exceeded(self._draft.used, postings)
-            if account := min(exceeded, key=lambda each: each[0] == HEADROOM, default=None):
+            if account := min(exceeded, key=lambda each: each[0] in (HEADROOM, LOAN), default=None):
                 closed[nodes] = self._over_limit(job, account, postings[account])
             elif job.permanent:
                 tasks = [(work, next(members(nodes))) for work in job.tasks]
@@ -129,6 +130,11 @@ class Diagnoser:
                 f"{show_quantity(key, used)} of the {show_amount(key, ceiling)} left to them"
             )
             return Diagnosis(Reason.CLAIMED, message, "lower that `headroom`, or add nodes")
+        if kind == LOAN:
+            message = (
+                f"{owner} has borrowed for longer than `borrow_for`, and others wait for {key}"
+            )
+            return Diagnosis(Reason.CLAIMED, message, f"wait, or raise the guarantee of {owner}")
         who = owner if kind == TENANT else f"{kind} {owner}"
         asker = "its gang" if len(job.tasks) > 1 else "it"
         message = (
@@ -159,7 +165,7 @@ class Diagnoser:
         if claimed := self._claimed(job, rights, legal):
             return claimed
         if not easy:
-            budgets = [b for work in _on(legal, prospects.legal) for b in work.task.budgets]
+            budgets = [b for work in _on(legal, prospects.legal) for b in work.budgets]
             return over_budget(self._draft, budgets) if budgets else self._shortage(job, closed)
         return self._shortage(job, closed) if self._optimal else DEFERRED
 

@@ -25,7 +25,7 @@ Scout = Callable[[Calendar, Job], Offer | None]
 
 
 def keep_promises(state: State, scout: Scout | None = None) -> list[Event]:
-    if state.policy.aging is None and not state.cluster.promises:
+    if not state.ages and not state.cluster.promises:
         return list(end_terms(state, None))
     keeper = _Keeper(state, scout)
     events = [*keeper.review(), *keeper.make(), *end_terms(state, keeper.calendar)]
@@ -47,6 +47,10 @@ def _without_stranded_members(state: State, events: list[Event]) -> Iterator[Eve
             yield event
         elif isinstance(event, Placed) and event.task == job.name:
             yield Withdrawn(at=state.now, job=job.name, cause="its gang is evicted")
+
+
+def has_aged(job: Job, now: int) -> bool:
+    return job.aging is not None and timing.has_aged(now, job.since, job.aging)
 
 
 def lanes(state: State) -> dict[str, list[Job]]:
@@ -113,11 +117,9 @@ class _Keeper:
 
     def make(self) -> Iterator[Event]:
         """Give the head of each free lane a promise."""
-        state, aging = self._state, self._state.policy.aging
-        if aging is None:
-            return
+        state = self._state
         queues = [
-            [job for job in jobs if timing.has_aged(self._now, job.since, aging)]
+            [job for job in jobs if has_aged(job, self._now)]
             for lane, jobs in lanes(state).items()
             if timing.lane_is_free(self._now, self._lanes.get(lane, self._now))
         ]

@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from apportion.core.draft import Draft
-from apportion.core.jobs import Work
 from apportion.core.rooms import Rooms
 from apportion.core.state import Exposure, Rights
+from apportion.core.work import Work
 from apportion.spec import rules
 from apportion.spec.amounts import add_to
 
@@ -61,7 +61,7 @@ class Forecaster:
         exposed = [work for exposure in legal for work in self._by_exposure[exposure]]
         evictable = dict.fromkeys(filter(state.is_evictable, exposed))
         victims = self._keeping_gangs_whole(evictable)
-        unbudgeted = self._keeping_gangs_whole({w: None for w in victims if not w.task.budgets})
+        unbudgeted = self._keeping_gangs_whole({w: None for w in victims if not w.budgets})
         outranked = dict.fromkeys(exposed + [w for e in lower for w in self._by_exposure[e]])
         first = self._without(self.as_planned, unbudgeted)
         second = self._without(first, victims)

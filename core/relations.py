@@ -9,8 +9,8 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from apportion.core.jobs import Work
 from apportion.core.nodes import NOWHERE, Nodes, NodeSet, members
+from apportion.core.work import Work
 from apportion.spec.constraints import (
     ANY_ADDRESS,
     NODE_NAME,

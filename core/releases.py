@@ -8,8 +8,9 @@ from collections import defaultdict
 
 from apportion.core.accounts import Account
 from apportion.core.draft import Draft, Entry
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Job
 from apportion.core.neighbours import Neighbours
+from apportion.core.work import Work
 from apportion.spec import rules
 from apportion.spec.amounts import add_to
 

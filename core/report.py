@@ -7,8 +7,8 @@ from apportion.core.accounts import asked
 from apportion.core.anomalies import anomalies
 from apportion.core.assurances import describe_waiting
 from apportion.core.cycle import Outcome
-from apportion.core.jobs import Work
 from apportion.core.tenants import Tenant
+from apportion.core.work import Work
 from apportion.spec.amounts import CPU, add_to, count_gpus
 from apportion.spec.plan import (
     Pending,

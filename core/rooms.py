@@ -7,10 +7,11 @@ from itertools import accumulate
 from operator import or_
 
 from apportion.core.accounts import NODE, Postings
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Job
 from apportion.core.neighbours import Neighbours
 from apportion.core.nodes import NodeSet, members
 from apportion.core.state import State
+from apportion.core.work import Work
 from apportion.spec.amounts import SLOTS, Amounts, add_to
 
 _SEARCH_STEPS = 2000

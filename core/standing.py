@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 
 from apportion.core.accounts import asked
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Job
 from apportion.core.nodes import Nodes, NodeSet, members
 from apportion.core.tenants import Tenant, TenantTree
+from apportion.core.work import Work
 from apportion.spec import rules
 from apportion.spec.amounts import Amounts, is_device, split_pool, total
 

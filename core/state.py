@@ -5,19 +5,23 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import lcm
 
 from apportion.core.accounts import Accounts
 from apportion.core.bookings import Bookings
 from apportion.core.claims import ClaimedAccounts
-from apportion.core.jobs import Job, Work, form_jobs, resolve
+from apportion.core.history import NO_PAST
+from apportion.core.jobs import Job, form_jobs
+from apportion.core.loans import Loans
 from apportion.core.neighbours import Neighbours
-from apportion.core.nodes import Nodes, NodeSet
+from apportion.core.nodes import NodeSet
 from apportion.core.relations import find_ties
+from apportion.core.setting import Setting
 from apportion.core.standing import Guarantees, located
-from apportion.core.tenants import Tenant, TenantTree, common_depth
+from apportion.core.tallies import allowance
+from apportion.core.tenants import Tenant, common_depth, owner_of
+from apportion.core.work import Work, eviction_budget, resolve
 from apportion.spec import rules, timing
-from apportion.spec.amounts import SLOTS, Amounts, add_to
+from apportion.spec.amounts import add_to
 from apportion.spec.cluster import Cluster, Promise
 from apportion.spec.events import EvictionReason
 from apportion.spec.policy import Policy
@@ -50,18 +54,21 @@ class Exposure:
 class State:
     """Read-only once built. A Draft holds what a plan changes."""
 
-    def __init__(self, cluster: Cluster, policy: Policy, now: int) -> None:
+    def __init__(
+        self, cluster: Cluster, policy: Policy, now: int, earlier: "State | None" = None
+    ) -> None:
+        """What has not changed since an `earlier` state is not worked out again."""
         self.cluster, self.policy, self.now = cluster, policy, now
-        self.nodes = Nodes(cluster.nodes.values(), policy.pools)
-        self.tenants = TenantTree(policy, {task.namespace for task in cluster.tasks.values()})
-        self.works = {
-            name: resolve(
-                task, cluster, policy, self.tenants.owner[task.namespace], self.nodes, now
-            )
-            for name, task in sorted(cluster.tasks.items())
-        }
+        if earlier and earlier.setting.suits(cluster, policy):
+            self.setting: Setting = earlier.setting
+            self.works: dict[str, Work] = self._resolve(earlier.works)
+        else:
+            self.setting = Setting(cluster, policy, set(map(owner_of, cluster.tasks.values())))
+            self.works = self._resolve({})
+        self.nodes, self.tenants = self.setting.nodes, self.setting.tenants
+        self.whole_share, self.share = self.setting.whole_share, self.setting.share
         works = list(self.works.values())
-        self.running, self.waiting, self.gangs = form_jobs(works, cluster, policy)
+        self.running, self.waiting, self.gangs = form_jobs(works, cluster)
         self.job_of = {work: job for job in self.running + self.waiting for work in job.tasks}
         self.terminating = [work for work in works if work.task.node and work.task.terminating]
 
@@ -70,8 +77,7 @@ class State:
             name for name, allowed in cluster.budgets.items() if not rules.may_disrupt(1, allowed)
         }
         self.bookings = Bookings(now, policy.tick, self.job_of, spent)
-        pools = self.nodes.by_pools.items()
-        self.bounded_nodes = sum(nodes for names, nodes in pools if policy.bounded_pool in names)
+        self.bounded_nodes = self.setting.bounded_nodes
         self.promising_nodes = self.bounded_nodes if policy.bounded_pool else self.nodes.everything
         self.promises = {
             job: promise
@@ -90,13 +96,15 @@ class State:
             for work in job.tasks
         ]
 
-        self.plain_accounts = Accounts.of(self.nodes, self.tenants, cluster.quotas, policy)
-        self.claims = ClaimedAccounts(self.plain_accounts, self.bookings, promised)
-        self.accounts = self.claims if promised else self.plain_accounts
-        self.used = self.accounts.held_by(self.staying)  # Once terminating tasks are gone.
-        add_to(self.used, self.claims.promised())
         self.guarantees = Guarantees(self.tenants, self.nodes)
         self.holders = self.guarantees.settle(self.running)
+        self.loans = Loans(self.guarantees, self.holders, now)
+        self.plain_accounts = self.setting.accounts
+        present = self._present_accounts()
+        self.claims = ClaimedAccounts(present, self.plain_accounts, self.bookings, promised)
+        self.accounts = self.claims if promised else present
+        self.used = self.accounts.held_by(self.staying)  # Once terminating tasks are gone.
+        add_to(self.used, self.claims.promised())
 
         self.ties = find_ties(works, self.nodes)
         self.neighbours = Neighbours(self.ties, self.nodes.everything)
@@ -111,13 +119,53 @@ class State:
             self._promised.add(work, node)
 
         self._strangers: dict[Hashable, set[Exposure]] = {}
-        totals = {r: amount for r, amount in self.nodes.totals.items() if amount and r != SLOTS}
-        self.whole_share = lcm(*totals.values())
-        self._share_per_unit = {r: self.whole_share // amount for r, amount in totals.items()}
 
-    def share(self, amounts: Amounts) -> int:
-        """The dominant share of the cluster, of which `whole_share` is all."""
-        return max((n * self._share_per_unit.get(r, 0) for r, n in amounts.items()), default=0)
+    def _resolve(self, known: Mapping[str, Work]) -> dict[str, Work]:
+        cluster, setting, now = self.cluster, self.setting, self.now
+        current = (self.policy, setting.tenants)
+        works = {}
+        for name in sorted(cluster.tasks):
+            task, work = cluster.tasks[name], known.get(name)
+            if work is not None and work.task is task and task.created is not None:
+                works[name] = work.at(now)
+            else:
+                version, node = task.policy_version, setting.nodes.index.get(task.node or "")
+                admission = current if version is None else setting.earlier[version]
+                works[name] = resolve(task, cluster, admission, setting.tenants.of(task), node, now)
+        for promise in cluster.promises.values():  # No cooldown delays a promise.
+            for name in promise.nodes.keys() & works.keys():
+                works[name].resting = False
+        return works
+
+    def _present_accounts(self) -> Accounts:
+        plain = self.plain_accounts
+        if not self.loans.expired:
+            return plain
+        freezes = self.loans.freezes(self.waiting, plain, plain.held_by(self.staying))
+        bound = (work for work, job in self.job_of.items() if job not in self.promises)
+        return plain.freezing(freezes, [*bound, *self.terminating]) if freezes else plain
+
+    @property
+    def ages(self) -> bool:
+        """Whether the policy, or one that tasks keep, makes promises."""
+        return any(
+            each.aging is not None for each in (self.policy, *self.cluster.policies.values())
+        )
+
+    @cached_property
+    def budgets(self) -> Mapping[str, int]:
+        """The evictions that each disruption budget, and each tenant's budget, still allows."""
+        history = self.cluster.history
+        return {
+            **self.cluster.budgets,
+            **{
+                eviction_budget(vertex): allowance(
+                    history.get(name, NO_PAST).evicted, rate, self.now
+                )
+                for name, vertex in self.tenants.named.items()
+                if (rate := vertex.terms.eviction_budget)
+            },
+        }
 
     def lost_work(self, work: Work) -> int:
         return work.unsaved * self.share(work.request)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Literal
 
 from apportion.core.cycle import Outcome
-from apportion.core.jobs import Work
 from apportion.core.state import State
 from apportion.core.tenants import Tenant
+from apportion.core.work import Work
 from apportion.spec.events import EvictionReason, Placed
 from apportion.spec.plan import Story
 from apportion.spec.units import show_amounts, show_duration, show_names

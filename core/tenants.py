@@ -1,14 +1,22 @@
 """The tenant tree, with the policy's defaults filled in."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 
 from apportion.spec.amounts import Amounts, split_pool
+from apportion.spec.cluster import Task
 from apportion.spec.policy import Policy, TenantPolicy
 
 SHARED_LANE = ""
 """The lane of every namespace that the policy does not name."""
+
+Owner = tuple[str, str | None, str | None]
+"""What decides a task's tenant: its namespace, and the tenant and the queue that it names."""
+
+
+def owner_of(task: Task) -> Owner:
+    return task.namespace, task.tenant, task.queue
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -17,11 +25,9 @@ class Tenant:
 
     name: str
     parent: "Tenant | None" = None
-    weight: Fraction = Fraction(1)
+    terms: TenantPolicy = field(default_factory=TenantPolicy)
     guarantee: Amounts = field(default_factory=dict)
-    limit: Amounts = field(default_factory=dict)
-    classes: tuple[str, ...] | None = None
-    class_limits: Mapping[str, Amounts] = field(default_factory=dict)
+    borrow_for: int | None = None
     lane: str = SHARED_LANE
     path: tuple["Tenant", ...] = ()
     children: list["Tenant"] = field(default_factory=list)
@@ -29,6 +35,14 @@ class Tenant:
     @property
     def depth(self) -> int:
         return len(self.path)
+
+    @property
+    def weight(self) -> Fraction:
+        return self.terms.weight
+
+    @property
+    def limit(self) -> Amounts:
+        return self.terms.limit
 
     def promised(self, key: str) -> int:
         """How much of `key` its guarantee keeps; guarantees on pools count for their resource."""
@@ -49,8 +63,8 @@ def common_depth(one: Tenant, other: Tenant) -> int:
 
 
 class TenantTree:
-    def __init__(self, policy: Policy, namespaces: Iterable[str]) -> None:
-        self.root = Tenant("")
+    def __init__(self, policy: Policy, owners: Iterable[Owner]) -> None:
+        self.root = Tenant("", borrow_for=policy.borrow_for)
         self.owner: dict[str, Tenant] = {}
         below: dict[str | None, list[str]] = {}
         for name in sorted(policy.tenants):
@@ -66,27 +80,32 @@ class TenantTree:
                 vertex.guarantee = {
                     key: sum(child.promised(key) for child in vertex.children) for key in keys
                 }
-        for namespace in sorted(set(namespaces) - self.owner.keys()):
-            name = f"namespace/{namespace}" if namespace in policy.tenants else namespace
-            self._add(name, self.root, TenantPolicy(namespaces=(namespace,)))
         # An explicit list outranks the default of a tenant that only shares the namespace's name.
         for vertex in parents[1:]:
-            self.owner.update(dict.fromkeys(policy.tenants[vertex.name].namespaces or (), vertex))
+            self.owner.update(dict.fromkeys(vertex.terms.namespaces or (), vertex))
+        self.named = {vertex.name: vertex for vertex in parents[1:]}
         self.guaranteed_keys = sorted({key for vertex in parents for key in vertex.guarantee})
+        for owner in sorted(owners, key=lambda owner: owner[0]):
+            self.find(owner)
 
-    def _add(self, name: str, parent: Tenant, policy: TenantPolicy) -> Tenant:
-        guarantee = policy.guarantee or {}
-        vertex = Tenant(
-            name,
-            parent,
-            policy.weight,
-            guarantee,
-            policy.limit,
-            policy.classes,
-            policy.class_limits,
-        )
+    def of(self, task: Task) -> Tenant:
+        return self.find(owner_of(task))
+
+    def find(self, owner: Owner) -> Tenant:
+        """A namespace that no tenant owns becomes one."""
+        namespace, tenant, _ = owner
+        if tenant in self.named:
+            return self.named[tenant]
+        if namespace not in self.owner:
+            name = f"namespace/{namespace}" if namespace in self.named else namespace
+            self._add(name, self.root, TenantPolicy(namespaces=(namespace,)))
+        return self.owner[namespace]
+
+    def _add(self, name: str, parent: Tenant, terms: TenantPolicy) -> Tenant:
+        borrow_for = parent.borrow_for if terms.borrow_for is None else terms.borrow_for
+        vertex = Tenant(name, parent, terms, terms.guarantee or {}, borrow_for)
         vertex.path = (*parent.path, vertex)
         parent.children.append(vertex)
-        namespaces = (name,) if policy.namespaces is None else policy.namespaces
+        namespaces = (name,) if terms.namespaces is None else terms.namespaces
         self.owner.update(dict.fromkeys(namespaces, vertex))
         return vertex

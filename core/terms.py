@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from apportion.core.bookings import FOREVER, stored
 from apportion.core.calendar import Calendar
-from apportion.core.jobs import Work
 from apportion.core.state import State
+from apportion.core.work import Work
 from apportion.spec import rules, timing
 from apportion.spec.events import Event, Evicted, EvictionReason, Rebooked, TimedOut
 

@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 from apportion.core.calendar import Calendar, Peaks, Span
 from apportion.core.draft import Start
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Job
 from apportion.core.neighbours import Neighbours
 from apportion.core.nodes import NodeSet, contains
 from apportion.core.rooms import Search
 from apportion.core.state import State
+from apportion.core.work import Work
 from apportion.spec import timing
 from apportion.spec.amounts import total
 

@@ -16,7 +16,7 @@ from apportion.spec.proposal import Proposal, ProposedStart, Refusal
 def aftermath(outcome: Outcome) -> Cluster:
     """All that leaves is gone, every placement is bound, and no nomination is left."""
     events = (replace(e, after=()) if isinstance(e, Placed) else e for e in outcome.events)
-    cluster = fold(outcome.before.cluster, events)
+    cluster = fold(outcome.before.cluster, events, outcome.before.policy)
     tasks = {
         name: replace(task, nominated=None) if task.nominated else task
         for name, task in cluster.tasks.items()

@@ -6,9 +6,9 @@ from math import gcd
 import numpy as np
 from numpy.typing import NDArray
 
-from apportion.core.jobs import Work
 from apportion.core.nodes import NOWHERE, NodeSet
 from apportion.core.state import State
+from apportion.core.work import Work
 from apportion.spec.amounts import SLOTS, is_device
 
 Ints = NDArray[np.int64]

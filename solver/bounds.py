@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Job
+from apportion.core.work import Work
 from apportion.solver.board import Ints, Mask, copies, fits
 from apportion.solver.greedy import Greedy
 from apportion.solver.layout import equal_tasks

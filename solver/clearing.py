@@ -7,8 +7,9 @@ from apportion.core.accounts import NODE, Account, Postings
 from apportion.core.checks import is_in_the_way, overdrawn, reprieves
 from apportion.core.claims import claimed
 from apportion.core.draft import Draft
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Job
 from apportion.core.standing import Located
+from apportion.core.work import Work
 from apportion.solver.board import Mask
 from apportion.solver.costs import Costs
 from apportion.solver.targets import Targets
@@ -106,12 +107,8 @@ class Clearing:
                 unit = alive
         if not all(member in index and self._among[index[member]] for member in unit):
             return []
-        spends = (
-            Counter(b for m in unit for b in m.task.budgets)
-            if unit[1:] or work.task.budgets
-            else {}
-        )
-        budgets = self._state.cluster.budgets
+        spends = Counter(b for m in unit for b in m.budgets) if unit[1:] or work.budgets else {}
+        budgets = self._state.budgets
         affordable = all(
             rules.may_disrupt(draft.spent[b] + n, budgets[b]) for b, n in spends.items()
         )

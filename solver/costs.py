@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 from apportion.core.draft import Start
-from apportion.core.jobs import Work
 from apportion.core.state import State
+from apportion.core.work import Work
 
 Cost = tuple[int, ...]
 

@@ -4,9 +4,8 @@ from collections.abc import Hashable, Iterable
 
 from msgspec.structs import replace
 
-from apportion.core.books import unbound
 from apportion.core.cycle import Outcome
-from apportion.core.fold import fold
+from apportion.core.fold import fold, unbound
 from apportion.core.jobs import Job
 from apportion.core.state import State
 from apportion.solver.aftermath import aftermath, commit_places
@@ -82,5 +81,5 @@ class _Adviser:
         verdict = commit_places(state, named)
         if isinstance(verdict, Refusal):
             return False
-        self._accepted = fold(state.cluster, verdict.events)
+        self._accepted = fold(state.cluster, verdict.events, state.policy)
         return True

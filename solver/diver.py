@@ -5,8 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from apportion.core.draft import Start
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Job
 from apportion.core.nodes import NodeSet
+from apportion.core.work import Work
 from apportion.solver.board import Ints, Mask
 from apportion.solver.columns import UNIT, Cap, Master
 from apportion.solver.effort import Effort
@@ -38,7 +39,7 @@ class Diver:
         self._random = np.random.default_rng(0)
         self._budgets = []
         for budget, covered in self._targets.by_budget.items():
-            left = greedy.state.cluster.budgets[budget] - greedy.draft.spent[budget]
+            left = greedy.state.budgets[budget] - greedy.draft.spent[budget]
             if among[covered].sum() > left:
                 covers = np.zeros(len(among), dtype=np.int64)
                 covers[covered] = 1

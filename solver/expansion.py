@@ -1,9 +1,10 @@
 """Places waiting jobs in order and without victims, taking a new node only when none has room."""
 
 from apportion.core.draft import Start
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Job
 from apportion.core.nodes import NodeSet, node_set
 from apportion.core.state import State
+from apportion.core.work import Work
 from apportion.solver.board import fits
 from apportion.solver.greedy import Greedy
 from apportion.solver.node_stock import Stock

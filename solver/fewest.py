@@ -9,8 +9,9 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from apportion.core.draft import Start
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Job
 from apportion.core.nodes import NodeSet
+from apportion.core.work import Work
 from apportion.solver.columns import UNIT
 from apportion.solver.costs import victims_of
 from apportion.solver.diver import Diver

@@ -7,10 +7,11 @@ from functools import cached_property
 from apportion.core.checks import try_start
 from apportion.core.draft import Draft, Start
 from apportion.core.holds import holds_of
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Job
 from apportion.core.nodes import NodeSet
 from apportion.core.rooms import Rooms, Search
 from apportion.core.state import State
+from apportion.core.work import Work
 from apportion.solver.board import Board
 from apportion.solver.costs import Costs
 from apportion.solver.packing import Packer

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from apportion.core.draft import Start
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Job
 from apportion.core.kernel import review
 from apportion.core.state import State
+from apportion.core.work import Work
 from apportion.solver.board import Mask, fits
 from apportion.solver.greedy import Greedy
 from apportion.solver.raids import Raider

@@ -14,8 +14,9 @@ from ortools.sat.python import cp_model
 from ortools.sat.python.cp_model import IntVar, LinearExpr
 
 from apportion.core.accounts import NODE, Account
-from apportion.core.jobs import Gang, Job, Work
+from apportion.core.jobs import Gang, Job
 from apportion.core.relations import NO_DOMAIN, Mark
+from apportion.core.work import Work
 from apportion.solver.board import Mask, copies
 from apportion.solver.greedy import Greedy
 from apportion.solver.layout import Layout, Scope
@@ -201,10 +202,10 @@ class Model:
     def _keep_budgets(self) -> None:
         covered: dict[str, list[IntVar]] = defaultdict(list)
         for work, var in self.gone.items():
-            for budget in work.task.budgets:
+            for budget in work.budgets:
                 covered[budget].append(var)
         for budget, flags in covered.items():
-            left = self.state.cluster.budgets[budget] - self.draft.spent[budget]
+            left = self.state.budgets[budget] - self.draft.spent[budget]
             self.cp.add(sum(flags) <= max(0, min(left, len(flags))))
 
 

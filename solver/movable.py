@@ -3,9 +3,12 @@
 from collections import Counter
 from collections.abc import Collection
 
+from msgspec.structs import replace
+
 from apportion.core.cycle import Outcome
-from apportion.core.jobs import Work
 from apportion.core.nodes import NOWHERE
+from apportion.core.state import State
+from apportion.core.work import Work
 from apportion.spec import rules
 from apportion.spec.cluster import Cluster
 
@@ -24,14 +27,14 @@ class Movable:
             and state.is_evictable(work)
             and not (work.task.unsupported or state.job_of[work].forbidden_class())
         ]
-        self._budgets = cluster.budgets
+        self._budgets = State(replace(cluster, tasks={}), state.policy, state.now, state).budgets
         self._spent: Counter[str] = Counter()
         self._members = Counter(t.gang for t in cluster.tasks.values() if t.gang and t.node)
         self._quorums = {name: gang.quorum for name, gang in state.gangs.items()}
 
     def allows(self, works: Collection[Work]) -> bool:
         """Whether these may all go at once, beside those that are spent."""
-        budgets = Counter(budget for work in works for budget in work.task.budgets)
+        budgets = Counter(budget for work in works for budget in work.budgets)
         gangs = Counter(work.task.gang for work in works if work.task.gang)
         return all(
             rules.may_disrupt(self._spent[name] + count, self._budgets[name])
@@ -42,5 +45,5 @@ class Movable:
         )
 
     def spend(self, works: Collection[Work]) -> None:
-        self._spent.update(budget for work in works for budget in work.task.budgets)
+        self._spent.update(budget for work in works for budget in work.budgets)
         self._members.subtract(work.task.gang for work in works if work.task.gang)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from apportion.core.fold import has_node
-from apportion.core.jobs import Work
 from apportion.core.state import State
+from apportion.core.work import Work
 from apportion.spec.cluster import Cluster, Node, Task
 from apportion.spec.constraints import Labels, Taint
 

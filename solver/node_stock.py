@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
-from apportion.core.jobs import Work
 from apportion.core.nodes import members
 from apportion.core.rooms import Rooms
 from apportion.core.state import State
+from apportion.core.work import Work
 from apportion.solver.node_kinds import NodeKind, grown
 from apportion.spec.amounts import is_device
 from apportion.spec.cluster import Cluster

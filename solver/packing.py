@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from apportion.core.jobs import Work
 from apportion.core.neighbours import Neighbours
 from apportion.core.relations import Mark
+from apportion.core.work import Work
 from apportion.solver.board import Board, Floats, Ints, Mask, fits
 from apportion.spec.constraints import Constraints
 

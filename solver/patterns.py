@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Job
 from apportion.core.nodes import NodeSet
+from apportion.core.work import Work
 from apportion.solver.board import Ints, Mask
 from apportion.solver.bundles import Pricer, enumerate_bundles
 from apportion.solver.effort import Effort

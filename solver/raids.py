@@ -3,10 +3,11 @@
 from itertools import islice
 
 from apportion.core.draft import Start
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Job
 from apportion.core.nodes import NodeSet, contains
 from apportion.core.standing import Located
 from apportion.core.state import Rights
+from apportion.core.work import Work
 from apportion.solver.board import Mask
 from apportion.solver.clearing import Clearing, spare
 from apportion.solver.costs import Cost
@@ -60,7 +61,7 @@ class Raider:
     def _within_budgets(self, among: Mask) -> Mask:
         among = among & self.targets.present
         for budget, covered in self.targets.by_budget.items():
-            if self.draft.spent[budget] >= self.state.cluster.budgets[budget]:
+            if self.draft.spent[budget] >= self.state.budgets[budget]:
                 among[covered] = False
         return among
 

@@ -6,8 +6,9 @@ from apportion.core.accounts import NODE
 from apportion.core.claims import claimed, is_claim
 from apportion.core.draft import Draft, Entry
 from apportion.core.holds import Hold, holds_of
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Job
 from apportion.core.nodes import NodeSet
+from apportion.core.work import Work
 from apportion.solver.board import Board
 
 

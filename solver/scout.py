@@ -7,9 +7,10 @@ from apportion.core.accounts import NODE
 from apportion.core.bookings import FOREVER
 from apportion.core.calendar import Calendar
 from apportion.core.draft import Start
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Job
 from apportion.core.nodes import members
 from apportion.core.witness import find_place, promisable
+from apportion.core.work import Work
 from apportion.solver.effort import Effort
 from apportion.spec.amounts import is_device
 from apportion.spec.proposal import Offer
@@ -21,8 +22,8 @@ _SECONDS_PER_NODE = 8e-6
 class EarliestScout:
     """Its seconds are shared by all the jobs that it is asked about."""
 
-    def __init__(self, seconds: float) -> None:
-        self._work = self._seconds = seconds
+    def __init__(self, seconds: float, *, clocked: bool = True) -> None:
+        self._work, self._seconds = seconds, seconds if clocked else float("inf")
 
     def __call__(self, calendar: Calendar, job: Job) -> Offer | None:
         begin, effort = time.monotonic(), Effort(self._work, self._seconds)

@@ -1,5 +1,7 @@
 """The solver as a proposer."""
 
+from math import inf
+
 from apportion.core.state import State
 from apportion.solver.bounds import unavoidable_victims
 from apportion.solver.costs import victims_of
@@ -14,10 +16,12 @@ from apportion.spec.proposal import Proposal
 _SEARCH_SHARE = 0.9
 
 
-def propose(state: State, time_limit: float) -> Proposal:
+def propose(state: State, time_limit: float, *, clocked: bool = True) -> Proposal:
+    """Unless `clocked`, only counted work ends the search, however long that takes."""
     if not state.nodes.all or not state.waiting:
         return Proposal(optimal=True)
-    effort = Effort(time_limit * _SEARCH_SHARE, time_limit * _SEARCH_SHARE)
+    work = time_limit * _SEARCH_SHARE
+    effort = Effort(work, work if clocked else inf)
     greedy = Greedy(state)
     result = _search(greedy, effort)
     floor = result.fewest_victims
@@ -28,6 +32,14 @@ def propose(state: State, time_limit: float) -> Proposal:
         optimal=result.jobs_proved and result.victims_proved,
         victims_lower_bound=floor,
     )
+
+
+def propose_quickly(state: State) -> Proposal:
+    """For thousands of cycles in a row: the greedy pass alone, which proves nothing."""
+    if not state.nodes.all or not state.waiting:
+        return Proposal()
+    result = TieredRoute(Greedy(state), Effort(0, inf)).run()
+    return Proposal(tuple(start.by_name(state) for start in result.starts))
 
 
 def _search(greedy: Greedy, effort: Effort) -> Result:

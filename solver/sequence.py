@@ -12,8 +12,9 @@ from ortools.sat.python.cp_model import IntVar
 from apportion.core.accounts import Account
 from apportion.core.checks import gang_shares, quorums
 from apportion.core.draft import Start
-from apportion.core.jobs import Gang, Job, Work
+from apportion.core.jobs import Gang, Job
 from apportion.core.state import Rights
+from apportion.core.work import Work
 from apportion.solver.model import Ledger, Model, Terms, spare_members, weighted
 from apportion.solver.sequence_neighbours import add_neighbour_rules
 from apportion.solver.sequence_standing import Standings

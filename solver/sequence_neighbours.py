@@ -5,8 +5,9 @@ from collections.abc import Mapping
 
 from ortools.sat.python.cp_model import IntVar, LinearExpr
 
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Job
 from apportion.core.relations import NO_DOMAIN, Mark, Skew, Ties
+from apportion.core.work import Work
 from apportion.solver.model import Model, Terms, weighted
 
 _MOST_TASKS = 2**31

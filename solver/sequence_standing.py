@@ -7,8 +7,9 @@ from math import gcd
 from ortools.sat.python.cp_model import IntVar, LinearExpr
 
 from apportion.core.accounts import Account
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Job
 from apportion.core.tenants import Tenant
+from apportion.core.work import Work
 from apportion.solver.model import LARGEST_SUM, Model, Terms, TooLargeError, weighted
 from apportion.solver.targets import possible_holders
 

@@ -13,8 +13,8 @@ from itertools import combinations
 import numpy as np
 
 from apportion.core.draft import Draft
-from apportion.core.jobs import Work
 from apportion.core.state import State
+from apportion.core.work import Work
 from apportion.solver.board import Board, fits
 from apportion.solver.movable import Movable
 

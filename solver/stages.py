@@ -10,7 +10,7 @@ from ortools.sat.python import cp_model
 from ortools.sat.python.cp_model import IntVar, LinearExpr
 
 from apportion.core.draft import Start
-from apportion.core.jobs import Work
+from apportion.core.work import Work
 from apportion.solver.board import Ints
 from apportion.solver.costs import TASKS, Objective, victims_of
 from apportion.solver.effort import Effort

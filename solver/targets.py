@@ -7,10 +7,11 @@ import numpy as np
 
 from apportion.core.accounts import NODE, Account
 from apportion.core.claims import claimed
-from apportion.core.jobs import Job, Work
+from apportion.core.jobs import Job
 from apportion.core.nodes import NOWHERE
 from apportion.core.state import Rights
 from apportion.core.tenants import Tenant
+from apportion.core.work import Work
 from apportion.solver.board import Board, Ints, Mask
 
 
@@ -46,7 +47,7 @@ class Targets:
         self._legal: dict[Rights, Mask] = {}
         self.by_budget: dict[str, list[int]] = defaultdict(list)
         for index, work in enumerate(self.works):
-            for budget in work.task.budgets:
+            for budget in work.budgets:
                 self.by_budget[budget].append(index)
         self._by_limit: dict[Account, list[int]] | None = None
 

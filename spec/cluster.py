@@ -6,8 +6,13 @@ from msgspec import Struct
 
 from apportion.spec.amounts import Amounts
 from apportion.spec.constraints import Constraints, Labels, Taint
+from apportion.spec.policy import Policy
 
 SYSTEM_CRITICAL = 2_000_000_000
+USAGE_UNIT = 2**16  # Mean use is kept in such parts of a unit.
+
+Tally = tuple[int, ...]
+"""The times at which something happened, in order."""
 
 
 class Node(Struct, frozen=True):
@@ -24,6 +29,8 @@ class Task(Struct, frozen=True, kw_only=True):
 
     name: str  # namespace/name
     namespace: str
+    tenant: str | None = None  # If the policy has such a tenant, it outranks the namespace's.
+    queue: str | None = None
     request: Amounts  # Positive amounts only, with its one `pods` slot.
     labels: Labels = {}
     constraints: Constraints = Constraints()
@@ -38,6 +45,7 @@ class Task(Struct, frozen=True, kw_only=True):
     immovable: bool = False  # A DaemonSet's, or static.
     max_runtime: int | None = None
     grace: int = 30
+    repeatable: bool = True
 
     quotas: Mapping[str, Amounts] = {}  # Its charge to each quota, by that quota's own keys.
     budgets: tuple[str, ...] = ()  # The disruption budgets that evicting it would spend.
@@ -49,9 +57,18 @@ class Task(Struct, frozen=True, kw_only=True):
     node: str | None = None
     nominated: str | None = None
     terminating: bool = False
-    since: int | None = None  # When it began to wait again, after an eviction.
+    since: int | None = None  # When it began to wait again, after an attempt.
     until: int | None = None  # The end of its booking, once the kernel has made one.
     on_promise: bool = False
+    checkpointed: int | None = None  # When it last said that it had saved its work.
+    borrows: bool = False
+    judged: int | None = None  # Since when `borrows` has held; None if no cycle has looked.
+
+    evicted: bool = False  # That is how its last attempt ended.
+    retried: int = 0
+    retry_delay: int = 0  # Of its last retry, before jitter.
+    retry_at: int | None = None
+    policy_version: int | None = None  # A key of Cluster.policies; None for the current policy.
 
 
 class PriorityClass(Struct, frozen=True):
@@ -65,6 +82,17 @@ class Promise(Struct, frozen=True):
     nodes: Mapping[str, str]  # For each task of the job.
 
 
+class Past(Struct, frozen=True, kw_only=True):
+    """A tenant's history. `use` is its mean use up to `at`; since then it has held `held`."""
+
+    use: Amounts = {}
+    held: Amounts = {}
+    at: int = 0
+    evicted: Tally = ()
+    submitted: Tally = ()
+    retried: Tally = ()
+
+
 class Cluster(Struct, frozen=True, kw_only=True):
     nodes: Mapping[str, Node] = {}
     tasks: Mapping[str, Task] = {}
@@ -75,6 +103,9 @@ class Cluster(Struct, frozen=True, kw_only=True):
     budgets: Mapping[str, int] = {}  # namespace/name: the evictions that it allows.
     promises: Mapping[str, Promise] = {}  # By the name of the job.
     lanes: Mapping[str, int] = {}  # Until when each is taken.
+    history: Mapping[str, Past] = {}  # By tenant; the whole cluster's is under "".
+    policy_version: int = 0  # How many policies have been set.
+    policies: Mapping[int, Policy] = {}  # Earlier ones, under which tasks were admitted.
     observed: int = 0  # The latest time that the input mentions.
     skipped: Mapping[str, int] = {}  # Objects of kinds that play no part, counted by kind.
     warnings: tuple[str, ...] = ()

@@ -17,6 +17,20 @@ class EvictionReason(StrEnum):
     STARVATION = "starvation"
 
 
+class Retry(Struct, frozen=True, tag=True):
+    """The task waits again, but not before `at`."""
+
+    at: int
+    delay: int
+    counts: bool = True  # False where it comes back with a member of its gang that was counted.
+
+
+class GiveUp(Struct, frozen=True, tag=True):
+    """The task has failed for good."""
+
+    cause: str
+
+
 class _Event(Struct, frozen=True, kw_only=True, tag=True):
     version: int = EVENT_VERSION
     at: int
@@ -90,16 +104,35 @@ class HolderUnknown(_Event, frozen=True, kw_only=True):
     task: str
 
 
+class Checkpointed(_Event, frozen=True, kw_only=True):
+    task: str
+
+
+class Borrowed(_Event, frozen=True, kw_only=True):
+    """A running task is not held by its tenant's guarantee. Its reclaiming is an `Evicted`."""
+
+    task: str
+    since: int
+
+
+class Covered(_Event, frozen=True, kw_only=True):
+    """A task that borrowed does so no longer."""
+
+    task: str
+
+
 class Released(_Event, frozen=True, kw_only=True):
     """The task is really gone, without a result. The kernel never assumes this."""
 
     task: str
+    sequel: Retry | GiveUp | None = None
 
 
 class LeaseExpired(_Event, frozen=True, kw_only=True):
     """The task is gone, since its watchdog has killed it by now."""
 
     task: str
+    sequel: Retry | GiveUp | None = None
 
 
 class Finished(_Event, frozen=True, kw_only=True):
@@ -108,6 +141,7 @@ class Finished(_Event, frozen=True, kw_only=True):
     task: str
     fence: int
     succeeded: bool
+    sequel: Retry | GiveUp | None = None
 
 
 class NodeChanged(_Event, frozen=True, kw_only=True):
@@ -139,6 +173,9 @@ Event = (
     | Cancelled
     | LeaseRenewed
     | HolderUnknown
+    | Checkpointed
+    | Borrowed
+    | Covered
     | Released
     | LeaseExpired
     | Finished

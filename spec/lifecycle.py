@@ -30,6 +30,8 @@ class Trigger(StrEnum):
     RELEASE = "release"
     FINISH = "finish"
     FAIL = "fail"
+    RETRY = "retry"
+    GIVE_UP = "give up"
     CANCEL = "cancel"
     HOLDER_UNKNOWN = "holder unknown"
     LEASE_EXPIRED = "lease expired"
@@ -65,6 +67,8 @@ _ROWS: tuple[tuple[tuple[Phase, ...], tuple[Trigger, ...], Phase | None], ...] =
     ((*_ACTIVE, _P.STOPPING, _P.OVERDUE), (_T.FINISH,), _P.SUCCEEDED),
     (_ACTIVE, (_T.FAIL,), _P.FAILED),
     ((_P.STOPPING,), (_T.FAIL,), _P.PENDING),  # Being stopped is no fault of the task.
+    (_ACTIVE, (_T.RETRY,), _P.PENDING),
+    ((*_ACTIVE, _P.STOPPING), (_T.GIVE_UP,), _P.FAILED),
     (LEAVING, (_T.RENEW, _T.NODE_LOST), None),
     ((*WAITING, *LEASED), (_T.POLICY_CHANGED, _T.LEADER_CHANGED), None),
 )

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 
+from msgspec import ValidationError, convert
+
 from apportion.adapters.fields import FieldError, printable
 from apportion.adapters.kubernetes.budgets import read_budgets
 from apportion.adapters.kubernetes.classes import default_class, read_classes
@@ -10,7 +12,13 @@ from apportion.adapters.kubernetes.gangs import read_gangs
 from apportion.adapters.kubernetes.inventory import Inventory
 from apportion.adapters.kubernetes.namespaces import Namespaces
 from apportion.adapters.kubernetes.nodes import read_nodes
-from apportion.adapters.kubernetes.objects import KUEUE_TOPOLOGY, DeviceClass, Metadata
+from apportion.adapters.kubernetes.objects import (
+    CHECKPOINTED_AT,
+    KUEUE_TOPOLOGY,
+    DeviceClass,
+    Metadata,
+    Time,
+)
 from apportion.adapters.kubernetes.placement import Placements
 from apportion.adapters.kubernetes.pods import LivePod, live_pods
 from apportion.adapters.kubernetes.quotas import Quotas
@@ -105,6 +113,7 @@ class _TaskMaker:
             unsupported=unsupported and tuple(map(printable, unsupported)),
             created=_seconds(metadata.creation_timestamp),
             started=_seconds(pod.status.start_time),
+            checkpointed=self._checkpointed(metadata),
             node=spec.node_name or None,
             nominated=None if spec.node_name else pod.status.nominated_node_name or None,
             terminating=metadata.deletion_timestamp is not None,
@@ -126,6 +135,16 @@ class _TaskMaker:
         # A pod that Kueue has seen is gated until Kueue turns this into a nodeSelector.
         if pod.is_manifest and pod.metadata.annotations.kueue_topology:
             yield f"metadata.annotations.{KUEUE_TOPOLOGY}: it is not evaluated"
+
+    def _checkpointed(self, metadata: Metadata) -> int | None:
+        """Anybody can write an annotation, so a bad one must not spoil the whole input."""
+        if (text := metadata.annotations.checkpointed_at) is None:
+            return None
+        try:
+            return _seconds(convert(text, Time))
+        except ValidationError:
+            self._inventory.warn(f"a {CHECKPOINTED_AT} that is not an RFC 3339 time is ignored")
+            return None
 
     def _opts_out(self, metadata: Metadata) -> bool:
         for mark in (metadata.labels.get("preemptible"), metadata.annotations.preemptible):

@@ -27,6 +27,7 @@ Quantities = dict[str, Numeral]
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+CHECKPOINTED_AT = "apportion/checkpointed-at"
 KUEUE_COUNT = "kueue.x-k8s.io/pod-group-total-count"
 KUEUE_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
 
@@ -44,6 +45,7 @@ class ClosedPart(Part, frozen=True, forbid_unknown_fields=True):
 
 class Annotations(Part, frozen=True):
     preemptible: str | None = None
+    checkpointed_at: str | None = field(default=None, name=CHECKPOINTED_AT)
     mirror: str | None = field(default=None, name="kubernetes.io/config.mirror")
     group: str = field(default="", name="scheduling.k8s.io/group-name")
     volcano_group: str = field(default="", name="scheduling.volcano.sh/group-name")

@@ -1,17 +1,17 @@
 """Contracts on the arithmetic of core/: timelines, and the ends of bookings."""
 
 from apportion.core.bookings import Bookings, stored
-from apportion.core.jobs import Job, Work, resolve
-from apportion.core.nodes import Nodes
-from apportion.core.tenants import Tenant
+from apportion.core.jobs import Job
+from apportion.core.tenants import Tenant, TenantTree
 from apportion.core.timeline import Timeline
+from apportion.core.work import Work, resolve
 from apportion.spec import invariants, timing
 from apportion.spec.cluster import Cluster, Task
 from apportion.spec.policy import ClassPolicy, Policy
 
 _Booking = tuple[int, int, int]  # Begin, until, amount.
 
-_NO_NODES = Nodes((), {})
+_NO_TENANTS = TenantTree(Policy(), ())
 
 
 def _timeline(*bookings: _Booking) -> Timeline:
@@ -94,7 +94,7 @@ def _booked(
         terminating=terminating,
     )
     tenant = Tenant("a")
-    work = resolve(task, Cluster(), Policy(classes={"c": terms}), tenant, _NO_NODES, now)
+    work = resolve(task, Cluster(), (Policy(classes={"c": terms}), _NO_TENANTS), tenant, None, now)
     return Bookings(now, tick, {work: Job((work,), work.name, tenant, 0, now)}), work
 
 

@@ -62,7 +62,8 @@ def test_only_a_start_takes_a_lease_and_only_the_tasks_end_returns_it():
         if (phase in LEASED) != (target in LEASED):
             (taking if target in LEASED else returning).add(trigger)
     assert taking == {Trigger.START}
-    assert returning == {Trigger.RELEASE, Trigger.FINISH, Trigger.FAIL, Trigger.LEASE_EXPIRED}
+    ends = {Trigger.RELEASE, Trigger.FINISH, Trigger.FAIL, Trigger.LEASE_EXPIRED}
+    assert returning == ends | {Trigger.RETRY, Trigger.GIVE_UP}
 
 
 def test_a_cancellation_cannot_be_undone():

@@ -1,0 +1,50 @@
+"""What becomes of a task whose attempt has ended without success."""
+
+from hashlib import blake2b
+
+from apportion.core import tallies
+from apportion.core.history import NO_PAST, retry_rates
+from apportion.core.state import State
+from apportion.core.work import Work
+from apportion.spec import pacing
+from apportion.spec.events import GiveUp, Retry
+from apportion.spec.units import show_count
+
+_UNREPEATABLE = GiveUp("it is not safe to repeat")
+
+
+def after_eviction(work: Work) -> GiveUp | None:
+    """An eviction spends no retry."""
+    return None if work.repeatable else _UNREPEATABLE
+
+
+def after_mishap(state: State, work: Work, *, failed: bool) -> Retry | GiveUp | None:
+    """For an attempt that failed or was lost. The state holds at least the task's gang.
+
+    None is the default: a failure is final, and lost work waits again at once.
+    """
+    task, terms = work.task, work.terms
+    if terms.retries is None and failed:
+        return None
+    retries = task.retried + 1 if terms.retries is None else terms.retries
+    if not pacing.may_retry(work.repeatable, task.retried, retries):
+        spent = GiveUp(f"it has had the {show_count(retries + 1, 'attempt')} that `retries` allows")
+        return spent if work.repeatable else _UNREPEATABLE
+    rates = list(retry_rates(work.tenant, state.policy))
+    if terms.retries is None and not terms.retry_delay and not rates:
+        return None
+    delay = pacing.next_delay(task.retry_delay, terms.retry_delay, terms.max_retry_delay)
+    for mate in state.gangs[task.gang].waiting if task.gang else ():
+        if mate.task.retry_at is not None and mate.task.retry_at >= state.now:
+            return Retry(mate.task.retry_at, delay, counts=False)
+    history, now = state.cluster.history, state.now
+    slots = (tallies.next_slot(history.get(who, NO_PAST).retried, rate, now) for who, rate in rates)
+    jitter = _dice(state.policy.jitter_seed, task.gang or task.name, task.retried) % (
+        delay // 2 + 1
+    )
+    return Retry(pacing.retry_time(max(slots, default=now), delay, jitter), delay)
+
+
+def _dice(seed: int, job: str, attempt: int) -> int:
+    text = f"{seed} {attempt} {job}".encode(errors="surrogatepass")
+    return int.from_bytes(blake2b(text, digest_size=8).digest())

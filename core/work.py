@@ -1,0 +1,152 @@
+"""A task with its class and tenant applied."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from apportion.core.nodes import NOWHERE
+from apportion.core.tenants import Tenant, TenantTree
+from apportion.spec import pacing
+from apportion.spec.amounts import Amounts
+from apportion.spec.cluster import SYSTEM_CRITICAL, Cluster, PriorityClass, Task
+from apportion.spec.errors import InputError
+from apportion.spec.policy import ClassPolicy, Policy
+
+_PLAIN_CLASS = ClassPolicy()
+
+
+class Work(Struct, eq=False, kw_only=True):
+    task: Task
+    name: str
+    request: Amounts
+    tenant: Tenant
+    node: int
+    class_name: str
+    terms: ClassPolicy
+    forbidder: Tenant | None  # A vertex that does not allow its class.
+    priority: int
+    preempts: bool
+    system: bool  # Part of the cluster itself: never a victim.
+    preemptible: bool
+    min_runtime: int
+    max_runtime: int | None
+    grace: int
+    aging: int | None
+    budgets: tuple[str, ...]  # Its disruption budgets, and its tenants' eviction budgets.
+    rests_until: int | None  # The end of its cooldown or retry delay.
+    created: int
+    started: int
+
+    # These change with the time.
+    runtime: int = 0
+    resting: bool = False
+    misfit: bool = False
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def at(self, now: int) -> "Work":
+        """A copy, for another state."""
+        if self.task.node:
+            return replace(self, runtime=max(0, now - self.started))
+        resting = self.rests_until is not None and pacing.is_resting(now, self.rests_until)
+        return replace(self, resting=resting, misfit=False)
+
+    @property
+    def may_yield(self) -> bool:
+        return self.terms.yields and self.preemptible
+
+    @property
+    def repeatable(self) -> bool:
+        return self.task.repeatable and self.terms.repeatable
+
+    @property
+    def unsupported(self) -> tuple[str, ...]:
+        cause = (
+            "its running gang yields, and would no longer if a pod that does not yield joined it"
+        )
+        return (*self.task.unsupported, cause) if self.misfit else self.task.unsupported
+
+    @property
+    def unsaved(self) -> int:
+        """The seconds of work that an eviction would lose. Its own word outranks its class's."""
+        if (saved := self.task.checkpointed) is not None and saved >= self.started:
+            return max(0, self.runtime - (saved - self.started))
+        return self.runtime % self.terms.checkpoint if self.terms.checkpoint else self.runtime
+
+    @property
+    def permanent(self) -> bool:
+        """Tenant work that nothing will ever take back."""
+        return not self.preemptible and not self.system and self.terms.max_runtime is None
+
+
+def eviction_budget(vertex: Tenant) -> str:
+    """No disruption budget has a space in its name."""
+    return f"`eviction_budget` of {vertex.name}"
+
+
+def resolve(
+    task: Task,
+    cluster: Cluster,
+    admission: tuple[Policy, TenantTree],
+    tenant: Tenant,
+    node: int | None,
+    now: int,
+) -> Work:
+    """`admission` is the policy whose classes the task keeps, with its tenants."""
+    policy, tenants = admission
+    name = task.class_name or (cluster.default_class if task.priority is None else "")
+    terms = policy.classes.get(name, _PLAIN_CLASS)
+    listed = cluster.classes.get(name)
+    if name and listed is None and task.priority is None and terms.priority is None:
+        raise InputError(
+            task.source,
+            f"no PriorityClass or policy class gives {name!r} a priority",
+            subject=f"Pod {task.name}",
+            field="spec.priorityClassName",
+            fix="add the PriorityClass to the input, or a priority for the class to the policy",
+        )
+    listed = listed or PriorityClass(0)
+    own_priority = listed.priority if task.priority is None else task.priority
+    own_preempts = listed.preempts if task.preempts is None else task.preempts
+    priority = own_priority if terms.priority is None else terms.priority
+    system = task.immovable or max(priority, own_priority) >= SYSTEM_CRITICAL
+    created = next(time for time in (task.created, task.started, now) if time is not None)
+    runtimes = (task.max_runtime, None if system else terms.max_runtime)
+    limits = [limit for limit in runtimes if limit is not None]
+    budgeted = [eviction_budget(vertex) for vertex in tenant.path if vertex.terms.eviction_budget]
+    return Work(
+        task=task,
+        name=task.name,
+        request=task.request,
+        tenant=tenant,
+        node=NOWHERE if node is None else node,
+        class_name=name,
+        terms=terms,
+        forbidder=None if system else _forbidder(tenants.of(task), name),
+        priority=priority,
+        preempts=own_preempts if terms.preempts is None else terms.preempts,
+        system=system,
+        preemptible=terms.preemptible and not system and not (task.opts_out and terms.opt_out),
+        min_runtime=max(terms.min_runtime, terms.term * task.on_promise),
+        max_runtime=min(limits, default=None),
+        grace=task.grace if terms.grace is None else min(task.grace, terms.grace),
+        aging=policy.aging,
+        budgets=(*task.budgets, *budgeted),
+        rests_until=_rests_until(task, terms, policy.aging) if task.since is not None else None,
+        created=created,
+        started=created if task.started is None else task.started,
+    ).at(now)
+
+
+def _forbidder(tenant: Tenant, class_name: str) -> Tenant | None:
+    for vertex in tenant.path:
+        if vertex.terms.classes is not None and class_name not in vertex.terms.classes:
+            return vertex
+    return None
+
+
+def _rests_until(task: Task, terms: ClassPolicy, aging: int | None) -> int | None:
+    if not task.evicted or not terms.cooldown:
+        return task.retry_at
+    longest = aging if aging is not None and terms.claims else terms.cooldown
+    return pacing.cooldown_end(task.since or 0, terms.cooldown, longest)

@@ -1,0 +1,272 @@
+"""Runs a scenario: the real leader, cycle and kernel, with a virtual clock and modelled jobs."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from heapq import heappop, heappush
+from itertools import count
+
+from msgspec.structs import replace
+
+from apportion.core.alarms import next_alarm
+from apportion.core.cycle import Outcome, run_cycle
+from apportion.core.door import RefusedError
+from apportion.core.leader import Leader
+from apportion.core.state import State
+from apportion.core.tenants import TenantTree
+from apportion.sim import schedulers
+from apportion.sim.record import Attempt, AttemptOutcome, JobRecord, Record
+from apportion.sim.running import LiveJob
+from apportion.sim.scenario import PolicyChange, Scenario
+from apportion.sim.stage import ForgetfulStore, Stage
+from apportion.spec import events as kinds
+from apportion.spec import timing
+from apportion.spec.errors import InputError
+from apportion.spec.lifecycle import Phase
+from apportion.spec.plan import PendingReason
+from apportion.spec.policy import Policy
+from apportion.spec.units import show_duration
+from apportion.spec.workload import Submission
+
+Progress = Callable[[int, int], None]
+"""Told how many jobs are settled, and how many there are."""
+
+LOSS_NOTICED_AFTER = 120  # About when the lease of a task on a dead node expires.
+_LEAST_PATIENCE = 86_400
+_NEVER = 2**62  # As a lease: heartbeats are not simulated.
+
+
+def run(
+    scenario: Scenario,
+    scheduler: str = "apportion",
+    *,
+    seed: int = 0,
+    time_limit: float | None = None,
+    progress: Progress | None = None,
+) -> Record:
+    """With a `time_limit`, each cycle gets the whole solver and that much counted work."""
+    return Engine(scenario, schedulers.scheduler(scheduler, time_limit), seed, progress).run()
+
+
+class Engine:
+    """A pass comes at each multiple of the tick, unless it is sure to do nothing."""
+
+    def __init__(
+        self,
+        scenario: Scenario,
+        scheduler: schedulers.Scheduler,
+        seed: int,
+        progress: Progress | None,
+    ) -> None:
+        self._scenario, self._scheduler, self._seed = scenario, scheduler, seed
+        self._progress, self._stage = progress, Stage(scenario)
+        self._leader = Leader(ForgetfulStore(), 0, _NEVER, self._stage.cluster)
+        self._now = self._settled = self._moved_on_at = 0
+        self._agenda: list[tuple[int, int, Callable[[], None]]] = []
+        self._saves: list[tuple[int, int, LiveJob, Attempt]] = []
+        self._order = count()
+        self._pass_due, self._last_pass = _NEVER, -1
+        self._jobs: dict[str, LiveJob] = {}  # By task, until they are settled.
+        self._down: Counter[str] = Counter()
+        self._record = Record(
+            end=0,
+            nodes=self._stage.cluster.nodes,
+            outages=scenario.outages,
+            policies=(
+                PolicyChange(0, scenario.policy),
+                *sorted(scenario.changes, key=lambda c: c.at),
+            ),
+            jobs=[],
+            notes=tuple(self._stage.notes()),
+        )
+        self._tenants = TenantTree(scenario.policy, ())
+        for change in self._record.policies:
+            self._at(change.at, partial(self._change_policy, change.policy))
+        for outage in scenario.outages:
+            self._at(outage.at, partial(self._lose, outage.nodes))
+            if outage.duration is not None:
+                self._at(outage.at + outage.duration, partial(self._restore, outage.nodes))
+        for job in scenario.workload.jobs:
+            self._at(job.submit, partial(self._submit, job))
+        self._last_arrival = max(time for time, _, _ in self._agenda)
+        durations = (job.duration or 0 for job in scenario.workload.jobs)
+        self._patience = max(_LEAST_PATIENCE, 3 * max(durations, default=0))
+
+    def run(self) -> Record:
+        until = self._scenario.until
+        while (
+            time := min(self._agenda[0][0] if self._agenda else _NEVER, self._pass_due)
+        ) < _NEVER:
+            if time > (self._gives_up_at() if until is None else until):
+                break
+            self._now = time
+            if self._agenda and self._agenda[0][0] == time:
+                heappop(self._agenda)[2]()
+            else:
+                self._make_pass()
+        if until is None and time < _NEVER:
+            note = (
+                f"The run was ended, since no job had finished for {show_duration(self._patience)}."
+            )
+            self._record.notes += (note,)
+            until = self._gives_up_at()
+        elif until is None and self._jobs:  # What is left runs, or waits, for ever.
+            until = self._now
+        return self._conclude(self._moved_on_at if until is None else until)
+
+    def _gives_up_at(self) -> int:
+        return max(self._last_arrival, self._moved_on_at) + self._patience
+
+    def _at(self, time: int, action: Callable[[], None]) -> None:
+        heappush(self._agenda, (time, next(self._order), action))
+
+    def _pass_by(self, time: int) -> None:
+        time = max(time, self._last_pass + 1)
+        self._pass_due = min(self._pass_due, time + -time % self._leader.books.policy.tick)
+
+    def _change_policy(self, policy: Policy) -> None:
+        kept = replace(self._scheduler.keeps(policy), jitter_seed=policy.jitter_seed + self._seed)
+        self._leader.change_policy(self._now, kept)
+        self._tenants = TenantTree(policy, ())
+        self._pass_by(self._now)
+
+    def _lose(self, nodes: tuple[str, ...]) -> None:
+        self._down.update(nodes)
+        lost = {node for node in nodes if self._leader.lose_node(self._now, node)}
+        for job in dict.fromkeys(self._jobs.values()):
+            if job.attempt and not lost.isdisjoint(job.attempt.nodes):
+                job.end(self._now, "lost")
+                self._at(self._now + LOSS_NOTICED_AFTER, partial(self._report, job, "lost"))
+        self._pass_by(self._now)
+
+    def _restore(self, nodes: tuple[str, ...]) -> None:
+        self._down.subtract(nodes)
+        for name in nodes:
+            if not self._down[name]:
+                self._leader.change_node(self._now, self._stage.cluster.nodes[name])
+        self._pass_by(self._now)
+
+    def _submit(self, submission: Submission) -> None:
+        tasks = self._stage.tasks(submission)
+        record = JobRecord(submission=submission, tenant=self._tenants.of(tasks[0]).name)
+        self._record.jobs.append(record)
+        job = LiveJob(record, [task.name for task in tasks])
+        try:
+            if not self._leader.submit(self._now, tasks, submission.tasks):
+                cause = "its name is that of another job, or of a gang's member"
+                raise InputError(self._scenario.workload.source, cause, subject=submission.name)
+        except RefusedError as refusal:
+            record.state, record.cause = "refused", str(refusal)
+            self._settle(job)
+            return
+        self._jobs.update(dict.fromkeys(job.tasks, job))
+        self._pass_by(self._now)
+
+    def _make_pass(self) -> None:
+        self._pass_due, self._last_pass = _NEVER, self._now
+        self._report_saves()
+        scheduler = self._scheduler
+        outcome = self._leader.tick(self._now, scheduler.proposer, scheduler.scout(), abridged=True)
+        self._record.cycles += 1
+        self._record.refused_proposals += outcome.refusal is not None
+        for event in outcome.events:
+            self._act(event, outcome)
+        if outcome.events:
+            self._pass_by(self._now)
+        elif (alarm := next_alarm(outcome.before)) is not None:
+            self._pass_by(alarm)
+
+    def _act(self, event: kinds.Event, outcome: Outcome) -> None:
+        match event:
+            case kinds.Placed(after=()):
+                job = self._jobs[event.task]
+                job.hosts[event.task] = event.node
+                if len(job.hosts) == len(job.tasks):
+                    self._start(job, outcome.before.works[event.task].terms.checkpoint)
+            case kinds.Evicted():
+                job = self._jobs[event.task]
+                if job.attempt and not job.stop:
+                    job.attempt.reason = event.reason
+                    job.attempt.evicted_for = self._jobs[event.for_task].record.submission.name
+                self._stop(job, "evicted", outcome.before.works[event.task].grace)
+            case kinds.TimedOut():
+                self._stop(
+                    self._jobs[event.task], "timed_out", outcome.before.works[event.task].grace
+                )
+            case kinds.Promised():
+                start_by = timing.start_by(event.due, outcome.before.policy.tick)
+                self._jobs[event.job].promise(self._now, start_by, event.cause)
+            case kinds.Withdrawn():
+                self._jobs[event.job].close_promise("withdrawn", event.cause)
+
+    def _start(self, job: LiveJob, class_interval: int | None) -> None:
+        if ending := job.begin(self._now, class_interval):
+            self._at(ending[0], partial(self._end, job, job.attempt, ending[1]))
+        self._await_save(job)
+
+    def _stop(self, job: LiveJob, why: AttemptOutcome, grace: int) -> None:
+        """It works on through its grace, and takes all of it."""
+        if job.attempt and not job.stop:
+            job.stop = why
+            self._at(self._now + grace, partial(self._end, job, job.attempt, why))
+
+    def _end(self, job: LiveJob, attempt: Attempt | None, outcome: AttemptOutcome) -> None:
+        if job.attempt is attempt:
+            outcome = job.stop if job.stop and outcome == "failed" else outcome
+            job.end(self._now, outcome)
+            self._report(job, outcome)
+
+    def _report(self, job: LiveJob, outcome: AttemptOutcome) -> None:
+        leader, now = self._leader, self._now
+        for task in job.tasks:
+            fence = leader.books.leases[task].fence
+            if outcome in ("succeeded", "failed"):
+                leader.finish(now, task, fence, succeeded=outcome == "succeeded")
+            else:
+                leader.release(now, task, fence)
+        phase = leader.books.phases[job.tasks[0]]
+        if phase is Phase.SUCCEEDED:
+            job.record.state = "succeeded"
+        elif phase is Phase.FAILED:
+            job.record.state = "failed"
+            job.record.cause = leader.books.causes.get(
+                job.tasks[0], f"it {outcome.replace('_', ' ')}"
+            )
+        if phase is not Phase.PENDING:
+            self._settle(job)
+        self._pass_by(now)
+
+    def _settle(self, job: LiveJob) -> None:
+        for task in job.tasks:
+            self._jobs.pop(task, None)
+        self._settled += 1
+        self._moved_on_at = self._now
+        if self._progress:
+            self._progress(self._settled, len(self._scenario.workload.jobs))
+
+    def _await_save(self, job: LiveJob) -> None:
+        if job.attempt and (interval := job.record.submission.checkpoint):
+            due = job.last_save(self._now) + interval
+            heappush(self._saves, (due, next(self._order), job, job.attempt))
+
+    def _report_saves(self) -> None:
+        """Only a pass reads them, so only each job's latest is reported, just before one."""
+        while self._saves and self._saves[0][0] <= self._now:
+            _, _, job, attempt = heappop(self._saves)
+            if job.attempt is attempt:
+                for task in job.tasks:
+                    fence = self._leader.books.leases[task].fence
+                    self._leader.checkpoint(job.last_save(self._now), task, fence)
+                self._await_save(job)
+
+    def _conclude(self, end: int) -> Record:
+        self._record.end = end
+        for job in dict.fromkeys(self._jobs.values()):
+            if job.attempt:
+                job.end(end, "running")
+        books = self._leader.books
+        last = run_cycle(State(books.cluster, books.policy, end), None)
+        for waiting, why in last.waiting.items():
+            if why.reason is not PendingReason.DEFERRED:
+                self._jobs[waiting.name].record.cause = f"{why.reason}: {why.message}"
+        return self._record

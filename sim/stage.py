@@ -1,0 +1,106 @@
+"""A scenario's cluster and jobs, as the leader is given them."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from apportion.core.state import State
+from apportion.sim.scenario import Scenario
+from apportion.spec.amounts import SLOTS, add_to
+from apportion.spec.cluster import Cluster, PriorityClass, Task
+from apportion.spec.constraints import Constraints
+from apportion.spec.events import Event
+from apportion.spec.units import show_count, show_names
+from apportion.spec.workload import Submission
+
+
+class ForgetfulStore:
+    """A ledger for one leader that never restarts, and so never reads."""
+
+    def take_over(self) -> int:
+        return 1
+
+    def append(self, epoch: int, length: int, events: Sequence[Event]) -> bool:
+        return True
+
+    def read(self, start: int = 0) -> Sequence[Event]:
+        return ()
+
+
+class Stage:
+    """The cluster starts empty, but for the room that the system's own pods take."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self._scenario, given, jobs = scenario, scenario.cluster, scenario.workload.jobs
+        works = State(given, scenario.policy, given.observed).works.values()
+        rooms = {name: dict(node.allocatable) for name, node in given.nodes.items()}
+        for work in works:
+            if work.system and (room := rooms.get(work.task.node or "")):
+                add_to(room, {r: min(n, room[r]) for r, n in work.request.items() if r in room}, -1)
+        self.cluster = Cluster(
+            nodes={name: replace(n, allocatable=rooms[name]) for name, n in given.nodes.items()},
+            classes={
+                **{job.class_name: PriorityClass(0) for job in jobs if job.class_name},
+                **scenario.workload.classes,
+                **given.classes,
+            },
+            default_class=given.default_class,
+        )
+        self._left_out = sum(not work.system for work in works)
+        # Equal jobs are told apart by nothing that no rule reads.
+        self._labelled = any(_reads_labels(rules) for rules in {job.constraints for job in jobs})
+        self._requests: dict[frozenset[tuple[str, int]], dict[str, int]] = {}
+
+    def tasks(self, job: Submission) -> list[Task]:
+        name = f"{job.tenant}/{job.name}"
+        labels = {
+            "apportion/job": job.name,
+            "apportion/tenant": job.tenant,
+            "apportion/class": job.class_name,
+        }
+        first = Task(
+            name=name,
+            namespace=job.tenant,
+            tenant=job.tenant,
+            request=self._requests.setdefault(
+                frozenset(job.request.items()), {**job.request, SLOTS: 1}
+            ),
+            labels=labels if self._labelled else {},
+            constraints=job.constraints,
+            gang=name if job.tasks > 1 else None,
+            source=self._scenario.workload.source,
+            class_name=job.class_name,
+            priority=job.priority,
+            opts_out=not job.preemptible,
+            max_runtime=job.max_runtime,
+            grace=job.grace,
+            repeatable=job.repeatable,
+        )
+        if job.tasks == 1:
+            return [first]
+        return [replace(first, name=f"{name}[{member}]") for member in range(job.tasks)]
+
+    def notes(self) -> list[str]:
+        scenario, notes = self._scenario, []
+        if self._left_out:
+            pods = show_count(self._left_out, "pod")
+            notes.append(f"The cluster starts without its {pods}; only the system's own are kept.")
+        if scenario.cluster.quotas or scenario.cluster.budgets:
+            notes.append(
+                "ResourceQuotas and disruption budgets are not simulated; a policy's limits are."
+            )
+        known = {"", *scenario.workload.classes, *scenario.cluster.classes}
+        known.update(
+            name for name, terms in scenario.policy.classes.items() if terms.priority is not None
+        )
+        unknown = {job.class_name for job in scenario.workload.jobs if job.priority is None} - known
+        if unknown:
+            notes.append(
+                f"Nothing gives a priority to the class {show_names(sorted(unknown))}, so it is 0."
+            )
+        return notes
+
+
+def _reads_labels(rules: Constraints) -> bool:
+    soft = rules.preferred_neighbours or rules.preferred_spread
+    return bool(rules.affinity or rules.anti_affinity or rules.spread or soft)
