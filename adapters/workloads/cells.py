@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from decimal import Decimal
 
 from apportion.adapters.duration import parse_duration
 from apportion.adapters.fields import FieldError, show
@@ -26,6 +27,7 @@ _GROUPED = re.compile(
     r"([-+]?[1-9][0-9]{0,2}([^0-9])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?"
 )
 _DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+")
+_SCIENTIFIC = re.compile(r"[-+]?[0-9](?:[.,][0-9]{1,20})?[eE][-+]?[0-9]{1,2}")
 _WHOLE = re.compile(r"([-+]?[0-9]{1,30})(?:\.0*)?")
 _CLOCK = re.compile(r"(?:([0-9]{1,9})-)?([0-9]{1,9}):([0-5][0-9]):([0-5][0-9])(?:[.,]0+)?")
 
@@ -96,6 +98,8 @@ def parse_request(resource: str, text: str, point_is_decimal: bool) -> int:
 
 def _plain_number(text: str, point_is_decimal: bool = False) -> str:
     """With a decimal point and no thousands separator. What is no number is left as it is."""
+    if _SCIENTIFIC.fullmatch(text):
+        return f"{Decimal(text.replace(',', '.')):f}"
     if (match := _NUMBER_AND_UNIT.fullmatch(text)) is None:
         return text
     number, unit = match.groups()

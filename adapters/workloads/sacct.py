@@ -110,7 +110,10 @@ class _JobMaker:
                 raise FieldError("end", "is before its start", fix)
         if "[" in record.job_id:  # The tasks of an array that have not started.
             return 0
-        return seconds or int(record.was_allocated or record.state in ("COMPLETED", "FAILED"))
+        has_run = record.was_allocated or record.state in ("COMPLETED", "FAILED")
+        if has_run and seconds is None:
+            raise FieldError("", "ran, but has no elapsed time and no start")
+        return seconds or int(has_run)
 
     def _note(self, record: Record, was_requeued: bool) -> None:
         tres = record.tres

@@ -12,6 +12,7 @@ from apportion.adapters.workloads.cells import parse_name, parse_seconds
 from apportion.adapters.workloads.collector import DEFAULT_TENANT
 from apportion.adapters.workloads.table import Row, Table
 from apportion.spec.errors import InputError
+from apportion.spec.units import show_count
 
 EXPORT_FIX = f"export with `{fields.COMMAND}`"
 
@@ -82,7 +83,7 @@ def _unquoted_rows(table: Table) -> Iterator[Row]:
         if len(cells) > len(keys) and can_realign:
             del cells[free[0] : free[0] + len(cells) - len(keys)]
         if len(cells) != len(keys):
-            cause = f"the line has {len(cells)} fields, but the header has {len(keys)}"
+            cause = f"the line has {show_count(len(cells), 'field')}, but the header {len(keys)}"
             raise InputError(table.source, cause, line=line, fix=EXPORT_FIX)
         yield Row(line, dict(zip(keys, cells, strict=True)))
 

@@ -14,15 +14,17 @@ from apportion.adapters.source import Source, read_chunks, source_name, too_larg
 from apportion.adapters.workloads.limits import (
     MOST_BYTES,
     MOST_COLUMNS,
+    MOST_LINE_CHARACTERS,
     MOST_LINES,
     MOST_LINES_ABOVE_HEADER,
 )
 from apportion.spec.errors import InputError
+from apportion.spec.units import show_count
 
 _Value = TypeVar("_Value")
 
 _SEPARATORS = ",;\t|"
-_SEPARATOR_LINE = re.compile(r'"?sep=([^\w"])"?[,;\t]*', re.IGNORECASE)
+_SEPARATOR_LINE = re.compile(r'"?sep=([,;\t|])"?[,;\t]*', re.IGNORECASE)
 _LONGEST_HEADER = 2**16
 
 
@@ -89,7 +91,9 @@ class Table(Struct, frozen=True):
             if not any(cells) or cells == self.titles:  # Joined files repeat their header.
                 continue
             if not least <= len(cells) <= len(keys):
-                cause = f"the row has {len(cells)} cells, but the header has {len(keys)}"
+                cause = (
+                    f"the row has {show_count(len(cells), 'cell')}, but the header has {len(keys)}"
+                )
                 fix = f"give each column a cell, and quote any that holds {show(self.separator)}"
                 raise InputError(self.source, cause, line=line, fix=fix)
             for index in untitled:
@@ -154,4 +158,11 @@ def _checked(table: Table) -> Table:
     for key in keys:
         if keys.count(key) > 1:
             raise table.fault(f"the column {printable(key)} is given twice", "remove one")
+    start = 0
+    while start < len(table.body):
+        if (end := table.body.rfind("\n", start, start + MOST_LINE_CHARACTERS + 1)) < 0:
+            cause = f"the line is longer than the limit of {MOST_LINE_CHARACTERS:,} characters"
+            line = table.line + 1 + table.body.count("\n", 0, start)
+            raise InputError(table.source, cause, line=line)
+        start = end + 1
     return table
