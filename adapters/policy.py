@@ -44,9 +44,12 @@ CLASS_KEYS: _Keys = {
 TENANT_KEYS: _Keys = {
     "parent": values.name,
     "namespaces": values.list_of(values.namespace),
+    "queues": values.list_of(values.name),
     "weight": values.weight,
     "guarantee": values.amounts,
     "limit": values.amounts,
+    "borrowing_limit": values.amounts,
+    "lending_limit": values.amounts,
     "classes": values.list_of(values.name),
     "class_limits": values.named(values.amounts),
     "max_pending": values.integer(0, _MOST),

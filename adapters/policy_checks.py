@@ -22,6 +22,7 @@ def faults(policy: Policy) -> Iterator[Fault]:
     yield from _unknown_names(policy)
     yield from _broken_tree(policy)
     yield from _shared_namespaces(policy)
+    yield from _shared_queues(policy)
     yield from _excess_headroom(policy)
 
 
@@ -47,6 +48,8 @@ def _amounts(policy: Policy) -> Iterator[tuple[tuple[str, ...], Amounts]]:
     for name, tenant in policy.tenants.items():
         yield ("tenants", name, "guarantee"), tenant.guarantee or {}
         yield ("tenants", name, "limit"), tenant.limit
+        yield ("tenants", name, "borrowing_limit"), tenant.borrowing_limit
+        yield ("tenants", name, "lending_limit"), tenant.lending_limit
         for class_name, limit in tenant.class_limits.items():
             yield ("tenants", name, "class_limits", class_name), limit
     for name, terms in policy.classes.items():
@@ -86,3 +89,12 @@ def _shared_namespaces(policy: Policy) -> Iterator[Fault]:
                 if policy.tenants[other].namespaces is None:
                     fix = f"{other} owns it by its name, so give {other} `namespaces: []`"
                 yield Fault(("tenants", name, "namespaces"), cause, fix)
+
+
+def _shared_queues(policy: Policy) -> Iterator[Fault]:
+    owners: dict[str, str] = {}
+    for name, tenant in policy.tenants.items():
+        for queue in tenant.queues:
+            if (other := owners.setdefault(queue, name)) != name:
+                cause = f"the queue {show(queue)} belongs to both {other} and {name}"
+                yield Fault(("tenants", name, "queues"), cause, "keep it under one")

@@ -28,6 +28,7 @@ class Tenant:
     terms: TenantPolicy = field(default_factory=TenantPolicy)
     guarantee: Amounts = field(default_factory=dict)
     borrow_for: int | None = None
+    limit: Amounts = field(default_factory=dict)
     lane: str = SHARED_LANE
     path: tuple["Tenant", ...] = ()
     children: list["Tenant"] = field(default_factory=list)
@@ -39,10 +40,6 @@ class Tenant:
     @property
     def weight(self) -> Fraction:
         return self.terms.weight
-
-    @property
-    def limit(self) -> Amounts:
-        return self.terms.limit
 
     def promised(self, key: str) -> int:
         """How much of `key` its guarantee keeps; guarantees on pools count for their resource."""
@@ -80,10 +77,15 @@ class TenantTree:
                 vertex.guarantee = {
                     key: sum(child.promised(key) for child in vertex.children) for key in keys
                 }
+            vertex.limit = limit = dict(vertex.terms.limit)
+            for key, amount in vertex.terms.borrowing_limit.items():
+                most = vertex.promised(key) + amount
+                limit[key] = min(most, limit.get(key, most))
         # An explicit list outranks the default of a tenant that only shares the namespace's name.
         for vertex in parents[1:]:
             self.owner.update(dict.fromkeys(vertex.terms.namespaces or (), vertex))
         self.named = {vertex.name: vertex for vertex in parents[1:]}
+        self._queues = {queue: vertex for vertex in parents for queue in vertex.terms.queues}
         self.guaranteed_keys = sorted({key for vertex in parents for key in vertex.guarantee})
         for owner in sorted(owners, key=lambda owner: owner[0]):
             self.find(owner)
@@ -93,9 +95,12 @@ class TenantTree:
 
     def find(self, owner: Owner) -> Tenant:
         """A namespace that no tenant owns becomes one."""
-        namespace, tenant, _ = owner
+        namespace, tenant, queue = owner
         if tenant in self.named:
             return self.named[tenant]
+        for name in (f"{namespace}/{queue}", queue) if queue else ():
+            if name in self._queues:
+                return self._queues[name]
         if namespace not in self.owner:
             name = f"namespace/{namespace}" if namespace in self.named else namespace
             self._add(name, self.root, TenantPolicy(namespaces=(namespace,)))

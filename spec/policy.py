@@ -43,9 +43,12 @@ class ClassPolicy(Struct, frozen=True, kw_only=True):
 class TenantPolicy(Struct, frozen=True, kw_only=True):
     parent: str | None = None
     namespaces: tuple[str, ...] | None = None  # None: the namespace of the tenant's name.
+    queues: tuple[str, ...] = ()  # Each is a name, or namespace/name.
     weight: Fraction = Fraction(1)
     guarantee: Amounts | None = None  # None: the sum of its children's.
     limit: Amounts = {}
+    borrowing_limit: Amounts = {}
+    lending_limit: Amounts = {}
     classes: tuple[str, ...] | None = None  # None: any.
     class_limits: Mapping[str, Amounts] = {}
     max_pending: int | None = None
