@@ -110,6 +110,8 @@ class Check(Struct, frozen=True, kw_only=True):
 class Gate(Struct, frozen=True, kw_only=True):
     passed: bool
     checks: list[Check]
+    judged: int = 0  # An index of the runs.
+    against: int | None = None
 
 
 class Simulation(Struct, frozen=True, kw_only=True):

@@ -31,12 +31,11 @@ def reigns(record: Record, tenants: Collection[str]) -> Iterator[tuple[int, int,
 
 
 def _grow(policy: Policy, tenants: Collection[str]) -> Branch:
-    tree = TenantTree(policy, (name for name in tenants if name not in policy.tenants))
-    named = {vertex.name: vertex for vertex in tree.root.descendants()}
+    tree = TenantTree(policy, ())
     root = Branch(tree.root)
     branches: dict[Tenant | None, Branch] = {tree.root: root}
     for name in tenants:
-        vertex = named.get(name) or tree.owner[name]
+        vertex = tree.find((name, name, None))
         for step in vertex.path:
             if step not in branches:
                 branches[step] = Branch(step)
