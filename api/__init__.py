@@ -2,7 +2,11 @@
 
 from apportion.adapters.kubernetes import cluster_from_objects, load_cluster
 from apportion.adapters.policy import load_policy, parse_policy
+from apportion.adapters.workloads import load_workload
 from apportion.api.planning import explain, plan
+from apportion.api.simulating import built_in_scenario, render_html, simulate
+from apportion.sim.report import Simulation
+from apportion.sim.scenario import Outage, PolicyChange, Scenario
 from apportion.spec.cluster import Cluster
 from apportion.spec.errors import InputError
 from apportion.spec.plan import Plan, Story
@@ -11,13 +15,21 @@ from apportion.spec.policy import Policy
 __all__ = [
     "Cluster",
     "InputError",
+    "Outage",
     "Plan",
     "Policy",
+    "PolicyChange",
+    "Scenario",
+    "Simulation",
     "Story",
+    "built_in_scenario",
     "cluster_from_objects",
     "explain",
     "load_cluster",
     "load_policy",
+    "load_workload",
     "parse_policy",
     "plan",
+    "render_html",
+    "simulate",
 ]

@@ -7,6 +7,7 @@ import typer
 from apportion.cli.plan import plan
 from apportion.cli.prove import prove
 from apportion.cli.schema import schema
+from apportion.cli.simulate import simulate
 
 app = typer.Typer(
     add_completion=False,
@@ -17,6 +18,7 @@ app = typer.Typer(
 )
 app.command()(plan)
 app.command()(prove)
+app.command()(simulate)
 app.command()(schema)
 
 

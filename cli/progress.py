@@ -1,40 +1,51 @@
-"""A spinner on stderr, for people who watch a terminal."""
+"""A spinner or a bar on stderr, for people who watch a terminal."""
 
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import cycle
 
 from apportion.cli.streams import takes_control_codes
 
 _FRAME_SECONDS = 0.15
+_BAR_CELLS = 30
 _ERASE_LINE = "\r\x1b[K"
 
 
 @contextmanager
-def progress(activity: str) -> Iterator[None]:
-    """The cursor is never hidden, since Ctrl-C leaves no chance to show it again."""
+def progress(activity: str) -> Iterator[Callable[[int, int], None]]:
+    """It shows a bar too, once what it yields is told how much is done, and of how much.
+
+    The cursor is never hidden, since Ctrl-C leaves no chance to show it again.
+    """
+    text = activity
+
+    def advance(part: int, whole: int) -> None:
+        nonlocal text
+        bar = "#" * (_BAR_CELLS * part // max(whole, 1))
+        text = f"{activity} [{bar:<{_BAR_CELLS}}] {100 * part // max(whole, 1)}%"
+
     if not takes_control_codes(sys.stderr):
-        yield
+        yield advance
         return
     done = threading.Event()
-    spinner = threading.Thread(target=_spin, args=(activity, done), daemon=True)
+    spinner = threading.Thread(target=_spin, args=(lambda: text, done), daemon=True)
     spinner.start()
     try:
-        yield
+        yield advance
     finally:
         done.set()
         spinner.join()
 
 
-def _spin(activity: str, done: threading.Event) -> None:
+def _spin(text: Callable[[], str], done: threading.Event) -> None:
     begin, frames = time.monotonic(), cycle("|/-\\")
     if done.wait(_FRAME_SECONDS):
         return
     while not done.is_set():
-        _draw(f"{next(frames)} {activity} ({time.monotonic() - begin:.0f} s) ")
+        _draw(f"{next(frames)} {text()} ({time.monotonic() - begin:.0f} s) ")
         done.wait(_FRAME_SECONDS)
     _draw("")
 

@@ -1,0 +1,133 @@
+"""One scenario under each policy and scheduler, and the gate's verdict on them."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import product
+
+from msgspec.structs import replace
+
+from apportion.adapters.fields import show, suggest
+from apportion.api.planning import _expect
+from apportion.core.tenants import TenantTree
+from apportion.sim import engine
+from apportion.sim.gate import judge, read_goals, subjects
+from apportion.sim.metrics import measure
+from apportion.sim.report import Run, Simulation
+from apportion.sim.scenario import Scenario
+from apportion.sim.scenarios import BUILT_IN
+from apportion.sim.schedulers import NAMES
+from apportion.spec.errors import InputError
+from apportion.spec.policy import Policy
+
+_Progress = Callable[[int, int], None]
+
+
+def built_in_scenario(name: str, seed: int = 0) -> Scenario:
+    if name not in BUILT_IN:
+        raise InputError("", f"{show(name)} is not a scenario", fix=suggest(name, BUILT_IN))
+    scenario = BUILT_IN[name].build(seed)
+    return replace(scenario, workload=replace(scenario.workload, source=name))
+
+
+def simulate(
+    scenario: Scenario,
+    policies: Mapping[str, Policy] | Sequence[tuple[str, Policy]] = (),
+    *,
+    schedulers: Sequence[str] = ("apportion",),
+    seed: int = 0,
+    time_limit: float | None = None,
+    gates: Sequence[str] = (),
+    threshold: str | None = None,
+    objectives: Sequence[str] = (),
+    progress: _Progress | None = None,
+) -> Simulation:
+    """Replay the scenario under each named policy, or else its own, and each scheduler.
+
+    With two policies, the gate judges the second against the first. `time_limit` gives each
+    cycle the full solver. `progress` is told how much is done, and of how much.
+    """
+    _expect("scenario", scenario, Scenario, "a Scenario")
+    _expect("policies", policies, Mapping | list | tuple, "a mapping from names to policies")
+    _expect("seed", seed, int, "an integer")
+    for label, words in (("schedulers", schedulers), ("gates", gates), ("objectives", objectives)):
+        _expect(label, words, list | tuple, "a list of strings")
+    _expect("threshold", threshold, str | None, "a string such as '5%'")
+    _expect("time_limit", time_limit, int | float | None, "a number of seconds")
+    if not 0 <= (time_limit or 0) < math.inf:
+        raise InputError("", f"{time_limit} is not a number of seconds", field="time limit")
+    check_schedulers(schedulers)
+    named: Sequence[tuple[str | None, Policy]] = (
+        list(policies.items()) if isinstance(policies, Mapping) else policies
+    ) or [(None, scenario.policy)]
+    goals = read_goals(len(named), gates, threshold, objectives)
+    for _, policy in named:
+        _expect("a policy", policy, Policy, "what load_policy returns")
+    groups = set(_groups(replace(scenario, policy=named[-1][1])))
+    for goal in goals:
+        subjects(goal, groups)
+
+    runs, notes = [], []
+    count = len(named) * len(schedulers)
+    for index, ((name, policy), scheduler) in enumerate(product(named, schedulers)):
+        record = engine.run(
+            replace(scenario, policy=policy),
+            scheduler,
+            seed=seed,
+            time_limit=time_limit,
+            progress=progress and partial(_tell, progress, index, count),
+        )
+        runs.append(measure(record, policy=name, scheduler=scheduler))
+        notes.append(record.notes)
+
+    # Beside apportion, the baselines are only there to be looked at.
+    first = schedulers.index("apportion") if "apportion" in schedulers else 0
+    last = count - len(schedulers) + first
+    common = (*scenario.workload.notes, *scenario.cluster.warnings)
+    return Simulation(
+        workload=scenario.workload.source,
+        seed=seed,
+        gate=judge(goals, runs, last, None if first == last else first) if goals else None,
+        runs=runs,
+        notes=tuple(dict.fromkeys((*common, *_attributed(notes, runs)))),
+    )
+
+
+def render_html(simulation: Simulation) -> str:
+    """One self-contained page."""
+    from apportion.sim.page import render
+
+    return render(simulation)
+
+
+def check_schedulers(schedulers: Sequence[str]) -> None:
+    if not schedulers:
+        raise InputError("", "no scheduler is named", fix=suggest("", NAMES))
+    for name in schedulers:
+        if name not in NAMES:
+            raise InputError("", f"{show(name)} is not a scheduler", fix=suggest(name, NAMES))
+
+
+def _groups(scenario: Scenario) -> Iterator[tuple[str, str]]:
+    """Each tenant and class that a job may come to have."""
+    given = {
+        (job.tenant, job.class_name)
+        for job in scenario.workload.jobs
+        if scenario.until is None or job.submit <= scenario.until
+    }
+    for policy in (scenario.policy, *(change.policy for change in scenario.changes)):
+        tree = TenantTree(policy, ())
+        for name, class_name in given:
+            yield tree.find((name, name, None)).name, class_name
+
+
+def _tell(progress: _Progress, finished: int, runs: int, settled: int, jobs: int) -> None:
+    progress(finished * jobs + settled, runs * jobs)
+
+
+def _attributed(notes: Sequence[Sequence[str]], runs: Sequence[Run]) -> Iterator[str]:
+    """A note that not every run made says whose it is."""
+    for own, run in zip(notes, runs, strict=True):
+        whose = run.scheduler if run.policy is None else f"{run.policy}, {run.scheduler}"
+        for note in own:
+            yield note if all(note in each for each in notes) else f"{whose}: {note}"
