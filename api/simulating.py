@@ -83,11 +83,13 @@ def simulate(
     # Beside apportion, the baselines are only there to be looked at.
     first = schedulers.index("apportion") if "apportion" in schedulers else 0
     last = count - len(schedulers) + first
+    against = None if first == last else first
+    ran_out = scenario.until is None
     common = (*scenario.workload.notes, *scenario.cluster.warnings)
     return Simulation(
         workload=scenario.workload.source,
         seed=seed,
-        gate=judge(goals, runs, last, None if first == last else first) if goals else None,
+        gate=judge(goals, runs, last, against, ran_out=ran_out) if goals else None,
         runs=runs,
         notes=tuple(dict.fromkeys((*common, *_attributed(notes, runs)))),
     )

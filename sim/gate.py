@@ -15,6 +15,7 @@ from apportion.sim.metrics.goals import (
 )
 from apportion.sim.report import Check, Figures, Gate, Run
 from apportion.spec.errors import InputError
+from apportion.spec.units import show_count
 
 DEFAULT_THRESHOLD = "5%"
 DEFAULT_GATES = (
@@ -27,6 +28,7 @@ DEFAULT_GATES = (
 )
 
 _WORDS = {"<=": "at most", "<": "under", ">=": "at least", ">": "over"}
+_PERCENT_SPARED = {"wait.p50": 50, "wait.p95": 5, "wait.longest": 0}
 
 _Subject = tuple[str | None, str | None]  # A tenant and a class; None is all of them together.
 
@@ -65,18 +67,23 @@ def subjects(goal: Goal, groups: Collection[tuple[str, str]]) -> list[_Subject]:
     raise goal.error("no job matches it", "")
 
 
-def judge(goals: Iterable[Goal], runs: Sequence[Run], judged: int, against: int | None) -> Gate:
+def judge(
+    goals: Iterable[Goal], runs: Sequence[Run], judged: int, against: int | None, *, ran_out: bool
+) -> Gate:
+    """`ran_out`: the runs went on until nothing more could start."""
     before = None if against is None else runs[against]
-    checks = [check for goal in goals for check in _checks(goal, before, runs[judged])]
+    checks = [check for goal in goals for check in _checks(goal, before, runs[judged], ran_out)]
     passed = all(check.passed for check in checks)
     return Gate(passed=passed, checks=checks, judged=judged, against=against)
 
 
-def _checks(goal: Goal, first: Run | None, second: Run) -> Iterator[Check]:
+def _checks(goal: Goal, first: Run | None, second: Run, ran_out: bool) -> Iterator[Check]:
     for subject in subjects(goal, _groups(second)):
         before = None if first is None else _value(goal, first, subject)
         after = _value(goal, second, subject)
         passed, message = _verdict(goal, before, after)
+        if ran_out and (starved := _starved(goal, _figures(second, *subject))):
+            passed, message = False, f"{show_count(starved, 'job')} never started; {_wanted(goal)}"
         yield Check(
             metric=goal.metric,
             subject=_name(subject),
@@ -111,15 +118,30 @@ def _name(subject: _Subject) -> str:
     return ",".join(f"{key}={name}" for key, name in parts if name is not None) or "cluster"
 
 
+def _starved(goal: Goal, figures: Figures | None) -> int:
+    """The jobs that wait for ever, if they are enough to break a ceiling on waits.
+
+    Their waits count only up to the end of the run, which may come at once.
+    """
+    spared = _PERCENT_SPARED.get(goal.metric)
+    if figures is None or spared is None or goal.on != "value" or ">" in goal.comparison:
+        return 0
+    enough = figures.never_started * 100 > spared * (figures.jobs - figures.refused)
+    return figures.never_started if enough else 0
+
+
+def _wanted(goal: Goal) -> str:
+    return f"wanted {_WORDS[goal.comparison]} {goal.bound_text}"
+
+
 def _verdict(goal: Goal, before: float | None, after: float | None) -> tuple[bool, str]:
-    metric = METRICS[goal.metric]
-    wanted = f"{_WORDS[goal.comparison]} {goal.bound_text}"
+    metric, wanted = METRICS[goal.metric], _wanted(goal)
     if not metric.absent_is_zero:
         # No job got so far, which is worse than any time.
         if after is None:
             if goal.kind == "gate" and before is None:
                 return True, "no job to measure under either policy"
-            return False, f"no job to measure; wanted {wanted}"
+            return False, f"no job to measure; {wanted}"
         if before is None and goal.on != "value":
             return True, f"{metric.show(after)}, with no job to measure before"
 
@@ -127,11 +149,11 @@ def _verdict(goal: Goal, before: float | None, after: float | None) -> tuple[boo
     old, new = Fraction(str(before or 0)), Fraction(str(after or 0))
     holds = COMPARISONS[goal.comparison]
     if goal.on == "value":
-        return holds(new, goal.bound), f"{metric.show(after)}; wanted {wanted}"
+        return holds(new, goal.bound), f"{metric.show(after)}; {wanted}"
     step = f"{metric.show(before)} -> {metric.show(after)}"
     if goal.on == "change" or new == old:
-        return holds(new - old, goal.bound), f"{step}; wanted {wanted}"
+        return holds(new - old, goal.bound), f"{step}; {wanted}"
     if not old:
-        return holds(new, 0), f"{step}, a rise from nothing; wanted {wanted}"
+        return holds(new, 0), f"{step}, a rise from nothing; {wanted}"
     ratio = new / old - 1
-    return holds(ratio, goal.bound), f"{step} ({float(ratio):+.1%}); wanted {wanted}"
+    return holds(ratio, goal.bound), f"{step} ({float(ratio):+.1%}); {wanted}"

@@ -33,9 +33,9 @@ def run(*jobs, **figures):
     return replace(measure(record, policy=None, scheduler="apportion"), **figures)
 
 
-def verdict(*runs, gates=(), threshold=None, objectives=()):
+def verdict(*runs, gates=(), threshold=None, objectives=(), ran_out=True):
     goals = read_goals(len(runs), gates, threshold, objectives)
-    return judge(goals, runs, len(runs) - 1, 0 if len(runs) > 1 else None)
+    return judge(goals, runs, len(runs) - 1, 0 if len(runs) > 1 else None, ran_out=ran_out)
 
 
 @pytest.mark.parametrize(
@@ -111,6 +111,20 @@ def test_objectives(objective, passed):
 def test_an_objective_on_waits_is_not_met_by_starting_nothing():
     [check] = verdict(run(job(None)), objectives=["wait.longest<=30s"]).checks
     assert (check.passed, check.message) == (False, "no job to measure; wanted at most 30s")
+
+
+@pytest.mark.parametrize(
+    ("objective", "ran_out", "passed"),
+    [
+        ("wait.longest<=1h", True, False),
+        ("wait.longest<=1h", False, True),
+        ("wait.p95<=1h", True, False),
+        ("wait.p50<=1h", True, True),
+    ],
+)
+def test_a_job_that_will_never_start_breaks_any_ceiling_on_its_wait(objective, ran_out, passed):
+    starved = run(job(0), replace(job(None), state="pending"))
+    assert verdict(starved, objectives=[objective], ran_out=ran_out).passed is passed
 
 
 def test_a_star_checks_each_tenant():
