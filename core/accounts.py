@@ -113,6 +113,8 @@ class Accounts:
         return postings
 
     def postings(self, work: Work, node: int) -> dict[Account, int]:
+        if work.held is not None and node == work.node and not self.freezes:
+            return dict(work.held)
         postings = self.limit_postings(work, self.nodes.pools(node))
         if node != NOWHERE:
             host = self.nodes.all[node]
@@ -127,7 +129,7 @@ class Accounts:
 
     def held_by(self, works: Iterable[Work]) -> dict[Account, int]:
         """What bound tasks hold where they are."""
-        return self.posted_by((work, work.node) for work in works)
+        return total([self.postings(work, work.node) for work in works])
 
     def exceeded(self, used: Postings, postings: Postings) -> Iterator[Account]:
         """The accounts that cannot take `postings` on top of `used`."""

@@ -26,6 +26,7 @@ class _Group:
     by_age: list[_Entry] = field(default_factory=list)
     by_wait: list[_Entry] = field(default_factory=list)
     shown: int = _LEAST_SHOWN
+    tasks: dict[str, Task] | None = None  # Those of its fronts, until it changes.
 
     def fronts(self) -> tuple[list[_Entry], list[_Entry]]:
         return self.by_age[: self.shown], self.by_wait[: self.shown]
@@ -72,11 +73,12 @@ class Backlog:
     def shown(self) -> dict[str, Task]:
         """The tasks that hold or await room, and the front of each group."""
         self._refile()
-        tasks, units = dict(self.active), self.units
+        tasks = dict(self.active)
         for group in self._groups.values():
-            by_age, by_wait = group.fronts()
-            for entry in by_age if by_age == by_wait else by_age + by_wait:
-                tasks.update(units[entry[2]])
+            if group.tasks is None:
+                units = dict.fromkeys(entry[2] for front in group.fronts() for entry in front)
+                group.tasks = {n: task for unit in units for n, task in self.units[unit].items()}
+            tasks.update(group.tasks)
         return tasks
 
     def widen(self, touched: Set[str]) -> bool:
@@ -89,12 +91,13 @@ class Backlog:
             and any(all(entry[1] in touched for entry in front) for front in group.fronts())
         ]
         for group in used_up:
-            group.shown *= 4
+            group.shown, group.tasks = group.shown * 4, None
         return bool(used_up)
 
     def narrow(self) -> None:
         for group in self._groups.values():
-            group.shown = max(_LEAST_SHOWN, group.shown * 3 // 4)
+            if group.shown > _LEAST_SHOWN:
+                group.shown, group.tasks = group.shown * 7 // 8, None
 
     def _refile(self) -> None:
         for unit in self._stale:
@@ -121,6 +124,7 @@ class Backlog:
         since = max(created, *(task.since or 0 for task in tasks))
         by_age, by_wait = (created, first.name, unit), (since, first.name, unit)
         group = self._groups.get(kind) or self._groups.setdefault(kind, _Group())
+        group.tasks = None
         insort(group.by_age, by_age)
         insort(group.by_wait, by_wait)
         self._filed[unit] = kind, by_age, by_wait
@@ -131,6 +135,7 @@ class Backlog:
         if filed := self._filed.pop(unit, None):
             kind, by_age, by_wait = filed
             group = self._groups[kind]
+            group.tasks = None
             del group.by_age[bisect_left(group.by_age, by_age)]
             del group.by_wait[bisect_left(group.by_wait, by_wait)]
             if not group.by_age:

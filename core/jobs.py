@@ -6,10 +6,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
 
+from msgspec import Struct
+
 from apportion.core.tenants import Tenant
 from apportion.core.work import Work
 from apportion.spec import rules
 from apportion.spec.cluster import Cluster
+
+_PREEMPTS, _PREEMPTIBLE = attrgetter("preempts"), attrgetter("preemptible")
 
 
 @dataclass(eq=False, repr=False)
@@ -34,8 +38,7 @@ class Gang:
         return self.min_member is None or len(self.running) + len(self.waiting) < self.min_member
 
 
-@dataclass(eq=False, slots=True, repr=False)
-class Job:
+class Job(Struct, eq=False, gc=False):
     """Tasks that start, or take up a guarantee, together."""
 
     tasks: tuple[Work, ...]
@@ -60,11 +63,11 @@ class Job:
 
     @property
     def preempts(self) -> bool:
-        return all(work.preempts for work in self.tasks)
+        return all(map(_PREEMPTS, self.tasks))
 
     @property
     def preemptible(self) -> bool:
-        return all(work.preemptible for work in self.tasks)
+        return all(map(_PREEMPTIBLE, self.tasks))
 
     @property
     def permanent(self) -> bool:
@@ -72,8 +75,9 @@ class Job:
 
     @property
     def ready(self) -> bool:
-        incomplete = self.gang is not None and self.gang.incomplete
-        return not incomplete and not any(map(_is_held_back, self.tasks))
+        if self.gang is None:
+            return not _is_held_back(self.tasks[0])
+        return not self.gang.incomplete and not any(map(_is_held_back, self.tasks))
 
     def forbidden_class(self) -> tuple[Tenant, str] | None:
         """A vertex that does not allow one of its classes, with that class."""
@@ -89,7 +93,7 @@ class Job:
 
 
 def _is_held_back(work: Work) -> bool:
-    return bool(work.task.gates or work.unsupported or work.resting)
+    return bool(work.task.gates or work.task.unsupported or work.misfit or work.resting)
 
 
 def form_jobs(
@@ -100,12 +104,12 @@ def form_jobs(
     waiting: list[Job] = []
     by_gang: dict[str, list[Work]] = defaultdict(list)
     for work in sorted(works, key=attrgetter("created", "name")):
-        if work.task.terminating:
+        if (task := work.task).terminating:
             continue
-        if work.task.gang:
-            by_gang[work.task.gang].append(work)
+        if task.gang:
+            by_gang[task.gang].append(work)
         else:
-            (running if work.task.node else waiting).append(_single(work))
+            (running if task.node else waiting).append(_single(work))
     gangs = {name: Gang(name, cluster.gangs.get(name)) for name in by_gang}
     for name, gang in gangs.items():
         for work in by_gang[name]:

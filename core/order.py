@@ -1,6 +1,6 @@
 """The order in which waiting jobs are considered (rule 3). It shifts as jobs are chosen."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -39,13 +39,19 @@ class _Branch:
 class Queue:
     """Hands out each startable job once. Call `chose` for each that starts."""
 
-    def __init__(self, state: State, chosen: Iterable[Job] = ()) -> None:
+    def __init__(
+        self, state: State, chosen: Iterable[Job] = (), among: Iterable[Job] | None = None
+    ) -> None:
+        """It begins with the jobs `among` the waiting, or with them all."""
         self._state, self._guarantees = state, state.guarantees.copy()
         self._stamps = count()
         self._root = _Branch(None, 1)
         self._leaves = self._grow_branches()
-        for work in state.staying:
-            add_to(self._leaves[work.tenant].holds, work.request, USAGE_UNIT)
+        # Many tasks share one request, which is then added up once.
+        requests = {id(work.request): work.request for work in state.staying}
+        counts = Counter((work.tenant, id(work.request)) for work in state.staying)
+        for (tenant, request), times in counts.items():
+            add_to(self._leaves[tenant].holds, requests[request], times * USAGE_UNIT)
         if half_life := state.policy.half_life:
             for tenant, leaf in self._leaves.items():
                 past = state.cluster.history.get(tenant.name, NO_PAST)
@@ -55,15 +61,23 @@ class Queue:
             while branch.parent:
                 branch = branch.parent
                 add_to(branch.holds, leaf.holds)
-        self._followers: dict[Job | None, list[Job]] = defaultdict(list)
-        skipped = dict.fromkeys(chosen)
-        for job in state.waiting:
-            if job.ready and not job.forbidden_class() and job not in skipped:
-                self._followers[job.follows].append(job)
-        self._enqueue(self._followers.pop(None, []))
-        for job in skipped:
+        self._followers: dict[Job, list[Job]] = defaultdict(list)
+        self._chosen: set[Job] = set()
+        for job in chosen:
             self.chose(job)
-        for tenant in self._leaves:
+        self.add(state.waiting if among is None else among)
+
+    def add(self, jobs: Iterable[Job]) -> None:
+        tenants: dict[Tenant, None] = {}
+        for job in jobs:
+            if job in self._chosen or not job.ready or job.forbidden_class():
+                continue
+            if job.follows and job.follows not in self._chosen:
+                self._followers[job.follows].append(job)
+            else:
+                self._enqueue([job])
+                tenants[job.tenant] = None
+        for tenant in tenants:
             self._refresh(tenant)
 
     def __len__(self) -> int:
@@ -83,6 +97,7 @@ class Queue:
         return job
 
     def chose(self, job: Job) -> None:
+        self._chosen.add(job)
         branch: _Branch | None = self._leaves[job.tenant]
         while branch:
             for work in job.tasks:

@@ -131,7 +131,10 @@ class State:
             else:
                 version, node = task.policy_version, setting.nodes.index.get(task.node or "")
                 admission = current if version is None else setting.earlier[version]
-                works[name] = resolve(task, cluster, admission, setting.tenants.of(task), node, now)
+                work = resolve(task, cluster, admission, setting.tenants.of(task), node, now)
+                work.share = setting.share(task.request)
+                work.held = setting.accounts.postings(work, work.node) if task.node else None
+                works[name] = work
         for promise in cluster.promises.values():  # No cooldown delays a promise.
             for name in promise.nodes.keys() & works.keys():
                 works[name].resting = False
@@ -168,7 +171,7 @@ class State:
         }
 
     def lost_work(self, work: Work) -> int:
-        return work.unsaved * self.share(work.request)
+        return work.unsaved * work.share
 
     def promised_job(self, promise: Promise) -> Job | None:
         """The waiting job that has exactly the tasks of a promise."""

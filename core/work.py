@@ -1,5 +1,7 @@
 """A task with its class and tenant applied."""
 
+from collections.abc import Mapping
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -14,7 +16,7 @@ from apportion.spec.policy import ClassPolicy, Policy
 _PLAIN_CLASS = ClassPolicy()
 
 
-class Work(Struct, eq=False, kw_only=True):
+class Work(Struct, eq=False, kw_only=True, gc=False):
     task: Task
     name: str
     request: Amounts
@@ -35,6 +37,8 @@ class Work(Struct, eq=False, kw_only=True):
     rests_until: int | None  # The end of its cooldown or retry delay.
     created: int
     started: int
+    share: int = 0  # Its dominant share of the cluster.
+    held: Mapping[tuple[str, str, str], int] | None = None  # Its lasting postings, if it is bound.
 
     # These change with the time.
     runtime: int = 0
@@ -45,9 +49,11 @@ class Work(Struct, eq=False, kw_only=True):
         return self.name
 
     def at(self, now: int) -> "Work":
-        """A copy, for another state."""
+        """For another state: a copy, unless nothing about it can change."""
         if self.task.node:
-            return replace(self, runtime=max(0, now - self.started))
+            return replace(self, runtime=now - self.started if now > self.started else 0)
+        if self.rests_until is None and not self.task.gang:
+            return self
         resting = self.rests_until is not None and pacing.is_resting(now, self.rests_until)
         return replace(self, resting=resting, misfit=False)
 

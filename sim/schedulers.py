@@ -7,8 +7,9 @@ from functools import partial
 from apportion.core.cycle import Proposer
 from apportion.core.promises import Scout
 from apportion.sim.baselines import baseline_policy, fifo, priority
+from apportion.solver.quick import propose_quickly
 from apportion.solver.scout import EarliestScout
-from apportion.solver.search import propose, propose_quickly
+from apportion.solver.search import propose
 from apportion.spec.policy import Policy
 
 NAMES = ("apportion", "fifo", "priority")

@@ -26,12 +26,16 @@ class Board:
 
     def __init__(self, state: State) -> None:
         self.state = state
-        waiting = [work for job in state.waiting for work in job.tasks]
-        self.resources = sorted({SLOTS, *(r for work in waiting for r in work.request)})
+        waiting = {id(work.request): work.request for job in state.waiting for work in job.tasks}
+        self.resources = sorted({SLOTS}.union(*waiting.values()))
         self.devices = np.array([is_device(r) for r in self.resources], dtype=np.bool_)
         self.exact = True
-        self._units = [self._unit(resource) for resource in self.resources]
-        self._vectors: dict[int, Ints] = {}
+        # Many tasks share one request, which is then looked at once.
+        requests = {id(work.request): work.request for work in state.works.values()}
+        columns = [[request.get(r, 0) for request in requests.values()] for r in self.resources]
+        self._units = list(map(self._unit, self.resources, columns))
+        self._rows = dict(zip(requests, range(len(requests)), strict=True))
+        self._table = np.array(list(map(_in_units, columns, self._units)), dtype=np.int64).T.copy()
         self._masks: dict[NodeSet, Mask] = {}
         nodes = state.nodes.all
         rows = [
@@ -45,18 +49,22 @@ class Board:
         self.free = self.size - self.held(state.staying)
         self.initially_free = self.free.copy()
         self.leaving = self.held(state.terminating)  # The part of `free` that is not free yet.
+        offered = set(filter(is_device, state.nodes.totals))
         self.has_device = np.array(
-            [any(is_device(r) and n for r, n in node.allocatable.items()) for node in nodes],
-            dtype=np.bool_,
+            [any(node.allocatable.get(r) for r in offered) for node in nodes], dtype=np.bool_
         )
-        self.occupants = np.zeros(len(nodes), dtype=np.int64)
-        for work in state.staying:
-            if work.node != NOWHERE:
-                self.occupants[work.node] += self.occupies(work, work.node)
+        self._with_device = {key for key, r in requests.items() if any(map(is_device, r))}
+        gpu_nodes = self.has_device.tolist()
+        occupied = [
+            work.node
+            for work in state.staying
+            if work.node != NOWHERE
+            and (id(work.request) in self._with_device if gpu_nodes[work.node] else not work.system)
+        ]
+        self.occupants = np.bincount(np.array(occupied, dtype=np.int64), minlength=len(nodes))
         self.changes: list[int] = []  # Each node, each time that it changes.
 
-    def _unit(self, resource: str) -> int:
-        requests = {work.request.get(resource, 0) for work in self.state.works.values()}
+    def _unit(self, resource: str, requests: Iterable[int]) -> int:
         sizes = {node.allocatable.get(resource, 0) for node in self.state.nodes.all}
         unit = gcd(*requests) or 1
         if (largest := max(sizes, default=0)) // unit >= _LARGEST:
@@ -65,16 +73,12 @@ class Board:
         return unit
 
     def vector(self, work: Work) -> Ints:
-        key = id(work.request)
-        if key not in self._vectors:
-            amounts = zip(self.resources, self._units, strict=True)
-            row = [min(-(-work.request.get(r, 0) // unit), _LARGEST + 1) for r, unit in amounts]
-            self._vectors[key] = np.array(row, dtype=np.int64)
-        return self._vectors[key]
+        vector: Ints = self._table[self._rows[id(work.request)]]
+        return vector
 
     def vectors(self, works: Iterable[Work]) -> Ints:
-        rows = [self.vector(work) for work in works]
-        return np.array(rows, dtype=np.int64).reshape(len(rows), len(self.resources))
+        rows = self._rows
+        return self._table[np.array([rows[id(work.request)] for work in works], dtype=np.int64)]
 
     def held(self, works: Iterable[Work]) -> Ints:
         bound = [work for work in works if work.node != NOWHERE]
@@ -95,7 +99,7 @@ class Board:
 
     def occupies(self, work: Work, node: int) -> bool:
         """Whether the task stops its node from counting as idle."""
-        return any(map(is_device, work.request)) if self.has_device[node] else not work.system
+        return id(work.request) in self._with_device if self.has_device[node] else not work.system
 
     def add(self, work: Work, node: int, times: int = 1) -> None:
         if node != NOWHERE:
@@ -107,6 +111,13 @@ class Board:
         if victim.node != NOWHERE:
             self.leaving[victim.node] += self.vector(victim) * times
             self.add(victim, victim.node, -times)
+
+
+def _in_units(amounts: list[int], unit: int) -> list[int]:
+    rounded = [-(-amount // unit) for amount in amounts]
+    return (
+        rounded if max(rounded, default=0) <= _LARGEST else [min(n, _LARGEST + 1) for n in rounded]
+    )
 
 
 def fits(request: Ints, rooms: Ints) -> Mask:

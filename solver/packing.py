@@ -135,10 +135,14 @@ class Packer:
     def _contending_shapes(self) -> tuple[Ints, Floats]:
         """The shapes that ask for most devices, if there may be too few to go round."""
         board = self._board
+        ready = [work for job in board.state.waiting if job.ready for work in job.tasks]
+        samples = {id(work.request): work for work in ready}
+        counts = Counter(id(work.request) for work in ready)
         demand: Counter[tuple[int, ...]] = Counter()
-        for job in board.state.waiting:
-            for work in job.tasks if job.ready else ():
-                demand[tuple(board.vector(work).tolist())] += 1
+        for shape, count in zip(
+            board.vectors(samples.values()).tolist(), counts.values(), strict=True
+        ):
+            demand[tuple(shape)] += count
         shapes = np.array(list(demand), dtype=np.int64).reshape(len(demand), len(board.resources))
         devices = shapes[:, board.devices].sum(axis=1) * np.array(
             list(demand.values()), dtype=float

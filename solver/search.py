@@ -34,14 +34,6 @@ def propose(state: State, time_limit: float, *, clocked: bool = True) -> Proposa
     )
 
 
-def propose_quickly(state: State) -> Proposal:
-    """For thousands of cycles in a row: the greedy pass alone, which proves nothing."""
-    if not state.nodes.all or not state.waiting:
-        return Proposal()
-    result = TieredRoute(Greedy(state), Effort(0, inf)).run()
-    return Proposal(tuple(start.by_name(state) for start in result.starts))
-
-
 def _search(greedy: Greedy, effort: Effort) -> Result:
     scope = small_scope(greedy)
     exact = ExactRoute(greedy, scope, effort.part(0.6)).run() if scope else None
@@ -52,5 +44,5 @@ def _search(greedy: Greedy, effort: Effort) -> Result:
         return tiered
     if {start.job for start in exact.starts} != {start.job for start in tiered.starts}:
         return exact
-    cheaper = min(tiered, exact, key=lambda result: greedy.costs.of(victims_of(result.starts)))
+    cheaper = min(tiered, exact, key=lambda result: greedy.costs.of_plan(result.starts))
     return Result(cheaper.starts, True, cheaper.victims_proved, cheaper.fewest_victims)

@@ -13,8 +13,10 @@ _Key = TypeVar("_Key")
 
 def total(amounts: Iterable[Mapping[_Key, int]]) -> dict[_Key, int]:
     result: dict[_Key, int] = {}
+    so_far = result.get
     for amount in amounts:
-        add_to(result, amount)
+        for key, value in amount.items():
+            result[key] = so_far(key, 0) + value
     return result
 
 
