@@ -49,13 +49,14 @@ class Clearing:
     def _clear(self, posted: Postings) -> bool:
         holding = {i for account in posted for i in self._targets.holding(account)}
         pool = [self._targets.works[i] for i in sorted(holding) if self._among[i]]
-        levels = [] if self._costs.by_work else sorted({work.priority for work in pool})
-        # At each priority, from the top, take only what all the work below cannot make up for.
-        for level in reversed(levels[1:]):
-            lower = [w for w in pool if w.priority < level and self._unit(w)]
-            self._cover(posted, [w for w in pool if w.priority == level], lower)
+        ranked = [(self._costs.rank(work), work) for work in pool]
+        ranks = sorted({rank for rank, _ in ranked})
+        # At each rank, from the top, take only what all the work below cannot make up for.
+        for top in reversed(ranks[1:]):
+            lower = [w for rank, w in ranked if rank < top and self._unit(w)]
+            self._cover(posted, [w for rank, w in ranked if rank == top], lower)
         return any(
-            self._cover(posted, [w for w in pool if w.priority <= level], []) for level in levels
+            self._cover(posted, [w for rank, w in ranked if rank <= top], []) for top in ranks[:-1]
         ) or self._cover(posted, pool, [])
 
     def _cover(self, posted: Postings, pool: Sequence[Work], assumed_gone: Sequence[Work]) -> bool:
@@ -81,12 +82,15 @@ class Clearing:
             min(amount, sum(self._held(work).get(account, 0) for work in unit)) / amount
             for account, amount in lack.items()
         )
-        lost = sum(map(self._state.lost_work, unit))
+        tasks = lost = 0
+        for work in unit:
+            weight = self._costs.weight(self._state.job_of[work])
+            tasks, lost = tasks + weight, lost + weight * self._state.lost_work(work)
         if self._costs.by_work:
             return covered / (
                 min(lost, 10**18 * self._state.whole_share) / self._state.whole_share + 1e-9
-            ), -len(unit)
-        return covered / len(unit), -lost
+            ), -tasks
+        return covered / tasks, -lost
 
     def _held(self, work: Work) -> Postings:
         if work not in self._postings:

@@ -21,7 +21,7 @@ _ROUNDS_IN_A_DIVE = 4
 
 @dataclass(frozen=True, slots=True)
 class Cap:
-    """No more than `most` of these victims may go."""
+    """The victims that go, each counted as often as `covers` says, come to at most `most`."""
 
     covers: Ints
     most: int
@@ -151,7 +151,7 @@ class Master:
                 columns.append((opening, bundle))
         return columns
 
-    def floor(self) -> int:
+    def floor(self, unit: int = UNIT) -> int:
         """A proved floor, in whole units, on the cost of any solution.
 
         It is the Lagrangian bound at the last duals, in integers: GLOP's floats only choose them.
@@ -171,7 +171,7 @@ class Master:
         bound -= sum(
             price * cap.most for price, cap in zip(duals.caps.tolist(), self._caps, strict=True)
         )
-        return max(0, -(-bound // UNIT))
+        return max(0, -(-bound // unit))
 
     def dive(self) -> list[Column]:
         """Fix the fullest columns, generate again, and repeat. It may leave tasks out."""

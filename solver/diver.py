@@ -18,6 +18,7 @@ from apportion.solver.patterns import Column, Patterns
 _LEVEL_RATIO = 12  # When one price has to rank all levels, each costs this many of the one below.
 _SECONDS_TO_FOLLOW, _SECONDS_TO_SEARCH = 5e-4, 1.5e-3  # For a task in a layout, and one left out.
 _OVERRUN = 0.1
+_EXPIRED_PRICE, _SOUND_PRICE = 0.003, 0.1  # By work: a factor for one, a floor for the other.
 _DEAREST = 400  # In units; below the LP's price for leaving a task out.
 
 
@@ -36,6 +37,7 @@ class Diver:
         self._greedy, self._jobs, self._among, self._quiet = greedy, jobs, among, quiet
         self._effort, self._targets = effort, greedy.targets
         self._patterns = Patterns(greedy, jobs, among, confined or {}, effort)
+        self._costs = greedy.costs.starting([*greedy.draft.entries, *jobs])
         self._random = np.random.default_rng(0)
         self._budgets = []
         for budget, covered in self._targets.by_budget.items():
@@ -54,11 +56,9 @@ class Diver:
         return openings.real == len(openings.nodes) and self._targets.toll[self._among].max() == 1
 
     def master(
-        self, prices: Ints, most: Mapping[int, int], effort: Effort, *, notional: bool = False
+        self, prices: Ints, caps: Sequence[Cap], effort: Effort, *, notional: bool = False
     ) -> Master:
-        """The solved LP, with at most so many victims at each of some priorities."""
-        levels = self._targets.levels
-        caps = [Cap((levels == level).astype(np.int64), count) for level, count in most.items()]
+        """The solved LP, within the disruption budgets and these further caps."""
         master = Master(self._patterns, prices, [*self._budgets, *caps], effort, notional=notional)
         for column in self._columns:
             master.add(column)
@@ -86,13 +86,18 @@ class Diver:
     def blended(self, tie_weight: float, noise: float = 0.0) -> Ints:
         """One price for each victim that roughly follows the whole order of objectives."""
         targets = self._targets
+        weights = targets.weights(self._costs)
+        heaviest = int(weights[self._among].max())
         lost = targets.lost / max(float(targets.lost[self._among].mean()), 1e-9)
-        if self._greedy.costs.by_work:
+        if self._costs.by_work:
             prices = np.minimum(lost, 30) + tie_weight / 100
+            if len(np.unique(targets.expired[self._among])) > 1:
+                prices = np.where(targets.expired, prices * _EXPIRED_PRICE, prices + _SOUND_PRICE)
         else:
             levels = np.unique(targets.levels[self._among])
             rank = np.minimum(np.searchsorted(levels, targets.levels), len(levels) - 1)
-            ratio = min(_LEVEL_RATIO, 100 ** (1 / max(1, len(levels) - 1)))
+            ratio = min(_LEVEL_RATIO * heaviest, 100 ** (1 / max(1, len(levels) - 1)))
             prices = ratio**rank + tie_weight * lost / (lost + 4)
         prices = (prices + noise * self._random.random(len(lost))) * targets.toll
+        prices *= weights / heaviest
         return np.asarray(np.minimum(prices, _DEAREST) * UNIT, dtype=np.int64)

@@ -76,12 +76,12 @@ class ExactRoute:
             return Result(starts, jobs_proved=True, victims_proved=True)
         query = Query(greedy, [start.job for start in chosen], self._scope, set(self._free))
         answer = query.cheapest(self._effort, chosen)
-        cost = greedy.costs.of
-        if answer.starts is None or cost(victims_of(answer.starts)) > cost(victims_of(starts)):
+        costs = greedy.costs.starting(start.job for start in starts)
+        if answer.starts is None or costs.of_plan(answer.starts) > costs.of_plan(starts):
             return Result(starts, jobs_proved=True, victims_proved=not victims_of(starts))
         best = self._with_soft_ties(query, self._sparing_riders(query, answer.starts))
         count = len(victims_of(best))
-        floor = answer.fewest_victims if greedy.costs.by_work else count * answer.proved
+        floor = count * answer.proved if costs.counts_plainly else answer.fewest_victims
         return Result(best, True, answer.proved or not count, floor)
 
     def _sparing_riders(self, query: Query, starts: list[Start]) -> list[Start]:
@@ -89,8 +89,8 @@ class ExactRoute:
         if not any(start.victims and start.job in self._quiet for start in starts):
             return starts
         strict = replace(query, quiet=self._quiet).cheapest(self._effort.part(0.5, 0.3), starts)
-        cost = self._greedy.costs.of
-        as_cheap = strict.starts and cost(victims_of(strict.starts)) <= cost(victims_of(starts))
+        cost = self._greedy.costs.of_plan
+        as_cheap = strict.starts and cost(strict.starts) <= cost(starts)
         return strict.starts if strict.starts and as_cheap else starts
 
     def _with_soft_ties(self, query: Query, starts: list[Start]) -> list[Start]:
@@ -107,8 +107,8 @@ class ExactRoute:
             return starts
         quiet = {start.job for start in chosen if not start.victims}
         again = realise(greedy, query.jobs, Layout(slots, victims_of(starts)), quiet)
-        cost = greedy.costs.of
-        return again if again and cost(victims_of(again)) == cost(victims_of(starts)) else starts
+        cost = greedy.costs.of_plan
+        return again if again and cost(again) == cost(starts) else starts
 
     def _admit(self, job: Job) -> bool:
         if not self._proved:

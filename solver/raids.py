@@ -1,6 +1,6 @@
 """Adds one job at a time to a draft, with victims."""
 
-from itertools import islice
+from itertools import chain, islice
 
 from apportion.core.draft import Start
 from apportion.core.jobs import Job
@@ -29,6 +29,7 @@ class Raider:
 
     def evict_for(self, job: Job) -> bool:
         """Start the job with victims, if a way can be found."""
+        self._price_for(job)
         for holder in possible_holders(job):
             among = self._within_budgets(self.targets.legal(Rights.of(job, holder)))
             for scope in scopes(self.draft, job, within_limits=False) if among.any() else ():
@@ -51,12 +52,17 @@ class Raider:
             return True
         if pool is None:
             return False
+        self._price_for(job)
         for holder in possible_holders(job):
             among = self.targets.legal(Rights.of(job, holder)) & pool
             victims = self._victims(job, Start(job, nodes).tasks, among)
             if victims and self._greedy.attempt(Start(job, nodes, tuple(victims))):
                 return True
         return False
+
+    def _price_for(self, job: Job) -> None:
+        """Which later jobs will start is not known yet, so they make no victim an own one."""
+        self.costs = self._greedy.costs.starting(chain(self.draft.entries, [job]))
 
     def _within_budgets(self, among: Mask) -> Mask:
         among = among & self.targets.present
@@ -101,7 +107,7 @@ class Raider:
             victims = self._victims(job, [(work, free)], among)
             return None if victims is None else (free, victims)
         ranked = self.targets.promising(
-            work, among, self.board.mask(nodes), by_work=self.costs.by_work, roomy=self._roomy
+            work, among, self.board.mask(nodes), self.costs, roomy=self._roomy
         )
         tried = ((node, self._victims(job, [(work, node)], among)) for node in ranked)
         cleared = ((node, victims) for node, victims in tried if victims is not None)

@@ -74,11 +74,12 @@ def replan(greedy: Greedy, job: Job, since: int, effort: Effort) -> bool:
     jobs = [*(start.job for start in recent), job]
     quiet = {start.job for start in recent if not start.victims}
     reach = targets.within_reach(each for each in jobs if each not in quiet) & targets.present
+    costs = greedy.costs.starting([*greedy.draft.entries, *jobs])
     nodes = np.zeros(len(board.free), dtype=np.bool_)
     nodes[[node for start in recent for node in start.nodes]] = True
     for work in {greedy.state.shape(w): w for each in jobs for w in each.tasks}.values():
         allowed = board.mask(greedy.state.eligible(work))
-        promising = targets.promising(work, reach, allowed, by_work=greedy.costs.by_work)
+        promising = targets.promising(work, reach, allowed, costs)
         nodes[list(islice(promising, len(job.tasks) + 2 if work in job.tasks else 2))] = True
         effort.spend(1e-3)
     scope = Scope(nodes, targets.on_nodes(nodes))
@@ -104,7 +105,7 @@ def repack(greedy: Greedy, job: Job, since: int, effort: Effort) -> bool:
     jobs = [*(start.job for start in recent), job]
     among = targets.within_reach(jobs) & targets.present
     diver = Diver(greedy, jobs, among, (), effort)
-    master = diver.master(UNIT * targets.toll, {}, effort)
+    master = diver.master(UNIT * targets.toll, (), effort)
     if master.places_all and (found := diver.dive(master)):
         greedy.replace(greedy.pinned, found[greedy.pinned :])
         return True

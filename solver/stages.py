@@ -1,7 +1,7 @@
 """Runs CP-SAT on a model: once for any solution, or objective by objective for the best."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil, gcd
 
@@ -12,7 +12,7 @@ from ortools.sat.python.cp_model import IntVar, LinearExpr
 from apportion.core.draft import Start
 from apportion.core.work import Work
 from apportion.solver.board import Ints
-from apportion.solver.costs import TASKS, Objective, victims_of
+from apportion.solver.costs import victims_of
 from apportion.solver.effort import Effort
 from apportion.solver.model import Model, Terms, weighted
 from apportion.solver.packing import WAITS, WASTES_DEVICE_NODE
@@ -63,22 +63,25 @@ def suggest(model: Model, starts: Sequence[Start]) -> None:
 
 def optimise(model: Model, effort: Effort, *, packing: bool = True) -> Solved:
     """Each objective is minimised, then held at its value while the next one is."""
-    costs = model.greedy.costs
+    starting = (model.state.job_of[work] for group in model.groups for work in group)
+    costs = model.greedy.costs.starting([*model.draft.entries, *starting])
     best: cp_model.CpSolver | None = None
     proved, fewest = True, 0
-    if costs.by_work and model.gone:
-        counted = _minimise(model, _cost(model, TASKS)[0], effort.part(0.25))
+    if model.gone and not costs.counts_plainly:
+        tasks, _ = _cost(model, dict.fromkeys(model.gone, 1))
+        counted = _minimise(model, tasks, effort.part(0.25))
         fewest = ceil(counted.solver.best_objective_bound - 1e-6) if counted.solver else 0
-    for objective in costs.objectives:
-        if not any(map(objective.price, model.gone)):
+    by_objective = zip(*(costs.of([work]) for work in model.gone), strict=True)
+    for objective, prices in enumerate(by_objective):
+        if not any(prices):
             continue
-        cost, exact = _cost(model, objective)
-        stage = _minimise(
-            model, cost, effort.part(0.8 if objective.decisive else 0.5, _share(objective))
-        )
+        cost, exact = _cost(model, dict(zip(model.gone, prices, strict=True)))
+        decisive = objective < costs.decisive
+        share = effort.part(0.8) if decisive else effort.part(0.5, 4 * _PACKING_SECONDS)
+        stage = _minimise(model, cost, share)
         if stage.solver is None:
-            return Solved(best, stage.proved if best is None else proved and not objective.decisive)
-        proved = proved and (not objective.decisive or (stage.proved and exact))
+            return Solved(best, stage.proved if best is None else proved and not decisive)
+        proved = proved and (not decisive or (stage.proved and exact))
         best = stage.solver
         model.cp.add(cost <= best.value(cost))
     if packing or best is None:
@@ -93,10 +96,6 @@ def optimise(model: Model, effort: Effort, *, packing: bool = True) -> Solved:
     return Solved(best, proved, fewest)
 
 
-def _share(objective: Objective) -> float:
-    return float("inf") if objective.decisive else 4 * _PACKING_SECONDS
-
-
 def _minimise(model: Model, cost: LinearExpr, effort: Effort) -> Solved:
     model.cp.minimize(cost)
     stage = solve(model, effort)
@@ -107,9 +106,8 @@ def _minimise(model: Model, cost: LinearExpr, effort: Effort) -> Solved:
     return stage
 
 
-def _cost(model: Model, objective: Objective) -> tuple[LinearExpr, bool]:
+def _cost(model: Model, prices: Mapping[Work, int]) -> tuple[LinearExpr, bool]:
     """An objective within 64 bits, and whether that took no rounding."""
-    prices = {work: objective.price(work) for work in model.gone}
     unit = gcd(*prices.values()) or 1
     coarse = max(unit, sum(prices.values()) // _LARGEST_COST)
     return weighted((model.gone[w], price // coarse) for w, price in prices.items()), coarse == unit

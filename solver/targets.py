@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 
@@ -12,7 +14,8 @@ from apportion.core.nodes import NOWHERE
 from apportion.core.state import Rights
 from apportion.core.tenants import Tenant
 from apportion.core.work import Work
-from apportion.solver.board import Board, Ints, Mask
+from apportion.solver.board import Board, Floats, Ints, Mask
+from apportion.solver.costs import EXPIRED_DROP, Costs
 
 
 def possible_holders(job: Job) -> list[Tenant]:
@@ -22,34 +25,80 @@ def possible_holders(job: Job) -> list[Tenant]:
 
 
 class Targets:
-    """Evictable tasks, sorted by node. A mask over them says which are in play."""
+    """Evictable tasks, sorted by node. A mask over them says which are in play.
+
+    Most cycles ask only whether any is within reach, so the other columns wait until needed.
+    """
 
     def __init__(self, board: Board) -> None:
         state = self._state = board.state
         self._board = board
-        evictable = filter(state.is_evictable, state.staying)
-        self.works = sorted(evictable, key=lambda work: (work.node, work.name))
-        self.index = {work: index for index, work in enumerate(self.works)}
-        self.nodes = np.array([work.node for work in self.works], dtype=np.int64)
-        self.sizes = board.vectors(self.works)
-        self.sizes[self.nodes == NOWHERE] = 0
-        self.levels = np.array([work.priority for work in self.works], dtype=np.int64)
-        whole = max(1, state.whole_share)
-        self.lost = np.array([min(state.lost_work(w) / whole, 1e18) for w in self.works])
-        self.toll = np.array([self._toll(work) for work in self.works], dtype=np.int64)
-        shares = [state.share(work.request) for work in self.works]
-        most = max(shares, default=1) or 1
-        self._bulk = np.array([share / most for share in shares])
+        self.works = sorted(
+            filter(state.is_evictable, state.staying), key=attrgetter("node", "name")
+        )
         self.present = np.ones(len(self.works), dtype=np.bool_)
-        kinds = dict.fromkeys(state.exposures.values())
-        self._kinds = {exposure: index for index, exposure in enumerate(kinds)}
-        self._kind = np.array([self._kinds[state.exposures[w]] for w in self.works], dtype=np.int64)
+        exposures = state.exposures
+        self._kinds = {kind: index for index, kind in enumerate(dict.fromkeys(exposures.values()))}
+        self._kind = np.array([self._kinds[exposures[w]] for w in self.works], dtype=np.int64)
         self._legal: dict[Rights, Mask] = {}
-        self.by_budget: dict[str, list[int]] = defaultdict(list)
+        self._by_limit: dict[Account, list[int]] | None = None
+
+    @cached_property
+    def index(self) -> dict[Work, int]:
+        return {work: index for index, work in enumerate(self.works)}
+
+    @cached_property
+    def nodes(self) -> Ints:
+        return np.array([work.node for work in self.works], dtype=np.int64)
+
+    @cached_property
+    def sizes(self) -> Ints:
+        sizes = self._board.vectors(self.works)
+        sizes[self.nodes == NOWHERE] = 0
+        return sizes
+
+    @cached_property
+    def expired(self) -> Mask:
+        expired = np.zeros(len(self.works), dtype=np.bool_)
+        works = (work for job in self._state.loans.expired for work in job.tasks)
+        expired[[self.index[work] for work in works if work in self.index]] = True
+        return expired
+
+    @cached_property
+    def levels(self) -> Ints:
+        priorities = np.array([work.priority for work in self.works], dtype=np.int64)
+        return priorities - EXPIRED_DROP * self.expired
+
+    @cached_property
+    def lost(self) -> Floats:
+        state, whole = self._state, max(1, self._state.whole_share)
+        return np.array([min(state.lost_work(work) / whole, 1e18) for work in self.works])
+
+    @cached_property
+    def toll(self) -> Ints:
+        return np.array([self._toll(work) for work in self.works], dtype=np.int64)
+
+    @cached_property
+    def by_budget(self) -> dict[str, list[int]]:
+        by_budget: dict[str, list[int]] = defaultdict(list)
         for index, work in enumerate(self.works):
             for budget in work.budgets:
-                self.by_budget[budget].append(index)
-        self._by_limit: dict[Account, list[int]] | None = None
+                by_budget[budget].append(index)
+        return by_budget
+
+    @cached_property
+    def _bulk(self) -> Floats:
+        shares = [self._state.share(work.request) for work in self.works]
+        most = max(shares, default=1) or 1
+        return np.array([share / most for share in shares])
+
+    def ranks(self, costs: Costs) -> Ints:
+        return (~self.expired).astype(np.int64) if costs.by_work else self.levels
+
+    def weights(self, costs: Costs) -> Ints:
+        if costs.strangers_weight == 1:
+            return np.ones(len(self.works), dtype=np.int64)
+        return np.array(list(map(costs.weight, self._kinds)), dtype=np.int64)[self._kind]
 
     def _toll(self, work: Work) -> int:
         """How many tasks go if this one does."""
@@ -106,7 +155,7 @@ class Targets:
         return result
 
     def promising(
-        self, work: Work, among: Mask, allowed: Mask, *, by_work: bool, roomy: bool = False
+        self, work: Work, among: Mask, allowed: Mask, costs: Costs, *, roomy: bool = False
     ) -> Iterator[int]:
         """The allowed nodes that these victims could clear for the task, the likely best first."""
         request = self._board.vector(work)
@@ -115,23 +164,34 @@ class Targets:
         free = allowed & ~lack.any(axis=1)
         yield from np.flatnonzero(free).tolist()
         left = allowed & ~free
-        ties = 1 - self._bulk if roomy else self.lost / (self.lost + 1e4)
-        prices = self.lost * self.toll if by_work else self.toll + ties / 4
-        levels = np.unique(self.levels[among])
-        for level in levels[-1:] if by_work else levels:
-            rows = np.flatnonzero(among & (self.levels <= level))
+        ranks, weights = self.ranks(costs), self.weights(costs)
+        if costs.by_work:
+            prices = self.lost * self.toll * weights
+        else:
+            ties = 1 - self._bulk if roomy else self.lost / (self.lost + 1e4)
+            prices = self.toll * weights + ties / 4
+        for rank in np.unique(ranks[among]):
+            rows = np.flatnonzero(among & (ranks <= rank))
             nodes = np.flatnonzero(left & (self._by_node(np.add, rows) >= lack).all(axis=1))
             if not len(nodes):
                 continue
             left[nodes] = False
             largest = np.maximum(self._by_node(np.maximum, rows)[nodes], 1)
             several = np.maximum((lack[nodes] / largest).max(axis=1), 1.5)
-            at, count = self.nodes[rows], len(lack)
-            mean = np.bincount(at, self.lost[rows], count) / np.maximum(
-                np.bincount(at, None, count), 1
-            )
-            alone = rows[(self.sizes[rows] >= lack[at]).all(axis=1)]
-            single = np.full(count, np.inf)
+            if costs.by_work:
+                several *= self._mean(rows, self.lost[rows] * (ranks[rows] == rank))[nodes]
+            if costs.strangers_weight > 1:
+                own = self._by_node(np.add, rows[weights[rows] == 1])
+                weight = np.where((own >= lack).all(axis=1), 1, self._mean(rows, weights[rows]))
+                several *= weight[nodes]
+            alone = rows[(self.sizes[rows] >= lack[self.nodes[rows]]).all(axis=1)]
+            single = np.full(len(lack), np.inf)
             np.minimum.at(single, self.nodes[alone], prices[alone])
-            guess = np.minimum(single[nodes], several * (mean[nodes] if by_work else 1))
-            yield from nodes[np.argsort(guess, kind="stable")].tolist()
+            yield from nodes[np.argsort(np.minimum(single[nodes], several), kind="stable")].tolist()
+
+    def _mean(self, rows: Ints, values: Floats | Ints) -> Floats:
+        """For each node, the mean of the values of those rows that are on it."""
+        at, count = self.nodes[rows], len(self._board.free)
+        return np.asarray(
+            np.bincount(at, values, count) / np.maximum(np.bincount(at, None, count), 1)
+        )

@@ -18,7 +18,7 @@ def without_spare_victims(draft: Draft, costs: Costs) -> list[Start]:
         return starts
     victims = victims_of(starts)
     posted = total(entry.postings for entry in draft.entries.values())
-    spare(draft, victims, posted, draft.placed, costs)
+    spare(draft, victims, posted, draft.placed, costs.starting(draft.entries))
     needed = set(victims)
     for victim, job in gone.items():
         if victim not in needed:
