@@ -14,8 +14,8 @@ _UNREPEATABLE = GiveUp("it is not safe to repeat")
 
 
 def after_eviction(work: Work) -> GiveUp | None:
-    """An eviction spends no retry."""
-    return None if work.repeatable else _UNREPEATABLE
+    again = pacing.may_retry(work.repeatable, True, work.task.retried, work.terms.retries or 0)
+    return None if again else _UNREPEATABLE
 
 
 def after_mishap(state: State, work: Work, *, failed: bool) -> Retry | GiveUp | None:
@@ -27,7 +27,7 @@ def after_mishap(state: State, work: Work, *, failed: bool) -> Retry | GiveUp | 
     if terms.retries is None and failed:
         return None
     retries = task.retried + 1 if terms.retries is None else terms.retries
-    if not pacing.may_retry(work.repeatable, task.retried, retries):
+    if not pacing.may_retry(work.repeatable, False, task.retried, retries):
         spent = GiveUp(f"it has had the {show_count(retries + 1, 'attempt')} that `retries` allows")
         return spent if work.repeatable else _UNREPEATABLE
     rates = list(retry_rates(work.tenant, state.policy))

@@ -10,9 +10,9 @@ import z3
 from msgspec import Struct
 
 from apportion.proofs.tracer import Term, trace
-from apportion.spec import leases, rules, timing
+from apportion.spec import leases, pacing, rules, timing
 
-RULE_MODULES = (rules, timing, leases)
+RULE_MODULES = (rules, timing, leases, pacing)
 
 _Record = TypeVar("_Record", bound=Struct)
 _RULE_FILES = {module.__file__: module.__name__.rpartition(".")[2] for module in RULE_MODULES}

@@ -12,7 +12,16 @@ from msgspec import Struct
 
 from apportion.proofs.obligation import RULE_MODULES, Case, Obligation, Theorem
 from apportion.proofs.syntax import untraceable
-from apportion.proofs.theorems import accounts, cycles, holders, victims, waiting
+from apportion.proofs.theorems import (
+    accounts,
+    attempts,
+    cycles,
+    debts,
+    holders,
+    rates,
+    victims,
+    waiting,
+)
 from apportion.proofs.tracer import Term
 
 THEOREMS = (
@@ -27,6 +36,12 @@ THEOREMS = (
     victims.RIGHTS,
     accounts.NO_WASTE,
     holders.LEASE_RETURNS,
+    rates.RATES,
+    rates.QUEUE,
+    attempts.ATTEMPTS,
+    attempts.RESTS,
+    debts.LOANS,
+    debts.MEAN_USE,
 )
 
 Verdict = Literal["proved", "refuted", "unknown"]

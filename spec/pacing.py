@@ -31,8 +31,9 @@ def is_resting(now: int, until: int) -> bool:
     return now < until
 
 
-def may_retry(repeatable: bool, retried: int, retries: int) -> bool:
-    return repeatable and retried < retries
+def may_retry(repeatable: bool, evicted: bool, retried: int, retries: int) -> bool:
+    """An eviction spends no retry."""
+    return repeatable and (evicted or retried < retries)
 
 
 def next_delay(previous: int, first: int, longest: int) -> int:

@@ -134,6 +134,6 @@ CAPACITY = Theorem(
 NO_WASTE = Theorem(
     "room-is-not-wasted",
     "An account refuses only what does not fit, now or when a promise falls due.",
-    (),
+    ("Headroom and an expired loan are accounts too. A job that rests asks for nothing.",),
     (what_fits_is_let_in,),
 )

@@ -178,19 +178,20 @@ _GANG_TERM = (
     "For `starvation`, a gang's term and `min_runtime` are those of the member whose room is "
     "promised. Members that joined later go with it."
 )
+_KEPT_CLASS = "Under a `versioned` policy a job's class is the one that it has kept."
 
 GUARANTEE_IS_SAFE = Theorem(
     "guaranteed-work-is-safe",
     "A job that is guaranteed at that moment is never evicted for another tenant, unless its class "
     "yields and its term is over.",
-    (_GANG_TERM,),
+    (_GANG_TERM, _KEPT_CLASS),
     (guaranteed_work_stays,),
 )
 LEGAL_VICTIMS = Theorem(
     "victims-are-legal",
     "A victim is preemptible, past its minimum runtime and within its budgets. Unless it yields to "
     "a promise, the job that it goes for outranks it, and needs it gone for its own sake.",
-    (_GANG_TERM,),
+    (_GANG_TERM, _KEPT_CLASS, "An `eviction_budget` does not bind evictions for a promise."),
     (victims_are_outranked, none_goes_for_another_job),
 )
 RIGHTS = Theorem(
@@ -198,7 +199,11 @@ RIGHTS = Theorem(
     "A guarantee holds whatever fits it, in the order of rule 2. A guaranteed job may reclaim from "
     "any evictable borrower, and a higher priority may preempt. Work that cannot be taken back "
     "stays off others' guarantees.",
-    ("Rule 8 judges a promised job when it is promised. At its start, the promise outranks it.",),
+    (
+        "Rule 8 judges a promised job when it is promised. At its start, the promise outranks it.",
+        "A right waits while the victim's `eviction_budget` is spent, or the job itself rests.",
+        _KEPT_CLASS,
+    ),
     (
         rights_can_be_used,
         guarantees_hold_what_fits,
@@ -209,6 +214,6 @@ RIGHTS = Theorem(
 GANG = Theorem(
     "gang-starts-whole",
     "A gang starts with at least its `minMember`, and evictions leave it that many or none.",
-    (),
+    ("A member that succeeds lowers `minMember` by one. One that fails stops no other.",),
     (gangs_are_whole,),
 )

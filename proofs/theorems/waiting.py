@@ -6,6 +6,7 @@
 from z3 import And, If, Implies, Not, Or
 
 from apportion.proofs.obligation import Case, Theorem, largest
+from apportion.proofs.theorems.attempts import no_rest_outlasts_aging
 from apportion.proofs.tracer import Term
 from apportion.spec import invariants, rules, timing
 from apportion.spec.timing import Pace
@@ -266,6 +267,10 @@ BOUNDED_WAIT = Theorem(
         "be taken back, rule 8 lets it start.",
         "The jobs in other lanes that are promised room end or yield, as `bounded_pool` ensures.",
         "No job ahead of it splits into several. A new or evicted task joins a lane at its end.",
+        "After a retry, a job's wait counts from the end of its delay, and so do the jobs ahead.",
+        "The jobs of its lane have one `aging`. B counts the classes that jobs keep from earlier "
+        "policies. Class limits and headroom are among its limits.",
+        "The job was not refused at the door.",
     ),
     (
         a_task_gets_its_whole_term,
@@ -276,6 +281,7 @@ BOUNDED_WAIT = Theorem(
         a_lane_has_one_open_promise,
         all_but_open_promises_end_within_reach,
         an_open_promise_is_due_within_the_spans_before_it,
+        no_rest_outlasts_aging,
         the_deadline_never_recedes,
         the_bound_is_the_documented_one,
     ),
