@@ -12,6 +12,16 @@ from typing import Any
 APPORTION = str(Path(sys.executable).with_name("apportion"))
 
 
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(title: str, *names: str) -> None:
+    print(f"\n### {title}\n")
+    row(*names)
+    row(*("---" for _ in names))
+
+
 @dataclass(frozen=True)
 class Run:
     output: dict[str, Any]

@@ -8,20 +8,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import APPORTION, Yardsticks, timed
+from measure import APPORTION, Yardsticks, header, row, timed
 
 PREEMPTIONS = ((200, 20), (200, 50), (1523, 50))
 KNOWN_MINIMA = {(200, 20): 13, (200, 50): 54}  # On seed 0.
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def header(title: str, *names: str) -> None:
-    print(f"\n### {title}\n")
-    row(*names)
-    row(*("---" for _ in names))
 
 
 def pack(yardsticks: Yardsticks, with_peer: bool) -> list[str]:

@@ -116,7 +116,8 @@ class Leader:
         """One pass: leases are looked at, then the cycle runs.
 
         If the proposer or the scout raises, the pass is made without them before the error goes on.
-        An `abridged` pass decides the same, but its outcome leaves out jobs far back in the queue.
+        An `abridged` pass hides the jobs that could not start before many equals. Only packing,
+        which leaves room for the shapes that wait, can tell.
         """
         self._watch_leases(now)
         try:
