@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LAYERS := spec core solver proofs adapters sim api cli
 
-.PHONY: setup demo test test-install contracts lint clean
+.PHONY: setup demo test test-browser test-install contracts lint clean
 
 setup: .venv/installed
 
@@ -23,6 +23,10 @@ test: lint contracts
 
 contracts: .venv/installed-dev
 	$(BIN)/python -m apportion.proofs.contracts
+
+# Needs chromium on PATH, or its path in APPORTION_CHROMIUM.
+test-browser: .venv/installed-dev
+	$(BIN)/pytest -q tests/browser/test_*.py
 
 test-install:
 	PYTHON=$(PYTHON) bash .ci/test-install

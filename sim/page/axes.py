@@ -16,7 +16,7 @@ _ROUND_TIMES = (
     *(n * unit for unit in (1, _MINUTE) for n in (1, 2, 5, 10, 15, 20, 30)),
     *(n * _HOUR for n in (1, 2, 3, 4, 6, 8, 12)),
 )
-_WAIT_TICKS = (0, 10, _MINUTE, 10 * _MINUTE, _HOUR, 6 * _HOUR, _DAY, 7 * _DAY, 30 * _DAY)
+_WAIT_TICKS = (10, _MINUTE, 10 * _MINUTE, _HOUR, 6 * _HOUR, _DAY, 7 * _DAY, 30 * _DAY)
 _MOST_TIME_GAPS = 5
 _CLOSEST_TICKS = 14  # Labels any nearer would touch on a phone.
 _WAIT_KNEE = 5  # Seconds. Below it the scale is about linear, which gives zero a place.
@@ -52,17 +52,22 @@ class WaitAxis:
 
     end: int
 
+    @staticmethod
+    def over(runs: Sequence[Run]) -> "WaitAxis":
+        longest = max([_MINUTE, *(run.overall.wait.longest or 0 for run in runs)])
+        return WaitAxis(next((each for each in _WAIT_TICKS if each >= longest), longest))
+
     def place(self, seconds: int) -> float:
         return round(100 * math.log1p(seconds / _WAIT_KNEE) / math.log1p(self.end / _WAIT_KNEE), 2)
 
     @property
     def ticks(self) -> list[Tick]:
-        ticks: list[Tick] = []
+        ticks = [(0.0, show_duration(0))]
         for time in _WAIT_TICKS:
             place = self.place(time)
-            if time <= self.end and (not ticks or place - ticks[-1][0] >= _CLOSEST_TICKS):
+            if ticks[-1][0] + _CLOSEST_TICKS <= place <= 100 - _CLOSEST_TICKS:
                 ticks.append((place, show_duration(time)))
-        return ticks
+        return [*ticks, (100, show_duration(self.end))]
 
 
 def edges(run: Run, step: int) -> Times:

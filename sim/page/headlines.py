@@ -15,9 +15,9 @@ _TITLES = {
     "wait.p50": ("Wait, median", "to the first start"),
     "wait.p95": ("Wait, p95", ""),
     "wait.longest": ("Wait, longest", ""),
-    "completion.p95": ("Completion, p95", "from submission to success"),
+    "completion.p95": ("Completion, p95", "from submission"),
     "utilisation": ("Utilisation", "of {resource}"),
-    "fragmentation": ("Fragmentation", ""),
+    "fragmentation": ("Fragmentation", "of {resource}"),
     "fairness_index": ("Fairness index", "0 is even"),
     "long_run_fairness_index": ("Long-run fairness index", ""),
     "preemptions": ("Preemptions", "in tasks"),
@@ -59,6 +59,8 @@ def _cells(name: str, values: Sequence[float | None]) -> list[Cell]:
     known = [value for value in values if value is not None]
     best = metric.show((max if metric.more_is_better else min)(known, default=None))
     differ = len(set(map(metric.show, known))) > 1
+    if metric.absent_is_zero and None in values:  # Nothing to measure beats any figure.
+        differ = False
     return [
         Cell(
             metric.show(value),

@@ -14,7 +14,8 @@ from apportion.sim.report import Run
 from apportion.spec.amounts import CPU, Amounts
 
 _HEIGHT = 32  # Of a row, in the units of its paths.
-_MOST_ROWS = 40
+_MOST_SINGLY = 64  # Up to so many nodes have a row each.
+_GROUPS = 24
 _MOST_STEPS = 160
 # Over all the rows and runs, which bounds the size of the page.
 _STEPS_IN_ALL = 14_000
@@ -54,7 +55,7 @@ def timeline(runs: Sequence[Run], tenants: Tenants, time: TimeAxis) -> Timeline:
     sizes = {name: size for run in runs for name, size in run.nodes.items()}
     resource = runs[0].resource if runs else CPU
     names = sorted(sizes, key=lambda name: -sizes[name].get(resource, 0))
-    in_row = max(-(-len(names) // _MOST_ROWS), 1)
+    in_row = 1 if len(names) <= _MOST_SINGLY else -(-len(names) // _GROUPS)
     groups = [names[first : first + in_row] for first in range(0, len(names), in_row)]
     rows = max(len(groups) * len(runs), 1)
     step = time.step(min(_MOST_STEPS, -(-_STEPS_IN_ALL // rows)))

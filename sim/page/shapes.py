@@ -16,7 +16,7 @@ def area(heights: Floats, width: float) -> str:
         return ""
     turns = np.flatnonzero(np.diff(levels, prepend=0))
     outline = "".join(f"H{x}V{y}" for x, y in zip(turns, levels[turns], strict=True))
-    return f"M0 0{outline}H{width:g}V0z"
+    return f"M{turns[0]} 0{outline}H{width:g}V0z"
 
 
 def stack(colours: Sequence[str], heights: Floats, width: float) -> list[Layer]:

@@ -10,7 +10,6 @@ from apportion.sim.page.axes import WaitAxis
 from apportion.sim.page.tenants import MOST_ROWS
 from apportion.sim.report import Figures, JobReport, Run
 
-_SHORTEST_AXIS = 60
 _MOST_JOBS = 5
 
 Row = tuple[str, Figures | None]  # None if the run has no such tenant or class.
@@ -31,9 +30,8 @@ class Waits(Struct, frozen=True):
 def waits(runs: Sequence[Run]) -> Waits:
     tenants = _rows([{each.name: each for each in run.tenants} for run in runs])
     classes = _rows([run.classes for run in runs])
-    longest = max([_SHORTEST_AXIS, *(run.overall.wait.longest or 0 for run in runs)])
     panels = list(map(Panel, tenants, classes, map(_slowest, runs)))
-    return Waits(WaitAxis(longest), panels, len({name for run in runs for name in run.classes}))
+    return Waits(WaitAxis.over(runs), panels, len({name for run in runs for name in run.classes}))
 
 
 def _rows(groups: Sequence[Mapping[str, Figures]]) -> list[list[Row]]:
