@@ -1,12 +1,13 @@
 """Backpressure: the submissions that are refused, why, and when to try again."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Literal
 
 from msgspec.structs import replace
 
 from apportion.core import tallies
+from apportion.core.accounts import HEADROOM
 from apportion.core.history import NO_PAST
 from apportion.core.jobs import Job
 from apportion.core.nodes import NodeSet
@@ -37,17 +38,21 @@ def admit(arriving: State, waiting: Mapping[tuple[Owner, str], int]) -> None:
         if cause := _never_starts(arriving, job):
             raise RefusedError("unfit", f"{job.name} could never start: {cause}", None)
     ordinary = [job for job in jobs if not _has_a_reserved_place(arriving, job, jobs, waiting)]
+    refusals: list[RefusedError] = []
     for vertex in dict.fromkeys(vertex for job in ordinary for vertex in job.tenant.path):
         count = sum(vertex in job.tenant.path for job in ordinary)
-        _check_queue(arriving, vertex, count, waiting)
-        _check_rate(arriving, vertex, count)
+        refusals += _check_queue(arriving, vertex, count, waiting)
+        refusals += _check_rate(arriving, vertex, count)
+    if refusals:  # The one that lasts longest, or the time to try again would be too soon.
+        raise max(refusals, key=lambda each: (each.retry_after is None, each.retry_after))
 
 
 def _has_a_reserved_place(
     state: State, job: Job, arriving: list[Job], waiting: Mapping[tuple[Owner, str], int]
 ) -> bool:
     first = job.tasks[0]
-    if not (places := min(work.terms.reserved_pending for work in job.tasks)):
+    places = min(work.terms.reserved_pending for work in job.tasks)
+    if not places or job.forbidden_class():
         return False
     kind = (job.tenant, first.task.class_name)
     taken = sum(n for (who, name), n in waiting.items() if (state.tenants.find(who), name) == kind)
@@ -57,7 +62,7 @@ def _has_a_reserved_place(
 
 def _check_queue(
     state: State, vertex: Tenant, count: int, waiting: Mapping[tuple[Owner, str], int]
-) -> None:
+) -> Iterator[RefusedError]:
     if (most := vertex.terms.max_pending) is None:
         return
     before = sum(n for (who, _), n in waiting.items() if vertex in state.tenants.find(who).path)
@@ -65,10 +70,10 @@ def _check_queue(
         jobs = show_count(before, "job")
         message = f"{vertex.name} has {jobs} waiting, and its `max_pending` is {most:,}"
         # A place comes free no sooner than the next pass.
-        raise RefusedError("max_pending", message, state.policy.tick if count <= most else None)
+        yield RefusedError("max_pending", message, state.policy.tick if count <= most else None)
 
 
-def _check_rate(state: State, vertex: Tenant, count: int) -> None:
+def _check_rate(state: State, vertex: Tenant, count: int) -> Iterator[RefusedError]:
     if (rate := vertex.terms.submit_rate) is None:
         return
     tally = state.cluster.history.get(vertex.name, NO_PAST).submitted
@@ -78,7 +83,7 @@ def _check_rate(state: State, vertex: Tenant, count: int) -> None:
             f"{show_count(rate.count, 'job')} in {show_duration(rate.per)}"
         )
         slot = tallies.next_slot(tally, rate, state.now, count) if count <= rate.count else None
-        raise RefusedError("submit_rate", message, None if slot is None else slot - state.now)
+        yield RefusedError("submit_rate", message, None if slot is None else slot - state.now)
 
 
 def _never_starts(state: State, job: Job) -> str | None:
@@ -87,6 +92,8 @@ def _never_starts(state: State, job: Job) -> str | None:
     accounts = state.plain_accounts
     limits = total(accounts.limit_postings(work, ()) for work in job.tasks)
     for kind, owner, key in accounts.exceeded({}, limits):
+        if kind == HEADROOM and not _all_open(state):
+            continue
         most = show_amount(key, accounts.ceiling((kind, owner, key)))
         return f"it asks for more than the {most} that {kind} {owner} allows"
     if not state.nodes.all:  # Nodes may simply not have joined yet.
@@ -99,6 +106,11 @@ def _never_starts(state: State, job: Job) -> str | None:
         return None
     request = show_amounts(total(work.request for work in job.tasks))
     return f"even the empty cluster has no place for {request} where it may run"
+
+
+def _all_open(state: State) -> bool:
+    """Headroom is taken from the nodes that are open now, so it is only final while all are."""
+    return bool(state.nodes.all) and not any(CORDON in node.taints for node in state.nodes.all)
 
 
 def _suitable(state: State, work: Work) -> NodeSet:

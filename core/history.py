@@ -1,6 +1,6 @@
 """Each tenant's past, as far as the policy asks for it: its fading use, and its tallies."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from math import isqrt
@@ -19,6 +19,8 @@ NO_PAST = Past()
 
 _BITS = 40
 _WHOLE = 1 << _BITS
+# `Past.use` is rounded at each change, so it is kept finer still: or busy tenants would owe less.
+_FINER = 1 << 24
 # 2 to the powers -1/2, -1/4, -1/8 and so on.
 _ROOTS = list(accumulate(range(_BITS), lambda root, _: isqrt(root << _BITS), initial=_WHOLE // 2))[
     1:
@@ -38,9 +40,14 @@ def kept_after(seconds: int, half_life: int) -> int:
 
 def mean_use(past: Past, now: int, half_life: int) -> Amounts:
     """What a tenant has held, in USAGE_UNITs, with each moment's weight halving each half-life."""
+    fine = _fine_use(past, now, half_life).items()
+    return {resource: amount for resource, n in fine if (amount := n // _FINER)}
+
+
+def _fine_use(past: Past, now: int, half_life: int) -> Amounts:
     kept, mean = kept_after(now - past.at, half_life), {}
     for resource in sorted({*past.use, *past.held}):
-        held = past.held.get(resource, 0) * USAGE_UNIT
+        held = past.held.get(resource, 0) * USAGE_UNIT * _FINER
         if amount := pacing.blended(past.use.get(resource, 0), held, kept, _WHOLE) // _WHOLE:
             mean[resource] = amount
     return mean
@@ -51,6 +58,15 @@ def retry_rates(tenant: Tenant, policy: Policy) -> Iterator[tuple[str, Rate]]:
     if policy.restart_rate:
         yield "", policy.restart_rate
     yield from ((v.name, v.terms.retry_budget) for v in tenant.path if v.terms.retry_budget)
+
+
+def retry_slot(history: Mapping[str, Past], rates: Sequence[tuple[str, Rate]], now: int) -> int:
+    """A time at which all the rates have room at once."""
+    booked = [(history.get(name, NO_PAST).retried, rate) for name, rate in rates]
+    slot = now
+    while (later := max((tallies.slot_among(*each, slot) for each in booked), default=slot)) > slot:
+        slot = later
+    return slot
 
 
 class Historian:
@@ -85,8 +101,9 @@ class Historian:
                 self._mark(vertex.name, "submitted", rate, now, now)
 
     def retried(self, task: Task, now: int) -> None:
-        for name, rate in retry_rates(self.tenants.of(task), self.policy):
-            slot = tallies.next_slot(self.history.get(name, NO_PAST).retried, rate, now)
+        rates = list(retry_rates(self.tenants.of(task), self.policy))
+        slot = retry_slot(self.history, rates, now)
+        for name, rate in rates:
             self._mark(name, "retried", rate, now, slot)
 
     def _mark(
@@ -103,5 +120,5 @@ class Historian:
 
     def _hold(self, name: str, held: Amounts, now: int) -> None:
         past, half_life = self.history.get(name, NO_PAST), self.policy.half_life
-        use = mean_use(past, now, half_life) if half_life else {}
+        use = _fine_use(past, now, half_life) if half_life else {}
         self.history[name] = replace(past, use=use, held=held, at=max(now, past.at))

@@ -2,8 +2,7 @@
 
 from hashlib import blake2b
 
-from apportion.core import tallies
-from apportion.core.history import NO_PAST, retry_rates
+from apportion.core.history import retry_rates, retry_slot
 from apportion.core.state import State
 from apportion.core.work import Work
 from apportion.spec import pacing
@@ -37,12 +36,9 @@ def after_mishap(state: State, work: Work, *, failed: bool) -> Retry | GiveUp | 
     for mate in state.gangs[task.gang].waiting if task.gang else ():
         if mate.task.retry_at is not None and mate.task.retry_at >= state.now:
             return Retry(mate.task.retry_at, delay, counts=False)
-    history, now = state.cluster.history, state.now
-    slots = (tallies.next_slot(history.get(who, NO_PAST).retried, rate, now) for who, rate in rates)
-    jitter = _dice(state.policy.jitter_seed, task.gang or task.name, task.retried) % (
-        delay // 2 + 1
-    )
-    return Retry(pacing.retry_time(max(slots, default=now), delay, jitter), delay)
+    slot = retry_slot(state.cluster.history, rates, state.now)
+    roll = _dice(state.policy.jitter_seed, task.gang or task.name, task.retried)
+    return Retry(pacing.retry_time(slot, delay, roll % (delay // 2 + 1)), delay)
 
 
 def _dice(seed: int, job: str, attempt: int) -> int:

@@ -1,6 +1,6 @@
 """When something happened lately, and what a rate still allows."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 
 from apportion.spec import pacing
 from apportion.spec.cluster import Tally
@@ -21,7 +21,20 @@ def next_slot(tally: Tally, rate: Rate, now: int, wanted: int = 1) -> int:
     return now if displaced < 0 else pacing.next_slot(now, tally[displaced], rate.per)
 
 
+def slot_among(tally: Tally, rate: Rate, earliest: int) -> int:
+    """`earliest` if it has room, and else a later time to try. Far later bookings do not count."""
+    near = bisect_left(tally, True, key=lambda at: not pacing.is_recent(earliest, at, rate.per))
+    first = near - rate.count
+    if first < 0 or (slot := pacing.next_slot(earliest, tally[first], rate.per)) == earliest:
+        return earliest
+    # A backlog fills window after window, and is passed in one step.
+    starts = tally[first :: rate.count]
+    full = bisect_right(range(len(starts)), starts[0], key=lambda n: starts[n] - n * rate.per)
+    return max(slot, starts[full - 1])
+
+
 def marked(tally: Tally, rate: Rate, now: int, at: int) -> Tally:
-    """With one more, kept in order. Only the latest `count` can ever matter."""
-    kept = (*recent(tally, rate, now), max((at, *tally[-1:])))
-    return kept[max(0, len(kept) - rate.count) :]
+    """With one more, kept in order, and without those that no longer count."""
+    kept = recent(tally, rate, now)
+    place = bisect_right(kept, at)
+    return (*kept[:place], at, *kept[place:])

@@ -130,7 +130,7 @@ NO_CYCLE = Theorem(
         "A job that evicts then starts, as its nomination provides.",
         "An elastic gang's members keep their places: its oldest `minMember` stay one job.",
         "Evictions for `starvation` are outside the rank. They are paced by `term`.",
-        "A victim that cools down is still one of the jobs. One that is not repeatable leaves them.",
+        "A victim that cools down is still one of the jobs. An unrepeatable one leaves them.",
     ),
     (
         a_bystander_cannot_lose_the_lead,
