@@ -1,4 +1,4 @@
-"""PriorityClasses, with the two that every cluster has."""
+"""PriorityClasses, with the two that every cluster has, and Kueue's WorkloadPriorityClasses."""
 
 from apportion.adapters.kubernetes import objects
 from apportion.adapters.kubernetes.inventory import Inventory
@@ -11,10 +11,16 @@ _BUILT_IN = {
 
 
 def read_classes(inventory: Inventory) -> dict[str, PriorityClass]:
-    return _BUILT_IN | {
+    """A pod of a WorkloadPriorityClass carries its value, so a shared name does no harm."""
+    of_workloads = {
+        name: PriorityClass(entry.body.value)
+        for name, entry in inventory.of(objects.WorkloadPriorityClass).items()
+    }
+    of_pods = {
         name: PriorityClass(entry.body.value, entry.body.preemption_policy != "Never")
         for name, entry in inventory.of(objects.PriorityClass).items()
     }
+    return of_workloads | _BUILT_IN | of_pods
 
 
 def default_class(inventory: Inventory) -> str:

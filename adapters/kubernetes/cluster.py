@@ -21,6 +21,7 @@ from apportion.adapters.kubernetes.objects import (
 )
 from apportion.adapters.kubernetes.placement import Placements
 from apportion.adapters.kubernetes.pods import LivePod, live_pods
+from apportion.adapters.kubernetes.queues import Queues
 from apportion.adapters.kubernetes.quotas import Quotas
 from apportion.adapters.kubernetes.resources import Demands
 from apportion.adapters.kubernetes.volumes import Volumes
@@ -62,6 +63,7 @@ class _TaskMaker:
         self.quotas = Quotas(inventory, default_class(inventory))
         self._inventory = inventory
         self._demands = Demands()
+        self._queues = Queues(inventory)
         self._placements = Placements(Namespaces(inventory, {pod.namespace for pod in pods}))
         self._volumes = Volumes(inventory, pods)
         self._only_by_claim = {
@@ -91,17 +93,19 @@ class _TaskMaker:
         policy, deadline = spec.preemption_policy, spec.active_deadline_seconds
         if pod.job_deadline is not None:
             deadline = min(pod.job_deadline, deadline or pod.job_deadline)
+        queue, class_name, priority = self._queues.of(pod, gang)
         return Task(
             name=pod.name,
             namespace=namespace,
+            queue=queue,
             request=demand.request,
             labels=metadata.labels,
             constraints=constraints,
             gang=gang,
             owner=_owner(metadata) if metadata.owner_references else None,
             source=pod.origin.file,
-            class_name=spec.priority_class_name,
-            priority=spec.priority,
+            class_name=class_name,
+            priority=priority,
             preempts=None if policy is None else policy != "Never",
             opts_out=self._opts_out(metadata),
             immovable=_is_immovable(metadata),

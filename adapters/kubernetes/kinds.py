@@ -14,6 +14,7 @@ _READ_AS: dict[str, dict[str, type[objects.Object]]] = {
     "Deployment": {"apps": objects.Deployment, "extensions": objects.Deployment},
     "Job": {"batch": objects.Job},
     "PriorityClass": {"scheduling.k8s.io": objects.PriorityClass},
+    "WorkloadPriorityClass": {"kueue.x-k8s.io": objects.WorkloadPriorityClass},
     "PodDisruptionBudget": {"policy": objects.PodDisruptionBudget},
     "RuntimeClass": {"node.k8s.io": objects.RuntimeClass},
     "DeviceClass": {"resource.k8s.io": objects.DeviceClass},
@@ -31,6 +32,7 @@ CLUSTER_SCOPED = frozenset(
         objects.Namespace,
         objects.PersistentVolume,
         objects.PriorityClass,
+        objects.WorkloadPriorityClass,
         objects.RuntimeClass,
         objects.DeviceClass,
     )

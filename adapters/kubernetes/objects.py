@@ -49,6 +49,7 @@ class Annotations(Part, frozen=True):
     mirror: str | None = field(default=None, name="kubernetes.io/config.mirror")
     group: str = field(default="", name="scheduling.k8s.io/group-name")
     volcano_group: str = field(default="", name="scheduling.volcano.sh/group-name")
+    volcano_queue: str = field(default="", name="scheduling.volcano.sh/queue-name")
     kueue_group: str = field(default="", name="kueue.x-k8s.io/pod-group-name")
     kueue_count: str = field(default="", name=KUEUE_COUNT)
     kueue_topology: str = field(default="", name=KUEUE_TOPOLOGY)
@@ -384,6 +385,10 @@ class PriorityClass(Object, frozen=True, kw_only=True):
     preemption_policy: PreemptionPolicy = "PreemptLowerPriority"
 
 
+class WorkloadPriorityClass(Object, frozen=True, kw_only=True):
+    value: Priority
+
+
 class BudgetSpec(ClosedPart, frozen=True):
     selector: LabelSelector | None = None
     min_available: Numeral = None
@@ -490,6 +495,7 @@ class NetworkTopology(Part, frozen=True):
 
 class VolcanoSpec(Part, frozen=True):
     min_member: Count = 1
+    queue: str = "default"
     min_task_member: dict[str, Count] = {}
     sub_group_policy: tuple[Part, ...] = ()
     network_topology: NetworkTopology | None = None

@@ -62,6 +62,13 @@ def live_pods(inventory: Inventory) -> list[LivePod]:
     return pods
 
 
+def workload_of(namespace: str, owner: OwnerReference) -> tuple[str, str]:
+    """The kind and the name of the workload behind a pod's owner."""
+    if owner.kind == "ReplicaSet":  # Named after its Deployment, plus a hash.
+        return "Deployment", f"{namespace}/{owner.name.rpartition('-')[0]}"
+    return owner.kind, f"{namespace}/{owner.name}"
+
+
 def _listed(inventory: Inventory, admission: Admission) -> Iterator[LivePod]:
     for name, entry in inventory.of(Pod).items():
         pod = entry.body
@@ -89,9 +96,7 @@ class _Owners:
             if not metadata.owner_references:
                 orphans[namespace].append((metadata.labels, name))
             for owner in metadata.owner_references:
-                self._named.add((owner.kind, f"{namespace}/{owner.name}"))
-                if owner.kind == "ReplicaSet":  # Named after its Deployment, plus a hash.
-                    self._named.add(("Deployment", f"{namespace}/{owner.name.rpartition('-')[0]}"))
+                self._named.add(workload_of(namespace, owner))
         self._orphans = {namespace: LabelIndex(pods) for namespace, pods in orphans.items()}
 
     def has_pods(self, workload: _Workload) -> bool:

@@ -97,7 +97,7 @@ def _ceilings(entry: Entry[ResourceQuota], inventory: Inventory) -> dict[str, in
     for written, value in sorted(entry.body.spec.hard.items()):
         resource = written.removeprefix("requests.").removeprefix("limits.")
         try:
-            amount, key = parse_amount(resource, value), _pod_key(written, resource)
+            amount, key = parse_amount(resource, value), pod_key(written, resource)
         except FieldError as error:
             raise error.under(f"spec.hard.{written}") from None
         if key is not None:
@@ -110,7 +110,7 @@ def _ceilings(entry: Entry[ResourceQuota], inventory: Inventory) -> dict[str, in
     return ceilings
 
 
-def _pod_key(written: str, resource: str) -> str | None:
+def pod_key(written: str, resource: str) -> str | None:
     """The one spelling of a key that limits pods. None for the rest, such as `services`."""
     if written in (SLOTS, "count/pods"):
         return SLOTS

@@ -1,39 +1,26 @@
-"""Decodes the documents of one source into typed objects, and files them in the inventory."""
+"""Decodes the objects of one source as their types, and files them in the inventory."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
-from itertools import chain
 from typing import Any
 
 import msgspec
 
-from apportion.adapters.fields import FieldError, show
-from apportion.adapters.kubernetes.conform import JsonDecimal, conform
+from apportion.adapters.fields import FieldError
+from apportion.adapters.kubernetes.conform import conform
+from apportion.adapters.kubernetes.documents import (
+    MOST_LIST_DEPTH,
+    Documents,
+    Type,
+    headers,
+    metadata_text,
+    refuse,
+    type_of_items,
+)
 from apportion.adapters.kubernetes.inventory import Inventory
-from apportion.adapters.kubernetes.json_stream import MalformedJsonError, read_json
 from apportion.adapters.kubernetes.kinds import type_of
-from apportion.adapters.kubernetes.objects import Metadata, Object, Other, Part, Pod
-from apportion.adapters.source import too_large
-from apportion.adapters.yaml_tree import LinedMapping, read_yaml
-from apportion.spec.errors import InputError
-
-MOST_YAML_BYTES = 2**30
-MOST_LIST_DEPTH = 10
-
-
-class _Type(Part, frozen=True):
-    api_version: str = ""
-    kind: str = ""
-
-
-class _JsonHeader(_Type, frozen=True):
-    items: list[msgspec.Raw] | None = None
-
-
-_UNTYPED = _Type()
-_headers = msgspec.json.Decoder(_JsonHeader)
-_trees = msgspec.json.Decoder(float_hook=JsonDecimal)
+from apportion.adapters.kubernetes.objects import Metadata, Object, Other, Pod
 
 
 @cache
@@ -41,78 +28,12 @@ def _decoder(wanted: type[Object]) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(wanted, float_hook=str)
 
 
-class Reader:
+class Reader(Documents):
     def __init__(self, inventory: Inventory, file: str) -> None:
-        self._inventory, self._file = inventory, file
-        self._found_any = False
+        super().__init__(file)
+        self._inventory = inventory
 
-    def read_text(self, chunks: Iterator[bytes]) -> None:
-        start = [next(chunks, b""), next(chunks, b"")]
-        try:
-            if start[0].lstrip().startswith((b"{", b"[")):
-                self._read_json_or_flow_yaml(start, chunks)
-            else:
-                self._read_yaml(chain(start, chunks))
-        except RecursionError:
-            raise InputError(self._file, "the JSON nests too deeply") from None
-        except UnicodeError:
-            cause = "is not valid Unicode text"
-            raise InputError(self._file, cause, fix="save it as UTF-8") from None
-        if not self._found_any:
-            fix = "check that the command that wrote it succeeded"
-            raise InputError(self._file, "is empty: it holds no Kubernetes object", fix=fix)
-
-    def read_trees(self, trees: Iterable[object]) -> None:
-        for tree in trees:
-            self._add_tree(tree, _UNTYPED, None, 0)
-
-    def _read_json_or_flow_yaml(self, start: list[bytes], rest: Iterator[bytes]) -> None:
-        try:
-            for values, header in read_json(chain(start, rest), self._file):
-                implied = _UNTYPED if header is None else self._type_in_list(header)
-                for value in values:
-                    self._add_json(value, implied, 0)
-        except MalformedJsonError as json_error:
-            if start[1] or self._found_any:  # Too long to be written by hand.
-                raise
-            try:
-                documents = list(read_yaml(start, self._file))
-            except InputError:
-                raise json_error from None
-            for document in documents:
-                self._add_tree(document.value, _UNTYPED, document.line, 0)
-
-    def _type_in_list(self, header: bytes) -> _Type:
-        try:
-            return _item_type(_headers.decode(header))
-        except msgspec.DecodeError as error:
-            raise InputError(self._file, f"the list's header is malformed: {error}") from None
-
-    def _read_yaml(self, chunks: Iterator[bytes]) -> None:
-        for document in read_yaml(self._within_yaml_limit(chunks), self._file, early="items"):
-            self._add_tree(document.value, _UNTYPED, document.line, 0)
-
-    def _within_yaml_limit(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        size = 0
-        for chunk in chunks:
-            if (size := size + len(chunk)) > MOST_YAML_BYTES:
-                raise too_large(self._file, "the YAML", MOST_YAML_BYTES, "use -o json")
-            yield chunk
-
-    def _add_json(self, raw: msgspec.Raw, implied: _Type, depth: int) -> None:
-        try:
-            if self._add_well_formed(raw, implied, depth):
-                return
-        except (msgspec.DecodeError, FieldError):
-            pass  # The slow path forgives nulls, and words the error for the rest.
-        try:
-            tree = _trees.decode(raw)
-        except msgspec.DecodeError as error:
-            fix = "save it as UTF-8" if "UTF-8" in str(error) else ""
-            raise InputError(self._file, f"the JSON cannot be read: {error}", fix=fix) from None
-        self._add_tree(tree, implied, None, depth)
-
-    def _add_well_formed(self, raw: msgspec.Raw, implied: _Type, depth: int) -> bool:
+    def _add_well_formed(self, raw: msgspec.Raw, implied: Type, depth: int) -> bool:
         self._found_any = True
         try:
             pod = _decoder(Pod).decode(raw)  # Most objects are pods, and the guess saves a pass.
@@ -122,10 +43,10 @@ class Reader:
             if pod.kind == "Pod" and pod.api_version == "v1":
                 self._inventory.add("Pod", pod, self._file, None)
                 return True
-        header = _headers.decode(raw)
+        header = headers.decode(raw)
         kind = header.kind or implied.kind
         if kind.endswith("List") and header.items is not None and depth < MOST_LIST_DEPTH:
-            item_type = _item_type(header)
+            item_type = type_of_items(header)
             for item in header.items:
                 self._add_json(item, item_type, depth + 1)
             return True
@@ -137,61 +58,18 @@ class Reader:
             self._inventory.add(kind, _decoder(wanted).decode(raw), self._file, None)
         return True
 
-    def _add_tree(self, tree: object, implied: _Type, line: int | None, depth: int) -> None:
-        if tree is None:
-            return
-        self._found_any = True
-        line = tree.line if isinstance(tree, LinedMapping) else line
-        if depth > MOST_LIST_DEPTH:
-            raise InputError(self._file, f"lists nest deeper than {MOST_LIST_DEPTH}", line=line)
-        if isinstance(tree, list | tuple):
-            for item in tree:
-                self._add_tree(item, implied, line, depth + 1)
-        elif isinstance(tree, Mapping):
-            try:
-                self._add_mapping(tree, implied, line, depth)
-            except FieldError as error:
-                raise error.in_file(self._file, _subject(tree, implied), line) from None
+    def _add_object(self, tree: Mapping[str, object], of: Type, line: int | None) -> None:
+        if (wanted := type_of(of.api_version, of.kind)) is None:
+            self._inventory.skip(of.kind, _whatever_is_readable(tree))
         else:
-            cause = f"expected a Kubernetes object, not {show(tree)}"
-            raise InputError(self._file, cause, line=line, fix="use kubectl get with -o json")
-
-    def _add_mapping(
-        self, tree: Mapping[str, object], implied: _Type, line: int | None, depth: int
-    ) -> None:
-        own = conform(tree, _Type, _refuse)
-        kind = own.kind or implied.kind
-        if not kind and "items" in tree:
-            raise FieldError("kind", "is missing after `items`, so the file may be cut short")
-        if not kind:
-            raise FieldError("kind", "is missing, so this is not a Kubernetes object")
-        if kind == "Status" and tree.get("status") == "Failure":
-            raise FieldError("", f"this is an error from the server: {show(tree.get('message'))}")
-        if kind == "List" or (kind.endswith("List") and "items" in tree):
-            if not isinstance(items := tree.get("items", False), list | tuple | None):
-                raise FieldError("items", "is missing, or is not a list")
-            self._add_tree(items, _item_type(own), line, depth)
-        elif (wanted := type_of(own.api_version or implied.api_version, kind)) is None:
-            self._inventory.skip(kind, _whatever_is_readable(tree))
-        else:
-            self._inventory.add(kind, self._typed(tree, wanted, kind), self._file, line)
+            self._inventory.add(of.kind, self._typed(tree, wanted, of.kind), self._file, line)
 
     def _typed(self, tree: Mapping[str, object], wanted: type[Object], kind: str) -> Object:
         def warn(error: FieldError) -> None:
             self._inventory.warn(f"{kind} objects have an {error.cause}, which is ignored")
 
         # What an API server stored has no slips, but may have fields newer than this program.
-        return conform(tree, wanted, warn if _metadata_text(tree, "uid") else _refuse)
-
-
-def _refuse(error: FieldError) -> None:
-    raise error
-
-
-def _item_type(header: _Type) -> _Type:
-    """The items of a PodList are Pods, though the API server does not say so on each."""
-    kind = header.kind.removesuffix("List")
-    return _Type(header.api_version, kind) if kind else _UNTYPED
+        return conform(tree, wanted, warn if metadata_text(tree, "uid") else refuse)
 
 
 def _whatever_is_readable(tree: Mapping[str, object]) -> Object:
@@ -199,17 +77,5 @@ def _whatever_is_readable(tree: Mapping[str, object]) -> Object:
     for part in (tree, {"metadata": tree.get("metadata")}):
         with suppress(FieldError):
             return conform(part, Other, lambda _: None)
-    name, namespace = _metadata_text(tree, "name"), _metadata_text(tree, "namespace")
+    name, namespace = metadata_text(tree, "name"), metadata_text(tree, "namespace")
     return Object(metadata=Metadata(name=name, namespace=namespace))
-
-
-def _metadata_text(tree: Mapping[str, object], key: str) -> str:
-    metadata = tree.get("metadata")
-    value = metadata.get(key) if isinstance(metadata, Mapping) else None
-    return str(value)[:253] if isinstance(value, str) else ""
-
-
-def _subject(tree: Mapping[str, object], implied: _Type) -> str:
-    kind = own[:253] if isinstance(own := tree.get("kind"), str) else implied.kind
-    names = (_metadata_text(tree, "namespace"), _metadata_text(tree, "name"))
-    return f"{kind} {'/'.join(filter(None, names))}".strip()
