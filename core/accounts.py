@@ -1,7 +1,8 @@
 """Accounts: one resource of one node or one limit. A task posts to many, all or none."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
+from typing import NamedTuple
 
 from apportion.core.nodes import NOWHERE, Nodes
 from apportion.core.tenants import Tenant, TenantTree
@@ -12,12 +13,20 @@ from apportion.spec.constraints import CORDON
 from apportion.spec.policy import Policy
 
 NODE, TENANT, QUOTA, CLASS, HEADROOM = "node", "tenant", "ResourceQuota", "class", "headroom"
-LOAN = "loan"
+LOAN, PRIVATE, SHARED = "loan", "private", "shared"  # These last for one cycle.
 
 Account = tuple[str, str, str]
 """(one of those kinds; whose; which resource)."""
 
 Postings = Mapping[Account, int]
+
+
+class Slice(NamedTuple):
+    """Of what a task asks under an account's key, at most `most` beyond the first `skip`."""
+
+    account: Account
+    skip: int
+    most: int
 
 
 def asked(request: Amounts, key: str, pools: tuple[str, ...]) -> int:
@@ -55,16 +64,19 @@ class Accounts:
         nodes: Nodes,
         ceilings: Mapping[Account, int],
         headrooms: Mapping[tuple[str, ...], Amounts],
-        freezes: Mapping[Work, Amounts] | None = None,
+        slices: Mapping[Work, Sequence[Slice]] | None = None,
     ) -> None:
         self.nodes, self.ceilings, self.headrooms = nodes, ceilings, headrooms
-        self.freezes = freezes or {}
+        self.slices = slices or {}
 
-    def freezing(self, freezes: Mapping[Tenant, Amounts], works: Iterable[Work]) -> "Accounts":
-        """With a further limit, for this cycle only, on these tasks of those tenants."""
-        frozen = {(LOAN, t.name, key): n for t, most in freezes.items() for key, n in most.items()}
-        bound = {work: freezes[work.tenant] for work in works if work.tenant in freezes}
-        return Accounts(self.nodes, {**self.ceilings, **frozen}, self.headrooms, bound)
+    def with_further(
+        self, ceilings: Postings, slices: Mapping[Work, Sequence[Slice]]
+    ) -> "Accounts":
+        """With accounts that last for one cycle, to which only these slices go."""
+        joined = {
+            w: (*self.slices.get(w, ()), *slices.get(w, ())) for w in {**self.slices, **slices}
+        }
+        return Accounts(self.nodes, {**self.ceilings, **ceilings}, self.headrooms, joined)
 
     @staticmethod
     def of(
@@ -97,8 +109,6 @@ class Accounts:
         for classes, most in self.headrooms.items():
             if work.class_name not in classes and not work.system:
                 yield HEADROOM, " and ".join(classes), most
-        if work in self.freezes:
-            yield LOAN, work.tenant.name, self.freezes[work]
 
     def limit_postings(self, work: Work, pools: tuple[str, ...]) -> dict[Account, int]:
         postings = {}
@@ -106,6 +116,9 @@ class Accounts:
             for key in limit:
                 if amount := asked(work.request, key, pools):
                     postings[kind, owner, key] = amount
+        for account, skip, most in self.slices.get(work, ()) if self.slices else ():
+            if amount := min(most, rules.spill(asked(work.request, account[2], pools), skip)):
+                postings[account] = amount
         for quota, charge in work.task.quotas.items():
             for key, amount in charge.items():
                 if amount and (QUOTA, quota, key) in self.ceilings:
@@ -113,7 +126,7 @@ class Accounts:
         return postings
 
     def postings(self, work: Work, node: int) -> dict[Account, int]:
-        if work.held is not None and node == work.node and not self.freezes:
+        if work.held is not None and node == work.node and not self.slices:
             return dict(work.held)
         postings = self.limit_postings(work, self.nodes.pools(node))
         if node != NOWHERE:

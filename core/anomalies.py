@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from difflib import get_close_matches
 
-from apportion.core.accounts import HEADROOM, NODE
+from apportion.core.accounts import HEADROOM, NODE, PRIVATE, SHARED
 from apportion.core.claims import is_claim
 from apportion.core.nodes import NOWHERE, contains
 from apportion.core.state import State
@@ -42,7 +42,7 @@ def _excesses(state: State) -> Iterator[str]:
         kind, owner, key = account
         if (
             not is_claim(account)
-            and kind != HEADROOM
+            and kind not in (HEADROOM, PRIVATE, SHARED)
             and used > (ceiling := state.accounts.ceiling(account))
         ):
             amounts = f"{show_quantity(key, used)} of {show_amount(key, ceiling)}"

@@ -39,7 +39,7 @@ class ClaimedAccounts(Accounts):
 
         `present` may have limits that do not last. Only those of `plain` are booked ahead.
         """
-        super().__init__(present.nodes, present.ceilings, present.headrooms, present.freezes)
+        super().__init__(present.nodes, present.ceilings, present.headrooms, present.slices)
         self._plain, self._bookings = plain, bookings
         self._instants: dict[Account, dict[int, None]] = defaultdict(dict)
         self.claimants: dict[Account, Work] = {}

@@ -70,6 +70,11 @@ class Job(Struct, eq=False, gc=False):
         return all(map(_PREEMPTIBLE, self.tasks))
 
     @property
+    def seat(self) -> tuple[bool, int, int, str]:
+        """Its place in the order in which running jobs take up a guarantee."""
+        return *rules.seat_order(self.preemptible, self.priority, self.created), self.name
+
+    @property
     def permanent(self) -> bool:
         return any(work.permanent for work in self.tasks)
 

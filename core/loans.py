@@ -1,9 +1,9 @@
 """Borrowing that expires: who borrows, since when, and who may borrow no more."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from apportion.core.accounts import Accounts, Postings
+from apportion.core.accounts import LOAN, Accounts, Postings, Slice
 from apportion.core.jobs import Job
 from apportion.core.nodes import members
 from apportion.core.standing import Guarantees, located
@@ -25,6 +25,19 @@ def borrowed_since(work: Work, now: int) -> int:
     if task.judged is None:
         return now - work.runtime
     return task.judged if task.borrows else now
+
+
+def frozen_accounts(
+    freezes: Mapping[Tenant, Amounts], works: Iterable[Work]
+) -> tuple[Postings, dict[Work, list[Slice]]]:
+    ceilings = {(LOAN, t.name, key): n for t, most in freezes.items() for key, n in most.items()}
+    return ceilings, {
+        work: [
+            Slice((LOAN, work.tenant.name, r), 0, n) for r, n in work.request.items() if r in most
+        ]
+        for work in works
+        if (most := freezes.get(work.tenant))
+    }
 
 
 class Loans:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 
-from apportion.core.accounts import HEADROOM, LOAN, TENANT, Account, Postings
+from apportion.core.accounts import HEADROOM, LOAN, PRIVATE, SHARED, TENANT, Account, Postings
 from apportion.core.claims import is_claim
 from apportion.core.diagnoses import DEFERRED, Diagnosis, over_budget, protected, unready, unripe
 from apportion.core.draft import Draft, Start
@@ -24,6 +24,8 @@ from apportion.spec.units import (
     show_quantity,
     show_time,
 )
+
+_FOR_OTHERS = (HEADROOM, LOAN, PRIVATE, SHARED)
 
 
 class Diagnoser:
@@ -87,7 +89,7 @@ class Diagnoser:
         closed = self._closed_pools(job)
         if not closed:
             return None
-        # Headroom or an expired loan is the reason only for a job that would otherwise fit.
+        # What is kept for others is the reason only for a job that would otherwise fit.
         if all(why.reason is Reason.CLAIMED for why in closed.values()) and not self._find(
             job, self._free, {}
         ):
@@ -106,7 +108,7 @@ class Diagnoser:
         for pools, nodes in state.nodes.by_pools.items():
             postings = total(state.accounts.limit_postings(work, pools) for work in job.tasks)
             exceeded = state.accounts.exceeded(self._draft.used, postings)
-            if account := min(exceeded, key=lambda each: each[0] in (HEADROOM, LOAN), default=None):
+            if account := min(exceeded, key=lambda each: each[0] in _FOR_OTHERS, default=None):
                 closed[nodes] = self._over_limit(job, account, postings[account])
             elif job.permanent:
                 tasks = [(work, next(members(nodes))) for work in job.tasks]
@@ -135,6 +137,14 @@ class Diagnoser:
                 f"{owner} has borrowed for longer than `borrow_for`, and others wait for {key}"
             )
             return Diagnosis(Reason.CLAIMED, message, f"wait, or raise the guarantee of {owner}")
+        if kind in (PRIVATE, SHARED):
+            where = f"under the limit of {owner}" if owner else "in the cluster"
+            message = f"what is left of {key} {where} is private to tenants with a `lending_limit`"
+            if kind == PRIVATE:
+                message = (
+                    f"the private {key} of {owner} is taken, and too little of the rest is free"
+                )
+            return Diagnosis(Reason.CLAIMED, message, "raise a `lending_limit`, or wait")
         who = owner if kind == TENANT else f"{kind} {owner}"
         asker = "its gang" if len(job.tasks) > 1 else "it"
         message = (

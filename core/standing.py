@@ -19,10 +19,6 @@ def located(job: Job) -> Located:
     return [(work, work.node) for work in job.tasks]
 
 
-def _seat(job: Job) -> tuple[bool, int, int, str]:
-    return *rules.seat_order(job.preemptible, job.priority, job.created), job.name
-
-
 class Guarantees:
     """How much of each guarantee is taken up. The root holds every job that no guarantee does."""
 
@@ -43,7 +39,7 @@ class Guarantees:
         """Let running jobs take up the guarantees, deepest first. Returns each job's holder."""
         if not self.keys:
             return dict.fromkeys(running, self.root)
-        jobs = sorted(running, key=_seat)
+        jobs = sorted(running, key=lambda job: job.seat)
         holders = dict.fromkeys(jobs, self.root)
         loads = {job: self.load(located(job)) for job in jobs}
         for depth in range(max((job.tenant.depth for job in jobs), default=0), -1, -1):

@@ -11,7 +11,8 @@ from apportion.core.bookings import Bookings
 from apportion.core.claims import ClaimedAccounts
 from apportion.core.history import NO_PAST
 from apportion.core.jobs import Job, form_jobs
-from apportion.core.loans import Loans
+from apportion.core.lending import Cutter
+from apportion.core.loans import Loans, frozen_accounts
 from apportion.core.neighbours import Neighbours
 from apportion.core.nodes import NodeSet
 from apportion.core.relations import find_ties
@@ -141,12 +142,21 @@ class State:
         return works
 
     def _present_accounts(self) -> Accounts:
-        plain = self.plain_accounts
-        if not self.loans.expired:
+        """With the limits of expired loans and of lending, which no promise has to heed."""
+        accounts = plain = self.plain_accounts
+        if not self.loans.expired and not self.tenants.lent_keys:
             return plain
-        freezes = self.loans.freezes(self.waiting, plain, plain.held_by(self.staying))
-        bound = (work for work, job in self.job_of.items() if job not in self.promises)
-        return plain.freezing(freezes, [*bound, *self.terminating]) if freezes else plain
+        waiting = [job for job in self.waiting if job not in self.promises]
+        for key in self.tenants.lent_keys:
+            cutter = Cutter(self.tenants, self.nodes, key)
+            cutter.cut_bound(self.running, self.terminating)
+            cutter.cut_waiting(waiting, self.loans.borrowers)
+            accounts = accounts.with_further(cutter.ceilings, cutter.slices)
+        if self.loans.expired:
+            freezes = self.loans.freezes(self.waiting, plain, plain.held_by(self.staying))
+            works = [*self.staying, *self.terminating, *(w for job in waiting for w in job.tasks)]
+            accounts = accounts.with_further(*frozen_accounts(freezes, works))
+        return accounts
 
     @property
     def ages(self) -> bool:

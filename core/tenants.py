@@ -86,6 +86,7 @@ class TenantTree:
             self.owner.update(dict.fromkeys(vertex.terms.namespaces or (), vertex))
         self.named = {vertex.name: vertex for vertex in parents[1:]}
         self._queues = {queue: vertex for vertex in parents for queue in vertex.terms.queues}
+        self.lent_keys = sorted({key for vertex in parents for key in vertex.terms.lending_limit})
         self.guaranteed_keys = sorted({key for vertex in parents for key in vertex.guarantee})
         for owner in sorted(owners, key=lambda owner: owner[0]):
             self.find(owner)

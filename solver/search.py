@@ -27,9 +27,15 @@ def propose(state: State, time_limit: float, *, clocked: bool = True) -> Proposa
     floor = result.fewest_victims
     if floor < len(victims_of(result.starts)):
         floor = max(floor, unavoidable_victims(greedy, [start.job for start in result.starts]))
+    proved = result.jobs_proved and result.victims_proved
+    if state.tenants.lent_keys:  # The proofs speak only of this cycle's cut of private room.
+        proved, floor = (
+            len(result.starts) == len(state.waiting) and not victims_of(result.starts),
+            0,
+        )
     return Proposal(
         tuple(start.by_name(state) for start in result.starts),
-        optimal=result.jobs_proved and result.victims_proved,
+        optimal=proved,
         victims_lower_bound=floor,
     )
 
