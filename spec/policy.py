@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from apportion.spec.amounts import Amounts
 from apportion.spec.constraints import Labels
@@ -58,6 +58,21 @@ class TenantPolicy(Struct, frozen=True, kw_only=True):
     borrow_for: int | None = None  # None: its parent's, and last the policy's.
 
 
+class Expectation(Struct, frozen=True, kw_only=True):
+    """A team's own assertion, for `verify`. It has exactly one of the last four fields."""
+
+    name: str | None = None
+    tenant: str | None = None  # With the tenants below it.
+    class_name: str | None = field(default=None, name="class")
+    request: Amounts = {}  # Of each task of the job that must start in time.
+    tasks: int = 1
+
+    never_evicted: bool = False
+    at_most: Amounts = {}
+    always_gets: Amounts = {}
+    starts_within: int | None = None
+
+
 class Policy(Struct, frozen=True, kw_only=True):
     """Parents exist and form a tree, named pools exist, and no namespace has two owners."""
 
@@ -76,3 +91,5 @@ class Policy(Struct, frozen=True, kw_only=True):
     pools: Mapping[str, Labels] = {}
     classes: Mapping[str, ClassPolicy] = {}
     tenants: Mapping[str, TenantPolicy] = {}
+    expect: tuple[Expectation, ...] = ()
+    accept: tuple[str, ...] = ()  # Names of results, in which * stands for anything.
