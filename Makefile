@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-LAYERS := spec core solver proofs adapters sim api cli
+LAYERS := spec core solver proofs adapters sim service api cli
 
 .PHONY: setup demo test test-browser test-install contracts lint clean
 

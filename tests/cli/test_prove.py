@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-LAYERS = ("spec", "core", "solver", "proofs", "adapters", "sim", "api", "cli")
+LAYERS = ("spec", "core", "solver", "proofs", "adapters", "sim", "service", "api", "cli")
 
 
 def run(*arguments, source=None):

@@ -1,0 +1,1 @@
+"""The long-running scheduler: one loop, its metrics and its health."""

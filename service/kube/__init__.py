@@ -1,0 +1,1 @@
+"""The loop on a live Kubernetes cluster."""
