@@ -16,11 +16,12 @@ from apportion.spec.events import Event
 
 @dataclass(frozen=True, order=True)
 class Wait:
-    """One job's wait, from its submission or from its return after an eviction."""
+    """One job's wait, from its submission, its return after an eviction, or its delay's end."""
 
     since: int
     job: str
     lane: str
+    whole: bool  # Else its gang still has members bound, and may yet be whole without them.
 
 
 def first_term(picture: Picture, task: Task) -> int | None:
@@ -47,7 +48,8 @@ class Deadlines:
         ]
         self._spans: Counter[str] = Counter()
         self._grace = 0
-        self._owed: dict[str, tuple[str, ...]] = {}  # Each job that has a bound, with its tasks.
+        # The tasks of each job that may claim, and how many of them the empty pool has room for.
+        self._owed: dict[tuple[str, ...], int] = {}
         self._members: dict[str, Sequence[str]] = {}  # Of each job that was ever promised.
         # For each number of jobs ahead, the earliest time from which the lane was theirs.
         self._outlooks: dict[Wait, dict[int, int]] = defaultdict(dict)
@@ -60,20 +62,24 @@ class Deadlines:
             return
         span = timing.lane_span(term, timing.Pace(self._tick, picture.grace(task)))
         self._spans[self._lane(task)] = max(self._spans[self._lane(task)], span)
-        tenants = [picture.policy.tenants[name] for name in picture.path(task.namespace)]
-        allowed = all(each.classes is None or task.class_name in each.classes for each in tenants)
-        if allowed and picture.terms(task).claims and self._fits_the_empty_pool(tasks):
-            self._owed[task.name] = tuple(member.name for member in tasks)
+        if picture.may_use_class(task) and picture.terms(task).claims:
+            label = picture.terms(task).required_topology if task.gang else None
+            domains: dict[str | None, list[str]] = defaultdict(list)
+            for node in self._pool:
+                domains[picture.nodes[node].labels.get(label) if label else ""].append(node)
+            domains.pop(None, None)
+            places = max((self._places(tasks, nodes) for nodes in domains.values()), default=0)
+            self._owed[tuple(member.name for member in tasks)] = places
 
-    def _fits_the_empty_pool(self, tasks: Sequence[Task]) -> bool:
+    def _places(self, tasks: Sequence[Task], nodes: Sequence[str]) -> int:
         picture, task, places = self._picture, tasks[0], 0
         used: Counter[Account] = Counter()
-        for node in self._pool:
+        for node in nodes:
             for _ in range(1 if task.constraints.host_ports else len(tasks)):
                 more = used + picture.postings(task, node)
                 if all(amount <= picture.ceiling(account) for account, amount in more.items()):
                     used, places = more, places + 1
-        return places >= len(tasks)
+        return places
 
     def _lane(self, task: Task) -> str:
         return next(iter(self._picture.path(task.namespace)), SHARED_LANE)
@@ -88,12 +94,16 @@ class Deadlines:
                 require(cancelled, "promise-stands", event)
 
     def waits(self) -> list[Wait]:
-        """A gang that has lost a member can never start, so it no longer waits."""
-        tasks, waits = self._picture.tasks, []
-        for job, names in self._owed.items():
-            if all(name in tasks and not tasks[name].node for name in names):
-                since = max(tasks[name].since or tasks[name].created or 0 for name in names)
-                waits.append(Wait(since, job, self._lane(tasks[job])))
+        """A gang that has lost a member, unless by its success, can never start again."""
+        picture, waits = self._picture, []
+        for names, places in self._owed.items():
+            left = [picture.tasks[name] for name in names if name in picture.tasks]
+            waiting = [task for task in left if not task.node]
+            if 0 < len(waiting) <= places and len(left) >= (
+                picture.gangs.get(left[0].gang or "") or 1
+            ):
+                since = max(task.since or task.created or 0 for task in waiting)
+                waits.append(Wait(since, waiting[0].name, self._lane(left[0]), waiting == left))
         return sorted(waits)
 
     def judge(self, now: int) -> None:
@@ -106,7 +116,7 @@ class Deadlines:
         for wait in self.waits():
             outlooks, aged_at = self._outlooks[wait], wait.since + self._aging
             # Until its second is over, a job whose name sorts first could still get ahead.
-            if now > wait.since:
+            if now > wait.since and wait.whole:
                 outlooks.setdefault(ahead[wait.lane], max(now, picture.lanes.get(wait.lane, now)))
             bound = self._bound(wait.lane)
             for jobs, free_at in outlooks.items():

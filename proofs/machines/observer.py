@@ -8,6 +8,7 @@ from apportion.core.state import State
 from apportion.core.tenants import common_depth
 from apportion.proofs.machines.picture import Picture, share_a_port
 from apportion.proofs.machines.subject import require
+from apportion.proofs.machines.timekeeper import Timekeeper
 from apportion.spec import events as kinds
 from apportion.spec import invariants
 from apportion.spec.events import Event, EvictionReason
@@ -17,14 +18,17 @@ class Observer:
     def __init__(self, picture: Picture, reached: Counter[str]) -> None:
         self.picture, self._reached = picture, reached
         self._standings: State | None = None
+        self._timekeeper = Timekeeper(picture, reached)
 
     def see(self, events: Sequence[Event]) -> None:
         """The events of one request or pass."""
         self._standings = None
         for event in events:
             self._judge(event, events)
+            self._timekeeper.judge(event)
             self.picture.apply(event)
         self._judge_gangs(events)
+        self._judge_topology(events)
 
     def see_pass_end(self, now: int) -> None:
         for job, promise in self.picture.promises.items():
@@ -66,6 +70,7 @@ class Observer:
             before, ceiling = used[account], picture.ceiling(account)
             name = "capacity-never-exceeded" if account[0] == NODE else "quota-never-exceeded"
             within = invariants.never_exceeded(before, before + amount, ceiling)
+            self._reached[f"{account[0]} account filled"] += before + amount == ceiling
             require(within, name, account, f"{before} + {amount} > {ceiling}", event)
         for other, node in picture.bound():
             clash = node == event.node and share_a_port(task, other)
@@ -152,3 +157,17 @@ class Observer:
                     require(whole, "gang-starts-whole", f"{members} run", event)
                 elif isinstance(event, kinds.Evicted):
                     require(whole or not members, "gang-goes-whole", f"{members} stay", event)
+
+    def _judge_topology(self, events: Sequence[Event]) -> None:
+        """A gang that was spread before its class asked for one domain may grow in any of them."""
+        picture = self.picture
+        started = {e.task for e in events if isinstance(e, kinds.Placed) and not e.after}
+        for task in (picture.tasks[name] for name in sorted(started)):
+            if task.gang and (label := picture.terms(task).required_topology):
+                mates = [mate for mate, _ in picture.bound() if mate.gang == task.gang]
+                older = [mate for mate in mates if mate.name not in started]
+                if all(mate.terminating for mate in older):
+                    older = [min((m for m in mates if m.name in started), key=lambda m: m.name)]
+                domains = {picture.domain(mate, label) for mate in older} - {None}
+                self._reached["gang in one domain"] += len({mate.node for mate in mates}) > 1
+                require(picture.domain(task, label) in domains, "gang-in-one-domain", task, domains)

@@ -6,7 +6,7 @@ from random import Random
 
 from msgspec.structs import asdict, replace
 
-from apportion.core.accounts import Account
+from apportion.core.accounts import LOAN, Account
 from apportion.core.bookings import FOREVER
 from apportion.core.books import Books
 from apportion.core.calendar import Calendar, Span
@@ -25,7 +25,8 @@ _REACH = 20  # How far ahead trial bookings lie, in seconds.
 
 def compare_books(books: Books, picture: Picture) -> None:
     kept, seen = books.cluster, picture.cluster()
-    for part, value in asdict(replace(seen, observed=kept.observed)).items():
+    # The timekeeper judges what history leads to, from logs of its own.
+    for part, value in asdict(replace(seen, observed=kept.observed, history=kept.history)).items():
         require(getattr(kept, part) == value, "books-match-events", getattr(kept, part), value)
     require(books.policy == picture.policy, "books-match-events", books.policy)
     for task, lease in books.leases.items():
@@ -121,7 +122,7 @@ def _compare_sums(draft: Draft, picture: Picture) -> None:
     tasks = [(work, work.node) for work in state.staying if work not in victims]
     tasks += [task for start in starts for task in start.tasks]
     spans = [Span(work, node, state.now, state.bookings.end(work)) for work, node in tasks]
-    present = {account: n for account, n in draft.used.items() if n and not is_claim(account)}
+    present = {a: n for a, n in draft.used.items() if n and not is_claim(a) and a[0] != LOAN}
     expected = _levels(state, picture, spans, state.now)
     require(present == expected, "draft-matches-reference", present, expected)
     if not any(start.job in state.promises for start in starts):

@@ -2,7 +2,7 @@
 
 They are: a pass each tick; tasks gone within their grace; no change of nodes or policy; no
 disruption budget; a `bounded_pool`; no limit that endless work shares with work in that pool;
-and gangs without spare members.
+and gangs without spare members, whose members are not retried one by one.
 """
 
 from typing import Literal
@@ -54,19 +54,19 @@ class WaitingMachine(KernelMachine):
             tasks = self.world.picture.tasks
             known = len(tasks)
             super().place_order(order)
-            self._deadlines.admit(list(tasks.values())[known:])
+            if admitted := list(tasks.values())[known:]:
+                self._deadlines.admit(admitted)
 
     def _keeps_the_assumptions(self, order: Order) -> bool:
         picture = self.world.picture
         policy, task = picture.policy, order.tasks("any")[0]
         terms = picture.terms(task)
+        if task.gang and terms.retries:
+            return False
         if first_term(picture, task) is not None:
             # Rule 8 goes by the class alone, and may forbid a job for good.
             return terms.preemptible or terms.max_runtime is not None
-        limits = (
-            key for name in picture.path(task.namespace) for key in policy.tenants[name].limit
-        )
-        return all(split_pool(key)[1] == policy.bounded_pool for key in limits)
+        return all(split_pool(key)[1] == policy.bounded_pool for _, _, key in picture.limits(task))
 
     def has_room_in_the_queue(self) -> bool:
         return super().has_room_in_the_queue() and len(self._deadlines.waits()) < _LONGEST_QUEUE
@@ -77,7 +77,7 @@ class WaitingMachine(KernelMachine):
 
     def run_on(self) -> None:
         """Until each job that waits now has started, or has missed its deadline."""
-        waits = set(self._deadlines.waits())
+        waits = {wait for wait in self._deadlines.waits() if wait.whole}
         while waits := waits.intersection(self._deadlines.waits()):
             self.pass_tick()
         super().run_on()

@@ -7,7 +7,9 @@ from random import Random
 
 from msgspec.structs import replace
 
+from apportion.core.accounts import LOAN
 from apportion.core.cycle import Proposer
+from apportion.core.door import RefusedError
 from apportion.core.leader import DeposedError, Leader
 from apportion.core.promises import Scout
 from apportion.proofs.machines.holder import Clock, Ending, Holder, clock_rates
@@ -62,7 +64,11 @@ class World:
 
     def submit(self, tasks: Sequence[Task], min_member: int | None, runs_for: int | None) -> None:
         self._runs_for.update((task.name, runs_for) for task in tasks)
-        self.ask(lambda leader, now: leader.submit(now, tasks, min_member))
+        try:
+            self.ask(lambda leader, now: leader.submit(now, tasks, min_member))
+        except RefusedError as refusal:
+            self.subject.reached[f"refused as {refusal.reason}"] += 1
+            require(not self.store.read(self._seen), "refusal-stores-nothing", refusal)
 
     def cancel(self, task: str) -> None:
         self.ask(lambda leader, now: leader.cancel(now, task))
@@ -101,7 +107,10 @@ class World:
         if self._deposed and self.dice.randrange(8) == 0:
             self._ask_deposed(self._deposed, lambda old, now: old.tick(now))
         try:
-            if self.leader.tick(self.leader_time, self.proposer, self.scout).refusal:
+            outcome = self.leader.tick(self.leader_time, self.proposer, self.scout)
+            kept = outcome.before.accounts.ceilings
+            self.subject.reached["frozen tenant"] += any(account[0] == LOAN for account in kept)
+            if outcome.refusal:
                 whose = "real" if self.proposer is self.subject.proposer else "hostile"
                 self.subject.reached[f"refused {whose} proposal"] += 1
         except CrashError:
@@ -184,6 +193,8 @@ class World:
 
         def request(leader: Leader, now: int) -> bool:
             if ending is None:
+                if asked_at % 5 == 0:
+                    leader.checkpoint(now, holder.task, holder.fence)
                 return leader.renew(now, holder.task, holder.fence)
             if ending is Ending.KILLED:
                 return leader.release(now, holder.task, holder.fence)

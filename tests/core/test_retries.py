@@ -206,7 +206,8 @@ def test_any_bookings_keep_every_rate(seed):
     for _ in range(300):
         now, task = now + dice.choice((0, 0, 0, 1, 9)), pod(dice.choice("abc") + "/job")
         rates = list(retry_rates(historian.tenants.of(task), terms))
-        assert (slot := retry_slot(historian.history, rates, now)) >= now
+        slot = retry_slot(historian.history, rates, now)
+        assert slot >= now
         historian.retried(task, now)
         for name, rate in rates:
             insort(times := booked[name], slot)

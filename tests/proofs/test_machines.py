@@ -6,16 +6,21 @@ from functools import partial
 import pytest
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
+from msgspec.structs import replace
 
 from apportion.adapters.memory_store import MemoryStore
-from apportion.core import kernel, promises
-from apportion.core.accounts import TENANT, Accounts
+from apportion.core import kernel, promises, relations
+from apportion.core.accounts import CLASS, HEADROOM, TENANT, Accounts
+from apportion.core.backlog import Backlog
 from apportion.core.calendar import Calendar
 from apportion.core.claims import ClaimedAccounts
+from apportion.core.door import RefusedError
 from apportion.core.draft import Draft
 from apportion.core.fold import Folding
+from apportion.core.history import Historian
 from apportion.core.jobs import Job
 from apportion.core.leader import Leader
+from apportion.core.setting import Setting
 from apportion.core.state import State
 from apportion.core.timeline import Timeline
 from apportion.proofs.machines.safety import SafetyMachine
@@ -24,8 +29,8 @@ from apportion.proofs.machines.timeline import TimelineMachine
 from apportion.proofs.machines.waiting import WaitingMachine
 from apportion.solver.scout import EarliestScout
 from apportion.solver.search import propose
-from apportion.spec import leases, timing
-from apportion.spec.events import Cancelled, EvictionReason
+from apportion.spec import leases, pacing, timing
+from apportion.spec.events import Cancelled, EvictionReason, Submitted
 from support.build import cluster, node, policy
 
 EXAMPLES = int(os.environ.get("APPORTION_EXAMPLES", "20"))
@@ -59,21 +64,64 @@ EDITS = (
     ("priority: 5", "priority: 5, yields: true, term: 2s"),
     ("speech: {parent: lab,", "speech: {"),
 )
+# The same cluster under every rule over time.
+PACED = """
+aging: 4s
+tick: 2s
+half_life: 10s
+borrow_for: 3s
+restart_rate: 2/9s
+refuse_unfit: true
+versioned: true
+bounded_pool: short
+pools: {short: {pool: short}}
+classes:
+  batch: {priority: 0, yields: true, term: 4s, cooldown: 6s}
+  flaky: {priority: 1, yields: true, term: 3s, retries: 2, retry_delay: 4s, max_retry_delay: 6s}
+  eager: {priority: 1, yields: true, term: 3s, retries: 1, cooldown: 3s}
+  near: {priority: 2, yields: true, term: 4s, required_topology: rack, repeatable: false}
+  urgent: {priority: 9, max_runtime: 5s, reserved_pending: 2, headroom: {GPU@short: 1}}
+  service: {priority: 5, cooldown: 5s, claims: false}
+tenants:
+  lab: {namespaces: [], max_pending: 5, eviction_budget: 1/12s, retry_budget: 1/7s}
+  vision: {parent: lab, guarantee: {GPU: 4}, class_limits: {batch: {GPU: 4}, urgent: {GPU: 2}}}
+  speech: {parent: lab, guarantee: {GPU: 2}, submit_rate: 2/8s}
+  ads: {guarantee: {GPU: 3}, eviction_budget: 2/20s}
+"""
+PACED_EDITS = (
+    ("yields: true", "min_runtime: 7s, yields: true"),
+    ("yields: true, ", ""),
+    ("versioned: true\n", ""),
+    ("aging: 4s\n", ""),
+    ("restart_rate: 2/9s\n", ""),
+    ("retries: ", "repeatable: false, retries: "),
+    ("cooldown: ", "required_topology: rack, cooldown: 1"),
+    ("speech: {parent: lab,", "speech: {"),
+    ("claims: false", "headroom: {GPU: 2}"),
+)
 
 
-def subject(**changes):
-    nodes = [node("a", 4, 4, pool="short"), node("b", 4, 4, pool="short"), node("c", 4, 4)]
+def subject(text=POLICY, edits=EDITS, **changes):
+    nodes = [
+        node("a", 4, 4, pool="short", rack="1"),
+        node("b", 4, 4, pool="short", rack="2"),
+        node("c", 4, 4, rack="2"),
+    ]
     fields = {
         "cluster": cluster(*nodes, budgets={"any/budget": 2}),
-        "policy": policy(POLICY),
-        "other_policies": tuple(policy(POLICY.replace(*edit)) for edit in EDITS),
+        "policy": policy(text),
+        "other_policies": tuple(policy(text.replace(*edit)) for edit in edits),
         "new_store": MemoryStore,
     }
     return Subject(**fields | changes)
 
 
-def solved():
-    return subject(
+def paced(**changes):
+    return subject(PACED, PACED_EDITS, **changes)
+
+
+def solved(kind=subject):
+    return kind(
         proposer=lambda state: propose(state, 60),
         scout=lambda calendar, job: EarliestScout(60)(calendar, job),
     )
@@ -107,19 +155,36 @@ def besieged():
     return WaitingMachine(subject(), "hostile")
 
 
-def test_safety_holds_whatever_goes_wrong():
-    run(partial(SafetyMachine, solved()), EXAMPLES)
+def paced_safety():
+    return SafetyMachine(paced())
 
 
+def paced_siege(*classes):
+    """With only these classes, if any are named, so that what they do happens often."""
+    terms = policy(PACED)
+    kept = {name: terms.classes[name] for name in classes or terms.classes}
+    return WaitingMachine(paced(policy=replace(terms, classes=kept)), "hostile")
+
+
+EACH_SUBJECT = pytest.mark.parametrize("kind", [subject, paced], ids=["plain", "paced"])
+
+
+@EACH_SUBJECT
+def test_safety_holds_whatever_goes_wrong(kind):
+    run(partial(SafetyMachine, solved(kind)), EXAMPLES // 2)
+
+
+@EACH_SUBJECT
 @pytest.mark.parametrize("proposer", ["none", "hostile"])
-def test_every_job_starts_within_the_bound(proposer):
-    under_test = subject()
-    run(partial(WaitingMachine, under_test, proposer), EXAMPLES)
+def test_every_job_starts_within_the_bound(kind, proposer):
+    under_test = kind()
+    run(partial(WaitingMachine, under_test, proposer), EXAMPLES // 2)
     assert under_test.reached["kept promise"]
 
 
-def test_every_job_starts_within_the_bound_beside_the_solver():
-    under_test = solved()
+@EACH_SUBJECT
+def test_every_job_starts_within_the_bound_beside_the_solver(kind):
+    under_test = solved(kind)
     run(partial(WaitingMachine, under_test, "real"), EXAMPLES // 4, steps=6)
     assert under_test.reached["early start"]
 
@@ -134,19 +199,31 @@ def test_a_policy_that_does_not_bound_waiting_is_turned_away():
 
 
 IN_BOTH = {"starvation eviction", "term cut short", "backfill", "withdrawn promise", "gang start"}
+PACED_IN_BOTH = (
+    {"refused as unfit", "refused as max_pending", "refused as submit_rate", "frozen tenant"}
+    | {"eviction_budget spent", "eviction_budget passed by right", "loan covered"}
+    | {"start after a cooldown", "start after a retry delay", "retries spent"}
+    | {"unrepeatable job cut short", "reserved place in a full queue", "retry put off by a rate"}
+    | {"class account filled", "headroom account filled"}
+)
 RARE_STATES = {
-    SafetyMachine: IN_BOTH
+    (SafetyMachine, subject): IN_BOTH
     | {"moved promise", "expired lease", "refused stale result", "deposed leader"}
     | {"refused hostile proposal", "start while an account is over its ceiling"}
     | {"reclaim eviction", "priority eviction", "crashed proposer"},
-    partial(WaitingMachine, proposer="hostile"): IN_BOTH
+    (partial(WaitingMachine, proposer="hostile"), subject): IN_BOTH
     | {"early start", "reclaim eviction", "wait within half of B of its deadline"},
+    (SafetyMachine, paced): PACED_IN_BOTH
+    | {"start on kept terms", "gang comes back as one", "gang in one domain"},
+    (partial(WaitingMachine, proposer="hostile"), paced): PACED_IN_BOTH,
 }
 
 
-@pytest.mark.parametrize("machine", RARE_STATES, ids=["safety", "waiting"])
-def test_the_rare_states_are_reached(machine):
-    under_test, missing = subject(), RARE_STATES[machine]
+@pytest.mark.parametrize(
+    ("machine", "kind"), RARE_STATES, ids=["safety", "waiting", "paced safety", "paced waiting"]
+)
+def test_the_rare_states_are_reached(machine, kind):
+    under_test, missing = kind(), RARE_STATES[machine, kind]
     for attempt in range(PATIENCE // ROUND):
         run(partial(machine, under_test), ROUND, first_seed=attempt)
         if not (missing := missing - (+under_test.reached).keys()):
@@ -194,6 +271,28 @@ def forget_the_victims(real, draft, victim):
     draft.gone.pop(victim)
     draft.neighbours.add(victim, victim.node)
 
+
+def skip_accounts(kind, real, accounts, work, pools):
+    return {key: n for key, n in real(accounts, work, pools).items() if key[0] != kind}
+
+
+def store_before_refusing(real, leader, now, tasks, min_member):
+    try:
+        return real(leader, now, tasks, min_member)
+    except RefusedError:
+        leader._record([Submitted(at=now, task=tasks[0], min_member=min_member)])
+        raise
+
+
+def apply_the_current_classes(real, setting, *sources):
+    real(setting, *sources)
+    setting.earlier = dict.fromkeys(setting.earlier, (setting.policy, setting.tenants))
+
+
+KEPT_TERMS = (
+    "protected-work-spared|only-yielding-work-starves|never-rerun|attempts-are-bounded"
+    "|cooldown-is-served|gang-in-one-domain"
+)
 
 # What is replaced, by what (given the real one first), and which machine then reports what.
 PLANTED = {
@@ -268,6 +367,58 @@ PLANTED = {
     "B is half of what it should be": (
         (timing, "wait_bound", lambda real, *spans: real(*spans) // 2),
         (unaided, "bounded-wait"),
+    ),
+    "evictions are not tallied": (
+        (Historian, "evicted", lambda *_: None),
+        (partial(paced_siege, "batch", "urgent"), "rate-never-exceeded"),
+    ),
+    "submissions are not tallied": (
+        (Historian, "submitted", lambda *_: None),
+        (paced_siege, "rate-never-exceeded"),
+    ),
+    "retries are not tallied": (
+        (Historian, "retried", lambda *_: None),
+        (partial(paced_siege, "eager"), "rate-never-exceeded"),
+    ),
+    "the door counts no waiting job": (
+        (Backlog, "waiting", lambda *_: {}),
+        (partial(paced_siege, "batch"), "queue-is-bounded"),
+    ),
+    "a refused job is stored": (
+        (Leader, "submit", store_before_refusing),
+        (paced_siege, "refusal-stores-nothing"),
+    ),
+    "a cooldown is half as long": (
+        (pacing, "cooldown_end", lambda real, since, *rest: (since + real(since, *rest)) // 2),
+        (partial(paced_siege, "batch"), "cooldown-is-served"),
+    ),
+    "a retry does not wait": (
+        (pacing, "is_resting", lambda real, now, until: real(now + 2, until)),
+        (partial(paced_siege, "flaky"), "delay-is-served"),
+    ),
+    "there is one retry too many": (
+        (pacing, "may_retry", lambda real, *job: real(*job[:-1], job[-1] + 1)),
+        (partial(paced_siege, "eager"), "attempts-are-bounded"),
+    ),
+    "every job is repeatable": (
+        (pacing, "may_retry", lambda real, _, *job: real(True, *job)),
+        (partial(paced_siege, "near"), "never-rerun"),
+    ),
+    "a class limit is not posted to": (
+        (Accounts, "limit_postings", partial(skip_accounts, CLASS)),
+        (paced_siege, "quota-never-exceeded"),
+    ),
+    "headroom is not posted to": (
+        (Accounts, "limit_postings", partial(skip_accounts, HEADROOM)),
+        (paced_siege, "quota-never-exceeded"),
+    ),
+    "a gang's topology is ignored": (
+        (relations._Builder, "tie_gangs", lambda *_: None),
+        (partial(paced_siege, "near"), "gang-in-one-domain"),
+    ),
+    "a kept policy is not the one that is applied": (
+        (Setting, "__init__", apply_the_current_classes),
+        (paced_safety, KEPT_TERMS),
     ),
 }
 

@@ -40,7 +40,7 @@ def test_every_rule_is_covered_by_a_theorem(results):
 def test_every_rule_is_one_that_the_kernel_runs():
     source = "".join(path.read_text() for path in Path(core.__file__).parent.glob("*.py"))
     functions = rule_functions()
-    reached = set(re.findall(r"\b(?:rules|timing|leases|pacing)\.\w+(?=\()", source)) & functions.keys()
+    reached = set(re.findall(r"\b\w+\.\w+(?=\()", source)) & functions.keys()
     for _ in functions:
         called = {name for rule in reached for name in functions[rule].__code__.co_names}
         reached |= {rule for rule in functions if rule.partition(".")[2] in called}
