@@ -5,21 +5,23 @@ from dataclasses import replace
 import pytest
 from hypothesis import Phase, find, given, settings
 
-from apportion.api import cluster_from_objects, parse_policy, plan
+from apportion.api import parse_policy, plan
 from support.examples import repeatable
 from support.exhaustive import best_plan, cheapest, legal_plans, plans_for
+from support.exhaustive_loans import expired_pods
 from support.exhaustive_room import fits
-from support.exhaustive_victims import lost_work, subsets, victims_by_priority
-from support.scenario import GPU, PRIORITIES, Budget, Node, Pod, Scenario, Tenant
-from support.scenario_inputs import NOW, kubernetes_objects, policy_text
+from support.exhaustive_victims import cost, fewest_victims_of_rivals, subsets
+from support.scenario import GPU, Budget, Node, Pod, Scenario, Tenant
+from support.scenario_inputs import NOW, cluster_of, policy_text
+from support.scenario_over_time import contests, queues, scenarios_over_time
 from support.scenario_strategy import scenarios
 
 REPEATABLE = repeatable(300)
+UNSHRUNK = settings(REPEATABLE, max_examples=2000, phases=[Phase.generate])
 
 
 def solve(scenario):
-    cluster = cluster_from_objects(kubernetes_objects(scenario))
-    return plan(cluster, parse_policy(policy_text(scenario)), now=NOW, time_limit=60)
+    return plan(cluster_of(scenario), parse_policy(policy_text(scenario)), now=NOW, time_limit=60)
 
 
 def tasks(pods):
@@ -38,8 +40,7 @@ def assert_solver_agrees(scenario):
     assert {each.task for each in solved.pending} == tasks(scenario.waiting) - tasks(best.placed)
     assert "deferred" not in {each.reason for each in solved.pending}
     assert len(victims) == len(solved.preemptions)
-    assert victims_by_priority(victims) == victims_by_priority(best.victims)
-    assert lost_work(scenario, victims) == lost_work(scenario, best.victims)
+    assert cost(scenario, best.placed, victims) == best.cost(scenario)
     assert solved.solver.victims_lower_bound <= fewest_victims_of_rivals(legal, victims)
     assert solver_decisions(solved) in [search_decisions(each) for each in legal]
     assert_safe_in_every_order_of_departure(scenario, solved)
@@ -53,21 +54,6 @@ def solver_decisions(solved):
 def search_decisions(found):
     nodes = {pod.task: pod.node for pod in found.placed}
     return nodes, {pod.task: why for step in found.steps for pod, why in step.reasons.items()}
-
-
-def fewest_victims_of_rivals(legal, victims):
-    """Among the plans that are no worse at each priority above the lowest that is evicted."""
-    lowest = min((pod.rights.priority for pod in victims), default=max(PRIORITIES))
-    counts = victims_by_priority(victims)
-    return min(
-        len(rival.victims)
-        for rival in legal
-        if all(
-            victims_by_priority(rival.victims)[index] <= counts[index]
-            for index, level in enumerate(PRIORITIES)
-            if level > lowest
-        )
-    )
 
 
 def assert_safe_in_every_order_of_departure(scenario, solved):
@@ -91,6 +77,24 @@ def assert_safe_in_every_order_of_departure(scenario, solved):
 @REPEATABLE
 @given(scenarios())
 def test_the_solver_finds_the_best_plan(scenario):
+    assert_solver_agrees(scenario)
+
+
+@repeatable(100)
+@given(scenarios_over_time())
+def test_it_does_so_under_the_rules_over_time(scenario):
+    assert_solver_agrees(scenario)
+
+
+@repeatable(60)
+@given(contests())
+def test_it_does_so_where_preferences_decide(scenario):
+    assert_solver_agrees(scenario)
+
+
+@repeatable(60)
+@given(queues())
+def test_it_does_so_where_the_past_decides(scenario):
     assert_solver_agrees(scenario)
 
 
@@ -139,8 +143,7 @@ def has_a_budget_that_binds(scenario):
 
 
 def has_a_limit_that_binds(scenario):
-    unlimited = tuple(replace(tenant, limit={}) for tenant in scenario.tenants)
-    return outcome(scenario) != outcome(replace(scenario, tenants=unlimited))
+    return outcome(scenario) != outcome(without_in_tenants(scenario, limit={}))
 
 
 def needs_the_room_of_a_terminating_pod(scenario):
@@ -173,8 +176,48 @@ def rearranges_earlier_jobs(scenario):
     ],
 )
 def test_the_strategy_reaches_a_scenario_that(state):
-    unshrunk = settings(REPEATABLE, max_examples=2000, phases=[Phase.generate])
-    assert state(find(scenarios(), state, settings=unshrunk))
+    assert state(find(scenarios(), state, settings=UNSHRUNK))
+
+
+def without_in_tenants(scenario, **off):
+    return replace(scenario, tenants=tuple(replace(each, **off) for each in scenario.tenants))
+
+
+def prefers_its_own(scenario):
+    return outcome(scenario) != outcome(replace(scenario, own_victim_weight=1))
+
+
+def prefers_an_expired_loan(scenario):
+    started, evicted = outcome(scenario)
+    otherwise = outcome(replace(scenario, borrow_for=None))
+    return started == otherwise[0] and (evicted - otherwise[1]) & tasks(expired_pods(scenario))
+
+
+def is_kept_from_borrowing(scenario):
+    lenient = without_in_tenants(replace(scenario, borrow_for=None), borrow_for=None)
+    return outcome(scenario)[0] != outcome(lenient)[0]
+
+
+def has_spent_an_eviction_budget(scenario):
+    return outcome(scenario) != outcome(without_in_tenants(scenario, evicted_ago=()))
+
+
+def is_ordered_by_past_use(scenario):
+    return outcome(scenario) != outcome(replace(scenario, half_life=None))
+
+
+@pytest.mark.parametrize(
+    ("strategy", "state"),
+    [
+        (contests, prefers_its_own),
+        (contests, prefers_an_expired_loan),
+        (queues, is_kept_from_borrowing),
+        (scenarios_over_time, has_spent_an_eviction_budget),
+        (queues, is_ordered_by_past_use),
+    ],
+)
+def test_the_strategies_over_time_reach_a_scenario_that(strategy, state):
+    assert state(find(strategy(), state, settings=UNSHRUNK))
 
 
 ONE_NODE = (Node("n0", 4),)

@@ -4,24 +4,41 @@ from unittest.mock import patch
 
 from hypothesis import given
 
-from apportion.api import cluster_from_objects, parse_policy, plan
+from apportion.api import parse_policy, plan
 from support.examples import repeatable
-from support.exhaustive import best_plan
-from support.scenario_inputs import NOW, kubernetes_objects, policy_text
+from support.exhaustive import cheapest, legal_plans
+from support.exhaustive_victims import cost, fewest_victims_of_rivals
+from support.scenario_inputs import NOW, cluster_of, policy_text
+from support.scenario_over_time import contests, scenarios_over_time
 from support.scenario_strategy import scenarios
 
 
 @repeatable(100)
 @given(scenarios())
 def test_its_plans_are_legal_and_its_proofs_hold(scenario):
-    cluster = cluster_from_objects(kubernetes_objects(scenario))
+    assert_claims_hold(scenario)
+
+
+@repeatable(60)
+@given(scenarios_over_time() | contests())
+def test_they_do_under_the_rules_over_time(scenario):
+    assert_claims_hold(scenario)
+
+
+def assert_claims_hold(scenario):
+    cluster, policy = cluster_of(scenario), parse_policy(policy_text(scenario))
     with patch("apportion.solver.search.small_scope", return_value=None):
-        solved = plan(cluster, parse_policy(policy_text(scenario)), now=NOW, time_limit=60)
-    best = best_plan(scenario)
+        solved = plan(cluster, policy, now=NOW, time_limit=60)
+    legal = legal_plans(scenario)
+    best = cheapest(scenario, legal)
     same_jobs = {each.task for each in solved.placements} == {pod.task for pod in best.placed}
+    evicted = {each.victim for each in solved.preemptions}
+    victims = [pod for pod in scenario.running if pod.task in evicted]
 
     assert solved.solver.refusals == 0
-    assert solved.solver.victims_lower_bound <= len(solved.preemptions)
+    assert solved.solver.victims_lower_bound <= len(victims)
+    if same_jobs:
+        assert solved.solver.victims_lower_bound <= fewest_victims_of_rivals(legal, victims)
     if solved.solver.status == "optimal":
         assert same_jobs
-        assert len(solved.preemptions) <= len(best.victims)
+        assert cost(scenario, best.placed, victims)[0] <= best.cost(scenario)[0]

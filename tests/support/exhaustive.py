@@ -40,13 +40,16 @@ class Plan:
     def victims(self):
         return frozenset(pod for step in self.steps for pod in step.reasons)
 
+    def cost(self, scenario):
+        return cost(scenario, self.placed, self.victims)
+
 
 def best_plan(scenario):
     return cheapest(scenario, legal_plans(scenario))
 
 
 def cheapest(scenario, plans):
-    return min(plans, key=lambda plan: cost(scenario, plan.victims))
+    return min(plans, key=lambda plan: plan.cost(scenario))
 
 
 def legal_plans(scenario):
@@ -100,9 +103,9 @@ class Choice:
 
     def plans(self):
         plain = list(plans_for(self.scenario, self.jobs, self.evictors))
-        to_beat = cost(self.scenario, cheapest(self.scenario, plain).victims)
+        to_beat = cheapest(self.scenario, plain).cost(self.scenario)
         freer = plans_for(self.scenario, self.jobs, self.may_ever_evict)
-        return plain + [plan for plan in freer if cost(self.scenario, plan.victims) < to_beat]
+        return plain + [plan for plan in freer if plan.cost(self.scenario) < to_beat]
 
     def _can_start(self, jobs, evictors):
         return any(plans_for(self.scenario, jobs, evictors))

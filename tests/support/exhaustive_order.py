@@ -54,8 +54,10 @@ def places(scenario, job):
     return product(*map(on_each_node, job.pods))
 
 
-def dominant_share(scenario, pods):
+def dominant_share(scenario, pods, debtors=()):
     used, total = scenario.use(pods), scenario.total
+    if scenario.half_life:  # What was held for one half-life is owed by half.
+        used[GPU] += Fraction(sum(tenant.recent_gpus for tenant in debtors), 2)
     return max(Fraction(used[each], total[each]) for each in (GPU, CPU) if total[each])
 
 
@@ -88,12 +90,14 @@ def _fairest(scenario, tenant, holding, candidates):
     """The first job at or below a tenant, if any. Its own jobs compete as one more child."""
     entrants = []
     if own := [job for job in candidates if job.tenant == tenant]:
-        share = dominant_share(scenario, [pod for pod in holding if pod.tenant == tenant])
+        held = [pod for pod in holding if pod.tenant == tenant]
+        share = dominant_share(scenario, held, [scenario.tenant(tenant)])
         entrants.append((share, min(own, key=lambda job: (-job.priority, job.seniority))))
     for child in scenario.children(tenant):
         if job := _fairest(scenario, child, holding, candidates):
             below = [pod for pod in holding if child in scenario.lineage(pod.tenant)]
-            entrants.append((dominant_share(scenario, below) / scenario.tenant(child).weight, job))
+            share = dominant_share(scenario, below, scenario.family(child))
+            entrants.append((share / scenario.tenant(child).weight, job))
     if not entrants:
         return None
     return min(entrants, key=lambda entrant: (entrant[0], entrant[1].seniority))[1]

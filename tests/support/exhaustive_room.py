@@ -4,7 +4,10 @@ Only what a pod asks for is checked, so an account that is over blocks no one el
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 
+from support.exhaustive_loans import frozen
+from support.exhaustive_order import waiting_jobs
 from support.scenario import Scenario
 
 
@@ -17,6 +20,7 @@ class Account:
     ceiling: int
     node: str | None = None
     tenant: str | None = None
+    alone: bool = False  # Whether it leaves out the tenants below.
 
     def charge(self, pods):
         return sum(
@@ -26,21 +30,51 @@ class Account:
         )
 
     def _is_below(self, pod):
-        return self.tenant in self.scenario.lineage(pod.tenant)
+        return self.tenant in ([pod.tenant] if self.alone else self.scenario.lineage(pod.tenant))
 
 
 def accounts(scenario, pods):
     """Those that the pods draw on."""
-    every = [
+    return [account for account in _every_account(scenario) if account.charge(pods)]
+
+
+@lru_cache(maxsize=8)
+def _every_account(scenario):
+    nodes = [
         Account(scenario, resource, ceiling, node=node.name)
         for node in scenario.nodes
         for resource, ceiling in node.capacity.items()
-    ] + [
+    ]
+    limits = [
         Account(scenario, resource, ceiling, tenant=tenant.name)
         for tenant in scenario.tenants
         for resource, ceiling in tenant.limit.items()
     ]
-    return [account for account in every if account.charge(pods)]
+    waiting = [
+        job for job in waiting_jobs(scenario) if _lacks_only_room(scenario, limits, job.pods)
+    ]
+    freezes = [
+        Account(scenario, resource, ceiling, tenant=tenant, alone=True)
+        for (tenant, resource), ceiling in frozen(scenario, waiting).items()
+    ]
+    return nodes + limits + freezes
+
+
+def _lacks_only_room(scenario, limits, pods):
+    """Its limits allow it, the cluster could hold it, and some node could hold each pod."""
+
+    def could_hold(node, pod):
+        return pod.tier in (None, node.tier) and pod.gpus <= node.gpus and pod.cpus <= node.cpus
+
+    return (
+        all(
+            limit.charge([*scenario.running, *pods]) <= limit.ceiling
+            for limit in limits
+            if limit.charge(pods)
+        )
+        and scenario.use(pods) <= scenario.total
+        and all(any(could_hold(node, pod) for node in scenario.nodes) for pod in pods)
+    )
 
 
 def still_bound(scenario, gone):

@@ -2,10 +2,11 @@
 
 from itertools import combinations
 
+from support.exhaustive_loans import expired_pods
 from support.exhaustive_order import dominant_share
 from support.exhaustive_room import accounts, clash, still_bound
 from support.exhaustive_standing import guarantee, is_guaranteed_towards
-from support.scenario import PRIORITIES
+from support.scenario import PRIORITIES, WINDOW
 
 
 def subsets(items):
@@ -39,7 +40,17 @@ def eviction_reason(scenario, running_holders, job, holder, victim):
 
 
 def within_budgets(scenario, victims):
-    return all(sum(map(budget.covers, victims)) <= budget.allowed for budget in scenario.budgets)
+    return all(
+        sum(map(budget.covers, victims)) <= budget.allowed for budget in scenario.budgets
+    ) and all(_within_eviction_budget(scenario, tenant, victims) for tenant in scenario.tenants)
+
+
+def _within_eviction_budget(scenario, tenant, victims):
+    going = sum(tenant.name in scenario.lineage(pod.tenant) for pod in victims)
+    if not going or not tenant.eviction_budget:
+        return True
+    gone = sum(ago < WINDOW for each in scenario.family(tenant.name) for ago in each.evicted_ago)
+    return gone + going <= tenant.eviction_budget
 
 
 def leaves_gangs_whole(scenario, placed, victims):
@@ -80,10 +91,40 @@ def victims_by_priority(victims):
     return tuple(sum(pod.rights.priority == level for pod in victims) for level in PRIORITIES)
 
 
-def lost_work(scenario, victims):
-    return sum(pod.age * dominant_share(scenario, [pod]) for pod in victims)
+def fewest_victims_of_rivals(legal, victims):
+    """Among the plans that are no worse at each priority above the lowest that is evicted."""
+    lowest = min((pod.rights.priority for pod in victims), default=max(PRIORITIES))
+    counts = victims_by_priority(victims)
+    rivals = [
+        len(rival.victims)
+        for rival in legal
+        if all(
+            victims_by_priority(rival.victims)[index] <= counts[index]
+            for index, level in enumerate(PRIORITIES)
+            if level > lowest
+        )
+    ]
+    return min([len(victims), *rivals])
 
 
-def cost(scenario, victims):
-    counts, work = victims_by_priority(victims), lost_work(scenario, victims)
-    return (work, counts) if scenario.victim_cost == "work" else (counts, work)
+def cost(scenario, placed, victims):
+    """Two parts, of which `optimal` speaks of the first."""
+
+    def weight(victim):
+        own = any(
+            pod.tenant == victim.tenant and pod.rights.priority > victim.rights.priority
+            for pod in placed
+        )
+        return 1 if own else scenario.own_victim_weight
+
+    def counts(pods):
+        return [sum(weight(p) for p in pods if p.rights.priority == level) for level in PRIORITIES]
+
+    def work(pods):
+        return sum(weight(pod) * pod.age * dominant_share(scenario, [pod]) for pod in pods)
+
+    expired = [pod for pod in victims if pod in expired_pods(scenario)]
+    others = [pod for pod in victims if pod not in expired]
+    if scenario.victim_cost == "work":
+        return (work(others), counts(others), work(expired)), counts(expired)
+    return (counts(others), counts(expired)), work(victims)

@@ -8,6 +8,7 @@ GPU = "nvidia.com/gpu"
 CPU = "cpu"
 POOL = "fast"  # The only pool: the nodes of this tier.
 POOL_GPU = f"{GPU}@{POOL}"
+WINDOW = 3600
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,10 @@ class Tenant:
     weight: int = 1
     guarantee: dict[str, int] = field(default_factory=dict)
     limit: dict[str, int] = field(default_factory=dict)
+    borrow_for: int | None = None
+    eviction_budget: int | None = None  # In any WINDOW.
+    evicted_ago: tuple[int, ...] = ()  # When its own pods were evicted, in seconds before now.
+    recent_gpus: int = 0  # What its own pods held for the last half-life, and nothing before.
 
 
 @dataclass(frozen=True)
@@ -88,7 +93,7 @@ class Budget:
         return pod.tenant == self.tenant and (pod.guarded or not self.narrow)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scenario:
     nodes: tuple[Node, ...]
     tenants: tuple[Tenant, ...]
@@ -97,6 +102,9 @@ class Scenario:
     budgets: tuple[Budget, ...] = ()
     priority_scope: str = "global"
     victim_cost: str = "tasks"
+    own_victim_weight: int = 1
+    borrow_for: int | None = None
+    half_life: int | None = None
 
     @property
     def running(self):
@@ -128,6 +136,10 @@ class Scenario:
     def lineage(self, name):
         """A tenant and its ancestors, deepest first. Its length is the tenant's depth."""
         return [name, *self.lineage(self.tenant(name).parent)] if name else []
+
+    def family(self, name):
+        """A tenant and all that are below it."""
+        return [tenant for tenant in self.tenants if name in self.lineage(tenant.name)]
 
     def asks(self, pod, resource):
         """Only a pod that is on a node can take from the pool."""

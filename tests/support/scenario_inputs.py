@@ -1,11 +1,13 @@
 """A scenario as a user would hand it over: Kubernetes objects and the text of a policy."""
 
-from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 
 import yaml
+from msgspec.structs import replace
 
-from support.scenario import CLASSES, CPU, GPU, POOL
+from apportion.api import cluster_from_objects
+from apportion.spec.cluster import Past
+from support.scenario import CLASSES, CPU, GPU, POOL, WINDOW
 
 NOW = datetime(2026, 1, 1, 12, tzinfo=UTC)
 HOSTNAME = "kubernetes.io/hostname"
@@ -34,12 +36,32 @@ def kubernetes_objects(scenario):
     ]
 
 
+def cluster_of(scenario):
+    """The objects, with the past that a ledger would add."""
+    now = int(NOW.timestamp())
+    history = {
+        tenant.name: Past(
+            held={GPU: tenant.recent_gpus},
+            at=now - (scenario.half_life or 0),
+            evicted=tuple(
+                sorted(
+                    now - ago for each in scenario.family(tenant.name) for ago in each.evicted_ago
+                )
+            ),
+        )
+        for tenant in scenario.tenants
+    }
+    return replace(cluster_from_objects(kubernetes_objects(scenario)), history=history)
+
+
 def policy_text(scenario):
     return yaml.safe_dump(
         {
             "version": 1,
             "priority_scope": scenario.priority_scope,
             "victim_cost": scenario.victim_cost,
+            "own_victim_weight": scenario.own_victim_weight,
+            **_stated(scenario, "borrow_for", "half_life"),
             "pools": {POOL: {"tier": POOL}},
             "classes": {name: _class_entry(each) for name, each in CLASSES.items()},
             "tenants": {tenant.name: _tenant_entry(tenant) for tenant in scenario.tenants},
@@ -55,7 +77,14 @@ def _class_entry(rights):
 
 
 def _tenant_entry(tenant):
-    return {key: value for key, value in asdict(tenant).items() if value and key != "name"}
+    entry = _stated(tenant, "parent", "weight", "guarantee", "limit", "borrow_for")
+    if tenant.eviction_budget:
+        entry["eviction_budget"] = f"{tenant.eviction_budget}/{WINDOW}s"
+    return entry
+
+
+def _stated(owner, *keys):
+    return {key: value for key in keys if (value := getattr(owner, key))}
 
 
 def _object(api_version, kind, metadata, **fields):
