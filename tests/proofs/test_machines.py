@@ -6,7 +6,6 @@ from functools import partial
 import pytest
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
-from msgspec.structs import replace
 
 from apportion.adapters.memory_store import MemoryStore
 from apportion.core import kernel, promises, relations
@@ -155,30 +154,23 @@ def besieged():
     return WaitingMachine(subject(), "hostile")
 
 
-def paced_safety():
-    return SafetyMachine(paced())
-
-
-def paced_siege(*classes):
-    """With only these classes, if any are named, so that what they do happens often."""
-    terms = policy(PACED)
-    kept = {name: terms.classes[name] for name in classes or terms.classes}
-    return WaitingMachine(paced(policy=replace(terms, classes=kept)), "hostile")
+def under(text, *edits):
+    """A policy with one rule over time, which then comes into play in most runs."""
+    return lambda: SafetyMachine(subject(f"tick: 2s\n{text}", edits))
 
 
 EACH_SUBJECT = pytest.mark.parametrize("kind", [subject, paced], ids=["plain", "paced"])
 
 
 @EACH_SUBJECT
-def test_safety_holds_whatever_goes_wrong(kind):
-    run(partial(SafetyMachine, solved(kind)), EXAMPLES // 2)
+def test_safety_holds_beside_the_solver(kind):
+    run(partial(SafetyMachine, solved(kind)), EXAMPLES // 2, steps=12)
 
 
 @EACH_SUBJECT
-@pytest.mark.parametrize("proposer", ["none", "hostile"])
-def test_every_job_starts_within_the_bound(kind, proposer):
+def test_every_job_starts_within_the_bound_with_no_proposer(kind):
     under_test = kind()
-    run(partial(WaitingMachine, under_test, proposer), EXAMPLES // 2)
+    run(partial(WaitingMachine, under_test, "none"), EXAMPLES // 2)
     assert under_test.reached["kept promise"]
 
 
@@ -212,21 +204,22 @@ RARE_STATES = {
     | {"refused hostile proposal", "start while an account is over its ceiling"}
     | {"reclaim eviction", "priority eviction", "crashed proposer"},
     (partial(WaitingMachine, proposer="hostile"), subject): IN_BOTH
-    | {"early start", "reclaim eviction", "wait within half of B of its deadline"},
+    | {"kept promise", "early start", "reclaim eviction", "wait within half of B of its deadline"},
     (SafetyMachine, paced): PACED_IN_BOTH
     | {"start on kept terms", "gang comes back as one", "gang in one domain"},
-    (partial(WaitingMachine, proposer="hostile"), paced): PACED_IN_BOTH,
+    (partial(WaitingMachine, proposer="hostile"), paced): PACED_IN_BOTH | {"kept promise"},
 }
 
 
 @pytest.mark.parametrize(
     ("machine", "kind"), RARE_STATES, ids=["safety", "waiting", "paced safety", "paced waiting"]
 )
-def test_the_rare_states_are_reached(machine, kind):
+def test_all_holds_against_a_hostile_proposer_and_the_rare_states_are_reached(machine, kind):
     under_test, missing = kind(), RARE_STATES[machine, kind]
-    for attempt in range(PATIENCE // ROUND):
+    for attempt in range(max(PATIENCE, EXAMPLES) // ROUND):
         run(partial(machine, under_test), ROUND, first_seed=attempt)
-        if not (missing := missing - (+under_test.reached).keys()):
+        missing = missing - (+under_test.reached).keys()
+        if not missing and (attempt + 1) * ROUND >= EXAMPLES:
             break
     assert not missing
 
@@ -289,10 +282,7 @@ def apply_the_current_classes(real, setting, *sources):
     setting.earlier = dict.fromkeys(setting.earlier, (setting.policy, setting.tenants))
 
 
-KEPT_TERMS = (
-    "protected-work-spared|only-yielding-work-starves|never-rerun|attempts-are-bounded"
-    "|cooldown-is-served|gang-in-one-domain"
-)
+RANKS = "classes: {low: {priority: -1}, high: {priority: 9}}\n"
 
 # What is replaced, by what (given the real one first), and which machine then reports what.
 PLANTED = {
@@ -370,55 +360,61 @@ PLANTED = {
     ),
     "evictions are not tallied": (
         (Historian, "evicted", lambda *_: None),
-        (partial(paced_siege, "batch", "urgent"), "rate-never-exceeded"),
+        (under(RANKS + "tenants: {a: {eviction_budget: 1/h}}"), "rate-never-exceeded"),
     ),
     "submissions are not tallied": (
         (Historian, "submitted", lambda *_: None),
-        (paced_siege, "rate-never-exceeded"),
+        (under("tenants: {a: {submit_rate: 2/m}}"), "rate-never-exceeded"),
     ),
     "retries are not tallied": (
         (Historian, "retried", lambda *_: None),
-        (partial(paced_siege, "eager"), "rate-never-exceeded"),
+        (
+            under("restart_rate: 1/m\nclasses: {x: {priority: 0, retries: 9}}"),
+            "rate-never-exceeded",
+        ),
     ),
     "the door counts no waiting job": (
         (Backlog, "waiting", lambda *_: {}),
-        (partial(paced_siege, "batch"), "queue-is-bounded"),
+        (under("tenants: {a: {max_pending: 2}}"), "queue-is-bounded"),
     ),
     "a refused job is stored": (
         (Leader, "submit", store_before_refusing),
-        (paced_siege, "refusal-stores-nothing"),
+        (under("tenants: {a: {max_pending: 2}}"), "refusal-stores-nothing"),
     ),
     "a cooldown is half as long": (
         (pacing, "cooldown_end", lambda real, since, *rest: (since + real(since, *rest)) // 2),
-        (partial(paced_siege, "batch"), "cooldown-is-served"),
+        (under(RANKS.replace("-1", "-1, cooldown: 20s")), "cooldown-is-served"),
     ),
     "a retry does not wait": (
-        (pacing, "is_resting", lambda real, now, until: real(now + 2, until)),
-        (partial(paced_siege, "flaky"), "delay-is-served"),
+        (pacing, "is_resting", lambda *_: False),
+        (under("classes: {x: {priority: 0, retries: 9, retry_delay: 30s}}"), "delay-is-served"),
     ),
     "there is one retry too many": (
         (pacing, "may_retry", lambda real, *job: real(*job[:-1], job[-1] + 1)),
-        (partial(paced_siege, "eager"), "attempts-are-bounded"),
+        (under("classes: {x: {priority: 0, retries: 0}}"), "attempts-are-bounded"),
     ),
     "every job is repeatable": (
         (pacing, "may_retry", lambda real, _, *job: real(True, *job)),
-        (partial(paced_siege, "near"), "never-rerun"),
+        (under("classes: {x: {priority: 0, repeatable: false, retries: 9}}"), "never-rerun"),
     ),
     "a class limit is not posted to": (
         (Accounts, "limit_postings", partial(skip_accounts, CLASS)),
-        (paced_siege, "quota-never-exceeded"),
+        (under(RANKS + "tenants: {a: {class_limits: {low: {GPU: 2}}}}"), "quota-never-exceeded"),
     ),
     "headroom is not posted to": (
         (Accounts, "limit_postings", partial(skip_accounts, HEADROOM)),
-        (paced_siege, "quota-never-exceeded"),
+        (under(RANKS.replace("9", "9, headroom: {GPU: 8}")), "quota-never-exceeded"),
     ),
     "a gang's topology is ignored": (
         (relations._Builder, "tie_gangs", lambda *_: None),
-        (partial(paced_siege, "near"), "gang-in-one-domain"),
+        (under("classes: {x: {priority: 0, required_topology: rack}}"), "gang-in-one-domain"),
     ),
-    "a kept policy is not the one that is applied": (
+    "a job does not keep its terms": (
         (Setting, "__init__", apply_the_current_classes),
-        (paced_safety, KEPT_TERMS),
+        (
+            under("versioned: true\nclasses: {x: {priority: 0, retries: 9}}", ("9", "0")),
+            "attempts-are-bounded",
+        ),
     ),
 }
 
