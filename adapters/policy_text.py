@@ -71,7 +71,7 @@ def write_policy(policy: Policy) -> str:
 
 def _record(record: Struct) -> dict[str, object]:
     return {
-        field.name: _written(field.name, value, field.type)
+        field.encode_name: _written(field.encode_name, value, field.type)
         for field in fields(record)
         if (value := getattr(record, field.name)) != _default(field)
     }

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from apportion.cli.importing import import_
 from apportion.cli.plan import plan
 from apportion.cli.prove import prove
 from apportion.cli.schema import schema
@@ -19,6 +20,7 @@ app = typer.Typer(
 app.command()(plan)
 app.command()(prove)
 app.command()(simulate)
+app.command("import")(import_)
 app.command()(schema)
 
 

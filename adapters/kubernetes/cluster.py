@@ -17,6 +17,7 @@ from apportion.adapters.kubernetes.objects import (
     KUEUE_TOPOLOGY,
     DeviceClass,
     Metadata,
+    Namespace,
     Time,
 )
 from apportion.adapters.kubernetes.placement import Placements
@@ -64,7 +65,8 @@ class _TaskMaker:
         self._inventory = inventory
         self._demands = Demands()
         self._queues = Queues(inventory)
-        self._placements = Placements(Namespaces(inventory, {pod.namespace for pod in pods}))
+        labels = {name: each.body.metadata.labels for name, each in inventory.of(Namespace).items()}
+        self._placements = Placements(Namespaces(labels, {pod.namespace for pod in pods}))
         self._volumes = Volumes(inventory, pods)
         self._only_by_claim = {
             resource

@@ -15,10 +15,10 @@ import msgspec
 from msgspec import inspect
 
 from apportion.adapters.fields import FieldError, show, suggest
-from apportion.adapters.kubernetes.objects import Part, Time
+from apportion.adapters.kubernetes.objects import Time
 from apportion.adapters.yaml_tree import LinedMapping, Plain
 
-_Part = TypeVar("_Part", bound=Part)
+_Value = TypeVar("_Value")
 
 UnknownKey = Callable[[FieldError], None]
 """Told of a key that looks like a slip. It raises the error, or lets the key be skipped."""
@@ -36,8 +36,8 @@ class JsonDecimal:
         return self.text
 
 
-def conform(tree: object, wanted: type[_Part], unknown_key: UnknownKey) -> _Part:
-    return cast(_Part, _reader_for_type(wanted)(tree, unknown_key))
+def conform(tree: object, wanted: type[_Value], unknown_key: UnknownKey) -> _Value:
+    return cast(_Value, _reader_for_type(cast(type, wanted))(tree, unknown_key))
 
 
 @cache

@@ -121,12 +121,12 @@ def _content(body: Object) -> object:
         body.metadata, namespace=body.namespace, resource_version="", managed_fields=()
     )
     bare = replace(body, api_version="", kind="", metadata=metadata)
-    return _with_numbers_as_text(msgspec.to_builtins(bare))
+    return with_scalars_as_text(msgspec.to_builtins(bare))
 
 
-def _with_numbers_as_text(value: object) -> object:
+def with_scalars_as_text(value: object) -> object:
     if isinstance(value, dict):
-        return {key: _with_numbers_as_text(entry) for key, entry in value.items()}
+        return {key: with_scalars_as_text(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):
-        return [_with_numbers_as_text(item) for item in value]
-    return str(value)
+        return [with_scalars_as_text(item) for item in value]
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,11 +1,9 @@
 """Which namespaces a namespaceSelector picks, as far as the input can tell."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from apportion.adapters.kubernetes.inventory import Inventory
-from apportion.adapters.kubernetes.objects import Namespace
-from apportion.spec.constraints import Selector, selects
+from apportion.spec.constraints import Labels, Selector, selects
 
 _NAME_LABEL = "kubernetes.io/metadata.name"
 
@@ -16,11 +14,8 @@ class Selection(NamedTuple):
 
 
 class Namespaces:
-    def __init__(self, inventory: Inventory, inhabited: Iterable[str]) -> None:
-        self._labels = {
-            name: entry.body.metadata.labels | {_NAME_LABEL: name}
-            for name, entry in inventory.of(Namespace).items()
-        }
+    def __init__(self, labels: Mapping[str, Labels], inhabited: Iterable[str]) -> None:
+        self._labels = {name: {**own, _NAME_LABEL: name} for name, own in labels.items()}
         self._unlabelled = set(inhabited) - self._labels.keys()
         self._selections: dict[Selector, Selection] = {}
 

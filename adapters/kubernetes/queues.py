@@ -39,11 +39,12 @@ class Queues:
         first, second = pod.metadata, self._inherited(pod) if self._marked else _NO_MARKS
         if pod.origin.kind != "Pod":  # A workload's labels outrank its template's.
             first, second = second, first
+        group = self._groups.get(gang) if gang else None
         queue = (
             first.labels.get(_QUEUE)
             or second.labels.get(_QUEUE)
             or pod.metadata.labels.get(_ADMITTED_FROM)
-            or (gang in self._groups and self._groups[gang].body.spec.queue)
+            or (group and group.body.spec.queue)
             or first.annotations.volcano_queue
             or second.annotations.volcano_queue
             or None

@@ -1,0 +1,163 @@
+"""A place in an object. It remembers what was said of it, so that the rest can be reported."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from difflib import get_close_matches
+from typing import NamedTuple, TypeVar
+
+from apportion.adapters.fields import FieldError, printable, show
+from apportion.adapters.importing.findings import Fidelity, Finding
+from apportion.adapters.kubernetes.conform import conform
+from apportion.adapters.kubernetes.documents import refuse
+from apportion.adapters.kubernetes.objects import Numeral
+from apportion.adapters.policy_values import name as policy_name
+from apportion.adapters.quantity import check_resource_name, parse_thousandths, to_units
+from apportion.adapters.yaml_tree import LinedMapping
+from apportion.spec.amounts import CPU, SLOTS
+from apportion.spec.errors import InputError
+
+_Value = TypeVar("_Value")
+
+_MOST_AMOUNT = 2**63 - 1  # Kueue's and Kubernetes' arithmetic saturates there.
+
+
+class Origin(NamedTuple):
+    file: str
+    subject: str
+
+
+class Field:
+    """It may be absent: then `value` is None, and so are those of the fields below it."""
+
+    def __init__(
+        self, origin: Origin, path: str, value: object, line: int | None, written: bool = True
+    ) -> None:
+        self.origin, self.path, self.value = origin, path, value
+        self.line, self._written = line, written
+        self._below: dict[str | int, Field] = {}
+        self._said: tuple[Fidelity, str] | None = None
+
+    @property
+    def given(self) -> bool:
+        return self.value is not None
+
+    def __getitem__(self, key: str) -> "Field":
+        if key not in self._below:
+            mapping = self._mapping()
+            line = mapping.lines.get(key) if isinstance(mapping, LinedMapping) else None
+            path = f"{self.path}.{key}" if self.path else key
+            self._below[key] = Field(
+                self.origin, path, mapping.get(key), line or self.line, key in mapping
+            )
+        return self._below[key]
+
+    def entries(self) -> dict[str, "Field"]:
+        return {key: self[key] for key in self._mapping()}
+
+    def each(self) -> list["Field"]:
+        if not isinstance(self.value, list | None):
+            raise self.fault(f"expected a list, not {show(self.value)}")
+        for index, item in enumerate(self.value or ()):
+            line = item.line if isinstance(item, LinedMapping) else self.line
+            self._below.setdefault(index, Field(self.origin, f"{self.path}[{index}]", item, line))
+        return [self._below[index] for index in range(len(self.value or ()))]
+
+    def read(self, kind: type[_Value], default: _Value | None = None) -> _Value:
+        """Without a default, the field is required."""
+        if self.value is not None:
+            with self.faults():
+                return conform(self.value, kind, refuse)
+        if default is None:
+            raise self.fault("is required, but missing")
+        return default
+
+    def choice(self, *choices: str) -> str:
+        """The first is the default."""
+        if (word := self.read(str, "") or choices[0]) not in choices:
+            raise self.fault(f"{show(word)} is not a choice here", f"use {' or '.join(choices)}")
+        return word
+
+    def name(self, default: str | None = None) -> str:
+        if (word := self.read(str, default)) == default:
+            return word
+        with self.faults():
+            if "/" in policy_name(word):
+                raise FieldError("", f"{show(word)} is not a Kubernetes name")
+        return word
+
+    def thousandths(self) -> int:
+        numeral = self.read(Numeral)
+        with self.faults():
+            return parse_thousandths(CPU, numeral)
+
+    def amount(self, resource: str) -> int:
+        """A part of a device is rounded up, as Kueue does."""
+        return min(to_units(resource, self.thousandths()), _MOST_AMOUNT)
+
+    def names_resource(self, resource: str) -> bool:
+        """If a policy cannot name it, this field is reported as unsupported."""
+        try:
+            check_resource_name(resource, also=(SLOTS,))
+        except FieldError:
+            self.unsupported("no pod can request a resource of this name, so it is left out")
+            return False
+        return True
+
+    def exact(self, note: str) -> None:
+        """An absent field whose default is kept needs no word."""
+        if self._written:
+            self._said = Fidelity.EXACT, note
+
+    def exact_default(self, note: str) -> None:
+        self._said = Fidelity.EXACT, note
+
+    def approximated(self, note: str) -> None:
+        self._said = Fidelity.APPROXIMATED, note
+
+    def unsupported(self, note: str) -> None:
+        self._said = Fidelity.UNSUPPORTED, note
+
+    def fault(self, cause: str, fix: str = "") -> InputError:
+        return FieldError(self.path, cause, fix).in_file(*self.origin, self.line)
+
+    def findings(self) -> Iterator[Finding]:
+        """What was said of a field covers all below it, unless something there was looked at."""
+        if self._said is not None:
+            yield self._finding(*self._said)
+        elif self._written and not (self._below and self.value):
+            if self.value in (None, "", [], {}):
+                yield self._finding(Fidelity.EXACT, "it is empty, which means the default")
+            else:
+                yield self._finding(Fidelity.UNSUPPORTED, "it is ignored")
+        if self._below and isinstance(self.value, Mapping):
+            known = [key for key in self._below if isinstance(key, str) and key not in self.value]
+            for key in [key for key in self.value if key not in self._below]:
+                near = get_close_matches(key[:80], known, n=1)
+                hint = f"; perhaps {near[0]} was meant" if near else ""
+                self[key].unsupported(f"it is unknown, and ignored{hint}")
+        for field in self._below.values():
+            yield from field.findings()
+
+    def _finding(self, fidelity: Fidelity, note: str) -> Finding:
+        return Finding(
+            file=self.origin.file,
+            line=self.line,
+            object=printable(self.origin.subject),
+            field=printable(self.path),
+            fidelity=fidelity,
+            note=printable(note),
+            written=self._written,
+        )
+
+    def _mapping(self) -> Mapping[str, object]:
+        if not isinstance(self.value, Mapping | None):
+            raise self.fault(f"expected a mapping, not {show(self.value)}")
+        return self.value or {}
+
+    @contextmanager
+    def faults(self) -> Iterator[None]:
+        """Puts a FieldError in its place."""
+        try:
+            yield
+        except FieldError as error:
+            raise error.under(self.path).in_file(*self.origin, self.line) from None

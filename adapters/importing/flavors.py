@@ -1,0 +1,66 @@
+"""Kueue's ResourceFlavors as pools.
+
+Kueue charges a workload to the flavor that it picks; a policy, to the pools of the node where it
+runs. The two agree where no node has two flavors of one resource.
+"""
+
+from collections.abc import Iterable, Mapping
+from itertools import combinations
+
+from apportion.adapters.importing.cursor import Field
+from apportion.spec.constraints import Labels
+
+Place = frozenset[tuple[str, str]]
+"""The labels that a node must have. So `a <= b` says that the nodes of `a` include those of `b`."""
+
+EVERYWHERE: Place = frozenset()
+
+_UNSUPPORTED = {
+    "nodeTaints": "only the taints on the nodes themselves keep pods away",
+    "tolerations": "they are not added to pods, so a manifest needs its own",
+    "topologyName": "a flavor has no topology; a class can have `required_topology`",
+}
+
+
+class Flavors:
+    def __init__(self, objects: Mapping[str, Field]) -> None:
+        self._objects = objects
+        self._places: dict[str, Place] = {}
+        self._pools: dict[Place, str] = {}
+        for name, flavor in objects.items():
+            labels = flavor["spec"]["nodeLabels"]
+            place = self._places[name] = frozenset(labels.read(dict[str, str], {}).items())
+            if not place:
+                labels.exact_default("without labels it is every node, so its amounts name no pool")
+            elif (pool := self._pools.setdefault(place, name)) == name:
+                labels.exact(f"they define the pool {name}")
+            else:
+                labels.approximated(f"the flavor {pool} has the same, so both are the pool {pool}")
+            for key, why in _UNSUPPORTED.items():
+                if flavor["spec"][key].value:
+                    flavor["spec"][key].unsupported(why)
+
+    @property
+    def pools(self) -> dict[str, Labels]:
+        return {name: dict(sorted(place)) for place, name in self._pools.items()}
+
+    def __contains__(self, flavor: str) -> bool:
+        return flavor in self._places
+
+    def place(self, flavor: str) -> Place:
+        return self._places.get(flavor, EVERYWHERE)
+
+    def key(self, resource: str, place: Place) -> str:
+        return f"{resource}@{self._pools[place]}" if place else resource
+
+    def report_overlaps(self, rivals: Iterable[str]) -> None:
+        """`rivals` are the flavors of one resource."""
+        for one, other in combinations(sorted(rivals), 2):
+            first, second = self.place(one), self.place(other)
+            labels = first | second
+            if first and second and first != second and len(dict(labels)) == len(labels):
+                for name, rival in ((one, other), (other, one)):
+                    self._objects[name]["spec"]["nodeLabels"].approximated(
+                        f"a node could also have the labels of {rival}; work there would count"
+                        " under both pools, where Kueue charges one flavor"
+                    )

@@ -1,0 +1,144 @@
+"""Reads `resourceGroups`, and says how well each number carries over."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from apportion.adapters.fields import show
+from apportion.adapters.importing.cursor import Field
+from apportion.adapters.importing.flavors import Flavors
+from apportion.adapters.importing.kueue_tree import Vertex
+from apportion.spec.amounts import CPU, SLOTS, is_device
+
+
+@dataclass(frozen=True)
+class Quota:
+    resource: str
+    flavor: str
+    nominal: int
+    borrowing: int | None
+    lending: int | None
+    entry: Field
+
+
+Quotas = dict[Vertex, list[Quota]]
+
+
+def read_quotas(roots: list[Vertex], flavors: Flavors) -> Quotas:
+    quotas = {each: list(_quotas(each, flavors)) for root in roots for each in root.subtree()}
+    rivals = flavors_by_resource(quotas, list(quotas))
+    for names in rivals.values():
+        flavors.report_overlaps(names)
+    for root in roots:
+        in_tree = flavors_by_resource(quotas, root.subtree())
+        ignores_pods = any(all(q.resource != SLOTS for q in quotas[v]) for v, _ in root.queues())
+        for vertex in root.subtree():
+            for quota in quotas[vertex]:
+                doubt = _doubt(quota, in_tree[quota.resource], flavors, ignores_pods)
+                _report(quota, vertex, flavors, doubt)
+        for _, spec in root.queues():
+            _report_uncovered(spec["resourceGroups"], set(rivals))
+    return quotas
+
+
+def flavors_by_resource(quotas: Quotas, vertices: list[Vertex]) -> dict[str, set[str]]:
+    found: defaultdict[str, set[str]] = defaultdict(set)
+    for vertex in vertices:
+        for quota in quotas[vertex]:
+            found[quota.resource].add(quota.flavor)
+    return found
+
+
+def _quotas(vertex: Vertex, flavors: Flavors) -> Iterator[Quota]:
+    seen: set[tuple[str, str]] = set()
+    for group in vertex.spec["resourceGroups"].each() if vertex.spec else ():
+        covered = group["coveredResources"].read(tuple[str, ...], ())
+        group["coveredResources"].exact("each has a quota in each flavor")
+        if vertex.is_queue:
+            _report_choice(group["flavors"], flavors)
+        for listed in group["flavors"].each():
+            flavor = listed["name"].name()
+            if flavor in flavors:
+                listed["name"].exact("it names a ResourceFlavor of the input")
+            else:
+                listed["name"].approximated(
+                    f"the input lacks ResourceFlavor {flavor}, so it is taken to be every node;"
+                    " if the cluster lacks it too, Kueue admits nothing here"
+                )
+            for entry in listed["resources"].each():
+                resource = entry["name"].read(str)
+                if (resource, flavor) in seen:
+                    raise entry.fault(f"{show(resource)} has two quotas in {flavor}", "keep one")
+                seen.add((resource, flavor))
+                if resource not in covered:
+                    cause = f"{show(resource)} is not among the coveredResources"
+                    raise entry["name"].fault(cause, "add it there")
+                numbers = [entry[key] for key in ("nominalQuota", "borrowingLimit", "lendingLimit")]
+                nominal, borrowing, lending = (
+                    each.amount(resource) if each.given else None for each in numbers
+                )
+                if entry["name"].names_resource(resource):
+                    yield Quota(resource, flavor, nominal or 0, borrowing, lending, entry)
+                    continue
+                for each in (each for each in numbers if each.given):
+                    each.unsupported("its resource is left out")
+
+
+def _report_choice(listed: Field, flavors: Flavors) -> None:
+    places = [flavors.place(each["name"].name()) for each in listed.each()]
+    notes = []
+    if places and all(places):
+        notes.append(
+            "other queues' flavors get a limit of 0, but a node in no pool is not ruled out:"
+            " there only the sum of the quotas binds"
+        )
+    if len(places) > 1:
+        notes.append("flavors are not tried in order, and a gang may span several")
+    if notes:
+        listed.approximated("; ".join(notes))
+
+
+def _doubt(quota: Quota, rivals: set[str], flavors: Flavors, ignores_pods: bool) -> str:
+    """Why the quota is not exact, if it is not."""
+    place = flavors.place(quota.flavor)
+    for rival in sorted(rivals - {quota.flavor}):
+        if place <= flavors.place(rival) or flavors.place(rival) <= place:
+            return (
+                f"{quota.flavor} and {rival} share nodes: the wider one's amounts are the sum of"
+                " both, and work counts under each that has its node"
+            )
+    if quota.resource == SLOTS and ignores_pods:
+        return "the cohort's total also counts the pods of queues that have no quota of pods"
+    return ""
+
+
+def _report(quota: Quota, vertex: Vertex, flavors: Flavors, doubt: str) -> None:
+    entry, key = quota.entry, flavors.key(quota.resource, flavors.place(quota.flavor))
+    entry["name"].exact(f"it is written {key}")
+    targets = {
+        "nominalQuota": "`guarantee`" if vertex.is_queue else "`guarantee`, with its children's",
+        "borrowingLimit": "`borrowing_limit`",
+        "lendingLimit": "`lending_limit`",
+    }
+    for name, target in targets.items():
+        if not entry[name].given:
+            continue
+        if name != "nominalQuota" and vertex.parent is None:
+            entry[name].unsupported("it needs a cohort above it, and Kueue refuses it without one")
+        elif doubt:
+            entry[name].approximated(doubt)
+        else:
+            entry[name].exact(f"it becomes {target}")
+
+
+def _report_uncovered(groups: Field, covered_anywhere: set[str]) -> None:
+    free = [resource for resource in (CPU, "memory") if resource not in covered_anywhere]
+    if not any(map(is_device, covered_anywhere)):
+        free.append("devices")
+    if free:
+        groups.approximated(
+            f"no queue covers {' or '.join(free)}, and the policy does not limit that; Kueue admits"
+            " no workload that asks for it, unless its configuration excludes the resource"
+        )
+    else:
+        groups.exact_default("a resource that only other queues cover gets a limit of 0")

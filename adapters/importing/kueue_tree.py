@@ -1,0 +1,112 @@
+"""Kueue's ClusterQueues and Cohorts as a forest, and as tenants."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from apportion.adapters.importing.catalogue import Catalogue
+from apportion.adapters.importing.cursor import Field
+from apportion.adapters.importing.tenants import Tenants, in_cycles
+from apportion.adapters.policy_checks import MOST_TENANT_DEPTH
+
+_LEAST_WEIGHT = Fraction(1, 1000)
+_MOST_WEIGHT = Fraction(10**18)
+
+
+@dataclass(eq=False)
+class Vertex:
+    name: str  # In Kueue.
+    tenant: str
+    is_queue: bool
+    spec: Field | None  # A cohort needs no object.
+    parent: "Vertex | None" = None
+    children: list["Vertex"] = field(default_factory=list)
+    halted: bool = False  # A cohort in a cycle.
+
+    def subtree(self) -> list["Vertex"]:
+        """Parents before their children."""
+        vertices = [self]
+        for vertex in vertices:
+            vertices += vertex.children
+        return vertices
+
+    def queues(self) -> Iterator[tuple["Vertex", Field]]:
+        return ((each, each.spec) for each in self.subtree() if each.is_queue and each.spec)
+
+
+def read_forest(catalogue: Catalogue, tenants: Tenants) -> list[Vertex]:
+    """The roots."""
+    queues = [
+        Vertex(name, tenants.add(name, "queue"), True, each["spec"])
+        for name, each in catalogue.of("ClusterQueue").items()
+    ]
+    cohorts = {
+        name: Vertex(name, tenants.add(name, "cohort"), False, each["spec"])
+        for name, each in catalogue.of("Cohort").items()
+    }
+    links = {
+        each: _link(each.spec, each.is_queue) for each in (*queues, *cohorts.values()) if each.spec
+    }
+    parents = {each: name for each, link in links.items() if (name := link.name(""))}
+    cyclic = in_cycles({each.name: name for each, name in parents.items() if not each.is_queue})
+    for vertex, name in parents.items():
+        if not vertex.is_queue and vertex.name in cyclic:
+            vertex.halted = True
+            links[vertex].approximated(
+                "parents form a cycle, under which Kueue admits nothing; the tenant has no parent,"
+                " and a limit of 0 pods"
+            )
+            continue
+        if name not in cohorts:
+            cohorts[name] = Vertex(name, tenants.add(name, "cohort"), False, None)
+        vertex.parent = cohorts[name]
+        vertex.parent.children.append(vertex)
+        tenants.set(vertex.tenant, parent=vertex.parent.tenant)
+        links[vertex].exact(f"its parent is the tenant {vertex.parent.tenant}")
+    for vertex, link in links.items():
+        _check_depth(vertex, link)
+        if vertex.is_queue and vertex not in parents:
+            link.exact_default("without a cohort it cannot borrow, so its quota is also its limit")
+        _read_weight(vertex, tenants)
+    return [each for each in (*queues, *cohorts.values()) if each.parent is None]
+
+
+def _link(spec: Field, is_queue: bool) -> Field:
+    """The field that names the parent, which has changed its own name between versions."""
+    new, old = (
+        spec[key] for key in (("cohortName", "cohort") if is_queue else ("parentName", "parent"))
+    )
+    if new.value and old.value:
+        raise old.fault(f"{new.path} is given too", "keep one")
+    return old if old.value else new
+
+
+def _check_depth(vertex: Vertex, link: Field) -> None:
+    """One level is kept for a LocalQueue that needs a tenant."""
+    for _ in range(MOST_TENANT_DEPTH - 1):
+        if vertex.parent is None:
+            return
+        vertex = vertex.parent
+    raise link.fault(f"cohorts and queues nest deeper than {MOST_TENANT_DEPTH - 1} levels")
+
+
+def _read_weight(vertex: Vertex, tenants: Tenants) -> None:
+    if vertex.spec is None:
+        return
+    weight = vertex.spec["fairSharing"]["weight"]
+    has_siblings = vertex.parent is not None and len(vertex.parent.children) > 1
+    if weight.given:
+        written = Fraction(weight.thousandths(), 1000)
+        tenants.set(vertex.tenant, weight=min(max(written, _LEAST_WEIGHT), _MOST_WEIGHT))
+    if not has_siblings:
+        weight.exact("it is the tenant's weight, though it has no sibling to share with")
+    elif weight.given:
+        weight.approximated(
+            "the weight divides all that the tenant holds, and is at least 0.001; Kueue's divides"
+            " only what it borrows, and only if its configuration turns fair sharing on"
+        )
+    else:
+        weight.approximated(
+            "siblings borrow in the order of their shares of the cluster; without fair sharing,"
+            " Kueue goes by priority and then age"
+        )
