@@ -45,7 +45,7 @@ def test_the_size_of_the_trusted_code_is_told_to_within_a_tenth():
     rows = re.findall(
         r"^\| [^|]+ \| (`\w+/[^|]+) \| ([\d,]+) \|$", page("guarantees.md"), re.MULTILINE
     )
-    assert len(rows) == 8
+    assert len(rows) == 9
     for files, stated in rows:
         lines = sum((ROOT / name).read_text().count("\n") for name in re.findall(r"`(.+?)`", files))
         assert int(stated.replace(",", "")) == pytest.approx(lines, rel=0.1), files
