@@ -1,0 +1,1 @@
+"""`apportion serve`: the leader behind an HTTP API."""
