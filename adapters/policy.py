@@ -6,16 +6,17 @@ from pathlib import Path
 
 from apportion.adapters import policy_values as values
 from apportion.adapters.fields import FieldError, show
-from apportion.adapters.policy_checks import faults
+from apportion.adapters.policy_checks import KeyPath, faults
 from apportion.adapters.source import read_chunks, source_name, too_large
 from apportion.adapters.yaml_tree import LinedMapping, read_yaml
 from apportion.spec.errors import InputError
-from apportion.spec.policy import ClassPolicy, Policy, TenantPolicy
+from apportion.spec.policy import ClassPolicy, Expectation, Policy, TenantPolicy
 
 VERSION = 1
 MOST_BYTES = 16 * 2**20
 
 _MOST = 2**31 - 1
+_MOST_TASKS = 100_000
 _Keys = Mapping[str, values.Reader[object]]
 
 CLASS_KEYS: _Keys = {
@@ -59,6 +60,24 @@ TENANT_KEYS: _Keys = {
     "borrow_for": values.duration,
 }
 
+EXPECTATION_KEYS: _Keys = {
+    "name": values.phrase,
+    "tenant": values.name,
+    "class": values.name,
+    "request": values.amounts,
+    "tasks": values.integer(1, _MOST_TASKS),
+    "never_evicted": values.boolean,
+    "at_most": values.amounts,
+    "always_gets": values.amounts,
+    "starts_within": values.duration,
+}
+
+
+def _expectation(value: object) -> Expectation:
+    keys = values.record(value, EXPECTATION_KEYS)
+    return Expectation(class_name=keys.pop("class", None), **keys)
+
+
 POLICY_KEYS: _Keys = {
     "version": values.text,
     "aging": values.duration,
@@ -76,6 +95,8 @@ POLICY_KEYS: _Keys = {
     "pools": values.named(values.labels),
     "classes": values.named(lambda value: ClassPolicy(**values.record(value, CLASS_KEYS))),
     "tenants": values.named(lambda value: TenantPolicy(**values.record(value, TENANT_KEYS))),
+    "expect": values.items(_expectation),
+    "accept": values.list_of(values.phrase),
 }
 
 
@@ -106,7 +127,8 @@ def _read(chunks: Iterable[bytes], name: str) -> Policy:
     del keys["version"]
     policy = Policy(**keys)
     for path, cause, fix in faults(policy):
-        raise FieldError(".".join(path), cause, fix).in_file(name, line=_line_of(tree, path))
+        field = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path)
+        raise FieldError(field[1:], cause, fix).in_file(name, line=_line_of(tree, path))
     return policy
 
 
@@ -134,10 +156,13 @@ def _check_version(tree: LinedMapping) -> None:
         raise FieldError("version", cause, f"write {VERSION}", tree.lines["version"])
 
 
-def _line_of(tree: LinedMapping, path: tuple[str, ...]) -> int:
+def _line_of(tree: LinedMapping, path: KeyPath) -> int:
     line = tree.line
     value: object = tree
     for key in path:
-        if isinstance(value, LinedMapping):
+        if isinstance(value, LinedMapping) and isinstance(key, str):
             line, value = value.lines[key], value[key]
+        elif isinstance(value, list) and isinstance(key, int):
+            value = value[key]
+            line = value.line if isinstance(value, LinedMapping) else line
     return line

@@ -5,14 +5,16 @@ from typing import NamedTuple
 
 from apportion.adapters.fields import show, suggest
 from apportion.spec.amounts import Amounts, split_pool
-from apportion.spec.policy import Policy
+from apportion.spec.policy import Expectation, Policy
 
 MOST_TENANT_DEPTH = 100
 MOST_CLASSES_WITH_HEADROOM = 4  # Each set of them is an account.
 
+KeyPath = tuple[str | int, ...]
+
 
 class Fault(NamedTuple):
-    path: tuple[str, ...]
+    path: KeyPath
     cause: str
     fix: str = ""
 
@@ -24,9 +26,10 @@ def faults(policy: Policy) -> Iterator[Fault]:
     yield from _shared_namespaces(policy)
     yield from _shared_queues(policy)
     yield from _excess_headroom(policy)
+    yield from _bad_expectations(policy)
 
 
-def _unknown(path: tuple[str, ...], noun: str, name: str, known: Collection[str]) -> Fault:
+def _unknown(path: KeyPath, noun: str, name: str, known: Collection[str]) -> Fault:
     fix = suggest(name, known) or f"define it under {noun}s"
     return Fault(path, f"there is no {noun} {show(name)}", fix)
 
@@ -44,7 +47,7 @@ def _unknown_names(policy: Policy) -> Iterator[Fault]:
                 yield _unknown((*path, key), "pool", pool, policy.pools)
 
 
-def _amounts(policy: Policy) -> Iterator[tuple[tuple[str, ...], Amounts]]:
+def _amounts(policy: Policy) -> Iterator[tuple[KeyPath, Amounts]]:
     for name, tenant in policy.tenants.items():
         yield ("tenants", name, "guarantee"), tenant.guarantee or {}
         yield ("tenants", name, "limit"), tenant.limit
@@ -54,6 +57,10 @@ def _amounts(policy: Policy) -> Iterator[tuple[tuple[str, ...], Amounts]]:
             yield ("tenants", name, "class_limits", class_name), limit
     for name, terms in policy.classes.items():
         yield ("classes", name, "headroom"), terms.headroom
+    for index, expectation in enumerate(policy.expect):
+        yield ("expect", index, "request"), expectation.request
+        yield ("expect", index, "at_most"), expectation.at_most
+        yield ("expect", index, "always_gets"), expectation.always_gets
 
 
 def _excess_headroom(policy: Policy) -> Iterator[Fault]:
@@ -98,3 +105,45 @@ def _shared_queues(policy: Policy) -> Iterator[Fault]:
             if (other := owners.setdefault(queue, name)) != name:
                 cause = f"the queue {show(queue)} belongs to both {other} and {name}"
                 yield Fault(("tenants", name, "queues"), cause, "keep it under one")
+
+
+def _bad_expectations(policy: Policy) -> Iterator[Fault]:
+    """A class may be the cluster's, so only `verify` can tell that one is unknown."""
+    names: set[str] = set()
+    for index, expectation in enumerate(policy.expect):
+        path = ("expect", index)
+        if (tenant := expectation.tenant) is not None and tenant not in policy.tenants:
+            yield _unknown((*path, "tenant"), "tenant", tenant, policy.tenants)
+        yield from _ill_formed(path, expectation)
+        if (name := expectation.name) in names:
+            cause = f"another expectation is named {show(name)}"
+            yield Fault((*path, "name"), cause, "give each its own name")
+        if name is not None:
+            names.add(name)
+
+
+def _ill_formed(path: KeyPath, expectation: Expectation) -> Iterator[Fault]:
+    assertions = {
+        "never_evicted": expectation.never_evicted,
+        "at_most": bool(expectation.at_most),
+        "always_gets": bool(expectation.always_gets),
+        "starts_within": expectation.starts_within is not None,
+    }
+    made = [key for key, is_made in assertions.items() if is_made]
+    if not made:
+        fix = "give it `never_evicted: true`, `at_most`, `always_gets` or `starts_within`"
+        yield Fault(path, "asserts nothing", fix)
+    elif len(made) > 1:
+        yield Fault(path, f"has both {made[0]} and {made[1]}", "make each an item of its own")
+    elif expectation.never_evicted:
+        if expectation.tenant is None and expectation.class_name is None:
+            yield Fault(path, "never_evicted does not say of whom", "add a tenant, a class or both")
+    elif expectation.tenant is None:
+        yield Fault(path, f"{made[0]} does not say of whom", "add a tenant")
+    if assertions["starts_within"]:
+        if not any(expectation.request.values()):
+            fix = "add what each task asks for, as in `request: {nvidia.com/gpu: 8}`"
+            yield Fault(path, "starts_within needs a request", fix)
+    elif expectation.request or expectation.tasks != 1:
+        key = "request" if expectation.request else "tasks"
+        yield Fault((*path, key), "goes only with starts_within", "remove it")

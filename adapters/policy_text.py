@@ -15,13 +15,19 @@ from msgspec import NODEFAULT, Struct
 from msgspec.structs import FieldInfo, fields
 
 from apportion.adapters import policy_values as values
-from apportion.adapters.policy import CLASS_KEYS, POLICY_KEYS, TENANT_KEYS, VERSION
+from apportion.adapters.policy import (
+    CLASS_KEYS,
+    EXPECTATION_KEYS,
+    POLICY_KEYS,
+    TENANT_KEYS,
+    VERSION,
+)
 from apportion.spec.amounts import CPU, Amounts, is_bytes, split_pool
 from apportion.spec.policy import Policy, Rate
 
 _DURATIONS = {
     key
-    for key, reader in {**POLICY_KEYS, **CLASS_KEYS, **TENANT_KEYS}.items()
+    for key, reader in {**POLICY_KEYS, **CLASS_KEYS, **TENANT_KEYS, **EXPECTATION_KEYS}.items()
     if reader in (values.duration, values.positive_duration)
 }
 _TIME_UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))

@@ -19,6 +19,7 @@ _NAME = re.compile(r"[^\s@]{1,253}")
 _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _RATE = re.compile(r"([0-9]{1,20}) ?/ ?(\S+)")
 _MOST_PER_WINDOW = 100_000
+_LONGEST_PHRASE = 1000
 _DECIMAL = re.compile(r"\+?([0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})([eE][+-]?[0-9]{1,2})?")
 
 
@@ -54,6 +55,24 @@ def named(read: Reader[_Value]) -> Reader[dict[str, _Value]]:
         return read(entry)
 
     return lambda value: entries(value, read_entry)
+
+
+def items(read: Reader[_Value]) -> Reader[tuple[_Value, ...]]:
+    """A list of mappings; a fault gets its index."""
+
+    def read_item(index: int, item: object) -> _Value:
+        try:
+            return read(item)
+        except FieldError as error:
+            line = item.line if isinstance(item, LinedMapping) else None
+            raise error.under(f"[{index}]", line) from None
+
+    def read_list(value: object) -> tuple[_Value, ...]:
+        if not isinstance(value, list):
+            raise FieldError("", f"expected a list, not {show(value)}", "begin each item with -")
+        return tuple(read_item(index, item) for index, item in enumerate(value))
+
+    return read_list
 
 
 def list_of(read: Reader[str]) -> Reader[tuple[str, ...]]:
@@ -95,6 +114,13 @@ def name(value: object) -> str:
     if not (_NAME.fullmatch(word := text(value)) and word.isprintable()):
         raise FieldError("", f"{show(word)} is not a name", "leave out spaces and @")
     return word
+
+
+def phrase(value: object) -> str:
+    if not ((words := text(value)).strip() and words.isprintable()) or len(words) > _LONGEST_PHRASE:
+        cause = f"expected one line of 1 to {_LONGEST_PHRASE:,} characters, not {show(words)}"
+        raise FieldError("", cause)
+    return words
 
 
 def namespace(value: object) -> str:

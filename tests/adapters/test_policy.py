@@ -13,7 +13,7 @@ from apportion.adapters import policy
 from apportion.adapters.policy import load_policy, parse_policy, policy_schema
 from apportion.adapters.yaml_tree import read_yaml
 from apportion.spec.errors import InputError
-from apportion.spec.policy import ClassPolicy, Policy, TenantPolicy
+from apportion.spec.policy import ClassPolicy, Expectation, Policy, TenantPolicy
 
 SCHEMA = json.loads(policy_schema())
 TEXT = """\
@@ -30,6 +30,15 @@ tenants:
   org: {weight: 0.1, limit: {cpu: 1.5, memory: 1Ti, nvidia.com/gpu@fast: 4}}
   team: {parent: org, namespaces: [a, b], guarantee: {}, classes: [night], max_pending: 9}
   guest:
+expect:
+  - {class: night, never_evicted: true}
+  - {tenant: team, at_most: {pods: 3}}
+  - name: in a day
+    tenant: team
+    request: {pods: 1}
+    tasks: 2
+    starts_within: 1d
+accept: ["guarantees-fit:cpu@*"]
 """
 EXPECTED = Policy(
     aging=5400,
@@ -51,6 +60,14 @@ EXPECTED = Policy(
         ),
         "guest": TenantPolicy(),
     },
+    expect=(
+        Expectation(class_name="night", never_evicted=True),
+        Expectation(tenant="team", at_most={"pods": 3}),
+        Expectation(
+            name="in a day", tenant="team", request={"pods": 1}, tasks=2, starts_within=86_400
+        ),
+    ),
+    accept=("guarantees-fit:cpu@*",),
 )
 
 
@@ -86,6 +103,16 @@ BAD_VALUES = [
     ("1Ti", "1TB", 11, "tenants.org.limit.memory", "1Ti (binary)"),
     ("[a, b]", "a", 12, "tenants.team.namespaces", "expected a list"),
     ("[a, b]", "[a-*]", 12, "tenants.team.namespaces", "cannot be a namespace"),
+    ("never_evicted", "never_evict", 15, "expect[0].never_evict", "write never_evicted"),
+    ("evicted: true", "evicted: false", 15, "expect[0]", "asserts nothing"),
+    ("class: night, ", "", 15, "expect[0]", "add a tenant, a class or both"),
+    ("{class: night, never_evicted: true}", "night", 14, "expect[0]", "expected a mapping"),
+    ("tenant: team, ", "class: night, ", 16, "expect[1]", "add a tenant"),
+    ("3}}", "3}, never_evicted: true}", 16, "expect[1]", "both never_evicted and at_most"),
+    ("3}}", "3}, tasks: 2}", 16, "expect[1].tasks", "only with starts_within"),
+    ("    request: {pods: 1}\n", "", 17, "expect[2]", "needs a request"),
+    ("tasks: 2", "tasks: 0", 20, "expect[2].tasks", "from 1 to"),
+    ('"guarantees-fit:cpu@*"', '""', 22, "accept", "one line"),
 ]
 BAD_OTHERWISE = [
     ("1h30m", "12:30", 2, "aging", "not a duration"),
@@ -99,6 +126,9 @@ BAD_OTHERWISE = [
     ("[a, b]", "[org]", 12, "tenants.team.namespaces", "give org `namespaces: []`"),
     ("guest:", "org:", 13, "tenants", "duplicate key 'org', first on line 11"),
     ("  guest:", "---\nversion: 1", 14, "", "second document"),
+    ("tenant: team, ", "tenant: tean, ", 16, "expect[1].tenant", "write team"),
+    ("pods: 1", "pods@slow: 1", 19, "expect[2].request.pods@slow", "no pool 'slow'"),
+    ("- {class", "- {name: in a day, class", 17, "expect[2].name", "another expectation"),
 ]
 
 
@@ -141,6 +171,11 @@ def test_schema_loader_and_types_have_the_same_keys(part, keys, record):
             assert keys[key](default) == getattr(record(), key)
 
 
+def test_expectations_have_the_same_keys_everywhere():
+    keys = SCHEMA["definitions"]["expectation"]["properties"].keys()
+    assert keys == policy.EXPECTATION_KEYS.keys() == set(Expectation.__struct_encode_fields__)
+
+
 def test_the_schema_accepts_what_the_loader_does():
     Draft7Validator.check_schema(SCHEMA)
     Draft7Validator(SCHEMA).validate(yaml.safe_load(TEXT))
@@ -153,7 +188,13 @@ def test_the_schema_refuses_what_the_loader_does(old, new):
 
 def test_the_reference_page_has_every_key_and_a_valid_example():
     page = (Path(__file__).parents[2] / "docs" / "policy.md").read_text(encoding="utf-8")
-    for key in (*policy.POLICY_KEYS, *policy.CLASS_KEYS, *policy.TENANT_KEYS):
+    for key in (
+        *policy.POLICY_KEYS,
+        *policy.CLASS_KEYS,
+        *policy.TENANT_KEYS,
+        *policy.EXPECTATION_KEYS,
+    ):
         assert f"| `{key}` |" in page
     example = page.split("```yaml")[1].split("```")[0]
     assert parse_policy(example).tenants["science"].weight == Fraction(3, 2)
+    assert len(parse_policy(example + page.split("```yaml")[2].split("```")[0]).expect) == 4

@@ -100,6 +100,11 @@ tenants:
     limit: {cpu: 100, memory: 1G, pods: 0}
     eviction_budget: 0/1h
   other: {}
+expect:
+  - tenant: lab
+    request: {cpu: 500m}
+    starts_within: 2h
+accept: ['no-new-victims:*']
 """
     assert write_policy(parse_policy(text)) == text
     assert write_policy(Policy()) == "version: 1\n"
