@@ -28,7 +28,7 @@ FIELDS = {
 }
 """The field of Submission that each column fills."""
 
-PLACEMENT = ("node_selector", "tolerations", "spread")
+PLACEMENT = ("node_selector", "tolerations", "spread", "host_port")
 USUAL_RESOURCES = (CPU, "memory", GPU, "ephemeral-storage")
 
 _OTHER_WORDS = {

@@ -1,4 +1,4 @@
-"""Constraints as cells: `node_selector`, `tolerations` and `spread`."""
+"""Constraints as cells: `node_selector`, `tolerations`, `spread` and `host_port`."""
 
 import re
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from apportion.adapters.fields import FieldError, show, suggest
 from apportion.spec.constraints import (
     Constraints,
+    HostPort,
     NodeFilter,
     Requirement,
     Spread,
@@ -23,6 +24,7 @@ _VALUE = r"[-\w./]*"
 _COMPARISON = re.compile(rf"({_KEY}) *(==?|!=) *({_VALUE}(?:\|{_VALUE})*)")
 _PRESENCE = re.compile(rf"(!?)({_KEY})")
 _TOLERATION = re.compile(rf"(\*|{_KEY})(?:=({_VALUE}))?(?::(\w+))?")
+_HOST_PORT = re.compile(r"([0-9]{1,5})(?:\.0|/(TCP|UDP|SCTP))?")
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
@@ -47,7 +49,7 @@ def with_tenant(constraints: Constraints, old: str, new: str) -> Constraints:
 
 
 def parse_constraints(
-    node_selector: str, tolerations: str, spread: str, tenant: str, class_name: str
+    node_selector: str, tolerations: str, spread: str, host_port: str, tenant: str, class_name: str
 ) -> Constraints:
     selector = tuple(map(_requirement, _items(node_selector)))
     wanted = [each.key for each in selector if each.operator == "In"]
@@ -61,6 +63,7 @@ def parse_constraints(
     return Constraints(
         node_filters=(NodeFilter("nodeSelector", (selector,)),) if selector else (),
         tolerations=tuple(map(_toleration, _items(tolerations))),
+        host_ports=tuple(dict.fromkeys(map(_host_port, _items(host_port)))),
         spread=tuple(spread_over(label, tenant, class_name) for label in _items(spread)),
     )
 
@@ -73,6 +76,7 @@ def show_constraints(constraints: Constraints, tenant: str, class_name: str) -> 
         "node_selector": ",".join(map(_show_requirement, selector)),
         "tolerations": ",".join(map(_show_toleration, constraints.tolerations)),
         "spread": ",".join(each.topology_key for each in constraints.spread),
+        "host_port": ",".join(map(_show_host_port, constraints.host_ports)),
     }
     said = parse_constraints(**cells, tenant=tenant, class_name=class_name)
     if all(len(one.any_of) == 1 for one in filters):  # Together they are one selector.
@@ -119,3 +123,15 @@ def _toleration(text: str) -> Toleration:
 def _show_toleration(toleration: Toleration) -> str:
     value = "" if toleration.value is None else f"={toleration.value}"
     return f"{toleration.key or '*'}{value}{toleration.effect and ':'}{toleration.effect}"
+
+
+def _host_port(text: str) -> HostPort:
+    match = _HOST_PORT.fullmatch(text.upper())
+    if match is None or not 0 < int(match[1]) < 2**16 or text.startswith("0"):
+        fix = "write 1 to 65535, as in 8080 or 53/UDP, with commas between"
+        raise FieldError("host_port", f"{show(text)} is not a port", fix)
+    return HostPort(int(match[1]), match[2] or "TCP")
+
+
+def _show_host_port(port: HostPort) -> str:
+    return f"{port.port}/{port.protocol}".removesuffix("/TCP")

@@ -4,6 +4,7 @@ import sys
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from apportion.adapters.workloads import load_workload, parse_workload, spread_over, write_workload
 from apportion.spec.cluster import PriorityClass
@@ -232,6 +233,24 @@ def test_formulas_stay_text():
     assert parse_workload(text).jobs == jobs
 
 
+def test_a_pinned_endless_job_with_ports_reads_back():
+    pin = NodeFilter("nodeSelector", ((Requirement("$name", "In", ("gpu-1.example.com",)),),))
+    rules = Constraints(node_filters=(pin,), host_ports=(HostPort(80), HostPort(53, "UDP")))
+    job = plain_job(constraints=rules, grace=0, max_runtime=60, preemptible=False)
+    workload = Workload(jobs=(replace(job, duration=None),))
+    assert write_workload(workload) == (
+        "name,duration,grace,max_runtime,preemptible,node_selector,host_port\n"
+        'a,forever,0,60,false,$name=gpu-1.example.com,"80,53/UDP"\n'
+    )
+    assert parse_workload(write_workload(workload)).jobs == workload.jobs
+
+
+@pytest.mark.parametrize("port", ["0", "65536", "http", "80/ICMP", "80.5", "8.000", '"8,080"'])
+def test_what_is_no_port_is_refused(port):
+    with pytest.raises(InputError, match=r"host_port: .* is not a port"):
+        parse_workload(f"name,duration,host_port\na,1,{port}\n")
+
+
 def test_filters_that_are_one_selector_are_written_as_one():
     zone, spot = Requirement("zone", "In", ("a",)), Requirement("spot", "Exists")
     filters = (NodeFilter("nodeSelector", ((zone,),)), NodeFilter("node affinity", ((spot,),)))
@@ -244,7 +263,7 @@ def test_filters_that_are_one_selector_are_written_as_one():
     [
         plain_job(" a"),
         plain_job("a\nb"),
-        plain_job(constraints=Constraints(host_ports=(HostPort(80),))),
+        plain_job(constraints=Constraints(host_ports=(HostPort(80, address="127.0.0.1"),))),
         plain_job(constraints=Constraints(node_filters=(NodeFilter("volume", ()),))),
         plain_job(constraints=Constraints(spread=(spread_over("zone", "another", ""),))),
     ],
@@ -266,6 +285,7 @@ RESOURCES = st.sampled_from(["cpu", "memory", GPU, "hugepages-1Gi", "example.com
 REQUIREMENTS = st.builds(
     Requirement, LABELS, st.sampled_from(["In", "NotIn"]), st.lists(VALUES, min_size=1).map(tuple)
 ) | st.builds(Requirement, LABELS, st.sampled_from(["Exists", "DoesNotExist"]), st.just(()))
+PORTS = st.builds(HostPort, st.integers(1, 65535), st.sampled_from(["TCP", "UDP", "SCTP"]))
 TOLERATIONS = st.builds(
     Toleration, st.just("") | LABELS, st.none() | VALUES, st.sampled_from(["", "NoExecute"])
 )
@@ -285,6 +305,7 @@ def submissions(draw):
         request=draw(st.dictionaries(RESOURCES, AMOUNTS)),
         constraints=Constraints(
             node_filters=(NodeFilter("nodeSelector", (selector,)),) if selector else (),
+            host_ports=tuple(draw(st.lists(PORTS, max_size=2, unique=True))),
             tolerations=tuple(draw(st.lists(TOLERATIONS, max_size=2))),
             spread=tuple(spread_over(key, tenant, class_name) for key in draw(st.lists(LABELS))),
         ),
