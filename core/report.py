@@ -40,7 +40,7 @@ def report(outcome: Outcome, seconds: float) -> Plan:
         ),
         summary=_summary(outcome),
         waiting=describe_waiting(state),
-        tenants=tuple(_tenants(outcome)),
+        tenants=tuple(tenant_uses(outcome)),
         skipped=dict(state.cluster.skipped),
         warnings=tuple(warnings),
     )
@@ -111,7 +111,7 @@ def _summary(outcome: Outcome) -> Summary:
     )
 
 
-def _tenants(outcome: Outcome) -> Iterator[TenantUse]:
+def tenant_uses(outcome: Outcome) -> Iterator[TenantUse]:
     state = outcome.before
     before = _holdings(outcome, ((work, work.node) for work in state.staying))
     lost = _holdings(outcome, ((work, work.node) for work in outcome.evicted))

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from apportion.sim.metrics.steps import Flags, Floats, Times, ratio, rounded
-from apportion.sim.metrics.tree import Branch, reigns
+from apportion.sim.metrics.tree import Branch, grow, reigns
 from apportion.sim.metrics.usage import Usage
 from apportion.sim.record import Record
+from apportion.spec.policy import Policy
 
 
 def fairness(
@@ -43,8 +44,20 @@ def fairness(
         unfairness += float((index * seconds).sum())
 
     means = np.array([areas[name] / waited[name] for name in usage if waited[name]])
-    long_run = np.ptp(means) / means.mean() if means.any() else 0.0
-    return rounded(unfairness / lengths.sum()), rounded(long_run)
+    return rounded(unfairness / lengths.sum()), _spread(means)
+
+
+def fairness_now(policy: Policy, shares: Mapping[str, float]) -> float:
+    """At one instant, from the dominant shares of the tenants that wait."""
+    if len(shares) < 2:
+        return 0.0
+    waits = dict.fromkeys(shares, np.ones(1, dtype=np.bool_))
+    weights = _weights(grow(policy, shares), np.ones(1), waits)
+    return _spread(np.array([shares[name] / weight[0] for name, weight in weights]))
+
+
+def _spread(weighted: Floats) -> float:
+    return rounded(np.ptp(weighted) / weighted.mean() if weighted.any() else 0.0)
 
 
 def _weights(

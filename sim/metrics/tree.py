@@ -27,10 +27,10 @@ def reigns(record: Record, tenants: Collection[str]) -> Iterator[tuple[int, int,
     ends = [min(change.at, record.end) for change in changes[1:]]
     for change, until in zip(changes, [*ends, record.end], strict=True):
         if tenants and change.at < until:
-            yield change.at, until, _grow(change.policy, tenants)
+            yield change.at, until, grow(change.policy, tenants)
 
 
-def _grow(policy: Policy, tenants: Collection[str]) -> Branch:
+def grow(policy: Policy, tenants: Collection[str]) -> Branch:
     tree = TenantTree(policy, ())
     root = Branch(tree.root)
     branches: dict[Tenant | None, Branch] = {tree.root: root}

@@ -1,0 +1,111 @@
+"""The solver as a long-running loop consults it: never for long, and never trusted to return."""
+
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+
+from apportion.core.calendar import Calendar
+from apportion.core.cycle import Outcome, Proposer
+from apportion.core.jobs import Job
+from apportion.core.kernel import commit
+from apportion.core.promises import Scout
+from apportion.core.state import State
+from apportion.solver.quick import propose_quickly
+from apportion.solver.search import propose
+from apportion.spec.events import Promised
+from apportion.spec.proposal import Offer, Proposal, ProposedStart, Refusal
+
+Solver = Callable[[State, float], Proposal]
+"""Takes a time limit in seconds."""
+
+_MOST_DROPPED = 8
+_log = logging.getLogger(__name__)
+
+
+def solve(state: State, time_limit: float) -> Proposal:
+    """One greedy pass, if that starts every job that is ready and evicts nobody; else a search."""
+    quick = propose_quickly(state)
+    ready = sum(job.ready for job in state.waiting)
+    if len(quick.starts) == ready and not any(start.victims for start in quick.starts):
+        return quick
+    return propose(state, time_limit)
+
+
+class Advisor:
+    """A proposer that waits half a tick at most. A later answer serves a later cycle."""
+
+    def __init__(self, solver: Solver, time_limit: float, wake: Callable[[], None]) -> None:
+        self._solver, self._time_limit, self._wake = solver, time_limit, wake
+        self._late: Future[Proposal] | None = None
+        self.answered = True  # Whether the last proposal was the solver's, for that very state.
+        self.failures = 0
+
+    def __call__(self, state: State) -> Proposal:
+        self.answered = not state.waiting
+        if (answer := self._late) is not None:
+            if not answer.done():
+                return Proposal()
+            self._late = None
+            if (usable := still_valid(state, self._result(answer))).starts:
+                return usable
+        if not state.waiting:
+            return Proposal(optimal=True)
+        answer = self._ask(state)
+        if not wait([answer], timeout=state.policy.tick / 2).done:
+            self._late = answer
+            answer.add_done_callback(lambda _: self._wake())
+            return Proposal()
+        self.answered = answer.exception() is None
+        return self._result(answer)
+
+    def _ask(self, state: State) -> Future[Proposal]:
+        answer: Future[Proposal] = Future()
+
+        def work() -> None:
+            try:
+                answer.set_result(self._solver(state, min(self._time_limit, state.policy.tick / 4)))
+            except Exception as error:
+                answer.set_exception(error)
+
+        # Not an executor's thread, for which the process would wait at its exit.
+        threading.Thread(target=work, name="solver", daemon=True).start()
+        return answer
+
+    def _result(self, answer: Future[Proposal]) -> Proposal:
+        if error := answer.exception():
+            self.failures += 1
+            _log.error("the solver failed; please report this", exc_info=error)
+            return Proposal()
+        return answer.result()
+
+
+def still_valid(state: State, proposal: Proposal) -> Proposal:
+    """As much of a proposal for an earlier state as the kernel accepts in this one."""
+    starts = [start for start in proposal.starts if _is_current(state, start)]
+    for _ in range(_MOST_DROPPED):
+        whole = len(starts) == len(proposal.starts)
+        candidate = proposal if whole else Proposal(tuple(starts))
+        if not starts or not isinstance(refusal := commit(state, candidate), Refusal):
+            return candidate
+        kept = [start for start in starts if refusal.task not in (*start.nodes, *start.victims)]
+        starts = kept if len(kept) < len(starts) else []
+    return Proposal()
+
+
+def _is_current(state: State, start: ProposedStart) -> bool:
+    tasks = state.cluster.tasks
+    return all(name in tasks and not tasks[name].node for name in start.nodes) and all(
+        name in tasks and tasks[name].node and not tasks[name].terminating for name in start.victims
+    )
+
+
+def replay(outcome: Outcome) -> tuple[Proposer, Scout]:
+    """What the solver said in one cycle, for a cycle on newer state. Neither of them searches."""
+    offers = {e.job: Offer(e.due, e.nodes) for e in outcome.events if isinstance(e, Promised)}
+
+    def scout(calendar: Calendar, job: Job) -> Offer | None:
+        offer = offers.get(job.name)
+        return offer and Offer(max(offer.due, calendar.state.now), offer.nodes)
+
+    return lambda state: still_valid(state, outcome.proposal), scout

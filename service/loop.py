@@ -1,0 +1,151 @@
+"""The one cycle on the real clock, for whatever meets the Adapter protocol."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from apportion.core.alarms import next_alarm
+from apportion.core.cycle import Outcome, run_cycle
+from apportion.core.state import State
+from apportion.service.advisor import Advisor, Solver, solve
+from apportion.service.metrics import Metrics
+from apportion.solver.scout import EarliestScout
+from apportion.spec.cluster import Cluster
+from apportion.spec.policy import Policy
+
+DEFAULT_TIME_LIMIT = 1.0
+
+_SCOUT_SHARE = 0.25
+_LONGEST_SLEEP = 10
+_PAUSE_AFTER_FAILURE = 1.0
+_STALLED_AFTER = 120.0
+_log = logging.getLogger(__name__)
+
+
+class Adapter(Protocol):
+    """The loop's thread calls both methods. Between the two it solves, and holds no lock."""
+
+    def observe(self, now: int) -> tuple[Cluster, Policy] | None:
+        """The facts, which must never change once returned; None while another process leads.
+
+        It is called at each wake and at least each tick, even when no cycle follows.
+        """
+
+    def apply(self, outcome: Outcome) -> Outcome | None:
+        """Store and carry out a cycle. Returns what was committed, or None if nothing could be.
+
+        The facts may have moved on: `advisor.replay` runs the cycle again on newer ones.
+        """
+
+
+class Loop:
+    """Runs a cycle when the facts or the time could change its result, and otherwise sleeps."""
+
+    def __init__(
+        self,
+        adapter: Adapter,
+        metrics: Metrics,
+        *,
+        time_limit: float = DEFAULT_TIME_LIMIT,
+        solver: Solver = solve,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._adapter, self._metrics, self._clock = adapter, metrics, clock
+        self._scout_seconds = time_limit * _SCOUT_SHARE
+        self._advisor = Advisor(solver, time_limit, self.wake)
+        self._woken, self._stopped = threading.Event(), threading.Event()
+        self._now = 0
+        self._last: State | None = None
+        self._idle_until: float = 0  # While the facts stay those of `_last`.
+        self._turned_at = time.monotonic()
+        self.ready = False  # Whether it leads, and its last turn ended well.
+
+    @property
+    def alive(self) -> bool:
+        """False once it has stopped, or no turn has ended well for two minutes."""
+        return not self._stopped.is_set() and time.monotonic() < self._turned_at + _STALLED_AFTER
+
+    def wake(self) -> None:
+        """Say that the facts may have changed. Any thread may, as often as it likes."""
+        if not self._woken.is_set():
+            self._woken.set()
+
+    def stop(self) -> None:
+        """`run` returns once the turn in hand is over."""
+        self._stopped.set()
+        self._woken.set()
+
+    def run(self) -> None:
+        while True:
+            self._woken.clear()
+            if self._stopped.is_set():
+                break
+            try:
+                pause = self.turn()
+            except Exception:
+                _log.exception("a cycle failed, and will be tried again")
+                self.ready, self._idle_until = False, 0
+                self._metrics.failed("cycle")
+                self._stopped.wait(_PAUSE_AFTER_FAILURE)
+            else:
+                self._woken.wait(pause)
+        self.ready = False
+
+    def turn(self) -> float:
+        """Observe, and run a cycle if one is needed. Returns the seconds until the next turn."""
+        begin = self._clock()
+        now = self._now = max(self._now, int(begin))  # A clock that steps back undoes nothing.
+        facts = self._adapter.observe(now)
+        self._metrics.lead(facts is not None)
+        pause: float = _LONGEST_SLEEP
+        if facts is None:
+            self._last = None
+        else:
+            cluster, policy = facts
+            changed = self._differs(cluster, policy)
+            if changed or now >= self._idle_until:
+                self._cycle(State(cluster, policy, now, self._last), changed=changed)
+            self._metrics.passed(begin)
+            due = self._idle_until if self._idle_until > now else math.inf
+            pause = min(pause, min(due, now + policy.tick) - max(now, self._clock()))
+        self.ready, self._turned_at = facts is not None, time.monotonic()
+        return max(0, pause)
+
+    def _differs(self, cluster: Cluster, policy: Policy) -> bool:
+        last = self._last
+        if last is None or last.policy != policy:
+            return True
+        return replace(cluster, observed=last.cluster.observed) != last.cluster
+
+    def _cycle(self, state: State, *, changed: bool) -> None:
+        begin, self._last, self._idle_until = time.monotonic(), state, 0
+        committed = self._adapter.apply(outcome := self._decide(state))
+        if committed is None:
+            return
+        self._metrics.record(committed, time.monotonic() - begin)
+        if outcome.events or committed.events:
+            if changed:  # Or an adapter that loses events would make the loop spin.
+                self.wake()
+        elif self._advisor.answered and not outcome.refusal:
+            self._idle_until = next_alarm(state) or math.inf
+
+    def _decide(self, state: State) -> Outcome:
+        failures = self._advisor.failures
+        try:
+            outcome = run_cycle(state, self._advisor, EarliestScout(self._scout_seconds))
+        except Exception:
+            _log.exception("the cycle failed with the solver, so it is run without")
+            self._metrics.failed("solver")
+            self._advisor.answered = False
+            return run_cycle(state, None)
+        if self._advisor.failures > failures:
+            self._metrics.failed("solver")
+        if outcome.refusal:
+            _log.error("the kernel refused a proposal; please report this: %s", outcome.refusal)
+            self._metrics.refused()
+        return outcome
