@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 
 import numpy as np
 from ortools.linear_solver import pywraplp
@@ -99,7 +100,8 @@ class Master:
 
     def _solve(self) -> bool:
         lp = self._lp
-        lp.SetTimeLimit(int(self._effort.seconds_left * 1000) + 50)
+        if (seconds := self._effort.seconds_left) < inf:
+            lp.SetTimeLimit(int(seconds * 1000) + 50)
         solved: bool = lp.Solve() == lp.OPTIMAL
         self._effort.spend(len(self._columns) * 3e-6 + lp.iterations() * 2e-5 + 3e-4)
         if solved:
