@@ -1,0 +1,1 @@
+"""One Linux machine: what it has, and the processes that run on it."""
