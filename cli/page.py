@@ -66,6 +66,10 @@ class Page:
             self._lines.append(lead + " ".join(map(self._paint, words)))
             lead = " " * margin
 
+    def command(self, text: str, label: str = "") -> None:
+        """On one line, however long, so that it can be pasted."""
+        self._lines.append(" " * _INDENT + _clean(label + text).text)
+
     def not_shown(self, what: str) -> None:
         self.paragraph(Span(f"Not shown: {what}; see --all or --output json.", "dim"))
 
