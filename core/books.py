@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping
 
 from apportion.core.backlog import Backlog, unit_of
 from apportion.core.fold import Folding
+from apportion.core.snapshot import Snapshot
 from apportion.spec import events as kinds
 from apportion.spec import leases
 from apportion.spec.cluster import Cluster, Task
 from apportion.spec.events import Event
 from apportion.spec.leases import Lease
 from apportion.spec.lifecycle import FINAL, TRANSITIONS, Phase, Trigger
-from apportion.spec.policy import Policy
 
 _TRIGGERS: dict[type, Trigger] = {
     kinds.Evicted: Trigger.STOP,
@@ -27,23 +27,45 @@ class IllegalEventError(Exception):
 
 
 class Books:
-    """`base` gives what no event does: priority classes, quotas and budgets."""
+    """They start from a snapshot, or from a cluster with what no event gives: classes, quotas."""
 
-    def __init__(self, events: Iterable[Event] = (), base: Cluster | None = None) -> None:
-        self._folding = folding = Folding(base or Cluster(), Policy())
+    def __init__(
+        self, events: Iterable[Event] = (), base: Cluster | Snapshot | None = None
+    ) -> None:
+        start = base if isinstance(base, Snapshot) else Snapshot(cluster=base or Cluster())
+        self._folding = folding = Folding(start.cluster, start.policy)
         self.tasks: Mapping[str, Task] = folding.tasks
         self.backlog = Backlog(folding.gangs)
         folding.on_change = self.backlog.note
         for task in folding.tasks.values():
             self.backlog.note(None, task)
-        self.policy = Policy()
-        self.epoch = 0
-        self.phases: dict[str, Phase] = {}
-        self.leases: dict[str, Lease] = {}
-        self.causes: dict[str, str] = {}  # Why tasks were given up.
-        self._leased: dict[str, None] = {}
+        self.policy = start.policy
+        self.epoch, self.lease_seconds = start.epoch, start.lease_seconds
+        self.phases, self.leases = dict(start.phases), dict(start.leases)
+        self.attempts = dict(start.attempts)  # How often each task has started, if it has.
+        self.causes = dict(start.causes)  # Why tasks were given up.
+        self.ended = dict(start.ended)  # When tasks ended for good, earliest first.
+        self.records = {kind: dict(values) for kind, values in start.records.items()}
+        self._leased = dict.fromkeys(start.leased)
+        self._forgotten_fence = start.forgotten_fence
         for event in events:
             self.apply(event)
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(
+            cluster=self.cluster,
+            policy=self.policy,
+            epoch=self.epoch,
+            lease_seconds=self.lease_seconds,
+            phases=dict(self.phases),
+            leases=dict(self.leases),
+            attempts=dict(self.attempts),
+            causes=dict(self.causes),
+            ended=dict(self.ended),
+            records={kind: dict(values) for kind, values in self.records.items() if values},
+            leased=tuple(self._leased),
+            forgotten_fence=self._forgotten_fence,
+        )
 
     @property
     def cluster(self) -> Cluster:
@@ -71,9 +93,12 @@ class Books:
     def apply(self, event: Event) -> None:
         folding = self._folding
         match event:
+            case kinds.Recorded():
+                return self._note(event)
             case kinds.Submitted():
                 self._step(event.task.name, Trigger.SUBMIT)
-                self.leases[event.task.name] = Lease()
+                # The name may have been another's, whose late messages must not count.
+                self.leases[event.task.name] = Lease(self._forgotten_fence)
             case kinds.Promised():
                 self._step_all(event.nodes, Trigger.PROMISE)
             case kinds.Withdrawn():
@@ -87,11 +112,14 @@ class Books:
                 self._step(event.task, Trigger.START)
                 self.leases[event.task] = leases.granted(self.leases[event.task], event.at)
                 self._leased[event.task] = None
+                self.attempts[event.task] = self.attempts.get(event.task, 0) + 1
             case kinds.LeaseRenewed():
                 self._step(event.task, Trigger.RENEW)
                 self.leases[event.task] = leases.refreshed(self.leases[event.task], event.at)
             case kinds.Evicted() | kinds.TimedOut() | kinds.Cancelled() | kinds.HolderUnknown():
                 self._step(event.task, _TRIGGERS[type(event)])
+                if self.phases[event.task] in FINAL:
+                    self.ended[event.task] = event.at
             case kinds.Released() | kinds.LeaseExpired():
                 return self._end_attempt(event, _TRIGGERS[type(event)])
             case kinds.Finished():
@@ -105,14 +133,32 @@ class Books:
                 self.policy = event.policy
                 self._step_all(folding.tasks, Trigger.POLICY_CHANGED)
             case kinds.LeaderChanged():
-                self.epoch = event.epoch
+                self.epoch, self.lease_seconds = event.epoch, event.lease_seconds
                 self._step_all(folding.tasks, Trigger.LEADER_CHANGED)
                 for name in self.leased():
                     self.leases[name] = leases.refreshed(self.leases[name], event.at)
+            case kinds.Forgotten():
+                for name in event.tasks:
+                    self._forget(name)
         return folding.apply(event)
 
     def leased(self) -> list[str]:
         return list(self._leased)
+
+    def _note(self, event: kinds.Recorded) -> None:
+        values = self.records.setdefault(event.kind, {})
+        if event.value is None:
+            values.pop(event.key, None)
+        else:
+            values[event.key] = event.value
+
+    def _forget(self, name: str) -> None:
+        if name not in self.ended:
+            raise IllegalEventError(f"{name} has not ended, so it cannot be forgotten")
+        self._forgotten_fence = max(self._forgotten_fence, self.leases.pop(name).fence)
+        del self.ended[name], self.phases[name]
+        self.attempts.pop(name, None)
+        self.causes.pop(name, None)
 
     def _end_attempt(
         self, event: kinds.Released | kinds.LeaseExpired | kinds.Finished, trigger: Trigger
@@ -126,6 +172,7 @@ class Books:
         del self._leased[name]
         if self.phases[name] in FINAL:
             self.leases[name] = leases.concluded(self.leases[name])
+            self.ended[name] = event.at
             self._folding.apply(event)
         else:
             self.leases[name] = leases.released(self.leases[name])

@@ -125,6 +125,8 @@ class Folding:
                 self._drop_if_lost_and_empty(event.node)
             case kinds.PolicyChanged():
                 self._change_policy(event.policy, event.at)
+            case kinds.BudgetSet():
+                self._budgets[event.budget] = event.allowed
 
     def requeue(self, name: str, now: int, retry: event_types.Retry | None) -> None:
         """An attempt is over, and its task waits again."""

@@ -1,6 +1,7 @@
 """The leader: turns requests and the passing of time into events, and stores them first."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 from msgspec.structs import replace
 
@@ -9,9 +10,11 @@ from apportion.core.cycle import Outcome, Proposer, run_cycle
 from apportion.core.door import admit
 from apportion.core.fold import fold, has_node, unbound
 from apportion.core.holds import holds_of
+from apportion.core.journal import Journal, Replica
 from apportion.core.promises import Scout
 from apportion.core.retries import after_eviction, after_mishap
 from apportion.core.state import State
+from apportion.core.store import DeposedError as DeposedError
 from apportion.core.store import LedgerStore
 from apportion.spec import events as kinds
 from apportion.spec import leases
@@ -23,26 +26,70 @@ from apportion.spec.lifecycle import Phase, Trigger
 from apportion.spec.policy import Policy
 
 
-class DeposedError(Exception):
-    """Another leader has taken over. Nothing was stored, so nothing may be acted on."""
-
-
 class Leader:
     """Every method takes the time. One that returns False has stored nothing.
 
     So a message that comes twice, or late, does no harm. `lease_seconds` must be the same for
-    every leader of a ledger.
+    every leader of a ledger. After a StoreError nothing may be acknowledged, and `books` may not
+    be shown or acted on, until `reload` has succeeded.
     """
 
     def __init__(
-        self, store: LedgerStore, now: int, lease_seconds: int, base: Cluster | None = None
+        self,
+        store: LedgerStore,
+        now: int,
+        lease_seconds: int,
+        base: Cluster | None = None,
+        *,
+        epoch: int | None = None,
+        replica: Replica | None = None,
     ) -> None:
-        self._store, self._lease_seconds = store, lease_seconds
-        self._epoch = store.take_over()
-        history = store.read()
-        self.books, self._length = Books(history, base), len(history)
+        """Takes over, unless given an `epoch` that has been claimed already.
+
+        On a real clock, claim first and read `now` afterwards: leases count from it, and the last
+        leader could renew them until the claim. A standby gives the `replica` that it has kept.
+        """
+        self._lease_seconds = lease_seconds
+        self.epoch = store.take_over() if epoch is None else epoch
+        self._journal = Journal(replica or Replica(store, base), self.epoch)
         self._last: State | None = None
-        self._record([kinds.LeaderChanged(at=now, epoch=self._epoch)])
+        self.reload(now)
+
+    @property
+    def books(self) -> Books:
+        """Another object after a `reload`."""
+        return self._journal.replica.books
+
+    def batch(self) -> AbstractContextManager[None]:
+        """Group commit: requests change the books at once, and are stored together at the end.
+
+        No answer from within may be given or acted on unless the block ends without a StoreError
+        or a DeposedError. Any other error leaves the requests before it stored.
+        """
+        return self._journal.batch()
+
+    def reload(self, now: int) -> None:
+        """Go on from what the store really holds. It may fail as an append does: try again."""
+        self._journal.open(
+            kinds.LeaderChanged(at=now, epoch=self.epoch, lease_seconds=self._lease_seconds)
+        )
+
+    def put(self, now: int, kind: str, key: str, value: bytes | None) -> bool:
+        """Set `books.records[kind][key]`, or with None remove it."""
+        return self._record([kinds.Recorded(at=now, kind=kind, key=key, value=value)])
+
+    def set_budget(self, now: int, budget: str, allowed: int) -> bool:
+        return self._record([kinds.BudgetSet(at=now, budget=budget, allowed=allowed)])
+
+    def forget(self, now: int, tasks: Sequence[str]) -> bool:
+        """Drop tasks of `books.ended`, or the books and every snapshot grow without limit.
+
+        Later tasks' fences start above theirs, so count attempts by `books.attempts`.
+        """
+        names = tuple(dict.fromkeys(tasks))
+        return all(name in self.books.ended for name in names) and self._record(
+            [kinds.Forgotten(at=now, tasks=names)]
+        )
 
     def terms(self, task: Task) -> LeaseTerms:
         """A policy can only shorten the task's own grace, so that one is always safe."""
@@ -73,6 +120,17 @@ class Leader:
     def renew(self, now: int, task: str, fence: int) -> bool:
         """True is the holder's permit: to start the task, or to go on running it."""
         return self._holds(task, fence) and self._record([kinds.LeaseRenewed(at=now, task=task)])
+
+    def extend(self, now: int, task: str, fence: int) -> bool:
+        """As `renew`, but with an event only if the phase changes.
+
+        The store still confirms the epoch, so a later leader starts after the holder has asked.
+        """
+        if not self._holds(task, fence) or self.books.phases[task] is Phase.UNKNOWN:
+            return self.renew(now, task, fence)
+        self._journal.confirm()
+        self.books.leases[task] = leases.refreshed(self.books.leases[task], now)
+        return True
 
     def checkpoint(self, now: int, task: str, fence: int) -> bool:
         return self._holds(task, fence) and self._record([kinds.Checkpointed(at=now, task=task)])
@@ -173,11 +231,7 @@ class Leader:
         return task in self.books.leases and leases.is_holder(self.books.leases[task], fence)
 
     def _record(self, events: Sequence[Event]) -> bool:
-        if events and not self._store.append(self._epoch, self._length, events):
-            raise DeposedError(f"epoch {self._epoch} is over")
-        self._length += len(events)
-        for event in events:
-            self.books.apply(event)
+        self._journal.record(events)
         return True
 
 

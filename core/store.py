@@ -1,9 +1,18 @@
 """What a ledger store must do. The conditional append is the scheduler's only lock."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Iterator, Sequence
+from typing import Protocol, runtime_checkable
 
+from apportion.core.snapshot import Snapshot
 from apportion.spec.events import Event
+
+
+class StoreError(Exception):
+    """The store failed. What was being written may or may not be there, but never in part."""
+
+
+class DeposedError(Exception):
+    """Another leader has taken over. Nothing was stored, so nothing may be acted on."""
 
 
 class LedgerStore(Protocol):
@@ -19,3 +28,17 @@ class LedgerStore(Protocol):
 
     def read(self, start: int = 0) -> Sequence[Event]:
         """The events from position `start` on, in order."""
+
+
+@runtime_checkable
+class SnapshotStore(Protocol):
+    """What a store may add, so that a long ledger opens quickly and in little memory."""
+
+    def save_snapshot(self, epoch: int, length: int, snapshot: Snapshot) -> bool:
+        """Keep the fold of the whole ledger, on the same condition as an append."""
+
+    def load_snapshot(self) -> tuple[int, Snapshot] | None:
+        """The latest snapshot, after the number of events that it folds."""
+
+    def stream(self, start: int = 0) -> Iterator[Event]:
+        """As `read`, without holding them all."""

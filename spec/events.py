@@ -159,7 +159,31 @@ class PolicyChanged(_Event, frozen=True, kw_only=True):
 
 
 class LeaderChanged(_Event, frozen=True, kw_only=True):
+    """Every lease counts from now. A leader that has lost touch with its store says so again."""
+
     epoch: int
+    lease_seconds: int = 0
+
+
+class BudgetSet(_Event, frozen=True, kw_only=True):
+    """A disruption budget, new or not, allows this many evictions from now on."""
+
+    budget: str
+    allowed: int
+
+
+class Recorded(_Event, frozen=True, kw_only=True):
+    """A fact of the service, which the kernel ignores. A value of None removes it."""
+
+    kind: str
+    key: str
+    value: bytes | None
+
+
+class Forgotten(_Event, frozen=True, kw_only=True):
+    """Tasks that have ended for good leave the books, and their names are free again."""
+
+    tasks: tuple[str, ...]
 
 
 Event = (
@@ -183,4 +207,7 @@ Event = (
     | NodeLost
     | PolicyChanged
     | LeaderChanged
+    | BudgetSet
+    | Recorded
+    | Forgotten
 )
