@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LAYERS := spec core solver proofs adapters sim service api cli
 
-.PHONY: setup demo test test-browser test-install contracts lint clean
+.PHONY: setup demo test test-browser test-kube test-install contracts lint clean
 
 setup: .venv/installed
 
@@ -28,6 +28,11 @@ contracts: .venv/installed-dev
 test-browser: .venv/installed-dev
 	$(BIN)/pytest -q tests/browser/test_*.py
 
+# Runs a real control plane on loopback. What is missing of it is installed with micromamba.
+test-kube: .venv/installed-dev
+	bash .ci/kube-binaries
+	$(BIN)/pytest -q tests/kube/test_*.py
+
 test-install:
 	PYTHON=$(PYTHON) bash .ci/test-install
 
@@ -41,4 +46,4 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 clean:
-	rm -rf .venv .typing build dist *.egg-info .*_cache .hypothesis
+	rm -rf .venv .typing .kube-bin build dist *.egg-info .*_cache .hypothesis

@@ -1,0 +1,204 @@
+"""Keeps a sink up to date with one collection, whatever happens to the connection."""
+
+import logging
+import math
+import random
+import threading
+import time
+from contextlib import closing
+from typing import Protocol
+
+import msgspec
+
+from apportion.adapters.kubeapi.client import Client, Query, Stream
+from apportion.adapters.kubeapi.errors import ApiError, KubeError, UnreachableError
+
+_log = logging.getLogger(__name__)
+
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 5.0
+
+
+class Sink(Protocol):
+    """Called on the watcher's thread, in order. An exception leads to a new list."""
+
+    def replace(self, objects: list[msgspec.Raw], /) -> None:
+        """The whole collection. What it leaves out is gone."""
+
+    def change(self, type: str, raw: msgspec.Raw, /) -> None:
+        """`type` is ADDED, MODIFIED or DELETED."""
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    resource_version: str
+
+
+class _Versioned(msgspec.Struct):
+    metadata: _Metadata
+
+
+_events = msgspec.json.Decoder(_Event)
+_versions = msgspec.json.Decoder(_Versioned)
+
+
+class Watcher:
+    """Lists `path`, then watches it, on a thread of its own.
+
+    An `optional` kind that the server does not serve is empty, and is looked for again every
+    `absent_seconds`. The server is asked to end each watch after `watch_seconds`, so a connection
+    that is silent for a third longer is dead.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        path: str,
+        sink: Sink,
+        *,
+        query: Query | None = None,
+        optional: bool = False,
+        relist_seconds: float = 1800,
+        absent_seconds: float = 10,
+        watch_seconds: int = 30,
+    ) -> None:
+        self.path = path
+        self.synced = threading.Event()  # The sink has had its first list.
+        self.error: Exception | None = None  # Why the sink may be behind, until it is over.
+        self._client, self._sink, self._query = client, sink, dict(query or {})
+        self._optional, self._absent_seconds = optional, absent_seconds
+        self._relist_seconds, self._watch_seconds = relist_seconds, watch_seconds
+        self._version: str | None = None
+        self._relist_at = 0.0
+        self._absent = self._stopped = False
+        self._lock = threading.Lock()
+        self._wake = threading.Event()
+        self._asked: list[threading.Event] = []
+        self._stream: Stream | None = None
+        self._thread = threading.Thread(target=self._run, name=f"watch {path}", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        """A request that hangs is left behind; its answer reaches no sink."""
+        self._stopped = True
+        self._interrupt()
+        if self._thread.is_alive() and self._thread is not threading.current_thread():
+            self._thread.join(1)
+
+    def relist(self) -> threading.Event:
+        """The event is set once the sink holds a list that began after this call."""
+        done = threading.Event()
+        with self._lock:
+            self._asked.append(done)
+        self._interrupt()
+        return done
+
+    def _interrupt(self) -> None:
+        with self._lock:
+            self._wake.set()
+            if self._stream is not None:
+                self._stream.interrupt()
+
+    def _run(self) -> None:
+        pause = _FIRST_PAUSE_SECONDS
+        while True:
+            self._wake.clear()
+            if self._stopped:
+                return
+            began = time.monotonic()
+            try:
+                self._list_and_watch()
+            except Exception as error:
+                self._note(error)
+            # Even a watch that ends well must not be reopened in a tight loop.
+            if time.monotonic() - began > _LONGEST_PAUSE_SECONDS and self.error is None:
+                pause = _FIRST_PAUSE_SECONDS
+            elif not self._wake.wait(pause * random.uniform(0.5, 1)):
+                pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
+
+    def _note(self, error: Exception) -> None:
+        if not isinstance(error, KubeError) or _needs_a_list(error):
+            self._version = None
+        if self._wake.is_set() and isinstance(error, UnreachableError):
+            return  # The interruption was ours.
+        if str(error) != str(self.error):
+            expected = isinstance(error, KubeError)
+            level = logging.INFO if _needs_a_list(error) else logging.WARNING
+            _log.log(level, "watching %s: %s", self.path, error, exc_info=not expected)
+        self.error = error
+
+    def _list_and_watch(self) -> None:
+        if self._version is None or self._asked or time.monotonic() >= self._relist_at:
+            self._list()
+        if self._version is None:
+            self._wake.wait(self._absent_seconds)
+        else:
+            self._watch(self._version)
+
+    def _list(self) -> None:
+        asked, self._version = len(self._asked), None
+        try:
+            items, version = self._client.list_all(self.path, self._query)
+        except ApiError as error:
+            if not (self._optional and error.status == 404):
+                raise
+            items, version = [], None
+        if self._stopped:
+            return
+        if not (version is None and self._absent and not asked):
+            self._sink.replace(items)
+        self._version, self._absent, self.error = version, version is None, None
+        self._relist_at = time.monotonic() + self._relist_seconds * random.uniform(0.8, 1)
+        self.synced.set()
+        with self._lock:
+            served, self._asked = self._asked[:asked], self._asked[asked:]
+        for done in served:
+            done.set()
+
+    def _watch(self, version: str) -> None:
+        seconds = max(1, math.ceil(min(self._watch_seconds, self._relist_at - time.monotonic())))
+        query = {
+            **self._query,
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": version,
+            "timeoutSeconds": seconds,
+        }
+        with closing(self._client.stream(self.path, query, silence=seconds * 4 / 3 + 1)) as stream:
+            with self._lock:
+                if self._stopped or self._asked:
+                    return
+                self._stream, self.error = stream, None
+            try:
+                for line in stream:
+                    if self._wake.is_set():
+                        return
+                    self._take(line)
+            finally:
+                with self._lock:
+                    self._stream = None
+
+    def _take(self, line: bytes) -> None:
+        try:
+            event = _events.decode(line)
+        except msgspec.DecodeError:
+            raise UnreachableError("the watch broke off inside an event") from None
+        if event.type == "ERROR":
+            raise ApiError.from_answer(event.object)
+        version = _versions.decode(event.object).metadata.resource_version
+        if event.type != "BOOKMARK":
+            self._sink.change(event.type, event.object)
+        self._version = version
+
+
+def _needs_a_list(error: Exception) -> bool:
+    """The version is too old, or from before a restore, or the kind has been removed."""
+    return isinstance(error, ApiError) and (
+        error.status in (404, 410) or "ResourceVersionTooLarge" in error.causes
+    )

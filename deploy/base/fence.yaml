@@ -1,0 +1,52 @@
+# Refuses a write that carries an older epoch than the Lease. Only apportion's writes carry one.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: apportion-fence
+spec:
+  # The parameter is looked up before matchConditions are. So with Fail here, or Deny below, a
+  # missing Lease would stop every scheduler's binds and every drain.
+  failurePolicy: Ignore
+  paramKind:
+    apiVersion: coordination.k8s.io/v1
+    kind: Lease
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods/binding, pods/eviction]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [configmaps]
+  matchConditions:
+    - name: carries-an-epoch
+      expression: >-
+        has(object.metadata.annotations) && 'apportion/epoch' in object.metadata.annotations
+    # A ConfigMap keeps its annotation, which must not stop a person who edits or restores it.
+    - name: comes-from-apportion
+      expression: >-
+        request.resource.resource != 'configmaps' ||
+        (object.metadata.name.startsWith('apportion-state') &&
+        request.userInfo.username.startsWith('system:serviceaccount:' + request.namespace + ':'))
+  validations:
+    - expression: >-
+        !has(params.metadata.annotations) ||
+        !('apportion/epoch' in params.metadata.annotations) ||
+        int(object.metadata.annotations['apportion/epoch']) >=
+        int(params.metadata.annotations['apportion/epoch'])
+      message: a newer apportion leader has taken over
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: apportion-fence
+spec:
+  policyName: apportion-fence
+  validationActions: [Deny]
+  paramRef:
+    name: apportion
+    namespace: apportion-system
+    parameterNotFoundAction: Allow

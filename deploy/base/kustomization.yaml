@@ -1,0 +1,15 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - namespace.yaml
+  - rbac.yaml
+  - lease.yaml
+  - fence.yaml
+  - deployment.yaml
+  - budget.yaml
+configMapGenerator:
+  - name: apportion-policy
+    namespace: apportion-system
+    files: [policy.yaml]
+    options:
+      disableNameSuffixHash: true # A new policy is reloaded, with no restart.

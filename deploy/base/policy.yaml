@@ -1,0 +1,2 @@
+# With nothing more, each namespace is a tenant with no guarantee and no limit.
+version: 1

@@ -1,0 +1,96 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: apportion
+  namespace: apportion-system
+---
+# What a plan depends on. The shadow overlay has this role and no other.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: apportion-read
+rules:
+  - apiGroups: [""]
+    resources: [nodes, pods, namespaces, resourcequotas, persistentvolumes, persistentvolumeclaims]
+    verbs: [get, list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloadpriorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: apportion-read
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: apportion-read}
+subjects:
+  - {kind: ServiceAccount, name: apportion, namespace: apportion-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: apportion-write
+  labels: {app.kubernetes.io/component: writer}
+rules:
+  - apiGroups: [""]
+    resources: [pods/binding, pods/eviction]
+    verbs: [create]
+  # Conditions, nominated nodes and promises on pods; the selected node on claims.
+  - apiGroups: [""]
+    resources: [pods, pods/status, persistentvolumeclaims]
+    verbs: [patch]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: apportion-write
+  labels: {app.kubernetes.io/component: writer}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: apportion-write}
+subjects:
+  - {kind: ServiceAccount, name: apportion, namespace: apportion-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: apportion-state
+  namespace: apportion-system
+  labels: {app.kubernetes.io/component: writer}
+rules:
+  # RBAC cannot name a prefix such as apportion-state*, so keep this namespace to apportion.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [apportion]
+    verbs: [get, update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: apportion-state
+  namespace: apportion-system
+  labels: {app.kubernetes.io/component: writer}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: apportion-state}
+subjects:
+  - {kind: ServiceAccount, name: apportion, namespace: apportion-system}

@@ -1,0 +1,46 @@
+"""One control plane for the whole run, emptied between tests."""
+
+import pytest
+
+from support.kube_cluster import NAMESPACE, SHADOW_NAMESPACE, Cluster
+from support.kube_plane import ControlPlane
+from support.kubelet import Kubelet
+
+# These need Kubernetes, so pytest runs them only when the files are named: `make test-kube`.
+collect_ignore_glob = ["test_*.py"]
+
+
+@pytest.fixture(scope="session")
+def plane():
+    with ControlPlane() as plane:
+        yield plane
+
+
+@pytest.fixture(scope="session")
+def scheduler_kubeconfig(plane):
+    """deploy/base is applied, and this is its service account."""
+    return Cluster(plane).deploy("base", NAMESPACE, "apportion")
+
+
+@pytest.fixture(scope="session")
+def shadow_kubeconfig(plane):
+    """deploy/shadow is applied, and this is its service account."""
+    return Cluster(plane).deploy("shadow", SHADOW_NAMESPACE, "apportion-shadow")
+
+
+@pytest.fixture
+def cluster(plane):
+    yield (cluster := Cluster(plane))
+    cluster.reset()
+
+
+@pytest.fixture
+def kubelet(cluster):
+    with Kubelet(cluster.client) as kubelet:
+        yield kubelet
+
+
+@pytest.fixture
+def controllers(cluster):
+    """kube-controller-manager, for Deployments, Jobs, budgets, quotas and volumes."""
+    cluster.plane.start_controller_manager()
