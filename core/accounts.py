@@ -9,7 +9,6 @@ from apportion.core.tenants import Tenant, TenantTree
 from apportion.core.work import Work
 from apportion.spec import rules
 from apportion.spec.amounts import SLOTS, Amounts, split_pool, total
-from apportion.spec.constraints import CORDON
 from apportion.spec.policy import Policy
 
 NODE, TENANT, QUOTA, CLASS, HEADROOM = "node", "tenant", "ResourceQuota", "class", "headroom"
@@ -42,15 +41,10 @@ def _class_at(class_name: str, vertex: Tenant) -> str:
 def _headrooms(nodes: Nodes, policy: Policy) -> dict[tuple[str, ...], Amounts]:
     """For each set of classes with headroom, the most that all other classes may hold."""
     wanted = {name: terms.headroom for name, terms in policy.classes.items() if terms.headroom}
-    usable = [
-        (node, nodes.pools(n))
-        for n, node in enumerate(nodes.all)
-        if wanted and CORDON not in node.taints
-    ]
     ceilings: dict[tuple[str, ...], Amounts] = {}
     for classes in (each for size in range(len(wanted)) for each in combinations(wanted, size + 1)):
         ceilings[classes] = {
-            key: max(0, sum(asked(node.allocatable, key, pools) for node, pools in usable) - amount)
+            key: max(0, nodes.capacity(key) - amount)
             for key, amount in total(wanted[name] for name in classes).items()
         }
     return ceilings

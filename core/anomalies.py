@@ -66,7 +66,7 @@ def _idle_settings(state: State) -> Iterator[str]:
     yield from _likely_typos(state)
     for key in state.guarantees.keys:
         promised = sum(tenant.promised(key) for tenant in state.tenants.root.children)
-        if promised > (there := state.guarantees.capacity(key)):
+        if promised > (there := state.nodes.capacity(key)):
             have = show_quantity(key, there)
             yield f"guarantees add up to {show_amount(key, promised)}, but the cluster has {have}"
     used_pools = {pool for pools in state.nodes.by_pools for pool in pools}

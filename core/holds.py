@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from apportion.core.accounts import NODE, Account, Postings
 from apportion.core.checks import try_start
+from apportion.core.claims import is_claim
 from apportion.core.draft import Draft, Entry, Start
 from apportion.core.jobs import Job
 from apportion.core.nodes import NOWHERE
@@ -90,6 +91,7 @@ def _find_holds(state: State, nominations: list[Start]) -> list[Hold]:
         return []
     guarantees = state.guarantees.copy()
     booked: dict[int, dict[str, int]] = defaultdict(dict)
+    kept: dict[Account, int] = {}
     outlooks: dict[Rights, _Outlook] = {}
     holds = []
     for job in sorted(state.waiting, key=lambda job: (-job.priority, job.created, job.name)):
@@ -100,16 +102,16 @@ def _find_holds(state: State, nominations: list[Start]) -> list[Hold]:
         if rights not in outlooks:
             outlooks[rights] = _Outlook(state, rights)
         outlook = outlooks[rights]
-        soon = outlook.place(job, outlook.now, booked)
-        if not (nodes := soon or outlook.place(job, outlook.later, booked)):
+        soon = outlook.place(job, booked, at_once=True)
+        if not (nodes := soon or outlook.place(job, booked, at_once=False)):
             continue
         guarantees.take(holder, load, permanent=False)
-        for work, node in zip(job.tasks, nodes, strict=True):
+        start = Start(job, nodes)
+        for work, node in start.tasks:
             add_to(booked[node], work.request)
+        add_to(kept, state.accounts.posted_by(start.tasks))
         if not soon:
-            holds.append(
-                Hold(job, holder, dict(outlook.spare(Start(job, nodes), booked)), nominations)
-            )
+            holds.append(Hold(job, holder, outlook.spare(start, kept), nominations))
     return holds
 
 
@@ -132,16 +134,19 @@ class _Outlook:
         delays = {w: _delay(state, w) for w in state.staying if state.exposures[w] in exposed}
         used = dict(state.used)
         add_to(used, state.accounts.held_by(w for w in delays if delays[w] == 0), -1)
-        self.now = Rooms(state, dict(used))
-        add_to(used, state.accounts.held_by(w for w in delays if delays[w]), -1)
-        self.later, self._used_later = Rooms(state, used), used
+        self._used_now, self._now = used, Rooms(state, used)
+        self._used_later = dict(used)
+        self._delayed = [work for work, delay in delays.items() if delay]
+        add_to(self._used_later, state.accounts.held_by(self._delayed), -1)
+        self._later = Rooms(state, self._used_later)
         self._wait: dict[int, int] = defaultdict(int)
         for work, delay in delays.items():
             self._wait[work.node] = max(self._wait[work.node], delay or 0)
 
     def place(
-        self, job: Job, rooms: Rooms, booked: Mapping[int, Mapping[str, int]]
+        self, job: Job, booked: Mapping[int, Mapping[str, int]], *, at_once: bool
     ) -> tuple[int, ...] | None:
+        rooms, used = (self._now, self._used_now) if at_once else (self._later, self._used_later)
         state, guarantees = self._state, self._state.guarantees
 
         def allowed(work: Work) -> int:
@@ -161,12 +166,20 @@ class _Outlook:
         if not (nodes := search.find(job)):
             return None
         postings = state.accounts.posted_by(Start(job, nodes).tasks)
-        return None if any(state.accounts.exceeded(self._used_later, postings)) else nodes
+        return None if any(state.accounts.exceeded(used, postings)) else nodes
 
-    def spare(
-        self, start: Start, booked: Mapping[int, Mapping[str, int]]
-    ) -> Iterator[tuple[Account, int]]:
-        for work, node in start.tasks:
-            for account in self._state.accounts.postings(work, node):
-                if account[0] == NODE:
-                    yield account, self.later.free(node, account[2]) - booked[node][account[2]]
+    def spare(self, start: Start, kept: Postings) -> dict[Account, int]:
+        """What borrowers may take, on the job's nodes and under the limits that stop it.
+
+        Those that came while it waited have had their part, or they could relieve each other.
+        """
+        accounts, since = self._state.accounts, start.job.since
+        postings = accounts.posted_by(start.tasks)
+        limited = any(account[0] != NODE for account in accounts.exceeded(self._used_now, postings))
+        taken = accounts.held_by(work for work in self._delayed if work.started >= since)
+        return {
+            account: accounts.ceiling(account)
+            - sum(part.get(account, 0) for part in (self._used_later, taken, kept))
+            for account in postings
+            if account[0] == NODE or (limited and not is_claim(account))
+        }

@@ -70,9 +70,16 @@ class Job(Struct, eq=False, gc=False):
         return all(map(_PREEMPTIBLE, self.tasks))
 
     @property
-    def seat(self) -> tuple[bool, int, int, str]:
-        """Its place in the order in which running jobs take up a guarantee."""
-        return *rules.seat_order(self.preemptible, self.priority, self.created), self.name
+    def seat(self) -> tuple[bool, int, bool, int, int, str]:
+        """Its place in the order in which running jobs take up a guarantee.
+
+        Permanent work sits first, as it started: a job that pushed it out would undo rule 8.
+        """
+        preemptible = self.preemptible
+        order = *rules.seat_order(preemptible, self.priority, self.created), self.name
+        if preemptible or not self.permanent:
+            return True, 0, *order
+        return False, min(work.started for work in self.tasks), *order
 
     @property
     def permanent(self) -> bool:

@@ -16,7 +16,6 @@ from apportion.core.tenants import Tenant, TenantTree
 from apportion.core.work import Work
 from apportion.spec import rules
 from apportion.spec.amounts import split_pool
-from apportion.spec.constraints import CORDON
 
 
 def private_parts(tenants: TenantTree, key: str) -> dict[Tenant, int]:
@@ -37,11 +36,9 @@ class Cutter:
         self.ceilings: dict[Account, int] = {}
         self.slices: dict[Work, list[Slice]] = defaultdict(list)
         kept = private_parts(tenants, key)
-        usable = [n for n, node in enumerate(nodes.all) if CORDON not in node.taints]
-        capacity = sum(asked(nodes.all[n].allocatable, key, nodes.pools(n)) for n in usable)
         for vertex in (tenants.root, *kept):
             below = sum(kept.get(child, 0) for child in vertex.children)
-            most = vertex.limit.get(key) if vertex.depth else capacity
+            most = vertex.limit.get(key) if vertex.depth else nodes.capacity(key)
             if below and most is not None:
                 self.ceilings[SHARED, vertex.name, key] = rules.spill(most, below)
             if kept.get(vertex, 0) > below:

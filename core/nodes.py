@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from apportion.spec.amounts import total
+from apportion.spec.amounts import split_pool, total
 from apportion.spec.cluster import Node
 from apportion.spec.constraints import (
     CORDON,
@@ -19,6 +19,19 @@ NodeSet = int
 
 NOWHERE = -1
 """The node of a waiting task, or of one that runs on a node which the input lacks."""
+
+
+_CLOSING_TAINTS = (
+    CORDON.key,
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+    "node-role.kubernetes.io/control-plane",
+)
+
+
+def is_schedulable(node: Node) -> bool:
+    """Whether its room is there for tenants. Other taints are for them to tolerate."""
+    return not any(t.key in _CLOSING_TAINTS and t.effect != "PreferNoSchedule" for t in node.taints)
 
 
 def node_set(indexes: Iterable[int]) -> NodeSet:
@@ -58,6 +71,18 @@ class Nodes:
                 self._tainted[taint] |= 1 << index
         self._by_value: dict[str, dict[str | None, NodeSet]] = {}
         self._eligible: dict[Constraints, NodeSet] = {}
+        self._capacities: dict[str, int] = {}
+
+    def capacity(self, key: str) -> int:
+        """What the schedulable nodes have of a resource, perhaps within a pool."""
+        if key not in self._capacities:
+            resource, pool = split_pool(key)
+            self._capacities[key] = sum(
+                node.allocatable.get(resource, 0)
+                for node, pools in zip(self.all, self._pools, strict=True)
+                if (pool is None or pool in pools) and is_schedulable(node)
+            )
+        return self._capacities[key]
 
     def pools(self, index: int) -> tuple[str, ...]:
         return () if index == NOWHERE else self._pools[index]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 
-from apportion.core.accounts import HEADROOM, LOAN, PRIVATE, SHARED, TENANT, Account, Postings
+from apportion.core.accounts import HEADROOM, LOAN, NODE, PRIVATE, SHARED, TENANT, Account, Postings
 from apportion.core.claims import is_claim
 from apportion.core.diagnoses import DEFERRED, Diagnosis, over_budget, protected, unready, unripe
 from apportion.core.draft import Draft, Start
@@ -190,10 +190,11 @@ class Diagnoser:
             remedy = f"wait for {claimant.name}, or give it a maximum runtime that ends before then"
             return Diagnosis(Reason.CLAIMED, message, remedy)
         for hold, left in self._holds:
-            taken = [account for account in left if postings.get(account, 0) > left[account]]
+            taken = [a for a in left if postings.get(a, 0) > max(left[a], 0)]
             if taken and hold.binds(job.tenant, rights.holder):
+                where = f"on {taken[0][1]}" if taken[0][0] == NODE else "under a limit"
                 message = (
-                    f"it would borrow room on {taken[0][1]} that is kept for {hold.job.name}, "
+                    f"it would borrow room {where} that is kept for {hold.job.name}, "
                     f"which {hold.holder.name} is guaranteed"
                 )
                 return Diagnosis(Reason.CLAIMED, message, f"wait until {hold.job.name} has started")

@@ -5,7 +5,7 @@ from copy import copy
 
 from apportion.core.accounts import asked
 from apportion.core.jobs import Job
-from apportion.core.nodes import Nodes, NodeSet, members
+from apportion.core.nodes import NOWHERE, Nodes, NodeSet, is_schedulable, members
 from apportion.core.tenants import Tenant, TenantTree
 from apportion.core.work import Work
 from apportion.spec import rules
@@ -48,8 +48,14 @@ class Guarantees:
                     vertex = job.tenant.path[depth - 1] if depth else self.root
                     if not depth or self.has_room(vertex, located(job), loads[job]):
                         holders[job] = vertex
-                        self.take(vertex, loads[job], permanent=job.permanent)
+                        stays = job.permanent or (not depth and self._takes_tenants_room(job))
+                        self.take(vertex, loads[job], permanent=stays)
         return holders
+
+    def _takes_tenants_room(self, job: Job) -> bool:
+        """What the system's own pods hold is not there to be borrowed."""
+        work = job.tasks[0]
+        return work.system and work.node != NOWHERE and is_schedulable(self._nodes.all[work.node])
 
     def load(self, tasks: Located) -> dict[str, int]:
         """What tasks ask of the keys that any guarantee lists. Zeroes are left out."""
@@ -129,7 +135,7 @@ class Guarantees:
     def unpromised(self, vertex: Tenant, key: str) -> int:
         """The part of a vertex's guarantee, or of the cluster, that is no child's guarantee."""
         if (vertex, key) not in self._unpromised:
-            own = vertex.promised(key) if vertex.depth else self.capacity(key)
+            own = vertex.promised(key) if vertex.depth else self._nodes.capacity(key)
             given = sum(child.promised(key) for child in vertex.children)
             self._unpromised[vertex, key] = max(0, own - given)
         return self._unpromised[vertex, key]
@@ -151,7 +157,3 @@ class Guarantees:
             before, room = self.permanent(vertex, key), self.unpromised(vertex, key)
             amount = rules.spill(before + amount, room) - rules.spill(before, room)
         return {**rises, self.root: amount}
-
-    def capacity(self, key: str) -> int:
-        nodes = self._nodes
-        return sum(asked(n.allocatable, key, nodes.pools(i)) for i, n in enumerate(nodes.all))

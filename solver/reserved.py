@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 
-from apportion.core.accounts import NODE
+from apportion.core.accounts import NODE, Account
 from apportion.core.claims import claimed, is_claim
 from apportion.core.draft import Draft, Entry
 from apportion.core.holds import Hold, holds_of
@@ -39,12 +39,23 @@ class Reserved:
         nodes = self._state.nodes.everything
         for hold in self.holds:
             if hold.binds(job.tenant, self._draft.guarantees.best_holder(job)[0]):
-                for (_, name, resource), left in hold.left(self._arrived(hold)).items():
-                    if work.request.get(resource, 0) > max(left, 0):
-                        nodes &= ~(1 << self._state.nodes.index[name])
+                for account, left in hold.left(self._arrived(hold)).items():
+                    nodes &= ~self._overdrawing(work, account, max(left, 0))
         return nodes
 
-    def _arrived(self, hold: Hold) -> dict[Job, Entry]:
+    def _overdrawing(self, work: Work, account: Account, left: int) -> NodeSet:
+        state, (kind, name, resource) = self._state, account
+        if kind == NODE:
+            return (work.request.get(resource, 0) > left) << state.nodes.index[name]
+        return sum(
+            nodes
+            for pools, nodes in state.nodes.by_pools.items()
+            if state.accounts.limit_postings(work, pools).get(account, 0) > left
+        )
+
+    def _arrived(self, hold: Hold) -> Mapping[Job, Entry]:
+        if any(account[0] != NODE for account in hold.spare):
+            return self._draft.entries
         nodes = {self._state.nodes.index[account[1]] for account in hold.spare}
         jobs = (job for node in nodes for job in self._arrivals.get(node, ()))
         return {job: self._draft.entries[job] for job in jobs}

@@ -130,6 +130,7 @@ NO_CYCLE = Theorem(
         "A job that evicts then starts, as its nomination provides.",
         "An elastic gang's members keep their places: its oldest `minMember` stay one job.",
         "Evictions for `starvation` are outside the rank. They are paced by `term`.",
+        "Permanent work, never a victim, sits first. Its count, which only rises, leads the rank.",
         "A victim that cools down is still one of the jobs. An unrepeatable one leaves them.",
     ),
     (

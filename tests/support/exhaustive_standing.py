@@ -46,7 +46,8 @@ def running_jobs(scenario):
 
 def running_holders(scenario):
     def seniority(job):
-        return job[0].rights.preemptible, -job[0].rights.priority, -job[0].age
+        rights, age = job[0].rights, job[0].age
+        return rights.preemptible, 0 if rights.preemptible else -age, -rights.priority, -age
 
     holders = dict.fromkeys(sorted(running_jobs(scenario), key=seniority))
     names = [tenant.name for tenant in scenario.tenants]
