@@ -1,11 +1,11 @@
 """The findings of an import, for people."""
 
-import re
 from collections import Counter
 
 from apportion.adapters.importing import Fidelity, Finding, Imported
+from apportion.adapters.importing.findings import grouped, show_field
 from apportion.cli.page import Page
-from apportion.spec.units import show_count, show_names
+from apportion.spec.units import show_count
 
 _WORST_FIRST = (Fidelity.UNSUPPORTED, Fidelity.APPROXIMATED, Fidelity.EXACT)
 
@@ -30,25 +30,14 @@ def findings_text(imported: Imported, *, everything: bool) -> str:
     return str(page)
 
 
-def _field(finding: Finding) -> str:
-    return finding.field if finding.written else f"{finding.field} (not set)"
-
-
 def _list_each(page: Page, findings: list[Finding]) -> None:
     for each in findings:
         place = each.file if each.line is None else f"{each.file}:{each.line}"
-        page.paragraph(": ".join(filter(None, (place, each.object, _field(each)))))
+        page.paragraph(": ".join(filter(None, (place, each.object, show_field(each)))))
         page.paragraph(each.note, depth=2)
 
 
 def _list_grouped(page: Page, findings: list[Finding]) -> None:
-    """What is said of one field in many objects is said once."""
-    groups: dict[tuple[str, str, str], dict[str, None]] = {}
-    for each in findings:
-        kind, _, name = each.object.partition(" ")
-        field = re.sub(r"\[\d+\]", "[]", _field(each))
-        groups.setdefault((kind, field, each.note), {})[name] = None
-    for (kind, field, note), names in groups.items():
-        subject = f"{kind} {show_names(list(names))}".strip()
-        page.paragraph(f"{subject}: {field}" if field else subject)
+    for what, note in grouped(findings):
+        page.paragraph(what)
         page.paragraph(note, depth=2)

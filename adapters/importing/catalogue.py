@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 
 from apportion.adapters.fields import show
 from apportion.adapters.importing.cursor import Field, Origin
@@ -9,6 +10,7 @@ from apportion.adapters.importing.findings import Finding
 from apportion.adapters.kubernetes.documents import Documents, Type, metadata_text
 from apportion.adapters.kubernetes.inventory import with_scalars_as_text
 from apportion.adapters.policy_values import namespace as check_namespace
+from apportion.spec.errors import InputError
 
 _KUEUE = "kueue.x-k8s.io"
 _GROUPS = {
@@ -45,7 +47,11 @@ class Catalogue:
         return dict(sorted(self._by_kind[kind].items()))
 
     def read(self, chunks: Iterable[bytes], file: str) -> None:
-        _Reader(self, file).read_text(iter(chunks))
+        start = next(rest := iter(chunks), b"")
+        if start.lstrip().startswith(b"{{"):
+            fix = "render it first, as with `helm template`"
+            raise InputError(file, "is a template, not JSON or YAML", fix=fix)
+        _Reader(self, file).read_text(chain([start], rest))
 
     def findings(self) -> Iterator[Finding]:
         return (finding for each in self._all for finding in each.findings())

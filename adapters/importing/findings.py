@@ -1,10 +1,13 @@
 """What an import gives: a policy, and what became of each field."""
 
+import re
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 
 from msgspec import Struct
 
 from apportion.spec.policy import Policy
+from apportion.spec.units import show_names
 
 
 class Fidelity(StrEnum):
@@ -30,3 +33,19 @@ class Imported(Struct, frozen=True):
     @property
     def inexact(self) -> tuple[Finding, ...]:
         return tuple(each for each in self.findings if each.fidelity is not Fidelity.EXACT)
+
+
+def show_field(finding: Finding) -> str:
+    return finding.field if finding.written else f"{finding.field} (not set)"
+
+
+def grouped(findings: Iterable[Finding]) -> Iterator[tuple[str, str]]:
+    """Objects and field, and the note. What is said of one field in many objects is said once."""
+    groups: dict[tuple[str, str, str], dict[str, None]] = {}
+    for each in findings:
+        kind, _, name = each.object.partition(" ")
+        field = re.sub(r"\[\d+\]", "[]", show_field(each))
+        groups.setdefault((kind, field, each.note), {})[name] = None
+    for (kind, field, note), names in groups.items():
+        subject = f"{kind} {show_names(list(names))}".strip()
+        yield f"{subject}: {field}" if field else subject, note

@@ -9,6 +9,10 @@ from apportion.adapters.importing.cursor import Field
 from apportion.adapters.importing.tenants import Tenants, in_cycles
 from apportion.adapters.policy_checks import MOST_TENANT_DEPTH
 
+_LINKS = {
+    "ClusterQueue": {"v1alpha1": "cohort", "v1beta1": "cohort", "v1beta2": "cohortName"},
+    "Cohort": {"v1alpha1": "parent", "v1beta1": "parentName", "v1beta2": "parentName"},
+}
 _LEAST_WEIGHT = Fraction(1, 1000)
 _MOST_WEIGHT = Fraction(10**18)
 
@@ -68,6 +72,7 @@ def read_forest(catalogue: Catalogue, tenants: Tenants) -> list[Vertex]:
         if vertex.is_queue and vertex not in parents:
             link.exact_default("without a cohort it cannot borrow, so its quota is also its limit")
         _read_weight(vertex, tenants)
+    _report_misnamed_links(catalogue)
     return [each for each in (*queues, *cohorts.values()) if each.parent is None]
 
 
@@ -79,6 +84,19 @@ def _link(spec: Field, is_queue: bool) -> Field:
     if new.value and old.value:
         raise old.fault(f"{new.path} is given too", "keep one")
     return old if old.value else new
+
+
+def _report_misnamed_links(catalogue: Catalogue) -> None:
+    """It is a common slip to change `apiVersion` and keep the old name of the field."""
+    for kind, names in _LINKS.items():
+        for each in catalogue.of(kind).values():
+            version = each["apiVersion"].read(str, "").rpartition("/")[2]
+            link = _link(each["spec"], kind == "ClusterQueue")
+            if link.value and version in names and link.path != f"spec.{names[version]}":
+                link.approximated(
+                    f"it is followed here, but {version} calls it {names[version]}, so Kubernetes"
+                    " would refuse it or drop it"
+                )
 
 
 def _check_depth(vertex: Vertex, link: Field) -> None:

@@ -146,6 +146,19 @@ def test_a_dump_of_v1beta1_reads_as_the_manifest_does(run, tmp_path):
     assert not [each for each in imported.findings if each.fidelity == "unsupported"]
 
 
+@pytest.mark.parametrize(("version", "key"), [("v1beta2", "cohort"), ("v1beta1", "cohortName")])
+def test_another_versions_name_for_the_cohort_is_not_exact(run, version, key):
+    imported = run(queue("a", **{key: "all"}) | {"apiVersion": f"kueue.x-k8s.io/{version}"})
+    assert imported.policy.tenants["a"].parent == "all"
+    assert said(imported, "ClusterQueue a", f"spec.{key}").startswith("approximated")
+
+
+def test_a_helm_template_is_called_one(tmp_path):
+    (tmp_path / "queue.yaml").write_text("{{- if .Values.queues }}\nkind: ClusterQueue\n")
+    with pytest.raises(InputError, match="is a template"):
+        import_policy([tmp_path])
+
+
 def test_unknown_kinds_and_slips_are_reported(run):
     imported = run(queue("a", cohortname="x"), node(), thing("Queue", "r", "rabbitmq.com/v1"))
     assert said(imported, "ClusterQueue a", "spec.cohortname").endswith("cohortName was meant")
