@@ -4,11 +4,18 @@ from typing import Annotated
 
 import typer
 
+from apportion.cli.agent import agent
 from apportion.cli.importing import import_
+from apportion.cli.jobs import cancel, explain, status
+from apportion.cli.logs import logs
+from apportion.cli.node import node
 from apportion.cli.plan import plan
+from apportion.cli.policy import policy
 from apportion.cli.prove import prove
 from apportion.cli.schema import schema
 from apportion.cli.simulate import simulate
+from apportion.cli.submit import submit
+from apportion.cli.tokens import token
 
 app = typer.Typer(
     add_completion=False,
@@ -22,6 +29,15 @@ app.command()(prove)
 app.command()(simulate)
 app.command("import")(import_)
 app.command()(schema)
+app.command()(agent)
+app.command(context_settings={"allow_interspersed_args": False})(submit)
+app.command()(status)
+app.command()(explain)
+app.command()(logs)
+app.command()(cancel)
+app.add_typer(policy, name="policy")
+app.add_typer(node, name="node")
+app.add_typer(token, name="token")
 
 
 def _print_version(wanted: bool) -> None:

@@ -16,7 +16,9 @@ def main() -> None:
     from apportion.cli.app import app
 
     # The parser echoes an unknown option as it is, and a glob can turn a file name into one.
-    arguments = [printable(word) if word.startswith("-") else word for word in sys.argv[1:]]
+    words = sys.argv[1:]
+    end = words.index("--") if "--" in words else len(words)  # A job's command goes as it is.
+    arguments = [printable(w) if w.startswith("-") else w for w in words[:end]] + words[end:]
     try:
         app(arguments, prog_name="apportion")
     except InputError as error:

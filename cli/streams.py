@@ -3,9 +3,12 @@
 import io
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TextIO
 
 _CANNOT_WRITE = 74  # EX_IOERR, since 1 to 3 speak of the input.
+_PIPE_CLOSED = 141  # As a shell reports SIGPIPE.
 
 
 def printable(text: str) -> str:
@@ -37,8 +40,22 @@ def complain(message: str) -> None:
 
 
 def print_text(text: str) -> None:
-    try:
+    with _writing():
         print(text, flush=True)
+
+
+def print_bytes(data: bytes) -> None:
+    with _writing():
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:  # Seen only where SIGPIPE is ignored, for the sake of a socket.
+        os._exit(_PIPE_CLOSED)
     except OSError as error:
         complain(f"cannot write the output: {error.strerror}.")
         # An ordinary exit would try to flush stdout again, and fail again.

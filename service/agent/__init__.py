@@ -1,0 +1,1 @@
+"""`apportion agent`: runs a server's tasks on this machine."""
