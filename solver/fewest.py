@@ -107,6 +107,12 @@ class Fewest:
 
     def refine(self) -> None:
         """Lower the lost work, and the count too if it is not yet proved least."""
+        self.dive()
+        if not self.proved:
+            self._solve_listed()
+
+    def dive(self) -> None:
+        """The part of `refine` that needs only the LP."""
         for tie_weight in (0.3, 0.03):
             if not self._effort.spent:
                 caps = self._caps({} if self._costs.by_work else self._counts())
@@ -114,8 +120,6 @@ class Fewest:
                 self._consider(
                     self._diver.dive(self._diver.master(prices, caps, self._effort.part(0.5)))
                 )
-        if not self.proved:
-            self._solve_listed()
 
     def _domains_in_use(self) -> dict[Work, NodeSet]:
         """The LP knows no spread or affinity, but keeps both if each task stays in its domain."""

@@ -1,20 +1,28 @@
-"""The route for thousands of cycles in a row: one greedy pass, which proves nothing."""
+"""The route for thousands of cycles in a row: one greedy pass, which proves nothing.
+
+Lost work is too uneven to choose for one job at a time: a large victim that has just started
+costs a small job dearly, yet may be the cheapest for several. So the LP chooses those again.
+"""
 
 from collections.abc import Hashable
 from math import inf
 
+from apportion.core.draft import Start
 from apportion.core.jobs import Job
 from apportion.core.order import Queue
 from apportion.core.state import State
+from apportion.solver.costs import victims_of
 from apportion.solver.effort import Effort
 from apportion.solver.greedy import Greedy
 from apportion.solver.raids import Raider
 from apportion.solver.repair import displace
+from apportion.solver.settling import reopen
 from apportion.solver.sieve import Sieve
 from apportion.solver.tidy import acceptable, without_spare_victims
 from apportion.spec.proposal import Proposal
 
 _WORK_ON_MOVES = 0.005
+_WORK_ON_VICTIMS = 0.2
 
 
 def propose_quickly(state: State) -> Proposal:
@@ -23,10 +31,13 @@ def propose_quickly(state: State) -> Proposal:
         return Proposal()
     greedy = Greedy(state)
     _Pass(greedy).run()
-    starts = greedy.draft.starts
-    if greedy.draft.gone:
-        starts = acceptable(state, without_spare_victims(greedy.draft, greedy.costs), greedy.costs)
-    return Proposal(tuple(start.by_name(state) for start in starts))
+    return Proposal(tuple(start.by_name(state) for start in _tidied(greedy)))
+
+
+def _tidied(greedy: Greedy) -> list[Start]:
+    if not greedy.draft.gone:
+        return greedy.draft.starts
+    return acceptable(greedy.state, without_spare_victims(greedy.draft, greedy.costs), greedy.costs)
 
 
 class _Pass:
@@ -35,26 +46,52 @@ class _Pass:
     def __init__(self, greedy: Greedy) -> None:
         self._greedy, self._draft, self._sieve = greedy, greedy.draft, Sieve(greedy)
         self._moves = Effort(_WORK_ON_MOVES, inf)
+        self._victims = Effort(_WORK_ON_VICTIMS, inf)
         self._failed: dict[Hashable, list[Job]] = {}  # By signature.
+        self._tier_begins = greedy.pinned
 
     def run(self) -> None:
         if not (hopeful := self._hopeful()):
             return
         queue, queued = Queue(self._greedy.state, self._draft.entries, hopeful), set(hopeful)
         stale = False  # Whether jobs have started since the last sifting.
-        while hopeful and (job := queue.pop()):
-            queued.discard(job)
-            if job not in hopeful:
-                continue
-            del hopeful[job]
-            if started := self._take_turn(job):
-                queue.chose(job)
-            if self._improves_chances(job) if started else stale:
+        tier = queue.next_tier()
+        while True:
+            upcoming = queue.next_tier() if hopeful else None
+            if upcoming != tier:
+                tier, sift = upcoming, self._settle()
+            elif upcoming is None or not (job := queue.pop()):
+                return
+            else:
+                queued.discard(job)
+                if job not in hopeful:
+                    continue
+                del hopeful[job]
+                if started := self._take_turn(job):
+                    queue.chose(job)
+                sift = self._improves_chances(job) if started else stale
+                stale |= started
+            if sift:
                 hopeful, stale = self._hopeful(), False
                 queue.add(each for each in hopeful if each not in queued)
                 queued.update(hopeful)
-            else:
-                stale |= started
+
+    def _settle(self) -> bool:
+        """Ends a tier. Returns whether its jobs have found cheaper victims together."""
+        greedy, begins = self._greedy, self._tier_begins
+        self._tier_begins = len(self._draft.entries)
+        if not greedy.costs.by_work or not self._draft.gone:
+            return False
+        before = self._draft.starts
+        if not victims_of(before[begins:]) or sum(len(s.nodes) for s in before[begins:]) < 2:
+            return False
+        best = _tidied(greedy)
+        if len(best) < len(before) or not (fewest := reopen(greedy, best, begins, self._victims)):
+            return False
+        fewest.dive()
+        greedy.replace(greedy.pinned, fewest.best[greedy.pinned :])
+        self._failed.clear()
+        return True
 
     def _hopeful(self) -> dict[Job, None]:
         done = {job for jobs in self._failed.values() for job in jobs}.union(self._draft.entries)

@@ -12,6 +12,7 @@ from apportion.solver.greedy import Greedy
 from apportion.solver.raids import Raider
 from apportion.solver.repair import displace, repack, replan
 from apportion.solver.result import Result
+from apportion.solver.settling import reopen
 from apportion.solver.tidy import acceptable, without_spare_victims
 from apportion.solver.turns import Turns
 
@@ -117,28 +118,14 @@ class TieredRoute:
     def _settle(self, effort: Effort) -> None:
         """Search for fewer victims for this tier. Jobs that need none stay where they are."""
         greedy, best = self._greedy, self._tidied()
-        earlier = set(list(greedy.draft.entries)[: self._tier_begins])
-        cleared = {
-            victim.node for start in best if start.job not in earlier for victim in start.victims
-        }
-        staying = [s for s in best if s.job in earlier or self._stands_alone(s, cleared)]
-        fixed = {start.job for start in staying}
-        moving = [start for start in best if start.job not in fixed]
         self._settled = None
-        if victims_of(moving) and greedy.board.exact and not effort.spent:
-            greedy.replace(greedy.pinned, staying[greedy.pinned :])
-            fewest = Fewest(greedy, [start.job for start in moving], best, (), effort)
+        if fewest := reopen(greedy, best, self._tier_begins, effort):
+            if len(greedy.draft.entries) == greedy.pinned:
+                self._settled = fewest
             fewest.bound()
             fewest.refine()
             best = fewest.best
-            if len(staying) == greedy.pinned:
-                self._settled = fewest
         greedy.replace(greedy.pinned, best[greedy.pinned :])
-
-    def _stands_alone(self, start: Start, cleared: set[int]) -> bool:
-        ties = self._greedy.draft.neighbours.ties
-        tied = start.job.follows or any(ties(work).order_matters for work in start.job.tasks)
-        return not start.victims and not tied and cleared.isdisjoint(start.nodes)
 
     def _conclude(self) -> Result:
         greedy = self._greedy

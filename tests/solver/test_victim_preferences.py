@@ -68,6 +68,12 @@ def test_on_one_node_expired_loans_go_as_far_as_they_reach(evicted, cost):
     assert evicted(facts, cost + LOANS) == {"c/old"}
 
 
+def test_a_burst_shares_one_victim_that_would_be_dear_for_each_job_alone(evicted):
+    burst = [pod(f"a/new{n}", 1, priority=9) for n in range(4)]
+    facts = filled(("b/large", 1, {"age": 100}), ("c/small", 4, {"age": 300}), waiting=burst)
+    assert evicted(facts, BY_WORK) == {"b/large0"}
+
+
 def test_among_expired_loans_the_lower_priority_goes(evicted):
     facts = filled(("b/mid", 1, {"age": 1000, "priority": 5}), ("c/low", 2, {"age": 5000}))
     assert evicted(facts, LOANS) == {"c/low0", "c/low1"}
