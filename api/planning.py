@@ -4,10 +4,10 @@ import math
 import time
 from datetime import datetime
 from difflib import get_close_matches
-from types import UnionType
 
 from msgspec.structs import replace
 
+from apportion.api.arguments import expect
 from apportion.core.cycle import Outcome, run_cycle
 from apportion.core.report import report
 from apportion.core.state import State
@@ -40,7 +40,7 @@ def plan(
     `time_limit` is the solver's, in seconds. `defragment` adds the moves that would start jobs
     which wait on fragmentation.
     """
-    _expect("defragment", defragment, bool, "True or False")
+    expect("defragment", defragment, bool, "True or False")
     outcome, seconds = _decide(cluster, policy, now, time_limit)
     return replace(
         report(outcome, seconds),
@@ -68,18 +68,13 @@ def explain(
     return tell(outcome, outcome.before.works[task])
 
 
-def _expect(name: str, value: object, kind: type | UnionType, wanted: str) -> None:
-    if not isinstance(value, kind):
-        raise TypeError(f"{name} must be {wanted}, not {type(value).__name__}")
-
-
 def _decide(
     cluster: Cluster, policy: Policy | None, now: datetime | None, time_limit: float
 ) -> tuple[Outcome, float]:
-    _expect("cluster", cluster, Cluster, "what load_cluster returns")
-    _expect("policy", policy or Policy(), Policy, "what load_policy returns")
-    _expect("now", now or datetime.min, datetime, "a datetime")
-    _expect("time_limit", time_limit, int | float, "a number of seconds")
+    expect("cluster", cluster, Cluster, "what load_cluster returns")
+    expect("policy", policy or Policy(), Policy, "what load_policy returns")
+    expect("now", now or datetime.min, datetime, "a datetime")
+    expect("time_limit", time_limit, int | float, "a number of seconds")
     if not 0 <= time_limit < math.inf:
         raise InputError("", f"{time_limit} is not a number of seconds", field="time limit")
     if now is not None and now.utcoffset() is None:

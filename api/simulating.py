@@ -8,7 +8,7 @@ from itertools import product
 from msgspec.structs import replace
 
 from apportion.adapters.fields import show, suggest
-from apportion.api.planning import _expect
+from apportion.api.arguments import expect
 from apportion.core.tenants import TenantTree
 from apportion.sim import engine
 from apportion.sim.gate import judge, read_goals, subjects
@@ -47,13 +47,13 @@ def simulate(
     With two policies, the gate judges the second against the first. `time_limit` gives each
     cycle the full solver. `progress` is told how much is done, and of how much.
     """
-    _expect("scenario", scenario, Scenario, "a Scenario")
-    _expect("policies", policies, Mapping | list | tuple, "a mapping from names to policies")
-    _expect("seed", seed, int, "an integer")
+    expect("scenario", scenario, Scenario, "a Scenario")
+    expect("policies", policies, Mapping | list | tuple, "a mapping from names to policies")
+    expect("seed", seed, int, "an integer")
     for label, words in (("schedulers", schedulers), ("gates", gates), ("objectives", objectives)):
-        _expect(label, words, list | tuple, "a list of strings")
-    _expect("threshold", threshold, str | None, "a string such as '5%'")
-    _expect("time_limit", time_limit, int | float | None, "a number of seconds")
+        expect(label, words, list | tuple, "a list of strings")
+    expect("threshold", threshold, str | None, "a string such as '5%'")
+    expect("time_limit", time_limit, int | float | None, "a number of seconds")
     if not 0 <= (time_limit or 0) < math.inf:
         raise InputError("", f"{time_limit} is not a number of seconds", field="time limit")
     check_schedulers(schedulers)
@@ -62,7 +62,7 @@ def simulate(
     ) or [(None, scenario.policy)]
     goals = read_goals(len(named), gates, threshold, objectives)
     for _, policy in named:
-        _expect("a policy", policy, Policy, "what load_policy returns")
+        expect("a policy", policy, Policy, "what load_policy returns")
     groups = set(_groups(replace(scenario, policy=named[-1][1])))
     for goal in goals:
         subjects(goal, groups)
