@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from apportion.cli.page import Column, Page, Span
 from apportion.cli.simulate_groups import hours_of, write_classes, write_tenants
-from apportion.sim.metrics.catalogue import METRICS
+from apportion.sim.metrics.catalogue import METRICS, median_tenant_wait
 from apportion.sim.report import Gate, Run, Simulation
 from apportion.spec.units import show_count, show_duration
 
@@ -79,8 +79,10 @@ def _rows(runs: Sequence[Run]) -> Iterator[list[str]]:
     ):
         metric = METRICS[name]
         yield [titles.get(name, name), *(metric.show(metric.read(r, r.overall)) for r in runs)]
+        if name == "wait.p95" and any(medians := [median_tenant_wait(run) for run in runs]):
+            yield [f"{name} (median tenant)", *map(metric.show, medians)]
     if any(run.promises.made for run in runs):
-        for name in ("made", "kept", "missed"):
+        for name in ("made", "kept", "moved", "withdrawn", "missed"):
             yield [f"promises.{name}", *(f"{getattr(run.promises, name):,}" for run in runs)]
 
 

@@ -197,7 +197,7 @@ class Engine:
                 start_by = timing.start_by(event.due, outcome.before.policy.tick)
                 self._jobs[event.job].promise(self._now, start_by, event.cause)
             case kinds.Withdrawn():
-                self._jobs[event.job].close_promise("withdrawn", event.cause)
+                self._jobs[event.job].close_promise(self._now, "withdrawn", event.cause)
 
     def _start(self, job: LiveJob, class_interval: int | None) -> None:
         if ending := job.begin(self._now, class_interval):
@@ -264,6 +264,7 @@ class Engine:
         for job in dict.fromkeys(self._jobs.values()):
             if job.attempt:
                 job.end(end, "running")
+            job.close_promise(end, "open")
         books = self._leader.books
         last = run_cycle(State(books.cluster, books.policy, end), None)
         for waiting, why in last.waiting.items():

@@ -24,6 +24,8 @@ DEFAULT_GATES = (
     "completion.p95",
     "utilisation",
     "fairness_index",
+    "promises.moved",
+    "promises.withdrawn",
     "promises.missed",
 )
 

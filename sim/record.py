@@ -13,7 +13,7 @@ from apportion.spec.workload import Submission
 
 AttemptOutcome = Literal["succeeded", "evicted", "lost", "failed", "timed_out", "running"]
 JobState = Literal["succeeded", "failed", "refused", "pending", "running"]
-PromiseOutcome = Literal["kept", "moved", "withdrawn", "open"]
+PromiseOutcome = Literal["kept", "moved", "withdrawn", "missed", "open"]
 
 
 class Attempt(Struct, kw_only=True):
@@ -29,7 +29,7 @@ class Attempt(Struct, kw_only=True):
 
 
 class PromiseRecord(Struct, kw_only=True):
-    """A promise that is moved gives way to a new one."""
+    """One that is moved gives way to a new one. One that outlives its `start_by` is missed."""
 
     made: int
     start_by: int

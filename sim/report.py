@@ -43,7 +43,9 @@ class TenantFigures(Figures, frozen=True, kw_only=True):
 class Promises(Struct, frozen=True, kw_only=True):
     made: int
     kept: int
-    missed: int  # Moved or withdrawn.
+    moved: int  # Aloud, by an event with a cause, and no later than `start_by`.
+    withdrawn: int  # Likewise.
+    missed: int  # Its `start_by` passed with neither a start nor a word.
     open: int
 
 

@@ -23,7 +23,7 @@ class LiveJob:
         self.record.attempts.append(self.attempt)
         self.record.state, self.stop = "running", None
         self.interval = job.checkpoint or class_interval
-        self.close_promise("kept")
+        self.close_promise(now, "kept")
         if job.duration is None:
             return None
         left = job.duration - self.saved
@@ -48,10 +48,12 @@ class LiveJob:
             self.record.state = "pending"
 
     def promise(self, now: int, start_by: int, cause: str | None) -> None:
-        self.close_promise("moved", cause)
+        self.close_promise(now, "moved", cause)
         self.record.promises.append(PromiseRecord(made=now, start_by=start_by))
 
-    def close_promise(self, outcome: PromiseOutcome, cause: str | None = None) -> None:
+    def close_promise(self, now: int, outcome: PromiseOutcome, cause: str | None = None) -> None:
+        """Whatever becomes of it after its `start_by`, it was missed."""
         for promise in self.record.promises[-1:]:
             if promise.outcome == "open":
-                promise.outcome, promise.cause = outcome, cause
+                promise.outcome = "missed" if now > promise.start_by else outcome
+                promise.cause = cause

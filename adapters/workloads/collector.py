@@ -44,17 +44,19 @@ class Collector:
         self._jobs.append(job)
 
     def workload(self, priorities: Mapping[str, int] | None = None) -> Workload:
-        """Every class that a job names gets a priority: the one given, or else 0."""
+        """`priorities` are those that the format implies for its classes."""
         notes = self.notes + [
             f"{show_count(count, noun)}: {remark}"
             for (noun, remark), count in self._tallies.items()
         ]
         if not self._jobs:
             raise InputError(self._source, "; ".join(("holds no job", *notes)))
-        names = sorted({job.class_name for job in self._jobs} - {""})
+        names = {job.class_name for job in self._jobs}
         return Workload(
             jobs=tuple(sorted(self._jobs, key=attrgetter("submit"))),
             source=self._source,
-            classes={name: PriorityClass((priorities or {}).get(name, 0)) for name in names},
+            classes={
+                name: PriorityClass(n) for name, n in (priorities or {}).items() if name in names
+            },
             notes=tuple(notes),
         )

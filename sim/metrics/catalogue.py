@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from operator import attrgetter
+from statistics import median_high
 from typing import Literal
 
 from apportion.sim.report import Figures, Run
@@ -53,5 +54,14 @@ METRICS: Mapping[str, Metric] = {
         name: Metric("index", name, of_jobs=False, absent_is_zero=True)
         for name in ("fairness_index", "long_run_fairness_index")
     },
-    "promises.missed": Metric("count", "promises.missed", of_jobs=False),
+    **{
+        f"promises.{name}": Metric("count", f"promises.{name}", of_jobs=False)
+        for name in ("moved", "withdrawn", "missed")
+    },
 }
+
+
+def median_tenant_wait(run: Run) -> int | None:
+    """Of the tenants' p95 waits. Each counts once, so one that floods cannot hide the others."""
+    waits = [tenant.wait.p95 for tenant in run.tenants if tenant.wait.p95 is not None]
+    return median_high(waits) if len(waits) > 2 else None

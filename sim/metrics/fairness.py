@@ -18,7 +18,7 @@ def fairness(
     """By the instant, and in the long run. Nothing changes between two of the instants."""
     queues = np.zeros(len(instants) - 1)
     for each in usage.values():
-        queues += each.waiting.at(instants[:-1]) > 0
+        queues += each.passed_over.at(instants[:-1]) > 0
     contended = queues >= 2
     if not contended.any():
         return None, None
@@ -30,7 +30,7 @@ def fairness(
     for since, until, root in reigns(record, usage):
         within = (since <= starts) & (starts < until)
         times, seconds = starts[within], lengths[within]
-        waits = {name: each.waiting.at(times) > 0 for name, each in usage.items()}
+        waits = {name: each.passed_over.at(times) > 0 for name, each in usage.items()}
         highest, lowest = np.zeros(len(times)), np.full(len(times), np.inf)
         summed = np.zeros(len(times))
         for name, weight in _weights(root, np.ones(len(times)), waits):

@@ -67,7 +67,9 @@ def measure(record: Record, *, policy: str | None, scheduler: str) -> Run:
 
 def _instants(record: Record, capacity: Capacity, usage: Mapping[str, Usage]) -> Times:
     """Each time at which anything changed, from 0 to the end."""
-    times = [steps.times for each in usage.values() for steps in (each.held, each.waiting)]
+    times = [
+        s.times for each in usage.values() for s in (each.held, each.waiting, each.passed_over)
+    ]
     turns = np.array([change.at for change in record.policies], dtype=np.int64)
     instants = np.unique(np.concatenate([capacity.up.times, turns, *times]))
     return instants[instants <= record.end]
@@ -78,7 +80,9 @@ def _promises(record: Record) -> Promises:
     return Promises(
         made=outcomes.total(),
         kept=outcomes["kept"],
-        missed=outcomes["moved"] + outcomes["withdrawn"],
+        moved=outcomes["moved"],
+        withdrawn=outcomes["withdrawn"],
+        missed=outcomes["missed"],
         open=outcomes["open"],
     )
 

@@ -42,11 +42,12 @@ class Usage:
     share: Steps
     asked: Steps  # By those that wait.
     waiting: Steps  # How many do.
+    passed_over: Steps  # How many of those wait for more than the next pass.
 
 
 class Capacity:
     def __init__(self, record: Record) -> None:
-        self.end = record.end
+        self.end, self._policies = record.end, record.policies
         whole = total(node.allocatable for node in record.nodes.values())
         self.resources = sorted(key for key, amount in whole.items() if amount and key != SLOTS)
         stretches: list[Stretch] = [(0, self.end, whole)]
@@ -86,10 +87,21 @@ class Capacity:
             for since, until in waits(job, self.end)
             if since < until
         )
+        long_waits = (
+            (since, until, {SLOTS: 1})
+            for job in jobs
+            for since, until in waits(job, self.end)
+            if until - since > self._tick(since)
+        )
+        passed_over = Steps.summing(long_waits, [SLOTS])
         queue = Steps.summing(stretches, [*self.resources, SLOTS])
         return Usage(
             held,
             self.share(held),
             asked=Steps(queue.times, queue.values[:, :-1]),
             waiting=Steps(queue.times, queue.values[:, -1]),
+            passed_over=Steps(passed_over.times, passed_over.values[:, 0]),
         )
+
+    def _tick(self, time: int) -> int:
+        return next(each.policy.tick for each in reversed(self._policies) if each.at <= time)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from apportion.sim.metrics.catalogue import METRICS
+from apportion.sim.metrics.catalogue import METRICS, median_tenant_wait
 from apportion.sim.report import Run
 
 _TITLES = {
@@ -23,7 +23,9 @@ _TITLES = {
     "preemptions": ("Preemptions", "in tasks"),
     "lost_work": ("Lost work", "in hours of {resource}"),
     "recovery.p95": ("Recovery, p95", "to the next start"),
-    "promises.missed": ("Promises missed", ""),
+    "promises.moved": ("Promises moved", "with a cause"),
+    "promises.withdrawn": ("Promises withdrawn", "with a cause"),
+    "promises.missed": ("Promises missed", "without a word"),
 }
 _EVEN_IF_ZERO = ("succeeded", "wait.p50", "wait.p95", "utilisation", "preemptions")
 
@@ -45,11 +47,15 @@ def headlines(runs: Sequence[Run]) -> list[Headline]:
     rows = []
     for name, (title, note) in _TITLES.items() if runs else ():
         values = [METRICS[name].read(run, run.overall) for run in runs]
-        if name == "promises.missed" and any(run.promises.made for run in runs):
-            rows.append(Headline(name, title, note, _promises(runs)))
+        if name.startswith("promises."):
+            if any(values) or (name == "promises.missed" and any(r.promises.made for r in runs)):
+                rows.append(Headline(name, title, note, _promises(name, runs)))
         elif any(values) or name in _EVEN_IF_ZERO:
             note = note.format(resource=runs[0].resource)
             rows.append(Headline(name, title, note, _cells(name, values)))
+        if name == "wait.p95" and any(medians := [median_tenant_wait(run) for run in runs]):
+            cells = _cells(name, medians)
+            rows.append(Headline(f"tenant=*:{name}", title, "of the median tenant", cells))
     return rows
 
 
@@ -71,10 +77,11 @@ def _cells(name: str, values: Sequence[float | None]) -> list[Cell]:
     ]
 
 
-def _promises(runs: Sequence[Run]) -> list[Cell]:
+def _promises(name: str, runs: Sequence[Run]) -> list[Cell]:
     """A run that promised nothing has missed nothing, which is not to its credit."""
     made = [run.promises for run in runs]
-    cells = _cells("promises.missed", [each.missed if each.made else None for each in made])
+    read = METRICS[name].read
+    cells = _cells(name, [read(run, run.overall) if run.promises.made else None for run in runs])
     return [
         Cell(f"{cell.text} of {each.made:,}" if each.made else "none made", cell.bar, cell.best)
         for cell, each in zip(cells, made, strict=True)

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from apportion.adapters.workloads import load_workload, parse_workload, spread_over, write_workload
-from apportion.spec.cluster import PriorityClass
 from apportion.spec.constraints import Constraints, HostPort, NodeFilter, Requirement, Toleration
 from apportion.spec.errors import InputError
 from apportion.spec.workload import Submission, Workload
@@ -76,7 +75,7 @@ def test_every_way_of_saving_gives_the_same_jobs(form, tmp_path):
     (path := tmp_path / "w.csv").write_bytes(SAVED[form])
     workload = load_workload(path)
     assert workload.jobs == JOBS
-    assert workload.classes == {"batch": PriorityClass(0)}
+    assert workload.classes == {}
     assert workload.source == str(path)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from apportion.adapters.workloads import is_node_list, load_nodes, parse_workload, write_workload
 from apportion.adapters.workloads.sacct_fields import COMMAND
-from apportion.spec.cluster import Node, PriorityClass
+from apportion.spec.cluster import Node
 from apportion.spec.constraints import Requirement
 from apportion.spec.errors import InputError
 from apportion.spec.workload import Submission
@@ -144,7 +144,7 @@ def test_one_slurm_job_however_it_is_printed(text):
             max_runtime=86_400,
         ),
     )
-    assert workload.classes == {"normal": PriorityClass(0)}
+    assert workload.classes == {}
 
 
 @pytest.mark.parametrize("limit", ["UNLIMITED", "Partition_Limit", ""])

@@ -4,11 +4,11 @@ import os
 import shutil
 
 import pytest
-from browser.simulations import FAILED, MARKUP, PASSED, busy_run, job, run, simulation
 from msgspec.structs import replace
 from playwright.sync_api import sync_playwright
 
 from apportion.sim.page import render
+from support.simulations import FAILED, MARKUP, PASSED, busy_run, job, run, simulation
 
 DESKTOP, PHONE = 1400, 360
 QUIET = (

@@ -47,13 +47,13 @@ def test_the_json_has_the_keys_of_the_interface_and_the_same_bytes_each_time(com
 def test_a_regression_exits_1_with_the_verdict_first_and_still_writes_the_page(command, tmp_path):
     done = command(*BOTH, "--html", tmp_path / "page.html")
     assert (done.returncode, done.stderr) == (1, "")
-    assert done.stdout.startswith("Failed 2 of 6 checks")
+    assert done.stdout.startswith("Failed 2 of 8 checks")
     assert "FAIL  completion.p95: 2h48m -> " in done.stdout
     assert "speech" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
 def test_a_policy_passes_against_itself(output_of):
-    assert output_of(*EXAMPLE, "-p", NEW, "-p", NEW, "--threshold", "0%").startswith("Passed 6")
+    assert output_of(*EXAMPLE, "-p", NEW, "-p", NEW, "--threshold", "0%").startswith("Passed 8")
 
 
 def test_beside_a_baseline_the_gate_judges_apportion(output_of):

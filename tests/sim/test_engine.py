@@ -1,12 +1,14 @@
 import os
 import subprocess
 import sys
+from unittest.mock import patch
 
 import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from apportion import api
 from apportion.core.leader import Leader
 from apportion.sim import schedulers
 from apportion.sim.engine import LOSS_NOTICED_AFTER, Engine, run
@@ -152,6 +154,40 @@ def test_a_promise_is_recorded_and_kept():
     assert 65 < large.attempts[0].start <= promise.start_by < 300
 
 
+def promised(*later):
+    """`b` is promised the node for when `a` ends."""
+    jobs = [job("a", 4, duration=500, max_runtime=500), job("b", 4, submit=1, tenant="b")]
+    return scenario(jobs, "aging: 60", changes=tuple(PolicyChange(200, policy(t)) for t in later))
+
+
+def outcomes(record):
+    return [promise.outcome for promise in record.jobs[1].promises]
+
+
+def test_a_promise_that_a_new_limit_rules_out_is_withdrawn_and_not_missed():
+    record = run(promised("aging: 60\ntenants: {b: {limit: {GPU: 2}}}"))
+    assert outcomes(record) == ["withdrawn"]
+    assert "tenant b" in record.jobs[1].promises[0].cause
+
+
+@pytest.mark.parametrize(("until", "outcome"), [(400, "open"), (700, "missed"), (2000, "missed")])
+def test_a_promise_is_missed_if_its_time_passes_in_silence(until, outcome):
+    class Sleeper(Engine):
+        def _pass_by(self, time):
+            super()._pass_by(time if time < 300 else max(time, 1000))
+
+    late = msgspec.structs.replace(promised(), until=until)
+    record = Sleeper(late, schedulers.scheduler("apportion", None), 0, None).run()
+    assert outcomes(record)[0] == outcome
+
+
+def test_a_misspelt_class_gets_a_note(tmp_path):
+    file = tmp_path / "jobs.csv"
+    file.write_text("name,class,submit,duration,cpu\na,high,0,5,1\nb,hihg,0,5,1\n")
+    misspelt = msgspec.structs.replace(scenario([], CLASSES), workload=api.load_workload(file))
+    assert run(misspelt).notes == ("Nothing gives a priority to the class hihg, so it is 0.",)
+
+
 def test_a_run_ends_at_until_and_leaves_out_later_jobs():
     jobs = play(job("endless", duration=None), job("later", submit=501), until=500)
     assert {name: spans(each) for name, each in jobs.items()} == {
@@ -262,6 +298,14 @@ def test_skipping_passes_and_hiding_jobs_changes_nothing(crowd):
     plain = Plodder(crowd, schedulers.scheduler("apportion", None), 0, None).run()
     assert run(crowd).jobs == plain.jobs
     assert plain.refused_proposals == 0
+
+
+def test_the_whole_solver_needs_no_clock_on_its_large_route():
+    jobs = [job(f"a{n}", 2, class_name="low") for n in range(4)]
+    jobs += [job(f"b{n}", 2, submit=50, class_name="high") for n in range(2)]
+    with patch("apportion.solver.search.small_scope", return_value=None):
+        record = run(scenario(jobs, CLASSES, nodes=(4, 4)), time_limit=1)
+    assert sum(each.outcome == "evicted" for j in record.jobs for each in j.attempts) == 2
 
 
 def test_the_whole_solver_can_be_used_instead():

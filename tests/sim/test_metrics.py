@@ -96,7 +96,15 @@ def test_utilisation_is_against_what_is_up_and_overlapping_outages_count_once():
 def test_fairness_counts_only_the_time_in_which_two_wait():
     holding = job("a", 6, ran(0, 100)), job("b", 2, ran(0, 100))
     assert measured(*holding, job("a", 8)).fairness_index is None
-    assert measured(*holding, job("a", 8), job("b", 8, submit=90)).fairness_index == 1
+    assert measured(*holding, job("a", 8), job("b", 8, submit=80)).fairness_index == 1
+
+
+def test_a_wait_for_the_next_pass_is_no_contention():
+    def index(start):
+        newcomers = (job(tenant, 1, ran(start, 20)) for tenant in "ab")
+        return measured(job("a", 4, ran(0, 100)), *newcomers).fairness_index
+
+    assert (index(10), index(11)) == (None, 2)
 
 
 def test_fairness_takes_the_weights_in_force():
@@ -173,13 +181,13 @@ def test_amounts_of_any_size_are_compared_exactly():
     assert run.fragmentation == 1
 
 
-def test_a_moved_promise_is_missed_and_the_first_is_shown():
+def test_promises_are_counted_by_outcome_and_the_first_is_shown():
     promises = [
         PromiseRecord(made=0, start_by=20, outcome="moved"),
         PromiseRecord(made=10, start_by=50, outcome="kept"),
     ]
     run = measured(job("a", 1, ran(50, 60), promises=promises))
-    assert run.promises == Promises(made=2, kept=1, missed=1, open=0)
+    assert run.promises == Promises(made=2, kept=1, moved=1, withdrawn=0, missed=0, open=0)
     assert run.jobs[0].start_by == 20
 
 

@@ -15,7 +15,7 @@ from apportion.spec.policy import Policy, TenantPolicy
 from apportion.spec.workload import Submission
 
 GPU = "nvidia.com/gpu"
-END = 60
+END, TICK = 60, 3
 TENANTS = "abcd"
 NODES = {
     "n0": Node("n0", {GPU: 8, "cpu": 16}),
@@ -28,10 +28,11 @@ def random_policy(rng, parent):
     """`a` and `b` may have a parent; `d` is only a namespace."""
     parents = {"org": None, "a": parent, "b": parent, "c": None}
     return Policy(
+        tick=TICK,
         tenants={
             name: TenantPolicy(parent=above, weight=Fraction(rng.randint(1, 4)))
             for name, above in parents.items()
-        }
+        },
     )
 
 
@@ -79,12 +80,16 @@ class Second:
         self.free = {n: {"pods": 99, **NODES[n].allocatable} for n in NODES if n not in down}
         self.up = {key: sum(free[key] for free in self.free.values()) for key in (GPU, "cpu")}
         self.held = {tenant: defaultdict(int) for tenant in TENANTS}
-        self.waiting = []
+        self.waiting, self.passed_over = [], set()
         for job in record.jobs:
             nodes = [n for each in job.attempts if each.start <= now < each.end for n in each.nodes]
             over = job.state == "succeeded" and job.attempts[-1].end <= now
             if job.submission.submit <= now and not nodes and not over:
                 self.waiting.append(job.submission)
+                ends = [each.end for each in job.attempts if each.end <= now]
+                starts = [each.start for each in job.attempts if each.start > now]
+                if min(starts, default=END) - max(ends, default=job.submission.submit) > TICK:
+                    self.passed_over.add(job.tenant)
             for node in nodes:
                 for key, amount in {**job.submission.request, "pods": 1}.items():
                     self.held[job.tenant][key] += amount
@@ -98,7 +103,7 @@ class Second:
         return self.policy.tenants.get(name, TenantPolicy()).weight
 
     def weighted_shares(self):
-        waiting = {job.tenant for job in self.waiting}
+        waiting = self.passed_over
         inside = waiting & {"a", "b"}
         top = waiting - inside | ({"org"} if inside else set())
         parts = {name: self.weight(name) / sum(map(self.weight, top)) for name in top}

@@ -4,7 +4,6 @@ import re
 import msgspec
 import numpy as np
 import pytest
-from browser.simulations import FAILED, GPU, MARKUP, PASSED, busy_run, job, run, simulation
 from msgspec.structs import replace
 
 from apportion.sim.page import render
@@ -18,6 +17,7 @@ from apportion.sim.page.waits import waits
 from apportion.sim.record import JobRecord
 from apportion.sim.report import Promises, Simulation
 from apportion.sim.scenario import Outage
+from support.simulations import FAILED, GPU, MARKUP, PASSED, busy_run, job, run, simulation
 
 
 def text(page):
@@ -47,9 +47,17 @@ def test_the_verdict_comes_first(runs, checks, opening):
     assert text(page).startswith(opening)
 
 
+def test_a_flooding_tenant_does_not_hide_the_quiet_ones():
+    jobs = [job("flood", 80, 90)] * 50 + [job(name, 5, 10) for name in "abc"]
+    rows = {row.metric: row.cells[0].text for row in headlines([run(jobs)])}
+    assert (rows["wait.p95"], rows["tenant=*:wait.p95"]) == ("1m20s", "5s")
+
+
 def test_the_best_figure_is_marked_only_where_runs_differ():
     early, late = run([job("lab", 10, 60)]), run([job("lab", 40, 90)])
-    early = replace(early, promises=Promises(made=4, kept=3, missed=1, open=0))
+    early = replace(
+        early, promises=Promises(made=4, kept=3, moved=0, withdrawn=0, missed=1, open=0)
+    )
     rows = {row.metric: row.cells for row in headlines([early, late])}
     assert [(cell.text, cell.bar, cell.best) for cell in rows["wait.p95"]] == [
         ("10s", 25, True),
