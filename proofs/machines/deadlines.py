@@ -82,7 +82,7 @@ class Deadlines:
         return places
 
     def _lane(self, task: Task) -> str:
-        return next(iter(self._picture.path(task.namespace)), SHARED_LANE)
+        return next(iter(self._picture.path(task)), SHARED_LANE)
 
     def see(self, events: Sequence[Event]) -> None:
         for event in events:

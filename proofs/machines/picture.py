@@ -17,26 +17,30 @@ class Picture(Facts):
 
     def may_use_class(self, task: Task) -> bool:
         """Under the current policy."""
-        allowed = (self.policy.tenants[name].classes for name in self.path(task.namespace))
+        allowed = (self.policy.tenants[name].classes for name in self.path(task))
         return all(classes is None or task.class_name in classes for classes in allowed)
 
     def tenant(self, task: Task) -> str:
-        return next(iter(self.path(task.namespace)), f"namespace {task.namespace}")
+        return next(iter(self.path(task)), f"namespace {task.namespace}")
 
     def grace(self, task: Task) -> int:
         most = self.terms(task).grace
         return task.grace if most is None else min(task.grace, most)
 
-    def path(self, namespace: str) -> list[str]:
-        """The tenant that owns a namespace, and all above it. Empty if the policy names none."""
+    def path(self, task: Task) -> list[str]:
+        """The tenant that owns a task, and all above it. Empty if the policy names none."""
+        tenants = self.policy.tenants
+        path = [task.tenant] if task.tenant in tenants else self._owners(task.namespace)[:1]
+        while path and (parent := tenants[path[-1]].parent):
+            path.append(parent)
+        return path
+
+    def _owners(self, namespace: str) -> list[str]:
         tenants = self.policy.tenants
         owners = [name for name in tenants if namespace in (tenants[name].namespaces or ())]
         if namespace in tenants and tenants[namespace].namespaces is None:
             owners.append(namespace)
-        path = owners[:1]
-        while path and (parent := tenants[path[-1]].parent):
-            path.append(parent)
-        return path
+        return owners
 
     def in_pool(self, node: str, pool: str) -> bool:
         return self.policy.pools[pool].items() <= self._host(node).labels.items()
@@ -52,7 +56,7 @@ class Picture(Facts):
         return postings
 
     def limits(self, task: Task) -> Iterator[Account]:
-        for tenant in self.path(task.namespace):
+        for tenant in self.path(task):
             terms = self.policy.tenants[tenant]
             yield from ((TENANT, tenant, key) for key in terms.limit)
             for key in terms.class_limits.get(task.class_name, ()):

@@ -55,7 +55,7 @@ class Timekeeper:
                         del self._logs[log]
 
     def _rates(self, key: str, task: Task) -> list[tuple[_Log, Rate]]:
-        logs = [(key, tenant) for tenant in ("", *self._picture.path(task.namespace))]
+        logs = [(key, tenant) for tenant in ("", *self._picture.path(task))]
         return [(log, rate) for log in logs if (rate := _rate(self._picture.policy, log))]
 
     def _log(self, key: str, task: Task, at: int, *, exempt: bool = False) -> None:
@@ -73,7 +73,7 @@ class Timekeeper:
         if task.gang in picture.gangs:
             return
         waiting = {t.gang or t.name: t for t in picture.tasks.values() if not t.node}.values()
-        path = picture.path(task.namespace)
+        path = picture.path(task)
         equals = sum(
             other.class_name == task.class_name and picture.tenant(other) == picture.tenant(task)
             for other in waiting
@@ -82,7 +82,7 @@ class Timekeeper:
         self._log("submit_rate", task, self._now, exempt=reserved)
         for tenant in path:
             most = picture.policy.tenants[tenant].max_pending
-            count = sum(tenant in picture.path(other.namespace) for other in waiting)
+            count = sum(tenant in picture.path(other) for other in waiting)
             if most is not None and count >= most:
                 self._reached["reserved place in a full queue"] += 1
                 require(reserved, "queue-is-bounded", tenant, f"{count} wait", task.name)
