@@ -128,7 +128,7 @@ def resolve(
         node=NOWHERE if node is None else node,
         class_name=name,
         terms=terms,
-        forbidder=None if system else _forbidder(tenants.of(task), name),
+        forbidder=None if system else forbidder_of(tenants.of(task), name),
         priority=priority,
         preempts=own_preempts if terms.preempts is None else terms.preempts,
         system=system,
@@ -144,7 +144,7 @@ def resolve(
     ).at(now)
 
 
-def _forbidder(tenant: Tenant, class_name: str) -> Tenant | None:
+def forbidder_of(tenant: Tenant, class_name: str) -> Tenant | None:
     for vertex in tenant.path:
         if vertex.terms.classes is not None and class_name not in vertex.terms.classes:
             return vertex

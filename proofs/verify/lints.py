@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from apportion.core.nodes import Nodes
 from apportion.core.tenants import TenantTree
-from apportion.core.work import _forbidder
+from apportion.core.work import forbidder_of
 from apportion.proofs.verify.lints_amounts import amount_warnings, did_you_mean
 from apportion.spec.cluster import SYSTEM_CRITICAL, Cluster
 from apportion.spec.constraints import Labels
@@ -66,7 +66,7 @@ def _forbidden_classes(tree: TenantTree) -> Iterator[str]:
         terms = vertex.terms
         for key, names in (("classes", terms.classes or ()), ("class_limits", terms.class_limits)):
             for name in names:
-                if above := _forbidder(vertex, name):
+                if above := forbidder_of(vertex, name):
                     yield (
                         f"tenants.{vertex.name}.{key}: it can run no {name} work, as the `classes`"
                         f" of {above.name} lack it."
@@ -84,7 +84,7 @@ def _unusable_classes(cluster: Cluster, policy: Policy, tree: TenantTree) -> Ite
     in_use = {task.class_name for task in cluster.tasks.values() if not tree.of(task).lane}
     for name in policy.classes:
         is_exempt = name in in_use or _is_system(cluster, name)
-        if users and not is_exempt and all(_forbidder(vertex, name) for vertex in users):
+        if users and not is_exempt and all(forbidder_of(vertex, name) for vertex in users):
             yield (
                 f"classes.{name}: no tenant's `classes` allow it, so only a namespace that the"
                 " policy does not list can use it."
