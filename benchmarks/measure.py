@@ -27,10 +27,11 @@ class Run:
     output: dict[str, Any]
     seconds: float
     mebibytes: float
+    cpu_seconds: float
 
 
 def timed(command: list[str], stdout: Path) -> Run:
-    """Wall time and peak resident memory of a command that prints one JSON document."""
+    """Time and peak resident memory of a command that prints one JSON document."""
     with stdout.open("wb") as file:
         begin = time.perf_counter()
         process = subprocess.Popen(command, stdout=file)
@@ -39,7 +40,8 @@ def timed(command: list[str], stdout: Path) -> Run:
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         sys.exit(f"{' '.join(command)} exited with status {process.returncode}")
-    return Run(json.loads(stdout.read_bytes()), seconds, usage.ru_maxrss / 1024)
+    cpu_seconds = usage.ru_utime + usage.ru_stime
+    return Run(json.loads(stdout.read_bytes()), seconds, usage.ru_maxrss / 1024, cpu_seconds)
 
 
 @dataclass(frozen=True)

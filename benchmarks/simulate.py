@@ -6,6 +6,7 @@ Prints the simulator's tables of docs/performance.md, and exits 1 if a target is
 import argparse
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from measure import APPORTION, header, row, timed
 SCHEDULERS = ("apportion", "fifo", "priority")
 SEEDS = range(5)
 GPU = "nvidia.com/gpu"
+OUTCOMES = ("made", "kept", "moved", "withdrawn", "missed", "open")
+PARTS = ("fairness", "gangs", "lost-work", "speed")
 
 Runs = dict[str, dict[str, Any]]
 
@@ -23,7 +26,8 @@ class Bench:
     def __init__(self, scratch: Path) -> None:
         self._output = scratch / "runs.json"
         self.missed: list[str] = []
-        self.promises = {"made": 0, "kept": 0, "missed": 0, "open": 0}
+        self._promises: dict[str, Counter[str]] = {}  # By scenario.
+        self._causes: dict[str, set[str]] = {}
 
     def expect(self, met: bool, target: str) -> None:
         self.missed += [] if met else [target]
@@ -34,8 +38,10 @@ class Bench:
         runs = timed([*command, "--output", "json"], self._output).output["runs"]
         for run in runs:
             self.expect(not run["refused_proposals"], f"{name}, seed {seed}: a refused proposal")
-            for outcome in self.promises:
-                self.promises[outcome] += run["promises"][outcome]
+            if run["promises"]["made"]:
+                self._promises.setdefault(name, Counter()).update(run["promises"])
+                causes = (each["cause"] for job in run["jobs"] for each in job["promises"])
+                self._causes.setdefault(name, set()).update(filter(None, causes))
         return {run["scheduler"]: run for run in runs}
 
     def fairness(self) -> None:
@@ -61,33 +67,57 @@ class Bench:
             self.expect(use >= others - 0.05, f"utilisation beside gangs, seed {seed}")
 
     def lost_work(self) -> None:
-        header("Lost work", "seed", "GPU-hours lost", "under `priority`", "ratio")
+        lost = ("GPU-hours lost", "under `priority`", "ratio")
+        header("Lost work", "seed", *lost, "GPUs evicted", "under `priority`")
+        losses = []
         for seed in SEEDS:
-            runs = self.scenario("hot-policy", seed, ("apportion", "priority"))
-            ours, theirs = (run["overall"]["lost_work"][GPU] for run in runs.values())
-            row(seed, f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.2f}")
-            self.expect(2 * ours <= theirs, f"lost work, seed {seed}")
+            runs = self.scenario("hot-policy", seed, ("apportion", "priority")).values()
+            hours = [run["overall"]["lost_work"][GPU] for run in runs]
+            losses.append([*hours, *map(_gpus_evicted, runs)])
+            _loss_row(seed, *losses[-1])
+            self.expect(2 * hours[0] <= hours[1], f"lost work, seed {seed}")
+        _loss_row("all", *map(sum, zip(*losses, strict=True)))
 
-    def kept_promises(self) -> None:
-        header("Promises", *self.promises)
-        row(*self.promises.values())
-        self.expect(not self.promises["missed"], "a promise was missed")
+    def promises(self) -> None:
+        """Of the runs so far."""
+        if self._promises:
+            header("Promises", "scenario", *OUTCOMES, "causes")
+        for name, counts in self._promises.items():
+            causes = "; ".join(sorted(self._causes[name]))
+            row(f"`{name}`", *(counts[outcome] for outcome in OUTCOMES), causes)
+            self.expect(not counts["missed"], f"{name}: a promise was missed")
 
-    def speed(self, traces: Path) -> None:
-        header("Speed", "jobs", "most that wait at once", "cycles", "seconds", "MiB")
+    def speed(self, traces: Path, copies: int) -> None:
+        sizes = ("jobs", "most that wait at once", "cycles")
+        header("Speed", *sizes, "seconds", "CPU seconds", "MiB")
         pods, nodes = traces / "openb_pod_list_default.csv", traces / "openb_node_list_all_node.csv"
         command = [APPORTION, "simulate", str(pods), "--cluster", str(nodes), "--nodes", "64"]
         command += ["--compress", "1000", "--tenants", "4", "--output", "json"]
-        seconds = []
-        for copies in (1, 10):
-            result = timed([*command, "--repeat", str(copies)], self._output)
+        results = []
+        for times in (1, copies):
+            results.append(result := timed([*command, "--repeat", str(times)], self._output))
             (run,) = result.output["runs"]
             self.expect(run["overall"]["succeeded"] == len(run["jobs"]), "jobs left unfinished")
-            counts = (f"{n:,}" for n in (len(run["jobs"]), _most_waiting(run), run["cycles"]))
-            row(*counts, f"{result.seconds:.0f}", f"{result.mebibytes:.0f}")
-            seconds.append(result.seconds)
-        self.expect(seconds[0] < 120, "the trace in two minutes")
-        self.expect(seconds[1] <= 15 * seconds[0], "ten times the jobs in 15 times the time")
+            counts = (len(run["jobs"]), _most_waiting(run), run["cycles"])
+            costs = (result.seconds, result.cpu_seconds, result.mebibytes)
+            row(*(f"{figure:,.0f}" for figure in (*counts, *costs)))
+        one, many = results
+        self.expect(one.seconds < 120, "the trace in two minutes")
+        linear = many.cpu_seconds <= 1.5 * copies * one.cpu_seconds
+        self.expect(linear, f"{copies} times the jobs in {1.5 * copies:g} times the CPU time")
+
+
+def _loss_row(seed: int | str, ours: float, theirs: float, *gpus: int) -> None:
+    row(seed, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}", *gpus)
+
+
+def _gpus_evicted(run: dict[str, Any]) -> int:
+    return sum(
+        job["tasks"] * job["request"][GPU]
+        for job in run["jobs"]
+        for attempt in job["attempts"]
+        if attempt["outcome"] == "evicted"
+    )
 
 
 def _most_waiting(run: dict[str, Any]) -> int:
@@ -104,15 +134,21 @@ def _most_waiting(run: dict[str, Any]) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("traces", type=Path, nargs="?", help="the folder of the openb files")
-    traces = parser.parse_args().traces
+    parser.add_argument("--only", action="append", choices=PARTS, help="repeatable")
+    parser.add_argument("--copies", type=int, default=10, help="of the trace, in the longer run")
+    options = parser.parse_args()
+    parts = options.only or PARTS
+    if options.only and "speed" in parts and not options.traces:
+        parser.error("speed needs the folder of the openb files")
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch))
-        bench.fairness()
-        bench.gangs()
-        bench.lost_work()
-        bench.kept_promises()
-        if traces:
-            bench.speed(traces)
+        tables = {"fairness": bench.fairness, "gangs": bench.gangs, "lost-work": bench.lost_work}
+        for part, table in tables.items():
+            if part in parts:
+                table()
+        bench.promises()
+        if "speed" in parts and options.traces:
+            bench.speed(options.traces, options.copies)
     if bench.missed:
         sys.exit("\nMissed: " + "; ".join(bench.missed))
 
