@@ -148,10 +148,10 @@ class Servers:
         named = [url.strip() for each in urls for url in each.split(",") if url.strip()]
         token = _checked(token or os.environ.get(TOKEN_VARIABLE, ""))
         authority = os.fspath(ca_file or os.environ.get(CA_VARIABLE, "")) or None
-        self._all = [
+        self._all: list[_Server] = [
             _Server(url, token, authority) for url in named or [f"http://{DEFAULT_LISTEN}"]
         ]
-        self._latest = 0
+        self._latest: int = 0
         self._seen = False
         self.on_delay: Callable[[ServiceError], None] = lambda _: None
 
@@ -201,7 +201,7 @@ class Servers:
         self, method: str, path: str, body: bytes | None, timeout: float, *, repeatable: bool
     ) -> bytes:
         misses: list[str] = []
-        first: int = self._latest
+        first = self._latest
         for index in (*range(first, len(self._all)), *range(first)):
             server = self._all[index]
             if not repeatable:

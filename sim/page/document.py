@@ -26,8 +26,7 @@ def render(simulation: Simulation) -> str:
     """The page runs no script and fetches nothing. The same simulation gives the same text."""
     runs = simulation.runs
     time, tenants = TimeAxis.over(runs), Tenants(runs)
-    templates = _templates()
-    style = templates.get_template("page.css").render()
+    templates = environment()
     return templates.get_template("page.html").render(
         simulation=simulation,
         runs=runs,
@@ -38,13 +37,18 @@ def render(simulation: Simulation) -> str:
         shares=shares(runs, tenants, time),
         waits=waits(runs),
         timeline=timeline(runs, tenants, time),
-        style=Markup(style),
-        style_hash=b64encode(sha256(style.encode()).digest()).decode(),
+        **inline_style(templates.get_template("page.css").render()),
     )
 
 
+def inline_style(style: str) -> dict[str, str]:
+    """With the hash by which a page's security policy allows it, and nothing else."""
+    digest = b64encode(sha256(style.encode()).digest()).decode()
+    return {"style": Markup(style), "style_hash": digest}
+
+
 @cache
-def _templates() -> Environment:
+def environment() -> Environment:
     templates = Environment(
         loader=PackageLoader("apportion.sim.page"),
         autoescape=True,

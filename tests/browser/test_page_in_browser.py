@@ -1,33 +1,12 @@
-"""The page in a real Chromium: the one on PATH, or the one that APPORTION_CHROMIUM names."""
-
-import os
-import shutil
+"""A simulation's page in a real Chromium."""
 
 import pytest
 from msgspec.structs import replace
-from playwright.sync_api import sync_playwright
 
 from apportion.sim.page import render
 from support.simulations import FAILED, MARKUP, PASSED, busy_run, job, run, simulation
 
 DESKTOP, PHONE = 1400, 360
-QUIET = (
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-)
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    names = [os.environ.get("APPORTION_CHROMIUM") or name for name in ("chromium", "google-chrome")]
-    path = next(filter(None, map(shutil.which, names)), None)
-    assert path, "no browser: install chromium, or set APPORTION_CHROMIUM to its path"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
 
 
 @pytest.fixture(scope="module")
@@ -47,29 +26,6 @@ def pages():
         "half": simulation(run([job("lab", 50, 100, request={"nvidia.com/gpu": 2})])),
     }
     return {name: render(each) for name, each in simulations.items()}
-
-
-@pytest.fixture
-def show(chromium, pages, tmp_path):
-    """Opens a page. Every test also fails on a request, a console message or an error."""
-    file = tmp_path / "page.html"
-    requests, complaints, opened = [], [], []
-
-    def show(name, width=DESKTOP, **options):
-        file.write_text(pages[name], encoding="utf-8")
-        page = chromium.new_page(viewport={"width": width, "height": 800}, offline=True, **options)
-        opened.append(page)
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: complaints.append(message.text))
-        page.on("pageerror", complaints.append)
-        page.goto(file.as_uri())
-        return page
-
-    yield show
-    for page in opened:
-        page.close()
-    assert requests == [file.as_uri()] * len(opened)
-    assert complaints == []
 
 
 def boxes(page, selector):
