@@ -5,6 +5,9 @@ from apportion.adapters.policy import load_policy, parse_policy
 from apportion.adapters.workloads import load_workload
 from apportion.api.planning import explain, plan
 from apportion.api.simulating import built_in_scenario, render_html, simulate
+from apportion.service.client import Client
+from apportion.service.client_http import ServiceError
+from apportion.service.wire.jobs import Job, Submission
 from apportion.sim.report import Simulation
 from apportion.sim.scenario import Outage, PolicyChange, Scenario
 from apportion.spec.cluster import Cluster
@@ -13,15 +16,19 @@ from apportion.spec.plan import Plan, Story
 from apportion.spec.policy import Policy
 
 __all__ = [
+    "Client",
     "Cluster",
     "InputError",
+    "Job",
     "Outage",
     "Plan",
     "Policy",
     "PolicyChange",
     "Scenario",
+    "ServiceError",
     "Simulation",
     "Story",
+    "Submission",
     "built_in_scenario",
     "cluster_from_objects",
     "explain",
