@@ -34,7 +34,7 @@ _RECREATING = ("ReplicaSet", "Deployment", "StatefulSet", "DaemonSet", "Job")
 
 def build_cluster(inventory: Inventory) -> Cluster:
     nodes, pods = read_nodes(inventory), live_pods(inventory)
-    maker = _TaskMaker(inventory, nodes, pods)
+    maker = TaskMaker(inventory, nodes, pods)
     tasks = {}
     for pod in pods:
         try:
@@ -55,25 +55,24 @@ def build_cluster(inventory: Inventory) -> Cluster:
     )
 
 
-class _TaskMaker:
+class TaskMaker:
     def __init__(
         self, inventory: Inventory, nodes: Mapping[str, Node], pods: list[LivePod]
     ) -> None:
-        self.gangs = read_gangs(inventory, pods)
-        self.budgets = read_budgets(inventory, pods)
-        self.quotas = Quotas(inventory, default_class(inventory))
         self._inventory = inventory
+        self.turn_to(pods)
+        self.quotas = Quotas(inventory, default_class(inventory))
         self._demands = Demands()
         self._queues = Queues(inventory)
         labels = {name: each.body.metadata.labels for name, each in inventory.of(Namespace).items()}
         self._placements = Placements(Namespaces(labels, {pod.namespace for pod in pods}))
-        self._volumes = Volumes(inventory, pods)
-        self._only_by_claim = {
-            resource
-            for entry in inventory.of(DeviceClass).values()
-            if (resource := entry.body.spec.extended_resource_name)
-            and not any(resource in node.allocatable for node in nodes.values())
-        }
+        self.only_by_claim = only_by_claim(inventory, nodes)
+
+    def turn_to(self, pods: list[LivePod]) -> None:
+        """Whole gangs, and every user of a claim that only one pod may use."""
+        self.gangs = read_gangs(self._inventory, pods)
+        self.budgets = read_budgets(self._inventory, pods)
+        self._volumes = Volumes(self._inventory, pods)
 
     def task(self, pod: LivePod) -> Task:
         metadata, spec, namespace = pod.metadata, pod.spec, pod.namespace
@@ -131,7 +130,7 @@ class _TaskMaker:
                 f"spec.resourceClaims[{index}]: {claim.name} needs dynamic resource allocation,"
                 " which is not evaluated; ask for the device under resources.limits"
             )
-        for resource in sorted(self._only_by_claim & request.keys()):
+        for resource in sorted(self.only_by_claim & request.keys()):
             yield (
                 f"resources.requests.{resource}: only a DeviceClass offers it, and dynamic"
                 " resource allocation is not evaluated"
@@ -160,6 +159,16 @@ class _TaskMaker:
                 return True
             self._inventory.warn(f'preemptible: "{mark}" protects no pod; only "false" does')
         return False
+
+
+def only_by_claim(inventory: Inventory, nodes: Mapping[str, Node]) -> set[str]:
+    """The resources that a DeviceClass offers, and no node does."""
+    return {
+        resource
+        for entry in inventory.of(DeviceClass).values()
+        if (resource := entry.body.spec.extended_resource_name)
+        and not any(resource in node.allocatable for node in nodes.values())
+    }
 
 
 def _owner(metadata: Metadata) -> str | None:

@@ -29,7 +29,7 @@ class Gangs(NamedTuple):
 def read_gangs(inventory: Inventory, pods: Iterable[LivePod]) -> Gangs:
     members: defaultdict[tuple[str, _Family], list[LivePod]] = defaultdict(list)
     for pod in pods:
-        if (marker := _marker(pod)) is not None:
+        if (marker := gang_marker(pod)) is not None:
             members[f"{pod.namespace}/{marker[1]}", marker[0]].append(pod)
     gangs = Gangs({}, {}, {})
     for (name, family), group in sorted(members.items(), key=lambda item: item[0]):
@@ -45,7 +45,7 @@ def read_gangs(inventory: Inventory, pods: Iterable[LivePod]) -> Gangs:
     return gangs
 
 
-def _marker(pod: LivePod) -> tuple[_Family, str] | None:
+def gang_marker(pod: LivePod) -> tuple[_Family, str] | None:
     labels, annotations = pod.metadata.labels, pod.metadata.annotations
     if name := labels.get("scheduling.x-k8s.io/pod-group"):
         return "coscheduling", name

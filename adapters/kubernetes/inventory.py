@@ -85,6 +85,13 @@ class Inventory:
         entries, entry = self._entries[type(body)], Entry(body, kind, name, file, line)
         entries[name] = _newer(entries[name], entry) if name in entries else entry
 
+    def put(self, entry: Entry[Object]) -> None:
+        """In place of any earlier version, as a watch gives them."""
+        self._entries[type(entry.body)][entry.name] = entry
+
+    def remove(self, kind: type[Object], name: str) -> None:
+        self._entries[kind].pop(name, None)
+
     def _note_times(self, body: Object) -> None:
         for moment in body.times():
             if moment is not None and moment > self._latest:

@@ -19,10 +19,14 @@ def load_cluster(sources: Sequence[str | os.PathLike[str]]) -> Cluster:
     # A lone string is a sequence too, but its letters are not what the caller meant.
     unique = [sources] if isinstance(sources, str) else list(dict.fromkeys(sources))
     inventory = Inventory()
-    for source in unique:
+    read_files(inventory, unique)
+    return _cluster(inventory, ", ".join(map(source_name, unique)) or "<no file>")
+
+
+def read_files(inventory: Inventory, sources: Iterable[str | os.PathLike[str]]) -> None:
+    for source in sources:
         with closing(read_chunks(source, MOST_BYTES)) as chunks:
             Reader(inventory, source_name(source)).read_text(chunks)
-    return _cluster(inventory, ", ".join(map(source_name, unique)) or "<no file>")
 
 
 def cluster_from_objects(
@@ -31,6 +35,13 @@ def cluster_from_objects(
     """Reads parsed Kubernetes objects; `source` names them in errors. Raises InputError."""
     inventory = Inventory()
     Reader(inventory, source).read_trees([objects] if isinstance(objects, Mapping) else objects)
+    return _cluster(inventory, source)
+
+
+def cluster_from_text(text: str, source: str) -> Cluster:
+    """Reads what a file would hold. Raises InputError."""
+    inventory = Inventory()
+    Reader(inventory, source).read_text(iter([text.encode()]))
     return _cluster(inventory, source)
 
 

@@ -30,6 +30,7 @@ PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 CHECKPOINTED_AT = "apportion/checkpointed-at"
 KUEUE_COUNT = "kueue.x-k8s.io/pod-group-total-count"
 KUEUE_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
 
 
 class Part(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
@@ -53,6 +54,7 @@ class Annotations(Part, frozen=True):
     kueue_group: str = field(default="", name="kueue.x-k8s.io/pod-group-name")
     kueue_count: str = field(default="", name=KUEUE_COUNT)
     kueue_topology: str = field(default="", name=KUEUE_TOPOLOGY)
+    selected_node: str = field(default="", name=SELECTED_NODE)
 
 
 class OwnerReference(Part, frozen=True):
@@ -84,6 +86,7 @@ class Condition(Part, frozen=True):
     type: str = ""
     status: str = ""
     reason: str = ""
+    message: str = ""
     last_transition_time: Time | None = None
     last_heartbeat_time: Time | None = None
     last_probe_time: Time | None = None
@@ -255,6 +258,7 @@ class PodSpec(Part, frozen=True):
     resources: Resources | None = None
     overhead: Quantities | None = None
     runtime_class_name: str = ""
+    scheduler_name: str = ""
     node_name: str = ""
     node_selector: dict[str, str] | None = None
     affinity: Affinity | None = None
@@ -534,8 +538,24 @@ class VolumeStatus(Status, frozen=True):
     phase: str = ""
 
 
+class TopologyExpression(Part, frozen=True):
+    key: Key
+    values: tuple[str, ...] = ()
+
+
+class TopologyTerm(Part, frozen=True):
+    match_label_expressions: tuple[TopologyExpression, ...] = ()
+
+
+class StorageClass(Object, frozen=True):
+    provisioner: str = ""
+    volume_binding_mode: Literal["Immediate", "WaitForFirstConsumer"] = "Immediate"
+    allowed_topologies: tuple[TopologyTerm, ...] = ()
+
+
 class ClaimSpec(Part, frozen=True):
     volume_name: str = ""
+    storage_class_name: str = ""
     access_modes: tuple[str, ...] = ()
 
 

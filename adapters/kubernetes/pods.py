@@ -69,13 +69,18 @@ def workload_of(namespace: str, owner: OwnerReference) -> tuple[str, str]:
     return owner.kind, f"{namespace}/{owner.name}"
 
 
+def is_live(pod: Pod) -> bool:
+    """Whether it holds room, or waits for some."""
+    if pod.status.phase in ("Succeeded", "Failed"):
+        return False
+    return pod.metadata.deletion_timestamp is None or bool(pod.spec.node_name)
+
+
 def _listed(inventory: Inventory, admission: Admission) -> Iterator[LivePod]:
     for name, entry in inventory.of(Pod).items():
         pod = entry.body
         metadata, spec, status = pod.metadata, pod.spec, pod.status
-        if status.phase in ("Succeeded", "Failed"):
-            continue
-        if metadata.deletion_timestamp is not None and not spec.node_name:
+        if not is_live(pod):
             continue
         if is_manifest := not (spec.node_name or metadata.uid or metadata.creation_timestamp):
             try:

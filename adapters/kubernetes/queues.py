@@ -19,6 +19,12 @@ _CLASS = "kueue.x-k8s.io/priority-class"
 _NO_MARKS = Metadata()
 
 
+def is_marked(workload: Metadata) -> bool:
+    """Whether a Job or a Deployment gives its pods a queue or a class."""
+    labels = workload.labels
+    return _QUEUE in labels or _CLASS in labels or bool(workload.annotations.volcano_queue)
+
+
 class Queues:
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
@@ -29,9 +35,7 @@ class Queues:
             (entry.kind, name): metadata
             for entries in (inventory.of(Job), inventory.of(Deployment))
             for name, entry in entries.items()
-            if _QUEUE in (metadata := entry.body.metadata).labels
-            or _CLASS in metadata.labels
-            or metadata.annotations.volcano_queue
+            if is_marked(metadata := entry.body.metadata)
         }
 
     def of(self, pod: LivePod, gang: str | None) -> tuple[str | None, str, int | None]:

@@ -24,7 +24,7 @@ from apportion.adapters.kubernetes.objects import Metadata, Object, Other, Pod
 
 
 @cache
-def _decoder(wanted: type[Object]) -> msgspec.json.Decoder[Any]:
+def decoder_of(wanted: type[Object]) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(wanted, float_hook=str)
 
 
@@ -36,7 +36,7 @@ class Reader(Documents):
     def _add_well_formed(self, raw: msgspec.Raw, implied: Type, depth: int) -> bool:
         self._found_any = True
         try:
-            pod = _decoder(Pod).decode(raw)  # Most objects are pods, and the guess saves a pass.
+            pod = decoder_of(Pod).decode(raw)  # Most objects are pods, and the guess saves a pass.
         except msgspec.ValidationError:
             pass
         else:
@@ -53,9 +53,9 @@ class Reader(Documents):
         if not kind or kind.endswith("List") or kind == "Status":
             return False
         if (wanted := type_of(header.api_version or implied.api_version, kind)) is None:
-            self._inventory.skip(kind, _decoder(Other).decode(raw))
+            self._inventory.skip(kind, decoder_of(Other).decode(raw))
         else:
-            self._inventory.add(kind, _decoder(wanted).decode(raw), self._file, None)
+            self._inventory.add(kind, decoder_of(wanted).decode(raw), self._file, None)
         return True
 
     def _add_object(self, tree: Mapping[str, object], of: Type, line: int | None) -> None:
