@@ -7,12 +7,14 @@ import typer
 from apportion.cli.agent import agent
 from apportion.cli.importing import import_
 from apportion.cli.jobs import cancel, explain, status
+from apportion.cli.kube import kube
 from apportion.cli.logs import logs
 from apportion.cli.node import node
 from apportion.cli.plan import plan
 from apportion.cli.policy import policy
 from apportion.cli.prove import prove
 from apportion.cli.schema import schema
+from apportion.cli.serve import serve
 from apportion.cli.simulate import simulate
 from apportion.cli.submit import submit
 from apportion.cli.tokens import token
@@ -29,6 +31,8 @@ app.command()(prove)
 app.command()(simulate)
 app.command("import")(import_)
 app.command()(schema)
+app.command()(kube)
+app.command()(serve)
 app.command()(agent)
 app.command(context_settings={"allow_interspersed_args": False})(submit)
 app.command()(status)

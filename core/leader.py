@@ -49,7 +49,7 @@ class Leader:
         On a real clock, claim first and read `now` afterwards: leases count from it, and the last
         leader could renew them until the claim. A standby gives the `replica` that it has kept.
         """
-        self._lease_seconds = lease_seconds
+        self.lease_seconds = lease_seconds
         self.epoch = store.take_over() if epoch is None else epoch
         self._journal = Journal(replica or Replica(store, base), self.epoch)
         self._last: State | None = None
@@ -71,7 +71,7 @@ class Leader:
     def reload(self, now: int) -> None:
         """Go on from what the store really holds. It may fail as an append does: try again."""
         self._journal.open(
-            kinds.LeaderChanged(at=now, epoch=self.epoch, lease_seconds=self._lease_seconds)
+            kinds.LeaderChanged(at=now, epoch=self.epoch, lease_seconds=self.lease_seconds)
         )
 
     def put(self, now: int, kind: str, key: str, value: bytes | None) -> bool:
@@ -93,7 +93,7 @@ class Leader:
 
     def terms(self, task: Task) -> LeaseTerms:
         """A policy can only shorten the task's own grace, so that one is always safe."""
-        return LeaseTerms(self._lease_seconds, task.grace)
+        return LeaseTerms(self.lease_seconds, task.grace)
 
     def submit(self, now: int, tasks: Sequence[Task], min_member: int | None = None) -> bool:
         """Raises InputError for an unknown class or budget, and RefusedError for backpressure."""
@@ -109,13 +109,15 @@ class Leader:
             [kinds.Submitted(at=now, task=task, min_member=min_member) for task in fresh.values()]
         )
 
-    def cancel(self, now: int, task: str) -> bool:
-        if not self.books.allows(task, Trigger.CANCEL):
+    def cancel(self, now: int, *tasks: str) -> bool:
+        """A task, or members of one gang."""
+        if not (names := [task for task in tasks if self.books.allows(task, Trigger.CANCEL)]):
             return False
-        state = self._state_of(self.books.unit(task), now)
-        work = state.works[task]
-        until = state.bookings.end_if_stopped(work) if work.task.node else None
-        return self._record([kinds.Cancelled(at=now, task=task, until=until)])
+        state, events = self._state_of(self.books.unit(names[0]), now), []
+        for work in (state.works[name] for name in names):
+            until = state.bookings.end_if_stopped(work) if work.task.node else None
+            events.append(kinds.Cancelled(at=now, task=work.name, until=until))
+        return self._record(events)
 
     def renew(self, now: int, task: str, fence: int) -> bool:
         """True is the holder's permit: to start the task, or to go on running it."""
@@ -135,10 +137,29 @@ class Leader:
     def checkpoint(self, now: int, task: str, fence: int) -> bool:
         return self._holds(task, fence) and self._record([kinds.Checkpointed(at=now, task=task)])
 
-    def release(self, now: int, task: str, fence: int) -> bool:
+    def release(self, now: int, task: str, fence: int, *, blameless: bool = False) -> bool:
+        """A `blameless` end, as for a drain, spends no retry."""
         if not self._holds(task, fence):
             return False
-        return self._record([kinds.Released(at=now, task=task, sequel=self._sequel(task, now))])
+        sequel = self._sequel(task, now, blameless=blameless)
+        return self._record([kinds.Released(at=now, task=task, sequel=sequel)])
+
+    def lapsed(self, now: int) -> list[str]:
+        """Marks the silent holders unknown, and returns the tasks that `expire` would end."""
+        books, gone = self.books, []
+        for name in books.leased():
+            lease, terms = books.leases[name], self.terms(books.tasks[name])
+            if leases.has_expired(lease, now, terms):
+                gone.append(name)
+            elif leases.is_silent(lease, now, terms) and books.phases[name] is Phase.RUNNING:
+                self._record([kinds.HolderUnknown(at=now, task=name)])
+        return gone
+
+    def expire(self, now: int, task: str) -> bool:
+        books = self.books
+        if not leases.has_expired(books.leases[task], now, self.terms(books.tasks[task])):
+            return False
+        return self._record([kinds.LeaseExpired(at=now, task=task, sequel=self._sequel(task, now))])
 
     def finish(self, now: int, task: str, fence: int, *, succeeded: bool) -> bool:
         if not self._holds(task, fence):
@@ -171,13 +192,20 @@ class Leader:
         *,
         abridged: bool = False,
     ) -> Outcome:
-        """One pass: leases are looked at, then the cycle runs.
+        """One pass: leases are looked at, then the cycle runs."""
+        for task in self.lapsed(now):
+            self.expire(now, task)
+        return self.decide(now, proposer, scout, abridged=abridged)
+
+    def decide(
+        self, now: int, proposer: Proposer | None, scout: Scout | None, *, abridged: bool
+    ) -> Outcome:
+        """The cycle alone.
 
         If the proposer or the scout raises, the pass is made without them before the error goes on.
         An `abridged` pass hides the jobs that could not start before many equals. Only packing,
         which leaves room for the shapes that wait, can tell.
         """
-        self._watch_leases(now)
         try:
             outcome = self._cycle(now, proposer, scout, abridged=abridged)
         except Exception:
@@ -185,6 +213,10 @@ class Leader:
             raise
         self._record(outcome.events)
         return outcome
+
+    def widen(self, outcome: Outcome) -> bool:
+        """Whether an abridged cycle saw too few jobs. If so, the next will see more."""
+        return self.books.backlog.widen(_touched(outcome))
 
     def _cycle(
         self, now: int, proposer: Proposer | None, scout: Scout | None, *, abridged: bool
@@ -194,31 +226,21 @@ class Leader:
         while True:
             self._last = self._state(books.abridged() if abridged else books.cluster, now)
             outcome = run_cycle(self._last, proposer, scout)
-            if not abridged or not books.backlog.widen(_touched(outcome)):
+            if not abridged or not self.widen(outcome):
                 return outcome
 
-    def _watch_leases(self, now: int) -> None:
-        books = self.books
-        for name in books.leased():
-            lease, terms = books.leases[name], self.terms(books.tasks[name])
-            if not leases.is_silent(lease, now, terms):
-                continue
-            if leases.has_expired(lease, now, terms):
-                self._record(
-                    [kinds.LeaseExpired(at=now, task=name, sequel=self._sequel(name, now))]
-                )
-            elif books.phases[name] is Phase.RUNNING:
-                self._record([kinds.HolderUnknown(at=now, task=name)])
-
     def _sequel(
-        self, task: str, now: int, *, failed: bool = False
+        self, task: str, now: int, *, failed: bool = False, blameless: bool = False
     ) -> kinds.Retry | kinds.GiveUp | None:
         if not self.books.allows(task, Trigger.GIVE_UP):
             return None
-        if self.books.phases[task] is Phase.STOPPING:
+        if blameless or self.books.phases[task] is Phase.STOPPING:
             alone = self._state_of({task: self.books.tasks[task]}, now)
             return after_eviction(alone.works[task])
-        state = self._state_of(self.books.unit(task), now)
+        # Of its gang only the times of retries matter, so one member for each will do.
+        unit = sorted(self.books.unit(task).items(), reverse=True)
+        mates = {mate.retry_at: name for name, mate in unit if not mate.node}.values()
+        state = self._state_of({name: self.books.tasks[name] for name in (task, *mates)}, now)
         return after_mishap(state, state.works[task], failed=failed)
 
     def _state(self, cluster: Cluster, now: int) -> State:

@@ -95,7 +95,10 @@ class Start(AttemptId, frozen=True, kw_only=True):
 
 
 class Stop(AttemptId, frozen=True, kw_only=True):
-    """SIGTERM now, and SIGKILL after `grace`. Sent until the attempt has ended."""
+    """SIGTERM now, and SIGKILL after `grace`. Sent until the attempt has ended.
+
+    An agent that does not hold the attempt reports it as `stopped`, and never starts it.
+    """
 
     grace: int
     reason: str

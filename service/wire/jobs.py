@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from apportion.service.wire.common import MAX_TASKS, Name, Ordinal, Seconds
+from apportion.service.wire.common import MAX_TASKS, Name, Ordinal
 from apportion.spec.plan import PendingReason, Story
 
 JobState = Literal["pending", "running", "stopping", "succeeded", "failed", "cancelled"]
@@ -28,10 +28,10 @@ class Submission(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     resources: dict[str, str | int] = {}  # Of each task, as quantities: "500m", "8Gi", 2.
     tasks: Annotated[int, Meta(ge=1, le=MAX_TASKS)] = 1
     max_runtime: Annotated[int, Meta(ge=1, le=10 * 365 * 86_400)] | None = None
-    grace: Seconds = 30
+    grace: Annotated[int, Meta(ge=0, le=3600)] = 30
     node_selector: dict[str, str] = {}
     repeatable: bool = True
-    budget: Name | None = None  # A disruption budget, shared by its tenant's jobs that name it.
+    budget: Name | None = None  # A disruption budget of its tenant. For administrators only.
     max_unavailable: Annotated[int, Meta(ge=0, le=2**31)] = 1  # Tasks, of that budget's jobs.
     run: Ordinal | None = None
 

@@ -1,0 +1,51 @@
+"""Wakes the requests that are held open, when there is news of their job or node."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+
+class Wait:
+    def __init__(self, seconds: float) -> None:
+        self.rung, self._loop = asyncio.Event(), asyncio.get_running_loop()
+        self.deadline = self._loop.time() + seconds
+
+    async def again(self) -> bool:
+        """Waits for news or the deadline. False only if the deadline had passed already."""
+        if self._loop.time() >= self.deadline:
+            return False
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(self.deadline):
+                await self.rung.wait()
+        self.rung.clear()
+        return True
+
+
+class Bells:
+    """For the event loop's thread only."""
+
+    def __init__(self) -> None:
+        self._waits: dict[str, set[Wait]] = defaultdict(set)
+
+    @contextmanager
+    def listening(self, topic: str, seconds: float) -> Iterator[Wait]:
+        """Begin before the first look, so that no news is missed."""
+        self._waits[topic].add(wait := Wait(seconds))
+        try:
+            yield wait
+        finally:
+            self._waits[topic].discard(wait)
+            if not self._waits[topic]:
+                del self._waits[topic]
+
+    def ring(self, topics: Iterable[str]) -> None:
+        for topic in topics:
+            for wait in self._waits.get(topic, ()):
+                wait.rung.set()
+
+    def end_all(self) -> None:
+        for waits in self._waits.values():
+            for wait in waits:
+                wait.deadline = 0
+                wait.rung.set()

@@ -1,0 +1,114 @@
+"""Versions of the policy: applying one, and going back."""
+
+import logging
+
+from msgspec.structs import replace
+
+from apportion.adapters.policy import parse_policy
+from apportion.service.server import tripwires
+from apportion.service.server.errors import RequestError
+from apportion.service.server.office import Office
+from apportion.service.wire.policy import Guard, PolicyVersion
+from apportion.spec.errors import InputError
+from apportion.spec.policy import Policy
+from apportion.spec.units import show_names, show_time
+
+BY_FLAG, BY_GUARD = "serve", "guard"
+
+_EMPTY = "version: 1\n"
+_log = logging.getLogger(__name__)
+
+
+def find(office: Office, number: int | None) -> PolicyVersion:
+    if number is not None and str(number) not in office.versions:
+        raise RequestError("not_found", f"there is no version {number} of the policy")
+    return office.version if number is None else office.versions[str(number)]
+
+
+def expect_version(office: Office, number: int | None) -> None:
+    if number not in (None, office.version.version):
+        message = f"the policy is now at version {office.version.version}, not {number}"
+        raise RequestError("conflict", message)
+
+
+def check_classes(office: Office, policy: Policy) -> None:
+    """A job keeps the class that it was given, unless it keeps the whole of its policy."""
+    if policy.versioned:
+        return
+    tasks = office.books.tasks.values()
+    ranked = {name for name, terms in policy.classes.items() if terms.priority is not None}
+    if missing := {t.class_name for t in tasks if t.class_name and t.priority is None} - ranked:
+        raise InputError(
+            "",
+            f"the policy gives no priority to {show_names(sorted(missing))}, which jobs still have",
+            field="classes",
+            fix="keep the class until they end, or set `versioned: true`",
+        )
+
+
+def apply(
+    office: Office,
+    text: str,
+    policy: Policy,
+    *,
+    by: str,
+    note: str = "",
+    guard: Guard | None = None,
+    restores: int | None = None,
+) -> PolicyVersion:
+    check_classes(office, policy)
+    office.leader.change_policy(office.now, policy)
+    number = len(office.versions) + 1
+    office.versions[str(number)] = PolicyVersion(
+        version=number,
+        text=text,
+        applied=show_time(office.now),
+        by=by,
+        note=note,
+        guard=guard,
+        restores=restores,
+    )
+    # What went wrong before is not held against this version.
+    office.trips.clear()
+    office.lost.clear()
+    office.short_since = dict.fromkeys(office.short_since, office.now)
+    office.stirred = True
+    return office.version
+
+
+def roll_back(office: Office, to: int | None, *, by: str, note: str) -> PolicyVersion:
+    """It cannot fail for a class that the old version lacks: the jobs then keep their own."""
+    if to is None and office.version.version == 1:
+        raise RequestError("conflict", "the policy has no earlier version")
+    old = find(office, to or office.version.version - 1)
+    policy = parse_policy(old.text, f"version {old.version} of the policy")
+    try:
+        check_classes(office, policy)
+    except InputError:
+        policy = replace(policy, versioned=True)
+        note = "; ".join(filter(None, (note, "unfinished jobs keep their classes")))
+    return apply(office, old.text, policy, by=by, note=note, restores=old.version)
+
+
+def begin(office: Office, text: str | None) -> None:
+    """`--policy` counts when its text is new, so a restart undoes no rollout."""
+    flagged = [version for version in office.versions.values() if version.by == BY_FLAG]
+    last = max(flagged, key=lambda version: version.version, default=None)
+    if last and text in (None, last.text):
+        return
+    try:
+        apply(office, text or _EMPTY, parse_policy(text or _EMPTY), by=BY_FLAG)
+    except InputError as error:  # Better the old policy than no leader.
+        _log.error("--policy is not applied, and version %d stays: %s", len(office.versions), error)
+
+
+def enforce_guard(office: Office) -> bool:
+    """Returns whether it rolled the policy back."""
+    trips, office.trips = office.trips, []
+    terms = tripwires.guard(office) if trips else None
+    for wire, cause in trips:
+        if terms and wire in terms.on:
+            version = roll_back(office, None, by=BY_GUARD, note=f"{wire}: {cause}")
+            _log.warning("the policy is rolled back to version %s: %r", version.restores, cause)
+            return True
+    return False
