@@ -124,10 +124,10 @@ class Assurer:
             budget = state.bookings.shield(work)
             return f"the disruption budget {budget} keeps {work.name} from yielding"
         pool = "" if state.policy.bounded_pool else ", or set `bounded_pool`"
-        return f"work that neither ends nor yields is in the way ({names}); {_cure(works[0])}{pool}"
+        return f"work that neither ends nor yields is in the way ({names}); {cure(works[0])}{pool}"
 
 
-def _cure(work: Work) -> str:
+def cure(work: Work) -> str:
     """The setting that would make endless work end or yield."""
     if not work.class_name:
         return "give such work a class with a `max_runtime` or `yields: true`"
@@ -157,7 +157,7 @@ def wait_bounds(state: State) -> dict[str, int]:
     }
 
 
-def _rounded_up(seconds: int) -> str:
+def rounded_up(seconds: int) -> str:
     """`show_duration` drops the third unit, which would understate a bound."""
     unit = 3600 if seconds >= 86400 else 60 if seconds >= 3600 else 1
     return show_duration(seconds + -seconds % unit)
@@ -175,6 +175,6 @@ def describe_waiting(state: State) -> Waiting:
         where = f"the pool {policy.bounded_pool} and their limits beside endless work"
         message = f"bounded for jobs that end or yield, and fit {where}"
         if bound := max(wait_bounds(state).values(), default=0):
-            message += f"; with this work, a turn in a lane takes at most {_rounded_up(bound)}"
+            message += f"; with this work, a turn in a lane takes at most {rounded_up(bound)}"
         return Waiting(bounded=True, message=message)
     return Waiting(bounded=False, message=f"unbounded: {cause}")

@@ -46,7 +46,7 @@ def _number(term: Term) -> Term:
 
 def _lifted(apply: Callable[[Term, Term], Term], *, flip: bool = False) -> Any:
     def method(self: "_Symbol", other: object) -> "_Symbol":
-        left, right = _number(self.term), _number(_term(other))
+        left, right = _number(self.term), _number(term_of(other))
         return _Symbol(apply(right, left) if flip else apply(left, right), self.run)
 
     return method
@@ -73,7 +73,7 @@ class _Symbol:
     __hash__ = None  # type: ignore[assignment]
 
 
-def _term(value: object) -> Term:
+def term_of(value: object) -> Term:
     if isinstance(value, _Symbol):
         return value.term
     if isinstance(value, bool):
@@ -120,7 +120,7 @@ def _joined(branches: Sequence[tuple[Term, Any]]) -> Any:
         return tuple(fields) if isinstance(results[0], tuple) else type(results[0])(*fields)
     if not any(isinstance(result, _Symbol | int) for result in results):
         return Choice(branches)
-    terms = [_term(result) for result in results]
+    terms = [term_of(result) for result in results]
     if not all(map(z3.is_bool, terms)):
         terms = [_number(term) for term in terms]
     joined = terms[-1]

@@ -13,6 +13,7 @@ NODE_NAME = "$name"
 """The key by which a requirement tests a node's name. No label can be spelt so."""
 
 ANY_ADDRESS = "0.0.0.0"
+ZONE = "topology.kubernetes.io/zone"
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 

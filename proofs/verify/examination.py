@@ -1,0 +1,101 @@
+"""Puts every question about a policy, or about a change of policy."""
+
+from collections.abc import Iterator
+from functools import cache, partial
+
+from apportion.core.state import State
+from apportion.proofs.verify.expectations import Expectations, name_for
+from apportion.proofs.verify.findings import Finding
+from apportion.proofs.verify.fit import Loss, guarantees_fit
+from apportion.proofs.verify.holdings import Holdings
+from apportion.proofs.verify.losses import no_guarantee_lost, no_longer_wait
+from apportion.proofs.verify.parties import parties
+from apportion.proofs.verify.reclaim import guarantees_reclaimable
+from apportion.proofs.verify.rights import Rights
+from apportion.proofs.verify.running import running_work
+from apportion.proofs.verify.smt import Clock, Questioner
+from apportion.proofs.verify.standings import Standings
+from apportion.proofs.verify.survey import USUAL_GRACE, Survey, classes_of, free_names
+from apportion.proofs.verify.victims import NewVictims
+from apportion.proofs.verify.waits import Waits
+from apportion.spec.cluster import Cluster
+from apportion.spec.policy import Policy
+
+ASSUMES = (
+    "The nodes stay as they are, and tenants' work may use every schedulable one.",
+    "Running work was started under this policy, and obeys rules 1 and 8.",
+    "A guarantee is an amount. A job may still wait for a node of its shape, a port or a pod slot, "
+    "for a disruption budget, an `eviction_budget` or a ResourceQuota, or behind a promise.",
+)
+ASSUMES_OF_WAITS = (
+    "Those of the theorem `bounded-wait`, which `apportion prove` lists.",
+    "A job fits the pool, and its limits beside its own tenant's endless work.",
+    f"A pod's grace is at most its class's, or else {USUAL_GRACE}s. It has no deadline of its own "
+    "unless its class has a `max_runtime`.",
+)
+
+
+class _Side:
+    """One policy, with all that is worked out about it."""
+
+    def __init__(self, survey: Survey, clock: Clock, ask: Questioner, standings: Standings) -> None:
+        self.survey = survey
+        self.holdings_of = cache(partial(Holdings, survey, clock=clock))
+        self.rights, self.waits = Rights(survey, ask, standings), Waits(survey, self.holdings_of)
+
+
+class Examination:
+    def __init__(
+        self, cluster: Cluster, empty: Cluster, old: Policy | None, new: Policy, clock: Clock
+    ) -> None:
+        """`empty` is the cluster without its pods, and without the room that the system takes."""
+        self._cluster, self._clock, self._ask = cluster, clock, Questioner(clock)
+        names = free_names([new, old or new])
+        strangers, standings = (next(names), next(names)), Standings(self._ask)
+
+        def side(policy: Policy) -> _Side:
+            survey = Survey(empty, policy, classes_of(cluster, policy), strangers)
+            return _Side(survey, clock, self._ask, standings)
+
+        self._new, self._old = side(new), None if old is None else side(old)
+
+    def findings(self, survive: Loss) -> Iterator[Finding]:
+        new, old, ask = self._new, self._old, self._ask
+        yield from guarantees_fit(new.survey, ask, survive)
+        yield from guarantees_reclaimable(new.survey, new.holdings_of)
+        yield from new.waits.findings()
+        if old:
+            both = parties(old.survey, new.survey)
+            yield from no_guarantee_lost(old.survey, new.rights, both, ask)
+            yield from NewVictims(old.rights, new.rights, both).findings()
+            yield from no_longer_wait(old.waits, new.waits, both)
+            now = self._cluster.observed
+            before, after = (State(self._cluster, each.survey.policy, now) for each in (old, new))
+            yield from running_work(before, after, ask)
+        yield from Expectations(new.rights, new.waits, new.holdings_of, self._clock).findings()
+
+    def notes(self) -> Iterator[str]:
+        survey = self._new.survey
+        yield from self._new.waits.notes()
+        if self._old and self._old.survey.policy.aging is None:
+            yield "no-longer-wait is left out: without `aging`, the old policy has no bound."
+        opting = {
+            w.class_name or "(none)" for w in survey.works if w.preemptible and w.terms.opt_out
+        }
+        if names := ", ".join(sorted(opting)):
+            yield (
+                "The policy is taken at its word, but pods of these classes could mark themselves "
+                f'`preemptible: "false"`, unless they get `opt_out: false`: {names}.'
+            )
+        yield f"{survey.strangers[0].name} stands for every namespace that no tenant owns."
+
+    def warnings(self) -> Iterator[str]:
+        kept = set(map(name_for, self._new.survey.policy.expect))
+        for name in map(name_for, self._old.survey.policy.expect if self._old else ()):
+            if name not in kept:
+                yield f"expect: the old policy expected that {name}; the new one does not say so."
+
+    def assumes(self) -> tuple[str, ...]:
+        sides = filter(None, (self._old, self._new))
+        ages = any(side.survey.policy.aging is not None for side in sides)
+        return ASSUMES + ASSUMES_OF_WAITS * ages
