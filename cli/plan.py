@@ -1,12 +1,13 @@
 """`apportion plan`."""
 
 from contextlib import nullcontext
+from datetime import UTC, datetime
 from typing import Annotated
 
 from typer import Argument, Option
 
 from apportion.cli.options import STDIN, Output, check_stdin, parse_instant, parse_seconds
-from apportion.cli.process import stop_collecting_cycles
+from apportion.cli.process import stop_collecting_cycles, surviving_broken_connections
 from apportion.cli.progress import progress
 from apportion.cli.streams import print_json, print_text
 from apportion.spec.errors import InputError
@@ -14,9 +15,17 @@ from apportion.spec.errors import InputError
 
 def plan(
     files: Annotated[
-        list[str],
+        list[str] | None,
         Argument(metavar="FILE", help="Kubernetes objects as JSON or YAML; - is stdin."),
-    ],
+    ] = None,
+    kubeconfig: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Read a live cluster. Any files are added to it."),
+    ] = None,
+    context: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The kubeconfig's context. [default: its current one]"),
+    ] = None,
     policy_file: Annotated[
         str | None,
         Option("--policy", "-p", metavar="FILE", help="Tenants, guarantees, limits and classes."),
@@ -47,23 +56,34 @@ def plan(
     Nothing is changed. To plan a live cluster:
 
     \b
+      apportion plan --kubeconfig ~/.kube/config
       kubectl get nodes,pods,priorityclasses,pdb,resourcequotas -A -o json |
         apportion plan -
     """
     instant = None if now is None else parse_instant("--now", now)
     seconds = None if time_limit is None else parse_seconds("--time-limit", time_limit)
+    files = files or []
+    _check_sources(files, kubeconfig, context)
     check_stdin(files, policy_file)
     if defragment and explain is not None:
         raise InputError("", "cannot go with --explain", field="--defragment", fix="drop one")
     stop_collecting_cycles()
 
-    # No spinner beside a pipe's writer: kubectl may be asking for a password on that line.
-    with nullcontext() if STDIN in (*files, policy_file) else progress("Reading"):
+    # No spinner beside kubectl or a credential plugin: it may be asking for a password.
+    may_prompt = STDIN in (*files, policy_file) or kubeconfig is not None
+    with nullcontext() if may_prompt else progress("Reading"):
         from apportion import api
         from apportion.api.planning import DEFAULT_TIME_LIMIT
 
         policy = api.Policy() if policy_file is None else api.load_policy(policy_file)
-        cluster = api.load_cluster(files)
+        if kubeconfig is None:
+            cluster = api.load_cluster(files)
+        else:
+            from apportion.adapters.kubeapi.snapshot import read_live_cluster
+
+            with surviving_broken_connections():
+                cluster = read_live_cluster(kubeconfig, context, files)
+            instant = instant or datetime.now(UTC)
 
     seconds = DEFAULT_TIME_LIMIT if seconds is None else seconds
     with progress("Planning"):
@@ -87,3 +107,13 @@ def plan(
     else:
         write_plan(page, result, policy)
     print_text(str(page))
+
+
+def _check_sources(files: list[str], kubeconfig: str | None, context: str | None) -> None:
+    if kubeconfig is None and context is not None:
+        raise InputError("", "needs --kubeconfig", field="--context")
+    if kubeconfig is None and not files:
+        fix = "name a FILE, - for stdin, or --kubeconfig FILE"
+        raise InputError("", "there is no cluster to plan", fix=fix)
+    if kubeconfig in ("", STDIN):
+        raise InputError("", "needs the name of a file", field="--kubeconfig")

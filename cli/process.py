@@ -2,6 +2,8 @@
 
 import gc
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 def end_on_signals() -> None:
@@ -13,6 +15,16 @@ def end_on_signals() -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     if hasattr(signal, "SIGPIPE"):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+
+
+@contextmanager
+def surviving_broken_connections() -> Iterator[None]:
+    """A socket that the other end has closed raises the same signal as a closed pipe."""
+    before = signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGPIPE, before)
 
 
 def stop_collecting_cycles() -> None:

@@ -1,12 +1,9 @@
 """Requests to an API server, as raw JSON. Safe to share between threads."""
 
 import random
-import socket
-import ssl
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from http.client import HTTPException, HTTPResponse
+from http.client import HTTPResponse
 from pathlib import Path
 from typing import NamedTuple, Self
 from urllib.parse import quote, urlencode
@@ -15,21 +12,26 @@ import msgspec
 
 from apportion.adapters.kubeapi.credentials import Credential
 from apportion.adapters.kubeapi.endpoint import Connection, Endpoint
-from apportion.adapters.kubeapi.errors import ApiError, ReadOnlyError, UnreachableError
+from apportion.adapters.kubeapi.errors import (
+    NETWORK_ERRORS,
+    ApiError,
+    ReadOnlyError,
+    UnreachableError,
+    unreachable,
+)
 from apportion.adapters.kubeapi.kubeconfig import (
     SERVICE_ACCOUNT,
     read_kubeconfig,
     read_service_account,
 )
 from apportion.adapters.kubeapi.pool import Pool
+from apportion.adapters.kubeapi.stream import Stream
 from apportion.adapters.source import Source
 
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_MERGE_PATCH = "application/strategic-merge-patch+json"
 TIMEOUT_SECONDS = 30.0
 PAGE_SIZE = 500
-_MOST_LINE_BYTES = 64 * 2**20
-_NETWORK_ERRORS = (OSError, HTTPException, UnicodeError)
 
 Query = Mapping[str, str | int]
 
@@ -49,35 +51,15 @@ class _Page(msgspec.Struct):
     items: list[msgspec.Raw] | None
 
 
+class _Discovery(msgspec.Struct):
+    resources: list[dict[str, object]]
+
+
 class _Request(NamedTuple):
     method: str
     target: str
     body: bytes | None = None
     content_type: str = ""
-
-
-class Stream:
-    """The lines of an answer that goes on."""
-
-    def __init__(self, connection: Connection, response: HTTPResponse, address: str) -> None:
-        self._connection, self._response, self._address = connection, response, address
-
-    def __iter__(self) -> Iterator[bytes]:
-        try:
-            while line := self._response.readline(_MOST_LINE_BYTES):
-                yield line
-        except _NETWORK_ERRORS as error:
-            raise _unreachable(self._address, error) from error
-
-    def interrupt(self) -> None:
-        """Ends the iteration from another thread."""
-        if (sock := self._connection.sock) is not None:
-            with suppress(OSError):
-                socket.socket.shutdown(sock, socket.SHUT_RDWR)  # Beneath TLS, which is in use.
-
-    def close(self) -> None:
-        self._response.close()
-        self._connection.close()
 
 
 class Client:
@@ -150,6 +132,25 @@ class Client:
                 return Listing(items, found.metadata.resource_version)
             paging["continue"] = found.metadata.next_page
 
+    def list_if_served(self, path: str, query: Query | None = None) -> Listing | None:
+        """None if the server has no such kind, as when an add-on is not installed."""
+        try:
+            return self.list_all(path, query)
+        except ApiError as error:
+            # Rights are checked first, so even a kind that does not exist can be forbidden.
+            if error.status == 404 or (error.status == 403 and not self._serves(path)):
+                return None
+            raise
+
+    def _serves(self, path: str) -> bool:
+        parts = path.split("/")
+        try:
+            answer = self.request("GET", "/".join(parts[: 4 if parts[1] == "apis" else 3]))
+            served = msgspec.json.decode(answer, type=_Discovery).resources
+        except (ApiError, msgspec.DecodeError) as error:
+            return not (isinstance(error, ApiError) and error.status == 404)
+        return any(each["name"] == parts[-1] for each in served)
+
     def stream(self, path: str, query: Query, *, silence: float) -> Stream:
         """A GET that is read line by line, and fails after `silence` seconds without a byte."""
         request = _Request("GET", self._target(path, query))
@@ -184,8 +185,8 @@ class Client:
     ) -> tuple[Connection, HTTPResponse]:
         try:
             connection = self._pool.take(credential, timeout)
-        except _NETWORK_ERRORS as error:
-            raise _unreachable(self.address, error) from error
+        except NETWORK_ERRORS as error:
+            raise unreachable(self.address, error) from error
         try:
             connection.sock.settimeout(timeout)
             connection.putrequest(request.method, request.target, skip_accept_encoding=True)
@@ -193,13 +194,13 @@ class Client:
                 connection.putheader(name, value)
             connection.endheaders(request.body)
             return connection, connection.getresponse()
-        except _NETWORK_ERRORS as error:
+        except NETWORK_ERRORS as error:
             connection.close()
             self._pool.clear()  # What broke this one has most likely broken the rest.
             was_reused = connection.idle_since > 0
             if was_reused and request.method == "GET" and not isinstance(error, TimeoutError):
                 return self._send(request, credential, timeout)
-            raise _unreachable(self.address, error, request.method) from error
+            raise unreachable(self.address, error, request.method) from error
 
     def _headers(self, request: _Request, credential: Credential) -> Iterator[tuple[str, str]]:
         yield "Accept", "application/json"
@@ -214,9 +215,9 @@ class Client:
     def _finish(self, request: _Request, connection: Connection, response: HTTPResponse) -> bytes:
         try:
             data = response.read()
-        except _NETWORK_ERRORS as error:
+        except NETWORK_ERRORS as error:
             connection.close()
-            raise _unreachable(self.address, error, request.method) from error
+            raise unreachable(self.address, error, request.method) from error
         self._pool.give_back(connection)
         return data
 
@@ -229,13 +230,3 @@ def _pause_before_retry(request: _Request, error: ApiError, retry_after: str) ->
         return None
     seconds = float(retry_after) if retry_after.isdecimal() else 1.0
     return max(seconds, 0.05) * random.uniform(1, 1.2)
-
-
-def _unreachable(address: str, error: Exception, sent: str = "GET") -> UnreachableError:
-    if isinstance(error, ssl.SSLCertVerificationError):
-        cause = f"its certificate is not trusted ({error.verify_message.rstrip('.')})"
-    elif isinstance(error, TimeoutError):
-        cause = "it did not answer in time"
-    else:
-        cause = getattr(error, "strerror", None) or str(error)[:200] or type(error).__name__
-    return UnreachableError(f"cannot reach {address}: {cause}", may_have_written=sent != "GET")

@@ -1,9 +1,13 @@
 """How a request fails."""
 
+import ssl
+from http.client import HTTPException
+
 import msgspec
 
 from apportion.adapters.fields import printable
 
+NETWORK_ERRORS = (OSError, HTTPException, UnicodeError)
 _MOST_QUOTED = 500
 
 
@@ -21,6 +25,16 @@ class UnreachableError(KubeError):
     def __init__(self, message: str, *, may_have_written: bool = False) -> None:
         super().__init__(printable(message))
         self.may_have_written = may_have_written
+
+
+def unreachable(address: str, error: Exception, sent: str = "GET") -> UnreachableError:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        cause = f"its certificate is not trusted ({error.verify_message.rstrip('.')})"
+    elif isinstance(error, TimeoutError):
+        cause = "it did not answer in time"
+    else:
+        cause = getattr(error, "strerror", None) or str(error)[:200] or type(error).__name__
+    return UnreachableError(f"cannot reach {address}: {cause}", may_have_written=sent != "GET")
 
 
 class _Cause(msgspec.Struct):

@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-UNFINISHED_PODS = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
-
 
 class Resource(NamedTuple):
     api_version: str
@@ -30,6 +28,7 @@ RESOURCES = (
     Resource("v1", "ResourceQuota", "resourcequotas"),
     Resource("v1", "PersistentVolume", "persistentvolumes"),
     Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
+    Resource("storage.k8s.io/v1", "StorageClass", "storageclasses"),
     Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"),
     Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses"),
     Resource("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", optional=True),

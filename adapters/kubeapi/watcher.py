@@ -10,8 +10,9 @@ from typing import Protocol
 
 import msgspec
 
-from apportion.adapters.kubeapi.client import Client, Query, Stream
+from apportion.adapters.kubeapi.client import Client, Query
 from apportion.adapters.kubeapi.errors import ApiError, KubeError, UnreachableError
+from apportion.adapters.kubeapi.stream import Stream
 
 _log = logging.getLogger(__name__)
 
@@ -143,12 +144,8 @@ class Watcher:
 
     def _list(self) -> None:
         asked, self._version = len(self._asked), None
-        try:
-            items, version = self._client.list_all(self.path, self._query)
-        except ApiError as error:
-            if not (self._optional and error.status == 404):
-                raise
-            items, version = [], None
+        fetch = self._client.list_if_served if self._optional else self._client.list_all
+        items, version = fetch(self.path, self._query) or ([], None)
         if self._stopped:
             return
         if not (version is None and self._absent and not asked):

@@ -156,7 +156,7 @@ class Election:
             if self.holder:
                 duration = spec.get("leaseDurationSeconds") or self._timing.lease
                 self._taken_until = _now() + duration
-            elif _epoch_of(lease):  # Handed back. One that was deleted or blanked was not.
+            elif _epoch_of(lease):  # Handed back. One that was made anew was not.
                 self._taken_until = 0.0
         return lease
 

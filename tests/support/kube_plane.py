@@ -24,7 +24,8 @@ _SET_PARENT_DEATH_SIGNAL = 1
 
 
 def find_binary(name):
-    folders = [os.environ.get("APPORTION_KUBE_BIN"), ROOT / ".kube-bin/bin", os.environ["PATH"]]
+    installed = (ROOT / ".kube-bin/bin", ROOT / ".kube-bin/usr/bin")
+    folders = [os.environ.get("APPORTION_KUBE_BIN"), *installed, os.environ["PATH"]]
     found = shutil.which(name, path=os.pathsep.join(str(each) for each in folders if each))
     if found is None:
         raise RuntimeError(f"{name} is not in APPORTION_KUBE_BIN or on PATH: run make test-kube")
@@ -160,7 +161,7 @@ class ControlPlane:
 
     def kubectl(self, *arguments, stdin=None):
         flags = [f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.folder / 'cache'}"]
-        return _run(find_binary("kubectl"), *flags, *arguments, stdin=stdin)
+        return run(find_binary("kubectl"), *flags, *arguments, stdin=stdin)
 
     def write_kubeconfig(self, user, namespace="default", **cluster):
         """`user` is a kubeconfig's entry, such as {"token": ...}."""
@@ -189,7 +190,7 @@ class ControlPlane:
         self.port, client_port, peer_port = free_ports(3)
         self.url, self.token = f"https://{HOST}:{self.port}", secrets.token_hex(16)
         self.certificate, self.key = self.folder / "tls.crt", self.folder / "tls.key"
-        _run(
+        run(
             *(find_binary("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes"),
             *("-subj", "/CN=test", "-addext", f"subjectAltName=IP:{HOST},DNS:kubernetes"),
             *("-out", self.certificate, "-keyout", self.key),
@@ -212,7 +213,7 @@ class ControlPlane:
 
     def _etcdctl(self, *arguments):
         flags = [f"--endpoints={self._etcd}", "--command-timeout=60s", "--dial-timeout=60s"]
-        return _run(find_binary("etcdctl"), *flags, *arguments)
+        return run(find_binary("etcdctl"), *flags, *arguments)
 
     def _is_ready(self):
         for name in ("etcd", "kube-apiserver"):
@@ -234,7 +235,7 @@ def _dying_with_parent():
     return lambda: prctl(_SET_PARENT_DEATH_SIGNAL, int(signal.SIGKILL))
 
 
-def _run(*command, stdin=None):
+def run(*command, stdin=None):
     done = subprocess.run(command, input=stdin or "", capture_output=True, text=True, timeout=180)
     if done.returncode:
         raise RuntimeError(f"{Path(command[0]).name} failed: {done.stderr}{done.stdout}")

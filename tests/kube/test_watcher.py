@@ -1,0 +1,173 @@
+"""A watcher's sink ends up as the cluster is, whatever happens in between."""
+
+import json
+import logging
+import threading
+
+import pytest
+
+from apportion.adapters.kubeapi import Client, Watcher
+from support.kube_cluster import node, path_of, pod
+from support.kube_plane import HOST, wait_for
+from support.relay import Relay
+
+NODES = path_of("Node")
+
+
+class Mirror:
+    def __init__(self):
+        self.objects, self.lists, self.changes = {}, 0, []
+
+    def replace(self, objects):
+        bodies = [json.loads(bytes(raw)) for raw in objects]
+        self.objects = {body["metadata"]["name"]: body for body in bodies}
+        self.lists += 1
+
+    def change(self, type, raw):
+        body = json.loads(bytes(raw))
+        self.objects[name := body["metadata"]["name"]] = body
+        if type == "DELETED":
+            del self.objects[name]
+        self.changes.append((type, name))
+
+    def comes_to_hold(self, *names):
+        wait_for(lambda: sorted(self.objects) == sorted(names), f"the sink to hold {names}")
+
+
+@pytest.fixture
+def relay(plane):
+    with Relay(plane.port) as relay:
+        yield relay
+
+
+@pytest.fixture
+def watch(cluster, relay):
+    """Watches through the relay."""
+    plane, started = cluster.plane, []
+
+    def watch(path=NODES, mirror=None, user=None, **options):
+        server = f"https://{HOST}:{relay.port}"
+        kubeconfig = plane.write_kubeconfig({"token": plane.token, **(user or {})}, server=server)
+        client, mirror = Client.from_kubeconfig(kubeconfig), mirror or Mirror()
+        started.append((watcher := Watcher(client, path, mirror, **options), client))
+        watcher.start()
+        wait_for(lambda: watcher.synced.is_set() or watcher.error)
+        return watcher, mirror
+
+    yield watch
+    for watcher, client in started:
+        watcher.stop()
+        client.close()
+
+
+def test_each_change_arrives_once_and_in_order_across_reconnects(cluster, watch, relay):
+    cluster.create(node("old"))
+    _, mirror = watch(watch_seconds=1)
+    expected = []
+    for name in "abc":
+        cluster.create(node(name))
+        cluster.patch("Node", name, {"spec": {"unschedulable": True}})
+        cluster.delete("Node", name)
+        expected += [("ADDED", name), ("MODIFIED", name), ("DELETED", name)]
+        wait_for(lambda before=relay.connections: relay.connections > before)
+    wait_for(lambda: len(mirror.changes) >= len(expected))
+    assert (mirror.changes, mirror.lists, list(mirror.objects)) == (expected, 1, ["old"])
+
+
+def test_bookmarks_move_the_version_on_and_reach_no_sink(cluster, watch):
+    watcher, mirror = watch(query={"labelSelector": "wanted"}, watch_seconds=4)
+    unseen = int(cluster.create(node("unwanted"))["metadata"]["resourceVersion"])
+    wait_for(lambda: int(watcher._version) >= unseen)
+    assert (mirror.changes, mirror.lists) == ([], 1)
+
+
+def test_a_silent_connection_is_given_up(cluster, watch, relay):
+    _, mirror = watch(watch_seconds=2)
+    cluster.create(node("a"))
+    mirror.comes_to_hold("a")
+    relay.go_silent()
+    cluster.create(node("b"))
+    mirror.comes_to_hold("a", "b")
+    assert mirror.lists == 1
+
+
+def test_a_compacted_watch_leads_to_a_new_list(cluster, watch, relay, caplog):
+    caplog.set_level(logging.INFO)
+    watcher, mirror = watch()
+    cluster.create(node("gone"))
+    mirror.comes_to_hold("gone")
+    relay.go_silent(for_new_ones_too=True)
+    cluster.delete("Node", "gone")
+    cluster.create(node("new"))
+    cluster.plane.compact()
+    relay.restore()
+    mirror.comes_to_hold("new")
+    assert mirror.changes == [("ADDED", "gone")]
+    assert "410" in caplog.text
+    wait_for(lambda: watcher.error is None)
+
+
+def test_an_outage_is_told_and_outlived_without_a_storm_of_retries(cluster, watch, relay):
+    watcher, mirror = watch()
+    cluster.plane.stop_api_server()
+    wait_for(lambda: watcher.error)
+    cluster.plane.start_api_server()
+    cluster.create(node("a"))
+    mirror.comes_to_hold("a")
+    wait_for(lambda: watcher.error is None)
+    assert relay.connections < 50
+
+
+def test_a_relist_on_demand_holds_all_that_came_before(cluster, watch, relay):
+    watcher, mirror = watch(watch_seconds=1000)
+    for count in range(1, 30):
+        cluster.create(node(f"n{count}"))
+        assert watcher.relist().wait(60)
+        assert (len(mirror.objects), mirror.lists, watcher.error) == (count, count + 1, None)
+
+
+def test_lists_are_repeated_unasked(watch):
+    _, mirror = watch(relist_seconds=1)
+    wait_for(lambda: mirror.lists >= 3)
+
+
+def test_a_sink_that_fails_gets_a_new_list(cluster, watch):
+    class Faulty(Mirror):
+        def change(self, type, raw):
+            raise ValueError("a slip")
+
+    _, mirror = watch(mirror=Faulty())
+    cluster.create(node("a"))
+    mirror.comes_to_hold("a")
+
+
+def test_a_kind_may_appear_and_vanish(cluster, watch):
+    group = "watched.example.com"
+    _, mirror = watch(f"/apis/{group}/v1/podgroups", optional=True, absent_seconds=0.1)
+    assert (mirror.lists, mirror.objects) == (1, {})
+    for name in "ab":
+        cluster.install_pod_groups(group, "v1")
+        cluster.create(
+            {"apiVersion": f"{group}/v1", "kind": "PodGroup", "metadata": {"name": name}}
+        )
+        mirror.comes_to_hold(name)
+        cluster.delete("CustomResourceDefinition", f"podgroups.{group}")
+        wait_for(lambda: not cluster.get("CustomResourceDefinition", f"podgroups.{group}"))
+        mirror.comes_to_hold()
+
+
+def test_a_forbidden_kind_is_never_taken_for_empty_unless_it_is_absent(cluster, watch):
+    cluster.create(pod("p"))
+    watcher, mirror = watch(path_of("Pod"), user={"as": "nobody"}, optional=True)
+    assert (watcher.error.status, watcher.synced.is_set(), mirror.lists) == (403, False, 0)
+    for group in ("absent.example.com", "scheduling.k8s.io"):
+        watcher, mirror = watch(f"/apis/{group}/v1/podgroups", user={"as": "nobody"}, optional=True)
+        assert (watcher.error, mirror.lists) == (None, 1)
+
+
+def test_stopping_ends_the_thread(cluster, watch):
+    watcher, mirror = watch(watch_seconds=1000)
+    cluster.create(node("a"))
+    mirror.comes_to_hold("a")
+    watcher.stop()
+    wait_for(lambda: f"watch {NODES}" not in [each.name for each in threading.enumerate()])
