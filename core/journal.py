@@ -6,9 +6,9 @@ from contextlib import contextmanager, suppress
 from apportion.core.books import Books
 from apportion.core.store import DeposedError, LedgerStore, SnapshotStore, StoreError
 from apportion.spec.cluster import Cluster
-from apportion.spec.events import Event
+from apportion.spec.events import Decision, Event, PassEnded
 
-SNAPSHOT_EVERY = 20_000  # Events; or as many as the books have tasks, so that the cost is even.
+SNAPSHOT_EVERY = 20_000  # Events; or as many as the books have entries, so that the cost is even.
 
 
 class Replica:
@@ -36,6 +36,7 @@ class Journal:
         self.replica, self._epoch = replica, epoch
         self._batch: list[Event] | None = None
         self._must_confirm = False
+        self._last: Event | None = None
         self._ahead = False  # The books hold what the store may not.
         self._in_doubt = False  # The store may hold what the books do not.
 
@@ -51,13 +52,16 @@ class Journal:
                 raise self._deposed()
         replica.length += 1
         replica.books.apply(first)
-        self._in_doubt = False
+        self._in_doubt, self._last = False, first
         self._snapshot_if_due()
 
     def record(self, events: Sequence[Event]) -> None:
         self._require_certainty()
         if not events:
             return
+        last, first, self._last = self._last, events[0], events[-1]
+        if isinstance(last, Decision) and isinstance(first, Decision) and last.at == first.at:
+            events = [PassEnded(at=last.at), *events]
         if self._batch is None:
             self._append(events)
         self._ahead = self._in_doubt = True  # They stay so if an event is illegal.
@@ -113,7 +117,8 @@ class Journal:
 
     def _snapshot_if_due(self) -> None:
         replica = self.replica
-        if replica.length - replica.saved_length < max(SNAPSHOT_EVERY, len(replica.books.phases)):
+        entries = len(replica.books.phases) + sum(map(len, replica.books.records.values()))
+        if replica.length - replica.saved_length < max(SNAPSHOT_EVERY, entries):
             return
         replica.saved_length = replica.length
         if isinstance(replica.store, SnapshotStore):

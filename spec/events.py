@@ -86,6 +86,10 @@ class Withdrawn(_Event, frozen=True, kw_only=True):
     cause: str
 
 
+class PassEnded(_Event, frozen=True, kw_only=True):
+    """Stands between two passes that would otherwise read as one."""
+
+
 class Submitted(_Event, frozen=True, kw_only=True):
     task: Task
     min_member: int | None = None  # Of its gang.
@@ -210,4 +214,8 @@ Event = (
     | BudgetSet
     | Recorded
     | Forgotten
+    | PassEnded
 )
+
+Decision = Placed | Evicted | TimedOut | Rebooked | Promised | Withdrawn | Borrowed | Covered
+"""What a pass gives. In a ledger, a run of these with one time is one pass."""

@@ -10,7 +10,9 @@ from apportion.adapters.ledger.store import Ledger
 from apportion.core.store import StoreError
 from apportion.spec.errors import InputError
 
-_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):/")
+_POSTGRES = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)
+# Taken for a path, one of these would put its password in a file's name and in messages.
+_NO_PATH = re.compile(r"://|^\s*(postgres(ql)?|sqlite):|(^|\s)(password|host|dbname)\s*=")
 
 
 def open_ledger(path_or_url: str | os.PathLike[str], *, read_only: bool = False) -> Ledger:
@@ -40,7 +42,16 @@ def open_ledger(path_or_url: str | os.PathLike[str], *, read_only: bool = False)
 
 
 def _database(place: str, read_only: bool) -> Database:
-    if not (url := _URL.match(place)):
-        return SqliteDatabase(place, read_only=read_only)
-    fix = "give the path of a file, or postgresql://USER@HOST/DATABASE"
-    raise InputError(f"{url[1]}://...", "a ledger cannot be kept there", fix=fix)
+    if _POSTGRES.match(place):
+        try:
+            from apportion.adapters.ledger.postgres import PostgresDatabase
+        except ImportError:
+            cause = "a ledger in PostgreSQL needs psycopg, which is not installed"
+            raise InputError("", cause, fix="install `apportion[serve]`") from None
+        return PostgresDatabase(place, read_only=read_only)
+    if not place or _NO_PATH.search(place):
+        fix = "give the path of a file, or postgresql://USER@HOST/DATABASE"
+        raise InputError(
+            "", "this is neither a path nor a PostgreSQL URL", field="--state", fix=fix
+        )
+    return SqliteDatabase(place, read_only=read_only)

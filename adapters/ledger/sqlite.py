@@ -4,6 +4,7 @@ import fcntl
 import os
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from apportion.core.store import StoreError
 from apportion.spec.errors import InputError
 
 _BUSY_SECONDS = 10
+_SMALLEST_PAGE = 512
 _LOG_BYTES = 16 << 20  # What the write-ahead log shrinks to after a large snapshot.
 
 
@@ -29,10 +31,9 @@ class SqliteDatabase:
         self._inspecting = False
         try:
             self._path = Path(os.path.realpath(path))
-            if not read_only and not self._path.exists():
+            self._check_file()
+            if not read_only:
                 _create(self._path)
-            if self._path.exists() and not self._path.is_file():
-                raise InputError(path, "a ledger must be a regular file", fix="name a file")
             self._path.stat()
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
@@ -81,6 +82,17 @@ class SqliteDatabase:
                 os.close(self._leadership)
                 self._leadership = None
 
+    def _check_file(self) -> None:
+        """SQLite would take a stump for a new database, and would delete a log that has none."""
+        if self._path.exists() and not self._path.is_file():
+            raise InputError(self.name, "a ledger must be a regular file", fix="name a file")
+        log, size = _size(self._beside("-wal")), _size(self._path)
+        if 0 < size < _SMALLEST_PAGE:
+            raise foreign(self.name)
+        if log and not size:
+            fix = f"restore it from a backup, or remove {self.name}-wal to start afresh"
+            raise damaged(self.name, "only its write-ahead log is there", fix)
+
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[Run]:
         with self._mutex:
@@ -99,7 +111,7 @@ class SqliteDatabase:
     def _connect(self) -> sqlite3.Connection:
         writes = not (self._read_only or self._inspecting)
         query = "mode=rw" if writes else "mode=ro"
-        at_rest = not any(self._beside(end).exists() for end in ("-wal", "-journal"))
+        at_rest = not self._beside("-wal").exists()
         if not writes and at_rest and (self._inspecting or not self._may_share()):
             query += "&immutable=1"  # Or SQLite would make a log beside it, even to read.
         if writes:
@@ -115,8 +127,8 @@ class SqliteDatabase:
             check_same_thread=False,
         )
         try:
-            for pragma in _WRITER_PRAGMAS if writes else ():
-                connection.execute(f"PRAGMA {pragma}")
+            if writes:
+                _make_durable(connection)
         except sqlite3.Error:
             connection.close()
             raise
@@ -142,12 +154,27 @@ class SqliteDatabase:
         return StoreError(f"{self.name}: {error}")
 
 
-_WRITER_PRAGMAS = (
-    "journal_mode = WAL",
-    "synchronous = FULL",
-    "fullfsync = ON",  # On macOS a plain fsync leaves the data in the drive's cache.
-    f"journal_size_limit = {_LOG_BYTES}",
-)
+def _make_durable(connection: sqlite3.Connection) -> None:
+    connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA fullfsync = ON")  # Or macOS leaves the data in the drive's cache.
+    connection.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}")
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            # Of two that make this change at once, one is refused without any wait.
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
 
 
 def _create(path: Path) -> None:
