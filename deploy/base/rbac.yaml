@@ -28,6 +28,9 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, watch]
   - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [list, watch]
@@ -49,13 +52,17 @@ rules:
   - apiGroups: [""]
     resources: [pods/binding, pods/eviction]
     verbs: [create]
-  # Conditions, nominated nodes and promises on pods; the selected node on claims.
+  # Where a disruption budget would let a pod outrun its max_runtime, or keep a gang half-bound.
   - apiGroups: [""]
-    resources: [pods, pods/status, persistentvolumeclaims]
+    resources: [pods]
+    verbs: [delete]
+  # Conditions and nominated nodes on pods; the selected node on claims.
+  - apiGroups: [""]
+    resources: [pods/status, persistentvolumeclaims]
     verbs: [patch]
-  - apiGroups: ["", events.k8s.io]
+  - apiGroups: [""]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -73,10 +80,18 @@ metadata:
   namespace: apportion-system
   labels: {app.kubernetes.io/component: writer}
 rules:
-  # RBAC cannot name a prefix such as apportion-state*, so keep this namespace to apportion.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, list, watch, create, update, patch, delete]
+    resourceNames: [apportion-state]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [apportion-policy]
+    verbs: [get]
+  # RBAC cannot limit a creation by name.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [apportion]

@@ -4,6 +4,7 @@ import pytest
 
 from support.kube_cluster import NAMESPACE, SHADOW_NAMESPACE, Cluster
 from support.kube_plane import ControlPlane
+from support.kube_scheduler import Scheduler
 from support.kubelet import Kubelet
 
 # These need Kubernetes, so pytest runs them only when the files are named: `make test-kube`.
@@ -44,3 +45,23 @@ def kubelet(cluster):
 def controllers(cluster):
     """kube-controller-manager, for Deployments, Jobs, budgets, quotas and volumes."""
     cluster.plane.start_controller_manager()
+
+
+def _scheduler(kubeconfig, folder):
+    folder.mkdir()
+    yield (scheduler := Scheduler(kubeconfig, folder))
+    status = scheduler.stop()
+    print(scheduler.log)
+    assert status in (None, 0)
+    assert "Traceback" not in scheduler.log
+
+
+@pytest.fixture
+def scheduler(cluster, scheduler_kubeconfig, tmp_path):
+    """`apportion kube` under the shipped roles. A test starts it."""
+    yield from _scheduler(scheduler_kubeconfig, tmp_path / "scheduler")
+
+
+@pytest.fixture
+def standby(cluster, scheduler_kubeconfig, tmp_path):
+    yield from _scheduler(scheduler_kubeconfig, tmp_path / "standby")

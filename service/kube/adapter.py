@@ -1,0 +1,119 @@
+"""Kubernetes as the loop's adapter: a term for each epoch in which this replica leads."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from apportion.adapters.kubeapi import Client, KubeError
+from apportion.core.cycle import Outcome
+from apportion.service.kube.election import LEASE_NAME
+from apportion.service.kube.memory import TooLargeError
+from apportion.service.kube.policies import Policies
+from apportion.service.kube.term import KubeMetrics, Term
+from apportion.service.kube.writes import Note, Ref, Writer
+from apportion.service.metrics import Metrics
+from apportion.spec.cluster import Cluster
+from apportion.spec.errors import InputError
+from apportion.spec.policy import Policy
+
+_PAUSE_AFTER_FAILURE = 2.0
+_DRAIN_SECONDS = 5.0
+_LEASE = ("coordination.k8s.io/v1", "Lease")
+_log = logging.getLogger(__name__)
+
+
+class KubeAdapter:
+    """`epoch` says whether this replica leads, and `writer` makes the writes of one epoch."""
+
+    def __init__(
+        self,
+        client: Client,
+        policies: Policies,
+        metrics: Metrics,
+        *,
+        namespace: str,
+        scheduler_name: str,
+        epoch: Callable[[], int | None],
+        writer: Callable[[int], Writer],
+        wake: Callable[[], None],
+    ) -> None:
+        self._client, self._policies, self._metrics = client, policies, KubeMetrics(metrics)
+        self._namespace, self._scheduler_name = namespace, scheduler_name
+        self._epoch, self._writer, self._wake = epoch, writer, wake
+        self._term: Term | None = None
+        self._retry_at = 0.0
+        self.hindrance: str | None = None  # Why a replica that leads does not schedule.
+        self.fatal: InputError | None = None  # The stored state cannot be read.
+
+    def observe(self, now: int) -> tuple[Cluster, Policy] | None:
+        if self._term and not self._term.leads():
+            self._end("it leads no more")
+        if (epoch := self._epoch()) is None or time.monotonic() < self._retry_at:
+            return None
+        try:
+            term = self._term = self._term or self._begin(epoch)
+            self.hindrance = term.mirror.behind()
+            if self.hindrance:
+                return None
+            term.memory.policy, policy = self._policies.in_force
+            self._policies.cluster = cluster = term.observe(now, policy)
+        except InputError as error:
+            self.fatal = error
+        except (KubeError, TooLargeError) as error:
+            self._fail(error)
+        else:
+            while self._policies.news:
+                term.herald.announce(self._about_the_policy(*self._policies.news.popleft(), now))
+            return cluster, policy
+        return None
+
+    def apply(self, outcome: Outcome) -> Outcome | None:
+        if not self._term or not self._term.leads():
+            return None
+        try:
+            return self._term.apply(outcome)
+        except (KubeError, TooLargeError) as error:
+            self._fail(error)
+            return None
+        except Exception as error:
+            self._fail(error)  # The view may hold decisions that were never sent.
+            raise
+
+    def close(self) -> None:
+        """Lets the writes under way finish, so that a gang is seldom left to the next leader."""
+        if self._term:
+            self._term.wait_for_writes(0, _DRAIN_SECONDS)
+            if self._term.leads() and not self.hindrance:
+                with suppress(KubeError, TooLargeError):
+                    self._term.observe(int(time.time()), self._policies.in_force[1])
+        self._end("it is stopping")
+
+    def _begin(self, epoch: int) -> Term:
+        term = Term(
+            self._client,
+            self._writer(epoch),
+            self._metrics,
+            namespace=self._namespace,
+            scheduler_name=self._scheduler_name,
+            leads=lambda: self._epoch() == epoch,
+            wake=self._wake,
+        )
+        self._policies.resume(term.memory.policy)
+        return term
+
+    def _fail(self, error: Exception) -> None:
+        cause = f"cannot keep the state: {error}"
+        if cause != self.hindrance:
+            _log.warning("%s; everything will be read anew", cause)
+        self._end(cause)
+        self._retry_at = time.monotonic() + _PAUSE_AFTER_FAILURE
+
+    def _end(self, why: str) -> None:
+        if self._term:
+            self._term.close()
+        self._term, self._policies.cluster, self.hindrance = None, None, why
+
+    def _about_the_policy(self, reason: str, message: str, now: int) -> Note:
+        lease = Ref(f"{self._namespace}/{LEASE_NAME}", "")
+        return Note(lease, reason, message, now, reason != "PolicyLoaded", _LEASE)

@@ -1,0 +1,84 @@
+"""What the status of each waiting pod should say."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from apportion.core.cycle import Outcome
+from apportion.core.diagnoses import Diagnosis
+from apportion.core.jobs import Job
+from apportion.service.kube.writes import Showing
+from apportion.spec.amounts import add_to, total
+from apportion.spec.events import Placed
+from apportion.spec.plan import PendingReason as Reason
+from apportion.spec.units import show_names, show_time
+
+# In a placement's `after`, where no pod can have such a name.
+AWAITS_VOLUME, AWAITS_RETRY = "a volume", "another try"
+
+UNSCHEDULABLE = "Unschedulable"
+"""The cluster autoscaler adds nodes for a pod whose PodScheduled is False for just this reason."""
+
+_NODES_WOULD_HELP = (
+    *(Reason.SHAPE, Reason.CONSTRAINT, Reason.CAPACITY, Reason.FRAGMENTATION),
+    *(Reason.DISRUPTION_BUDGET, Reason.PROTECTED),
+)
+_LONGEST_MESSAGE = 1000
+_ABOUT_A_DUMP = re.compile(r"; add [a-z,]+ to the dump")
+
+
+class Notice(NamedTuple):
+    headline: str  # The start of its message. A change to the rest can wait.
+    showing: Showing
+
+    def is_news(self, shown: Showing) -> bool:
+        """`deferred` is not, as the next cycle mostly knows better."""
+        if shown.nominated != self.showing.nominated:
+            return True
+        is_shown = shown.reason == self.showing.reason and shown.message.startswith(self.headline)
+        return not is_shown and not self.headline.startswith(Reason.DEFERRED)
+
+
+def notices(outcome: Outcome) -> Iterator[tuple[str, Notice]]:
+    """By the name of the pod, the most pressing first."""
+    for work, event in outcome.placed.items():
+        if event.after:
+            yield work.name, _of_nominee(event)
+    used = dict(outcome.draft.used)
+    for job, diagnosis in outcome.waiting.items():
+        notice = _of_waiting(diagnosis, _reason(outcome, job, diagnosis, used))
+        # The API server itself says of a gated pod that it is gated.
+        yield from ((work.name, notice) for work in job.tasks if not work.task.gates)
+
+
+def _reason(
+    outcome: Outcome, job: Job, diagnosis: Diagnosis, used: dict[tuple[str, str, str], int]
+) -> str:
+    """New nodes help only as many of a tenant's jobs as its limits leave room for."""
+    if diagnosis.reason not in _NODES_WOULD_HELP:
+        return diagnosis.reason.title().replace("_", "")
+    accounts = outcome.draft.state.plain_accounts
+    postings = total(accounts.limit_postings(work, ()) for work in job.tasks)
+    if job.forbidden_class() or any(accounts.exceeded(used, postings)):
+        return Reason.QUOTA.title()
+    add_to(used, postings)
+    return UNSCHEDULABLE
+
+
+def _of_waiting(diagnosis: Diagnosis, reason: str) -> Notice:
+    promise = "" if diagnosis.start_by is None else f", start_by {show_time(diagnosis.start_by)}"
+    headline = f"{diagnosis.reason}{promise}: "
+    message = _ABOUT_A_DUMP.sub("", diagnosis.message).replace("the input", "the cluster")
+    if diagnosis.reason in _NODES_WOULD_HELP and reason != UNSCHEDULABLE:
+        message += "; new nodes would not help, as a limit would stop it then"
+    return Notice(headline, Showing(reason, (headline + message)[:_LONGEST_MESSAGE]))
+
+
+def _of_nominee(event: Placed) -> Notice:
+    if event.after in ((AWAITS_VOLUME,), (AWAITS_RETRY,)):
+        reason = "Provisioning" if event.after == (AWAITS_VOLUME,) else "Backoff"
+        what = event.after[0]
+    else:
+        reason, what = "Preempting", f"{show_names(event.after)} to be gone"
+    headline = f"room is held on {event.node}: "
+    return Notice(headline, Showing(reason, f"{headline}it waits for {what}", event.node))

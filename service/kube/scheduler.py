@@ -1,0 +1,102 @@
+"""`apportion kube`, put together."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+from apportion.adapters.kubeapi import ApiError, Client, KubeError
+from apportion.service.kube.adapter import KubeAdapter
+from apportion.service.kube.election import Election
+from apportion.service.kube.policies import Policies, Source
+from apportion.service.kube.probes import ProbeServer
+from apportion.service.kube.writes import SCHEDULER_NAME, ApiWriter
+from apportion.service.loop import Loop
+from apportion.service.metrics import Metrics
+from apportion.spec.errors import InputError
+
+_LOOK_SECONDS = 0.25
+_LAST_CYCLE_SECONDS = 15
+_log = logging.getLogger(__name__)
+
+
+class Scheduler:
+    def __init__(self, client: Client, namespace: str, source: Source, time_limit: float) -> None:
+        self._client, self._namespace = client, namespace
+        self._metrics = metrics = Metrics()
+        self._may_make_namespace = True
+        self._policies = Policies(source, metrics, self._wake)
+        self._election = election = Election(client, namespace, on_change=self._wake)
+        self._adapter = KubeAdapter(
+            client,
+            self._policies,
+            metrics,
+            namespace=namespace,
+            scheduler_name=SCHEDULER_NAME,
+            epoch=lambda: election.epoch,
+            writer=partial(ApiWriter, client, namespace),
+            wake=self._wake,
+        )
+        self._loop = Loop(self._adapter, metrics, time_limit=time_limit)
+
+    def run(self, addresses: Sequence[tuple[str, int]], stopped: threading.Event) -> None:
+        """Until `stopped` is set. Raises InputError if the stored state cannot be read."""
+        with self._listen(*addresses) as probes:
+            probes.start()
+            _log.info("listening on %s:%d", *probes.server_address[:2])
+            cycling = threading.Thread(target=self._loop.run, name="loop", daemon=True)
+            cycling.start()
+            self._election.start()
+            self._policies.start()
+            was_ready = False
+            while not self._adapter.fatal and not stopped.wait(_LOOK_SECONDS):
+                if self._loop.ready and not was_ready:
+                    _log.info("scheduling the pods whose schedulerName is %s", SCHEDULER_NAME)
+                if not (was_ready := self._loop.ready):
+                    self._wake()  # Nothing else tells it that a watch is back.
+                    self._make_namespace()
+            self._loop.stop()
+            cycling.join(_LAST_CYCLE_SECONDS)
+            if not cycling.is_alive():
+                self._adapter.close()
+            self._policies.stop()
+            self._election.stop()
+            probes.shutdown()
+        if self._adapter.fatal:
+            raise self._adapter.fatal
+
+    def _listen(self, first: tuple[str, int], *others: tuple[str, int]) -> ProbeServer:
+        try:
+            return ProbeServer(*first, self._metrics, self._not_alive, self._not_ready)
+        except InputError:
+            if not others:
+                raise
+            return self._listen(*others)
+
+    def _make_namespace(self) -> None:
+        """For an administrator who tries it before applying any manifest."""
+        error = self._election.error
+        if self._may_make_namespace and isinstance(error, ApiError) and error.status == 404:
+            self._may_make_namespace = False
+            with suppress(KubeError):
+                body = {"metadata": {"name": self._namespace}}
+                self._client.request("POST", "/api/v1/namespaces", body)
+                _log.info("made the namespace %s, for the Lease and the state", self._namespace)
+
+    def _wake(self) -> None:
+        self._loop.wake()
+
+    def _not_alive(self) -> str | None:
+        return None if self._loop.alive else "the loop has stalled"
+
+    def _not_ready(self) -> str | None:
+        """A standby is ready if it could take over."""
+        election = self._election
+        if self._loop.ready and election.epoch is not None:
+            return None
+        if election.error:
+            return f"the Lease: {election.error}"
+        if election.holder in ("", election.identity):
+            return self._adapter.hindrance or "it is starting"
+        return None

@@ -1,0 +1,158 @@
+"""Pods are stopped, through the Eviction API."""
+
+from datetime import datetime
+
+import pytest
+
+from support.kube_cluster import node, pod
+from support.kube_plane import wait_for
+from support.kube_scheduler import (
+    bound,
+    budget,
+    condition,
+    deployment,
+    gang,
+    priority_class,
+    wait_for_event,
+    wait_until_told,
+)
+
+LOW, HIGH = {"priorityClassName": "low"}, {"priorityClassName": "high"}
+BRIEF = {"terminationGracePeriodSeconds": 1}
+
+
+@pytest.fixture(autouse=True)
+def classes(cluster):
+    cluster.create(priority_class("low", 1), priority_class("mid", 5), priority_class("high", 9))
+
+
+def _seconds(text):
+    return datetime.fromisoformat(text).timestamp()
+
+
+def test_the_room_is_held_and_the_bind_waits_until_the_victim_is_gone(cluster, scheduler, kubelet):
+    kubelet.lingering.add("victim")
+    cluster.create(
+        node("n1"), pod("victim", gpus=4, nodeName="n1", terminationGracePeriodSeconds=600)
+    )
+    cluster.create(pod("urgent", gpus=8, **HIGH), pod("filler", gpus=4, **LOW))
+    scheduler.start()
+    told = wait_until_told(cluster, "urgent", "waits for default/victim to be gone")
+    assert told["reason"] == "Preempting"
+    assert cluster.get("Pod", "urgent")["status"]["nominatedNodeName"] == "n1"
+    assert "by default/urgent (priority)" in wait_for_event(cluster, "Preempted", "victim")
+    wait_until_told(cluster, "filler", "capacity")
+    assert bound(cluster) == {}
+    kubelet.release()
+    wait_for(lambda: bound(cluster) == {"urgent": "n1"})
+    assert scheduler.metric("preemptions_total", tenant="default", reason="priority") == 1
+
+
+def test_a_budget_is_honoured(cluster, scheduler, controllers, kubelet):
+    cluster.create(node("n1", gpus=3), deployment("web", 3, gpus=1), budget("web", minAvailable=2))
+    scheduler.start()
+    status = lambda: cluster.get("PodDisruptionBudget", "web")["status"]  # noqa: E731
+    wait_for(lambda: status()["disruptionsAllowed"] == 1)
+    cluster.create(pod("first", gpus=1, **HIGH), pod("second", gpus=1, **HIGH))
+    cluster.wait_until_bound("first")
+    wait_until_told(cluster, "second", "disruption budget default/web allows 0 evictions")
+    assert sum(name.startswith("web") for name in bound(cluster)) == 2
+
+
+def test_a_refused_eviction_leads_to_another_victim(cluster, scheduler, controllers, kubelet):
+    # Each budget would allow it, but the API server refuses to evict a pod that has two.
+    twin = budget("cheap", minAvailable=0)
+    twin["metadata"]["name"] = "twin"
+    cluster.create(node("n1"), node("n2"), budget("cheap", minAvailable=0), twin)
+    cluster.create(pod("cheap", gpus=8, nodeName="n1", labels={"app": "cheap"}, **LOW))
+    cluster.create(pod("dear", gpus=8, nodeName="n2", priorityClassName="mid"))
+    wait_for(
+        lambda: all(b["status"]["disruptionsAllowed"] for b in cluster.list("PodDisruptionBudget"))
+    )
+    cluster.create(pod("urgent", gpus=8, **HIGH))
+    scheduler.start()
+    wait_for(lambda: bound(cluster) == {"cheap": "n1", "urgent": "n2"})
+    assert "more than one PodDisruptionBudget" in wait_for_event(cluster, "FailedEviction", "cheap")
+    assert scheduler.metric("kube_writes_total", verb="evict", result="refused") == 1
+
+
+def test_a_victim_that_never_leaves_leads_to_another(cluster, scheduler, kubelet):
+    kubelet.lingering.add("stuck")
+    cluster.create(node("n1"), node("n2"), pod("stuck", gpus=8, nodeName="n1", **LOW, **BRIEF))
+    cluster.create(pod("dear", gpus=8, nodeName="n2", priorityClassName="mid"))
+    cluster.create(pod("urgent", gpus=8, **HIGH))
+    scheduler.start()
+    assert cluster.wait_until_bound("urgent") == "n2"
+    assert "deletionTimestamp" in cluster.get("Pod", "stuck")["metadata"]
+    assert scheduler.metric("preemptions_total") == 2
+
+
+def test_max_runtime_counts_from_the_bind_and_no_budget_lifts_it(cluster, scheduler, kubelet):
+    cluster.create(budget("run", minAvailable=1), pod("run", labels={"app": "run"}, **LOW))
+    cluster.create(pod("own", activeDeadlineSeconds=1))
+    scheduler.start("classes: {low: {max_runtime: 3s}}")
+    wait_until_told(cluster, "run", "shape")
+    kubelet.lingering.add("run")
+    cluster.create(node("n1"))
+    assert "max_runtime" in wait_for_event(cluster, "MaxRuntimeExceeded", "run")
+    metadata = cluster.get("Pod", "run")["metadata"]
+    stopped = _seconds(metadata["deletionTimestamp"]) - metadata["deletionGracePeriodSeconds"]
+    assert stopped >= _seconds(metadata["creationTimestamp"]) + 3
+    assert bound(cluster) == {"own": "n1"}  # Its deadline is the kubelet's to enforce.
+
+
+def test_a_cooldown_passes_to_the_new_pod_and_outlives_a_restart(
+    cluster, scheduler, controllers, kubelet
+):
+    cluster.create(node("n1"), deployment("batch", 1, gpus=8, **LOW))
+    scheduler.start("classes: {low: {cooldown: 1h}}")
+    (victim,) = wait_for(lambda: bound(cluster))
+    cluster.create(pod("urgent", gpus=8, **HIGH))
+    cluster.wait_until_bound("urgent")
+    names = lambda: {p["metadata"]["name"] for p in cluster.list("Pod")} - {victim, "urgent"}  # noqa: E731
+    (heir,) = wait_for(names)
+    assert wait_until_told(cluster, heir, "cools down")["reason"] == "Backoff"
+    scheduler.stop()
+    cluster.delete("Pod", "urgent")
+    scheduler.start()
+    cluster.patch("Deployment", "batch", {"spec": {"replicas": 2}})
+    (newcomer,) = wait_for(lambda: bound(cluster))
+    assert newcomer != heir
+
+
+def test_an_aged_gang_starts_by_its_promise_across_a_restart(cluster, scheduler, kubelet):
+    cluster.install_pod_groups()
+    small = {"gpus": 4, **LOW, **BRIEF}
+    cluster.create(node("n1"), node("n2"), *(pod(f"small-{n}", **small) for n in range(3)))
+    scheduler.start("aging: 1s\ntick: 5s\nclasses: {low: {yields: true, term: 25s}}")
+    wait_for(lambda: len(bound(cluster)) == 3)
+    cluster.create(*gang("train", 2, gpus=8, **LOW))
+    headline = wait_until_told(cluster, "train-0", "start_by")["message"].partition(": ")[0]
+    start_by = _seconds(headline.rpartition(" ")[2])
+    scheduler.stop()
+    cluster.create(pod("late", **small))
+    scheduler.start()
+    assert wait_until_told(cluster, "late", "promised to default/train")["reason"] == "Claimed"
+    wait_for(lambda: bound(cluster).keys() == {"train-0", "train-1"})
+    for name in ("train-0", "train-1"):
+        assert _seconds(condition(cluster, name)["lastTransitionTime"]) <= start_by
+    assert "(starvation)" in wait_for_event(cluster, "Preempted", "small-0")
+    assert scheduler.metric("promises_missed_total") == 0
+
+
+def test_a_gang_of_which_one_pod_may_not_be_evicted_is_left_whole(
+    cluster, scheduler, controllers, kubelet
+):
+    cluster.install_pod_groups()
+    group, first, second = gang("train", 2, gpus=4, nodeName="n1", **LOW)
+    second["metadata"]["labels"] = second["metadata"]["labels"] | {"app": "kept"}
+    twin = budget("kept", minAvailable=0)
+    twin["metadata"]["name"] = "twin"
+    cluster.create(node("n1"), group, first, second, budget("kept", minAvailable=0), twin)
+    wait_for(
+        lambda: all(b["status"]["disruptionsAllowed"] for b in cluster.list("PodDisruptionBudget"))
+    )
+    cluster.create(pod("urgent", gpus=8, **HIGH))
+    scheduler.start()
+    wait_until_told(cluster, "urgent", "its eviction was refused")
+    assert bound(cluster) == {"train-0": "n1", "train-1": "n1"}

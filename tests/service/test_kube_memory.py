@@ -1,0 +1,81 @@
+"""The parts of `apportion kube` that need no cluster."""
+
+import gzip
+import random
+import uuid
+
+import pytest
+
+from apportion.service.kube.cooldowns import heirs, job_of
+from apportion.service.kube.memory import (
+    MOST_BYTES,
+    Attempt,
+    Cooldown,
+    Memory,
+    Pledge,
+    Unsettled,
+    pack,
+    unpack,
+)
+from apportion.spec.cluster import Past, Promise
+from apportion.spec.errors import InputError
+from support.build import NOW, pod
+
+FORMAT_1 = b"""{"format": 1, "policy": "version: 1",
+"promises": {"a/x": {"promise": {"lane": "a", "due": 9, "nodes": {"a/x": "n"}},
+"uids": {"a/x": "u"}}},
+"lanes": {"a": 9}, "history": {"a": {"use": {"memory": 1208925819614629174706176}, "evicted": [3]}},
+"gangs": {"a/g": {"starting": true, "members": {"a/y": "v"}, "deadline": 7}},
+"attempts": {"w": [1, 8, true, true, 2]}, "nominated": {"v": "n"},
+"cooldowns": {"t": {"job": "Pod a/z", "victim": "a/z", "at": 3, "seconds": 60, "gone": 5}}}"""
+
+
+def remembered():
+    return Memory(
+        policy="version: 1",
+        promises={"a/x": Pledge(Promise("a", 9, {"a/x": "n"}), {"a/x": "u"})},
+        lanes={"a": 9},
+        history={"a": Past(use={"memory": 2**80}, evicted=(3,))},
+        gangs={"a/g": Unsettled(True, {"a/y": "v"}, 7)},
+        attempts={"w": Attempt(1, 8, True, True, 2)},
+        nominated={"v": "n"},
+        cooldowns={"t": Cooldown("Pod a/z", "a/z", 3, 60, 5)},
+    )
+
+
+def bookings(count):
+    rng = random.Random(0)
+    starts = (1_800_000_000 + rng.randrange(86_400) for _ in range(count))
+    return {str(uuid.UUID(int=rng.getrandbits(128))): Attempt(n, n + 640, judged=n) for n in starts}
+
+
+def test_format_1_is_read_and_written():
+    assert unpack(gzip.compress(FORMAT_1), "") == remembered()
+    assert unpack(pack(remembered())[0], "") == remembered()
+
+
+def test_a_state_that_is_cut_short_is_refused():
+    with pytest.raises(InputError, match="damaged"):
+        unpack(pack(remembered())[0][:-4], "")
+
+
+def test_25_000_bookings_fit_and_with_more_the_rest_is_still_kept():
+    memory = remembered()
+    memory.attempts = bookings(25_000)
+    assert pack(memory)[1] == ()
+    memory.attempts = bookings(50_000)
+    data, left_out = pack(memory)
+    memory.attempts = {}
+    assert (len(data) <= MOST_BYTES, left_out, unpack(data, "")) == (True, ("attempts",), memory)
+
+
+def test_a_cooldown_passes_to_one_pod_of_the_same_job_made_since():
+    owner = {"owner": "ReplicaSet/web"}
+    cooldown = Cooldown(job_of(pod("a/victim", **owner)), "a/victim", NOW - 30, 600, NOW - 5)
+    waiting = [
+        pod("a/before", age=60, **owner),
+        pod("b/stranger", age=29, **owner),
+        pod("a/heir", age=28, **owner),
+        pod("a/later", age=1, **owner),
+    ]
+    assert heirs([cooldown], waiting) == {"a/heir": NOW - 5}
