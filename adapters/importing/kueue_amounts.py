@@ -45,7 +45,8 @@ def set_amounts(roots: list[Vertex], quotas: Quotas, flavors: Flavors, tenants: 
                 # Pods are the one resource that Kueue does not count unless it is covered.
                 for place in places if shares else [EVERYWHERE] * (resource != SLOTS):
                     key = flavors.key(resource, place)
-                    _fill(amounts[vertex], key, place, list(shares.values()), above.get(key))
+                    if vertex.is_queue or not _is_only_a_sum(place, shares):
+                        _fill(amounts[vertex], key, place, list(shares.values()), above.get(key))
     for vertex, own in amounts.items():
         is_sum = own.guarantee == total(amounts[child].guarantee for child in vertex.children)
         tenants.set(
@@ -85,6 +86,16 @@ def _shares(
             place = flavors.place(flavor)
             shares[vertex][flavor] = _Share(place, amount, ceiling, borrowing, lending)
     return shares
+
+
+def _is_only_a_sum(place: Place, shares: Mapping[str, _Share]) -> bool:
+    """Kueue limits each flavor, and never their sum.
+
+    In a queue the sum holds back work on nodes of no flavor. In a cohort, it would let such work
+    use up another queue's quota, beyond reclaim.
+    """
+    places = {share.place for share in shares.values()}
+    return place not in places and any(place < each for each in places)
 
 
 def _fill(own: _Amounts, key: str, place: Place, shares: list[_Share], above: int | None) -> None:

@@ -90,7 +90,7 @@ def _report_choice(listed: Field, flavors: Flavors) -> None:
     if places and all(places):
         notes.append(
             "other queues' flavors get a limit of 0, but a node in no pool is not ruled out:"
-            " there only the sum of the quotas binds"
+            " there only the sum of what this queue may hold binds"
         )
     if len(places) > 1:
         notes.append("flavors are not tried in order, and a gang may span several")

@@ -7,12 +7,13 @@ classes:
 tenants:
   company:
     namespaces: []
-    limit: {cpu: 192, memory: 2Ti, nvidia.com/gpu: 16, nvidia.com/gpu@h100: 16}
+    limit: {cpu: 192, memory: 2Ti, nvidia.com/gpu@h100: 16}
   research:
     parent: company
     namespaces: []
     queues: [vision/main]
     guarantee: {cpu: 96, memory: 1Ti, nvidia.com/gpu@h100: 8}
+    limit: {nvidia.com/gpu: 16}
   serving:
     parent: company
     namespaces: []

@@ -153,6 +153,12 @@ def test_another_versions_name_for_the_cohort_is_not_exact(run, version, key):
     assert said(imported, "ClusterQueue a", f"spec.{key}").startswith("approximated")
 
 
+def test_work_on_nodes_of_no_flavor_cannot_use_up_the_cohorts_quota(run):
+    queues = (queue(name, {"x": 4}, cohortName="all") for name in "ab")
+    tenants = run(flavor("x", model="x"), *queues).policy.tenants
+    assert (tenants["all"].limit, tenants["a"].limit) == ({f"{GPU}@x": 8}, {GPU: 8})
+
+
 def test_a_helm_template_is_called_one(tmp_path):
     (tmp_path / "queue.yaml").write_text("{{- if .Values.queues }}\nkind: ClusterQueue\n")
     with pytest.raises(InputError, match="is a template"):
