@@ -1,10 +1,12 @@
 """The public Python interface. Only the names in `__all__` are kept from release to release."""
 
+from apportion.adapters.importing import Imported, import_policy
 from apportion.adapters.kubernetes import cluster_from_objects, load_cluster
 from apportion.adapters.policy import load_policy, parse_policy
 from apportion.adapters.workloads import load_workload
 from apportion.api.planning import explain, plan
 from apportion.api.simulating import built_in_scenario, render_html, simulate
+from apportion.api.verifying import verify
 from apportion.service.client import Client
 from apportion.service.client_http import ServiceError
 from apportion.service.wire.jobs import Job, Submission
@@ -14,10 +16,12 @@ from apportion.spec.cluster import Cluster
 from apportion.spec.errors import InputError
 from apportion.spec.plan import Plan, Story
 from apportion.spec.policy import Policy
+from apportion.spec.verification import Verification
 
 __all__ = [
     "Client",
     "Cluster",
+    "Imported",
     "InputError",
     "Job",
     "Outage",
@@ -29,9 +33,11 @@ __all__ = [
     "Simulation",
     "Story",
     "Submission",
+    "Verification",
     "built_in_scenario",
     "cluster_from_objects",
     "explain",
+    "import_policy",
     "load_cluster",
     "load_policy",
     "load_workload",
@@ -39,4 +45,5 @@ __all__ = [
     "plan",
     "render_html",
     "simulate",
+    "verify",
 ]

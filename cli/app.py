@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from apportion.cli.agent import agent
+from apportion.cli.audit import audit
 from apportion.cli.importing import import_
 from apportion.cli.jobs import cancel, explain, status
 from apportion.cli.kube import kube
@@ -18,6 +19,7 @@ from apportion.cli.serve import serve
 from apportion.cli.simulate import simulate
 from apportion.cli.submit import submit
 from apportion.cli.tokens import token
+from apportion.cli.verify import verify
 
 app = typer.Typer(
     add_completion=False,
@@ -28,11 +30,13 @@ app = typer.Typer(
 )
 app.command()(plan)
 app.command()(prove)
+app.command()(verify)
 app.command()(simulate)
 app.command("import")(import_)
 app.command()(schema)
 app.command()(kube)
 app.command()(serve)
+app.command()(audit)
 app.command()(agent)
 app.command(context_settings={"allow_interspersed_args": False})(submit)
 app.command()(status)

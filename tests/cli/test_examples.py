@@ -34,11 +34,13 @@ def victims(plan):
 @pytest.mark.parametrize("words", COMMANDS, ids=" ".join)
 def test_the_readme_commands_run_and_fit_80_columns(output_of, words):
     assert words[0] == "apportion"
-    assert max(map(len, output_of(*words[1:], "--time-limit", 1).splitlines())) <= 80
+    hurry = () if words[1] == "verify" else ("--time-limit", 1)  # It would leave proofs unknown.
+    assert max(map(len, output_of(*words[1:], *hurry).splitlines())) <= 80
 
 
 def test_every_example_has_a_command():
     shown = {Path(words[2]).parent.name for words in COMMANDS}
+    shown.add("ci")  # Its commands are in its workflow, which test_ci_examples.py runs.
     assert shown == {path.name for path in EXAMPLES.iterdir() if path.is_dir()}
 
 

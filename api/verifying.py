@@ -1,0 +1,71 @@
+"""A policy, or a change of policy, decided for every workload."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec.structs import replace
+
+from apportion.adapters.fields import show
+from apportion.adapters.importing import Fidelity, Imported
+from apportion.adapters.importing.findings import grouped
+from apportion.api.arguments import expect
+from apportion.spec.cluster import Cluster
+from apportion.spec.errors import InputError
+from apportion.spec.policy import Policy
+from apportion.spec.verification import Verification
+
+DEFAULT_TIME_LIMIT = 60.0
+OF_AN_IMPORT = (
+    "The verdict is about apportion's rules under the imported policy, not about what Kueue or"
+    " Volcano would do."
+)
+
+
+def verify(
+    cluster: Cluster,
+    policy: Policy | Imported,
+    new_policy: Policy | Imported | None = None,
+    *,
+    survive: Literal["node", "zone"] | None = None,
+    accept: Sequence[str] = (),
+    time_limit: float = DEFAULT_TIME_LIMIT,
+) -> Verification:
+    """Prove or refute a policy on a cluster or, with `new_policy`, the change to that one.
+
+    `survive` asks that guarantees still fit after the loss of any one node or zone. `accept`
+    names results that are intended. What is not decided in `time_limit` seconds is `unknown`.
+    """
+    expect("cluster", cluster, Cluster, "what load_cluster returns")
+    given = [policy] if new_policy is None else [policy, new_policy]
+    for each in given:
+        expect("a policy", each, Policy | Imported, "what load_policy or import_policy returns")
+    expect("accept", accept, list | tuple, "a list of strings")
+    for name in accept:
+        expect("each name in accept", name, str, "a string")
+    expect("time_limit", time_limit, int | float, "a number of seconds")
+    if not 0 <= time_limit < math.inf:
+        raise InputError("", f"{time_limit} is not a number of seconds", field="time limit")
+    if survive not in (None, "node", "zone"):
+        fix = "use node or zone"
+        raise InputError("", f"{show(survive)} is not a choice here", field="survive", fix=fix)
+    if not cluster.nodes:
+        fix = "add the output of `kubectl get nodes -o json`"
+        raise InputError("", "holds no node", field="the cluster", fix=fix)
+
+    from apportion.sim.verification import verify as decide  # Only this command needs Z3.
+
+    old, *new = (each.policy if isinstance(each, Imported) else each for each in given)
+    result = decide(
+        cluster, old, *new, survive=survive, accept=tuple(accept), time_limit=time_limit
+    )
+    imports = [each for each in given if isinstance(each, Imported)]
+    return replace(result, notes=(*_of_imports(imports), *result.notes)) if imports else result
+
+
+def _of_imports(imports: Sequence[Imported]) -> list[str]:
+    notes = [OF_AN_IMPORT]
+    for fidelity in (Fidelity.UNSUPPORTED, Fidelity.APPROXIMATED):
+        findings = [each for one in imports for each in one.findings if each.fidelity is fidelity]
+        notes += (f"{fidelity.capitalize()}: {what}: {note}." for what, note in grouped(findings))
+    return notes
