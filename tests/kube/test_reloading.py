@@ -1,0 +1,63 @@
+"""The policy follows its file or ConfigMap."""
+
+from support.kube_cluster import NAMESPACE, node, pod
+from support.kube_plane import wait_for
+from support.kube_scheduler import policy_text, wait_for_event, wait_until_told
+
+
+def _limit(gpus):
+    return f"tenants: {{default: {{limit: {{GPU: {gpus}}}}}}}"
+
+
+def test_a_file_is_reloaded_and_an_invalid_one_leaves_the_old_policy(cluster, scheduler):
+    cluster.create(node("n1"), pod("a", gpus=2))
+    scheduler.start(_limit(0))
+    wait_until_told(cluster, "a", "of its 0")
+    scheduler.write_policy("tenants: {default: {limt: {GPU: 2}}}")
+    assert "write limit" in wait_for_event(cluster, "PolicyRefused")
+    assert scheduler.metric("policy_refused") == 1
+    cluster.create(pod("b", gpus=1))
+    wait_until_told(cluster, "b", "of its 0")
+    scheduler.write_policy(_limit(2))
+    cluster.wait_until_bound("a")
+    wait_for_event(cluster, "PolicyLoaded")
+    assert scheduler.metric("policy_refused") == 0
+
+
+def test_a_change_that_breaks_a_property_is_refused_until_it_is_accepted(cluster, scheduler):
+    def write(text):
+        data = {"policy.yaml": policy_text(text)}
+        cluster.patch("ConfigMap", "apportion-policy", {"data": data}, NAMESPACE)
+
+    cluster.create(node("n1", gpus=8), pod("a", gpus=1))
+    write(_limit(0))
+    scheduler.start(None, "--policy-configmap", "apportion-policy")
+    too_much = "tenants: {default: {guarantee: {GPU: 9}}}"
+    write(too_much)
+    assert "newly breaks guarantees-fit:" in wait_for_event(cluster, "PolicyRefused")
+    assert cluster.node_of("a") is None
+    write(f"{too_much}\naccept: ['guarantee*', 'no-new-victims:*']")
+    cluster.wait_until_bound("a")
+
+
+def test_at_start_up_a_refuted_policy_runs_with_a_warning(cluster, scheduler):
+    cluster.create(node("n1", gpus=8), pod("a", gpus=1))
+    scheduler.start("tenants: {default: {guarantee: {GPU: 9}}}")
+    cluster.wait_until_bound("a")
+    assert "refuted: guarantees-fit:" in wait_for_event(cluster, "PolicyUnproved")
+
+
+def test_a_standby_takes_over_the_policy_in_force_and_not_a_refused_one(
+    cluster, scheduler, standby
+):
+    cluster.create(node("n1"))
+    scheduler.start(_limit(8))
+    standby.launch("--policy", scheduler.policy)
+    wait_for(lambda: standby.get("/readyz"))
+    scheduler.write_policy(_limit(0) + "\naccept: ['*']")
+    wait_for_event(cluster, "PolicyLoaded")
+    scheduler.write_policy("nonsense: 1")
+    wait_for_event(cluster, "PolicyRefused")
+    assert (standby.metric("leader"), scheduler.stop()) == (0, 0)
+    cluster.create(pod("a", gpus=1))
+    wait_until_told(cluster, "a", "of its 0")
