@@ -7,7 +7,7 @@ from pathlib import Path
 from apportion.adapters import policy_values as values
 from apportion.adapters.fields import FieldError, show
 from apportion.adapters.policy_checks import KeyPath, faults
-from apportion.adapters.source import read_chunks, source_name, too_large
+from apportion.adapters.source import Source, read_chunks, source_name, too_large
 from apportion.adapters.yaml_tree import LinedMapping, read_yaml
 from apportion.spec.errors import InputError
 from apportion.spec.policy import ClassPolicy, Expectation, Policy, TenantPolicy
@@ -103,6 +103,16 @@ POLICY_KEYS: _Keys = {
 def load_policy(source: str | os.PathLike[str]) -> Policy:
     """Reads a policy in YAML or JSON from a file, or from stdin for `-`. Raises InputError."""
     return _read(list(read_chunks(source, MOST_BYTES)), source_name(source))
+
+
+def read_policy_text(source: Source) -> str:
+    """For a server to store. It is parsed here, so that an error names the user's file."""
+    try:
+        text = b"".join(read_chunks(source, MOST_BYTES)).decode()
+    except UnicodeError:
+        raise InputError(source_name(source), "is not valid Unicode text") from None
+    parse_policy(text, source_name(source))
+    return text
 
 
 def parse_policy(text: str, source: str = "<policy>") -> Policy:

@@ -56,6 +56,7 @@ def agent(
         raise InputError("", "the agent runs only on Linux")
 
     from apportion.cli import remote_flags as flags
+    from apportion.cli.log_lines import log_to_stderr
     from apportion.service.agent.setup import Settings, assemble
 
     settings = Settings(
@@ -71,23 +72,9 @@ def agent(
         address=address,
         max_pressure=flags.pairs("--max-pressure", max_pressure),
     )
-    _log_to_stderr()
+    log_to_stderr()
     with service_errors():
         running = assemble(settings)
         signal.signal(signal.SIGINT, lambda *_: running.leave())
         signal.signal(signal.SIGTERM, lambda *_: running.detach())
         running.run()
-
-
-def _log_to_stderr() -> None:
-    import logging
-
-    from apportion.cli.streams import printable
-
-    class Printable(logging.Formatter):
-        def format(self, record: logging.LogRecord) -> str:
-            return printable(super().format(record))
-
-    handler = logging.StreamHandler()
-    handler.setFormatter(Printable("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
-    logging.basicConfig(level=logging.INFO, handlers=[handler])

@@ -1,31 +1,23 @@
 """How `apportion kube` lives and ends: its log and its signals."""
 
 import gc
-import logging
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from apportion.adapters.kubeapi import KubeError
-from apportion.cli.streams import printable
+from apportion.cli.log_lines import log_to_stderr
 from apportion.spec.errors import InputError
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _ALLOCATIONS_PER_COLLECTION = 100_000  # Each cycle makes an object or more for every pod.
 
 
-class _Formatter(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return printable(super().formatMessage(record))
-
-
 @contextmanager
 def until_stopped() -> Iterator[threading.Event]:
     """The first SIGTERM or Ctrl-C sets the event, and a second ends the process at once."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
-    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    log_to_stderr()
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     stopped = threading.Event()
 

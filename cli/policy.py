@@ -55,9 +55,11 @@ def apply(
 
     Exit 1 if it is refuted, and 3 if it is undecided; then nothing changes.
     """
+    from apportion.adapters.policy import read_policy_text
     from apportion.cli.remote_flags import body, duration
     from apportion.service.wire.policy import Guard, PolicyChange
 
+    check_stdin((), file)
     if within and not rollback_on:
         raise InputError("", "needs --rollback-on", field="--within")
     watch = {
@@ -65,7 +67,7 @@ def apply(
         "within": duration("--within", within),
     }
     fields = {
-        "text": _read(file),
+        "text": read_policy_text(file),
         "note": note,
         "dry_run": dry_run,
         "accept": accept,
@@ -148,21 +150,6 @@ def rollback(
     with connected(server, ca_file) as client:
         rollout = client.roll_back(request)
     _show(rollout, output)
-
-
-def _read(file: str) -> str:
-    """It is parsed here too, so that an error names the user's file."""
-    from apportion.adapters.policy import parse_policy
-    from apportion.adapters.source import read_chunks, source_name
-    from apportion.service.wire.common import MAX_BODY
-
-    check_stdin((), file)
-    try:
-        text = b"".join(read_chunks(file, MAX_BODY)).decode()
-    except UnicodeError:
-        raise InputError(source_name(file), "is not UTF-8 text") from None
-    parse_policy(text, source_name(file))
-    return text
 
 
 def _show(rollout: "Rollout", output: Output) -> None:

@@ -1,6 +1,5 @@
 """What the commands that speak to a server share: flags, the connection, and errors."""
 
-import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from apportion.cli.options import Output
+from apportion.cli.process import surviving_broken_connections
 from apportion.cli.streams import complain
 from apportion.spec.errors import InputError
 
@@ -48,17 +48,14 @@ RunFlag = Annotated[
 
 @contextmanager
 def service_errors() -> Iterator[None]:
-    """Inside, a closed connection is an error that can be handled, and not SIGPIPE."""
     from apportion.service.client_http import ServiceError
 
-    before = signal.signal(signal.SIGPIPE, signal.SIG_IGN)
     try:
-        yield
+        with surviving_broken_connections():
+            yield
     except ServiceError as error:
         complain(f"{str(error).rstrip('.')}.")
         raise Exit(_status_of(error)) from None
-    finally:
-        signal.signal(signal.SIGPIPE, before)
 
 
 @contextmanager

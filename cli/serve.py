@@ -47,6 +47,8 @@ def serve(
     ] = "0.5",
 ) -> None:
     """Run the scheduler for machines that run `apportion agent`."""
+    from apportion.adapters.policy import read_policy_text
+    from apportion.cli.log_lines import log_to_stderr
     from apportion.cli.options import parse_seconds
 
     host, port = _address(listen)
@@ -57,7 +59,7 @@ def serve(
     )
     if tls_key and not tls_cert:
         raise InputError("", "it needs --tls-cert", field="--tls-key")
-    text = None if policy is None else _policy_text(policy)
+    text = None if policy is None else read_policy_text(policy)
     _require_extra()
 
     from apportion.adapters.ledger import open_ledger
@@ -68,7 +70,7 @@ def serve(
 
     if tls := (tls_cert, tls_key) if tls_cert else None:
         run.check_tls(tls)
-    _log_to_stderr()
+    log_to_stderr()
     with (
         surviving_broken_connections(),
         run.listen(host, port) as listener,
@@ -111,18 +113,6 @@ def _duration(flag: str, text: str, least: int) -> int:
     return seconds
 
 
-def _policy_text(file: str) -> str:
-    from apportion.adapters.policy import MOST_BYTES, parse_policy
-    from apportion.adapters.source import read_chunks, source_name
-
-    try:
-        text = b"".join(read_chunks(file, MOST_BYTES)).decode()
-    except UnicodeError:
-        raise InputError(source_name(file), "is not valid Unicode text") from None
-    parse_policy(text, source_name(file))
-    return text
-
-
 def _require_extra() -> None:
     from importlib.util import find_spec
 
@@ -145,10 +135,3 @@ def _log_folder(given: str | None, identity: str, *, is_url: bool) -> Path:
         cause = f"cannot keep logs here: {error.strerror}"
         raise InputError(str(folder), cause, fix="name a folder with --logs") from None
     return folder
-
-
-def _log_to_stderr() -> None:
-    import logging
-
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("apportion").setLevel(logging.INFO)
