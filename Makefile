@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LAYERS := spec core solver proofs adapters sim service api cli
 
-.PHONY: setup demo test test-browser test-kube test-install contracts lint clean
+.PHONY: setup demo demo-service test test-browser test-kube test-service test-install contracts lint clean
 
 setup: .venv/installed
 
@@ -15,8 +15,15 @@ setup: .venv/installed
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@
 
+.venv/installed-serve: .venv/installed
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[serve]'
+	touch $@
+
 demo: .venv/installed
 	$(BIN)/apportion plan examples/gpu-rush/cluster.yaml --policy examples/gpu-rush/policy.yaml
+
+demo-service: .venv/installed-serve
+	$(BIN)/python demo/service.py
 
 test: lint contracts
 	$(BIN)/pytest -q
@@ -32,6 +39,10 @@ test-browser: .venv/installed-dev
 test-kube: .venv/installed-dev
 	bash .ci/kube-binaries
 	$(BIN)/pytest -q tests/kube/test_*.py
+
+# Starts a real PostgreSQL on loopback. Needs initdb on PATH, or Debian's postgresql package.
+test-service: .venv/installed-dev
+	$(BIN)/pytest -q tests/service_real/test_*.py
 
 test-install:
 	PYTHON=$(PYTHON) bash .ci/test-install

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 
 def submit(
-    command: Annotated[list[str] | None, Argument(metavar="-- COMMAND...")] = None,
+    command: Annotated[
+        list[str] | None,
+        Argument(metavar="-- COMMAND", help="A program and its arguments; no shell."),
+    ] = None,
     name: Annotated[
         str | None, Option("--name", metavar="NAME", help="With the same content, the same job.")
     ] = None,

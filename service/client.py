@@ -117,10 +117,10 @@ class Client:
             chunk = self._call("GET", path, LogChunk, held=hold)
             if chunk.data:
                 yield chunk
-            number, offset = chunk.attempt, chunk.next_offset
-            if chunk.ended and number and follow and not attempt and not chunk.job_ended:
+            number, offset = chunk.attempt or number, chunk.next_offset
+            if chunk.ended and follow and not attempt and not chunk.job_ended:
                 number, offset = number + 1, 0
-            elif (chunk.ended and (number or chunk.job_ended)) or not (follow or chunk.data):
+            elif chunk.ended or not (follow or chunk.data):
                 return
 
     def status(self) -> Status:

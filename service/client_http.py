@@ -207,7 +207,7 @@ class Servers:
             if not repeatable:
                 server.close()  # A stale connection would leave a needless doubt.
             try:
-                data = server.exchange(method, path, body, timeout)
+                data: bytes = server.exchange(method, path, body, timeout)
             except _MissError as miss:
                 self._seen |= not miss.absent
                 misses.append(f"{server.url}: {miss}")

@@ -154,6 +154,8 @@ def _guard(launch: Launch, inbox: Inbox, keeper: int, to_keeper: int) -> None:
             waker.sleep([inbox.pipe], deadline)
     finally:
         _kill_everything(launch)
+        if launch.cgroup:  # No agent may ever come back to do it.
+            Cgroup(Path(launch.cgroup)).remove()
 
 
 def _kill_everything(launch: Launch) -> None:

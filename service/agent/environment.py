@@ -56,6 +56,7 @@ def variables_for(
         "APPORTION_FENCE": str(start.fence),
         "APPORTION_RANK": str(start.rank),
         "APPORTION_LOCAL_RANK": str(start.local_rank),
+        "APPORTION_LOCAL_SIZE": str(start.local_world_size),
         "APPORTION_PEERS": ",".join(start.peers),
         "APPORTION_CHECKPOINT_DIR": str(checkpoints),
         "APPORTION_CHECKPOINT_MARK": str(checkpoints / SAVED),

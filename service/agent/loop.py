@@ -14,6 +14,7 @@ from apportion.service.agent.offer import Reporter
 from apportion.service.agent.uploads import Uploader
 from apportion.service.client_http import Servers, ServiceError
 from apportion.service.wire.agent import Held, Orders, Sync
+from apportion.spec.units import show_count
 
 _LOOK_EVERY = 500  # Milliseconds, as are the next three.
 _LEAST_PAUSE, _MOST_PAUSE = 50, 1000
@@ -82,6 +83,8 @@ class Agent:
                     return
             self._speak()
             self._sleep()
+        if left := len(self._attempts.running()):
+            _log.info("leaving %s to run until adopted, or out of lease", show_count(left, "task"))
 
     def _speak(self) -> None:
         held = tuple(attempt.held() for attempt in self._attempts)

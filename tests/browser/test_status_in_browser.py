@@ -4,7 +4,9 @@ import pytest
 
 from apportion.service.status_page import render
 from support import statuses
+from support.lab import TOKEN, Lab
 from support.simulations import MARKUP
+from support.waiting import until
 
 HOSTILE = f"{MARKUP}<script>alert(1)</script>\u202e\x1b[2J"
 
@@ -55,3 +57,21 @@ def test_hostile_names_stay_text(show):
 @pytest.mark.parametrize("width", [360, 900, 1400])
 def test_nothing_runs_off_the_side(show, name, width):
     assert show(name, width).evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_a_real_server_shows_a_hostile_name_to_a_browser_that_has_a_token(chromium, tmp_path):
+    name = "<img src=x onerror=alert(1)>\"'&{{7*7}}"
+    with (
+        Lab(tmp_path) as lab,
+        chromium.new_page(http_credentials={"username": "me", "password": TOKEN}) as page,
+    ):
+        lab.serve()
+        lab.agent()
+        lab.submit(name, "true", tenant="<b>", node_selector={"<i>": "<u>"})
+        until(lambda: lab.client.job("<b>", name).reason)
+        complaints = []
+        page.on("console", lambda message: complaints.append(message.text))
+        page.goto(lab.url)
+        assert page.locator("#queue tbody th").inner_text() == f"<b>/{name}"
+        assert "constraint" in page.locator("#queue").inner_text()
+        assert (page.locator("img, u").count(), complaints) == (0, [])
