@@ -1,7 +1,7 @@
 """Checks for a team's own policy, proposer and store. Only the names in `__all__` are kept."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from random import Random
@@ -23,6 +23,7 @@ from apportion.proofs.machines.team.merging import stand_in
 from apportion.proofs.machines.team.policy_machine import PolicyMachine, policy_machine
 from apportion.proofs.machines.team.rehearsal import SHORT_WAIT, Rehearsal
 from apportion.proofs.machines.team.runs import ROUND, StoryError, run
+from apportion.proofs.machines.team.script import ScriptError, shortened
 from apportion.proofs.machines.team.store_machine import Opener, Store, StoreMachine
 from apportion.proofs.machines.team.store_races import race
 from apportion.proofs.machines.team.submissions import Catalogue, Submission, durations
@@ -108,9 +109,12 @@ class Check:
         __tracebackhide__ = True
         _expect_function("open_store", open_store)
         made = partial(StoreMachine, open_store)
-        for number, runs in enumerate(_rounds(self.runs)):
-            self._report(partial(run, made, runs, f"{self.seed}.{number}"))
-        self._report(partial(race, open_store, self.runs))
+        try:
+            for number, runs in enumerate(_rounds(self.runs)):
+                run(made, runs, f"{self.seed}.{number}", shrink=True)
+            race(open_store, self.runs)
+        except StoryError as error:
+            raise self._failure(error) from error.__cause__
 
     def _rehearse(
         self,
@@ -126,19 +130,18 @@ class Check:
         casts = [drawn] if drawn is not None else _casts(catalogue, self.seed)
         share = max(min(self.runs, _LEAST_RUNS), -(-self.runs // len(casts)))
         machines = [policy_machine(subject, judge, cast, outages=outages) for cast in casts]
-        for number, runs in enumerate(_rounds(share)):
-            for index, made in enumerate(machines):
-                self._report(partial(run, made, runs, f"{self.seed}.{number}.{index}"))
+        try:
+            for number, runs in enumerate(_rounds(share)):
+                for index, made in enumerate(machines):
+                    run(made, runs, f"{self.seed}.{number}.{index}", shrink=False)
+        except ScriptError as error:
+            shortest = shortened(subject, judge, error)
+            raise self._failure(shortest) from shortest.__cause__
         return subject
 
-    def _report(self, check: Callable[[], None]) -> None:
+    def _failure(self, error: StoryError) -> AssertionError:
         """Without Hypothesis's frames and notes, which say in code what the story says in words."""
-        __tracebackhide__ = True
-        try:
-            check()
-        except StoryError as error:
-            told = f"{error}\n\nFound with seed {self.seed} and {self.runs} runs."
-            raise AssertionError(told) from error.__cause__
+        return AssertionError(f"{error}\n\nFound with seed {self.seed} and {self.runs} runs.")
 
 
 def submissions(

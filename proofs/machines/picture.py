@@ -30,7 +30,8 @@ class Picture(Facts):
     def path(self, task: Task) -> list[str]:
         """The tenant that owns a task, and all above it. Empty if the policy names none."""
         tenants = self.policy.tenants
-        path = [task.tenant] if task.tenant in tenants else self._owners(task.namespace)[:1]
+        named = task.tenant or ""
+        path = [named] if named in tenants else self._owners(task.namespace)[:1]
         while path and (parent := tenants[path[-1]].parent):
             path.append(parent)
         return path

@@ -34,8 +34,8 @@ class Judge:
             try:
                 verdict = check(view)
             except Exception as error:
-                verb = "does not hold" if isinstance(error, AssertionError) else "raises"
-                raise FaultError(f"{name} {verb}: {describe(error)}") from error
+                verb = "does not hold:" if isinstance(error, AssertionError) else "raises"
+                raise FaultError(f"{name} {verb} {describe(error)}") from error
             if isgenerator(verdict) or isawaitable(verdict):
                 raise FaultError(
                     f"{name} returns a {type(verdict).__name__}, so it checks nothing."

@@ -15,10 +15,10 @@ _FIRST_LINES, _LAST_LINES = 15, 15
 class Narrator:
     def __init__(self, job_of: Mapping[str, str], tick: int) -> None:
         self._job_of, self._tick = job_of, tick
-        self._lines: list[tuple[int, str]] = []
+        self.lines: list[tuple[int, str]] = []
 
     def say(self, at: int, sentence: str) -> None:
-        self._lines.append((at, sentence))
+        self.lines.append((at, sentence))
 
     def submitted(self, at: int, names: Sequence[str], job: Submission) -> None:
         what = show_amounts(job.request)
@@ -58,7 +58,7 @@ class Narrator:
                 yield event.job, ("is", "are", f"promised nothing now, since {event.cause}")
 
     def story(self) -> str:
-        lines = [f"  {_clock(at):>8}  {sentence}" for at, sentence in self._lines]
+        lines = [f"  {_clock(at):>8}  {sentence}" for at, sentence in self.lines]
         if (hidden := len(lines) - _FIRST_LINES - _LAST_LINES) > 1:
             lines[_FIRST_LINES:-_LAST_LINES] = [f"{'':12}({show_count(hidden, 'more line')})"]
         return "\n".join(lines)

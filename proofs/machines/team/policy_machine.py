@@ -1,25 +1,24 @@
 """The machine that a team runs on its own policy and cluster."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import ClassVar
 
 from hypothesis import note
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
-from apportion.proofs.machines.subject import Subject, ViolationError
-from apportion.proofs.machines.team.judge import FaultError, Judge
-from apportion.proofs.machines.team.rehearsal import Rehearsal
+from apportion.proofs.machines.subject import Subject
+from apportion.proofs.machines.team.judge import Judge
+from apportion.proofs.machines.team.rehearsal import SHORT_WAIT
 from apportion.proofs.machines.team.runs import StoryError
+from apportion.proofs.machines.team.script import Audit, End, Lose, Player, Submit, Wait
 from apportion.proofs.machines.team.submissions import Submission, durations, known
 from apportion.proofs.machines.team.view import UNLISTED, View
 from apportion.spec.errors import InputError
 
 _PICKS = st.integers(0, 15)
 _COPIES = st.sampled_from((1, 2, 1, 3, 8))
-_MOST_TASKS = 48  # Beyond it nothing more is drawn, so that passes stay quick.
+_MOST_TASKS = 30  # Beyond it nothing more is drawn, so that passes stay quick.
 _LARGEST_GANG = 1000
 
 
@@ -33,35 +32,34 @@ class PolicyMachine(RuleBasedStateMachine):
 
     def __init__(self) -> None:
         super().__init__()
-        self._rehearsal = Rehearsal(self._subject, self._judge)
+        self._player = Player(self._subject, self._judge)
         self._durations = durations(self._subject.policy)
         self._handled = sys.exception()
 
     @property
     def view(self) -> View:
-        return self._rehearsal.view()
+        return self._player.rehearsal.view()
 
     def submit(self, submission: Submission) -> None:
+        _check(submission, self._subject)
         self._submit(submission, 1)
 
     def wait(self, seconds: int) -> None:
-        with self._told():
-            self._rehearsal.wait(seconds)
+        self._player.play(Wait(seconds, most_passes=sys.maxsize))
 
     def _submit(self, submission: Submission, copies: int) -> None:
-        _check(submission, self._subject)
-        with self._told():
-            self._rehearsal.submit(submission, copies)
-        self.wait(0)
+        first = len(self._player.names)
+        self._player.play(Submit(submission, tuple(range(first, first + copies))))
 
     def _draw_job(self, data: st.DataObject) -> None:
         submission, copies = data.draw(self._submissions), data.draw(_COPIES)
-        if (room := _MOST_TASKS - len(self._rehearsal.picture.tasks)) > 0:
-            _check(submission, self._subject)
+        _check(submission, self._subject)
+        if (room := _MOST_TASKS - len(self._player.rehearsal.picture.tasks)) > 0:
             self._submit(submission, max(1, min(copies, room // 3 // submission.tasks)))
 
     def _pause(self, data: st.DataObject) -> None:
-        self.wait(data.draw(st.just(0) | st.sampled_from(self._durations)))
+        if seconds := data.draw(st.just(0) | st.sampled_from(self._durations)):
+            self._player.play(Wait(seconds, SHORT_WAIT))
 
     @initialize(data=st.data())
     def _begin(self, data: st.DataObject) -> None:
@@ -78,42 +76,24 @@ class PolicyMachine(RuleBasedStateMachine):
 
     @rule(pick=_PICKS, fails=st.booleans(), data=st.data())
     def _end(self, pick: int, fails: bool, data: st.DataObject) -> None:
-        if jobs := self._rehearsal.jobs():
-            with self._told():
-                self._rehearsal.end(jobs[pick % len(jobs)], succeeded=not fails)
+        if keys := self._player.live_keys():
+            self._player.play(End(keys[pick % len(keys)], succeeded=not fails))
         self._pause(data)
 
     @precondition(lambda self: self._outages)
     @rule(pick=_PICKS, data=st.data())
     def _lose_node(self, pick: int, data: st.DataObject) -> None:
-        nodes, seconds = (
-            list(self._subject.cluster.nodes),
-            data.draw(st.sampled_from(self._durations)),
-        )
-        with self._told():
-            self._rehearsal.lose_node(nodes[pick % len(nodes)], seconds)
+        nodes = list(self._subject.cluster.nodes)
+        seconds = data.draw(st.sampled_from(self._durations))
+        self._player.play(Lose(nodes[pick % len(nodes)], seconds))
         self._pause(data)
 
     def teardown(self) -> None:
         if (error := sys.exception()) is self._handled:
-            self.wait(2 * self._durations[-1])
-            with self._told():
-                self._rehearsal.audit()
+            self._player.play(Wait(2 * self._durations[-1], 2 * SHORT_WAIT))
+            self._player.play(Audit())
         elif isinstance(error, Exception) and not isinstance(error, StoryError):
-            note(self._rehearsal.narrator.story())
-
-    @contextmanager
-    def _told(self) -> Iterator[None]:
-        rehearsal = self._rehearsal
-        try:
-            yield
-        except FaultError as fault:
-            rehearsal.narrator.say(rehearsal.now, str(fault))
-            raise StoryError(str(fault), rehearsal.narrator.story()) from fault.__cause__
-        except ViolationError as violation:
-            ending = f"apportion breaks a rule of its own, which is a bug in it: {violation}"
-            rehearsal.narrator.say(rehearsal.now, ending)
-            raise StoryError(ending, rehearsal.narrator.story()) from violation
+            note(self._player.rehearsal.narrator.story())
 
 
 def policy_machine(

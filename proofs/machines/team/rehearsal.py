@@ -62,7 +62,7 @@ class Rehearsal:
         tasks = self.picture.tasks.values()
         return list(dict.fromkeys(job_name(task) for task in tasks if not task.terminating))
 
-    def submit(self, job: Submission, copies: int = 1) -> None:
+    def submit(self, job: Submission, copies: int = 1) -> list[str]:
         first = len(self._durations) + 1
         names = [f"{job.tenant}/job-{number}" for number in range(first, first + copies)]
         self.narrator.submitted(self.now, names, job)
@@ -76,6 +76,7 @@ class Rehearsal:
                 self.narrator.say(self.now, f"{name} is refused: {refusal}.")
             self._publish()
         self._next_pass = self.now
+        return names
 
     def end(self, job: str, *, succeeded: bool) -> None:
         """A job that runs finishes or fails. One that waits is cancelled."""
@@ -100,7 +101,7 @@ class Rehearsal:
             self._in(seconds, partial(self._restore, name))
             self._changed()
 
-    def wait(self, seconds: int, most_passes: int = _NEVER) -> None:
+    def wait(self, seconds: int, most_passes: int) -> None:
         """Invariants are judged after each pass, and at the last instant before the next."""
         end = self.now + seconds
         for _ in range(most_passes):

@@ -1,6 +1,7 @@
 """Seeded runs of a machine, and the failure that they end in."""
 
 from collections.abc import Callable
+from typing import Any
 
 from hypothesis import HealthCheck, Phase, Verbosity, seed, settings
 from hypothesis.stateful import RuleBasedStateMachine, run_state_machine_as_test
@@ -15,7 +16,9 @@ class StoryError(AssertionError):
         super().__init__(f"{ending}\n\n{story}")
 
 
-def run(machine: Callable[[], RuleBasedStateMachine], runs: int, number: str) -> None:
+def run(
+    machine: Callable[[], RuleBasedStateMachine], runs: int, number: str, *, shrink: bool
+) -> None:
     """Whatever Hypothesis profile is loaded, the same `number` gives the same runs."""
     repeatable = settings(
         max_examples=runs + 1,  # The first is always the simplest there is.
@@ -23,10 +26,12 @@ def run(machine: Callable[[], RuleBasedStateMachine], runs: int, number: str) ->
         database=None,
         deadline=None,
         derandomize=False,
-        phases=[Phase.generate, Phase.shrink],
+        phases=[Phase.generate, Phase.shrink] if shrink else [Phase.generate],
         report_multiple_bugs=False,
         print_blob=False,
         verbosity=Verbosity.quiet,
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(seed(number)(lambda: machine()), settings=repeatable)
+    # Hypothesis documents that any function will do, though its annotation asks for a class.
+    seeded: Any = seed(number)(lambda: machine())
+    run_state_machine_as_test(seeded, settings=repeatable)

@@ -9,6 +9,7 @@ from typing import TypeVar
 from apportion.proofs.machines.team.judge import describe
 from apportion.proofs.machines.team.runs import StoryError
 from apportion.proofs.machines.team.store_machine import Opener, Store, close, new_ledger, record
+from apportion.spec.units import show_count
 
 _WRITERS, _BATCH = 3, 8
 
@@ -80,8 +81,8 @@ def _append_at_once(handles: Sequence[_Handle], epoch: int, length: int) -> None
     winner = batches[answers.index(True)]
     for found in [*filter(None, reads), reads[-1]]:
         if found != winner:
-            ending = f"A read had to give the accepted batch whole, but gave {len(found)} records."
-            raise _failure(doing, ending)
+            given = show_count(len(found), "record")
+            raise _failure(doing, f"A read had to give the accepted batch whole, not {given}.")
 
 
 def _failure(doing: str, ending: str) -> StoryError:
