@@ -40,7 +40,7 @@ def verify(
         list[str], Option("--cluster", metavar="FILE", help="Kubernetes objects. Repeatable.")
     ],
     new_file: Annotated[
-        str | None, Argument(metavar="[NEW_POLICY]", help="Verify the change to this one.")
+        str | None, Argument(metavar="NEW_POLICY", help="Verify the change to this one.")
     ] = None,
     survive: Annotated[
         Loss | None, Option(help="Guarantees must still fit after losing any one.")
@@ -68,7 +68,7 @@ def verify(
 
     \b
       apportion verify policy.yaml --cluster nodes.yaml --survive node
-      git show main:policy.yaml | apportion verify - policy.yaml --cluster nodes.yaml
+      apportion verify old.yaml new.yaml --cluster nodes.yaml -o markdown
     """
     seconds = None if time_limit is None else parse_seconds("--time-limit", time_limit)
     policy_files = [policy_file] if new_file is None else [policy_file, new_file]
