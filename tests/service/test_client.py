@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from apportion.service.client_admin import AdminClient
-from apportion.service.client_http import ServiceError, is_loopback
+from apportion.service.client_server import ServiceError, is_loopback
 from apportion.service.wire.policy import Rollback
 from apportion.spec.errors import InputError
 from support.lab import TOKEN, Lab, free_port
