@@ -18,6 +18,7 @@ from apportion.service.server import (
     routes_cluster,
     routes_jobs,
     routes_nodes,
+    routes_policy,
 )
 from apportion.service.server.errors import STATUS, RequestError
 from apportion.service.server.hub import Hub
@@ -39,7 +40,9 @@ _HEADERS = {
 }
 _log = logging.getLogger(__name__)
 
-ROUTES = Routes([*routes_jobs.routes, *routes_nodes.routes, *routes_cluster.routes])
+ROUTES = Routes(
+    [*routes_jobs.routes, *routes_nodes.routes, *routes_policy.routes, *routes_cluster.routes]
+)
 
 
 @ROUTES.add("GET /openapi.json", ("admin", "tenant", "agent"), dict)

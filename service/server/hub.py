@@ -46,7 +46,7 @@ class Hub:
     def __init__(self, ledger: Ledger, settings: Settings, first_token: str) -> None:
         self.settings, self.first_digest = settings, access.digest(first_token)
         self.bells, self.logs, self.metrics = Bells(), Logs(settings.logs), ServerMetrics()
-        self.workers = Workers(settings.plan.__module__, "apportion.service.server.planning")
+        self.workers = Workers(settings.plan.__module__, "apportion.service.server.http")
         self.explaining = asyncio.Semaphore()
         clock = Clock()
         self.desk = Desk(ledger, clock, settings.lease, self)
