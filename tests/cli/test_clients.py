@@ -13,6 +13,7 @@ from support.lab import Lab, free_port
 from support.waiting import lines_of, until
 
 DOCS = Path(__file__).parents[2] / "docs"
+OWN = "version: 1\ntenants:\n  lab: {guarantee: {nvidia.com/gpu: %d}}\n"
 
 
 @pytest.fixture(scope="module")
@@ -120,6 +121,18 @@ def test_a_node_is_cordoned_drained_and_removed(lab):
     lab.stop(agent)
     assert lab.run("node remove n2").returncode == 0
     assert [node["name"] for node in lab.json("node list")["nodes"]] == ["n1"]
+
+
+def test_a_policy_is_verified_applied_and_rolled_back(lab):
+    before = lab.run("policy show").stdout
+    refuted = lab.run("policy apply -", feed=OWN % 99)
+    assert (refuted.returncode, "Nothing changed" in refuted.stdout) == (1, True)
+    applied = lab.run("policy apply - --force --note trial --rollback-on share", feed=OWN % 1)
+    assert (applied.returncode, "Applied as version 2" in applied.stdout) == (0, True)
+    assert lab.run("policy show").stdout == OWN % 1
+    assert "restores version 1" in lab.run("policy rollback").stdout
+    assert lab.run("policy show").stdout == before
+    assert re.search(r"\n +2 .*trial\n", lab.run("policy history").stdout)
 
 
 @pytest.mark.parametrize(
