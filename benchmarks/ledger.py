@@ -126,8 +126,14 @@ def child(*arguments: str) -> list[str]:
 
 
 def measure(scratch: Path, events: int, postgres: str | None) -> list[str]:
+    # First, since a child's peak memory is never reported as less than its parent's.
+    figures = ("restart, s", "its CPU, s", "its MiB", "audit, s", "its MiB")
+    header("A long ledger", "jobs", "events", "file, MiB", *figures)
+    seconds = long_history("run and finish", scratch, events, runs=True)
+    long_history("all wait", scratch, events // 5, runs=False)
+    met = {"a restart in 10 s": seconds < 10}
     header("Durable submissions", "database", "in each commit", "a second", "CPU µs each")
-    met = {"500 submissions a second": submissions("SQLite", str(scratch / "rates")) >= 500}
+    met["500 submissions a second"] = submissions("SQLite", str(scratch / "rates")) >= 500
     if postgres:
         submissions("PostgreSQL", postgres)
         with open_ledger(postgres) as ledger:
@@ -135,11 +141,6 @@ def measure(scratch: Path, events: int, postgres: str | None) -> list[str]:
         seconds = takeover(postgres)
         print(f"\nA standby replaces a leader paused in mid-transaction in {seconds:.1f} s.")
         met["a takeover in 15 s"] = seconds < 15
-    figures = ("restart, s", "its CPU, s", "its MiB", "audit, s", "its MiB")
-    header("A long ledger", "jobs", "events", "file, MiB", *figures)
-    seconds = long_history("run and finish", scratch, events, runs=True)
-    long_history("all wait", scratch, events // 5, runs=False)
-    met["a restart in 10 s"] = seconds < 10
     return [target for target, is_met in met.items() if not is_met]
 
 
