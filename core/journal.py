@@ -8,7 +8,7 @@ from apportion.core.store import DeposedError, LedgerStore, SnapshotStore, Store
 from apportion.spec.cluster import Cluster
 from apportion.spec.events import Decision, Event, PassEnded
 
-SNAPSHOT_EVERY = 20_000  # Events; or as many as the books have entries, so that the cost is even.
+SNAPSHOT_EVERY = 20_000  # Events; or a quarter of the books' entries, so that the cost is even.
 
 
 class Replica:
@@ -118,7 +118,7 @@ class Journal:
     def _snapshot_if_due(self) -> None:
         replica = self.replica
         entries = len(replica.books.phases) + sum(map(len, replica.books.records.values()))
-        if replica.length - replica.saved_length < max(SNAPSHOT_EVERY, entries):
+        if replica.length - replica.saved_length < max(SNAPSHOT_EVERY, entries // 4):
             return
         replica.saved_length = replica.length
         if isinstance(replica.store, SnapshotStore):

@@ -119,6 +119,15 @@ def test_a_full_disk_acknowledges_nothing_and_the_leader_goes_on(place):
         assert list(Leader(ledger, 3, 60).books.records["job"]) == ["kept", "later"]
 
 
+def test_books_that_only_grow_get_snapshots_too(place, monkeypatch):
+    monkeypatch.setattr("apportion.core.journal.SNAPSHOT_EVERY", 10)
+    with open_ledger(place) as ledger:
+        leader = Leader(ledger, 0, 60)
+        for n in range(100):
+            leader.put(0, "job", str(n), b"")
+        assert ledger.load_snapshot()[0] > 75
+
+
 def test_every_file_is_private(place, tmp_path):
     place.touch(0o644)
     with open_ledger(place) as ledger, open_ledger(tmp_path / "new" / "ledger") as other:
