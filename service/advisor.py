@@ -2,9 +2,13 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 
+from msgspec.structs import replace
+
+from apportion.core.alarms import next_alarm
 from apportion.core.calendar import Calendar
 from apportion.core.cycle import Outcome, Proposer
 from apportion.core.jobs import Job
@@ -13,23 +17,39 @@ from apportion.core.promises import Scout
 from apportion.core.state import State
 from apportion.solver.quick import propose_quickly
 from apportion.solver.search import propose
+from apportion.spec.cluster import Cluster
 from apportion.spec.events import Promised
+from apportion.spec.policy import Policy
 from apportion.spec.proposal import Offer, Proposal, ProposedStart, Refusal
 
 Solver = Callable[[State, float], Proposal]
 """Takes a time limit in seconds."""
 
 _MOST_DROPPED = 8
+_STILL_SOLVING = Proposal()
 _log = logging.getLogger(__name__)
 
 
 def solve(state: State, time_limit: float) -> Proposal:
-    """One greedy pass, if that starts every job that is ready and evicts nobody; else a search."""
-    quick = propose_quickly(state)
-    ready = sum(job.ready for job in state.waiting)
-    if len(quick.starts) == ready and not any(start.victims for start in quick.starts):
-        return quick
-    return propose(state, time_limit)
+    """One greedy pass, and then a search unless that pass is enough or leaves no time for one."""
+    begin, quick = time.monotonic(), propose_quickly(state)
+    if not any(start.victims for start in quick.starts):
+        if len(quick.starts) == sum(job.ready for job in state.waiting):
+            return quick
+        if quick.starts and time.monotonic() - begin > time_limit / 2:
+            return quick
+    searched = propose(state, time_limit)
+    was_cut_short = not searched.optimal and _started(searched) < _started(quick)
+    return quick if was_cut_short else searched
+
+
+def _started(proposal: Proposal) -> set[str]:
+    return {name for start in proposal.starts for name in start.nodes}
+
+
+def is_undecided(outcome: Outcome) -> bool:
+    """Whether the solver was still at work. Why jobs wait is then not worth working out."""
+    return outcome.proposal is _STILL_SOLVING
 
 
 class Advisor:
@@ -38,24 +58,28 @@ class Advisor:
     def __init__(self, solver: Solver, time_limit: float, wake: Callable[[], None]) -> None:
         self._solver, self._time_limit, self._wake = solver, time_limit, wake
         self._late: Future[Proposal] | None = None
-        self.answered = True  # Whether the last proposal was the solver's, for that very state.
+        self._asked_of: State | None = None
+        self.answered = True  # Whether the last proposal was the solver's, for those very facts.
         self.failures = 0
 
     def __call__(self, state: State) -> Proposal:
         self.answered = not state.waiting
         if (answer := self._late) is not None:
             if not answer.done():
-                return Proposal()
-            self._late = None
-            if (usable := still_valid(state, self._result(answer))).starts:
-                return usable
+                return _STILL_SOLVING if state.waiting else Proposal(optimal=True)
+            self._late, proposal = None, self._result(answer)
+            if self._asked_of and _is_as_good(self._asked_of, state):
+                self.answered = answer.exception() is None and not proposal.starts
+                return still_valid(state, proposal)
+            self._wake()  # To ask about what has changed.
+            return Proposal(still_valid(state, proposal).starts)
         if not state.waiting:
             return Proposal(optimal=True)
         answer = self._ask(state)
         if not wait([answer], timeout=state.policy.tick / 2).done:
-            self._late = answer
+            self._late, self._asked_of = answer, state
             answer.add_done_callback(lambda _: self._wake())
-            return Proposal()
+            return _STILL_SOLVING
         self.answered = answer.exception() is None
         return self._result(answer)
 
@@ -78,6 +102,18 @@ class Advisor:
             _log.error("the solver failed; please report this", exc_info=error)
             return Proposal()
         return answer.result()
+
+
+def has_same_facts(state: State, cluster: Cluster, policy: Policy) -> bool:
+    unchanged = replace(cluster, observed=state.cluster.observed) == state.cluster
+    return unchanged and policy == state.policy
+
+
+def _is_as_good(earlier: State, state: State) -> bool:
+    """Whether an answer for the earlier state is one for this."""
+    alarm = next_alarm(earlier)
+    in_time = alarm is None or state.now < alarm
+    return in_time and has_same_facts(earlier, state.cluster, state.policy)
 
 
 def still_valid(state: State, proposal: Proposal) -> Proposal:

@@ -7,12 +7,10 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from msgspec.structs import replace
-
 from apportion.core.alarms import next_alarm
 from apportion.core.cycle import Outcome, run_cycle
 from apportion.core.state import State
-from apportion.service.advisor import Advisor, Solver, solve
+from apportion.service.advisor import Advisor, Solver, has_same_facts, is_undecided, solve
 from apportion.service.metrics import Metrics
 from apportion.solver.scout import EarliestScout
 from apportion.spec.cluster import Cluster
@@ -107,7 +105,7 @@ class Loop:
             self._last = None
         else:
             cluster, policy = facts
-            changed = self._differs(cluster, policy)
+            changed = not (self._last and has_same_facts(self._last, cluster, policy))
             if changed or now >= self._idle_until:
                 self._cycle(State(cluster, policy, now, self._last), changed=changed)
             self._metrics.passed(begin)
@@ -116,18 +114,14 @@ class Loop:
         self.ready, self._turned_at = facts is not None, time.monotonic()
         return max(0, pause)
 
-    def _differs(self, cluster: Cluster, policy: Policy) -> bool:
-        last = self._last
-        if last is None or last.policy != policy:
-            return True
-        return replace(cluster, observed=last.cluster.observed) != last.cluster
-
     def _cycle(self, state: State, *, changed: bool) -> None:
         begin, self._last, self._idle_until = time.monotonic(), state, 0
         committed = self._adapter.apply(outcome := self._decide(state))
         if committed is None:
             return
         self._metrics.record(committed, time.monotonic() - begin)
+        if not is_undecided(outcome):
+            self._metrics.show(committed)
         if outcome.events or committed.events:
             if changed:  # Or an adapter that loses events would make the loop spin.
                 self.wake()

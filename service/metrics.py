@@ -110,8 +110,12 @@ class Metrics(Collector):
     def refused(self) -> None:
         self._refused.inc()
 
+    def show(self, outcome: Outcome) -> None:
+        """The tenants' gauges are now those of this outcome."""
+        self._outcome = outcome
+
     def record(self, outcome: Outcome, seconds: float) -> None:
-        self._outcome, state = outcome, outcome.before
+        state = outcome.before
         self._cycles.observe(seconds)
         for event in outcome.events:
             match event:

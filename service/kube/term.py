@@ -9,6 +9,7 @@ from prometheus_client import Counter, Gauge
 
 from apportion.adapters.kubeapi import Client
 from apportion.core.cycle import Outcome
+from apportion.service.advisor import is_undecided
 from apportion.service.kube import gangs
 from apportion.service.kube.couriers import Bind, Couriers, Receipt, Stop
 from apportion.service.kube.herald import Herald
@@ -119,7 +120,8 @@ class Term:
             self.couriers.select_node(*selection)
         for note in orders.notes:
             self._tell(note)
-        self.herald.publish(orders.outcome)
+        if not is_undecided(outcome):
+            self.herald.publish(orders.outcome)
         return orders.outcome
 
     def _save(self) -> None:

@@ -81,6 +81,31 @@ def test_a_slow_solver_delays_no_pass_and_its_answer_is_used_later():
     assert desk.cluster.tasks["a/x"].node == "n"
 
 
+def test_a_solver_that_is_always_late_still_tells_why_jobs_wait_and_then_rests():
+    release, woken = threading.Event(), threading.Event()
+
+    def slow(state, time_limit):
+        release.wait()
+        release.clear()
+        return solve(state, 60)
+
+    desk = Desk(cluster(node("n", 1), pod("a/x", 2)), "tick: 1s", solver=slow)
+    desk.loop.turn()
+    assert desk.samples("waiting_tasks") == {}
+    desk.loop._advisor._late.add_done_callback(lambda _: woken.set())
+    release.set()
+    assert woken.wait(60)
+    desk.loop.turn()
+    desk.loop.turn()
+    assert (desk.samples("waiting_tasks"), desk.cycles) == ({("", "shape", "a"): 1}, 2)
+
+
+def test_a_search_that_is_cut_short_starts_no_less_than_the_greedy_pass():
+    pods = [pod(f"a/p{n}", 1, cpus=0, priority=9) for n in range(100)]
+    facts = cluster(node("n", 100), pod("a/victim", 1, on="n"), *pods)
+    assert len(solve(state(facts), 0).starts) == 100
+
+
 def test_a_replay_keeps_the_starts_that_newer_facts_allow():
     pods = pod("a/x", 1), pod("a/y", 2), pod("a/z", 4)
     outcome = run_cycle(state(cluster(node("n", 7), *pods)), lambda each: solve(each, 5))
