@@ -2,10 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
-from queue import Empty, SimpleQueue
 from typing import Any, Protocol, TypeVar
 
 from apportion.adapters.ledger import Ledger
@@ -15,6 +13,7 @@ from apportion.core.leader import Leader
 from apportion.core.store import DeposedError, StoreError
 from apportion.service.server.clock import Clock
 from apportion.service.server.errors import RequestError
+from apportion.service.server.lanes import Lanes
 from apportion.service.server.office import Office
 from apportion.spec.errors import InputError
 
@@ -22,7 +21,7 @@ PATIENCE = 10.0  # Seconds for which a request waits for the ledger.
 
 _Answer = TypeVar("_Answer")
 _Errand = tuple[Callable[[Office], Any], Future[Any]]
-_LARGEST_BATCH = 256
+_BATCH_SECONDS = 0.05
 _POLL_SECONDS = 0.25
 _log = logging.getLogger(__name__)
 
@@ -47,19 +46,19 @@ class Desk:
     def __init__(self, ledger: Ledger, clock: Clock, lease_seconds: int, duties: Duties) -> None:
         self._ledger, self._clock, self._duties = ledger, clock, duties
         self._lease_seconds = lease_seconds
-        self._errands: SimpleQueue[_Errand] = SimpleQueue()
+        self._errands: Lanes[_Errand] = Lanes()
+        self._in_hand: list[Future[Any]] = []
         self._stopped = threading.Event()
         self._replica: Replica | None = None
         self._epoch: int | None = None
         self._leader: Leader | None = None
         self._trouble: str | None = None
-        self._beat_at = 0.0
+        self._beat_at, self._tended_at = 0.0, 0
         self.office: Office | None = None  # Other threads may only look up a token in it.
         self.settled = threading.Event()  # It has led, or found that it cannot yet.
 
-    @property
-    def backlog(self) -> int:
-        return self._errands.qsize()
+    def backlog(self, lane: str) -> int:
+        return self._errands.length(lane)
 
     def leading(self) -> Office:
         """Raises RequestError unless this server leads, and its ledger answers."""
@@ -67,10 +66,10 @@ class Desk:
             raise self._refusal()
         return office
 
-    def ask(self, errand: Callable[[Office], _Answer]) -> Future[_Answer]:
+    def ask(self, lane: str, errand: Callable[[Office], _Answer]) -> Future[_Answer]:
         self.leading()
         answer: Future[_Answer] = Future()
-        self._errands.put((errand, answer))
+        self._errands.put(lane, (errand, answer))
         return answer
 
     def stop(self) -> None:
@@ -93,8 +92,7 @@ class Desk:
             finally:
                 self.office = None
                 self.settled.set()
-                while errands := self._next_errands(0):
-                    self._refuse(errands)
+                self._refuse_all()
             self._stopped.wait(_POLL_SECONDS)
 
     def _refusal(self) -> RequestError:
@@ -102,9 +100,11 @@ class Desk:
             return RequestError("standby", "this server stands by, and another leads")
         return RequestError("unavailable", "the ledger is full or out of reach; try again")
 
-    def _refuse(self, errands: Iterable[_Errand]) -> None:
-        for _, answer in errands:
-            answer.set_exception(self._refusal())
+    def _refuse_all(self) -> None:
+        while self._next_errand():
+            pass
+        while self._in_hand:
+            self._in_hand.pop().set_exception(self._refusal())
 
     def _take_office(self) -> Office | None:
         if self._leader:
@@ -137,18 +137,14 @@ class Desk:
         _log.info("this server leads, in epoch %d", office.leader.epoch)
         self._duties.stored(office)
         while not self._stopped.is_set():
-            errands = self._next_errands(_POLL_SECONDS)
-            try:
-                if self._clock() >= self._beat_at + HEARTBEAT_SECONDS:
-                    self._beat(office)
-                results = self._run_batch(office, errands)
-            except BaseException:
-                self.office = None
-                self._refuse(errands)
-                raise
+            self._errands.wait(_POLL_SECONDS)
+            if self._clock() >= self._beat_at + HEARTBEAT_SECONDS:
+                self._beat(office)
+            results = self._run_batch(office)
             # News first, so that nobody is woken by what their own request has said.
             self._duties.stored(office)
-            for (_, answer), (value, error) in zip(errands, results, strict=True):
+            answers, self._in_hand = self._in_hand, []
+            for answer, (value, error) in zip(answers, results, strict=True):
                 answer.set_exception(error) if error else answer.set_result(value)
 
     def _beat(self, office: Office) -> None:
@@ -156,22 +152,24 @@ class Desk:
             raise DeposedError
         self._beat_at = self._clock()
 
-    def _next_errands(self, seconds: float) -> list[_Errand]:
-        errands: list[_Errand] = []
-        with suppress(Empty):
-            while len(errands) < _LARGEST_BATCH:
-                errand = self._errands.get(not errands and seconds > 0, seconds or None)
-                if errand[1].set_running_or_notify_cancel():
-                    errands.append(errand)
-        return errands
+    def _next_errand(self) -> Callable[[Office], Any] | None:
+        while taken := self._errands.take():
+            errand, answer = taken
+            if answer.set_running_or_notify_cancel():
+                self._in_hand.append(answer)
+                return errand
+        return None
 
-    def _run_batch(
-        self, office: Office, errands: list[_Errand]
-    ) -> list[tuple[Any, Exception | None]]:
-        last, office.now = office.now, int(self._clock())
+    def _run_batch(self, office: Office) -> list[tuple[Any, Exception | None]]:
+        began, results = self._clock(), []
         with office.leader.batch():
-            results = [_attempt(errand, office) for errand, _ in errands]
-            if office.now != last:
+            while self._clock() < began + _BATCH_SECONDS and (errand := self._next_errand()):
+                # Read anew: a lease must not count from before its holder asked for it.
+                office.now = int(self._clock())
+                results.append(_attempt(errand, office))
+            office.now = int(self._clock())
+            if office.now != self._tended_at:
+                self._tended_at = office.now
                 _attempt(self._duties.tend, office)
             _attempt(self._duties.close_batch, office)
             office.store()

@@ -55,11 +55,11 @@ class Hub:
         self._events = asyncio.get_running_loop()
         self._stale_logs: list[str] = []
 
-    async def ask(self, errand: Callable[[Office], _Answer]) -> _Answer:
+    async def ask(self, lane: str, errand: Callable[[Office], _Answer]) -> _Answer:
         """Whatever it has read or changed is durable by the time that this returns."""
         try:
             async with asyncio.timeout(PATIENCE):
-                return await asyncio.wrap_future(self.desk.ask(errand))
+                return await asyncio.wrap_future(self.desk.ask(lane, errand))
         except TimeoutError:
             raise RequestError("unavailable", "the ledger does not answer; try again") from None
 

@@ -30,7 +30,7 @@ async def get_health(call: Call) -> Health:
 @routes.add("GET /v1/status", USERS, Status)
 async def get_status(call: Call) -> Status:
     """Shares against guarantees, the queue, the nodes and recent preemptions."""
-    summary = await call.hub.ask(lambda office: Summary(office, call.tenant))
+    summary = await call.ask(lambda office: Summary(office, call.tenant))
     return await asyncio.to_thread(summary.finish)
 
 
@@ -44,7 +44,7 @@ async def get_page(call: Call) -> bytes:
 async def get_metrics(call: Call) -> bytes:
     """Metrics for Prometheus. A standby gives them to the first administrator's token."""
     try:
-        call.hub.metrics.census = await call.hub.ask(take_census)
+        call.hub.metrics.census = await call.ask(take_census)
     except RequestError:
         call.hub.metrics.census = Census()
         call.hub.metrics.lead(False)
@@ -63,16 +63,16 @@ async def plan(call: Call) -> bytes:
 @routes.add("POST /v1/tokens", ADMIN, NewToken, body=TokenRequest, statuses=(201,))
 async def create_token(call: Call) -> Created:
     """Make a token. Its secret is in this answer, and nowhere else."""
-    return Created(await call.hub.ask(lambda office: access.create(office, call.body)))
+    return Created(await call.ask(lambda office: access.create(office, call.body)))
 
 
 @routes.add("GET /v1/tokens", ADMIN, TokenList)
 async def list_tokens(call: Call) -> TokenList:
     """List the tokens, but for the first administrator's."""
-    return await call.hub.ask(lambda office: TokenList(tokens=tuple(office.tokens.values())))
+    return await call.ask(lambda office: TokenList(tokens=tuple(office.tokens.values())))
 
 
 @routes.add("DELETE /v1/tokens/{id}", ADMIN, statuses=(204,))
 async def revoke_token(call: Call) -> None:
     """Revoke a token."""
-    await call.hub.ask(lambda office: access.revoke(office, call.path["id"]))
+    await call.ask(lambda office: access.revoke(office, call.path["id"]))

@@ -20,7 +20,7 @@ from apportion.service.wire.jobs import Explanation, Job, JobPage, JobState, Log
 from apportion.spec.cluster import Cluster
 from apportion.spec.policy import Policy
 
-MOST_BACKLOG = 2000
+MOST_BACKLOG = 1000
 
 routes = Routes()
 _JOB = "/v1/jobs/{tenant}/{name}"
@@ -73,15 +73,16 @@ async def submit_job(call: Call) -> Job | Created:
         message = "only an administrator may name a budget, since it can bar every eviction"
         raise RequestError("forbidden", message)
     request = submissions.checked_request(job)
-    if call.hub.desk.backlog > MOST_BACKLOG:
-        raise RequestError("busy", "too many requests wait for the ledger")
+    lane = f"tenant {job.tenant}"
+    if call.hub.desk.backlog(lane) >= MOST_BACKLOG:
+        raise RequestError("busy", f"{MOST_BACKLOG:,} jobs of {job.tenant} wait to be stored")
 
     def submit(office: Office) -> Job | Created:
         run, is_new = submissions.submit(office, job, request)
         view = Viewer(office, call.tenant).job(run, whole=True)
         return Created(view) if is_new else view
 
-    return await call.hub.ask(submit)
+    return await call.hub.ask(lane, submit)
 
 
 @routes.add("GET /v1/jobs", USERS, JobPage, query=_Filters)
@@ -106,7 +107,7 @@ async def list_jobs(call: Call) -> JobPage:
             jobs=tuple(map(Viewer(office, call.tenant).job, runs[: wanted.limit])), next=more
         )
 
-    return await call.hub.ask(page)
+    return await call.ask(page)
 
 
 @routes.add(f"GET {_JOB}", USERS, Job, query=_Awaited)
@@ -118,7 +119,7 @@ async def get_job(call: Call) -> Job:
         return Viewer(office, call.tenant).job(office.runs.find(name, number), whole=True)
 
     with call.hub.bells.listening(name, call.query.wait) as wait:
-        while not (job := await call.hub.ask(look)).ended and await wait.again():
+        while not (job := await call.ask(look)).ended and await wait.again():
             number = job.run
     return job
 
@@ -132,7 +133,7 @@ async def cancel_job(call: Call) -> Job:
         submissions.cancel(office, run := office.runs.find(name, call.query.run))
         return Viewer(office, call.tenant).job(run, whole=True)
 
-    return await call.hub.ask(cancel)
+    return await call.ask(cancel)
 
 
 @routes.add(f"GET {_JOB}/explain", USERS, Explanation)
@@ -148,13 +149,13 @@ async def explain_job(call: Call) -> Explanation:
         return job, run.task(0), cluster, books.policy, office.now
 
     async with hub.explaining:  # One at a time, since each is a search beside the loop's.
-        job, task, cluster, policy, now = await hub.ask(facts)
+        job, task, cluster, policy, now = await call.ask(facts)
         if cluster is None:
             return Explanation(job=job, story=None)
         explain = partial(hub.settings.explain, time_limit=hub.settings.time_limit)
         instant = datetime.fromtimestamp(now, UTC)
         story = await asyncio.to_thread(explain, cluster, task, policy, now=instant)
-    story = await hub.ask(lambda office: Viewer(office, call.tenant).story(story))
+    story = await call.ask(lambda office: Viewer(office, call.tenant).story(story))
     return Explanation(job=job, story=story)
 
 
@@ -165,7 +166,7 @@ async def get_log(call: Call) -> LogChunk:
     wanted: _WhichLog = call.query
     with hub.bells.listening(name, wanted.wait) as wait:
         while True:
-            key, chunk = await hub.ask(partial(_log_place, name, wanted))
+            key, chunk = await call.ask(partial(_log_place, name, wanted))
             place = key, chunk.attempt, wanted.task, wanted.offset
             data, at_end = await asyncio.to_thread(hub.logs.read, *place)
             if data or chunk.ended or not await wait.again():

@@ -17,7 +17,7 @@ routes = Routes()
 @routes.add("GET /v1/nodes", USERS, NodeList)
 async def list_nodes(call: Call) -> NodeList:
     """List the nodes."""
-    return await call.hub.ask(lambda office: NodeList(nodes=Viewer(office, call.tenant).nodes()))
+    return await call.ask(lambda office: NodeList(nodes=Viewer(office, call.tenant).nodes()))
 
 
 async def _close(call: Call, *, cordoned: bool, draining: bool | None) -> NodeView:
@@ -25,7 +25,7 @@ async def _close(call: Call, *, cordoned: bool, draining: bool | None) -> NodeVi
         nodes.close(office, call.path["name"], cordoned=cordoned, draining=draining)
         return Viewer(office, None).node(call.path["name"])
 
-    return await call.hub.ask(close)
+    return await call.ask(close)
 
 
 @routes.add("POST /v1/nodes/{name}/cordon", ADMIN, NodeView)
@@ -49,22 +49,22 @@ async def drain_node(call: Call) -> NodeView:
 @routes.add("DELETE /v1/nodes/{name}", ADMIN, statuses=(204,), refusals=("conflict",))
 async def remove_node(call: Call) -> None:
     """Forget a node whose agent is gone."""
-    await call.hub.ask(lambda office: nodes.remove(office, call.path["name"]))
+    await call.ask(lambda office: nodes.remove(office, call.path["name"]))
 
 
 @routes.add("POST /v1/agent/sync", AGENTS, Orders, body=Sync, refusals=("node_taken",))
 async def sync_agent(call: Call) -> Orders:
     """Report a node and its attempts, and get leases and orders."""
     sync: Sync = call.body
-    hub = call.hub
+    hub, lane = call.hub, f"node {sync.node.name}"
     call.speak_for(sync.node.name)
     agents.check(sync)
     with hub.bells.listening(
         sync.node.name, min(sync.wait, hub.desk.leading().longest_hold)
     ) as wait:
-        orders, urgent = await hub.ask(lambda office: agents.hear(office, sync))
+        orders, urgent = await hub.ask(lane, lambda office: agents.hear(office, sync))
         while not urgent and await wait.again():
-            orders, urgent = await hub.ask(lambda office: agents.orders_for(office, sync))
+            orders, urgent = await hub.ask(lane, lambda office: agents.orders_for(office, sync))
     return orders
 
 
@@ -73,7 +73,7 @@ async def upload_log(call: Call) -> LogReceipt:
     """Add to the log of an attempt on the caller's node."""
     upload: LogUpload = call.body
     call.speak_for(upload.node)
-    name, place = await call.hub.ask(partial(_log_place, upload))
+    name, place = await call.ask(partial(_log_place, upload))
     receipt = await asyncio.to_thread(call.hub.logs.append, *place, upload.offset, upload.data)
     call.hub.bells.ring([name])
     return receipt

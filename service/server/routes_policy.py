@@ -31,13 +31,13 @@ class _WhichVersion(Query, frozen=True, kw_only=True):
 @routes.add("GET /v1/policy", ADMIN, PolicyVersion, query=_WhichVersion, refusals=("not_found",))
 async def get_policy(call: Call) -> PolicyVersion:
     """Get a version of the policy: by default, the current one."""
-    return await call.hub.ask(lambda office: policies.find(office, call.query.version))
+    return await call.ask(lambda office: policies.find(office, call.query.version))
 
 
 @routes.add("GET /v1/policy/versions", ADMIN, PolicyHistory)
 async def list_policies(call: Call) -> PolicyHistory:
     """List the versions of the policy, oldest first."""
-    versions = await call.hub.ask(lambda office: list(office.versions.values()))
+    versions = await call.ask(lambda office: list(office.versions.values()))
     return PolicyHistory(versions=tuple(sorted(versions, key=lambda each: each.version)))
 
 
@@ -58,7 +58,7 @@ async def apply_policy(call: Call) -> Rollout:
             office.books.policy,
         )
 
-    current, cluster, old = await hub.ask(facts)
+    current, cluster, old = await call.ask(facts)
     if (change.text, None) == (current.text, change.guard):
         return Rollout(applied=False, current=current)
     accepting = replace(new, accept=(*new.accept, *change.accept))
@@ -76,7 +76,7 @@ async def apply_policy(call: Call) -> Rollout:
         by, note = call.caller.id, change.note
         return policies.apply(office, change.text, new, by=by, note=note, guard=change.guard)
 
-    return Rollout(applied=True, current=await hub.ask(apply), verification=found)
+    return Rollout(applied=True, current=await call.ask(apply), verification=found)
 
 
 @routes.add(
@@ -88,4 +88,4 @@ async def roll_back_policy(call: Call) -> Rollout:
     def roll_back(office: Office) -> PolicyVersion:
         return policies.roll_back(office, call.body.to, by=call.caller.id, note=call.body.note)
 
-    return Rollout(applied=True, current=await call.hub.ask(roll_back))
+    return Rollout(applied=True, current=await call.ask(roll_back))

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from apportion.service.server.errors import RequestError
 from apportion.service.server.hub import Hub
+from apportion.service.server.office import Office
 from apportion.service.wire.common import MAX_BODY, Reason
 from apportion.service.wire.tokens import Role, Token
 
@@ -15,6 +16,8 @@ ADMIN: tuple[Role, ...] = ("admin",)
 USERS: tuple[Role, ...] = ("admin", "tenant")
 AGENTS: tuple[Role, ...] = ("admin", "agent")
 JSON = "application/json"
+
+_Answer = TypeVar("_Answer")
 
 
 class Query(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -33,6 +36,9 @@ class Call:
     def tenant(self) -> str | None:
         """The only one whose jobs the caller may see. None for an administrator."""
         return self.caller.subject if self.caller.role == "tenant" else None
+
+    async def ask(self, errand: Callable[[Office], _Answer]) -> _Answer:
+        return await self.hub.ask(f"token {self.caller.id}", errand)
 
     def speak_for(self, subject: str | None) -> None:
         if self.caller.role != "admin" and subject != self.caller.subject:

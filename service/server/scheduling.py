@@ -42,7 +42,7 @@ class Scheduling:
 
     def _ask(self, errand: Callable[[Office], _Answer]) -> _Answer | None:
         with suppress(RequestError, TimeoutError):
-            return self._desk.ask(errand).result(PATIENCE)
+            return self._desk.ask("the loop", errand).result(PATIENCE)
         return None
 
 

@@ -2,12 +2,15 @@ from contextlib import ExitStack
 
 import pytest
 
+from apportion.adapters.ledger import open_ledger
+from apportion.service.audit import Auditor
+from apportion.service.audit_usage import Window
 from support.server import Server
 
 
 @pytest.fixture
 def serve(tmp_path):
-    """Starts servers. None may have logged a fault of its own."""
+    """Starts servers. None may log a fault of its own, and the audit must find none."""
     servers = []
     with ExitStack() as stack:
 
@@ -17,3 +20,5 @@ def serve(tmp_path):
 
         yield start
     assert [server.log() for server in servers if "Traceback" in server.log()] == []
+    with open_ledger(servers[0].state, read_only=True) as ledger:
+        assert Auditor(ledger, Window()).run(0).violations == []
