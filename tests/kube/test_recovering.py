@@ -13,6 +13,7 @@ from apportion.service.kube.writes import ApiWriter, Note, Ref
 from support.kube_cluster import GPU, NAMESPACE, node, path_of, pod
 from support.kube_plane import wait_for
 from support.kube_scheduler import (
+    Scheduler,
     bound,
     gang,
     priority_class,
@@ -144,3 +145,28 @@ def test_a_bind_without_an_answer_is_looked_into(cluster, arrives, result):
     assert wait_for(lambda: couriers.receipts)[0].result == result
     couriers.close()
     assert bool(cluster.node_of("p")) == bool(notes) == arrives
+
+
+def test_it_goes_on_after_an_outage_in_which_nothing_was_heard(cluster, scheduler):
+    cluster.create(node("n1"), pod("a", gpus=8), pod("b", gpus=8))
+    scheduler.start()
+    wait_until_told(cluster, "b", "capacity")
+    scheduler.process.send_signal(signal.SIGSTOP)
+    try:
+        cluster.delete("Pod", "a")
+        cluster.create(pod("a", gpus=9))
+        cluster.plane.compact()
+    finally:
+        scheduler.process.send_signal(signal.SIGCONT)
+    wait_until_told(cluster, "a", "shape")
+    wait_for(lambda: bound(cluster) == {"b": "n1"})
+
+
+def test_an_administrator_needs_no_manifest(cluster, tmp_path):
+    cluster.create(node("n1"), pod("a"))
+    scheduler = Scheduler(cluster.plane.kubeconfig, tmp_path)
+    try:
+        scheduler.start(None, "--namespace", "trial")
+        assert cluster.wait_until_bound("a") == "n1"
+    finally:
+        assert scheduler.stop() == 0

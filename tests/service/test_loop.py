@@ -5,11 +5,12 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from apportion.core.cycle import run_cycle
 from apportion.core.fold import fold
+from apportion.service import advisor
 from apportion.service import metrics as metrics_module
 from apportion.service.advisor import replay, solve
 from apportion.service.loop import Loop
 from apportion.service.metrics import Metrics
-from support.build import GPU, NOW, cluster, node, pod, policy, state
+from support.build import GPU, NOW, cluster, node, pod, policy, proposal, start, state
 
 
 class Desk:
@@ -100,10 +101,10 @@ def test_a_solver_that_is_always_late_still_tells_why_jobs_wait_and_then_rests()
     assert (desk.samples("waiting_tasks"), desk.cycles) == ({("", "shape", "a"): 1}, 2)
 
 
-def test_a_search_that_is_cut_short_starts_no_less_than_the_greedy_pass():
-    pods = [pod(f"a/p{n}", 1, cpus=0, priority=9) for n in range(100)]
-    facts = cluster(node("n", 100), pod("a/victim", 1, on="n"), *pods)
-    assert len(solve(state(facts), 0).starts) == 100
+def test_a_search_that_is_cut_short_starts_no_less_than_the_greedy_pass(monkeypatch):
+    monkeypatch.setattr(advisor, "propose", lambda *_: proposal(start({"a/x": "n"})))
+    facts = cluster(node("n", 2), pod("a/x", 1), pod("a/y", 1), pod("a/z", 1))
+    assert len(solve(state(facts), 600).starts) == 2
 
 
 def test_a_replay_keeps_the_starts_that_newer_facts_allow():
