@@ -9,7 +9,7 @@ from apportion.core.work import Work
 from apportion.proofs.verify.holdings import Holdings, Kind, Sort, Stake
 from apportion.proofs.verify.script import Script
 from apportion.proofs.verify.smt import Clock
-from apportion.proofs.verify.survey import Group, Survey
+from apportion.proofs.verify.survey import Group, Survey, is_spared
 from apportion.spec import rules
 from apportion.spec.amounts import split_pool
 from apportion.spec.units import show_amount, show_names
@@ -46,7 +46,8 @@ def as_of_now(survey: Survey, resource: str, clock: Clock, rival: Work) -> Holdi
 
     def kind_of(work: Work, group: Group) -> Kind:
         on_promise = work.terms.claims and survey.promises_in(group)
-        sheltered = on_promise or not rules.is_evictable(work.preemptible, 0, work.min_runtime)
+        is_exposed = rules.is_evictable(work.preemptible, 0, work.min_runtime)
+        sheltered = on_promise or is_spared(work) or not is_exposed
         priority = rival.priority - (work.priority < rival.priority)
         return Kind(work.permanent, survey.lasts(work), sheltered, priority)
 
@@ -102,6 +103,8 @@ def describe(holdings: Holdings, case: Mapping[Stake, int]) -> str:
             how = "kept private"
         elif stake.sort.standing and stake.holder is stake.owner:
             how = "within its guarantee"
+        elif is_spared(stake.work):
+            how = "under an `eviction_budget` of 0"
         elif stake.sort.kind.permanent:
             how = "that cannot be taken back"
         else:

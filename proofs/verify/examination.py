@@ -25,7 +25,8 @@ ASSUMES = (
     "The nodes stay as they are, and tenants' work may use every schedulable one.",
     "Running work was started under this policy, and obeys rules 1 and 8.",
     "A guarantee is an amount. A job may still wait for a node of its shape, a port or a pod slot, "
-    "for a disruption budget, an `eviction_budget` or a ResourceQuota, or behind a promise.",
+    "for a disruption budget, an `eviction_budget` above 0 or a ResourceQuota, or behind a "
+    "promise.",
 )
 ASSUMES_OF_WAITS = (
     "Those of the theorem `bounded-wait`, which `apportion prove` lists.",

@@ -15,7 +15,7 @@ from apportion.core.lending import private_parts
 from apportion.core.tenants import Tenant
 from apportion.core.work import Work
 from apportion.proofs.verify.smt import Clock, Questioner, call, plus, was_posted
-from apportion.proofs.verify.survey import Group, Survey
+from apportion.proofs.verify.survey import Group, Survey, is_spared
 from apportion.spec.amounts import is_device, split_pool
 
 _MOST_TRIMS = 12
@@ -56,7 +56,7 @@ class Holdings:
         kind_of: Callable[[Work, Group], Kind] | None = None,
     ) -> None:
         self.survey, self.resource, self.ask = survey, resource, Questioner(clock)
-        self._kind_of = kind_of or (lambda work, _: Kind(work.permanent, survey.lasts(work)))
+        self._kind_of = kind_of or (lambda w, _: Kind(w.permanent, survey.lasts(w), is_spared(w)))
         self.groups = [group for group in survey.groups if group.capacity.get(resource)]
         self._keys = [k for k in survey.tree.guaranteed_keys if split_pool(k)[0] == resource]
         self._ceilings = {self.room(group): group.capacity[resource] for group in self.groups}
@@ -119,7 +119,8 @@ class Holdings:
         tree, stakes = self.survey.tree, []
         busy = {(s.holder, s.sort.group) for s in self.stakes if s.sort.kind.lasts}
         for key in (key for key in tree.lent_keys if split_pool(key)[0] == self.resource):
-            for vertex in (vertex for vertex, kept in private_parts(tree, key).items() if kept):
+            kept = private_parts(tree, key)
+            for vertex in (v for v in kept if kept[v] > sum(kept[child] for child in v.children)):
                 limits = [(TENANT, v.name, key) for v in vertex.path[:-1] if key in v.limit]
                 for group in self.groups:
                     if group.counts_for(key) and (vertex, group) not in busy:

@@ -19,7 +19,7 @@ from apportion.proofs.verify.findings import Claim, Finding, Play, Starves
 from apportion.proofs.verify.holdings import Holdings, HoldingsOf, Stake
 from apportion.proofs.verify.script import Script
 from apportion.proofs.verify.smt import Clock, call, plus, some
-from apportion.proofs.verify.survey import Group, Survey
+from apportion.proofs.verify.survey import Group, Survey, is_spared
 from apportion.spec.amounts import Amounts, split_pool
 from apportion.spec.units import show_amount, show_amounts
 
@@ -109,20 +109,23 @@ class _Want:
         if not self.contender.guaranteed:
             return f"raise the guarantee of {vertex.name} to {show_amount(key, self.amount)}"
         limits = sorted({a for _, _, accounts in self.routes() for a in accounts if a[0] != NODE})
-        held = sum(case.values())
-        tight = [a for a in limits if self.holdings.ceiling(a) < self.amount + held]
-        fixes = [
-            f"lower the `headroom` of {a[1]}" if a[0] == HEADROOM else f"raise the limit of {a[1]}"
-            for a in tight
-        ]
+        held = {a: sum(n for stake, n in case.items() if a in stake.accounts) for a in limits}
+        tight = [a for a in limits if self.holdings.ceiling(a) < self.amount + held[a]]
+        fixes = []
         for stake in sorted(case, key=lambda stake: -case[stake])[:1]:
-            if stake.work and stake.work.permanent and stake.holder is not stake.owner:
+            if stake.work and is_spared(stake.work) and stake.holder is not stake.owner:
+                fixes.append(f"raise the `eviction_budget` over {stake.owner.name}")
+            elif stake.work and stake.work.permanent and stake.holder is not stake.owner:
                 fixes.append(f"make the class {stake.work.class_name} preemptible")
             elif not stake.holder.depth or key not in stake.holder.guarantee:
                 owner = stake.holder if stake.holder.depth else stake.owner
                 fixes.append(f"list {key} in the guarantee or the limit of {owner.name}")
             else:
                 fixes.append(f"lower the guarantee of {stake.holder.name}")
+        fixes += (
+            f"lower the `headroom` of {a[1]}" if a[0] == HEADROOM else f"raise the limit of {a[1]}"
+            for a in tight
+        )
         if not self.routes():
             fixes.append(f"give {vertex.name} a class that may run where {key} is")
         return ", or ".join([*fixes, f"lower the guarantee of {vertex.name}"])

@@ -8,7 +8,7 @@ from apportion.core.tenants import Tenant, common_depth
 from apportion.core.work import Work
 from apportion.proofs.verify.smt import Questioner, call, no
 from apportion.proofs.verify.standings import Standing, Standings
-from apportion.proofs.verify.survey import Survey
+from apportion.proofs.verify.survey import Survey, is_spared
 from apportion.spec import rules, timing
 from apportion.spec.events import EvictionReason
 
@@ -94,7 +94,7 @@ class Rights:
                 self._standings.of(self.survey, w, running=running),
             )
             for w in self.survey.probes[tenant]
-            if not running or self.is_exposed(w)
+            if not running or (self.is_exposed(w) and not is_spared(w))
         )
         return self._casts.setdefault(roles, len(self._casts))
 

@@ -138,12 +138,14 @@ class Survey:
         return self.policy.aging is not None and contains(self.state.promising_nodes, group.index)
 
     def limits(self, work: Work, group: Group, resource: str) -> list[Account]:
+        """Without the slices of lending limits, which are cut anew for each cycle's jobs."""
         if (work, group) not in self._accounts:
-            self._accounts[work, group] = [*self.state.accounts.limit_postings(work, group.pools)]
+            postings = self.state.plain_accounts.limit_postings(work, group.pools)
+            self._accounts[work, group] = [*postings]
         return [a for a in self._accounts[work, group] if split_pool(a[2])[0] == resource]
 
     def ceiling(self, account: Account) -> int:
-        return self.state.accounts.ceiling(account)
+        return self.state.plain_accounts.ceiling(account)
 
     def most(self, work: Work, group: Group, resource: str) -> int:
         """What such work could hold there, were it alone."""
@@ -163,6 +165,12 @@ class Survey:
         """Whether it can run for ever. Without `aging`, nothing makes work yield."""
         yields = work.may_yield and self.policy.aging is not None
         return work.max_runtime is None and not yields
+
+
+def is_spared(work: Work) -> bool:
+    """Under an `eviction_budget` of 0, which is Kueue's default, only a promise evicts it."""
+    budgets = (vertex.terms.eviction_budget for vertex in work.tenant.path)
+    return any(budget is not None and not budget.count for budget in budgets)
 
 
 def subject_of(work: Work) -> str:

@@ -1,0 +1,149 @@
+"""Verdicts that follow from the rules, on clusters small enough to reason about by hand."""
+
+import pytest
+
+from apportion.sim.verification import newly_broken, verify
+from apportion.spec import rules
+from apportion.spec.constraints import ZONE
+from apportion.spec.verification import name_of
+from support.build import GPU, cluster, node, pod, policy
+
+NODES = (
+    node("n1", 8, tier="fast", **{ZONE: "east"}),
+    node("n2", 4, **{ZONE: "east"}),
+    node("n3", 4, **{ZONE: "west"}),
+)
+SIXTEEN = cluster(*NODES)
+POOL = "pools: {fast: {tier: fast}}\n"
+HALVES = "tenants: {a: {guarantee: {GPU: 8}}, b: {guarantee: {GPU: 8}}}\n"
+CUT = "tenants: {a: {guarantee: {GPU: 8}}, b: {guarantee: {GPU: 4}}}\n"
+
+
+def results(*texts, facts=SIXTEEN, **options):
+    verification = verify(facts, *map(policy, texts), time_limit=600, **options)
+    return {name_of(result): result for result in verification.results}
+
+
+def failing(*texts, **options):
+    found = results(*texts, **options).items()
+    return {name: result.verdict for name, result in found if result.verdict != "proved"}
+
+
+def guaranteed(amount):
+    return f"tenants: {{a: {{guarantee: {{GPU: {amount}}}}}}}"
+
+
+@pytest.mark.parametrize(("survive", "most"), [(None, 16), ("node", 8), ("zone", 4)])
+def test_guarantees_fit_up_to_what_is_left_after_the_worst_loss(survive, most):
+    assert failing(guaranteed(most), survive=survive) == {}
+    assert failing(guaranteed(most + 1), survive=survive)["guarantees-fit:cluster"] == "refuted"
+
+
+def test_a_pool_that_one_tenant_omits_can_be_taken_by_it():
+    tenants = "tenants: {a: {guarantee: {GPU@fast: 8}}, b: {guarantee: {GPU: 4}%s}}"
+    found = results(POOL + tenants % "")
+    assert "b may take that too" in found["guarantees-fit:cluster"].message
+    assert "never starts" in found["guarantee-reclaimable:a"].counterexample.story[-1]
+    assert failing(POOL + tenants % ", limit: {GPU@fast: 0}") == {}
+
+
+def test_children_must_fit_their_parent():
+    text = "tenants: {o: {guarantee: {GPU: 6}}, a: &a {parent: o, guarantee: {GPU: 4}}, b: *a}"
+    found = results(text)
+    assert found["guarantees-fit:cluster"].verdict == "proved"
+    assert found["guarantees-fit:o"].fix == f"lower them by 2 {GPU}"
+
+
+def test_what_is_lent_to_a_tenant_that_is_never_evicted_does_not_come_back():
+    text = "tenants: {a: {guarantee: {GPU: 8}}, b: {eviction_budget: %s/1h}}"
+    result = results(text % 0)["guarantee-reclaimable:a"]
+    assert result.verdict == "refuted"
+    assert result.fix.startswith("raise the `eviction_budget` over b")
+    assert failing(text % 1) == {}
+
+
+def test_a_first_eviction_budget_makes_new_victims():
+    text = "tenants: {a: {guarantee: {GPU: 8}}, b: {eviction_budget: %s/1h}}"
+    assert failing(text % 0, text % 1) == {"no-new-victims:b/(none)": "refuted"}
+
+
+def test_a_private_part_does_not_keep_its_own_tenant_out():
+    child = "a: {parent: o, guarantee: {cpu: 12}, lending_limit: {cpu: 1}}"
+    assert failing(f"tenants: {{o: {{namespaces: [], limit: {{cpu: 12}}}}, {child}}}") == {}
+
+
+@pytest.mark.parametrize(("most", "verdict"), [(12, "proved"), (11, "refuted")])
+def test_a_lending_limit_caps_nothing_of_its_own_tenant(most, verdict):
+    tenants = "tenants: {a: {guarantee: {GPU: 4}, lending_limit: {GPU: 1}, limit: {GPU: 12}}}"
+    text = f"{tenants}\nexpect: [{{name: it, tenant: a, at_most: {{GPU: {most}}}}}]"
+    assert results(text)["expect:it"].verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("expectation", "verdict"),
+    [
+        ("tenant: a, at_most: {GPU: 10}", "proved"),
+        ("tenant: a, at_most: {GPU: 9}", "refuted"),
+        ("tenant: a, always_gets: {GPU: 8}", "proved"),
+        ("tenant: a, always_gets: {GPU: 9}", "refuted"),
+        ("class: kept, never_evicted: true", "proved"),
+        ("class: batch, never_evicted: true", "refuted"),
+        ("tenant: a, class: batch, request: {GPU: 1}, tasks: 8, starts_within: 5m", "proved"),
+        ("tenant: a, class: batch, request: {GPU: 1}, tasks: 9, starts_within: 5m", "refuted"),
+        # The guarantee of b can lie on the only node that is large enough.
+        ("tenant: a, class: batch, request: {GPU: 8}, starts_within: 5m", "refuted"),
+    ],
+)
+def test_an_expectation(expectation, verdict):
+    text = (
+        "classes: {kept: {priority: 0, preemptible: false}, batch: {priority: 0}}\n"
+        "tenants: {a: {guarantee: {GPU: 8}, limit: {GPU: 10}}, b: {guarantee: {GPU: 8}}}\n"
+        f"expect: [{{name: it, {expectation}}}]"
+    )
+    result = results(text)["expect:it"]
+    assert result.verdict == verdict
+    assert (result.counterexample is not None) == (verdict == "refuted")
+
+
+def test_running_work_counts_only_if_the_change_puts_it_further_outside():
+    facts = cluster(*NODES, pod("a/big", 8, on="n1"))
+    loose, tight, tighter = (f"tenants: {{a: {{limit: {{GPU: {n}}}}}}}" for n in (8, 6, 4))
+    assert failing(loose, tight, facts=facts) == {"running-work-within-limits:a": "refuted"}
+    assert failing(tighter, tight, facts=facts) == {}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [
+        ("", "", "refuted"),
+        ("", "accept: ['no-guarantee-lost:b']", "proved"),
+        ("", "accept: ['no-guarantee-lost:*']", "proved"),
+        ("", "accept: ['no-guarantee-lost:a']", "refuted"),
+        ("accept: ['no-guarantee-lost:b']", "accept: ['no-guarantee-lost:b']", "refuted"),
+    ],
+)
+def test_a_loss_is_accepted_by_name_and_only_once(old, new, verdict):
+    assert verify(SIXTEEN, policy(HALVES + old), policy(CUT + new)).verdict == verdict
+
+
+def test_no_time_proves_nothing_and_no_wildcard_accepts_that():
+    verification = verify(SIXTEEN, policy(HALVES), time_limit=0, accept=["*"])
+    assert verification.verdict == "unknown"
+    assert {result.verdict for result in verification.results} == {"unknown"}
+
+
+def test_a_fault_that_was_there_before_is_not_newly_broken():
+    before, after = policy(guaranteed(17)), policy(guaranteed(18))
+    assert verify(SIXTEEN, before, after).verdict == "refuted"
+    assert newly_broken(SIXTEEN, before, after).verdict == "proved"
+    assert newly_broken(SIXTEEN, policy(guaranteed(16)), after).verdict == "refuted"
+
+
+def test_the_verdict_follows_the_rules_that_the_kernel_runs(monkeypatch):
+    assert failing(HALVES) == {}
+
+    def never(*_):
+        return None
+
+    monkeypatch.setattr(rules, "eviction_reason", never)
+    assert failing(HALVES).keys() == {"guarantee-reclaimable:a", "guarantee-reclaimable:b"}
