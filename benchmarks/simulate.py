@@ -89,7 +89,7 @@ class Bench:
 
     def speed(self, traces: Path, copies: int) -> None:
         sizes = ("jobs", "most that wait at once", "cycles")
-        header("Speed", *sizes, "seconds", "CPU seconds", "MiB")
+        header("Simulation speed", *sizes, "seconds", "CPU seconds", "MiB")
         pods, nodes = traces / "openb_pod_list_default.csv", traces / "openb_node_list_all_node.csv"
         command = [APPORTION, "simulate", str(pods), "--cluster", str(nodes), "--nodes", "64"]
         command += ["--compress", "1000", "--tenants", "4", "--output", "json"]
@@ -133,13 +133,13 @@ def _most_waiting(run: dict[str, Any]) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("traces", type=Path, nargs="?", help="the folder of the openb files")
+    parser.add_argument("data", type=Path, nargs="?", help="the folder that holds traces/")
     parser.add_argument("--only", action="append", choices=PARTS, help="repeatable")
     parser.add_argument("--copies", type=int, default=10, help="of the trace, in the longer run")
     options = parser.parse_args()
     parts = options.only or PARTS
-    if options.only and "speed" in parts and not options.traces:
-        parser.error("speed needs the folder of the openb files")
+    if options.only and "speed" in parts and not options.data:
+        parser.error("speed needs the folder that holds traces/")
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch))
         tables = {"fairness": bench.fairness, "gangs": bench.gangs, "lost-work": bench.lost_work}
@@ -147,8 +147,8 @@ def main() -> None:
             if part in parts:
                 table()
         bench.promises()
-        if "speed" in parts and options.traces:
-            bench.speed(options.traces, options.copies)
+        if "speed" in parts and options.data:
+            bench.speed(options.data / "traces", options.copies)
     if bench.missed:
         sys.exit("\nMissed: " + "; ".join(bench.missed))
 

@@ -1,0 +1,126 @@
+"""How long the proofs take: `prove`, `verify` on a large policy, and a team's property test."""
+
+import argparse
+import json
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from measure import APPORTION, header, row, timed
+
+from apportion import api
+from apportion.api.testing import Check, View
+
+GPU = "nvidia.com/gpu"
+ORGANISATIONS, DEPARTMENTS, TEAMS = 5, 3, 12  # Each of the one before: 200 tenants.
+NODES = 400
+
+
+def nodes() -> list[dict[str, Any]]:
+    status = {"allocatable": {"cpu": 64, "memory": "512Gi", GPU: 8, "pods": 110}}
+    return [
+        {
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {"name": f"n{n}", "labels": {"pool": "batch" if n % 4 else "serving"}},
+            "status": status,
+        }
+        for n in range(NODES)
+    ]
+
+
+def large_policy() -> dict[str, Any]:
+    tenants: dict[str, Any] = {}
+    for org in (f"org{n}" for n in range(ORGANISATIONS)):
+        tenants[org] = {"namespaces": [], "limit": {GPU: 1600}}
+        for department in (f"{org}-dept{n}" for n in range(DEPARTMENTS)):
+            tenants[department] = {"parent": org, "namespaces": [], "limit": {GPU: 800}}
+            for n in range(TEAMS):
+                tenants[f"{department}-team{n}"] = {
+                    "parent": department,
+                    "guarantee": {GPU: 2 + len(tenants) % 5, "cpu": 16 + len(tenants) % 40},
+                    "limit": {GPU: 24 + n},
+                }
+    return {
+        "version": 1,
+        "aging": "30m",
+        "pools": {"batch": {"pool": "batch"}},
+        "bounded_pool": "batch",
+        "classes": {
+            "service": {"priority": 100, "preemptible": False},
+            "training": {"priority": 10, "min_runtime": "10m", "max_runtime": "4h"},
+            "scavenger": {"priority": 0, "yields": True, "claims": False},
+        },
+        "tenants": tenants,
+    }
+
+
+def theorems(output: Path) -> None:
+    header("Proofs", "command", "result", "seconds")
+    run = timed([APPORTION, "prove", "--output", "json"], output)
+    proved = run.output["theorems"]
+    claims = sum(theorem["claims"] for theorem in proved)
+    row("`apportion prove`", f"{len(proved)} theorems, of {claims} claims", f"{run.seconds:.1f}")
+    run = timed([APPORTION, "prove", "--mutants", "--output", "json"], output)
+    caught = "{caught} of {total} caught".format(**run.output["mutants"])
+    row("`apportion prove --mutants`", caught, f"{run.seconds:.1f}")
+
+
+def verification(scratch: Path) -> list[str]:
+    header("Verify", "200 tenants in three levels", "results", "seconds", "target")
+    cut = large_policy()
+    cut["tenants"]["org0-dept0-team0"]["guarantee"][GPU] -= 1
+    files = {"cluster": {"kind": "List", "items": nodes()}, "old": large_policy(), "new": cut}
+    for name, content in files.items():
+        (scratch / f"{name}.json").write_text(json.dumps(content))
+    cluster, old, new = (str(scratch / f"{name}.json") for name in files)
+    missed = []
+    for what, policies in (("the policy", [old]), ("a change that cuts a guarantee", [old, new])):
+        command = [APPORTION, "verify", *policies, "--cluster", cluster, "--output", "json"]
+        run = timed([*command, "--accept", "no-guarantee-lost:*"], scratch / "output.json")
+        counts = Counter(result["verdict"] for result in run.output["results"])
+        verdicts = ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items())
+        row(what, verdicts, f"{run.seconds:.1f}", "10")
+        missed += [f"verify: {what}"] * (run.seconds >= 10)
+    return missed
+
+
+def no_job_evicts_itself(view: View) -> bool:
+    return all(each.victim.name != each.for_job.name for each in view.evictions)
+
+
+def property_test() -> None:
+    header("Property test", "the default `Check().policy`", "seconds")
+    example = Path(__file__).parents[1] / "examples" / "changes"
+    inputs = {
+        "examples/changes/base.yaml": (
+            api.load_policy(example / "base.yaml"),
+            api.load_cluster([example / "cluster.yaml"]),
+        ),
+        "the 200 tenants": (
+            api.parse_policy(json.dumps(large_policy())),
+            api.cluster_from_objects(nodes()),
+        ),
+    }
+    for name, (policy, cluster) in inputs.items():
+        begin = time.monotonic()
+        Check().policy(policy, cluster, no_job_evicts_itself)
+        row(name, f"{time.monotonic() - begin:.1f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="?", help="not needed here")
+    parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        theorems(Path(scratch, "output.json"))
+        missed = verification(Path(scratch))
+    property_test()
+    sys.exit(f"missed: {'; '.join(missed)}" if missed else 0)
+
+
+if __name__ == "__main__":
+    main()
