@@ -46,6 +46,20 @@ def kube(
     time_limit: Annotated[
         str, typer.Option(metavar="SECONDS", help="How long the solver may search in a cycle.")
     ] = "1",
+    shadow: Annotated[
+        bool,
+        typer.Option(
+            "--shadow",
+            help="Write nothing. Report what apportion would have done with every pod, at /shadow.",
+        ),
+    ] = False,
+    show_pods: Annotated[
+        bool,
+        typer.Option(
+            "--show-pods",
+            help="Name pods to whoever reaches --listen: in a status page at /, or in /shadow.",
+        ),
+    ] = False,
 ) -> None:
     """Schedule the pods of a Kubernetes cluster whose schedulerName is apportion."""
     addresses = _ADDRESSES if listen is None else (_address(listen),)
@@ -64,18 +78,23 @@ def kube(
     from apportion.cli.kube_process import until_stopped
     from apportion.service.kube import policies
     from apportion.service.kube.scheduler import Scheduler
+    from apportion.service.kube.shadow.process import Shadow
 
     if kubeconfig is None:
-        client = Client.in_cluster()
+        client = Client.in_cluster(read_only=shadow)
         namespace = namespace or client.namespace
     else:
-        client = Client.from_kubeconfig(kubeconfig, context)
+        client = Client.from_kubeconfig(kubeconfig, context, read_only=shadow)
     namespace = namespace or _NAMESPACE
     source = policies.NO_SOURCE if policy is None else policies.from_file(policy)
     if policy_configmap is not None:
         source = policies.from_config_map(client, namespace, policy_configmap)
     with until_stopped() as stopped:
-        Scheduler(client, namespace, source, seconds).run(addresses, stopped)
+        if shadow:
+            Shadow(client, source, seconds, show_pods=show_pods).run(addresses, stopped)
+        else:
+            scheduler = Scheduler(client, namespace, source, seconds, show_pods=show_pods)
+            scheduler.run(addresses, stopped)
 
 
 def _address(text: str) -> tuple[str, int]:

@@ -7,7 +7,7 @@ import typer
 
 from apportion.spec.errors import InputError
 
-_EXTRA = ("starlette", "uvicorn", "prometheus_client")
+_EXTRA = ("starlette", "uvicorn")
 _LEAST_LEASE = 2
 
 

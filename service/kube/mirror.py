@@ -9,6 +9,7 @@ import msgspec
 
 from apportion.adapters.kubeapi import Client, Watcher
 from apportion.adapters.kubeapi.resources import NODES, PODS, RESOURCES, Resource
+from apportion.adapters.kubeapi.watcher import Sink
 from apportion.adapters.kubernetes.kinds import type_of
 from apportion.adapters.kubernetes.live import LiveCluster
 from apportion.adapters.kubernetes.objects import Condition, Object, Pod
@@ -68,7 +69,14 @@ class _Inbox:
 class Mirror:
     """Only one thread calls `catch_up`, and nothing changes but in that call."""
 
-    def __init__(self, client: Client, scheduler_name: str, wake: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        client: Client,
+        scheduler_name: str | None,
+        wake: Callable[[], None],
+        relay: Callable[[type[Object], Sink], Sink] = lambda kind, sink: sink,
+    ) -> None:
+        """With no `scheduler_name`, every pod is ours. `relay` stands before each kind's inbox."""
         self.live = LiveCluster()
         self.pods: dict[str, Seen] = {}
         self._scheduler_name = scheduler_name
@@ -77,7 +85,8 @@ class Mirror:
         for resource in (*_WORKLOADS, *RESOURCES):
             if kind := type_of(resource.api_version, resource.kind):
                 self._inboxes.append(inbox := _Inbox(kind, wake))
-                watcher = Watcher(client, resource.path, inbox, optional=resource.optional)
+                sink = relay(kind, inbox)
+                watcher = Watcher(client, resource.path, sink, optional=resource.optional)
                 self._watchers.append(watcher)
                 watcher.start()
 
@@ -120,7 +129,7 @@ class Mirror:
         return Seen(
             Ref(name, metadata.uid),
             metadata.resource_version,
-            pod.spec.scheduler_name == self._scheduler_name,
+            self._scheduler_name in (None, pod.spec.scheduler_name),
             bool(pod.spec.node_name),
             _seconds(condition.last_transition_time),
             _seconds(metadata.deletion_timestamp),

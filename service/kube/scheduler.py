@@ -8,13 +8,13 @@ from functools import partial
 
 from apportion.adapters.kubeapi import ApiError, Client, KubeError
 from apportion.service.kube.adapter import KubeAdapter
+from apportion.service.kube.board import Board
 from apportion.service.kube.election import Election
 from apportion.service.kube.policies import Policies, Source
-from apportion.service.kube.probes import ProbeServer
+from apportion.service.kube.probes import listen
 from apportion.service.kube.writes import SCHEDULER_NAME, ApiWriter
 from apportion.service.loop import Loop
 from apportion.service.metrics import Metrics
-from apportion.spec.errors import InputError
 
 _LOOK_SECONDS = 0.25
 _LAST_CYCLE_SECONDS = 15
@@ -22,7 +22,9 @@ _log = logging.getLogger(__name__)
 
 
 class Scheduler:
-    def __init__(self, client: Client, namespace: str, source: Source, time_limit: float) -> None:
+    def __init__(
+        self, client: Client, namespace: str, source: Source, time_limit: float, *, show_pods: bool
+    ) -> None:
         self._client, self._namespace = client, namespace
         self._metrics = metrics = Metrics()
         self._may_make_namespace = True
@@ -38,13 +40,14 @@ class Scheduler:
             writer=partial(ApiWriter, client, namespace),
             wake=self._wake,
         )
-        self._loop = Loop(self._adapter, metrics, time_limit=time_limit)
+        board = Board(self._adapter)
+        self._pages = {"/": board.page} if show_pods else {}
+        self._loop = Loop(board, metrics, time_limit=time_limit)
 
     def run(self, addresses: Sequence[tuple[str, int]], stopped: threading.Event) -> None:
         """Until `stopped` is set. Raises InputError if the stored state cannot be read."""
-        with self._listen(*addresses) as probes:
-            probes.start()
-            _log.info("listening on %s:%d", *probes.server_address[:2])
+        probing = self._not_alive, self._not_ready
+        with listen(addresses, self._metrics, *probing, self._pages) as probes:
             cycling = threading.Thread(target=self._loop.run, name="loop", daemon=True)
             cycling.start()
             self._election.start()
@@ -65,14 +68,6 @@ class Scheduler:
             probes.shutdown()
         if self._adapter.fatal:
             raise self._adapter.fatal
-
-    def _listen(self, first: tuple[str, int], *others: tuple[str, int]) -> ProbeServer:
-        try:
-            return ProbeServer(*first, self._metrics, self._not_alive, self._not_ready)
-        except InputError:
-            if not others:
-                raise
-            return self._listen(*others)
 
     def _make_namespace(self) -> None:
         """For an administrator who tries it before applying any manifest."""

@@ -1,0 +1,1 @@
+"""`apportion kube --shadow`: what apportion would have done, beside what the cluster did."""

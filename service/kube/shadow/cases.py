@@ -1,0 +1,94 @@
+"""One pod's case: what each side did about it, from its arrival until it is bound or gone."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from apportion.service.kube.shadow.report import Choice, Comparison, Result
+from apportion.service.kube.writes import Ref
+from apportion.spec.amounts import count_gpus
+from apportion.spec.cluster import Task
+from apportion.spec.units import show_time
+
+
+class Victim(NamedTuple):
+    ref: Ref
+    gpus: int
+    lost_gpu_seconds: int
+
+    @staticmethod
+    def of(ref: Ref, task: Task | None, now: float) -> "Victim":
+        """One measure for both sides: all its time so far, whatever it has saved."""
+        if task is None:
+            return Victim(ref, 0, 0)
+        gpus = count_gpus(task.request)
+        return Victim(ref, gpus, gpus * max(0, int(now) - (task.started or int(now))))
+
+
+@dataclass(slots=True)
+class Room:
+    """Where one side found room for a pod, and at what cost."""
+
+    node: str
+    at: float | None  # None until the pods that it `awaits` are gone.
+    cycle: int = 0  # The one that found it, if the side is apportion.
+    victims: list[Victim] = field(default_factory=list)
+    awaits: tuple[Ref, ...] = ()  # They were leaving anyway.
+
+
+@dataclass(slots=True)
+class Case:
+    ref: Ref
+    priority: int
+    arrived: float
+    cluster: Room | None = None
+    apportion: Room | None = None
+    tenant: str | None = None  # None until a cycle has seen it.
+    gpus: int = 0
+    reason: str = ""  # Why apportion last kept it waiting.
+    message: str = ""
+    spoilt: bool = False  # The cluster acted on it, and the state before that was not judged.
+    told: bool = False
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a cycle could still change what apportion says of it."""
+        return not (self.cluster or self.apportion or self.spoilt)
+
+    @property
+    def is_judged(self) -> bool:
+        return self.tenant is not None and not self.spoilt
+
+    @property
+    def result(self) -> Result:
+        if self.cluster:
+            return "both" if self.apportion else "cluster_only"
+        return "apportion_only" if self.apportion and self.apportion.at is not None else "neither"
+
+    def compared(self, now: float, *, waiting: bool) -> Comparison:
+        """The comparison ends when the cluster finds room: what apportion did next is unknown."""
+        end = now if self.cluster is None or self.cluster.at is None else self.cluster.at
+        result = self.result
+        ours = None if result == "neither" else self.apportion
+        return Comparison(
+            pod=self.ref.name,
+            tenant=self.tenant or "",
+            gpus=self.gpus,
+            arrived=show_time(int(self.arrived)),
+            waiting=waiting,
+            result=result,
+            cluster=self._choice(self.cluster, end),
+            apportion=self._choice(ours, end),
+            reason=None if ours else self.reason,
+            message=None if ours else self.message,
+        )
+
+    def _choice(self, room: Room | None, end: float) -> Choice:
+        until = end if room is None or room.at is None else min(room.at, end)
+        victims = room.victims if room else []
+        return Choice(
+            node=room.node if room else None,
+            wait_seconds=round(max(0.0, until - self.arrived), 3),
+            victims=tuple(sorted(each.ref.name for each in victims)),
+            victim_gpus=sum(each.gpus for each in victims),
+            lost_gpu_seconds=sum(each.lost_gpu_seconds for each in victims),
+        )

@@ -1,0 +1,124 @@
+"""Replays the journal, and gives apportion its turn before each move of the cluster's scheduler."""
+
+import logging
+import time
+
+from msgspec.structs import astuple, replace
+
+from apportion.service.kube.memory import Memory
+from apportion.service.kube.mirror import Mirror
+from apportion.service.kube.policies import Policies
+from apportion.service.kube.shadow.casebook import Casebook
+from apportion.service.kube.shadow.cases import Victim
+from apportion.service.kube.shadow.journal import Entry, Journal
+from apportion.service.kube.shadow.judge import Judge
+from apportion.service.kube.shadow.report import Idle, Report, Tallies
+from apportion.service.kube.view import View
+from apportion.service.kube.writes import Ref
+from apportion.service.metrics import Metrics
+from apportion.spec.units import show_time
+
+MOST_LAG = 30.0  # Further behind than this, it lets pods pass unjudged.
+
+_LONGEST_TURN = 1.0
+_log = logging.getLogger(__name__)
+
+
+class Follower:
+    """One thread calls `turn`. Any may read `report`, which is replaced and never changed."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        mirror: Mirror,
+        policies: Policies,
+        metrics: Metrics,
+        time_limit: float,
+    ) -> None:
+        self._journal, self._policies, self._metrics = journal, policies, metrics
+        self._view = view = View(mirror, Memory())
+        self._book = Casebook(self._victim)
+        self._judge = Judge(view, self._book, metrics, time_limit)
+        self._since: float | None = None
+        self._at = 0.0  # How far the replay has come.
+        self._idle_seconds = Idle()
+        self._is_blind = True
+        self.hindrance: str | None = "it is starting"
+        self.report: Report | None = None
+
+    def turn(self) -> None:
+        entries, clock = self._journal.entries, self._journal.clock
+        self.hindrance = self._view.mirror.behind()
+        if self._since is None:
+            if self.hindrance:
+                return
+            self._since = self._at = clock()
+            for _ in range(len(entries)):  # Until every kind is listed, nothing can be judged.
+                self._take(entries.popleft(), may_judge=False)
+        elif not entries:
+            self._advance(clock())
+        deadline = time.monotonic() + _LONGEST_TURN
+        while entries and time.monotonic() < deadline:
+            entry = entries.popleft()
+            self._take(entry, may_judge=clock() - entry.at <= MOST_LAG)
+        if not entries and not self.hindrance:
+            self._cycle()
+        self._is_blind = self.hindrance is not None
+        self._metrics.passed(self._at)
+        self.report = self._report(self._since)
+
+    def _take(self, entry: Entry, *, may_judge: bool) -> None:
+        view, book = self._view, self._book
+        if entry.pod:
+            # Before the clock moves on: apportion would have acted on the last change.
+            judged = not book.needs_a_cycle(entry.pod) or (may_judge and self._cycle())
+            self._advance(entry.at)
+            book.see(entry.pod, self._at, judged=judged)
+        else:
+            self._advance(entry.at)
+        if entry.listed is not None:
+            self._catch_up()
+            book.relist(entry.listed, self._at, lambda pod: may_judge and not view.current(pod))
+        entry.deliver()
+
+    def _victim(self, pod: Ref, at: float) -> Victim:
+        self._catch_up()
+        return Victim.of(pod, self._view.tasks.get(pod.name), at)
+
+    def _catch_up(self) -> None:
+        self._book.policy = policy = self._policies.in_force[1]
+        self._view.catch_up(int(self._at), policy)
+
+    def _cycle(self) -> bool:
+        try:
+            self._catch_up()
+            self._policies.cluster = self._judge.judge(self._at)
+        except Exception:
+            _log.exception("a cycle failed; please report this")
+            self._metrics.failed("cycle")
+            return False
+        return True
+
+    def _advance(self, to: float) -> None:
+        seconds, self._at = max(0, to - self._at), max(to, self._at)
+        if not self._is_blind:
+            pairs = zip(astuple(self._idle_seconds), astuple(self._idle()), strict=True)
+            self._idle_seconds = Idle(*(so_far + gpus * seconds for so_far, gpus in pairs))
+
+    def _idle(self) -> Idle:
+        return replace(self._judge.idle, held_back=self._book.held_back_gpus)
+
+    def _report(self, since: float) -> Report:
+        tenants, differences = self._book.review(self._at)
+        return Report(
+            since=show_time(int(since)),
+            until=show_time(int(self._at)),
+            total=Tallies.of(list(tenants.values())),
+            tenants=dict(sorted(tenants.items())),
+            unjudged=self._book.unjudged,
+            cluster_victims=self._book.cluster_victims,
+            overdue=self._judge.overdue,
+            idle_gpus=self._idle(),
+            idle_gpu_seconds=Idle(*map(int, astuple(self._idle_seconds))),
+            differences=differences,
+        )

@@ -1,0 +1,186 @@
+"""Runs the one cycle on the cluster as it stands, and writes apportion's side into the cases."""
+
+import logging
+import math
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from apportion.core.alarms import next_alarm
+from apportion.core.cycle import Outcome, run_cycle
+from apportion.core.fold import fold
+from apportion.core.nodes import is_schedulable
+from apportion.core.state import State
+from apportion.service.advisor import has_same_facts, solve
+from apportion.service.kube.memory import Attempt, Pledge
+from apportion.service.kube.shadow.casebook import Casebook
+from apportion.service.kube.shadow.cases import Room, Victim
+from apportion.service.kube.shadow.report import Idle
+from apportion.service.kube.view import View
+from apportion.service.kube.writes import Ref
+from apportion.service.metrics import Metrics
+from apportion.solver.scout import EarliestScout
+from apportion.spec import events as kinds
+from apportion.spec.amounts import count_gpus
+from apportion.spec.cluster import Cluster, Promise
+from apportion.spec.units import show_duration
+
+_SCOUT_SHARE = 0.25
+_log = logging.getLogger(__name__)
+
+
+class Judge:
+    def __init__(self, view: View, book: Casebook, metrics: Metrics, time_limit: float) -> None:
+        self._view, self._book, self._metrics, self._time_limit = view, book, metrics, time_limit
+        self._last: State | None = None
+        self._alarm = math.inf
+        self._overdue: set[Ref] = set()
+        self.overdue = 0  # Pods that would have been stopped at their class's max_runtime.
+        self.idle = Idle()
+
+    def judge(self, at: float) -> Cluster:
+        """The view must have caught up. Returns the cluster as it really is."""
+        view, real = self._view, self._view.cluster()
+        cluster = self._with_rooms(real)
+        # A pod made again under its old name can leave the facts just as they were.
+        are_heard = all(case.tenant or case.spoilt for case in self._book.cases.values())
+        last = self._last
+        is_current = last and view.now < self._alarm and has_same_facts(last, cluster, view.policy)
+        if are_heard and is_current:
+            return real
+        state = State(cluster, view.policy, view.now, last)
+        self._last = None  # Until the cycle has ended well.
+        limit = min(self._time_limit, view.policy.tick / 4)
+        outcome = run_cycle(state, lambda s: solve(s, limit), EarliestScout(limit * _SCOUT_SHARE))
+        if outcome.refusal:
+            _log.error("the kernel refused a proposal; please report this: %s", outcome.refusal)
+            self._metrics.refused()
+        self._book.cycle += 1
+        self._hear(outcome, at)
+        self._remember(outcome)
+        self.idle = self._idle(real, outcome)
+        self._last, self._alarm = state, next_alarm(state) or math.inf
+        return real
+
+    def _with_rooms(self, real: Cluster) -> Cluster:
+        """Room that has been found stays held, or the next pod would be given it too."""
+        tasks = dict(real.tasks)
+        for case in self._book.cases.values():
+            name, room = case.ref.name, case.cluster or case.apportion
+            if room is None or name not in tasks:
+                continue
+            tasks[name] = replace(tasks[name], nominated=room.node)
+            for victim in () if case.cluster else self._staying(room, real):
+                task = tasks[victim.ref.name]
+                tasks[task.name] = replace(task, terminating=True, until=None)
+        return replace(real, tasks=tasks)
+
+    def _staying(self, room: Room, real: Cluster) -> list[Victim]:
+        there = (each for each in room.victims if self._is_there(each.ref))
+        return [each for each in there if not real.tasks[each.ref.name].terminating]
+
+    def _is_there(self, pod: Ref) -> bool:
+        return pod.name in self._view.tasks and self._view.current(pod) is not None
+
+    def _hear(self, outcome: Outcome, at: float) -> None:
+        state, view = outcome.before, self._view
+        rooms = self._rooms(outcome, at)
+        reasons = {w.name: why for job, why in outcome.waiting.items() for w in job.tasks}
+        for case in self._book.cases.values():
+            if (work := state.works.get(case.ref.name)) is None:
+                case.spoilt = True  # It cannot be read at all.
+                continue
+            case.tenant, case.gpus = work.tenant.name, count_gpus(work.request)
+            if case.is_open:
+                case.apportion = rooms.get(work.name)
+                if not case.apportion and (why := reasons.get(work.name)):
+                    case.reason, case.message = why.reason.value, why.message
+            elif (room := case.apportion) and room.at is None and work.name in rooms:
+                room.at = None if any(map(self._is_there, room.awaits)) else at
+            if case.apportion and case.apportion.at is None:
+                case.reason, case.message = "capacity", "it waits for pods that are leaving"
+        self._overdue = {pod for pod in self._overdue if view.current(pod)}
+        for event in outcome.events:
+            if isinstance(event, kinds.TimedOut):
+                self._time_out(outcome, view.ref(event.task))
+
+    def _rooms(self, outcome: Outcome, at: float) -> dict[str, Room]:
+        """A job has found room once it is placed, or once a pod is evicted for its promise."""
+        state, view, cycle = outcome.before, self._view, self._book.cycle
+        victims: defaultdict[str, list[Victim]] = defaultdict(list)
+        for work, eviction in outcome.evicted.items():
+            victims[eviction.for_task].append(Victim.of(view.ref(work.name), work.task, at))
+        nodes = {work.name: event.node for work, event in outcome.placed.items()}
+        for promise in outcome.draft.state.cluster.promises.values():
+            if victims.keys() & promise.nodes.keys():
+                nodes = dict(promise.nodes) | nodes
+        rooms = {name: Room(node, at, cycle, victims.get(name, [])) for name, node in nodes.items()}
+        evicting = {state.job_of[state.works[name]] for name in victims}
+        for work, event in outcome.placed.items():
+            # The cluster binds only once these are gone, so counting sooner would flatter us.
+            leaving = tuple(view.ref(name) for name in event.after if view.tasks[name].terminating)
+            if leaving and state.job_of[work] not in evicting:
+                rooms[work.name].at, rooms[work.name].awaits = None, leaving
+        return rooms
+
+    def _time_out(self, outcome: Outcome, pod: Ref) -> None:
+        work = outcome.before.works[pod.name]
+        if pod not in self._overdue and work.max_runtime != work.task.max_runtime:
+            self._overdue.add(pod)
+            self.overdue += 1
+            _log.info(
+                "%s: apportion would stop it at the max_runtime of the class %s, %s",
+                *(pod.name, work.class_name, show_duration(work.max_runtime or 0)),
+            )
+
+    def _remember(self, outcome: Outcome) -> None:
+        """Promises, and the terms and loans of pods that really run."""
+        view, memory = self._view, self._view.memory
+        kept: list[kinds.Event] = []
+        for event in outcome.events:
+            match event:
+                case kinds.Promised():
+                    uids = {name: view.ref(name).uid for name in event.nodes}
+                    promise = Promise(event.lane, event.due, event.nodes)
+                    memory.promises[event.job] = Pledge(promise, uids)
+                    kept.append(event)
+                case kinds.Withdrawn():
+                    memory.promises.pop(event.job, None)
+                case kinds.Rebooked() | kinds.Borrowed() | kinds.Covered():
+                    kept += [event] if view.tasks[event.task].node else []
+        if not kept:
+            return
+        after = fold(outcome.before.cluster, kept)
+        memory.lanes = {lane: until for lane, until in after.lanes.items() if until > view.now}
+        for name in {name for event in kept if (name := getattr(event, "task", None))}:
+            task = after.tasks[name]
+            attempt = Attempt(task.started, task.until, False, task.borrows, task.judged)
+            memory.attempts[view.ref(name).uid] = attempt
+            view.touch(name)
+
+    def _idle(self, real: Cluster, outcome: Outcome) -> Idle:
+        """On both sides, a pod holds its GPUs from when room is found until it is told to stop."""
+        free = {n.name: count_gpus(n.allocatable) for n in real.nodes.values() if is_schedulable(n)}
+
+        def take(sums: dict[str, int], node: str | None, gpus: int) -> None:
+            if node in sums:
+                sums[node] -= gpus
+
+        for task in real.tasks.values():
+            take(free, task.node, 0 if task.terminating else count_gpus(task.request))
+        for case in self._book.cases.values():
+            take(free, case.cluster.node if case.cluster else None, case.gpus)
+        ours, started = dict(free), set()
+        for work, event in outcome.placed.items():
+            mine = self._book.cases.get(self._view.ref(work.name))
+            if mine and mine.apportion and mine.result == "apportion_only":
+                started.add(work.name)
+                take(ours, event.node, mine.gpus)
+                gone = {each.ref.name for each in self._staying(mine.apportion, real)}
+                for name in gone - {each.name for each in outcome.evicted}:
+                    take(ours, real.tasks[name].node, -count_gpus(real.tasks[name].request))
+        for work, eviction in outcome.evicted.items():
+            if eviction.for_task in started:
+                take(ours, eviction.node, -count_gpus(work.request))
+        theirs, ours_in_all = (sum(max(0, n) for n in each.values()) for each in (free, ours))
+        return Idle(theirs, ours_in_all)
