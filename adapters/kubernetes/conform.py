@@ -8,13 +8,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-from functools import cache
+from functools import cache, lru_cache, partial
 from typing import Any, TypeVar, cast
 
 import msgspec
 from msgspec import inspect
 
 from apportion.adapters.fields import FieldError, show, suggest
+from apportion.adapters.kubernetes import slips
 from apportion.adapters.kubernetes.objects import Time
 from apportion.adapters.yaml_tree import LinedMapping, Plain
 
@@ -72,7 +73,7 @@ def _reader(info: inspect.Type) -> _Reader:
 def _struct_reader(info: inspect.StructType) -> _Reader:
     readers = {field.encode_name: (field.name, _reader(field.type)) for field in info.fields}
     required = {field.name: field.encode_name for field in info.fields if field.required}
-    lookalikes = {_outline(key) for key in readers}
+    mend = lru_cache(maxsize=1024)(partial(slips.mend, info.cls, readers))
 
     def read(value: object, unknown_key: UnknownKey) -> object:
         mapping, fields = _mapping(value), {}
@@ -82,8 +83,8 @@ def _struct_reader(info: inspect.StructType) -> _Reader:
                     if entry is not None:
                         name, reader = readers[key]
                         fields[name] = reader(entry, unknown_key)
-                elif info.forbid_unknown_fields or _outline(key) in lookalikes:
-                    fix = suggest(str(key), readers)
+                elif (fix := mend(str(key))) or info.forbid_unknown_fields:
+                    fix = fix or suggest(str(key), readers)
                     unknown_key(FieldError("", f"unknown field {show(key)}", fix))
             except FieldError as error:
                 raise error.under(str(key), _line(mapping, key)) from None
@@ -93,11 +94,6 @@ def _struct_reader(info: inspect.StructType) -> _Reader:
         return info.cls(**fields)
 
     return read
-
-
-def _outline(key: object) -> str:
-    """What is left of a key without its case, its separators and its plural."""
-    return str(key).lower().replace("_", "").replace("-", "").removesuffix("s")
 
 
 def _list_reader(read_item: _Reader, least: int) -> _Reader:

@@ -47,6 +47,8 @@ def type_of(api_version: str, kind: str) -> type[objects.Object] | None:
     if kind not in _READ_AS:
         if not (kind.isascii() and kind.replace("-", "").isalnum()):
             raise FieldError("kind", f"{show(kind)} is not a kind", "use only letters and digits")
+        if kind.lower() == "list":
+            raise FieldError("kind", f"{show(kind)} is not a kind", "write List")
         meant = _BY_LOWER_CASE.get(kind.lower().removesuffix("s"), _BY_LOWER_CASE.get(kind.lower()))
         if meant and (not api_version or group in _READ_AS[meant]):
             raise FieldError("kind", f"{show(kind)} is not a kind", f"write {meant}")
