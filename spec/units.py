@@ -7,6 +7,7 @@ from apportion.spec.amounts import CPU, SLOTS, Amounts, is_bytes, is_device, spl
 
 _BINARY = (("Pi", 2**50), ("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10))
 _DECIMAL = (("T", 10**12), ("G", 10**9), ("M", 10**6))
+_FIRST_SECOND, _LAST_SECOND = -62_135_596_800, 253_402_300_799
 
 
 def show_quantity(key: str, amount: int) -> str:
@@ -45,6 +46,8 @@ def show_duration(seconds: int) -> str:
 
 
 def show_time(seconds: int) -> str:
+    """RFC 3339 has only the years 1 to 9999, so a time beyond them is shown as their edge."""
+    seconds = max(_FIRST_SECOND, min(seconds, _LAST_SECOND))
     moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)
     return moment.isoformat().replace("+00:00", "Z")
 

@@ -56,7 +56,8 @@ class Steps:
 
 def ratio(part: Floats, whole: Floats, otherwise: float = 0.0) -> Floats:
     quotients = np.full(np.broadcast_shapes(part.shape, whole.shape), otherwise)
-    np.divide(part, whole, out=quotients, where=whole > 0)
+    with np.errstate(over="ignore"):  # Extreme weights give a bound of infinity, which is none.
+        np.divide(part, whole, out=quotients, where=whole > 0)
     return quotients
 
 
