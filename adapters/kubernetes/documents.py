@@ -59,7 +59,7 @@ class Documents(ABC):
 
     def _read_json_or_flow_yaml(self, start: list[bytes], rest: Iterator[bytes]) -> None:
         try:
-            for values, header in read_json(chain(start, rest), self._file):
+            for values, header in read_json(chain(start, rest), self._file, self._add_run):
                 implied = _UNTYPED if header is None else self._type_in_list(header)
                 for value in values:
                     self._add_json(value, implied, 0)
@@ -140,6 +140,10 @@ class Documents(ABC):
         else:
             self._add_object(tree, Type(own.api_version or implied.api_version, kind), line)
 
+    def _add_run(self, array: bytearray) -> bool:
+        """A subclass's chance to take many items in one pass. False sends them one by one."""
+        return False
+
     def _add_well_formed(self, raw: msgspec.Raw, implied: Type, depth: int) -> bool:
         """A subclass's chance to take JSON without a tree. False sends it the slow way."""
         return False
@@ -166,6 +170,9 @@ def metadata_text(tree: Mapping[str, object], key: str) -> str:
 
 
 def _subject(tree: Mapping[str, object], implied: Type) -> str:
-    kind = own[:253] if isinstance(own := tree.get("kind"), str) else implied.kind
-    names = (metadata_text(tree, "namespace"), metadata_text(tree, "name"))
-    return f"{kind} {'/'.join(filter(None, names))}".strip()
+    kind = own if isinstance(own := tree.get("kind"), str) else implied.kind
+    return subject_of(kind, metadata_text(tree, "namespace"), metadata_text(tree, "name"))
+
+
+def subject_of(kind: str, *names: str) -> str:
+    return f"{kind[:253]} {'/'.join(name[:253] for name in names if name)}".strip()

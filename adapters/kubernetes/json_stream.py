@@ -6,7 +6,7 @@ wrong one the text simply stays for the next.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -40,13 +40,17 @@ class Piece(NamedTuple):
     list_header: bytes | None = None  # For items: their list so far, as JSON, without them.
 
 
-def read_json(chunks: Iterator[bytes], name: str) -> Iterator[Piece]:
+Shortcut = Callable[[bytearray], bool]
+"""Is offered each run of items, as an array. True says that it has parsed and taken them all."""
+
+
+def read_json(chunks: Iterator[bytes], name: str, shortcut: Shortcut) -> Iterator[Piece]:
     text, lines_taken, split_above = bytearray(), 0, SPLIT_ABOVE_BYTES
     for chunk in chunks:
         text += chunk
         if len(text) <= split_above:
             continue
-        while taken := _take_items(text) or _take_documents(text):
+        while taken := _take_items(text, shortcut) or _take_documents(text):
             piece, lines = taken
             lines_taken += lines
             yield piece
@@ -61,7 +65,7 @@ def read_json(chunks: Iterator[bytes], name: str) -> Iterator[Piece]:
     yield Piece(rest)
 
 
-def _take_items(text: bytearray) -> tuple[Piece, int] | None:
+def _take_items(text: bytearray, shortcut: Shortcut) -> tuple[Piece, int] | None:
     if (opening := _LIST_OPENING.match(text)) is None:
         return None
     start = opening.end()
@@ -72,12 +76,12 @@ def _take_items(text: bytearray) -> tuple[Piece, int] | None:
     run = text[start - 1 : end + 1]
     run[-1:] = b"]"
     try:
-        items = _items.decode(run)
+        items = [] if shortcut(run) else _items.decode(run)
     except msgspec.DecodeError:
         return None
     header = bytes(text[:start]) + b"]}"
     del text[start : end + 1]
-    return Piece(items, header), run.count(b"\n")
+    return Piece(items, header), _count_lines(run)
 
 
 def _last_item_gap(text: bytearray, start: int) -> int | None:
@@ -99,7 +103,14 @@ def _take_documents(text: bytearray) -> tuple[Piece, int] | None:
     except msgspec.DecodeError:
         return None
     del text[: ends[-1]]
-    return Piece(documents), run.count(b"\n")
+    return Piece(documents), _count_lines(run)
+
+
+def _count_lines(text: bytearray) -> int:
+    """Four times as fast as `count`, which would take a fifth of the time of reading."""
+    import numpy as np
+
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
 
 
 def _malformed(message: str, text: bytearray, lines_taken: int, name: str) -> InputError:

@@ -16,11 +16,14 @@ from apportion.adapters.kubernetes.documents import (
     headers,
     metadata_text,
     refuse,
+    subject_of,
     type_of_items,
 )
 from apportion.adapters.kubernetes.inventory import Inventory
 from apportion.adapters.kubernetes.kinds import type_of
 from apportion.adapters.kubernetes.objects import Metadata, Object, Other, Pod
+
+_pods = msgspec.json.Decoder(list[Pod], float_hook=str)
 
 
 @cache
@@ -33,6 +36,22 @@ class Reader(Documents):
         super().__init__(file)
         self._inventory = inventory
 
+    def _add_run(self, array: bytearray) -> bool:
+        try:
+            pods = _pods.decode(array)
+        except msgspec.DecodeError:
+            return False
+        if not pods or not all(map(_says_it_is_a_pod, pods)):
+            return False
+        self._found_any = True
+        for pod in pods:
+            try:
+                self._inventory.add("Pod", pod, self._file, None)
+            except FieldError as error:
+                subject = subject_of("Pod", pod.metadata.namespace, pod.metadata.name)
+                raise error.in_file(self._file, subject) from None
+        return True
+
     def _add_well_formed(self, raw: msgspec.Raw, implied: Type, depth: int) -> bool:
         self._found_any = True
         try:
@@ -40,7 +59,7 @@ class Reader(Documents):
         except msgspec.ValidationError:
             pass
         else:
-            if pod.kind == "Pod" and pod.api_version == "v1":
+            if _says_it_is_a_pod(pod):
                 self._inventory.add("Pod", pod, self._file, None)
                 return True
         header = headers.decode(raw)
@@ -70,6 +89,10 @@ class Reader(Documents):
 
         # What an API server stored has no slips, but may have fields newer than this program.
         return conform(tree, wanted, warn if metadata_text(tree, "uid") else refuse)
+
+
+def _says_it_is_a_pod(pod: Pod) -> bool:
+    return pod.kind == "Pod" and pod.api_version == "v1"
 
 
 def _whatever_is_readable(tree: Mapping[str, object]) -> Object:

@@ -218,6 +218,15 @@ class TestStreaming:
             read(text.replace('"p199"', "p199"))
         assert caught.value.line == text[: text.index("p199")].count("\n") + 1
 
+    def test_a_fault_in_a_run_of_pods_names_its_pod(self, read, pods):
+        pods[150]["metadata"]["name"] = "a b"
+        with pytest.raises(InputError, match=r"Pod .*a b: metadata.name"):
+            read(json.dumps(LIST | {"items": pods}))
+
+    def test_what_only_looks_like_a_pod_is_none(self, read, pods):
+        pods[150]["kind"] = "Sandbox"
+        assert read(json.dumps(LIST | {"items": pods})).skipped == {"Sandbox": 1}
+
     def test_what_cannot_be_split_has_a_limit(self, read):
         with pytest.raises(InputError, match="larger than the limit"):
             read(json.dumps(pod(padding="x" * 10_000)))
