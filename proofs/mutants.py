@@ -12,6 +12,7 @@ from msgspec.structs import astuple
 from apportion.proofs.mutation import Mutant, mutants
 from apportion.proofs.obligation import Case, Obligation
 from apportion.proofs.prover import THEOREMS, decide, queries
+from apportion.proofs.solvers import new_solver
 from apportion.proofs.tracer import Choice, Term
 
 
@@ -64,7 +65,7 @@ def explain(mutant: Mutant) -> str | None:
     original = case(mutant.function, *arguments)
     with mutant.applied():
         changed = case(mutant.function, *arguments)
-    solver = z3.Solver()
+    solver = new_solver()
     solver.add(z3.Or(list(_differences(original, changed))))
     if solver.check() == z3.unsat:
         return "it gives the same result for every input"

@@ -11,6 +11,7 @@ import z3
 from msgspec import Struct
 
 from apportion.proofs.obligation import RULE_MODULES, Case, Obligation, Theorem
+from apportion.proofs.solvers import new_solver
 from apportion.proofs.syntax import untraceable
 from apportion.proofs.theorems import (
     accounts,
@@ -76,7 +77,7 @@ class Query:
     story: str
 
     def solver(self, *extra: Term) -> z3.Solver:
-        solver = z3.Solver()
+        solver = new_solver()
         solver.set(timeout=_MILLISECONDS_A_QUERY)
         solver.add(*self.premises, *extra)
         return solver

@@ -12,6 +12,7 @@ from typing import get_type_hints
 
 import z3
 
+from apportion.proofs.solvers import new_solver
 from apportion.proofs.tracer import paths, term_of, trace
 from apportion.spec import rules
 
@@ -50,7 +51,7 @@ def _spills_at_most(rule: Callable[..., object]) -> str:
     permanent, unpromised, most = z3.Ints("permanent unpromised most")
     whole, bounds = trace(rule, permanent, unpromised), []
     for _, result in paths(rule, permanent, unpromised):
-        solver, branch = z3.Solver(), term_of(result)
+        solver, branch = new_solver(), term_of(result)
         if solver.check(branch > whole) == z3.unsat:
             bounds.append((branch <= most).sexpr())
     signature = "((permanent Int) (unpromised Int) (most Int))"
@@ -93,7 +94,7 @@ class Questioner:
     def __init__(self, clock: Clock) -> None:
         self._clock, self._context = clock, z3.Context()
         self._parser = z3.ParserContext(self._context)
-        self._solver = z3.SimpleSolver(self._context)
+        self._solver = new_solver(simple_in=self._context)
         self._names = (f"x{number}" for number in count())
         self._declared = [_definition(name, getattr(rules, name)) for name in _RULES]
         self._declared.append(_spills_at_most(rules.spill))
