@@ -4,8 +4,10 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
 from apportion.spec.errors import InputError
+from apportion.spec.units import show_names
 
 _LONGEST_SHOWN = 80
+_MOST_CHOICES = 24
 
 
 class FieldError(Exception):
@@ -55,4 +57,4 @@ def suggest(word: str, known: Iterable[str]) -> str:
     choices = {choice.lower(): choice for choice in known if choice}
     if nearest := get_close_matches(word[:_LONGEST_SHOWN].lower(), choices, n=1):
         return f"write {choices[nearest[0]]}"
-    return f"use one of {', '.join(sorted(choices.values())[:12])}" if choices else ""
+    return f"use one of {show_names(sorted(choices.values()), _MOST_CHOICES)}" if choices else ""

@@ -5,12 +5,11 @@ from typing import Any
 
 from apportion.adapters import policy_values as values
 from apportion.adapters.fields import FieldError, show
-from apportion.adapters.quantity import check_resource_name, parse_amount
+from apportion.adapters.quantity import check_resource_name, parse_typed_amount
 from apportion.adapters.source import Source, read_chunks, source_name
-from apportion.adapters.yaml_tree import read_yaml
-from apportion.spec.errors import InputError
+from apportion.adapters.yaml_tree import only_mapping
 
-_MOST_BYTES = 2**20
+MOST_BYTES = 2**20
 _MOST = 2**31
 
 
@@ -25,9 +24,15 @@ def _texts(value: object) -> dict[str, str]:
     return values.entries(value, lambda _, entry: values.text(entry))
 
 
+def _directory(value: object) -> str:
+    if (path := values.text(value)).startswith(("~", "$")):
+        raise FieldError("", f"{show(path)} needs a shell to expand it", "write the path in full")
+    return path
+
+
 def _quantity(resource: str, value: object) -> str:
     check_resource_name(resource)
-    parse_amount(resource, text := values.text(value))
+    parse_typed_amount(resource, text := values.numeral(value))
     return text
 
 
@@ -36,13 +41,13 @@ KEYS: Mapping[str, values.Reader[object]] = {
     "name": values.text,
     "command": _command,
     "environment": _texts,
-    "directory": values.text,
+    "directory": _directory,
     "class": values.text,
     "resources": lambda value: values.entries(value, _quantity),
     "tasks": values.integer(1, _MOST),
     "max_runtime": values.positive_duration,
     "grace": values.duration,
-    "node_selector": _texts,
+    "node_selector": values.labels,
     "repeatable": values.boolean,
     "budget": values.text,
     "max_unavailable": values.integer(0, _MOST),
@@ -51,10 +56,11 @@ KEYS: Mapping[str, values.Reader[object]] = {
 
 def load_job(source: Source) -> dict[str, Any]:
     name = source_name(source)
-    documents = list(read_yaml(read_chunks(source, _MOST_BYTES), name))
-    if len(documents) != 1:
-        raise InputError(name, f"holds {len(documents)} documents", fix="describe one job")
+    text = b"".join(read_chunks(source, MOST_BYTES))
+    tree = only_mapping(text, name, "job", "give it a `name` and a `command`")
     try:
-        return values.record(documents[0].value, KEYS)
+        if "apiVersion" in tree:
+            raise FieldError("", "this is a Kubernetes object, not a job of apportion's")
+        return values.record(tree, KEYS)
     except FieldError as error:
         raise error.in_file(name) from None

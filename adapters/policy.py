@@ -1,14 +1,14 @@
 """The policy file: its keys, and how it becomes a Policy."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from apportion.adapters import policy_values as values
 from apportion.adapters.fields import FieldError, show
 from apportion.adapters.policy_checks import KeyPath, faults
 from apportion.adapters.source import Source, read_chunks, source_name, too_large
-from apportion.adapters.yaml_tree import LinedMapping, read_yaml
+from apportion.adapters.yaml_tree import LinedMapping, only_mapping
 from apportion.spec.errors import InputError
 from apportion.spec.policy import ClassPolicy, Expectation, Policy, TenantPolicy
 
@@ -102,7 +102,7 @@ POLICY_KEYS: _Keys = {
 
 def load_policy(source: str | os.PathLike[str]) -> Policy:
     """Reads a policy in YAML or JSON from a file, or from stdin for `-`. Raises InputError."""
-    return _read(list(read_chunks(source, MOST_BYTES)), source_name(source))
+    return _read(b"".join(read_chunks(source, MOST_BYTES)), source_name(source))
 
 
 def read_policy_text(source: Source) -> str:
@@ -119,7 +119,7 @@ def parse_policy(text: str, source: str = "<policy>") -> Policy:
     """Reads a policy from text; `source` names it in errors. Raises InputError."""
     if len(text) > MOST_BYTES:
         raise too_large(source, "the policy", MOST_BYTES)
-    return _read([text.encode(errors="surrogatepass")], source)
+    return _read(text.encode(errors="surrogatepass"), source)
 
 
 def policy_schema() -> str:
@@ -127,8 +127,8 @@ def policy_schema() -> str:
     return Path(__file__).with_name("policy.schema.json").read_text(encoding="utf-8")
 
 
-def _read(chunks: Iterable[bytes], name: str) -> Policy:
-    tree = _only_mapping(chunks, name)
+def _read(text: bytes, name: str) -> Policy:
+    tree = only_mapping(text, name, "policy", f"start it with `version: {VERSION}`")
     try:
         _check_version(tree)
         keys = values.record(tree, POLICY_KEYS)
@@ -140,18 +140,6 @@ def _read(chunks: Iterable[bytes], name: str) -> Policy:
         field = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path)
         raise FieldError(field[1:], cause, fix).in_file(name, line=_line_of(tree, path))
     return policy
-
-
-def _only_mapping(chunks: Iterable[bytes], name: str) -> LinedMapping:
-    documents = read_yaml(chunks, name)
-    if (first := next(documents, None)) is None:
-        raise InputError(name, "the policy is empty", fix=f"start it with `version: {VERSION}`")
-    if not isinstance(first.value, LinedMapping):
-        raise InputError(name, f"a policy is a mapping, not {show(first.value)}", line=first.line)
-    if (second := next(documents, None)) is not None:
-        cause = "a second document starts here, but a policy is one"
-        raise InputError(name, cause, line=second.line, fix="merge them")
-    return first.value
 
 
 def _check_version(tree: LinedMapping) -> None:

@@ -22,6 +22,7 @@ from apportion.adapters.policy import (
     TENANT_KEYS,
     VERSION,
 )
+from apportion.adapters.quantity import LEAST_BARE_BYTES, few_bytes
 from apportion.spec.amounts import CPU, Amounts, is_bytes, split_pool
 from apportion.spec.policy import Policy, Rate
 
@@ -122,6 +123,8 @@ def _quantity(key: str, amount: int) -> _Number:
     if resource == CPU:
         return _Number(f"{amount}m") if amount % 1000 else _decimal(Fraction(amount, 1000))
     spellings: list[str] = [_decimal(Fraction(amount))]
+    if is_bytes(resource) and 0 < amount < LEAST_BARE_BYTES:
+        spellings = [few_bytes(amount)]
     if is_bytes(resource) and 0 < amount < 2**63:  # A binary suffix saturates there.
         spellings += (f"{amount // n}{s}" for s, n in _BYTE_UNITS.items() if amount % n == 0)
     return _Number(min(spellings, key=len))

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from apportion.adapters.duration import parse_duration
 from apportion.adapters.fields import FieldError, show, suggest
-from apportion.adapters.quantity import check_resource_name, parse_thousandths, to_units
+from apportion.adapters.quantity import check_resource_name, parse_thousandths, parse_typed_amount
 from apportion.adapters.yaml_tree import LinedMapping, Plain
 from apportion.spec.amounts import SLOTS, split_pool
 from apportion.spec.policy import Rate
@@ -15,7 +15,8 @@ from apportion.spec.policy import Rate
 _Value = TypeVar("_Value")
 Reader = Callable[[object], _Value]
 
-_NAME = re.compile(r"[^\s@]{1,253}")
+_NAME = re.compile(r"[^\s@,\u2018-\u201f]{1,253}")
+_LABEL = re.compile(r"[^\s,={}\u2018-\u201f]*")
 _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _RATE = re.compile(r"([0-9]{1,20}) ?/ ?(\S+)")
 _MOST_PER_WINDOW = 100_000
@@ -34,7 +35,10 @@ def entries(value: object, read: Callable[[str, object], _Value]) -> dict[str, _
         try:
             result[key] = read(key, entry)
         except FieldError as error:
-            raise error.under(key, value.lines[key]) from None
+            fault = error
+            if entry is None and re.search("[:=].", key):
+                fault = FieldError("", "has no value", "write a colon and a space after the key")
+            raise fault.under(key, value.lines[key]) from None
     return result
 
 
@@ -106,13 +110,16 @@ def integer(least: int, most: int) -> Reader[int]:
 
 def text(value: object) -> str:
     if not isinstance(value, str):
-        raise FieldError("", f"expected a single value, not {show(value)}")
+        fix = "if it is meant as text, put it in quotes"
+        raise FieldError("", f"expected a single value, not {show(value)}", fix)
     return str(value)
 
 
 def name(value: object) -> str:
     if not (_NAME.fullmatch(word := text(value)) and word.isprintable()):
-        raise FieldError("", f"{show(word)} is not a name", "leave out spaces and @")
+        raise FieldError(
+            "", f"{show(word)} is not a name", "leave out spaces, commas, quotes and @"
+        )
     return word
 
 
@@ -138,7 +145,7 @@ def boolean(value: object) -> bool:
 
 
 def duration(value: object) -> int:
-    return parse_duration(_numeral(value))
+    return parse_duration(numeral(value))
 
 
 def positive_duration(value: object) -> int:
@@ -160,15 +167,28 @@ def rate(least: int) -> Reader[Rate]:
 
 
 def weight(value: object) -> Fraction:
-    if not _DECIMAL.fullmatch(numeral := _numeral(value)) or not Fraction(numeral):
+    if not _DECIMAL.fullmatch(digits := numeral(value)) or not Fraction(digits):
         raise FieldError("", f"expected a positive number, not {show(value)}")
-    return Fraction(numeral)
+    return Fraction(digits)
 
 
 def labels(value: object) -> dict[str, str]:
     if value is None:
         raise FieldError("", "has no labels", "give some, or write {} for every node")
-    return entries(value, lambda _, entry: text(entry))
+    return entries(value, _label_value)
+
+
+def _label_value(key: str, value: object) -> str:
+    _label(key)
+    return _label(text(value))
+
+
+def _label(word: str) -> str:
+    """Looser than Kubernetes, as an agent's labels are free, but no slip that matches nothing."""
+    if not (_LABEL.fullmatch(word) and word.isprintable()):
+        fix = "give one, with no spaces, commas, braces or curly quotes"
+        raise FieldError("", f"{show(word)} is not a label's key or value", fix)
+    return word
 
 
 def amounts(value: object) -> dict[str, int]:
@@ -183,11 +203,10 @@ def _amount(key: str, value: object) -> int:
         fix = f"amounts are always requests, so write {show(key.partition('.')[2])}"
         raise FieldError("", f"{show(resource)} is a ResourceQuota's key, not a resource", fix)
     check_resource_name(resource, also=(SLOTS,))
-    thousandths = parse_thousandths(resource, _numeral(value))
-    if resource == SLOTS and thousandths % 1000:
+    if resource == SLOTS and parse_thousandths(resource, numeral(value)) % 1000:
         raise FieldError("", f"{show(value)} is not a whole number")
-    return to_units(resource, thousandths)
+    return parse_typed_amount(resource, numeral(value))
 
 
-def _numeral(value: object) -> str:
+def numeral(value: object) -> str:
     return value.as_numeral() if isinstance(value, Plain) else text(value)

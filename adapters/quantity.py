@@ -4,10 +4,11 @@ import re
 from functools import lru_cache
 
 from apportion.adapters.fields import FieldError, show, suggest
-from apportion.spec.amounts import CPU
+from apportion.spec.amounts import CPU, is_bytes, is_gpu
 
 MOST_EXPONENT = 100
 MOST_CHARACTERS = 100
+LEAST_BARE_BYTES = 2**20
 
 _POWERS_OF_TEN = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _POWERS_OF_TWO = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
@@ -43,6 +44,29 @@ def to_units(resource: str, thousandths: int) -> int:
 
 def parse_amount(resource: str, value: object) -> int:
     return to_units(resource, parse_thousandths(resource, value))
+
+
+def parse_typed_amount(resource: str, text: str) -> int:
+    """For apportion's own files and flags: refuses slips that Kubernetes takes at their word."""
+    amount, text = parse_amount(resource, text), text.strip()
+    if is_gpu(resource.lower()) and not resource.islower():
+        raise FieldError("", f"{show(resource)} has capitals", f"write {resource.lower()}")
+    if amount and resource == CPU and text.endswith(("i", "M", "G", "T")):
+        raise FieldError("", f"{show(text)} has a unit of memory", "write cores, as in 2 or 500m")
+    if amount and is_bytes(resource):
+        if text.endswith("m"):
+            raise FieldError(
+                "", f"{show(text)} is in thousandths of a byte", f"write {text[:-1]}Mi"
+            )
+        if amount < LEAST_BARE_BYTES and not text[-1].isalpha():
+            fix = f"add its unit, as in {text}Mi or {text}Gi"
+            raise FieldError("", f"{show(text)} has no unit, and so means bytes", fix)
+    return amount
+
+
+def few_bytes(amount: int) -> str:
+    """With the unit that `parse_typed_amount` asks for, and no mark that reads two ways."""
+    return f"{amount // 1000}.{amount % 1000:03}0k"
 
 
 def is_extended(resource: str) -> bool:

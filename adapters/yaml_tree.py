@@ -3,30 +3,49 @@
 That is why `no`, `1e3` and `12:30` mean what they say, and why no number passes through a float.
 """
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
+import msgspec
 import yaml
 
 from apportion.adapters.fields import FieldError, printable, show
+from apportion.adapters.source import too_large
 from apportion.spec.errors import InputError
 
 MOST_DEPTH = 100
 MOST_ALIASED_VALUES = 1_000_000
+ALIASED_FOR_EACH_WRITTEN = 10  # Beyond that, so that a long file may go on using its anchors.
+CHARACTERS_IN_A_VALUE = 100  # Long text counts as several values, as readers copy it.
+MOST_HELD_BYTES = 64 * 2**20
+MOST_HELD_VALUES = 5_000_000
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _TAG = "tag:yaml.org,2002:"
 _TEXT_TAGS = ("!", f"{_TAG}str", f"{_TAG}binary")
 _PLAIN_TAGS = tuple(f"{_TAG}{name}" for name in ("int", "float", "bool", "null", "timestamp"))
+_COLLECTION_TAGS = (None, "!", f"{_TAG}map", f"{_TAG}seq", f"{_TAG}set")
 _BOOLEANS = {
     **dict.fromkeys(("true", "yes", "on", "y"), True),
     **dict.fromkeys(("false", "no", "off", "n"), False),
 }
 _INTEGER = re.compile(r"[+-]?[0-9]{1,30}")
 _LEADING_ZERO = re.compile(r"[+-]?0+[1-9][0-9]*")
+_ODD_SPACE = "[\xa0\u2000-\u200b\u202f\u3000]"
+_PASTED_KEY = re.compile(rf"^[\u2018-\u201f]|^-?{_ODD_SPACE}|{_ODD_SPACE}$|:{_ODD_SPACE}")
+_SPLIT_FIX = "pass kubectl's output as it is, or split the file"
+_PASTED_FIX = "retype the no-break spaces or curly quotes that came with pasted text"
+_HINTS = (
+    (re.compile(rf"(?:^ *-?|:){_ODD_SPACE}", re.MULTILINE), _PASTED_FIX),
+    (re.compile(r"^```", re.MULTILINE), "remove the lines of backquotes"),
+    (re.compile(r"^ *\t", re.MULTILINE), "indent with spaces, not tabs"),
+    (re.compile(r"\{\{[- .]"), "if this is a template, render it first"),
+    (re.compile(r"^\s*(?://|/\*)", re.MULTILINE), "begin a comment with #"),
+)
+_JSON_ESCAPE = re.compile(rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
 
 
 class Plain(str):
@@ -67,17 +86,18 @@ class Document:
 def read_yaml(chunks: Iterable[bytes], name: str, *, early: str = "") -> Iterator[Document]:
     """The documents that are not empty.
 
-    Mappings with a `kind`, in the list under the top-level key `early`, are taken out of it and
-    handed over as they end, so that a long list is never in memory whole.
+    With `early`, mappings with a `kind` in the list under that top-level key, or in a top-level
+    list, are handed over as they end, so that a long list is never in memory whole.
     """
+    builder = _Builder(iter(chunks), name, early)
     try:
-        yield from _Builder(name, early).documents(_Loader(_Stream(iter(chunks))))
+        yield from builder.documents()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         context = f" {error.context}" if error.context else ""
         cause = printable(f"the YAML is malformed or cut short: {error.problem}{context}")
         is_stray = "cannot start any token" in cause
-        fix = "indent with spaces, not tabs, and remove any stray ` or @" if is_stray else ""
+        fix = builder.hint(line) or "indent with spaces, and quote a leading `, @ or %" * is_stray
         raise InputError(name, cause, line=line, fix=fix) from error
     except yaml.reader.ReaderError as error:
         cause = f"is not JSON or YAML text: {error.reason} at byte {error.position}"
@@ -86,12 +106,30 @@ def read_yaml(chunks: Iterable[bytes], name: str, *, early: str = "") -> Iterato
         raise InputError(name, "is not valid Unicode text", fix="save it as UTF-8") from error
 
 
-@dataclass(slots=True)
-class _Stream:
-    chunks: Iterator[bytes]
+def only_mapping(text: bytes, name: str, noun: str, how_to_start: str) -> LinedMapping:
+    """The whole of a file that holds one thing, such as a policy."""
+    documents = read_yaml([_json_as_yaml(text)], name)
+    if (first := next(documents, None)) is None:
+        raise InputError(name, f"the {noun} is empty", fix=how_to_start)
+    if not isinstance(first.value, LinedMapping):
+        raise InputError(name, f"a {noun} is a mapping, not {show(first.value)}", line=first.line)
+    if (second := next(documents, None)) is not None:
+        cause = f"a second document starts here, but a {noun} is one"
+        raise InputError(name, cause, line=second.line, fix="keep one")
+    return first.value
 
-    def read(self, size: int = -1, /) -> bytes:
-        return next(filter(None, self.chunks), b"")
+
+def _json_as_yaml(text: bytes) -> bytes:
+    """JSON escapes an emoji as two surrogates, which YAML refuses."""
+
+    def joined(escape: re.Match[bytes]) -> bytes:
+        return escape[0] if escape[0] == b"\\\\" else json.loads(b'"%s"' % escape[0]).encode()
+
+    try:
+        msgspec.json.decode(text, type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError):
+        return text
+    return _JSON_ESCAPE.sub(joined, text)
 
 
 @dataclass(slots=True)
@@ -100,7 +138,7 @@ class _Open:
 
     value: LinedMapping | list[object]
     anchor: str | None
-    values_before: int
+    size_before: int
     key: str | None = None
     merges: list[object] = field(default_factory=list)
 
@@ -108,14 +146,36 @@ class _Open:
 class _Builder:
     """Builds from parser events with a stack of its own, so depth cannot overflow Python's."""
 
-    def __init__(self, name: str, early: str) -> None:
-        self.name, self.early = name, early
+    def __init__(self, chunks: Iterator[bytes], name: str, early: str) -> None:
+        self.chunks, self.name, self.early = chunks, name, early
+        self.unread, self.start = memoryview(b""), b""
+        self.held_bytes = self.handed_over = 0
         self.stack: list[_Open] = []
         self.anchors: dict[str, tuple[object, int]] = {}  # The value, and its size expanded.
-        self.values = self.aliased = self.line = 0
+        self.values = self.aliased = self.characters = self.line = 0
 
-    def documents(self, loader: Any) -> Iterator[Document]:
-        stack, start = self.stack, 1
+    def read(self, size: int, /) -> bytes:
+        """The parser's source. Limits are checked here, as that costs nothing for each value."""
+        if self.held_bytes > MOST_HELD_BYTES:
+            raise too_large(self.name, "one YAML object", MOST_HELD_BYTES, _SPLIT_FIX)
+        if self.values - self.aliased - self.handed_over > MOST_HELD_VALUES:
+            cause = f"one YAML object has more values than the limit of {MOST_HELD_VALUES:,}"
+            raise InputError(self.name, cause, line=self.line, fix=_SPLIT_FIX)
+        if not self.unread:
+            chunk = next(filter(None, self.chunks), b"")
+            self.unread, self.start = memoryview(chunk), self.start or chunk
+        part, self.unread = bytes(self.unread[:size]), self.unread[size:]
+        self.held_bytes += len(part)
+        return part
+
+    def hint(self, line: int | None) -> str:
+        """A likely cause of a fault in that line or the one before, if they are near the start."""
+        lines = self.start.split(b"\n", line)[max(0, line - 2) : line] if line else []
+        text = b"\n".join(each[:1000] for each in lines).decode(errors="replace")
+        return next((fix for pattern, fix in _HINTS if pattern.search(text)), "")
+
+    def documents(self) -> Iterator[Document]:
+        stack, start, loader = self.stack, 1, _Loader(self)
         while (event := loader.get_event()) is not None:
             self.line = event.start_mark.line + 1
             value: object
@@ -127,8 +187,8 @@ class _Builder:
                 continue
             elif isinstance(event, yaml.CollectionEndEvent):
                 value = self._close()
-                if len(stack) == 2 and isinstance(value, LinedMapping) and self._is_early(value):
-                    yield Document(value, value.line, is_item=True)
+                if 0 < len(stack) < 3 and isinstance(value, LinedMapping) and self._is_early(value):
+                    yield self._hand_over(value, value.line)
                     continue
             elif isinstance(event, yaml.AliasEvent):
                 value = self._alias(event.anchor or "")
@@ -138,12 +198,19 @@ class _Builder:
             if stack:
                 self._put(stack[-1], value)
             elif value is not None:
-                yield Document(value, self.line if isinstance(value, str) else start)
+                if isinstance(value, str) and (fix := self.hint(self.line)):
+                    raise self._error(f"{show(value)} is text, not keys and values", fix)
+                yield self._hand_over(value, self.line if isinstance(value, str) else start)
+
+    def _hand_over(self, value: object, line: int) -> Document:
+        self.held_bytes, self.handed_over = 0, self.values - self.aliased
+        return Document(value, line, is_item=bool(self.stack))
 
     def _is_early(self, item: LinedMapping) -> bool:
-        root, parent = self.stack
+        root, parent = self.stack[0], self.stack[-1]
         in_list = isinstance(parent.value, list) and parent.anchor is None
-        return bool(self.early) and root.key == self.early and in_list and "kind" in item
+        is_at_top = root is parent or root.key == self.early
+        return bool(self.early) and is_at_top and in_list and "kind" in item
 
     def _scalar(self, event: yaml.ScalarEvent) -> object:
         value: object = event.value
@@ -152,16 +219,19 @@ class _Builder:
         elif event.tag is not None and event.tag not in _TEXT_TAGS:
             raise self._error(f"the tag {show(event.tag)} is not supported", "quote the value")
         self.values += 1
+        self.characters += len(event.value)
         if event.anchor:
-            self.anchors[event.anchor] = (value, 1)
+            self.anchors[event.anchor] = (value, 1 + len(event.value) // CHARACTERS_IN_A_VALUE)
         return value
 
     def _open(self, event: yaml.CollectionStartEvent) -> None:
         if len(self.stack) >= MOST_DEPTH:
             raise InputError(self.name, f"nests deeper than {MOST_DEPTH} levels", line=self.line)
+        if event.tag not in _COLLECTION_TAGS:
+            raise self._error(f"the tag {show(event.tag)} is not supported", "remove it")
         is_mapping = isinstance(event, yaml.MappingStartEvent)
         value: LinedMapping | list[object] = LinedMapping(self.line) if is_mapping else []
-        self.stack.append(_Open(value, event.anchor, self.values))
+        self.stack.append(_Open(value, event.anchor, self._size() if event.anchor else 0))
         self.values += 1
 
     def _close(self) -> object:
@@ -169,8 +239,11 @@ class _Builder:
         if closed.merges and isinstance(closed.value, LinedMapping):
             self._merge(closed.value, closed.merges)
         if closed.anchor:
-            self.anchors[closed.anchor] = (closed.value, self.values - closed.values_before)
+            self.anchors[closed.anchor] = (closed.value, self._size() - closed.size_before)
         return closed.value
+
+    def _size(self) -> int:
+        return self.values + self.characters // CHARACTERS_IN_A_VALUE
 
     def _merge(self, into: LinedMapping, merges: list[object]) -> None:
         for merged in merges:
@@ -186,8 +259,9 @@ class _Builder:
         value, size = self.anchors[anchor]
         self.values += size
         self.aliased += size
-        if self.aliased > MOST_ALIASED_VALUES:
-            raise self._error(f"aliases expand to more than {MOST_ALIASED_VALUES:,} values")
+        most = MOST_ALIASED_VALUES + ALIASED_FOR_EACH_WRITTEN * (self.values - self.aliased)
+        if self.aliased > most:
+            raise self._error(f"aliases expand to more than {most:,} values")
         return value
 
     def _put(self, parent: _Open, value: object) -> None:
@@ -208,9 +282,12 @@ class _Builder:
             fix = "if this is a template, render it first"
             raise self._error(f"a key must be text, not {show(value)}", fix)
         key = str(value)
-        if key in holder:
+        if key in holder.lines:
             cause = f"duplicate key {show(key)}, first on line {holder.lines[key]}"
-            raise self._error(cause, "keep one" if self.stack[1:] else "keep one, or add ---")
+            fix = "keep one" if self.stack[1:] else "keep one, or add ---"
+            raise self._error(cause, "write `<<: [*first, *second]`" if key == "<<" else fix)
+        if not key.isascii() and isinstance(value, Plain) and _PASTED_KEY.search(key):
+            raise self._error(f"the key {show(key)} is not what it looks like", _PASTED_FIX)
         holder.lines[key] = self.line
         return key
 

@@ -8,7 +8,7 @@ import msgspec
 
 from apportion.adapters.duration import parse_duration
 from apportion.adapters.fields import FieldError, show
-from apportion.adapters.quantity import check_resource_name, parse_amount
+from apportion.adapters.quantity import check_resource_name, parse_typed_amount
 from apportion.spec.errors import InputError
 
 _Body = TypeVar("_Body")
@@ -39,7 +39,7 @@ def amounts(quantities: Mapping[str, str]) -> dict[str, int]:
     with blaming("--resources"):
         for resource in quantities:
             check_resource_name(resource)
-        return {key: parse_amount(key, value) for key, value in quantities.items()}
+        return {key: parse_typed_amount(key, value) for key, value in quantities.items()}
 
 
 def variables(texts: Iterable[str] | None, own: Mapping[str, str]) -> dict[str, str]:

@@ -6,11 +6,9 @@ from decimal import Decimal
 
 from apportion.adapters.duration import parse_duration
 from apportion.adapters.fields import FieldError, show
-from apportion.adapters.quantity import parse_amount
+from apportion.adapters.quantity import parse_typed_amount
 from apportion.adapters.workloads.limits import MOST_NAME_CHARACTERS
-from apportion.spec.amounts import CPU, is_bytes
-
-LEAST_BARE_BYTES = 2**20
+from apportion.spec.amounts import CPU
 
 _TRUTHS = dict.fromkeys(("true", "yes", "y", "1", "1.0"), True)
 _TRUTHS |= dict.fromkeys(("false", "no", "n", "0", "0.0"), False)
@@ -85,15 +83,7 @@ def parse_seconds(text: str, point_is_decimal: bool = False) -> int:
 def parse_request(resource: str, text: str, point_is_decimal: bool) -> int:
     has_unit = text[-1:].isalpha()
     number = _plain_number(text, point_is_decimal and (has_unit or resource == CPU))
-    amount = parse_amount(resource, number)
-    if is_bytes(resource) and amount:
-        if number.endswith("m"):
-            fix = f"write {number[:-1]}Mi"
-            raise FieldError("", f"{show(text)} is in thousandths of a byte", fix)
-        if amount < LEAST_BARE_BYTES and not has_unit:
-            fix = f"add its unit, as in {number}Mi or {number}Gi"
-            raise FieldError("", f"{show(text)} has no unit, and so means bytes", fix)
-    return amount
+    return parse_typed_amount(resource, number)
 
 
 def _plain_number(text: str, point_is_decimal: bool = False) -> str:

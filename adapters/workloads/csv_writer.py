@@ -5,7 +5,8 @@ import io
 from functools import cache
 
 from apportion.adapters.fields import FieldError, show
-from apportion.adapters.workloads.cells import LEAST_BARE_BYTES, guard_formula, parse_name
+from apportion.adapters.quantity import LEAST_BARE_BYTES, few_bytes
+from apportion.adapters.workloads.cells import guard_formula, parse_name
 from apportion.adapters.workloads.collector import DEFAULT_TENANT
 from apportion.adapters.workloads.columns import (
     FIELDS,
@@ -84,5 +85,5 @@ def _quantity(resource: str, amount: int) -> str:
             if amount % unit == 0 and amount < 2**63:  # Binary suffixes stop there.
                 return f"{amount // unit}{suffix}"
         if amount < LEAST_BARE_BYTES:
-            return f"{amount // 1000}.{amount % 1000:03}0k"
+            return few_bytes(amount)
     return str(amount)

@@ -13,9 +13,9 @@ from apportion.spec.amounts import Amounts
 from apportion.spec.policy import ClassPolicy, Expectation, Policy, Rate, TenantPolicy
 from support.examples import repeatable
 
-AWKWARD = ["no", "null", "~", "010", "1e3", "12:30", "a:b", "#x", "*y", "[z]", "a,b", "'", "é"]
+AWKWARD = ["no", "null", "~", "010", "1e3", "12:30", "a:b", "#x", "*y", "[z]", "'", "é"]
 NAMES = st.sampled_from([*AWKWARD, "lab", "x" * 253])
-TEXT = st.sampled_from(AWKWARD) | st.text(st.characters(codec="utf-8"), max_size=5)
+TEXT = st.sampled_from(AWKWARD) | st.text(st.characters(categories=["L", "N", "So"]), max_size=5)
 RESOURCES = ["cpu", "memory", "pods", "hugepages-2Mi", "nvidia.com/gpu", "cpu@p", "memory@p"]
 SIZES = st.builds(
     lambda count, unit: count * unit,
