@@ -48,6 +48,6 @@ class Sieve:
         if self._by_tenant or greedy.draft.gone:
             return greedy.targets.freed(greedy.targets.within_reach([job]) & greedy.targets.present)
         if job.priority not in self._below:
-            lower = [w for w in greedy.state.staying if w.priority < job.priority and w.preemptible]
-            self._below[job.priority] = greedy.board.held(lower)
+            lower = [work for work in greedy.state.staying if work.priority < job.priority]
+            self._below[job.priority] = greedy.board.held(filter(greedy.state.is_evictable, lower))
         return self._below[job.priority]
