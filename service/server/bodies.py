@@ -3,7 +3,7 @@
 import asyncio
 import re
 from itertools import accumulate
-from typing import Any, TypeVar, get_origin, get_type_hints
+from typing import Any, TypeVar, cast, get_origin, get_type_hints
 
 import msgspec
 from starlette.requests import ClientDisconnect, Request
@@ -58,6 +58,11 @@ def decode_query(request: Request, kind: type[_Value]) -> _Value:
             raise RequestError("invalid", f"the query gives {key[:100]!r} more than once")
         given[key] = values if repeatable else values[0]
     try:
-        return msgspec.convert(given, kind, strict=False)
+        query: Any = msgspec.convert(given, kind, strict=False)
     except msgspec.ValidationError as error:
         raise RequestError("invalid", f"the query is not valid: {str(error)[:500]}") from None
+    # msgspec reads `null` as no value, so that `run=null` would cancel the latest run.
+    for key, name in zip(query.__struct_encode_fields__, query.__struct_fields__, strict=True):
+        if key in given and getattr(query, name) is None:
+            raise RequestError("invalid", f"the query gives {key!r} as null; leave it out")
+    return cast(_Value, query)
