@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from apportion.cli.options import STDIN, Output
-from apportion.cli.streams import is_terminal, print_json, print_text
+from apportion.cli.streams import is_terminal, print_aside, print_json, print_text
 from apportion.spec.errors import InputError
 
 _NOT_EXACT = 1
@@ -46,6 +46,6 @@ def import_(
         print_json({"policy": text, "findings": imported.findings})
     else:
         print_text(text.rstrip())
-        print(findings_text(imported, everything=everything), file=sys.stderr)
+        print_aside(findings_text(imported, everything=everything))
     if strict and imported.inexact:
         raise Exit(_NOT_EXACT)

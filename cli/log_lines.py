@@ -9,6 +9,10 @@ class _Formatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         return printable(super().formatMessage(record))
 
+    def format(self, record: logging.LogRecord) -> str:
+        """A traceback keeps its lines, but its message may quote the input too."""
+        return "\n".join(map(printable, super().format(record).split("\n")))
+
 
 def log_to_stderr() -> None:
     handler = logging.StreamHandler()

@@ -18,9 +18,15 @@ def main() -> None:
     # The parser echoes an unknown option as it is, and a glob can turn a file name into one.
     words = sys.argv[1:]
     end = words.index("--") if "--" in words else len(words)  # A job's command goes as it is.
-    arguments = [printable(w) if w.startswith("-") else w for w in words[:end]] + words[end:]
+    arguments = [*map(_with_printable_option, words[:end]), *words[end:]]
     try:
         app(arguments, prog_name="apportion")
     except InputError as error:
         complain(str(error))
         sys.exit(BAD_INPUT)
+
+
+def _with_printable_option(word: str) -> str:
+    """The value of `--flag=value` stays as it is."""
+    option, equals, value = word.partition("=") if word.startswith("--") else (word, "", "")
+    return printable(option) + equals + value if word.startswith("-") else word

@@ -4,7 +4,7 @@ import io
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TextIO
 
 _CANNOT_WRITE = 74  # EX_IOERR, since 1 to 3 speak of the input.
@@ -36,7 +36,14 @@ def takes_colour(stream: TextIO | None) -> bool:
 
 
 def complain(message: str) -> None:
-    print(f"apportion: {printable(message)}", file=sys.stderr)
+    print_aside(f"apportion: {printable(message)}")
+
+
+def print_aside(text: str) -> None:
+    """To stderr. If nobody listens there, the work and its exit status stay the same."""
+    if sys.stderr is not None:  # With None, `print` would write to stdout.
+        with suppress(OSError):
+            print(text, file=sys.stderr, flush=True)
 
 
 def print_text(text: str) -> None:
@@ -45,9 +52,10 @@ def print_text(text: str) -> None:
 
 
 def print_bytes(data: bytes) -> None:
-    with _writing():
-        sys.stdout.buffer.write(data)
-        sys.stdout.buffer.flush()
+    if sys.stdout is not None:
+        with _writing():
+            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.flush()
 
 
 @contextmanager
