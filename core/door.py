@@ -110,7 +110,8 @@ def _never_starts(state: State, job: Job) -> str | None:
 
 def _all_open(state: State) -> bool:
     """Headroom is taken from the nodes that are open now, so it is only final while all are."""
-    return bool(state.nodes.all) and not any(CORDON in node.taints for node in state.nodes.all)
+    keys = {taint.key for node in state.nodes.all for taint in node.taints}
+    return bool(state.nodes.all) and CORDON.key not in keys
 
 
 def _suitable(state: State, work: Work) -> NodeSet:

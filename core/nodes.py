@@ -120,7 +120,8 @@ class Nodes:
         for taint, nodes in self._tainted.items():
             tolerated = any(each.tolerates(taint) for each in constraints.tolerations)
             if taint.effect in effects and not tolerated:
-                yield "cordoned" if taint == CORDON else f"tainted {taint.key}", nodes
+                closed = taint.value or "cordoned"
+                yield closed if taint.key == CORDON.key else f"tainted {taint.key}", nodes
 
     def objections(self, constraints: Constraints) -> list[tuple[str, NodeSet]]:
         """Each cause that rules nodes out whatever runs on them, with those nodes."""

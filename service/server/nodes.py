@@ -16,6 +16,7 @@ from apportion.spec.constraints import CORDON
 
 HOSTNAME = "kubernetes.io/hostname"
 
+_CAUSES = {"silent": "silent", "pressure": "under pressure"}
 _UNCLAIMED = Ending(how="lost", message="no agent came for it")
 
 
@@ -37,11 +38,12 @@ def state_of(office: Office, name: str) -> NodeState:
 
 
 def update(office: Office, name: str, node: NodeRecord) -> None:
-    """To the kernel, every node that is not ready is cordoned."""
+    """A node that is not ready has the taint of a cordon. Its value gives any other cause."""
     if office.nodes.get(name) == node:
         return
     office.nodes[name] = node
-    taints = () if state_of(office, name) == "ready" else (CORDON,)
+    state = state_of(office, name)
+    taints = () if state == "ready" else (replace(CORDON, value=_CAUSES.get(state, "")),)
     facts = Node(name, node.resources, {HOSTNAME: name, **node.labels}, taints)
     if office.books.cluster_of({}).nodes.get(name) != facts:
         office.leader.change_node(office.now, facts)

@@ -12,8 +12,8 @@ from apportion.service.server.runs import Run
 from apportion.service.wire.jobs import Attempt, Job, TaskAttempt
 from apportion.service.wire.nodes import NodeView
 from apportion.spec.amounts import total
-from apportion.spec.plan import PendingReason, Story
-from apportion.spec.units import show_names, show_time
+from apportion.spec.plan import Story
+from apportion.spec.units import show_time
 
 ANOTHER = "another tenant's job"
 
@@ -67,8 +67,6 @@ class Viewer:
 
     def _why(self, run: Run, why: Diagnosis | None) -> str:
         office = self._office
-        if why and why.reason is PendingReason.CONSTRAINT:
-            return why.message + self._closed_nodes()
         if why:
             return why.message
         if run.attempt:
@@ -77,15 +75,6 @@ class Viewer:
             return run.progress.message
         node = office.books.tasks[run.task(0)].nominated
         return f"it starts on {node} once the work there has stopped" if node else ""
-
-    def _closed_nodes(self) -> str:
-        """The kernel calls them all cordoned."""
-        if "" not in self._said:
-            states = ((name, nodes.state_of(self._office, name)) for name in self._office.nodes)
-            causes = {"silent": "is silent", "pressure": "is under pressure"}
-            closed = [f"{name} {causes[state]}" for name, state in states if state in causes]
-            self._said[""] = f" ({show_names(closed)})" if closed else ""
-        return self._said[""]
 
     def _attempt(self, attempt: AttemptRecord) -> Attempt:
         tasks = (
