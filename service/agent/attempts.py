@@ -48,6 +48,7 @@ class Attempt:
             task=record.task,
             fence=record.fence,
             stopping=self.stopping,
+            gone=self.result is not None,
             checkpoints=saved if saved > record.saved else 0,
             ended=ended,
         )

@@ -47,7 +47,7 @@ class Agent:
         self._alarm, self._bell = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._uploader = Uploader(servers, name, attempts, self._ring)
         self._call: _Call | None = None
-        self._not_before = self._sequence = 0
+        self._not_before = self._sequence = self._heard = 0
         self._pause = _LEAST_PAUSE
         self._lease = 4 * _LONGEST_HOLD
         self._may_hold = self._joined = self._leaving = self._detached = False
@@ -67,11 +67,11 @@ class Agent:
         """Raises ServiceError if the server turns this agent away before it holds anything."""
         emptied = None
         while not self._detached:
-            if self._attempts.collect():
-                self._uploader.hurry()
+            self._collect()
             if self._call and self._call.answer is not None:
                 call, self._call = self._call, None
                 self._hear(call)
+                self._collect()  # Again, so that no report is older than the orders it names.
                 if call.sync.leaving and not call.sync.held and not any(self._attempts):
                     return
             if self._leaving:
@@ -85,6 +85,10 @@ class Agent:
             self._sleep()
         if left := len(self._attempts.running()):
             _log.info("leaving %s to run until adopted, or out of lease", show_count(left, "task"))
+
+    def _collect(self) -> None:
+        if self._attempts.collect():
+            self._uploader.hurry()
 
     def _speak(self) -> None:
         held = tuple(attempt.held() for attempt in self._attempts)
@@ -104,6 +108,7 @@ class Agent:
             instance=self._home.instance,
             sequence=self._sequence,
             held=held,
+            heard=self._heard,
             wait=0 if self._leaving and not self._attempts.running() else wait,
             leaving=self._leaving,
         )
@@ -126,7 +131,7 @@ class Agent:
         elif (orders := call.answer) is not None:
             if self._complaint or not self._joined:
                 _log.info("%s is connected to %s:%d", call.sync.node.name, *self._servers.latest)
-            self._joined, self._complaint = True, None
+            self._joined, self._complaint, self._heard = True, None, orders.at
             terms = [each.seconds for each in orders.leases] + [
                 each.seconds for each in orders.start
             ]

@@ -117,8 +117,9 @@ def orders_for(office: Office, sync: Sync) -> tuple[Orders, bool]:
         if not held.ended:
             order = Stop(task=held.task, fence=held.fence, grace=0, reason="it has no lease")
             stops.append((order, held))
-            if (held.task, held.fence) not in presence.told_to_stop:
-                _watch_for_duplicate(office, name, held)
+            if not held.gone and (held.task, held.fence) not in presence.duplicates:
+                _watch_for_duplicate(office, sync, held)
+    presence.duplicates &= unknown.keys()
     pressing = any(
         (order.task, order.fence) not in presence.told_to_stop or (held and not held.stopping)
         for order, held in stops
@@ -129,17 +130,21 @@ def orders_for(office: Office, sync: Sync) -> tuple[Orders, bool]:
         start=tuple(starts),
         stop=tuple(order for order, _ in stops),
         forget=tuple(forget),
+        at=office.now,
     )
     return orders, bool(starts or forget or pressing)
 
 
-def _watch_for_duplicate(office: Office, node: str, held: Held) -> None:
+def _watch_for_duplicate(office: Office, sync: Sync, held: Held) -> None:
+    """A report that was held up on its way, from before the later start, is no evidence."""
     if not (found := office.runs.of_task(held.task)):
         return
-    run, rank = found
+    (run, rank), node = found, sync.node.name
     history = run.progress.attempts
     was_here = any(a.fence == held.fence and a.members[rank].node == node for a in history[:-1])
-    if was_here and any(member.instance for member in history[-1].members):
+    is_fresh = was_here and sync.heard >= history[-1].started
+    if is_fresh and any(member.instance for member in history[-1].members):
+        office.presence[node].duplicates.add((held.task, held.fence))
         cause = f"{node} still runs {held.task} under fence {held.fence}, after a later start"
         office.trips.append(("duplicate_execution", cause))
 

@@ -23,6 +23,7 @@ class Presence:
     sequence: int | None = None  # None until this leader has heard it.
     ports: tuple[int, ...] = ()
     told_to_stop: set[tuple[str, int]] = field(default_factory=set)
+    duplicates: set[tuple[str, int]] = field(default_factory=set)  # Those already counted.
     holdup: str = ""  # Of a drain.
 
 

@@ -45,6 +45,7 @@ class Held(Struct, frozen=True, kw_only=True):
     task: Text
     fence: Count
     stopping: bool = False
+    gone: bool = False  # No process is left, and `ended` will follow its log.
     checkpoints: Count = 0  # Rises whenever the task has saved its work.
     ended: Ending | None = None
 
@@ -60,6 +61,7 @@ class Sync(Struct, frozen=True, kw_only=True):
     instance: Name
     sequence: Count
     held: tuple[Held, ...] = ()
+    heard: Count = 0  # The `at` of the last orders that it had before it looked at what it holds.
     wait: Annotated[float, Meta(ge=0, le=MAX_WAIT)] = 0
     leaving: bool = False  # It is shutting down: no new work, and another may take the name.
 
@@ -109,6 +111,7 @@ class Orders(Struct, frozen=True, kw_only=True):
     start: tuple[Start, ...] = ()
     stop: tuple[Stop, ...] = ()
     forget: tuple[AttemptId, ...] = ()  # Their endings are stored, or can never count.
+    at: int = 0  # By the server's clock. A Sync may come late, and this tells how old it can be.
 
 
 class LogUpload(Struct, frozen=True, kw_only=True):

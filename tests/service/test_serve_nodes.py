@@ -81,7 +81,13 @@ def test_a_silent_member_holds_its_gang_until_its_lease_has_expired(serve):
 
     orders = dead.sync()
     assert (orders["leases"], orders["stop"][0]["grace"]) == ([], 0)
-    assert "apportion_duplicate_executions_total 1.0" in server.ok("GET", "/metrics")
+    # That report may have been on its way since before the later start.
+    assert "apportion_duplicate_executions_total 0.0" in server.ok("GET", "/metrics")
+    for gone, counted in ((True, 0), (False, 1), (False, 1)):
+        for held in dead.held.values():
+            held["gone"] = gone
+        dead.sync()
+        assert f"apportion_duplicate_executions_total {counted}.0" in server.ok("GET", "/metrics")
 
 
 def test_only_a_ready_node_that_suits_gets_work(serve):
@@ -90,7 +96,9 @@ def test_only_a_ready_node_that_suits_gets_work(serve):
     agent.sync()
     server.submit("a", node_selector={"disk": "ssd", "kubernetes.io/hostname": "n1"})
     server.submit("picky", node_selector={"disk": "tape"})
-    assert "n1 is under pressure" in server.job_when("a", reason="constraint")["message"]
+    assert "under pressure" in server.job_when("a", reason="constraint")["message"]
+    story = str(server.ok("GET", "/v1/jobs/lab/a/explain"))
+    assert "under pressure" in story and "cordoned" not in story
     assert server.node("n1")["message"] == "memory stalls"
 
     server.ok("POST", "/v1/nodes/n1/cordon")

@@ -22,12 +22,13 @@ class Answer(NamedTuple):
 
 
 class Server:
-    """Servers that are given the same folder share a ledger."""
+    """Servers that are given the same folder share a ledger. A `patch` is run in it first."""
 
-    def __init__(self, folder, *flags, policy=None, state=None, token=TOKEN):
+    def __init__(self, folder, *flags, policy=None, state=None, token=TOKEN, patch=""):
         self.folder, self.port, self.token, self.process = folder, 0, token, None
         self.state = state or str(folder / "ledger.db")
         self.flags = list(flags)
+        self._program = ["-c", f"{patch}\nimport apportion.cli.__main__"]
         self._environment = {**os.environ, "XDG_STATE_HOME": str(folder), "APPORTION_TOKEN": token}
         if policy is not None:
             (folder / "policy.yaml").write_text(policy)
@@ -46,7 +47,7 @@ class Server:
     def start(self):
         """Again on the same port, if it has run before."""
         self._log = self.folder / f"serve-{next(_serial)}.log"
-        command = [sys.executable, "-m", "apportion.cli", "serve", "--state", self.state]
+        command = [sys.executable, *self._program, "serve", "--state", self.state]
         # Through a pipe, so that a limit on the size of its files does not silence it.
         with self._log.open("w") as log:
             self._copier = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=log)
@@ -133,7 +134,7 @@ class Puppet:
     def __init__(self, server, name="n1", *, cpus=2, instance="first", **node):
         self.server, self.instance, self.held = server, instance, {}
         self.node = {"name": name, "resources": {"cpu": 1000 * cpus}, **node}
-        self.starts, self.stops, self.sequence = {}, {}, 0
+        self.starts, self.stops, self.sequence, self.heard = {}, {}, 0, 0
 
     def message(self, **more):
         self.sequence += 1
@@ -141,12 +142,14 @@ class Puppet:
             "node": self.node,
             "instance": self.instance,
             "sequence": self.sequence,
+            "heard": self.heard,
             "held": [dict(held) for held in self.held.values()],
             **more,
         }
 
     def sync(self, **more):
         orders = self.server.ok("POST", "/v1/agent/sync", self.message(**more))
+        self.heard = orders["at"]
         for gone in orders["forget"]:
             self.held.pop(gone["task"])
             self.stops.pop(gone["task"], None)
