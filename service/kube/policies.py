@@ -13,8 +13,8 @@ from prometheus_client import Gauge
 from apportion.adapters.kubeapi import ApiError, Client, KubeError
 from apportion.adapters.policy import MOST_BYTES, parse_policy
 from apportion.adapters.source import read_chunks
-from apportion.service.kube.verifier import Findings, check
 from apportion.service.metrics import Metrics
+from apportion.service.verifier import Findings, check
 from apportion.spec.cluster import Cluster
 from apportion.spec.errors import InputError
 from apportion.spec.policy import Policy

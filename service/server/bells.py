@@ -27,11 +27,12 @@ class Bells:
 
     def __init__(self) -> None:
         self._waits: dict[str, set[Wait]] = defaultdict(set)
+        self._ended = False
 
     @contextmanager
     def listening(self, topic: str, seconds: float) -> Iterator[Wait]:
         """Begin before the first look, so that no news is missed."""
-        self._waits[topic].add(wait := Wait(seconds))
+        self._waits[topic].add(wait := Wait(0 if self._ended else seconds))
         try:
             yield wait
         finally:
@@ -45,6 +46,8 @@ class Bells:
                 wait.rung.set()
 
     def end_all(self) -> None:
+        """Those still to come too: a request may be on its way as the server stops."""
+        self._ended = True
         for waits in self._waits.values():
             for wait in waits:
                 wait.deadline = 0

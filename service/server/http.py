@@ -1,5 +1,6 @@
 """The HTTP application: who asks, whether they may, and the answer's form."""
 
+import asyncio
 import logging
 from base64 import b64decode
 from collections import Counter
@@ -69,6 +70,8 @@ class Application:
             if route.method != request.method:
                 raise RequestError("method_not_allowed", f"this route takes no {request.method}")
             response = await self._answer(request, route, match.groupdict())
+        except asyncio.CancelledError:  # It has outlasted the time that a stopping server gives.
+            response = self._refusal(RequestError("unavailable", "this server is stopping"), [])
         except Exception as error:
             response = self._refusal(error, [route for route, _ in at_path])
         await response(scope, receive, send)

@@ -15,7 +15,8 @@ from contextlib import contextmanager
 import uvicorn
 
 from apportion.adapters.ledger import Ledger
-from apportion.service.server import access
+from apportion.service.server import access, first_policy
+from apportion.service.server.connections import IDLE_SECONDS, bounded_protocol
 from apportion.service.server.desk import PATIENCE
 from apportion.service.server.http import Application
 from apportion.service.server.hub import Hub, Settings
@@ -89,7 +90,7 @@ async def _serve(
     hub = Hub(ledger, settings, token)
     config = uvicorn.Config(
         Application(hub),
-        http="h11",  # It limits the size of a request's head.
+        http=bounded_protocol(),  # Of h11, which limits the size of a request's head.
         ws="none",
         lifespan="off",
         log_config=None,
@@ -97,7 +98,7 @@ async def _serve(
         access_log=False,
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=30,
+        timeout_keep_alive=IDLE_SECONDS,
         timeout_graceful_shutdown=3,
         ssl_certfile=tls[0] if tls else None,
         ssl_keyfile=tls[1] if tls else None,
@@ -121,6 +122,7 @@ async def _serve(
     desk = threading.Thread(target=lead, name="desk", daemon=True)
     desk.start()
     threading.Thread(target=hub.loop.run, name="loop", daemon=True).start()
+    verifying = settings.policy and asyncio.create_task(first_policy.watch(hub))
     try:
         await asyncio.to_thread(hub.desk.settled.wait)
         if not failures:
@@ -128,6 +130,8 @@ async def _serve(
             _log.info("listening on %s%s", url, "" if hub.desk.office else ", as a standby")
             await server.serve([listener])
     finally:
+        if verifying:
+            verifying.cancel()
         hub.loop.stop()
         hub.desk.stop()
         hub.workers.stop()

@@ -136,3 +136,14 @@ def test_a_guard_heeds_only_what_it_names_and_only_for_its_time(serve, terms):
     agent.end("lab/a", "lost", None)
     assert server.job("a")["state"] == "failed"
     assert policy(server)["version"] == 2
+
+
+def test_the_policy_of_the_flag_runs_with_a_warning_until_nodes_make_it_true(serve):
+    haste = "from apportion.service.server import first_policy\nfirst_policy._STEADY_SECONDS = 0.2"
+    server = serve(policy="version: 1\ntenants: {lab: {guarantee: {cpu: 4}}}", patch=haste)
+    agent = Puppet(server, cpus=2)
+    server.submit("a")
+    agent.take("lab/a")
+    agent.until(lambda: "--policy runs, though on 1 node this is refuted" in server.log(), "it")
+    Puppet(server, "n2", cpus=2).sync()
+    agent.until(lambda: "--policy is verified on 2 nodes" in server.log(), "a second verdict")

@@ -13,8 +13,7 @@ from apportion.spec.policy import Policy
 from apportion.spec.verification import name_of
 
 TIME_LIMIT = 60.0
-
-_LONGEST = 3 * TIME_LIMIT
+LONGEST = 3 * TIME_LIMIT
 
 
 class Findings(NamedTuple):
@@ -29,7 +28,7 @@ def check(cluster: Cluster, old: Policy | None, new: Policy, stopped: threading.
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe(duplex=False)
     process = context.Process(target=_verify, args=(theirs, cluster, old, new), daemon=True)
-    deadline = time.monotonic() + _LONGEST
+    deadline = time.monotonic() + LONGEST
     try:
         with theirs:
             process.start()
@@ -50,12 +49,12 @@ def _verify(answer: Connection, cluster: Cluster, old: Policy | None, new: Polic
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.nice(5)
     try:
-        answer.send(_findings(cluster, old, new))
+        answer.send(findings(cluster, old, new))
     except Exception as error:
         answer.send(Findings(unknown=(f"everything, as the verification failed: {error}",)))
 
 
-def _findings(cluster: Cluster, old: Policy | None, new: Policy) -> Findings:
+def findings(cluster: Cluster, old: Policy | None, new: Policy) -> Findings:
     from apportion.sim.verification import newly_broken, verify
 
     if old is None:

@@ -1,0 +1,64 @@
+"""Warns of what is wrong with `--policy`. It runs all the same: there may be no other."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from apportion.service.server.errors import RequestError
+from apportion.service.server.hub import Hub
+from apportion.service.server.office import Office
+from apportion.service.server.policies import BY_FLAG
+from apportion.service.verifier import LONGEST, Findings, findings
+from apportion.spec.cluster import Cluster
+from apportion.spec.policy import Policy
+from apportion.spec.units import show_count
+
+_STEADY_SECONDS = 5  # Agents join one by one, and a verdict on the first alone would mislead.
+_LANE = "the first policy"
+_log = logging.getLogger(__name__)
+
+
+async def watch(hub: Hub) -> None:
+    """Verifies it again whenever the nodes have changed, until it is proved or replaced."""
+    seen = judged = None
+    while True:
+        await asyncio.sleep(_STEADY_SECONDS)
+        with suppress(RequestError):  # It stands by, or the workers are taken.
+            if not (facts := await hub.ask(_LANE, _facts)):
+                return
+            cluster, policy = facts
+            before, seen = seen, cluster.nodes
+            if seen and seen == before != judged:
+                found, judged = await _verify(hub, cluster, policy), seen
+                _tell(found, show_count(len(seen), "node"))
+                if not any(found):
+                    return
+
+
+def _facts(office: Office) -> tuple[Cluster, Policy] | None:
+    """The policy is judged for the machines as they are built, whatever they do now."""
+    if office.version.by != BY_FLAG:
+        return None
+    cluster = office.books.cluster_of({})
+    nodes = {name: replace(node, taints=()) for name, node in cluster.nodes.items()}
+    return replace(cluster, nodes=nodes, promises={}, observed=office.now), office.books.policy
+
+
+async def _verify(hub: Hub, cluster: Cluster, policy: Policy) -> Findings:
+    try:
+        return await hub.workers.run(LONGEST, findings, cluster, None, policy)
+    except RequestError as error:
+        if error.problem.reason == "busy":
+            raise
+        return Findings(unknown=(f"everything, as {error.problem.message}",))
+
+
+def _tell(found: Findings, nodes: str) -> None:
+    for verdict, results in (("refuted", found.refuted), ("undecided", found.unknown)):
+        if results:
+            said = "; ".join(results)
+            _log.warning("--policy runs, though on %s this is %s: %s", nodes, verdict, said)
+    if not any(found):
+        _log.info("--policy is verified on %s", nodes)
