@@ -91,11 +91,20 @@ class Postgres:
         self.stop()
         self.start()
 
-    def new_database(self):
+    def new_database(self, tablespace="DEFAULT"):
         """The URL of an empty one, for an ordinary user who owns it."""
         name = f"ledger{next(self._serial)}"
-        self.sql(f"CREATE DATABASE {name} OWNER {USER}")
+        self.sql(f"CREATE DATABASE {name} OWNER {USER} TABLESPACE {tablespace}")
         return f"postgresql://{USER}:{PASSWORD}@127.0.0.1:{self.port}/{name}"
+
+    def new_tablespace(self, folder):
+        """Its name. Anyone must be able to reach the folder, which this makes."""
+        folder.mkdir()
+        if self._account:
+            os.chown(folder, self._account["user"], self._account["group"])
+        name = f"space{next(self._serial)}"
+        self.sql(f"CREATE TABLESPACE {name} LOCATION '{folder}'")
+        return name
 
     def sql(self, statement, url=None):
         """As the superuser, unless given a URL."""
