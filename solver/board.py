@@ -6,6 +6,7 @@ from math import gcd
 import numpy as np
 from numpy.typing import NDArray
 
+from apportion.core.neighbours import Neighbours
 from apportion.core.nodes import NOWHERE, NodeSet
 from apportion.core.state import State
 from apportion.core.work import Work
@@ -49,6 +50,9 @@ class Board:
         self.free = self.size - self.held(state.staying)
         self.initially_free = self.free.copy()
         self.leaving = self.held(state.terminating)  # The part of `free` that is not free yet.
+        self._departing = Neighbours(state.ties, state.nodes.everything)
+        for work in state.terminating:
+            self._departing.add(work, work.node)
         offered = set(filter(is_device, state.nodes.totals))
         self.has_device = np.array(
             [any(node.allocatable.get(r) for r in offered) for node in nodes], dtype=np.bool_
@@ -111,6 +115,14 @@ class Board:
         if victim.node != NOWHERE:
             self.leaving[victim.node] += self.vector(victim) * times
             self.add(victim, victim.node, -times)
+            (self._departing.add if times > 0 else self._departing.remove)(victim, victim.node)
+
+    def held_up(self, work: Work) -> NodeSet:
+        """Where the task would wait for a leaving task's host port or anti-affinity."""
+        nodes = 0
+        for _, closed in self._departing.clashing(work):
+            nodes |= closed
+        return nodes
 
 
 def _in_units(amounts: list[int], unit: int) -> list[int]:
@@ -122,7 +134,20 @@ def _in_units(amounts: list[int], unit: int) -> list[int]:
 
 def fits(request: Ints, rooms: Ints) -> Mask:
     """Only what is asked for is checked: a node may be over on something else."""
-    return np.asarray((np.maximum(rooms, 0) >= request).all(axis=-1))
+    # Resource by resource: NumPy is slow to reduce along a short last axis.
+    fitting = np.ones(rooms.shape[:-1], dtype=np.bool_)
+    for column, amount in enumerate(request.tolist()):
+        if amount > 0:
+            fitting &= rooms[..., column] >= amount
+    return fitting
+
+
+def fit_table(requests: Ints, rooms: Ints) -> Mask:
+    """Whether each request, by row, fits each room, by column."""
+    fitting = np.ones((len(requests), len(rooms)), dtype=np.bool_)
+    for asked, room in zip(requests.T, np.maximum(rooms.T, 0, order="C"), strict=True):
+        fitting &= asked[:, None] <= room
+    return fitting
 
 
 def copies(request: Ints, rooms: Ints) -> Ints:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,9 +14,11 @@ from apportion.solver.costs import victims_of
 from apportion.solver.effort import Effort
 from apportion.solver.greedy import Greedy
 from apportion.solver.layout import Layout, Scope, equal_tasks, realise
-from apportion.solver.queries import Answer, Query
 from apportion.solver.result import Result
 from apportion.solver.turns import Turns
+
+if TYPE_CHECKING:
+    from apportion.solver.queries import Query
 
 _LARGEST_MODEL = 1200  # Kinds of task times nodes, plus victims.
 _MOST_TASKS = 400
@@ -74,7 +77,7 @@ class ExactRoute:
             return None
         if not chosen:
             return Result(starts, jobs_proved=True, victims_proved=True)
-        query = Query(greedy, [start.job for start in chosen], self._scope, set(self._free))
+        query = self._query([start.job for start in chosen], set(self._free))
         answer = query.cheapest(self._effort, chosen)
         costs = greedy.costs.starting(start.job for start in starts)
         if answer.starts is None or costs.of_plan(answer.starts) > costs.of_plan(starts):
@@ -84,7 +87,7 @@ class ExactRoute:
         floor = count * answer.proved if costs.counts_plainly else answer.fewest_victims
         return Result(best, True, answer.proved or not count, floor)
 
-    def _sparing_riders(self, query: Query, starts: list[Start]) -> list[Start]:
+    def _sparing_riders(self, query: "Query", starts: list[Start]) -> list[Start]:
         """Jobs that can live on leftovers evict only where that costs less."""
         if not any(start.victims and start.job in self._quiet for start in starts):
             return starts
@@ -93,7 +96,7 @@ class ExactRoute:
         as_cheap = strict.starts and cost(strict.starts) <= cost(starts)
         return strict.starts if strict.starts and as_cheap else starts
 
-    def _with_soft_ties(self, query: Query, starts: list[Start]) -> list[Start]:
+    def _with_soft_ties(self, query: "Query", starts: list[Start]) -> list[Start]:
         """The model knows no preferences among new tasks, so such tasks are placed again."""
         greedy, chosen = self._greedy, starts[self._greedy.pinned :]
         ties = greedy.draft.neighbours.ties
@@ -134,19 +137,27 @@ class ExactRoute:
         chosen = greedy.rewind(greedy.pinned)
         jobs = [*self._free, job]
         possible = job.follows is None or job.follows in (*jobs, *greedy.draft.entries)
-        free = possible and self._ask(jobs, jobs, None).starts is not None
+        free = possible and self._ask(jobs, jobs, None) is not None
         greedy.replace(greedy.pinned, chosen)
         return free
 
     def _extend(self, job: Job, quiet: Collection[Job], evictor: Job | None = None) -> bool:
         greedy = self._greedy
         chosen: Sequence[Start] = greedy.rewind(greedy.pinned)
-        answer = self._ask([*(start.job for start in chosen), job], quiet, evictor)
-        greedy.replace(greedy.pinned, answer.starts[greedy.pinned :] if answer.starts else chosen)
-        return answer.starts is not None
+        starts = self._ask([*(start.job for start in chosen), job], quiet, evictor)
+        greedy.replace(greedy.pinned, starts[greedy.pinned :] if starts else chosen)
+        return starts is not None
 
-    def _ask(self, jobs: Sequence[Job], quiet: Collection[Job], evictor: Job | None) -> Answer:
-        query = Query(self._greedy, jobs, self._scope, quiet, evictor)
-        answer = query.feasible(self._effort.part(0.5))
+    def _ask(
+        self, jobs: Sequence[Job], quiet: Collection[Job], evictor: Job | None
+    ) -> list[Start] | None:
+        answer = self._query(jobs, quiet, evictor).feasible(self._effort.part(0.5))
         self._proved = self._proved and (answer.proved or answer.starts is not None)
-        return answer
+        return answer.starts
+
+    def _query(
+        self, jobs: Sequence[Job], quiet: Collection[Job], evictor: Job | None = None
+    ) -> "Query":
+        from apportion.solver.queries import Query
+
+        return Query(self._greedy, jobs, self._scope, quiet, evictor)

@@ -19,7 +19,6 @@ from apportion.solver.diver import Diver
 from apportion.solver.effort import Effort
 from apportion.solver.greedy import Greedy
 from apportion.solver.layout import Scope
-from apportion.solver.queries import Query
 
 _MOST_DIVES = 20
 _MOST_NODES_IN_USE = 60
@@ -143,8 +142,10 @@ class Fewest:
     def _solve_listed(self) -> None:
         greedy = self._greedy
         used = dict.fromkeys(node for start in self.best[self._below :] for node in start.nodes)
-        if len(used) > _MOST_NODES_IN_USE:
+        if len(used) > _MOST_NODES_IN_USE or self._effort.spent:
             return
+        from apportion.solver.queries import Query
+
         nodes = np.zeros(len(greedy.board.free), dtype=np.bool_)
         nodes[list({**used, **self._diver.listed})[: len(used) + _FURTHER_NODES]] = True
         victims = greedy.targets.on_nodes(nodes)

@@ -80,7 +80,8 @@ def _take_slot(greedy: Greedy, work: Work, nodes: list[int]) -> int:
     """Earlier jobs get the slots that are free now, then those that need no more victims."""
     board, request = greedy.board, greedy.board.vector(work)
     free = board.free[nodes]
-    ease = fits(request, free).astype(np.int64) + fits(request, free - board.leaving[nodes])
+    now = fits(request, free - board.leaving[nodes]) & ~board.mask(board.held_up(work))[nodes]
+    ease = fits(request, free).astype(np.int64) + now
     if (neighbours := greedy.draft.neighbours).ties(work).order_matters:
         ease += (
             4 * board.mask(neighbours.within_skew(work) & neighbours.meeting_affinity(work))[nodes]

@@ -25,8 +25,13 @@ _CACHED_SHAPES = 512
 
 @dataclass(slots=True)
 class _Scores:
+    """One shape's penalty on each node, and what working it out takes."""
+
+    request: Floats  # A column.
+    least: Floats  # The same, with no floor on what it does not ask for.
+    has_device: bool
     by_node: Floats
-    seen: int  # How many of the board's changes they include.
+    seen: int  # How many of the board's changes `by_node` includes.
 
 
 class Packer:
@@ -39,12 +44,19 @@ class Packer:
         weights = np.where(board.devices, 8.0, 1.0) * (np.array(board.resources) != "pods")
         self._weights = weights / max(weights.sum(), 1.0)
         self.bulk: Floats = (board.size / largest) @ self._weights  # From 0 to 1.
-        self._typical, popularity = self._contending_shapes()
-        self._divisors, self._unasked = np.maximum(self._typical, 1), (self._typical == 0) * 2**40
-        self._worth = (self._typical @ board.devices) * popularity
+        self._per_unit = (self._weights / self._size).T.copy()
+        opens = OPENS_IDLE_NODE * (1 + 100 * self.bulk)
+        self._opens = {True: opens, False: opens * ~board.has_device}  # By `has_device`.
+        self._devices = board.devices.astype(np.float64)
+        typical, popularity = self._contending_shapes()
+        self._worth = (typical @ self._devices) * popularity
+        self._copies_per_unit = np.where(typical > 0, 1 / np.maximum(typical, 1), 1e15).T[..., None]
 
     def best(self, work: Work, allowed: Mask, neighbours: Neighbours) -> int | None:
-        scores = np.where(allowed, self._fit_scores(self._board.vector(work)), np.inf)
+        board = self._board
+        scores = np.where(allowed, self._fit_scores(board.vector(work)), np.inf)
+        if work in board.state.ties and (held_up := board.held_up(work)):
+            scores += WAITS * (board.mask(held_up) & (scores < WAITS / 2))
         if (dislike := self.dislike(work, neighbours)) is not None:
             scores += dislike
         node = int(scores.argmin()) if len(scores) else 0
@@ -66,20 +78,16 @@ class Packer:
 
     def opening(self, work: Work) -> Floats:
         """The penalty on each node for being the first to occupy it."""
-        return self._opening(self._board.vector(work), np.arange(len(self._size)))
+        board = self._board
+        opens = self._opens[bool(board.vector(work)[board.devices].any())]
+        penalty: Floats = opens * (board.occupants == 0)
+        return penalty
 
     def slack(self, work: Work) -> Floats:
         """From 0 to 1 for each node: how loosely the task would fit there."""
         left = np.maximum(self._board.free - self._board.vector(work), 0)
         slack: Floats = (left / self._size) @ self._weights
         return slack
-
-    def _opening(self, request: Ints, nodes: Ints) -> Floats:
-        board = self._board
-        occupies = request[board.devices].any() | ~board.has_device[nodes]
-        idle = (board.occupants[nodes] == 0) & occupies
-        penalty: Floats = idle * OPENS_IDLE_NODE * (1 + 100 * self.bulk[nodes])
-        return penalty
 
     def _node_liking(self, constraints: Constraints) -> Floats | None:
         if constraints not in self._liking:
@@ -97,39 +105,42 @@ class Packer:
         if scores is None or len(changes) - scores.seen > len(self._size):
             if len(self._scores) >= _CACHED_SHAPES:
                 self._scores.clear()
-            scores = self._scores[key] = _Scores(
-                self._score(request, np.arange(len(self._size))), 0
-            )
+            column = request[:, None].astype(np.float64)
+            least, has_device = np.where(column > 0, column, -np.inf), bool(request @ self._devices)
+            nowhere = np.full(len(self._size), np.inf)
+            scores = self._scores[key] = _Scores(column, least, has_device, nowhere, 0)
+            self._rescore(scores, fits(request, self._board.free).nonzero()[0])
         elif scores.seen < len(changes):
-            stale = np.array(list(set(changes[scores.seen :])), dtype=np.int64)
-            scores.by_node[stale] = self._score(request, stale)
+            stale = np.fromiter(set(changes[scores.seen :]), dtype=np.int64)
+            scores.by_node[stale] = np.inf
+            self._rescore(scores, stale[_holding(self._board.free.take(stale, 0).T, scores)])
         scores.seen = len(changes)
         return scores.by_node
 
-    def _score(self, request: Ints, among: Ints) -> Floats:
+    def _rescore(self, scores: _Scores, nodes: Ints) -> None:
+        """Of nodes that fit. This is the greedy pass's inner loop: resources are rows, for speed."""
+        if not len(nodes):
+            return
         board = self._board
-        scores = np.full(len(among), np.inf)
-        fitting = fits(request, board.free[among])
-        if not fitting.any():
-            return scores
-        nodes = among[fitting]
-        free = board.free[nodes]
-        left = free - request
-        score = (left / self._size[nodes]) @ self._weights + self._opening(request, nodes)
-        score += WAITS * ~fits(request, free - board.leaving[nodes])
-        if not request[board.devices].any():
+        free = board.free.take(nodes, 0).T.astype(np.float64, order="C")
+        left = free - scores.request
+        score = np.add.reduce(left * self._per_unit.take(nodes, 1))
+        score += self._opens[scores.has_device][nodes] * (board.occupants[nodes] == 0)
+        if np.count_nonzero(leaving := board.leaving.take(nodes, 0)):
+            score += WAITS * ~_holding(free - leaving.T, scores)
+        if not scores.has_device:
             score += WASTES_DEVICE_NODE * board.has_device[nodes]
-        if len(self._typical):
-            stranded = self._stranded(np.concatenate([left, free]))
+        if len(self._worth):
+            stranded = self._stranded(np.concatenate([left, free], axis=1))
             score += _STRANDS * (stranded[: len(nodes)] - stranded[len(nodes) :])
-        scores[fitting] = score
-        return scores
+        scores.by_node[nodes] = score
 
-    def _stranded(self, rooms: Ints) -> Floats:
+    def _stranded(self, rooms: Floats) -> Floats:
         """How many of each room's devices a typical waiting task could not use."""
         rooms = np.maximum(rooms, 0)
-        each = ((rooms[:, None, :] + self._unasked) // self._divisors).min(axis=2)
-        stranded: Floats = rooms @ self._board.devices - each @ self._worth
+        # The crumb keeps an exact fit from rounding down, and an unasked zero from counting.
+        each = np.floor(np.minimum.reduce((rooms + 1e-3)[:, None] * self._copies_per_unit))
+        stranded: Floats = self._devices @ rooms - self._worth @ each
         return stranded
 
     def _contending_shapes(self) -> tuple[Ints, Floats]:
@@ -152,6 +163,11 @@ class Packer:
         most = np.argsort(-devices, kind="stable")[:_TYPICAL_SHAPES]
         most = most[devices[most] > 0]
         return shapes[most], devices[most] / devices[most].sum()
+
+
+def _holding(rooms: Ints | Floats, scores: _Scores) -> Mask:
+    holding: Mask = np.logical_and.reduce(rooms >= scores.least)
+    return holding
 
 
 def _counts(mark: Mark, neighbours: Neighbours) -> Ints:

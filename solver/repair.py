@@ -12,7 +12,6 @@ from apportion.solver.diver import Diver
 from apportion.solver.effort import Effort
 from apportion.solver.greedy import Greedy
 from apportion.solver.layout import Scope
-from apportion.solver.queries import Query
 
 _NODES_TRIED = 8
 _MOST_REPLANNED = 60
@@ -69,6 +68,8 @@ def replan(greedy: Greedy, job: Job, since: int, effort: Effort) -> bool:
         recent = recent[max(1, len(recent) - _MOST_REPLANNED) :]
     if len(job.tasks) > _MOST_REPLANNED:
         return False
+    from apportion.solver.queries import Query
+
     count = len(greedy.draft.entries) - len(recent)
     greedy.rewind(count)
     jobs = [*(start.job for start in recent), job]

@@ -10,6 +10,7 @@ from ortools.sat.python import cp_model
 from ortools.sat.python.cp_model import IntVar, LinearExpr
 
 from apportion.core.draft import Start
+from apportion.core.nodes import contains
 from apportion.core.work import Work
 from apportion.solver.board import Ints
 from apportion.solver.costs import victims_of
@@ -148,17 +149,21 @@ def _standing_lost(model: Model, work: Work) -> Ints:
 
 
 def _waiting(model: Model) -> Iterator[IntVar]:
-    """Counts of the tasks that do not fit in what is free now, on nodes that something leaves."""
-    board = model.greedy.board
+    """Counts of the tasks that need the room of something that leaves, or clash with it."""
+    board, neighbours = model.greedy.board, model.draft.neighbours
     vacated = {work.node for work in model.gone}
     for node in sorted({node for counts in model.counts for node in counts}):
-        if node not in vacated and not board.leaving[node].any():
-            continue
+        is_left = node in vacated or board.leaving[node].any()
         at_once = []
         for group, counts in zip(model.groups, model.counts, strict=True):
-            if node in counts:
+            if node not in counts:
+                continue
+            if contains(board.held_up(group[0]), node) or neighbours.clashes(group[0], node):
+                yield counts[node]
+            elif is_left:
                 yield (waiting := model.cp.new_int_var(0, len(group), ""))
                 model.cp.add(waiting <= counts[node])
                 at_once.append((counts[node] - waiting, board.vector(group[0]).tolist()))
-        for column, free in enumerate((board.free[node] - board.leaving[node]).tolist()):
+        free_now = (board.free[node] - board.leaving[node]).tolist() if at_once else ()
+        for column, free in enumerate(free_now):
             model.cp.add(sum(count * request[column] for count, request in at_once) <= max(free, 0))

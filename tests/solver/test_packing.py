@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from apportion.spec.cluster import Node
-from apportion.spec.constraints import Taint
+from apportion.spec.constraints import HostPort, Taint
 from support.build import cluster, having, node, placed, plan, pod, selector, spread, term, victims
 
 
@@ -48,6 +48,40 @@ def test_starting_now_beats_waiting(solve):
         node("n1", 1), node("n2", 8), pod("x/t", 1, on="n1", terminating=True), pod("a/p", 1)
     )
     assert placed(result) == {"a/p": "n2"}
+
+
+@pytest.mark.parametrize(
+    ("rules", "free_now"),
+    [
+        ({"host_ports": (HostPort(80),)}, {"n2", "n3"}),
+        ({"anti_affinity": (term("web", "kubernetes.io/hostname"),)}, {"n2", "n3"}),
+        ({"anti_affinity": (term("web", "zone"),)}, {"n3"}),
+    ],
+)
+def test_starting_now_beats_waiting_for_a_port_or_an_anti_affinity(solve, rules, free_now):
+    alike = {"labels": {"app": "web"}, "rules": rules}
+    nodes = node("n1", 2, zone="a"), node("n2", 4, zone="a"), node("n3", 8, zone="b")
+    result = solve(
+        *nodes, pod("a/old", 1, on="n1", terminating=True, **alike), pod("a/p", 1, **alike)
+    )
+    (placement,) = result.placements
+    assert placement.node in free_now
+    assert not placement.after
+
+
+def test_it_waits_for_a_port_if_no_other_node_has_room(solve):
+    port = {"rules": {"host_ports": (HostPort(80),)}}
+    old = pod("a/old", 1, on="n1", terminating=True, **port)
+    (placement,) = solve(node("n1", 2), node("n2"), old, pod("a/p", 1, **port)).placements
+    assert (placement.node, list(placement.after)) == ("n1", ["a/old"])
+
+
+def test_starting_now_beats_waiting_for_the_port_of_another_jobs_victim(solve):
+    port = {"host_ports": (HostPort(80),)}
+    nodes = node("n1", 4, cpus=8), node("n2", 2, cpus=900)
+    victim, urgent = pod("x/v", 1, on="n1", rules=port), pod("a/u", 4, priority=9)
+    result = solve(*nodes, victim, urgent, pod("a/p", cpus=1, rules=port))
+    assert placed(result) == {"a/u": "n1", "a/p": "n2"}
 
 
 @pytest.mark.parametrize(
