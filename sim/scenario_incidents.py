@@ -9,7 +9,6 @@ from apportion.sim.scenario_parts import (
     GPU_NODE,
     HOUR,
     MINUTE,
-    ZONE,
     Kind,
     Size,
     Stream,
@@ -18,7 +17,7 @@ from apportion.sim.scenario_parts import (
     gpus,
     workload,
 )
-from apportion.spec.constraints import Constraints, Requirement, Spread, TaskSelector
+from apportion.spec.constraints import ZONE, Constraints, Requirement, Spread, TaskSelector
 from apportion.spec.workload import Submission
 
 # The guarantees add up to less than two zones hold.

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from apportion.spec.amounts import CPU, SLOTS, Amounts
 from apportion.spec.cluster import Cluster, Node
+from apportion.spec.constraints import ZONE
 from apportion.spec.workload import Submission, Workload
 
 MINUTE, HOUR = 60, 3600
 GPU = "nvidia.com/gpu"
-ZONE = "topology.kubernetes.io/zone"
 
 _GI = 2**30
 # (quantile, multiple of the median): near a log-normal with sigma 1. The mean is 1.85 medians.

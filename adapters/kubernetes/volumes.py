@@ -14,13 +14,13 @@ from apportion.adapters.kubernetes.objects import (
 )
 from apportion.adapters.kubernetes.pods import LivePod
 from apportion.adapters.kubernetes.selectors import node_terms
-from apportion.spec.constraints import NODE_NAME, NodeFilter, Requirement
+from apportion.spec.constraints import NODE_NAME, ZONE, NodeFilter, Requirement
 
-_ZONE, _REGION = "topology.kubernetes.io/zone", "topology.kubernetes.io/region"
+_REGION = "topology.kubernetes.io/region"
 _CURRENT_LABEL = {
-    _ZONE: _ZONE,
+    ZONE: ZONE,
     _REGION: _REGION,
-    "failure-domain.beta.kubernetes.io/zone": _ZONE,
+    "failure-domain.beta.kubernetes.io/zone": ZONE,
     "failure-domain.beta.kubernetes.io/region": _REGION,
 }
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"

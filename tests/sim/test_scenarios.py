@@ -9,9 +9,10 @@ from statistics import median
 import pytest
 
 from apportion.sim.record import held_by
-from apportion.sim.scenario_parts import GPU, HOUR, ZONE
+from apportion.sim.scenario_parts import GPU, HOUR
 from apportion.sim.scenarios import BUILT_IN
 from apportion.spec.amounts import total
+from apportion.spec.constraints import ZONE
 
 SEEDS = range(5)
 DIGESTS = {
