@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
@@ -48,10 +49,20 @@ def check(cluster: Cluster, old: Policy | None, new: Policy, stopped: threading.
 def _verify(answer: Connection, cluster: Cluster, old: Policy | None, new: Policy) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.nice(5)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
-        answer.send(findings(cluster, old, new))
+        found = findings(cluster, old, new)
     except Exception as error:
-        answer.send(Findings(unknown=(f"everything, as the verification failed: {error}",)))
+        found = Findings(unknown=(f"everything, as the verification failed: {error}",))
+    with suppress(BrokenPipeError):
+        answer.send(found)
+
+
+def _end_with_parent() -> None:
+    """A parent that is killed cannot stop it."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def findings(cluster: Cluster, old: Policy | None, new: Policy) -> Findings:
