@@ -136,7 +136,11 @@ class Accounts:
 
     def held_by(self, works: Iterable[Work]) -> dict[Account, int]:
         """What bound tasks hold where they are."""
-        return total([self.postings(work, work.node) for work in works])
+        return total([self.holdings(work) for work in works])
+
+    def holdings(self, work: Work) -> Postings:
+        """What a bound task posts where it is."""
+        return self.postings(work, work.node) if work.held is None or self.slices else work.held
 
     def exceeded(self, used: Postings, postings: Postings) -> Iterator[Account]:
         """The accounts that cannot take `postings` on top of `used`."""

@@ -3,7 +3,7 @@
 from collections.abc import Container
 
 from apportion.core.jobs import Job
-from apportion.core.work import Work
+from apportion.core.work import Work, least
 from apportion.spec import timing
 from apportion.spec.timing import Pace
 
@@ -21,8 +21,10 @@ class Bookings:
 
     def shield(self, work: Work) -> str | None:
         """The budget that keeps a running task from yielding, if there is one."""
-        budgets = work.task.budgets if self.yields(work) else ()
-        return next((budget for budget in budgets if budget in self._spent), None)
+        for budget in work.task.budgets:
+            if budget in self._spent and self.yields(work):
+                return budget
+        return None
 
     def pace(self, work: Work) -> Pace:
         return Pace(self._tick, work.grace)
@@ -35,11 +37,11 @@ class Bookings:
     def first_term(self, work: Work) -> int | None:
         """How long a task may run from its start before the kernel next decides; None: for ever."""
         term = max(work.terms.term, work.terms.min_runtime) if self.yields(work) else None
-        return _least(term, work.max_runtime)
+        return least(term, work.max_runtime)
 
     def next_term(self, work: Work) -> int | None:
         left = None if work.max_runtime is None else work.max_runtime - work.runtime
-        return _least(work.terms.term if self.yields(work) else None, left)
+        return least(work.terms.term if self.yields(work) else None, left)
 
     def is_endless(self, work: Work) -> bool:
         return self.first_term(work) is None
@@ -71,7 +73,7 @@ class Bookings:
         if first is None:
             return FOREVER
         renewals = max(0, -((first - work.runtime) // work.terms.term)) * self.yields(work)
-        runtime = _least(first + renewals * work.terms.term, work.max_runtime) or 0
+        runtime = least(first + renewals * work.terms.term, work.max_runtime) or 0
         return timing.booking_end(self._now - work.runtime, runtime, self.pace(work))
 
     def end(self, work: Work) -> int:
@@ -92,7 +94,3 @@ class Bookings:
 
 def stored(until: int) -> int | None:
     return None if until >= FOREVER else until
-
-
-def _least(one: int | None, other: int | None) -> int | None:
-    return other if one is None else one if other is None else min(one, other)

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from apportion.core.accounts import Account
 from apportion.core.bookings import FOREVER
@@ -15,8 +16,7 @@ from apportion.core.work import Work
 from apportion.spec import rules, timing
 
 
-@dataclass(frozen=True, slots=True)
-class Span:
+class Span(Struct, frozen=True, gc=False):
     work: Work
     node: int
     begin: int
@@ -35,9 +35,10 @@ class Calendar:
         self._outlook: tuple[int, Rooms] | None = None  # Until the next change.
         for work in (*state.staying, *state.terminating):
             span = self._spans[work] = Span(work, work.node, state.now, state.bookings.end(work))
-            self._present.add(work, work.node)
-            for account, amount in self._postings(span).items():
+            for account, amount in state.plain_accounts.holdings(work).items():
                 self._initial[account].append((span.until, amount))
+        for work in filter(state.ties.__contains__, self._spans):
+            self._present.add(work, work.node)
 
     def timeline(self, account: Account) -> Timeline:
         if account not in self._timelines:

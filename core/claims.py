@@ -7,7 +7,7 @@ instant: a second account with the same ceiling, to which go the bookings that c
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from apportion.core.accounts import Account, Accounts
+from apportion.core.accounts import Account, Accounts, Postings
 from apportion.core.bookings import Bookings
 from apportion.core.work import Work
 from apportion.spec import timing
@@ -70,6 +70,10 @@ class ClaimedAccounts(Accounts):
             for instant in self._instants.get(account, ()):
                 if begin <= instant and timing.outlasts(until, instant):
                     yield _claim(account, instant), amount
+
+    def holdings(self, work: Work) -> Postings:
+        plain = super().holdings(work)
+        return plain if self._instants.keys().isdisjoint(plain) else self.postings(work, work.node)
 
     def postings(self, work: Work, node: int) -> dict[Account, int]:
         """A promised task that starts early is not charged for what its promise already holds."""

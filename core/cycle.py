@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 
 from apportion.core.assurances import Assurer
 from apportion.core.diagnoses import Diagnosis
@@ -52,7 +53,7 @@ class Outcome:
         left = [job for job in self.draft.state.waiting if job not in self.draft.entries]
         if not left:
             return {}
-        left.sort(key=lambda job: (-job.priority, job.created, job.name))
+        left.sort(key=attrgetter("urgency"))
         diagnoser = Diagnoser(self.draft, optimal=self.proposal.optimal)
         waiting = {job: diagnoser.diagnose(job) for job in left}
         if not self.before.ages:

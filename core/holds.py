@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from operator import attrgetter
 
 from apportion.core.accounts import NODE, Account, Postings
 from apportion.core.checks import try_start
@@ -66,19 +66,24 @@ class Holds:
     guarantees: list[Hold]
 
 
-@lru_cache(maxsize=1)
 def holds_of(state: State) -> Holds:
-    nominations = _find_nominations(state)
-    return Holds(nominations, _find_holds(state, nominations))
+    if state.holds is None:
+        nominations = _find_nominations(state)
+        state.holds = Holds(nominations, _find_holds(state, nominations))
+    return state.holds
 
 
 def _find_nominations(state: State) -> list[Start]:
     """The nominated jobs that still fit where they were nominated; the others are stale."""
-    nominated = [job for job in state.waiting if all(work.task.nominated for work in job.tasks)]
+    nominated = [
+        job
+        for job in state.waiting
+        if job.tasks[0].task.nominated and all(work.task.nominated for work in job.tasks)
+    ]
     if not nominated:
         return []
     draft = Draft(state)
-    for job in sorted(nominated, key=lambda j: (bool(j.follows), -j.priority, j.created, j.name)):
+    for job in sorted(nominated, key=lambda job: (bool(job.follows), job.urgency)):
         nodes = tuple(state.nodes.index.get(w.task.nominated or "", NOWHERE) for w in job.tasks)
         if NOWHERE not in nodes:
             try_start(draft, Start(job, nodes))
@@ -86,15 +91,14 @@ def _find_nominations(state: State) -> list[Start]:
 
 
 def _find_holds(state: State, nominations: list[Start]) -> list[Hold]:
-    blocked = [work for work in state.staying if _delay(state, work)]
-    if not blocked or not state.guarantees.keys:
+    if not state.guarantees.keys or not any(_delay(state, work) for work in state.staying):
         return []
     guarantees = state.guarantees.copy()
     booked: dict[int, dict[str, int]] = defaultdict(dict)
     kept: dict[Account, int] = {}
     outlooks: dict[Rights, _Outlook] = {}
     holds = []
-    for job in sorted(state.waiting, key=lambda job: (-job.priority, job.created, job.name)):
+    for job in sorted(filter(guarantees.has_any_room, state.waiting), key=attrgetter("urgency")):
         holder, load = guarantees.best_holder(job)
         if not holder.depth or job.follows or not job.ready or job.forbidden_class():
             continue

@@ -39,7 +39,7 @@ class Gang:
 
 
 class Job(Struct, eq=False, gc=False):
-    """Tasks that start, or take up a guarantee, together."""
+    """Tasks that start, or take up a guarantee, together. Without a gang it is one task."""
 
     tasks: tuple[Work, ...]
     name: str
@@ -58,16 +58,23 @@ class Job(Struct, eq=False, gc=False):
 
         Not with its gang's running members, or each replacement would join a lane at the front.
         """
+        if self.gang is None:
+            return max(self.created, self.tasks[0].task.since or 0)
         oldest = min(work.created for work in self.tasks)
         return max([oldest, *(work.task.since or 0 for work in self.tasks)])
 
     @property
+    def urgency(self) -> tuple[int, int, str]:
+        """Sorts the highest priority first, and then the oldest."""
+        return -self.priority, self.created, self.name
+
+    @property
     def preempts(self) -> bool:
-        return all(map(_PREEMPTS, self.tasks))
+        return all(map(_PREEMPTS, self.tasks)) if self.gang else self.tasks[0].preempts
 
     @property
     def preemptible(self) -> bool:
-        return all(map(_PREEMPTIBLE, self.tasks))
+        return all(map(_PREEMPTIBLE, self.tasks)) if self.gang else self.tasks[0].preemptible
 
     @property
     def seat(self) -> tuple[bool, int, bool, int, int, str]:
@@ -93,10 +100,15 @@ class Job(Struct, eq=False, gc=False):
 
     def forbidden_class(self) -> tuple[Tenant, str] | None:
         """A vertex that does not allow one of its classes, with that class."""
-        return next(((w.forbidder, w.class_name) for w in self.tasks if w.forbidder), None)
+        for work in self.tasks:
+            if work.forbidder:
+                return work.forbidder, work.class_name
+        return None
 
     @property
     def aging(self) -> int | None:
+        if self.gang is None:
+            return self.tasks[0].aging
         agings = [work.aging for work in self.tasks if work.aging is not None]
         return max(agings) if len(agings) == len(self.tasks) else None
 
@@ -111,11 +123,14 @@ def _is_held_back(work: Work) -> bool:
 def form_jobs(
     works: Iterable[Work], cluster: Cluster
 ) -> tuple[list[Job], list[Job], dict[str, Gang]]:
-    """The running jobs, the waiting jobs and the gangs. Terminating tasks are in none."""
+    """The running jobs, the waiting jobs and the gangs. Terminating tasks are in none.
+
+    `works` are in the order of their names, which then breaks ties of age.
+    """
     running: list[Job] = []
     waiting: list[Job] = []
     by_gang: dict[str, list[Work]] = defaultdict(list)
-    for work in sorted(works, key=attrgetter("created", "name")):
+    for work in sorted(works, key=attrgetter("created")):
         if (task := work.task).terminating:
             continue
         if task.gang:

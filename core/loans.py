@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from apportion.core.accounts import LOAN, Accounts, Postings, Slice
 from apportion.core.jobs import Job
 from apportion.core.nodes import members
-from apportion.core.standing import Guarantees, located
+from apportion.core.standing import Guarantees
 from apportion.core.tenants import Tenant, common_depth
 from apportion.core.work import Work
 from apportion.spec import pacing, rules
@@ -44,9 +44,7 @@ class Loans:
     def __init__(self, guarantees: Guarantees, holders: Mapping[Job, Tenant], now: int) -> None:
         self._guarantees, self._holders, self._now = guarantees, holders, now
         self.borrowers = {
-            job: None
-            for job, holder in (holders.items() if guarantees.keys else ())
-            if holder is not job.tenant and is_loan(job, holder, guarantees.load(located(job)))
+            job: None for job, load in guarantees.loads.items() if is_loan(job, holders[job], load)
         }
         self.expiry = {
             job: (min(borrowed_since(work, now) for work in job.tasks), job.tenant.borrow_for)
@@ -100,7 +98,7 @@ class Loans:
         return freezes
 
     def _lent(self, job: Job) -> Iterator[str]:
-        return (split_pool(key)[0] for key in self._guarantees.load(located(job)))
+        return (split_pool(key)[0] for key in self._guarantees.loads[job])
 
     def _ceilings(self, tenant: Tenant, vertices: Sequence[Tenant], accounts: Accounts) -> Amounts:
         """`vertices` are those whose guarantees it may still fill."""

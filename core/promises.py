@@ -4,7 +4,8 @@ Nothing here waits for a proposer. A scout may offer an earlier promise, which i
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from operator import attrgetter
 
 from apportion.core.bookings import stored
 from apportion.core.calendar import Calendar, Span
@@ -53,10 +54,10 @@ def has_aged(job: Job, now: int) -> bool:
     return job.aging is not None and timing.has_aged(now, job.since, job.aging)
 
 
-def lanes(state: State) -> dict[str, list[Job]]:
-    """The waiting jobs of each lane, first come first."""
+def lanes(jobs: Iterable[Job]) -> dict[str, list[Job]]:
+    """Waiting jobs by lane, first come first."""
     by_lane: dict[str, list[Job]] = defaultdict(list)
-    for job in sorted(state.waiting, key=lambda job: (job.since, job.name)):
+    for job in sorted(jobs, key=attrgetter("since", "name")):
         by_lane[job.tenant.lane].append(job)
     return by_lane
 
@@ -118,11 +119,11 @@ class _Keeper:
     def make(self) -> Iterator[Event]:
         """Give the head of each free lane a promise."""
         state = self._state
-        queues = [
-            [job for job in jobs if has_aged(job, self._now)]
-            for lane, jobs in lanes(state).items()
-            if timing.lane_is_free(self._now, self._lanes.get(lane, self._now))
-        ]
+        taken = {
+            lane for lane, until in self._lanes.items() if not timing.lane_is_free(self._now, until)
+        }
+        free = lanes(job for job in state.waiting if job.tenant.lane not in taken)
+        queues = [[job for job in jobs if has_aged(job, self._now)] for jobs in free.values()]
         nominees = self._book_nominations() if any(queues) else {}
         for jobs in queues:
             hopeless: set[Hashable] = set()

@@ -15,6 +15,7 @@ from apportion.spec.constraints import (
     ANY_ADDRESS,
     NODE_NAME,
     AffinityTerm,
+    Constraints,
     Spread,
     TaskSelector,
 )
@@ -113,9 +114,13 @@ def find_ties(works: Sequence[Work], nodes: Nodes) -> dict[Work, Ties]:
     builder.tie_anti_affinity()
     builder.tie_gangs()
     for work in works:
-        if not work.task.node:
+        if not work.task.node and _looks_to_others(work.task.constraints):
             builder.tie_waiting(work)
     return {work: gathered.frozen() for work, gathered in builder.ties.items()}
+
+
+def _looks_to_others(own: Constraints) -> bool:
+    return bool(own.affinity or own.spread or own.preferred_spread or own.preferred_neighbours)
 
 
 class _Finder:

@@ -9,7 +9,7 @@ from apportion.core.assurances import describe_waiting
 from apportion.core.cycle import Outcome
 from apportion.core.tenants import Tenant
 from apportion.core.work import Work
-from apportion.spec.amounts import CPU, add_to, count_gpus
+from apportion.spec.amounts import CPU, add_to, count_gpus, total
 from apportion.spec.plan import (
     Pending,
     Placement,
@@ -89,7 +89,7 @@ def _pending(outcome: Outcome) -> Iterator[Pending]:
 
 
 def _gpus(works: Iterable[Work]) -> int:
-    return sum(count_gpus(work.request) for work in works)
+    return count_gpus(total([work.request for work in works]))
 
 
 def _summary(outcome: Outcome) -> Summary:

@@ -42,4 +42,5 @@ class Setting:
 
     def share(self, amounts: Amounts) -> int:
         """The dominant share of the cluster, of which `whole_share` is all."""
-        return max((n * self._share_per_unit.get(r, 0) for r, n in amounts.items()), default=0)
+        per_unit = self._share_per_unit
+        return max([n * per_unit.get(r, 0) for r, n in amounts.items()], default=0)

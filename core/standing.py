@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
+from operator import attrgetter
 
 from apportion.core.accounts import asked
 from apportion.core.jobs import Job
@@ -9,7 +10,7 @@ from apportion.core.nodes import NOWHERE, Nodes, NodeSet, is_schedulable, member
 from apportion.core.tenants import Tenant, TenantTree
 from apportion.core.work import Work
 from apportion.spec import rules
-from apportion.spec.amounts import Amounts, is_device, split_pool, total
+from apportion.spec.amounts import Amounts, is_device, split_pool
 
 Located = Sequence[tuple[Work, int]]
 """Tasks, each with its node."""
@@ -29,6 +30,7 @@ class Guarantees:
         self._taken: dict[tuple[Tenant, str], int] = {}  # Held at the vertex or below it.
         self._permanent: dict[tuple[Tenant, str], int] = {}  # Held here, or spilt from below.
         self._unpromised: dict[tuple[Tenant, str], int] = {}
+        self.loads: dict[Job, Amounts] = {}  # Of the running jobs that have any.
 
     def copy(self) -> "Guarantees":
         twin = copy(self)
@@ -39,17 +41,16 @@ class Guarantees:
         """Let running jobs take up the guarantees, deepest first. Returns each job's holder."""
         if not self.keys:
             return dict.fromkeys(running, self.root)
-        jobs = sorted(running, key=lambda job: job.seat)
-        holders = dict.fromkeys(jobs, self.root)
-        loads = {job: self.load(located(job)) for job in jobs}
-        for depth in range(max((job.tenant.depth for job in jobs), default=0), -1, -1):
-            for job in jobs:
+        holders = dict.fromkeys(sorted(running, key=attrgetter("seat")), self.root)
+        self.loads = {job: load for job in holders if (load := self.load(located(job)))}
+        for depth in range(max((job.tenant.depth for job in self.loads), default=0), -1, -1):
+            for job, load in self.loads.items():
                 if holders[job] is self.root and depth <= job.tenant.depth:
                     vertex = job.tenant.path[depth - 1] if depth else self.root
-                    if not depth or self.has_room(vertex, located(job), loads[job]):
+                    if not depth or self.has_room(vertex, located(job), load):
                         holders[job] = vertex
                         stays = job.permanent or (not depth and self._takes_tenants_room(job))
-                        self.take(vertex, loads[job], permanent=stays)
+                        self.take(vertex, load, permanent=stays)
         return holders
 
     def _takes_tenants_room(self, job: Job) -> bool:
@@ -59,14 +60,12 @@ class Guarantees:
 
     def load(self, tasks: Located) -> dict[str, int]:
         """What tasks ask of the keys that any guarantee lists. Zeroes are left out."""
-        return total(
-            {
-                key: amount
-                for key in self.keys
-                if (amount := asked(work.request, key, self._nodes.pools(node)))
-            }
-            for work, node in tasks
-        )
+        load: dict[str, int] = {}
+        for work, node in tasks:
+            for key in self.keys:
+                if amount := asked(work.request, key, self._nodes.pools(node)):
+                    load[key] = load.get(key, 0) + amount
+        return load
 
     def covers(self, vertex: Tenant, work: Work, node: int) -> bool:
         """Whether the guarantee lists every device of the task that some guarantee lists."""
@@ -108,10 +107,21 @@ class Guarantees:
             nodes = [next(members(where & group or where)) for where in eligible]
             yield list(zip(job.tasks, nodes, strict=True))
 
+    def has_any_room(self, job: Job) -> bool:
+        """A quick look at a waiting job. Without any, the root holds it wherever it goes."""
+        for vertex in job.tenant.path:
+            for key, guarantee in vertex.guarantee.items():
+                resource, taken = split_pool(key)[0], self.taken(vertex, key)
+                for work in job.tasks:
+                    amount = work.request.get(resource)
+                    if amount and rules.fits_guarantee(taken, amount, guarantee):
+                        return True
+        return False
+
     def best_holder(self, job: Job) -> tuple[Tenant, Amounts]:
         """The holder and load of a waiting job, in the pool that is best for it."""
         best: tuple[Tenant, Amounts] = (self.root, {})
-        for tasks in self.possible_places(job) if self.keys else ():
+        for tasks in self.possible_places(job) if self.has_any_room(job) else ():
             load = self.load(tasks)
             if (holder := self.holder(job.tenant, tasks, load)).depth > best[0].depth:
                 best = (holder, load)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from apportion.core.accounts import Accounts
 from apportion.core.bookings import Bookings
@@ -17,7 +18,7 @@ from apportion.core.neighbours import Neighbours
 from apportion.core.nodes import NodeSet
 from apportion.core.relations import find_ties
 from apportion.core.setting import Setting
-from apportion.core.standing import Guarantees, located
+from apportion.core.standing import Guarantees
 from apportion.core.tallies import allowance
 from apportion.core.tenants import Tenant, common_depth, owner_of
 from apportion.core.work import Work, eviction_budget, resolve
@@ -26,6 +27,9 @@ from apportion.spec.amounts import add_to
 from apportion.spec.cluster import Cluster, Promise
 from apportion.spec.events import EvictionReason
 from apportion.spec.policy import Policy
+
+if TYPE_CHECKING:
+    from apportion.core.holds import Holds
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +75,7 @@ class State:
         works = list(self.works.values())
         self.running, self.waiting, self.gangs = form_jobs(works, cluster)
         self.job_of = {work: job for job in self.running + self.waiting for work in job.tasks}
-        self.terminating = [work for work in works if work.task.node and work.task.terminating]
+        self.terminating = [work for work in works if work.task.terminating and work.task.node]
 
         self.staying = [work for job in self.running for work in job.tasks]
         spent = {
@@ -120,20 +124,24 @@ class State:
             self._promised.add(work, node)
 
         self._strangers: dict[Hashable, set[Exposure]] = {}
+        self.holds: Holds | None = None  # Finding them takes a Draft, so `holds_of` does it.
 
     def _resolve(self, known: Mapping[str, Work]) -> dict[str, Work]:
         cluster, setting, now = self.cluster, self.setting, self.now
         current = (self.policy, setting.tenants)
-        works = {}
-        for name in sorted(cluster.tasks):
-            task, work = cluster.tasks[name], known.get(name)
+        works, tasks = {}, cluster.tasks
+        shares: dict[int, int] = {}  # Many tasks have one request between them.
+        for name in sorted(tasks):
+            task, work = tasks[name], known.get(name)
             if work is not None and work.task is task and task.created is not None:
                 works[name] = work.at(now)
             else:
                 version, node = task.policy_version, setting.nodes.index.get(task.node or "")
                 admission = current if version is None else setting.earlier[version]
                 work = resolve(task, cluster, admission, setting.tenants.of(task), node, now)
-                work.share = setting.share(task.request)
+                if id(task.request) not in shares:
+                    shares[id(task.request)] = setting.share(task.request)
+                work.share = shares[id(task.request)]
                 work.held = setting.accounts.postings(work, work.node) if task.node else None
                 works[name] = work
         for promise in cluster.promises.values():  # No cooldown delays a promise.
@@ -246,7 +254,7 @@ class State:
         known: dict[tuple[Tenant, Tenant, int, frozenset[str]], Exposure] = {}
         exposures = {}
         for job in self.running:
-            holds = frozenset(self.guarantees.load(located(job)) if self.guarantees.keys else ())
+            holds = frozenset(self.guarantees.loads.get(job, ()))
             key = (job.tenant, self.holders[job], job.priority, holds)
             exposure = known.get(key) or known.setdefault(key, Exposure(*key))
             for work in job.tasks:

@@ -116,9 +116,8 @@ def resolve(
     own_preempts = listed.preempts if task.preempts is None else task.preempts
     priority = own_priority if terms.priority is None else terms.priority
     system = task.immovable or max(priority, own_priority) >= SYSTEM_CRITICAL
-    created = next(time for time in (task.created, task.started, now) if time is not None)
-    runtimes = (task.max_runtime, None if system else terms.max_runtime)
-    limits = [limit for limit in runtimes if limit is not None]
+    started = now if task.started is None else task.started
+    created = started if task.created is None else task.created
     budgeted = [eviction_budget(vertex) for vertex in tenant.path if vertex.terms.eviction_budget]
     return Work(
         task=task,
@@ -134,7 +133,7 @@ def resolve(
         system=system,
         preemptible=terms.preemptible and not system and not (task.opts_out and terms.opt_out),
         min_runtime=max(terms.min_runtime, terms.term * task.on_promise),
-        max_runtime=min(limits, default=None),
+        max_runtime=least(task.max_runtime, None if system else terms.max_runtime),
         grace=task.grace if terms.grace is None else min(task.grace, terms.grace),
         aging=policy.aging,
         budgets=(*task.budgets, *budgeted),
@@ -142,6 +141,11 @@ def resolve(
         created=created,
         started=created if task.started is None else task.started,
     ).at(now)
+
+
+def least(one: int | None, other: int | None) -> int | None:
+    """Of two limits, where None is no limit."""
+    return other if one is None else one if other is None else min(one, other)
 
 
 def forbidder_of(tenant: Tenant, class_name: str) -> Tenant | None:

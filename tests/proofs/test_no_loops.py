@@ -142,7 +142,8 @@ def test_it_finds_a_loop_if_borrowed_means_that_the_tenant_is_over_its_guarantee
         for job in running:
             use = sum(each.tasks[0].request[GPU] for each in running if each.tenant is job.tenant)
             holders[job] = job.tenant if use <= job.tenant.guarantee[GPU] else self.root
-            self.take(holders[job], {GPU: job.tasks[0].request[GPU]}, permanent=False)
+            self.loads[job] = {GPU: job.tasks[0].request[GPU]}
+            self.take(holders[job], self.loads[job], permanent=False)
         return holders
 
     def may_preempt(job, victim, kin):
