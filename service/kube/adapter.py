@@ -37,10 +37,12 @@ class KubeAdapter:
         epoch: Callable[[], int | None],
         writer: Callable[[int], Writer],
         wake: Callable[[], None],
+        abandon: Callable[[int], None] = lambda _: None,
     ) -> None:
         self._client, self._policies, self._metrics = client, policies, KubeMetrics(metrics)
         self._namespace, self._scheduler_name = namespace, scheduler_name
         self._epoch, self._writer, self._wake = epoch, writer, wake
+        self._abandon = abandon
         self._term: Term | None = None
         self._retry_at = 0.0
         self.hindrance: str | None = None  # Why a replica that leads does not schedule.
@@ -106,6 +108,9 @@ class KubeAdapter:
         cause = f"cannot keep the state: {error}"
         if cause != self.hindrance:
             _log.warning("%s; everything will be read anew", cause)
+        if self._term and self._term.couriers.backlog and self._term.leads():
+            # One of those writes could land after the next term's list.
+            self._abandon(self._epoch() or 0)
         self._end(cause)
         self._retry_at = time.monotonic() + _PAUSE_AFTER_FAILURE
 

@@ -132,21 +132,28 @@ class Couriers:
         return self._report(bind, "done")
 
     def _still_waits(self, bind: Bind) -> bool:
+        if (pod := self._look_up(bind.pod)) and pod.spec.node_name == bind.node:
+            self._announce(bind.note)
+        return pod is not None and not pod.spec.node_name
+
+    def _still_runs(self, victim: Stop) -> bool:
+        """A failed eviction may have been made all the same, and the watch may be behind."""
+        pod = self._look_up(victim.pod)
+        return pod is not None and not pod.metadata.deletion_timestamp
+
+    def _look_up(self, ref: Ref) -> Pod | None:
+        """Asks until it is answered. None if the pod is gone."""
         while self._leads():
             try:
-                raw = msgspec.Raw(self._client.request("GET", bind.pod.path()))
+                raw = msgspec.Raw(self._client.request("GET", ref.path()))
             except KubeError as error:
                 if _status(error) == 404:
-                    return False
+                    break
                 time.sleep(_PAUSE)
-                continue
-            pod = read_served(Pod, raw).body
-            if not isinstance(pod, Pod) or pod.metadata.uid != bind.pod.uid:
-                return False
-            if pod.spec.node_name == bind.node:
-                self._announce(bind.note)
-            return not pod.spec.node_name
-        return False
+            else:
+                pod = read_served(Pod, raw).body
+                return pod if isinstance(pod, Pod) and pod.metadata.uid == ref.uid else None
+        return None
 
     def _stop_all(self, victims: Sequence[Stop]) -> None:
         """A dry run reserves nothing, so even after one the evictions can stop half-way."""
@@ -156,7 +163,7 @@ class Couriers:
                 refused = victim
                 break
         while left and not refused:
-            if cause := self._stop(left[0]):
+            if (cause := self._stop(left[0])) and self._still_runs(left[0]):
                 refused = left[0]
             else:
                 self._announce(left[0].note)

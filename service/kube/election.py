@@ -72,7 +72,7 @@ class Election:
         self._on_change, self._timing = on_change, timing
         self._term: _Term | None = None
         self._announced: int | None = None
-        self._highest = 0
+        self._highest = self._abandoned = 0
         self._seen: object = None
         self._taken_until = 0.0
         self._stopping = threading.Event()
@@ -84,7 +84,11 @@ class Election:
         term = self._term
         if term is None or not term.settled or self._stopping.is_set() or _now() >= term.until:
             return None
-        return term.epoch
+        return None if term.epoch == self._abandoned else term.epoch
+
+    def abandon(self, epoch: int) -> None:
+        """Goes on in a new epoch, so that the fence refuses writes that are still on their way."""
+        self._abandoned = epoch
 
     def start(self) -> None:
         self._thread.start()
@@ -125,7 +129,7 @@ class Election:
 
     def _campaign(self) -> None:
         lease = self._look()
-        term = self._term
+        term = self._term if self._term and self._term.epoch != self._abandoned else None
         if term and self._is_ours(lease) and _epoch_of(lease) == term.epoch and _now() < term.until:
             until = self._write(lease, term.epoch)
             # A term that lapsed meanwhile stays over: its decisions may have been dropped.

@@ -39,11 +39,13 @@ class Pledge(Struct, frozen=True):
 
 
 class Unsettled(Struct):
-    """A gang that is being bound or evicted, one write at a time."""
+    """A gang that is being bound or evicted, one write at a time, or that has lost a node."""
 
     starting: bool
-    members: dict[str, str]  # The uids of those to evict, or of those not yet known to be bound.
-    deadline: int
+    members: dict[str, str]  # The uids of those to evict, lost, or not yet known to be bound.
+    deadline: int | None  # None until a lost member is gone.
+    lost: bool = False
+    was_split: bool = False  # It may have been partial before these evictions.
 
 
 class Cooldown(Struct):

@@ -39,6 +39,7 @@ class Scheduler:
             epoch=lambda: election.epoch,
             writer=partial(ApiWriter, client, namespace),
             wake=self._wake,
+            abandon=election.abandon,
         )
         board = Board(self._adapter)
         self._pages = {"/": board.page} if show_pods else {}

@@ -13,7 +13,7 @@ from apportion.service.advisor import is_undecided
 from apportion.service.kube import gangs
 from apportion.service.kube.couriers import Bind, Couriers, Receipt, Stop
 from apportion.service.kube.herald import Herald
-from apportion.service.kube.memory import Store
+from apportion.service.kube.memory import Store, Unsettled
 from apportion.service.kube.mirror import Mirror
 from apportion.service.kube.orders import Orders
 from apportion.service.kube.view import View, patience
@@ -94,18 +94,19 @@ class Term:
             time.sleep(0.02)
 
     def observe(self, now: int, policy: Policy) -> Cluster:
-        view, unsettled = self._view, len(self.memory.gangs)
+        view, unsettled = self._view, set(self.memory.gangs)
         self.wait_for_writes(_AMPLE_BACKLOG, _LONGEST_WAIT_FOR_BINDS)
         view.catch_up(now, policy)
         while self.couriers.receipts:
             self._take(self.couriers.receipts.popleft())
         view.update()
-        for each in self.memory.gangs.values() if self._is_new else ():
-            each.deadline = now + patience(policy) if each.starting else now
-        self._is_new = False
-        for gang, running, starting in gangs.stranded(view):
-            self._stop_gang(gang, running, starting=starting)
-        if len(self.memory.gangs) < unsettled:
+        if self._is_new:
+            gangs.resume(view)
+            self._is_new = False
+        for stranded in gangs.stranded(view):
+            self._stop_gang(*stranded)
+        gangs.note_losses(view)
+        if self.memory.gangs.keys() != unsettled:
             self._save()
         return view.cluster()
 
@@ -157,9 +158,10 @@ class Term:
                 tally = past.evicted[:index] + past.evicted[index + 1 :]
                 historian.history[vertex.name] = replace(past, evicted=tally)
 
-    def _stop_gang(self, gang: str, running: list[str], *, starting: bool) -> None:
-        view = self._view
+    def _stop_gang(self, gang: str, running: list[str], unsettled: Unsettled) -> None:
+        view, starting = self._view, unsettled.starting
         cause = "could not be bound whole" if starting else "has been evicted"
+        cause = "has lost a node, and is too small to run" if unsettled.lost else cause
         for name in running:
             dealing, task = view.dealing(name), view.tasks[name]
             if view.now >= dealing.left_until and not task.immovable:

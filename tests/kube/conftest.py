@@ -3,7 +3,9 @@
 import pytest
 
 from support.kube_cluster import NAMESPACE, SHADOW_NAMESPACE, Cluster
+from support.kube_observer import Observer
 from support.kube_plane import ControlPlane
+from support.kube_relay import ApiRelay
 from support.kube_scheduler import Scheduler
 from support.kubelet import Kubelet
 
@@ -65,3 +67,22 @@ def scheduler(cluster, scheduler_kubeconfig, tmp_path):
 @pytest.fixture
 def standby(cluster, scheduler_kubeconfig, tmp_path):
     yield from _scheduler(scheduler_kubeconfig, tmp_path / "standby")
+
+
+@pytest.fixture
+def relay(cluster, scheduler_kubeconfig):
+    with ApiRelay(cluster.plane) as relay:
+        yield relay
+
+
+@pytest.fixture
+def relayed(relay, tmp_path):
+    """As `scheduler`, but its requests go through `relay`."""
+    yield from _scheduler(relay.kubeconfig, tmp_path / "relayed")
+
+
+@pytest.fixture
+def observer(cluster):
+    cluster.install_pod_groups()
+    with Observer(cluster.plane) as observer:
+        yield observer

@@ -85,7 +85,7 @@ def test_a_gang_that_a_crash_left_half_bound_is_completed(cluster, scheduler):
         scheduler.start("tick: 30s")
         cluster.wait_until_bound("train-0")
         scheduler.stop(signal.SIGKILL)
-    cluster.patch("Lease", "apportion", {"spec": {"holderIdentity": None}}, NAMESPACE)
+    cluster.free_lease()
     scheduler.start()
     assert cluster.wait_until_bound("train-1") == "n1"
 

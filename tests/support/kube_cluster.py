@@ -179,6 +179,10 @@ class Cluster:
         for each in self.list("ConfigMap", NAMESPACE):
             if (name := each["metadata"]["name"]) != "apportion-policy":
                 self.delete("ConfigMap", name, NAMESPACE)
+        self.free_lease()
+
+    def free_lease(self):
+        """Spares the next leader the wait for the Lease of one that was killed."""
         with ignoring(404):
             self.patch("Lease", "apportion", {"spec": {"holderIdentity": None}}, NAMESPACE)
 
