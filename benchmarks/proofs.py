@@ -16,11 +16,11 @@ from apportion.api.testing import Check, View
 
 GPU = "nvidia.com/gpu"
 ORGANISATIONS, DEPARTMENTS, TEAMS = 5, 3, 12  # Each of the one before: 200 tenants.
-NODES = 400
+NODES = 91  # All but 3 of their GPUs are guaranteed.
 
 
 def nodes() -> list[dict[str, Any]]:
-    status = {"allocatable": {"cpu": 64, "memory": "512Gi", GPU: 8, "pods": 110}}
+    status = {"allocatable": {"cpu": 96, "memory": "512Gi", GPU: 8, "pods": 110}}
     return [
         {
             "apiVersion": "v1",
@@ -35,9 +35,9 @@ def nodes() -> list[dict[str, Any]]:
 def large_policy() -> dict[str, Any]:
     tenants: dict[str, Any] = {}
     for org in (f"org{n}" for n in range(ORGANISATIONS)):
-        tenants[org] = {"namespaces": [], "limit": {GPU: 1600}}
+        tenants[org] = {"namespaces": [], "limit": {GPU: 700}}
         for department in (f"{org}-dept{n}" for n in range(DEPARTMENTS)):
-            tenants[department] = {"parent": org, "namespaces": [], "limit": {GPU: 800}}
+            tenants[department] = {"parent": org, "namespaces": [], "limit": {GPU: 400}}
             for n in range(TEAMS):
                 tenants[f"{department}-team{n}"] = {
                     "parent": department,

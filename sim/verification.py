@@ -1,6 +1,5 @@
 """`verify`: Z3's findings about a policy, each bad one replayed before it is reported."""
 
-import re
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from apportion.proofs.verify.examination import Examination
 from apportion.proofs.verify.findings import Finding
 from apportion.proofs.verify.fit import Loss
 from apportion.proofs.verify.smt import Clock, UndecidedError
+from apportion.sim.acceptance import Acceptance
 from apportion.sim.replay import replay
 from apportion.sim.scenario import Scenario
 from apportion.sim.stage import Stage
@@ -22,6 +22,7 @@ from apportion.spec.verification import Result, Verdict, Verification, name_of
 from apportion.spec.workload import Workload
 
 _MOST_ILLUSTRATIONS = 5  # For each property, of results that stand without one.
+_MOST_REPLAYS = 20  # For each property, once more of them could not change the verdict.
 
 
 def verify(
@@ -38,31 +39,15 @@ def verify(
     old, new = (None, policy) if new_policy is None else (policy, new_policy)
     examination = _examine(cluster, old, new, clock)
     findings = list(examination.findings(survive))
-    results = _replayed(findings, cluster, new, policy, clock)
-    # What a change accepted is spent once it is in force, or it would excuse the next one too.
-    names = [*accept, *new.accept]
-    spent = set(old.accept).difference(accept) if old else set()
-    patterns = {name: re.compile(".*".join(map(re.escape, name.split("*")))) for name in names}
-    used: set[str] = set()
-    for at, result in enumerate(results):
-        matching = {
-            name
-            for name, pattern in patterns.items()
-            if result.verdict == "refuted" or name == name_of(result)
-            if pattern.fullmatch(name_of(result))
-            and not (name in spent and result.property in _OF_A_CHANGE)
-        }
-        if matching and result.verdict != "proved":
-            results[at] = replace(result, accepted=True)
-            used |= matching
-    unused = [name for name in names if name not in used and (old or not _is_of_a_change(name))]
+    acceptance = Acceptance(old, new, accept)
+    results = _replayed(findings, cluster, new, policy, clock, acceptance)
     return Verification(
         verdict=_worst(results),
         results=tuple(results),
         warnings=(
             *lints.warnings(cluster, new),
             *examination.warnings(),
-            *(_unused(name, name in spent) for name in dict.fromkeys(unused)),
+            *acceptance.warnings(),
         ),
         notes=tuple(examination.notes()),
         assumes=examination.assumes(),
@@ -84,57 +69,55 @@ def newly_broken(
     return replace(change, verdict=_worst(results), results=results)
 
 
-_OF_A_CHANGE = (
-    "no-guarantee-lost",
-    "no-new-victims",
-    "no-longer-wait",
-    "running-work-within-limits",
-)
-
-
-def _is_of_a_change(name: str) -> bool:
-    return name.partition(":")[0] in _OF_A_CHANGE
-
-
-def _unused(name: str, is_spent: bool) -> str:
-    if is_spent and _is_of_a_change(name):
-        return (
-            f"accept: {name} was accepted for an earlier change, and does not count for this one."
-        )
-    return f"accept: {name} names nothing that is refuted, so it can go."
-
-
 def _examine(cluster: Cluster, old: Policy | None, new: Policy, clock: Clock) -> Examination:
     stage = Stage(Scenario(workload=Workload(jobs=()), cluster=cluster, policy=new))
     return Examination(cluster, stage.cluster, old, new, clock)
 
 
 def _replayed(
-    findings: list[Finding], cluster: Cluster, policy: Policy, old: Policy, clock: Clock
+    findings: list[Finding],
+    cluster: Cluster,
+    policy: Policy,
+    old: Policy,
+    clock: Clock,
+    acceptance: Acceptance,
 ) -> list[Result]:
-    results = [finding.result for finding in findings]
     # Only the system's own pods matter to a run, and a large dump has many others.
     works = State(cluster, policy, cluster.observed).works
     bare = replace(cluster, tasks={name: work.task for name, work in works.items() if work.system})
-    illustrated: Counter[str] = Counter()
-    for at, finding in sorted(enumerate(findings), key=lambda each: not each[1].needs_replay):
-        result = finding.result
-        illustrated[result.property] += result.verdict == "refuted" and not finding.needs_replay
-        if result.verdict != "refuted":
-            continue
-        if not finding.needs_replay and illustrated[result.property] > _MOST_ILLUSTRATIONS:
-            continue
+
+    def pursue(finding: Finding) -> Result:
         try:
+            finding = finding.inquiry() if finding.inquiry else finding
             plays = (play for play in finding.plays() if clock.left())
             found = next(filter(None, (replay(play, bare, policy, old) for play in plays)), None)
-            doubt = "no workload that was tried shows it"
         except UndecidedError:
-            found, doubt = None, "the time limit came before a replay"
-        results[at] = replace(result, counterexample=found)
-        if finding.needs_replay and not found:
-            message = f"not proved, since by amounts alone {result.message}; but {doubt}"
-            results[at] = replace(result, verdict="unknown", message=message)
-    return results
+            return _unshown(finding, "the time limit came before a replay")
+        if found:
+            return replace(finding.result, counterexample=found)
+        return _unshown(finding, "no workload that was tried shows it")
+
+    results = [finding.result for finding in findings]
+    bad = [(at, each) for at, each in enumerate(findings) if each.result.verdict == "refuted"]
+    fails = any(not (f.needs_replay or acceptance.judge(f.result).accepted) for _, f in bad)
+    tried: Counter[tuple[str, bool]] = Counter()
+    for at, finding in sorted(bad, key=lambda each: not each[1].needs_replay):
+        tried[kind := (finding.result.property, finding.needs_replay)] += 1
+        if not finding.needs_replay:
+            results[at] = pursue(finding) if tried[kind] <= _MOST_ILLUSTRATIONS else results[at]
+        elif fails and tried[kind] > _MOST_REPLAYS:
+            results[at] = _unshown(finding, f"only {_MOST_REPLAYS} are replayed once one fails")
+        else:
+            results[at] = pursue(finding)
+            fails |= _worst([acceptance.judge(results[at])]) == "refuted"
+    return [acceptance.judge(result) for result in results]
+
+
+def _unshown(finding: Finding, doubt: str) -> Result:
+    if not finding.needs_replay:
+        return finding.result
+    message = f"not proved, since by amounts alone {finding.result.message}; but {doubt}"
+    return replace(finding.result, verdict="unknown", message=message)
 
 
 def _worst(results: Sequence[Result]) -> Verdict:

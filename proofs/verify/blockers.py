@@ -1,12 +1,12 @@
 """The running work that a waiting job cannot get past, and the jobs that would stage it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from apportion.core.accounts import Account
 from apportion.core.tenants import Tenant
 from apportion.core.work import Work
-from apportion.proofs.verify.holdings import Holdings, Kind, Sort, Stake
+from apportion.proofs.verify.holdings import Counts, Holdings, Kind, Sort, Stake
 from apportion.proofs.verify.script import Script
 from apportion.proofs.verify.smt import Clock
 from apportion.proofs.verify.survey import Group, Survey, is_spared
@@ -25,9 +25,9 @@ class Contender:
     preempts: bool = False
 
     def blockers(self, holdings: Holdings, account: Account) -> str:
-        return holdings.of_others(account, self.vertex, self._judge(holdings))
+        return holdings.of_others(account, self.vertex, self.judge(holdings))
 
-    def _judge(self, holdings: Holdings) -> Callable[[Sort, int], bool]:
+    def judge(self, holdings: Holdings) -> Counts:
         standing = self.vertex.depth * self.guaranteed
         job = rules.Challenger(self.priority, standing, self.preempts)
         is_global = holdings.survey.policy.priority_scope == "global"

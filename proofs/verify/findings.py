@@ -65,6 +65,11 @@ class Claim:
         """Of behaviour: it is refuted only once a play has come to its bad end."""
         return Finding(self._result("refuted", message, fix), plays, needs_replay=True)
 
+    def doubted(self, message: str, inquiry: Callable[["Claim"], "Finding"]) -> "Finding":
+        """Suspected, with a case that is worked out only if it is to be replayed."""
+        result = self._result("refuted", message, None)
+        return Finding(result, needs_replay=True, inquiry=lambda: inquiry(self))
+
     def decide(self, check: Callable[["Claim"], "Finding"]) -> "Finding":
         try:
             return check(self)
@@ -96,3 +101,4 @@ class Finding:
     result: Result
     plays: Callable[[], Iterable[Play]] = tuple  # To be tried in turn.
     needs_replay: bool = False
+    inquiry: Callable[[], "Finding"] | None = None  # The same finding, in full.

@@ -6,16 +6,18 @@ run is among the cases, and unsat is a proof.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass
+from functools import cache
 from typing import NamedTuple
 
 from apportion.core.accounts import NODE, TENANT, Account
 from apportion.core.lending import private_parts
 from apportion.core.tenants import Tenant
 from apportion.core.work import Work
-from apportion.proofs.verify.smt import Clock, Questioner, call, plus, was_posted
+from apportion.proofs.verify.smt import Clock, Questioner, call, no, plus, was_posted
 from apportion.proofs.verify.survey import Group, Survey, is_spared
+from apportion.spec import rules
 from apportion.spec.amounts import is_device, split_pool
 
 _MOST_TRIMS = 12
@@ -47,6 +49,10 @@ class Stake:
     accounts: frozenset[Account]
 
 
+Counts = Callable[[Sort, int], bool]
+"""Whether a sort of stake counts, at a depth of kinship."""
+
+
 class Holdings:
     def __init__(
         self,
@@ -69,6 +75,7 @@ class Holdings:
             for account in stake.accounts:
                 self._by_account[account].append(stake)
         self._totals: dict[Account, dict[Tenant, dict[Sort, str]]] = {}
+        self._leaves = cache(self._always_leaves)
         for account, stakes in self._by_account.items():
             self.ask.given(was_posted(sum_of(stakes), self.ceiling(account)))
         for key in self._keys:
@@ -160,17 +167,36 @@ class Holdings:
                 terms.append(spilt)
         return plus(terms) if terms else None
 
-    def of_others(
-        self, account: Account, vertex: Tenant, counts: Callable[[Sort, int], bool]
-    ) -> str:
+    def of_others(self, account: Account, vertex: Tenant, counts: Counts) -> str:
         """What tenants outside a vertex hold on an account, by sort and depth of kinship."""
+        return plus(amount for _, amount in self._others(account, vertex, counts))
+
+    def others_leave(
+        self, amount: int, accounts: Sequence[Account], vertex: Tenant, counts: Counts
+    ) -> bool:
+        """Whether they always leave room for an amount on these accounts, taken as one."""
+        ceiling = sum(map(self.ceiling, accounts))
+        others = [(a, *each) for a in accounts for each in self._others(a, vertex, counts)]
+        if not others:
+            return rules.may_post(0, amount, ceiling)
+        # First a harder question that many tenants share: everybody's, and more room.
+        everybody = sorted({self._totals[a][self.survey.tree.root][sort] for a, sort, _ in others})
+        if self._leaves(plus(everybody), 1 << amount.bit_length(), ceiling):
+            return True
+        return self._leaves(plus(held for _, _, held in others), amount, ceiling)
+
+    def _always_leaves(self, held: str, amount: int, ceiling: int) -> bool:
+        return not self.ask.is_possible(no(call("may_post", held, amount, ceiling)))
+
+    def _others(
+        self, account: Account, vertex: Tenant, counts: Counts
+    ) -> Iterator[tuple[Sort, str]]:
         totals, path = self._totals_on(account), (self.survey.tree.root, *vertex.path)
-        return plus(
-            call("-", amount, totals.get(path[common + 1], {}).get(sort, 0))
-            for common in range(vertex.depth)
-            for sort, amount in totals.get(path[common], {}).items()
-            if counts(sort, common)
-        )
+        for common in range(vertex.depth):
+            for sort, amount in totals.get(path[common], {}).items():
+                own = totals.get(path[common + 1], {}).get(sort, 0)
+                if amount != own and counts(sort, common):
+                    yield sort, call("-", amount, own)
 
     def _totals_on(self, account: Account) -> Mapping[Tenant, Mapping[Sort, str]]:
         """For each vertex, with those below it. Named sums keep each question short."""

@@ -75,7 +75,20 @@ class _Want:
         return "".join(f"(let (({name} {term})) " for name, term in lets) + left + ")" * len(lets)
 
     def is_sure(self) -> bool:
-        return not self.holdings.ask.is_possible(some(self.shortfall()))
+        return self._fits_whole() or not self.holdings.ask.is_possible(some(self.shortfall()))
+
+    def _fits_whole(self) -> bool:
+        """Enough for `is_sure`, and linear: all of it fits every limit, and the nodes together."""
+        holdings, guarantee = self.holdings, self.contender.vertex.guarantee
+        ways = {group: accounts for _, group, accounts in self.routes()}
+        keys = (key for group in ways for key in group.keys(guarantee, holdings.resource))
+        if not ways or any(guarantee[key] < self.amount for key in keys):
+            return False
+        rooms = [holdings.room(group) for group in ways]
+        limits = sorted(frozenset().union(*ways.values()).difference(rooms))
+        vertex, stays = self.contender.vertex, self.contender.judge(holdings)
+        together = (rooms, *([limit] for limit in limits))
+        return all(holdings.others_leave(self.amount, each, vertex, stays) for each in together)
 
     def case(self) -> dict[Stake, int] | None:
         """One that lasts, if there is any."""
@@ -96,8 +109,12 @@ class _Want:
             yield Play(tuple(script.jobs), Starves(tuple(wanted)))
 
     def suspicion(self, claim: Claim, of_what: str) -> Finding:
-        name, case = self.contender.vertex.name, self.case() or {}
         wanted = f"{show_amount(self.key, self.amount)}{of_what}"
+        message = f"{self.contender.vertex.name} can be kept from {wanted}"
+        return claim.doubted(message, partial(self._inquire, wanted))
+
+    def _inquire(self, wanted: str, claim: Claim) -> Finding:
+        name, case = self.contender.vertex.name, self.case() or {}
         if case:
             message = f"{name} can be kept from {wanted} by {describe(self.holdings, case)}"
         else:

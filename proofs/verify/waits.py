@@ -16,7 +16,7 @@ from apportion.core.work import Work
 from apportion.proofs.verify.blockers import outsiders, stage
 from apportion.proofs.verify.duels import overtakings, starvations
 from apportion.proofs.verify.findings import Claim, Finding, Play, Starves
-from apportion.proofs.verify.holdings import HoldingsOf
+from apportion.proofs.verify.holdings import HoldingsOf, Sort
 from apportion.proofs.verify.script import Script, round_unit
 from apportion.proofs.verify.smt import call, no
 from apportion.proofs.verify.survey import Group, Survey, show_class, subject_of
@@ -34,6 +34,10 @@ class Hindrance:
     cause: str
     fix: str
     plays: Callable[[], Iterator[Play]]
+
+
+def _is_endless(sort: Sort, _: int) -> bool:
+    return sort.kind.lasts
 
 
 class Waits:
@@ -138,14 +142,12 @@ class Waits:
 
     def _crowding(self, tenant: Tenant, account: Account, amount: int) -> str:
         holdings = self._holdings_of(split_pool(account[2])[0])
-        endless = holdings.of_others(account, tenant, lambda sort, _: sort.kind.lasts)
+        endless = holdings.of_others(account, tenant, _is_endless)
         return no(call("may_post", endless, amount, holdings.ceiling(account)))
 
     def _can_be_crowded(self, tenant: Tenant, account: Account, amount: int) -> bool:
-        if account[1] == tenant.name and account[0] != HEADROOM:
-            return False  # Nobody else posts to it.
         holdings = self._holdings_of(split_pool(account[2])[0])
-        return holdings.ask.is_possible(self._crowding(tenant, account, amount))
+        return not holdings.others_leave(amount, [account], tenant, _is_endless)
 
     def _crowded(self, work: Work, group: Group, account: Account, amount: int) -> Hindrance:
         survey, (kind, owner, key) = self.survey, account

@@ -1,5 +1,7 @@
 """Verdicts that follow from the rules, on clusters small enough to reason about by hand."""
 
+from collections import Counter
+
 import pytest
 
 from apportion.sim.verification import newly_broken, verify
@@ -124,6 +126,13 @@ def test_running_work_counts_only_if_the_change_puts_it_further_outside():
 )
 def test_a_loss_is_accepted_by_name_and_only_once(old, new, verdict):
     assert verify(SIXTEEN, policy(HALVES + old), policy(CUT + new)).verdict == verdict
+
+
+def test_replays_stop_only_once_they_cannot_change_the_verdict():
+    teams = ", ".join(f"t{n}: {{guarantee: {{cpu: 1}}}}" for n in range(22))
+    text = f"tenants: {{{teams}, hoarder: {{eviction_budget: 0/1h}}}}"
+    assert Counter(failing(text).values()) == {"refuted": 20, "unknown": 2}
+    assert verify(SIXTEEN, policy(text), accept=["*"], time_limit=600).verdict == "proved"
 
 
 def test_no_time_proves_nothing_and_no_wildcard_accepts_that():
