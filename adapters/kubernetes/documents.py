@@ -10,11 +10,9 @@ from apportion.adapters.fields import FieldError, show
 from apportion.adapters.kubernetes.conform import JsonDecimal, conform
 from apportion.adapters.kubernetes.json_stream import MalformedJsonError, read_json
 from apportion.adapters.kubernetes.objects import Part
-from apportion.adapters.source import too_large
 from apportion.adapters.yaml_tree import LinedMapping, read_yaml
 from apportion.spec.errors import InputError
 
-MOST_YAML_BYTES = 2**30
 MOST_LIST_DEPTH = 10
 
 
@@ -80,15 +78,8 @@ class Documents(ABC):
             raise InputError(self._file, f"the list's header is malformed: {error}") from None
 
     def _read_yaml(self, chunks: Iterator[bytes]) -> None:
-        for document in read_yaml(self._within_yaml_limit(chunks), self._file, early="items"):
+        for document in read_yaml(chunks, self._file, early="items"):
             self._add_tree(document.value, _UNTYPED, document.line, 0)
-
-    def _within_yaml_limit(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        size = 0
-        for chunk in chunks:
-            if (size := size + len(chunk)) > MOST_YAML_BYTES:
-                raise too_large(self._file, "the YAML", MOST_YAML_BYTES, "use -o json")
-            yield chunk
 
     def _add_json(self, raw: msgspec.Raw, implied: Type, depth: int) -> None:
         try:
