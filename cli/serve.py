@@ -117,7 +117,7 @@ def _require_extra() -> None:
     from importlib.util import find_spec
 
     if missing := [name for name in _EXTRA if not find_spec(name)]:
-        fix = "run `pip install 'apportion[serve]'`"
+        fix = "run `pip install '.[serve]'` in apportion's checkout"
         raise InputError("", f"`serve` needs {', '.join(missing)}", fix=fix)
 
 

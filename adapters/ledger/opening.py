@@ -47,7 +47,7 @@ def _database(place: str, read_only: bool) -> Database:
             from apportion.adapters.ledger.postgres import PostgresDatabase
         except ImportError:
             cause = "a ledger in PostgreSQL needs psycopg, which is not installed"
-            raise InputError("", cause, fix="install `apportion[serve]`") from None
+            raise InputError("", cause, fix="install apportion's extra `serve`") from None
         return PostgresDatabase(place, read_only=read_only)
     if not place or _NO_PATH.search(place):
         fix = "give the path of a file, or postgresql://USER@HOST/DATABASE"
