@@ -2,7 +2,7 @@
 
 import sys
 
-from apportion.cli.process import end_on_signals
+from apportion.cli.process import collect_cycles_seldom, do_without_pandas, end_on_signals
 from apportion.cli.streams import complain, printable, tolerate_any_encoding
 from apportion.spec.errors import InputError
 
@@ -12,6 +12,8 @@ BAD_INPUT = 2
 def main() -> None:
     end_on_signals()
     tolerate_any_encoding()
+    collect_cycles_seldom()
+    do_without_pandas()
     # Imported only now, so that an early Ctrl-C is as quiet as a late one.
     from apportion.cli.app import app
 

@@ -2,8 +2,10 @@
 
 import gc
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import ModuleType
 
 
 def end_on_signals() -> None:
@@ -25,6 +27,18 @@ def surviving_broken_connections() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGPIPE, before)
+
+
+def collect_cycles_seldom() -> None:
+    """Imports and scheduling cycles make many objects at once, and hardly any garbage cycle."""
+    gc.set_threshold(50_000)
+
+
+def do_without_pandas() -> None:
+    """CP-SAT imports pandas to name two classes, at a third of the cost of a small plan."""
+    stand_in = ModuleType("pandas")
+    vars(stand_in).update({name: type(name, (), {}) for name in ("Index", "Series")})
+    sys.modules.setdefault("pandas", stand_in)
 
 
 def stop_collecting_cycles() -> None:
