@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from apportion.core.alarms import next_alarm
 from apportion.core.calendar import Calendar
 from apportion.core.cycle import Outcome, Proposer
+from apportion.core.holds import holds_of
 from apportion.core.jobs import Job
 from apportion.core.kernel import commit
 from apportion.core.promises import Scout
@@ -25,6 +26,9 @@ from apportion.spec.proposal import Offer, Proposal, ProposedStart, Refusal
 Solver = Callable[[State, float], Proposal]
 """Takes a time limit in seconds."""
 
+LONG_QUEUE = 1000
+
+_SECONDS_PER_TASK = 0.05
 _MOST_DROPPED = 8
 _STILL_SOLVING = Proposal()
 _log = logging.getLogger(__name__)
@@ -38,9 +42,36 @@ def solve(state: State, time_limit: float) -> Proposal:
             return quick
         if quick.starts and time.monotonic() - begin > time_limit / 2:
             return quick
+    if len(state.waiting) > LONG_QUEUE:
+        return _search_among_few(state, quick, time_limit)
     searched = propose(state, time_limit)
     was_cut_short = not searched.optimal and _started(searched) < _started(quick)
     return quick if was_cut_short else searched
+
+
+def _search_among_few(state: State, quick: Proposal, time_limit: float) -> Proposal:
+    """A search would spend its time failing once more to start each plain job of a long queue.
+
+    So it sees only the jobs that the greedy pass started, and those that such a pass can miss.
+    """
+    started = _started(quick)
+    intricate = [
+        job
+        for job in state.waiting
+        if (job.gang or job.tasks[0] in state.ties) and job.ready and job.name not in started
+    ]
+    at_stake = sum(len(job.tasks) for job in intricate)
+    at_stake += sum(len(start.nodes) for start in quick.starts if start.victims)
+    if not at_stake:
+        return quick
+    holds = holds_of(state)
+    jobs = [*intricate, *state.promises, *(h.job for h in (*holds.nominations, *holds.guarantees))]
+    shown = started | {work.name for job in jobs for work in job.tasks}
+    tasks = {n: t for n, t in state.cluster.tasks.items() if t.node or t.gang or n in shown}
+    few = State(replace(state.cluster, tasks=tasks), state.policy, state.now, state)
+    searched = Proposal(propose(few, min(time_limit, at_stake * _SECONDS_PER_TASK)).starts)
+    is_worse = _started(searched) < started or isinstance(commit(state, searched), Refusal)
+    return quick if is_worse else searched
 
 
 def _started(proposal: Proposal) -> set[str]:

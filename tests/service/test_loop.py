@@ -10,6 +10,7 @@ from apportion.service import metrics as metrics_module
 from apportion.service.advisor import replay, solve
 from apportion.service.loop import Loop
 from apportion.service.metrics import Metrics
+from apportion.solver.search import propose
 from support.build import GPU, NOW, cluster, node, pod, policy, proposal, start, state
 
 
@@ -105,6 +106,25 @@ def test_a_search_that_is_cut_short_starts_no_less_than_the_greedy_pass(monkeypa
     monkeypatch.setattr(advisor, "propose", lambda *_: proposal(start({"a/x": "n"})))
     facts = cluster(node("n", 2), pod("a/x", 1), pod("a/y", 1), pod("a/z", 1))
     assert len(solve(state(facts), 600).starts) == 2
+
+
+def test_behind_a_long_queue_only_what_a_search_could_improve_is_searched(monkeypatch):
+    seen = []
+
+    def spy(few, time_limit):
+        seen.append({job.name for job in few.waiting})
+        return propose(few, time_limit)
+
+    monkeypatch.setattr(advisor, "LONG_QUEUE", 3)
+    monkeypatch.setattr(advisor, "propose", spy)
+    queue = [pod(f"a/large-{n}", 9) for n in range(4)]
+    assert len(solve(state(cluster(node("n", 2), pod("a/x", 1), *queue)), 5).starts) == 1
+    assert not seen
+    urgent = pod("a/old", 2, on="n"), pod("a/x", 1, priority=9)
+    assert solve(state(cluster(node("n", 2), *urgent, *queue)), 5).starts == (
+        start({"a/x": "n"}, "a/old"),
+    )
+    assert seen == [{"a/x"}]
 
 
 def test_a_replay_keeps_the_starts_that_newer_facts_allow():
