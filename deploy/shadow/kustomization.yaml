@@ -1,4 +1,5 @@
 # One replica that only reads. It has its own namespace and names, so it can run beside the base.
+# Its report is at /shadow on port 9090. With --show-pods, that names pods to whoever reaches it.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: apportion-shadow

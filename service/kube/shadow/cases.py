@@ -4,10 +4,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from apportion.service.kube.shadow.report import Choice, Comparison, Result
+from apportion.service.kube.view import View
 from apportion.service.kube.writes import Ref
 from apportion.spec.amounts import count_gpus
 from apportion.spec.cluster import Task
 from apportion.spec.units import show_time
+
+_LEAVING = "capacity", "it waits for pods that are leaving"
 
 
 class Victim(NamedTuple):
@@ -33,6 +36,11 @@ class Room:
     cycle: int = 0  # The one that found it, if the side is apportion.
     victims: list[Victim] = field(default_factory=list)
     awaits: tuple[Ref, ...] = ()  # They were leaving anyway.
+
+    def staying(self, view: View) -> list[Task]:
+        """Its victims that in fact run on."""
+        tasks = (view.tasks.get(each.ref.name) for each in self.victims if view.current(each.ref))
+        return [task for task in tasks if task and not task.terminating]
 
 
 @dataclass(slots=True)
@@ -69,6 +77,7 @@ class Case:
         end = now if self.cluster is None or self.cluster.at is None else self.cluster.at
         result = self.result
         ours = None if result == "neither" else self.apportion
+        reason, message = _LEAVING if self.apportion else (self.reason, self.message)
         return Comparison(
             pod=self.ref.name,
             tenant=self.tenant or "",
@@ -78,8 +87,8 @@ class Case:
             result=result,
             cluster=self._choice(self.cluster, end),
             apportion=self._choice(ours, end),
-            reason=None if ours else self.reason,
-            message=None if ours else self.message,
+            reason=None if ours else reason,
+            message=None if ours else message,
         )
 
     def _choice(self, room: Room | None, end: float) -> Choice:

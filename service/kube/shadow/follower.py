@@ -10,7 +10,8 @@ from apportion.service.kube.mirror import Mirror
 from apportion.service.kube.policies import Policies
 from apportion.service.kube.shadow.casebook import Casebook
 from apportion.service.kube.shadow.cases import Victim
-from apportion.service.kube.shadow.journal import Entry, Journal
+from apportion.service.kube.shadow.idle import idle_gpus
+from apportion.service.kube.shadow.journal import Entry, Journal, Sighting
 from apportion.service.kube.shadow.judge import Judge
 from apportion.service.kube.shadow.report import Idle, Report, Tallies
 from apportion.service.kube.view import View
@@ -21,6 +22,7 @@ from apportion.spec.units import show_time
 MOST_LAG = 30.0  # Further behind than this, it lets pods pass unjudged.
 
 _LONGEST_TURN = 1.0
+_MEASURE_SECONDS = 1.0  # While changes queue up, idle GPUs are counted no more often.
 _log = logging.getLogger(__name__)
 
 
@@ -41,8 +43,9 @@ class Follower:
         self._judge = Judge(view, self._book, metrics, time_limit)
         self._since: float | None = None
         self._at = 0.0  # How far the replay has come.
-        self._idle_seconds = Idle()
-        self._is_blind = True
+        self._idle_gpus = self._idle_seconds = Idle()
+        self._measured_at = 0.0
+        self._is_blind, self._has_listed = True, False
         self.hindrance: str | None = "it is starting"
         self.report: Report | None = None
 
@@ -60,9 +63,9 @@ class Follower:
         deadline = time.monotonic() + _LONGEST_TURN
         while entries and time.monotonic() < deadline:
             entry = entries.popleft()
-            self._take(entry, may_judge=clock() - entry.at <= MOST_LAG)
+            self._take(entry, may_judge=clock() - entry.at <= MOST_LAG and not self.hindrance)
         if not entries and not self.hindrance:
-            self._cycle()
+            self._cycle(measure=True)
         self._is_blind = self.hindrance is not None
         self._metrics.passed(self._at)
         self.report = self._report(self._since)
@@ -71,15 +74,22 @@ class Follower:
         view, book = self._view, self._book
         if entry.pod:
             # Before the clock moves on: apportion would have acted on the last change.
-            judged = not book.needs_a_cycle(entry.pod) or (may_judge and self._cycle())
+            judged = not book.needs_a_cycle(entry.pod) or (may_judge and self._hear(entry.pod))
             self._advance(entry.at)
             book.see(entry.pod, self._at, judged=judged)
         else:
             self._advance(entry.at)
         if entry.listed is not None:
             self._catch_up()
-            book.relist(entry.listed, self._at, lambda pod: may_judge and not view.current(pod))
+            is_first, self._has_listed = not self._has_listed, True
+            book.relist(entry.listed, self._at, lambda pod: not (is_first or view.current(pod)))
         entry.deliver()
+
+    def _hear(self, pod: Sighting) -> bool:
+        """Kinds are watched apart, so news of a bind can overtake news of its node."""
+        node = pod.node or pod.nominated
+        is_done = self._cycle(measure=self._at >= self._measured_at + _MEASURE_SECONDS)
+        return is_done and (not node or node in self._view.mirror.live.setting.nodes)
 
     def _victim(self, pod: Ref, at: float) -> Victim:
         self._catch_up()
@@ -89,10 +99,14 @@ class Follower:
         self._book.policy = policy = self._policies.in_force[1]
         self._view.catch_up(int(self._at), policy)
 
-    def _cycle(self) -> bool:
+    def _cycle(self, *, measure: bool) -> bool:
         try:
             self._catch_up()
-            self._policies.cluster = self._judge.judge(self._at)
+            self._policies.cluster = cluster = self._view.cluster()
+            outcome = self._judge.judge(cluster, self._at)
+            if measure:
+                self._idle_gpus = idle_gpus(self._view, self._book.cases, outcome)
+                self._measured_at = self._at
         except Exception:
             _log.exception("a cycle failed; please report this")
             self._metrics.failed("cycle")
@@ -106,7 +120,7 @@ class Follower:
             self._idle_seconds = Idle(*(so_far + gpus * seconds for so_far, gpus in pairs))
 
     def _idle(self) -> Idle:
-        return replace(self._judge.idle, held_back=self._book.held_back_gpus)
+        return replace(self._idle_gpus, held_back=self._book.held_back_gpus)
 
     def _report(self, since: float) -> Report:
         tenants, differences = self._book.review(self._at)

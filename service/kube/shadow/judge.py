@@ -9,13 +9,11 @@ from msgspec.structs import replace
 from apportion.core.alarms import next_alarm
 from apportion.core.cycle import Outcome, run_cycle
 from apportion.core.fold import fold
-from apportion.core.nodes import is_schedulable
 from apportion.core.state import State
 from apportion.service.advisor import has_same_facts, solve
 from apportion.service.kube.memory import Attempt, Pledge
 from apportion.service.kube.shadow.casebook import Casebook
 from apportion.service.kube.shadow.cases import Room, Victim
-from apportion.service.kube.shadow.report import Idle
 from apportion.service.kube.view import View
 from apportion.service.kube.writes import Ref
 from apportion.service.metrics import Metrics
@@ -32,23 +30,20 @@ _log = logging.getLogger(__name__)
 class Judge:
     def __init__(self, view: View, book: Casebook, metrics: Metrics, time_limit: float) -> None:
         self._view, self._book, self._metrics, self._time_limit = view, book, metrics, time_limit
-        self._last: State | None = None
+        self._last: Outcome | None = None
         self._alarm = math.inf
         self._overdue: set[Ref] = set()
         self.overdue = 0  # Pods that would have been stopped at their class's max_runtime.
-        self.idle = Idle()
 
-    def judge(self, at: float) -> Cluster:
-        """The view must have caught up. Returns the cluster as it really is."""
-        view, real = self._view, self._view.cluster()
-        cluster = self._with_rooms(real)
+    def judge(self, real: Cluster, at: float) -> Outcome:
+        """`real` is the view's cluster. If nothing has changed, the last outcome stands."""
+        view, cluster, last = self._view, self._with_rooms(real), self._last
         # A pod made again under its old name can leave the facts just as they were.
         are_heard = all(case.tenant or case.spoilt for case in self._book.cases.values())
-        last = self._last
-        is_current = last and view.now < self._alarm and has_same_facts(last, cluster, view.policy)
-        if are_heard and is_current:
-            return real
-        state = State(cluster, view.policy, view.now, last)
+        may_stand = are_heard and view.now < self._alarm
+        if last and may_stand and has_same_facts(last.before, cluster, view.policy):
+            return last
+        state = State(cluster, view.policy, view.now, last.before if last else None)
         self._last = None  # Until the cycle has ended well.
         limit = min(self._time_limit, view.policy.tick / 4)
         outcome = run_cycle(state, lambda s: solve(s, limit), EarliestScout(limit * _SCOUT_SHARE))
@@ -58,26 +53,21 @@ class Judge:
         self._book.cycle += 1
         self._hear(outcome, at)
         self._remember(outcome)
-        self.idle = self._idle(real, outcome)
-        self._last, self._alarm = state, next_alarm(state) or math.inf
-        return real
+        self._last, self._alarm = outcome, next_alarm(state) or math.inf
+        return outcome
 
     def _with_rooms(self, real: Cluster) -> Cluster:
         """Room that has been found stays held, or the next pod would be given it too."""
-        tasks = dict(real.tasks)
+        tasks, budgets = dict(real.tasks), dict(real.budgets)
         for case in self._book.cases.values():
             name, room = case.ref.name, case.cluster or case.apportion
             if room is None or name not in tasks:
                 continue
             tasks[name] = replace(tasks[name], nominated=room.node)
-            for victim in () if case.cluster else self._staying(room, real):
-                task = tasks[victim.ref.name]
+            for task in () if case.cluster else room.staying(self._view):
                 tasks[task.name] = replace(task, terminating=True, until=None)
-        return replace(real, tasks=tasks)
-
-    def _staying(self, room: Room, real: Cluster) -> list[Victim]:
-        there = (each for each in room.victims if self._is_there(each.ref))
-        return [each for each in there if not real.tasks[each.ref.name].terminating]
+                budgets |= {name: max(0, budgets.get(name, 0) - 1) for name in task.budgets}
+        return replace(real, tasks=tasks, budgets=budgets)
 
     def _is_there(self, pod: Ref) -> bool:
         return pod.name in self._view.tasks and self._view.current(pod) is not None
@@ -97,8 +87,6 @@ class Judge:
                     case.reason, case.message = why.reason.value, why.message
             elif (room := case.apportion) and room.at is None and work.name in rooms:
                 room.at = None if any(map(self._is_there, room.awaits)) else at
-            if case.apportion and case.apportion.at is None:
-                case.reason, case.message = "capacity", "it waits for pods that are leaving"
         self._overdue = {pod for pod in self._overdue if view.current(pod)}
         for event in outcome.events:
             if isinstance(event, kinds.TimedOut):
@@ -157,30 +145,3 @@ class Judge:
             attempt = Attempt(task.started, task.until, False, task.borrows, task.judged)
             memory.attempts[view.ref(name).uid] = attempt
             view.touch(name)
-
-    def _idle(self, real: Cluster, outcome: Outcome) -> Idle:
-        """On both sides, a pod holds its GPUs from when room is found until it is told to stop."""
-        free = {n.name: count_gpus(n.allocatable) for n in real.nodes.values() if is_schedulable(n)}
-
-        def take(sums: dict[str, int], node: str | None, gpus: int) -> None:
-            if node in sums:
-                sums[node] -= gpus
-
-        for task in real.tasks.values():
-            take(free, task.node, 0 if task.terminating else count_gpus(task.request))
-        for case in self._book.cases.values():
-            take(free, case.cluster.node if case.cluster else None, case.gpus)
-        ours, started = dict(free), set()
-        for work, event in outcome.placed.items():
-            mine = self._book.cases.get(self._view.ref(work.name))
-            if mine and mine.apportion and mine.result == "apportion_only":
-                started.add(work.name)
-                take(ours, event.node, mine.gpus)
-                gone = {each.ref.name for each in self._staying(mine.apportion, real)}
-                for name in gone - {each.name for each in outcome.evicted}:
-                    take(ours, real.tasks[name].node, -count_gpus(real.tasks[name].request))
-        for work, eviction in outcome.evicted.items():
-            if eviction.for_task in started:
-                take(ours, eviction.node, -count_gpus(work.request))
-        theirs, ours_in_all = (sum(max(0, n) for n in each.values()) for each in (free, ours))
-        return Idle(theirs, ours_in_all)
