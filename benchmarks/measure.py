@@ -60,10 +60,10 @@ class Yardsticks:
                 )
         return path
 
-    def plan(self, dump: Path) -> Run:
+    def plan(self, dump: Path, *flags: str) -> Run:
         """A run of `apportion plan`, once the independent checker has passed its plan."""
         path = self.scratch / "plan.json"
-        run = timed([APPORTION, "plan", str(dump), "--output", "json"], path)
+        run = timed([APPORTION, "plan", str(dump), *flags, "--output", "json"], path)
         check = self._tool("check_plan.py", "--dump", str(dump), "--plan", str(path))
         verdict = subprocess.run(check, capture_output=True, text=True, check=False)
         if verdict.returncode or run.output["solver"]["refusals"]:
