@@ -28,9 +28,8 @@ def anomalies(state: State) -> Iterator[str]:
         )
     if overdue := [event.task for event in time_outs(state)]:
         yield f"past their maximum runtime, and taken to be about to stop: {show_names(overdue)}"
-    squatters = [
-        w.name for w in state.staying if w.node != NOWHERE and contains(state.barred(w), w.node)
-    ]
+    placed = [work for work in state.staying if work.node != NOWHERE] if state.bounded_nodes else []
+    squatters = [work.name for work in placed if contains(state.barred(work), work.node)]
     if squatters:
         yield f"in the `bounded_pool`, yet neither ending nor yielding: {show_names(squatters)}"
     yield from _idle_settings(state)

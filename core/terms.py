@@ -25,11 +25,10 @@ def end_terms(state: State, calendar: Calendar | None) -> Iterator[Event]:
     """Without a calendar nothing is promised, so every term is renewed."""
     bookings, now = state.bookings, state.now
     stopper = _Stopper(state, calendar) if calendar else None
+    booked = [work for work in state.staying if calendar or work.task.until is not None]
     # The last to be renewed finds the least room, so the order is that of the cheapest victim last.
-    for work in sorted(state.staying, key=lambda work: (-work.priority, -work.runtime, work.name)):
+    for work in sorted(booked, key=lambda work: (-work.priority, -work.runtime, work.name)):
         if _is_overdue(work) or (stopper and work in stopper.stopped):
-            continue
-        if calendar is None and work.task.until is None:
             continue
         until = bookings.recorded_end(work)
         if timing.term_is_over(now, until, bookings.pace(work)):

@@ -5,7 +5,7 @@ from typing import Any, TypeVar, cast
 import msgspec
 from msgspec.structs import replace
 
-from apportion.adapters.kubernetes.objects import Condition, ContainerStatus, Pod
+from apportion.adapters.kubernetes.objects import Condition, ContainerStatus, Pod, Volume
 
 _Value = TypeVar("_Value")
 
@@ -28,7 +28,11 @@ class Compactor:
             owner_references=self._share("owners", metadata.owner_references),
         )
         common = self._share("spec", replace(spec, node_name="", volumes=()))
-        spec = replace(common, node_name=spec.node_name, volumes=spec.volumes)
+        # Most pods mount only tokens and the like, of which nothing but the name is decoded.
+        has_storage = any(volume != Volume(volume.name) for volume in spec.volumes)
+        spec = replace(
+            common, node_name=spec.node_name, volumes=spec.volumes if has_storage else ()
+        )
         if status.conditions or status.container_statuses or status.init_container_statuses:
             conditions = tuple(
                 Condition(each.type, each.status, each.reason)
@@ -44,6 +48,8 @@ class Compactor:
         return replace(pod, metadata=metadata, spec=spec, status=status)
 
     def _stateless(self, statuses: tuple[ContainerStatus, ...]) -> tuple[ContainerStatus, ...]:
+        if not statuses:
+            return statuses
         kept = [ContainerStatus(s.name, s.resources, s.allocated_resources) for s in statuses]
         return self._share("statuses", tuple(kept))
 

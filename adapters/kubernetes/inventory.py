@@ -93,9 +93,7 @@ class Inventory:
         self._entries[kind].pop(name, None)
 
     def _note_times(self, body: Object) -> None:
-        for moment in body.times():
-            if moment is not None and moment > self._latest:
-                self._latest = moment
+        self._latest = max([self._latest, *filter(None, body.times())])
 
     def _with_generated_name(self, kind: str, body: Object) -> Object:
         if not (prefix := body.metadata.generate_name):

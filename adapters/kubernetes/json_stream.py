@@ -22,7 +22,8 @@ _LIST_OPENING = re.compile(
     rb'\s*\{(?:\s*"\w+"\s*:\s*' + _FLAT_VALUE + rb'\s*,){0,5}\s*"items"\s*:\s*\['
 )
 _TYPE_KEY = rb'\s*"(?:apiVersion|kind)"\s*:\s*"[^"]*"\s*,'
-_ITEM_GAP = re.compile(rb",\s*\{(?:" + _TYPE_KEY + rb'){0,2}\s*"metadata"')
+_METADATA, _GAP_REACH = b'"metadata"', 1024
+_ITEM_GAP = re.compile(rb",\s*\{(?:" + _TYPE_KEY + rb"){0,2}\s*" + _METADATA + rb"\Z")
 _STATES_KIND = re.compile(rb"\s*\{(?:" + _TYPE_KEY + rb')?\s*"kind"')
 _DOCUMENT_GAP = re.compile(rb"\}\r?\n(?=\{)")
 _POSITION = re.compile(r" \(byte (\d+)\)")
@@ -46,6 +47,7 @@ Shortcut = Callable[[bytearray], bool]
 
 def read_json(chunks: Iterator[bytes], name: str, shortcut: Shortcut) -> Iterator[Piece]:
     text, lines_taken, split_above = bytearray(), 0, SPLIT_ABOVE_BYTES
+    _keep_freed_memory()
     for chunk in chunks:
         text += chunk
         if len(text) <= split_above:
@@ -63,6 +65,11 @@ def read_json(chunks: Iterator[bytes], name: str, shortcut: Shortcut) -> Iterato
     except msgspec.DecodeError as error:
         raise _malformed(str(error), text, lines_taken, name) from None
     yield Piece(rest)
+
+
+def _keep_freed_memory() -> None:
+    """Once glibc has freed a block, it keeps twice as much. Or each run faults in new pages."""
+    bytes(16 * 2**20)
 
 
 def _take_items(text: bytearray, shortcut: Shortcut) -> tuple[Piece, int] | None:
@@ -85,13 +92,12 @@ def _take_items(text: bytearray, shortcut: Shortcut) -> tuple[Piece, int] | None
 
 
 def _last_item_gap(text: bytearray, start: int) -> int | None:
-    """Looks back from the end in growing steps, as the pattern is slower than the parser."""
-    reach = 2**12
-    while True:
-        gaps = [gap.start() for gap in _ITEM_GAP.finditer(text, max(start, len(text) - reach))]
-        if gaps or reach > len(text):
-            return gaps[-1] if gaps else None
-        reach *= 4
+    """The pattern is slower than the parser, so it is tried only near the word that ends it."""
+    key = len(text)
+    while (key := text.rfind(_METADATA, start, key)) >= 0:
+        if gap := _ITEM_GAP.search(text, max(start, key - _GAP_REACH), key + len(_METADATA)):
+            return gap.start()
+    return None
 
 
 def _take_documents(text: bytearray) -> tuple[Piece, int] | None:

@@ -43,12 +43,10 @@ class Demands:
         self._requests: dict[tuple[tuple[str, int], ...], Amounts] = {}
 
     def of(self, spec: PodSpec, status: PodStatus) -> Demand:
-        report = _report(status) if spec.node_name else None
-        key = _encode(
-            (spec.containers, spec.init_containers, spec.resources, spec.overhead, report)
-        )
+        asked = spec.containers, spec.init_containers, spec.resources, spec.overhead
+        key = _encode((asked, _reported(status) if spec.node_name else None))
         if (demand := self._by_text.get(key)) is None:
-            demand = _demand(spec, report)
+            demand = _demand(spec, _report(status) if spec.node_name else None)
             request = self._requests.setdefault(tuple(demand.request.items()), demand.request)
             demand = self._by_text[key] = demand._replace(request=request)
         return demand
@@ -64,6 +62,12 @@ def parse_quantities(quantities: Quantities | None, field: str) -> _Thousandths:
         except FieldError as error:
             raise error.under(f"{field}.{resource}") from None
     return parsed
+
+
+def _reported(status: PodStatus) -> tuple[object, ...]:
+    """All that `_report` reads."""
+    containers = status.container_statuses, status.init_container_statuses
+    return containers, status.resources, status.allocated_resources, status.conditions
 
 
 def _report(status: PodStatus) -> _Report | None:
