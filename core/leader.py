@@ -14,7 +14,6 @@ from apportion.core.journal import Journal, Replica
 from apportion.core.promises import Scout
 from apportion.core.retries import after_eviction, after_mishap
 from apportion.core.state import State
-from apportion.core.store import DeposedError as DeposedError
 from apportion.core.store import LedgerStore
 from apportion.spec import events as kinds
 from apportion.spec import leases

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from apportion.core.accounts import LOAN
 from apportion.core.cycle import Proposer
 from apportion.core.door import RefusedError
-from apportion.core.leader import DeposedError, Leader
+from apportion.core.leader import Leader
 from apportion.core.promises import Scout
+from apportion.core.store import DeposedError
 from apportion.proofs.machines.holder import Clock, Ending, Holder, clock_rates
 from apportion.proofs.machines.hostile import CrashError
 from apportion.proofs.machines.network import Network

@@ -6,8 +6,8 @@ import pytest
 
 from apportion.adapters.memory_store import MemoryStore
 from apportion.core.books import Books, IllegalEventError
-from apportion.core.leader import DeposedError, Leader
-from apportion.core.store import StoreError
+from apportion.core.leader import Leader
+from apportion.core.store import DeposedError, StoreError
 from apportion.solver.quick import propose_quickly
 from apportion.spec.events import Forgotten, LeaseRenewed
 from apportion.spec.lifecycle import Phase

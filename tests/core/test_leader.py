@@ -4,7 +4,8 @@ import pytest
 
 from apportion.adapters.memory_store import MemoryStore
 from apportion.core.books import Books, IllegalEventError
-from apportion.core.leader import DeposedError, Leader
+from apportion.core.leader import Leader
+from apportion.core.store import DeposedError
 from apportion.solver.search import propose
 from apportion.spec.errors import InputError
 from apportion.spec.events import Finished, LeaseRenewed, Placed

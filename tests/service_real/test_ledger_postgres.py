@@ -24,7 +24,8 @@ from support.waiting import PATIENCE, until
 PAUSES_IN_AN_APPEND = """
 import os, signal, sys
 from apportion.adapters.ledger import chain, open_ledger
-from apportion.core.leader import DeposedError, Leader
+from apportion.core.leader import Leader
+from apportion.core.store import DeposedError
 from apportion.core.store import StoreError
 ledger = open_ledger(sys.argv[1])
 leader = Leader(ledger, 0, 60, epoch=ledger.claim())

@@ -9,8 +9,8 @@ from apportion.adapters.ledger import open_ledger, schema
 from apportion.core import journal
 from apportion.core.books import Books
 from apportion.core.journal import Replica
-from apportion.core.leader import DeposedError, Leader
-from apportion.core.store import StoreError
+from apportion.core.leader import Leader
+from apportion.core.store import DeposedError, StoreError
 from apportion.spec.errors import InputError
 from apportion.spec.events import LeaseRenewed, Recorded
 from support.histories import History
