@@ -3,13 +3,13 @@
 import asyncio
 import multiprocessing
 import os
-import signal
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
+from apportion.service.children import start_deaf_to_ctrl_c
 from apportion.service.server.errors import RequestError
 from apportion.spec.errors import InputError
 
@@ -24,33 +24,43 @@ class Workers:
         """The `modules` are imported once, and not for each computation."""
         _context.set_forkserver_preload([__name__, *modules])
         self._free = MOST_AT_ONCE
+        self._stopped = threading.Event()
 
     async def run(self, seconds: float, work: Callable[..., _Answer], *arguments: Any) -> _Answer:
         if not self._free:
             raise RequestError("busy", f"{MOST_AT_ONCE} such computations are under way", 2)
         self._free -= 1
         try:
-            answer: _Answer = await asyncio.to_thread(_in_a_process, seconds, work, arguments)
+            answer: _Answer = await asyncio.to_thread(
+                _in_a_process, seconds, work, arguments, self._stopped
+            )
         finally:
             self._free += 1
         return answer
 
     def stop(self) -> None:
+        self._stopped.set()
         for process in multiprocessing.active_children():
             process.kill()
 
 
-def _in_a_process(seconds: float, work: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+def _in_a_process(
+    seconds: float, work: Callable[..., Any], arguments: tuple[Any, ...], stopped: threading.Event
+) -> Any:
     receiver, sender = _context.Pipe(duplex=False)
     process = _context.Process(target=_work, args=(sender, work, arguments), daemon=True)
     with receiver:
         with sender:
-            process.start()
+            start_deaf_to_ctrl_c(process)
         try:
+            if stopped.is_set():
+                raise EOFError
             if not receiver.poll(seconds):
                 raise RequestError("too_large", f"the work was stopped after {seconds:.0f} s")
             answer = receiver.recv()
         except EOFError:
+            if stopped.is_set():
+                raise RequestError("unavailable", "the server is stopping") from None
             raise RequestError(
                 "internal", "the work failed; the server's log may say why"
             ) from None
@@ -63,7 +73,6 @@ def _in_a_process(seconds: float, work: Callable[..., Any], arguments: tuple[Any
 
 
 def _work(sender: Connection, work: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_the_server, daemon=True).start()
     with suppress(OSError):
         os.nice(10)
