@@ -2,13 +2,13 @@
 
 import multiprocessing
 import os
-import signal
 import threading
 import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
+from apportion.service.children import start_deaf_to_ctrl_c
 from apportion.spec.cluster import Cluster
 from apportion.spec.policy import Policy
 from apportion.spec.verification import name_of
@@ -32,7 +32,7 @@ def check(cluster: Cluster, old: Policy | None, new: Policy, stopped: threading.
     deadline = time.monotonic() + LONGEST
     try:
         with theirs:
-            process.start()
+            start_deaf_to_ctrl_c(process)
         while not stopped.is_set() and time.monotonic() < deadline:
             if ours.poll(0.2):
                 return Findings(*ours.recv())
@@ -47,7 +47,6 @@ def check(cluster: Cluster, old: Policy | None, new: Policy, stopped: threading.
 
 
 def _verify(answer: Connection, cluster: Cluster, old: Policy | None, new: Policy) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.nice(5)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
