@@ -50,10 +50,16 @@ class Outcome:
 
     @cached_property
     def waiting(self) -> dict[Job, Diagnosis]:
-        left = [job for job in self.draft.state.waiting if job not in self.draft.entries]
+        return self.diagnose(self.left())
+
+    def left(self) -> list[Job]:
+        """The jobs that still wait, the most urgent first."""
+        left = (job for job in self.draft.state.waiting if job not in self.draft.entries)
+        return sorted(left, key=attrgetter("urgency"))
+
+    def diagnose(self, left: list[Job]) -> dict[Job, Diagnosis]:
         if not left:
             return {}
-        left.sort(key=attrgetter("urgency"))
         diagnoser = Diagnoser(self.draft, optimal=self.proposal.optimal)
         waiting = {job: diagnoser.diagnose(job) for job in left}
         if not self.before.ages:

@@ -9,21 +9,23 @@ from pathlib import Path
 from typing import TypeVar
 
 from apportion.adapters.ledger import Ledger
-from apportion.service.loop import Loop
 from apportion.service.server import access, attempts, nodes, policies, submissions, tripwires
 from apportion.service.server.bells import Bells
 from apportion.service.server.clock import Clock
 from apportion.service.server.desk import PATIENCE, Desk
 from apportion.service.server.errors import RequestError
 from apportion.service.server.gauges import ServerMetrics
+from apportion.service.server.handover import Handover
 from apportion.service.server.logs import Logs
 from apportion.service.server.office import Office
-from apportion.service.server.scheduling import Scheduling
+from apportion.service.server.reasons import Reasons
+from apportion.service.server.scheduling import Scheduling, WatchedLoop
 from apportion.service.server.workers import Workers
 from apportion.spec.plan import Plan, Story
 
 _Answer = TypeVar("_Answer")
 _DROPPED_AT_ONCE = 500
+_PRESSING_SECONDS = 2
 _log = logging.getLogger(__name__)
 
 
@@ -50,18 +52,25 @@ class Hub:
         self.explaining = asyncio.Semaphore()
         clock = Clock()
         self.desk = Desk(ledger, clock, settings.lease, self)
-        scheduling = Scheduling(self.desk)
-        self.loop = Loop(scheduling, self.metrics, time_limit=settings.time_limit, clock=clock)
+        self.reasons = Reasons(self.desk)
+        scheduling = Scheduling(self.desk, self.reasons)
+        self.loop = WatchedLoop(
+            scheduling, self.metrics, time_limit=settings.time_limit, clock=clock
+        )
         self._events = asyncio.get_running_loop()
+        self._handover = Handover()
         self._stale_logs: list[str] = []
 
     async def ask(self, lane: str, errand: Callable[[Office], _Answer]) -> _Answer:
         """Whatever it has read or changed is durable by the time that this returns."""
         try:
-            async with asyncio.timeout(PATIENCE):
-                return await asyncio.wrap_future(self.desk.ask(lane, errand))
+            return await self._handover.result(self.desk.ask(lane, errand), PATIENCE)
         except TimeoutError:
             raise RequestError("unavailable", "the ledger does not answer; try again") from None
+
+    def is_pressed(self, office: Office) -> bool:
+        """Whether a cycle is under way that a newcomer may be waiting for."""
+        return self.loop.in_turn and office.now <= office.newcomer_at + _PRESSING_SECONDS
 
     def begin(self, office: Office) -> None:
         self._stale_logs = []
@@ -87,8 +96,8 @@ class Hub:
         if news := office.news:
             office.news = set()
             self._events.call_soon_threadsafe(self.bells.ring, news)
-        if office.stirred:
-            office.stirred = False
+        if office.stirred or (office.lengthened and self.loop.is_rested):
+            office.stirred = office.lengthened = False
             self.loop.wake()
         if keys := self._stale_logs:
             self._stale_logs = []

@@ -54,6 +54,8 @@ class Office:
         self.trips: list[tuple[Tripwire, str]] = []
         self.news: set[str] = set()  # Jobs and nodes whose waiters are woken once it is stored.
         self.stirred = True  # Whether a cycle may be needed.
+        self.lengthened = False  # Whether one is wanted, but only for jobs behind a long queue.
+        self.newcomer_at = 0  # When a job last joined a short one.
 
     @property
     def books(self) -> Books:

@@ -23,6 +23,7 @@ from apportion.spec.policy import Policy
 MOST_BACKLOG = 1000
 
 routes = Routes()
+_GIVE_WAY_SECONDS = 0.25
 _JOB = "/v1/jobs/{tenant}/{name}"
 _Wait = Annotated[float, Meta(ge=0, le=MAX_WAIT)]
 
@@ -77,12 +78,16 @@ async def submit_job(call: Call) -> Job | Created:
     if call.hub.desk.backlog(lane) >= MOST_BACKLOG:
         raise RequestError("busy", f"{MOST_BACKLOG:,} jobs of {job.tenant} wait to be stored")
 
-    def submit(office: Office) -> Job | Created:
+    def submit(office: Office) -> tuple[Job | Created, bool]:
         run, is_new = submissions.submit(office, job, request)
         view = Viewer(office, call.tenant).job(run, whole=True)
-        return Created(view) if is_new else view
+        gives_way = is_new and call.hub.is_pressed(office) and submissions.is_behind(office, run)
+        return Created(view) if is_new else view, gives_way
 
-    return await call.hub.ask(lane, submit)
+    answer, gives_way = await call.hub.ask(lane, submit)
+    if gives_way:  # So that a flood leaves the processor to the cycle.
+        await asyncio.sleep(_GIVE_WAY_SECONDS)
+    return answer
 
 
 @routes.add("GET /v1/jobs", USERS, JobPage, query=_Filters)

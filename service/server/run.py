@@ -122,6 +122,7 @@ async def _serve(
     desk = threading.Thread(target=lead, name="desk", daemon=True)
     desk.start()
     threading.Thread(target=hub.loop.run, name="loop", daemon=True).start()
+    threading.Thread(target=hub.reasons.run, name="reasons", daemon=True).start()
     verifying = settings.policy and asyncio.create_task(first_policy.watch(hub))
     try:
         await asyncio.to_thread(hub.desk.settled.wait)

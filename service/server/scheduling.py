@@ -1,30 +1,50 @@
 """The server as the loop sees it: a snapshot to solve on, and a commit against what is newer."""
 
+import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
 from typing import TypeVar
 
 from apportion.core.cycle import Outcome
-from apportion.core.diagnoses import Diagnosis
-from apportion.service.advisor import replay
+from apportion.service.advisor import is_undecided, replay
+from apportion.service.loop import Loop
 from apportion.service.server import attempts, budgets, tripwires
 from apportion.service.server.desk import PATIENCE, Desk
 from apportion.service.server.errors import RequestError
 from apportion.service.server.office import Office
-from apportion.service.server.runs import job_of
+from apportion.service.server.reasons import Reasons
 from apportion.spec.cluster import Cluster
-from apportion.spec.plan import PendingReason
 from apportion.spec.policy import Policy
 
 _Answer = TypeVar("_Answer")
 _LEAST_GAP = 0.03  # Between looks, so that a flood's requests are seen many at a time.
+_REST, _MOST_REST = 5, 5.0  # Times as long as the last cycle took, and seconds.
+
+
+class WatchedLoop(Loop):
+    in_turn = False
+    _rested_at = 0.0
+
+    @property
+    def is_rested(self) -> bool:
+        """Whether a cycle may be spent on jobs that have only lengthened a long queue."""
+        return not self.in_turn and time.monotonic() >= self._rested_at
+
+    def turn(self) -> float:
+        began, self.in_turn = time.monotonic(), True
+        try:
+            return super().turn()
+        finally:
+            now = time.monotonic()
+            self._rested_at, self.in_turn = now + min(_REST * (now - began), _MOST_REST), False
 
 
 class Scheduling:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, desk: Desk, reasons: Reasons) -> None:
+        self._desk, self._reasons = desk, reasons
         self._looked_at = 0.0
 
     def observe(self, now: int) -> tuple[Cluster, Policy] | None:
@@ -34,16 +54,22 @@ class Scheduling:
 
     def apply(self, outcome: Outcome) -> Outcome | None:
         committed = self._ask(partial(_commit, outcome))
-        if committed:
-            # Worked out here, as it may take longer than a heartbeat should wait.
-            diagnoses = {job_of(job.name): each for job, each in outcome.waiting.items()}
-            self._ask(partial(_publish, diagnoses, tripwires.short_of_guarantee(outcome)))
+        if committed and not is_undecided(outcome):
+            self._reasons.offer(outcome)
+        if len(outcome.before.waiting) > len(outcome.draft.entries):
+            _load_the_search()
         return committed
 
     def _ask(self, errand: Callable[[Office], _Answer]) -> _Answer | None:
         with suppress(RequestError, TimeoutError):
             return self._desk.ask("the loop", errand).result(PATIENCE)
         return None
+
+
+@cache
+def _load_the_search() -> None:
+    """Once jobs wait, an urgent one may need it. Importing it takes longer than most searches."""
+    threading.Thread(target=import_module, args=["apportion.solver.queries"], daemon=True).start()
 
 
 def _facts(office: Office) -> tuple[Cluster, Policy]:
@@ -62,15 +88,3 @@ def _commit(outcome: Outcome, office: Office) -> Outcome | None:
     attempts.follow(office, committed)
     tripwires.note_promises(office, committed)
     return committed
-
-
-def _publish(by_job: dict[str, Diagnosis], short: set[str], office: Office) -> None:
-    """A job behind its equals is in no cycle. It waits for the same reason as the last."""
-    diagnoses: dict[Hashable, Diagnosis] = {}
-    for name, diagnosis in by_job.items():
-        if (run := office.runs.live.get(name)) and not run.attempt:
-            diagnoses[name] = diagnosis
-            if diagnosis.start_by is None and diagnosis.reason is not PendingReason.BACKOFF:
-                diagnoses[run.kind] = diagnosis
-    office.diagnoses = diagnoses
-    office.short_since = {tenant: office.short_since.get(tenant, office.now) for tenant in short}

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from apportion.adapters.fields import FieldError, suggest
 from apportion.adapters.quantity import check_resource_name, parse_amount
 from apportion.core.door import RefusedError
+from apportion.core.tenants import owner_of
 from apportion.service.server import attempts, budgets
 from apportion.service.server.errors import RequestError, check_name
 from apportion.service.server.office import Office
@@ -14,6 +15,8 @@ from apportion.service.wire.jobs import Submission
 from apportion.spec.amounts import CPU, SLOTS
 from apportion.spec.cluster import Task
 from apportion.spec.constraints import Constraints, NodeFilter, Requirement
+
+LONG_QUEUE = 100  # Waiting jobs of one tenant and class.
 
 _MOST_ENTRIES = 64  # Of resources, and of a selector.
 _LARGEST_AMOUNT = 2**63 - 1
@@ -67,9 +70,18 @@ def submit(office: Office, job: Submission, request: dict[str, int]) -> tuple[Ru
         serial=office.runs.next_serial,
         submitted=office.now,
     )
-    _admit(office, Run(record, Progress()))
-    office.stirred = True
+    _admit(office, run := Run(record, Progress()))
+    if is_behind(office, run):
+        office.lengthened = True
+    else:
+        office.stirred, office.newcomer_at = True, office.now
     return office.runs.add(record), True
+
+
+def is_behind(office: Office, run: Run) -> bool:
+    """Whether the queue that it waits in is long."""
+    queue = owner_of(office.books.tasks[run.task(0)]), run.submission.class_name or ""
+    return office.books.backlog.waiting()[queue] > LONG_QUEUE
 
 
 def _is_same(record: JobRecord, job: Submission, request: dict[str, int]) -> bool:

@@ -3,6 +3,8 @@
 from datetime import datetime
 
 from apportion.core.cycle import Outcome
+from apportion.core.diagnoses import Diagnosis
+from apportion.core.jobs import Job
 from apportion.service.server.office import Office
 from apportion.service.wire.policy import Guard
 from apportion.spec.events import Promised, Withdrawn
@@ -36,12 +38,12 @@ def note_loss(office: Office, job: str) -> None:
         office.lost[job] = office.now
 
 
-def short_of_guarantee(outcome: Outcome) -> set[str]:
+def short_of_guarantee(outcome: Outcome, waiting: dict[Job, Diagnosis]) -> set[str]:
     """The tenants with a job that waits, though their own guarantee has room for it."""
     guarantees = outcome.draft.state.guarantees
     return {
         job.tenant.name
-        for job, diagnosis in outcome.waiting.items()
+        for job, diagnosis in waiting.items()
         if diagnosis.reason not in _NOT_FOR_WANT_OF_SHARE
         and job.tenant.guarantee
         and not any(entry.tenant is job.tenant for entry in outcome.draft.entries)

@@ -249,3 +249,15 @@ def test_an_ended_job_is_forgotten_with_its_log(serve, tmp_path):
     assert [job["name"] for job in server.ok("GET", "/v1/jobs")["jobs"]] == ["stays"]
     assert server.submit("a")["run"] == 1
     assert agent.take("lab/a")["fence"] > start["fence"]
+
+
+def test_a_job_behind_a_long_queue_has_a_reason_and_starts_if_it_fits(serve):
+    server = serve()
+    agent = Puppet(server, cpus=1)
+    agent.sync()
+    for number in range(205):
+        server.submit(f"large{number:03}", resources={"cpu": 2 + number})
+    assert "behind 200 or more" in server.job_when("large204", reason="deferred")["message"]
+    assert server.job("large000")["reason"] == "shape"
+    server.submit("small")
+    agent.take("lab/small")
