@@ -6,17 +6,19 @@ import numpy as np
 
 from apportion.core.jobs import Job
 from apportion.core.work import Work
-from apportion.solver.board import Ints, Mask, copies, fits
+from apportion.solver.board import Ints, Mask, copies, fit_table, fits
+from apportion.solver.effort import Effort
 from apportion.solver.greedy import Greedy
 from apportion.solver.layout import equal_tasks
 from apportion.spec.amounts import add_to, total
 
 
-def is_hopeless(greedy: Greedy, job: Job) -> bool:
+def is_hopeless(greedy: Greedy, job: Job, effort: Effort) -> bool:
     """Whether the job cannot start beside those chosen, even with all that they may evict gone."""
     jobs = [*greedy.draft.entries, job]
+    effort.spend(3e-4 + len(jobs) * 1e-6)
     reach = greedy.targets.within_reach(jobs)
-    return _exceeds_a_limit(greedy, jobs, reach) or _lacks_room(greedy, jobs, reach)
+    return _exceeds_a_limit(greedy, jobs, reach) or _lacks_room(greedy, jobs, reach, effort)
 
 
 def _exceeds_a_limit(greedy: Greedy, jobs: list[Job], reach: Mask) -> bool:
@@ -34,7 +36,7 @@ def _exceeds_a_limit(greedy: Greedy, jobs: list[Job], reach: Mask) -> bool:
     return any(accounts.exceeded(used, own))
 
 
-def _lacks_room(greedy: Greedy, jobs: list[Job], reach: Mask) -> bool:
+def _lacks_room(greedy: Greedy, jobs: list[Job], reach: Mask, effort: Effort) -> bool:
     state, board = greedy.state, greedy.board
     if not board.exact:
         return False
@@ -49,14 +51,16 @@ def _lacks_room(greedy: Greedy, jobs: list[Job], reach: Mask) -> bool:
     groups = equal_tasks(state, jobs, by_limits=False)
     requests: Ints = board.vectors(group[0] for group in groups)
     counts = np.array([len(group) for group in groups], dtype=np.int64)
-    where = np.array([possible(group[0]) for group in groups])
+    eligible = np.array([board.mask(state.eligible(group[0])) for group in groups])
+    where = eligible & fit_table(requests, rooms)
+    effort.spend(len(jobs) * 3e-6 + where.size * 1e-8)
     for work in own:
         request, nodes = board.vector(work), possible(work)
         for among in (nodes, where[(requests[:, request > 0] > 0).all(axis=1)].any(axis=0)):
-            confined = ~where[:, ~among].any(axis=1)
+            confined = ~(where & ~among).any(axis=1)
             if (counts[confined] @ requests[confined] > rooms[among].sum(axis=0)).any():
                 return True
-        no_smaller = ~where[:, ~nodes].any(axis=1) & (requests >= request).all(axis=1)
+        no_smaller = ~(where & ~nodes).any(axis=1) & (requests >= request).all(axis=1)
         if counts[no_smaller].sum() > copies(request, rooms[nodes]).sum():
             return True
     return False

@@ -11,7 +11,7 @@ import numpy as np
 
 from apportion.core.draft import Start
 from apportion.core.jobs import Job
-from apportion.core.nodes import NodeSet
+from apportion.core.nodes import NodeSet, node_set
 from apportion.core.work import Work
 from apportion.solver.columns import UNIT, Cap
 from apportion.solver.costs import victims_of
@@ -50,7 +50,7 @@ class Fewest:
         self._weights = np.where(with_own, weights, 1)
         self._diver = Diver(greedy, jobs, self._among, quiet, effort)
         self._bounder = self._diver
-        if confined := self._domains_in_use():
+        if confined := self._confinements():
             self._diver = Diver(greedy, jobs, self._among, quiet, effort, confined)
         # Each level's floor, with the counts at higher levels that it assumes. Both are weighted.
         self._floors: list[tuple[int, dict[int, int]]] = []
@@ -99,7 +99,7 @@ class Fewest:
                 caps, effort = self._caps(above), self._effort.part(0.6)
                 master = self._bounder.master(unit * weights, caps, effort, notional=True)
                 self._floors.append((master.floor(unit), dict(above)))
-                if self._bounder.is_faithful:
+                if self._bounder.is_faithful and not self._greedy.coveted:
                     self._consider(self._bounder.dive(master))
                 self._search(level, above)
             above[level] = self._counts()[level]
@@ -120,11 +120,16 @@ class Fewest:
                     self._diver.dive(self._diver.master(prices, caps, self._effort.part(0.5)))
                 )
 
-    def _domains_in_use(self) -> dict[Work, NodeSet]:
-        """The LP knows no spread or affinity, but keeps both if each task stays in its domain."""
-        confined: dict[Work, NodeSet] = {}
-        moving = set(self._jobs)
-        for work, node in (task for s in self.best if s.job in moving for task in s.tasks):
+    def _confinements(self) -> dict[Work, NodeSet]:
+        """The LP knows no spread or affinity, but keeps both if each task stays in its domain.
+
+        Nor may it take a coveted node that the plan has left alone.
+        """
+        moving, coveted = set(self._jobs), self._greedy.coveted
+        tasks = [task for start in self.best if start.job in moving for task in start.tasks]
+        untouched = coveted & ~node_set(node for _, node in tasks)
+        confined = {work: ~untouched for work, _ in tasks if untouched}
+        for work, node in tasks:
             ties = self._greedy.draft.neighbours.ties(work)
             for mark in (*ties.needs, *(skew.mark for skew in ties.skews)):
                 domain = mark.topology.domains[mark.topology.domain(node)]

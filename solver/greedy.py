@@ -8,7 +8,7 @@ from apportion.core.checks import try_start
 from apportion.core.draft import Draft, Start
 from apportion.core.holds import holds_of
 from apportion.core.jobs import Job
-from apportion.core.nodes import NodeSet
+from apportion.core.nodes import NOWHERE, NodeSet
 from apportion.core.rooms import Rooms, Search
 from apportion.core.state import State
 from apportion.core.work import Work
@@ -27,6 +27,7 @@ class Greedy:
         self.state, self.draft, self.board = state, Draft(state), Board(state)
         self.packer, self.costs = Packer(self.board), Costs(state)
         self.arrivals: dict[int, dict[Job, None]] = defaultdict(dict)  # By node.
+        self.coveted: NodeSet = 0  # Nodes to use last.
         self.reserved = Reserved(self.draft, self.board, self.arrivals)
         for start in holds_of(state).nominations:
             self.push(start)
@@ -97,9 +98,29 @@ class Greedy:
                 return True
         return False
 
+    def may_gain(self, job: Job, victims: Sequence[Work]) -> bool:
+        """Whether a job that failed could do better now that another has evicted these."""
+        state, (work, *mates) = self.state, job.tasks
+        if mates or work in state.ties:
+            return True
+        limits = state.accounts.limit_postings(work, tuple(state.policy.pools)).keys()
+        return any(
+            (state.guarantees.keys and victim.tenant.path[0] is job.tenant.path[0])
+            or (limits and not limits.isdisjoint(state.accounts.postings(victim, victim.node)))
+            or (victim.node != NOWHERE and self.targets.could_clear(job, victim.node))
+            for victim in victims
+        )
+
     def best_node(self, job: Job, work: Work, scope: NodeSet) -> int | None:
         nodes = self.draft.open_to(work) & scope & self.reserved.open_to(job, work)
-        return self.packer.best(work, self.board.mask(nodes), self.draft.neighbours)
+        for part in self.coveted_last(nodes):
+            node = self.packer.best(work, self.board.mask(part), self.draft.neighbours)
+            if node is not None:
+                return node
+        return None
+
+    def coveted_last(self, nodes: NodeSet) -> tuple[NodeSet, ...]:
+        return (nodes & ~self.coveted, nodes & self.coveted) if self.coveted else (nodes,)
 
     def largest_first(self, job: Job) -> Sequence[Work]:
         if len(job.tasks) == 1 or any(

@@ -48,33 +48,37 @@ class _Pass:
         self._moves = Effort(_WORK_ON_MOVES, inf)
         self._victims = Effort(_WORK_ON_VICTIMS, inf)
         self._failed: dict[Hashable, list[Job]] = {}  # By signature.
+        self._chances: dict[Job, bool] = {}  # As of the last sifting.
+        self._hopeful: dict[Job, None] = {}  # Those with a chance and a turn to come.
+        self._tried: set[Job] = set(greedy.draft.entries)
+        self._forgiven: list[Job] = []  # Since the last sifting.
         self._tier_begins = greedy.pinned
 
     def run(self) -> None:
-        if not (hopeful := self._hopeful()):
+        if not (first := self._sift()):
             return
-        queue, queued = Queue(self._greedy.state, self._draft.entries, hopeful), set(hopeful)
+        queue, queued = Queue(self._greedy.state, self._draft.entries, first), set(first)
         stale = False  # Whether jobs have started since the last sifting.
         tier = queue.next_tier()
         while True:
-            upcoming = queue.next_tier() if hopeful else None
+            upcoming = queue.next_tier() if self._hopeful else None
             if upcoming != tier:
                 tier, sift = upcoming, self._settle()
             elif upcoming is None or not (job := queue.pop()):
                 return
             else:
                 queued.discard(job)
-                if job not in hopeful:
+                if job not in self._hopeful:
                     continue
-                del hopeful[job]
+                del self._hopeful[job]
                 if started := self._take_turn(job):
                     queue.chose(job)
                 sift = self._improves_chances(job) if started else stale
                 stale |= started
             if sift:
-                hopeful, stale = self._hopeful(), False
-                queue.add(each for each in hopeful if each not in queued)
-                queued.update(hopeful)
+                fresh, stale = [each for each in self._sift() if each not in queued], False
+                queue.add(fresh)
+                queued.update(fresh)
 
     def _settle(self) -> bool:
         """Ends a tier. Returns whether its jobs have found cheaper victims together."""
@@ -90,14 +94,29 @@ class _Pass:
             return False
         fewest.dive()
         greedy.replace(greedy.pinned, fewest.best[greedy.pinned :])
-        self._failed.clear()
+        self._forgive(list(self._failed))
         return True
 
-    def _hopeful(self) -> dict[Job, None]:
-        done = {job for jobs in self._failed.values() for job in jobs}.union(self._draft.entries)
-        return {job: None for job in self._sieve.hopeful() if job not in done}
+    def _sift(self) -> list[Job]:
+        """Returns the jobs that have become hopeful."""
+        self._chances |= (changed := self._sieve.sift())
+        fresh = []
+        for job in dict.fromkeys([*changed, *self._forgiven]):
+            if self._chances[job] and job not in self._tried:
+                self._hopeful[job] = None
+                fresh.append(job)
+            else:
+                self._hopeful.pop(job, None)
+        self._forgiven = []
+        return fresh
+
+    def _forgive(self, signatures: list[Hashable]) -> None:
+        for signature in signatures:
+            self._forgiven += (jobs := self._failed.pop(signature))
+            self._tried.difference_update(jobs)
 
     def _take_turn(self, job: Job) -> bool:
+        self._tried.add(job)
         signature = self._greedy.state.signature(job)
         if signature not in self._failed and self._admit(job):
             return True
@@ -116,15 +135,15 @@ class _Pass:
 
     def _improves_chances(self, started: Job) -> bool:
         """Forgets the failures that this start may have mended (rule 4)."""
-        if self._draft.entries[started].start.victims:
-            self._failed.clear()
-            return True
+        greedy, victims = self._greedy, self._draft.entries[started].start.victims
+        if not victims and not greedy.state.ties:
+            return False
         ties = self._draft.neighbours.ties
-        tied = [
+        mended = [
             signature
-            for signature, (job, *_) in (self._failed.items() if self._greedy.state.ties else ())
+            for signature, (job, *_) in self._failed.items()
             if any(ties(work).order_matters for work in job.tasks)
+            or (victims and greedy.may_gain(job, victims))
         ]
-        for signature in tied:
-            del self._failed[signature]
-        return bool(tied)
+        self._forgive(mended)
+        return bool(victims or mended)

@@ -106,16 +106,13 @@ class Raider:
             # Only a limit can be in the way here, and no other node would get round that.
             victims = self._victims(job, [(work, free)], among)
             return None if victims is None else (free, victims)
-        ranked = self.targets.promising(
-            work, among, self.board.mask(nodes), self.costs, roomy=self._roomy
-        )
-        tried = ((node, self._victims(job, [(work, node)], among)) for node in ranked)
-        cleared = ((node, victims) for node, victims in tried if victims is not None)
-        return min(
-            islice(cleared, _NODES_COMPARED),
-            key=lambda option: self._price(option[1]),
-            default=None,
-        )
+        for part in map(self.board.mask, self._greedy.coveted_last(nodes)):
+            ranked = self.targets.promising(work, among, part, self.costs, roomy=self._roomy)
+            tried = ((node, self._victims(job, [(work, node)], among)) for node in ranked)
+            cleared = ((node, victims) for node, victims in tried if victims is not None)
+            if options := list(islice(cleared, _NODES_COMPARED)):
+                return min(options, key=lambda option: self._price(option[1]))
+        return None
 
     def _price(self, victims: list[Work]) -> Cost:
         *counts, lost = self.costs.of(victims)

@@ -1,7 +1,8 @@
 """The running tasks that could be victims, and where a task could most cheaply evict."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
 
@@ -11,10 +12,10 @@ from apportion.core.accounts import NODE, Account
 from apportion.core.claims import claimed
 from apportion.core.jobs import Job
 from apportion.core.nodes import NOWHERE
-from apportion.core.state import Rights
+from apportion.core.state import Exposure, Rights
 from apportion.core.tenants import Tenant
 from apportion.core.work import Work
-from apportion.solver.board import Board, Floats, Ints, Mask
+from apportion.solver.board import Board, Floats, Ints, Mask, fits
 from apportion.solver.costs import EXPIRED_DROP, Costs
 
 
@@ -40,7 +41,13 @@ class Targets:
         exposures = state.exposures
         self._kinds = {kind: index for index, kind in enumerate(dict.fromkeys(exposures.values()))}
         self._kind = np.array([self._kinds[exposures[w]] for w in self.works], dtype=np.int64)
+        # These three hold masks over the kinds, which are far fewer than the tasks.
+        self._strangers: dict[Hashable, Mask] = {}
         self._legal: dict[Rights, Mask] = {}
+        self._reach: dict[Hashable, Mask] = {}
+        self._families: dict[Tenant, list[Exposure]] = defaultdict(list)
+        for kind in self._kinds:
+            self._families[kind.tenant.path[0]].append(kind)
         self._by_limit: dict[Account, list[int]] | None = None
 
     @cached_property
@@ -50,6 +57,11 @@ class Targets:
     @cached_property
     def nodes(self) -> Ints:
         return np.array([work.node for work in self.works], dtype=np.int64)
+
+    @cached_property
+    def _firsts(self) -> list[int]:
+        firsts: list[int] = self.nodes.searchsorted(np.arange(len(self._board.free) + 1)).tolist()
+        return firsts
 
     @cached_property
     def sizes(self) -> Ints:
@@ -68,6 +80,14 @@ class Targets:
     def levels(self) -> Ints:
         priorities = np.array([work.priority for work in self.works], dtype=np.int64)
         return priorities - EXPIRED_DROP * self.expired
+
+    @cached_property
+    def _distinct_levels(self) -> list[int]:
+        return sorted(set(self.levels.tolist()))
+
+    @cached_property
+    def _columns(self) -> Ints:
+        return self.sizes.T.copy()
 
     @cached_property
     def lost(self) -> Floats:
@@ -106,22 +126,45 @@ class Targets:
         return len(gang.running) if gang and len(gang.running) <= gang.quorum else 1
 
     def legal(self, rights: Rights) -> Mask:
-        if rights not in self._legal:
-            exposed = self._state.exposed_to(rights)
-            kinds = [kind in exposed for kind in self._kinds]
-            self._legal[rights] = np.array(kinds, dtype=np.bool_)[self._kind]
-        return self._legal[rights]
+        return self._exposed_to(rights)[self._kind]
 
     def within_reach(self, jobs: Iterable[Job]) -> Mask:
         """Those that some of the jobs could evict, at the best standing that it might have."""
-        reach = np.zeros(len(self.works), dtype=np.bool_)
+        reach = np.zeros(len(self._kinds), dtype=np.bool_)
         for job in {(job.tenant, job.priority, job.preempts): job for job in jobs}.values():
-            for holder in possible_holders(job):
-                reach |= self.legal(Rights.of(job, holder))
-        return reach
+            reach |= self._reach_of(job)
+        return reach[self._kind]
+
+    def could_clear(self, job: Job, node: int) -> bool:
+        """Whether the job's first task would fit the node, were all within its reach gone."""
+        here = self.on(node)
+        rows = slice(here.start, here.stop)
+        prey = self._reach_of(job)[self._kind[rows]] & self.present[rows]
+        room = self._board.free[node] + prey @ self.sizes[rows]
+        return bool((np.maximum(room, 0) >= self._board.vector(job.tasks[0])).all())
+
+    def _reach_of(self, job: Job) -> Mask:
+        if (key := (job.tenant, job.priority, job.preempts)) not in self._reach:
+            each = [self._exposed_to(Rights.of(job, holder)) for holder in possible_holders(job)]
+            self._reach[key] = np.logical_or.reduce(each)
+        return self._reach[key]
+
+    def _exposed_to(self, rights: Rights) -> Mask:
+        """Only the tenant's own family is judged afresh: a thousand tenants share the rest."""
+        if rights not in self._legal:
+            state, holder = self._state, rights.holder
+            key = (holder.depth, *holder.guarantee), rights.priority, rights.preempts
+            if key not in self._strangers:
+                nobody = replace(rights, tenant=state.tenants.root)
+                verdicts = [bool(state.right_over(nobody, kind)) for kind in self._kinds]
+                self._strangers[key] = np.array(verdicts, dtype=np.bool_)
+            legal = self._legal[rights] = self._strangers[key].copy()
+            for kind in self._families.get(rights.tenant.path[0], ()):
+                legal[self._kinds[kind]] = bool(state.right_over(rights, kind))
+        return self._legal[rights]
 
     def on(self, node: int) -> range:
-        return range(*np.searchsorted(self.nodes, (node, node + 1)).tolist())
+        return range(self._firsts[node], self._firsts[node + 1])
 
     def on_nodes(self, nodes: Mask) -> Mask:
         """Those that run on these nodes, and the rest of their gangs."""
@@ -144,54 +187,61 @@ class Targets:
 
     def freed(self, among: Mask) -> Ints:
         """What each node would gain if these went."""
-        return self._by_node(np.add, np.flatnonzero(among & (self.nodes != NOWHERE)))
-
-    def _by_node(self, combine: np.ufunc, rows: Ints) -> Ints:
-        result = np.zeros_like(self._board.free)
-        if len(rows):
-            nodes = self.nodes[rows]
-            firsts = np.flatnonzero(np.diff(nodes, prepend=NOWHERE))
-            result[nodes[firsts]] = combine.reduceat(self.sizes[rows], firsts)
-        return result
+        freed = np.zeros_like(self._board.free)
+        rows = np.flatnonzero(among & (self.nodes != NOWHERE))
+        nodes, firsts = _runs(self.nodes[rows])
+        freed[nodes] = np.add.reduceat(self.sizes.take(rows, 0), firsts)
+        return freed
 
     def promising(
         self, work: Work, among: Mask, allowed: Mask, costs: Costs, *, roomy: bool = False
     ) -> Iterator[int]:
         """The allowed nodes that these victims could clear for the task, the likely best first."""
         request = self._board.vector(work)
-        lack = np.where(request > 0, np.maximum(request - self._board.free, 0), 0)
-        among = among & (self.nodes != NOWHERE) & allowed[self.nodes]
-        free = allowed & ~lack.any(axis=1)
+        free = allowed & fits(request, self._board.free)
         yield from np.flatnonzero(free).tolist()
-        left = allowed & ~free
-        ranks, weights = self.ranks(costs), self.weights(costs)
-        if costs.by_work:
-            prices = self.lost * self.toll * weights
-        else:
-            ties = 1 - self._bulk if roomy else self.lost / (self.lost + 1e4)
-            prices = self.toll * weights + ties / 4
-        for rank in np.unique(ranks[among]):
-            rows = np.flatnonzero(among & (ranks <= rank))
-            nodes = np.flatnonzero(left & (self._by_node(np.add, rows) >= lack).all(axis=1))
-            if not len(nodes):
-                continue
-            left[nodes] = False
-            largest = np.maximum(self._by_node(np.maximum, rows)[nodes], 1)
-            several = np.maximum((lack[nodes] / largest).max(axis=1), 1.5)
-            if costs.by_work:
-                several *= self._mean(rows, self.lost[rows] * (ranks[rows] == rank))[nodes]
-            if costs.strangers_weight > 1:
-                own = self._by_node(np.add, rows[weights[rows] == 1])
-                weight = np.where((own >= lack).all(axis=1), 1, self._mean(rows, weights[rows]))
-                several *= weight[nodes]
-            alone = rows[(self.sizes[rows] >= lack[self.nodes[rows]]).all(axis=1)]
-            single = np.full(len(lack), np.inf)
-            np.minimum.at(single, self.nodes[alone], prices[alone])
-            yield from nodes[np.argsort(np.minimum(single[nodes], several), kind="stable")].tolist()
+        left = np.append(allowed & ~free, False)  # The last is NOWHERE.
+        ranks = self.ranks(costs)
+        candidates = np.flatnonzero(among & left[self.nodes])
+        for rank in (0, 1) if costs.by_work else self._distinct_levels:
+            rows = candidates[(ranks[candidates] <= rank) & left[self.nodes[candidates]]]
+            if (ranks[rows] == rank).any():
+                nodes = self._clearable(request, rows, costs, ranks[rows] == rank, roomy=roomy)
+                left[nodes] = False
+                yield from nodes.tolist()
 
-    def _mean(self, rows: Ints, values: Floats | Ints) -> Floats:
-        """For each node, the mean of the values of those rows that are on it."""
-        at, count = self.nodes[rows], len(self._board.free)
-        return np.asarray(
-            np.bincount(at, values, count) / np.maximum(np.bincount(at, None, count), 1)
-        )
+    def _clearable(
+        self, request: Ints, rows: Ints, costs: Costs, dearest: Mask, *, roomy: bool
+    ) -> Ints:
+        """The nodes that these victims could clear, by a guess at the price. Resources are rows."""
+        nodes, firsts = _runs(self.nodes[rows])
+        counts, asked = np.diff(firsts, append=len(rows)), request > 0
+        sizes = self._columns.take(rows, 1)[asked]
+        lack = request[asked, None] - self._board.free.take(nodes, 0).T[asked]
+        enough = (np.add.reduceat(sizes, firsts, 1) >= lack).all(axis=0)
+        if not enough.any():
+            return nodes[:0]
+        lost, weights = self.lost[rows], self.weights(costs)[rows]
+        largest = np.maximum(np.maximum.reduceat(sizes, firsts, 1), 1)
+        several = (lack / largest).max(axis=0, initial=1.5)
+        if costs.by_work:
+            prices = lost * self.toll[rows] * weights
+            several *= np.add.reduceat(lost * dearest, firsts) / counts
+        else:
+            ties = 1 - self._bulk[rows] if roomy else lost / (lost + 1e4)
+            prices = self.toll[rows] * weights + ties / 4
+        if costs.strangers_weight > 1:
+            own = (np.add.reduceat(sizes * (weights == 1), firsts, 1) >= lack).all(axis=0)
+            several *= np.where(own, 1, np.add.reduceat(weights, firsts) / counts)
+        alone = (sizes >= lack.repeat(counts, axis=1)).all(axis=0)
+        single = np.minimum.reduceat(np.where(alone, prices, np.inf), firsts)
+        ranked: Ints = nodes[enough][np.argsort(np.minimum(single, several)[enough], kind="stable")]
+        return ranked
+
+
+def _runs(nodes: Ints) -> tuple[Ints, Ints]:
+    """Each distinct one of these sorted nodes, and where it first stands."""
+    begins = np.ones(len(nodes), dtype=np.bool_)
+    np.not_equal(nodes[1:], nodes[:-1], out=begins[1:])
+    firsts = begins.nonzero()[0]
+    return nodes[firsts], firsts

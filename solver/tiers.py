@@ -1,11 +1,14 @@
 """The route for large inputs: a greedy pass through each tier of the order, then fewer victims."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from math import inf
 
 from apportion.core.draft import Start
 from apportion.core.jobs import Job
+from apportion.core.work import Work
 from apportion.solver.bounds import is_hopeless
 from apportion.solver.costs import victims_of
+from apportion.solver.coveted import coveted_below
 from apportion.solver.effort import Effort
 from apportion.solver.fewest import Fewest
 from apportion.solver.greedy import Greedy
@@ -16,8 +19,9 @@ from apportion.solver.settling import reopen
 from apportion.solver.tidy import acceptable, without_spare_victims
 from apportion.solver.turns import Turns
 
-_LEAST_SECONDS = 1.0  # For the greedy pass, however short the time limit.
+_WORK_FOR_THE_PASS = 10.0  # However short the time limit. No clock cuts it short.
 _MANY_JOBS = 100
+_SECONDS_TO_SIFT = 1e-5
 _SECONDS_TO_FIT = 2e-4
 _SECONDS_TO_EVICT = 1e-3
 
@@ -30,8 +34,7 @@ class TieredRoute:
 
     def __init__(self, greedy: Greedy, effort: Effort) -> None:
         self._greedy, self._effort = greedy, effort
-        left = effort.seconds_left
-        self._pass = Effort(float("inf"), max(left, left / 2 + _LEAST_SECONDS))
+        self._pass = Effort(max(effort.work_left, _WORK_FOR_THE_PASS), inf, effort)
         self._repairs = effort.part(0.4)
         self._tier_begins = greedy.pinned
         self._failed: set[Hashable] = set()
@@ -42,23 +45,33 @@ class TieredRoute:
 
     def run(self) -> Result:
         greedy = self._greedy
-        turns = Turns(greedy.draft, self._admit)
+        turns = Turns(greedy.draft, self._admit, self._may_gain)
         while (tier := turns.queue.next_tier()) is not None and not self._pass.spent:
-            self._tier_begins = len(greedy.draft.entries)
+            self._tier_begins, greedy.coveted = len(greedy.draft.entries), 0
+            if greedy.state.policy.priority_scope == "global" and not self._repairs.spent:
+                greedy.coveted = coveted_below(greedy, -tier[1], self._repairs)
             while turns.queue.next_tier() == tier and not self._pass.spent:
                 turns.take_next()
-            if victims_of(greedy.draft.starts[self._tier_begins :]):
+            if victims_of(greedy.draft.starts[self._tier_begins :]) and not self._effort.spent:
                 self._settle(self._effort_to_settle(len(turns.queue)))
                 self._failed.clear()
                 turns.retry_all()
         self._jobs_proved &= not self._pass.spent
+        greedy.coveted = 0
         return self._conclude()
+
+    def _may_gain(self, job: Job, victims: Sequence[Work]) -> bool:
+        """While the choice of jobs stands proved, each is tried again, to keep it so."""
+        if self._jobs_proved:
+            return True
+        self._pass.spend(_SECONDS_TO_SIFT)
+        return self._greedy.may_gain(job, victims)
 
     def _admit(self, job: Job) -> bool:
         greedy = self._greedy
         if self._pass.spent:
             return False
-        self._effort.spend(_SECONDS_TO_FIT * len(job.tasks))
+        self._pass.spend(_SECONDS_TO_FIT * len(job.tasks))
         if greedy.fit(job):
             return True
         signature = greedy.state.signature(job)
@@ -70,19 +83,21 @@ class TieredRoute:
         reach = greedy.targets.within_reach([job])
         # On a second try, evicting can do better only if others have cleared what it could not.
         if reach.any() and not (again and (reach | greedy.targets.present).all()):
-            self._effort.spend((_SECONDS_TO_EVICT + len(reach) * 1e-7) * len(job.tasks))
+            self._pass.spend((_SECONDS_TO_EVICT + len(reach) * 1e-7) * len(job.tasks))
             if Raider(greedy, roomy=self._crowded or len(job.tasks) > 1).evict_for(job):
                 return True
-        if (repairing or self._jobs_proved) and not self._is_hopeless(job):
+        if not self._is_hopeless(job, repairing=repairing):
             if repairing and self._repair(job):
                 return True
             self._jobs_proved = False
         self._failed.add(signature)
         return False
 
-    def _is_hopeless(self, job: Job) -> bool:
-        self._repairs.spend(len(self._greedy.draft.placed) * 5e-6)
-        return is_hopeless(self._greedy, job)
+    def _is_hopeless(self, job: Job, *, repairing: bool) -> bool:
+        """Asked only to keep a proof, or to spare a repair that costs more than the question."""
+        costly = bool(self._greedy.targets.by_budget) or self._is_worth_replanning(job)
+        matters = self._jobs_proved or (repairing and costly)
+        return matters and not self._repairs.spent and is_hopeless(self._greedy, job, self._repairs)
 
     def _repair(self, job: Job) -> bool:
         greedy, effort = self._greedy, self._repairs
@@ -90,16 +105,19 @@ class TieredRoute:
             return True
         if greedy.targets.by_budget and repack(greedy, job, self._tier_begins, effort.part(0.7)):
             return True
-        # Among many jobs, moving a few of the latest helps only one that is particular.
-        state, (work, *others) = greedy.state, job.tasks
-        picky = (
-            others
+        return self._is_worth_replanning(job) and replan(
+            greedy, job, self._tier_begins, effort.part(0.3)
+        )
+
+    def _is_worth_replanning(self, job: Job) -> bool:
+        """Among many jobs, moving a few of the latest helps only one that is particular."""
+        state, (work, *others) = self._greedy.state, job.tasks
+        return (
+            len(self._greedy.draft.entries) <= _MANY_JOBS
+            or bool(others)
             or work in state.ties
             or 2 * state.eligible(work).bit_count() <= len(state.nodes.all)
         )
-        if not picky and len(greedy.draft.entries) > _MANY_JOBS:
-            return False
-        return replan(greedy, job, self._tier_begins, effort.part(0.3))
 
     def _effort_to_settle(self, jobs_left: int) -> Effort:
         """Leaves enough for the greedy pass to finish, and for the tiers to come."""

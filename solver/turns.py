@@ -1,24 +1,27 @@
 """Gives each waiting job its turn (rule 4), and another when its chances have improved."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from heapq import heappop, heappush
 
 from apportion.core.draft import Draft
 from apportion.core.jobs import Job
 from apportion.core.order import Queue
+from apportion.core.work import Work
 
 
 class Turns:
-    def __init__(self, draft: Draft, admit: Callable[[Job], bool]) -> None:
-        self._draft, self._state, self._admit = draft, draft.state, admit
+    def __init__(
+        self,
+        draft: Draft,
+        admit: Callable[[Job], bool],
+        may_gain: Callable[[Job, Sequence[Work]], bool] = lambda _job, _victims: True,
+    ) -> None:
+        """`may_gain` says whether another's victims earn a job that was passed over a new try."""
+        self._draft, self._state, self._admit, self._may_gain = draft, draft.state, admit, may_gain
         self.queue = Queue(draft.state, draft.entries)
         self._passed: dict[Hashable, list[tuple[int, Job]]] = {}  # By signature, in turn.
         self._order_matters: dict[Hashable, None] = {}
         self._turn = 0
-
-    @property
-    def passed_over(self) -> list[Job]:
-        """One of each kind of job that has not started."""
-        return [jobs[0][1] for jobs in self._passed.values()]
 
     def take_next(self) -> bool:
         """Returns False once every job has had its turn."""
@@ -26,7 +29,8 @@ class Turns:
             return False
         signature = self._state.signature(job)
         if signature not in self._passed and self._admit(job):
-            self._chose(job)
+            self.queue.chose(job)
+            self._retry(self._improved_by(job))
         else:
             self._turn += 1
             self._passed.setdefault(signature, []).append((self._turn, job))
@@ -35,26 +39,29 @@ class Turns:
         return True
 
     def retry_all(self) -> None:
-        self._retry(dict.fromkeys(self._passed))
+        self._retry(self._passed)
 
-    def _chose(self, job: Job) -> None:
-        self.queue.chose(job)
-        self._retry(self._improved_by(job))
+    def _improved_by(self, job: Job) -> list[Hashable]:
+        if victims := self._draft.entries[job].start.victims:
+            passed = self._passed.items()
+            return [signature for signature, jobs in passed if self._may_gain(jobs[0][1], victims)]
+        return [signature for signature in self._order_matters if signature in self._passed]
 
-    def _improved_by(self, job: Job) -> dict[Hashable, None]:
-        if self._draft.entries[job].start.victims:
-            return dict.fromkeys(self._passed)
-        return {signature: None for signature in self._order_matters if signature in self._passed}
-
-    def _retry(self, signatures: dict[Hashable, None]) -> None:
-        while signatures:
-            signature = min(signatures, key=lambda each: self._passed[each][0][0])
+    def _retry(self, signatures: Iterable[Hashable]) -> None:
+        due: dict[int, Hashable] = {}  # By the turn of its first job.
+        turns: list[int] = []
+        while True:
+            for signature in signatures:
+                if (turn := self._passed[signature][0][0]) not in due:
+                    due[turn] = signature
+                    heappush(turns, turn)
+            if not turns:
+                return
+            signature, signatures = due.pop(heappop(turns)), ()
             waiting = self._passed[signature]
-            if not self._admit(job := waiting[0][1]):
-                del signatures[signature]
-                continue
-            self.queue.chose(job)
-            del waiting[0]
-            if not waiting:
-                del self._passed[signature], signatures[signature]
-            signatures.update(self._improved_by(job))
+            if self._admit(job := waiting[0][1]):
+                self.queue.chose(job)
+                del waiting[0]
+                if not waiting:
+                    del self._passed[signature]
+                signatures = self._improved_by(job) + [signature] * bool(waiting)

@@ -1,10 +1,16 @@
 """Generated clusters that are too large for the exact route."""
 
 import random
+from itertools import count
+from unittest.mock import patch
 
 import pytest
 
-from support.build import cluster, node, placed, plan, pod, spread, term, victims
+from apportion.solver.greedy import Greedy
+from apportion.solver.quick import propose_quickly
+from apportion.solver.search import propose
+from apportion.spec.constraints import CORDON
+from support.build import cluster, node, placed, plan, pod, spread, state, term, victims
 
 
 def crowded(seed, nodes=120, urgent=25, *, levels=(0,), per_node=None, **fields):
@@ -142,3 +148,50 @@ def test_a_gang_of_hundreds_clears_its_nodes():
     objects += [pod(f"a/w{n}", 8, priority=9, gang="g") for n in range(200)]
     result = plan(cluster(*objects, gangs={"g": 200}))
     assert (len(result.preemptions), result.solver.status) == (150 * 3 + 50 * 4, "optimal")
+
+
+def started(proposal):
+    return {name for start in proposal.starts for name in start.nodes}
+
+
+@pytest.mark.parametrize("time_limit", [0, 2])
+def test_a_search_that_the_clock_cuts_short_starts_what_the_greedy_pass_does(time_limit):
+    facts = crowded(5, urgent=60)
+    expected = started(propose_quickly(state(facts)))
+    with patch("apportion.solver.effort.time") as time:
+        time.monotonic.side_effect = count(step=0.05)  # A machine that is far too slow.
+        proposal = propose(state(facts), time_limit)
+    assert started(proposal) == expected
+    assert len(expected) == 60
+
+
+@pytest.mark.parametrize("route", [propose_quickly, lambda facts: propose(facts, 0)])
+def test_an_eviction_earns_a_new_try_only_for_jobs_that_it_may_help(route):
+    """No two of the 60 jobs that cannot start are alike, and 50 evictions follow them."""
+    objects = [node(f"n{n}", 2) for n in range(50)]
+    objects += [pod(f"x/r{n}", 1, on=f"n{n}") for n in range(50)]
+    objects += [pod(f"x/s{n}", 1, on=f"n{n}", priority=9) for n in range(50)]
+    objects.append(node("spare", 2, taints=[CORDON]))  # So each seems to have a chance.
+    objects += [pod(f"a/big{n}", 2, cpus=1 + n, priority=5, age=9) for n in range(60)]
+    objects += [pod(f"a/u{n}", 1, priority=5) for n in range(50)]
+    with patch.object(Greedy, "fit", autospec=True, side_effect=Greedy.fit) as fit:
+        assert len(route(state(cluster(*objects))).starts) == 50
+    assert fit.call_count <= 2 * (60 + 50)
+
+
+@pytest.mark.parametrize("route", [propose_quickly, lambda facts: propose(facts, 0)])
+def test_a_job_that_was_passed_over_takes_what_a_later_eviction_leaves(route):
+    text = "classes: {meek: {priority: 9, preempts: false}}"
+    meek, bold = pod("a/meek", 1, priority=9, class_name="meek"), pod("a/bold", 1, priority=5)
+    facts = cluster(node("n", 2), pod("x/r", 2, on="n"), meek, bold)
+    assert started(route(state(facts, text))) == {"a/meek", "a/bold"}
+
+
+def test_small_urgent_jobs_leave_the_only_nodes_that_later_jobs_could_clear():
+    objects = [node(f"whole{n}", 8) for n in range(4)] + [node(f"n{n}", 4) for n in range(300)]
+    objects += [pod(f"x/w{n}", 8, on=f"whole{n}") for n in range(4)]
+    objects += [pod(f"x/r{n}-{i}", 2, on=f"n{n}") for n in range(300) for i in range(2)]
+    objects += [pod(f"a/u{n}", 1, priority=9) for n in range(32)]
+    objects += [pod(f"b/big{n}", 8, priority=5) for n in range(4)]
+    result = plan(cluster(*objects), time_limit=2)
+    assert (len(result.placements), len(result.preemptions)) == (32 + 4, 16 + 4)
