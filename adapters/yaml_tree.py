@@ -20,7 +20,7 @@ MOST_ALIASED_VALUES = 1_000_000
 ALIASED_FOR_EACH_WRITTEN = 10  # Beyond that, so that a long file may go on using its anchors.
 CHARACTERS_IN_A_VALUE = 100  # Long text counts as several values, as readers copy it.
 MOST_HELD_BYTES = 64 * 2**20
-MOST_HELD_VALUES = 5_000_000
+MOST_HELD_VALUES = 2_000_000
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
@@ -64,6 +64,9 @@ class Plain(str):
             cause = f"{show(self)} is ambiguous, as YAML may read a leading zero as octal"
             raise FieldError("", cause, "drop the zero")
         return str(self)
+
+
+_MERGE = Plain("<<")  # In quotes, it is a key like any other.
 
 
 class LinedMapping(dict[str, object]):
@@ -272,7 +275,7 @@ class _Builder:
             parent.key = self._key(holder, value)
         else:
             parent.key = None
-            if key == "<<":
+            if key is _MERGE:
                 parent.merges += value if isinstance(value, list) else [value]
             else:
                 holder[key] = value
@@ -289,7 +292,7 @@ class _Builder:
         if not key.isascii() and isinstance(value, Plain) and _PASTED_KEY.search(key):
             raise self._error(f"the key {show(key)} is not what it looks like", _PASTED_FIX)
         holder.lines[key] = self.line
-        return key
+        return _MERGE if key == "<<" and isinstance(value, Plain) else key
 
     def _error(self, cause: str, fix: str = "") -> InputError:
         steps = (

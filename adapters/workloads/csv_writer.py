@@ -5,7 +5,7 @@ import io
 from functools import cache
 
 from apportion.adapters.fields import FieldError, show
-from apportion.adapters.quantity import LEAST_BARE_BYTES, few_bytes
+from apportion.adapters.quantity import LEAST_BARE_BYTES, MOST_CHARACTERS, MOST_EXPONENT, few_bytes
 from apportion.adapters.workloads.cells import guard_formula, parse_name
 from apportion.adapters.workloads.collector import DEFAULT_TENANT
 from apportion.adapters.workloads.columns import (
@@ -79,11 +79,19 @@ def _quantity(resource: str, amount: int) -> str:
     if not _is_column(resource):
         raise FieldError("request", f"{show(resource)} cannot be the title of a column")
     if resource == CPU:
-        return f"{amount}m" if amount % 1000 else str(amount // 1000)
+        return f"{amount}m" if amount % 1000 else _digits(amount // 1000)
     if is_bytes(resource):
         for suffix, unit in _BYTE_UNITS:
             if amount % unit == 0 and amount < 2**63:  # Binary suffixes stop there.
                 return f"{amount // unit}{suffix}"
         if amount < LEAST_BARE_BYTES:
             return few_bytes(amount)
-    return str(amount)
+    return _digits(amount)
+
+
+def _digits(number: int) -> str:
+    """Only an exponent can have given a number that is too long to be read."""
+    if len(text := str(number)) <= MOST_CHARACTERS:
+        return text
+    zeros = min(len(text) - len(text.rstrip("0")), MOST_EXPONENT)
+    return f"{text[: len(text) - zeros]}e{zeros}"

@@ -6,6 +6,7 @@ from apportion.adapters.fields import FieldError, show
 from apportion.adapters.workloads.cells import parse_name, parse_seconds, whole_between
 from apportion.adapters.workloads.collector import DEFAULT_TENANT, Collector
 from apportion.adapters.workloads.columns import GPU
+from apportion.adapters.workloads.placement import is_label_value
 from apportion.adapters.workloads.table import Row, Table
 from apportion.spec.amounts import CPU
 from apportion.spec.constraints import Constraints, NodeFilter, Requirement
@@ -95,5 +96,8 @@ def _on_models(spec: str) -> Constraints:
     if spec.lower() in ("", "nan"):
         return Constraints()
     models = tuple(dict.fromkeys(parse_name(model.strip()) for model in spec.split("|")))
+    for model in models:
+        if not is_label_value(model):
+            raise FieldError("", f"{show(model)} is not a model", "write a choice as T4|A10")
     selector = (Requirement(GPU_PRODUCT, "In", models),)
     return Constraints(node_filters=(NodeFilter("nodeSelector", (selector,)),))

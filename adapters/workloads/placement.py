@@ -28,6 +28,10 @@ _HOST_PORT = re.compile(r"([0-9]{1,5})(?:\.0|/(TCP|UDP|SCTP))?")
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
+def is_label_value(text: str) -> bool:
+    return re.fullmatch(_VALUE, text) is not None
+
+
 def spread_over(label: str, tenant: str, class_name: str) -> Spread:
     """Keeps a tenant's tasks of one class even over the values of a node label."""
     peers = (
