@@ -109,6 +109,7 @@ async def _serve(
     def stop() -> None:
         server.should_exit = True
         hub.bells.end_all()
+        hub.workers.stop()
 
     def lead() -> None:
         try:
