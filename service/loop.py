@@ -14,6 +14,7 @@ from apportion.service.advisor import Advisor, Solver, has_same_facts, is_undeci
 from apportion.service.metrics import Metrics
 from apportion.solver.scout import EarliestScout
 from apportion.spec.cluster import Cluster
+from apportion.spec.events import Event, Placed
 from apportion.spec.policy import Policy
 
 DEFAULT_TIME_LIMIT = 1.0
@@ -52,7 +53,10 @@ class Loop:
         time_limit: float = DEFAULT_TIME_LIMIT,
         solver: Solver = solve,
         clock: Callable[[], float] = time.time,
+        give_way: Callable[[], None] = lambda: None,
     ) -> None:
+        """`give_way` is called before each turn, and may hold it up for more pressing work."""
+        self._give_way = give_way
         self._adapter, self._metrics, self._clock = adapter, metrics, clock
         self._scout_seconds = time_limit * _SCOUT_SHARE
         self._advisor = Advisor(solver, time_limit, self.wake)
@@ -80,6 +84,7 @@ class Loop:
 
     def run(self) -> None:
         while True:
+            self._give_way()
             self._woken.clear()
             if self._stopped.is_set():
                 break
@@ -122,9 +127,11 @@ class Loop:
         self._metrics.record(committed, time.monotonic() - begin)
         if not is_undecided(outcome):
             self._metrics.show(committed)
-        if outcome.events or committed.events:
+        if events := outcome.events + committed.events:
             if changed:  # Or an adapter that loses events would make the loop spin.
                 self.wake()
+            if self._advisor.answered and all(map(_is_nomination, events)):
+                self._idle_until = state.now + state.policy.tick  # Each cycle would repeat them.
         elif self._advisor.answered and not outcome.refusal:
             self._idle_until = next_alarm(state) or math.inf
 
@@ -143,3 +150,7 @@ class Loop:
             _log.error("the kernel refused a proposal; please report this: %s", outcome.refusal)
             self._metrics.refused()
         return outcome
+
+
+def _is_nomination(event: Event) -> bool:
+    return isinstance(event, Placed) and bool(event.after)

@@ -48,6 +48,10 @@ class KubeAdapter:
         self.hindrance: str | None = None  # Why a replica that leads does not schedule.
         self.fatal: InputError | None = None  # The stored state cannot be read.
 
+    def give_way(self) -> None:
+        if self._term:
+            self._term.give_way()
+
     def observe(self, now: int) -> tuple[Cluster, Policy] | None:
         if self._term and not self._term.leads():
             self._end("it leads no more")

@@ -43,7 +43,7 @@ class Scheduler:
         )
         board = Board(self._adapter)
         self._pages = {"/": board.page} if show_pods else {}
-        self._loop = Loop(board, metrics, time_limit=time_limit)
+        self._loop = Loop(board, metrics, time_limit=time_limit, give_way=self._adapter.give_way)
 
     def run(self, addresses: Sequence[tuple[str, int]], stopped: threading.Event) -> None:
         """Until `stopped` is set. Raises InputError if the stored state cannot be read."""

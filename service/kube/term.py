@@ -24,7 +24,7 @@ from apportion.spec.policy import Policy
 
 _LONGEST_BIND_PAUSE, _LONGEST_EVICTION_PAUSE = 60, 600
 _AMPLE_BACKLOG = 200  # With so many binds waiting, another cycle would only slow them down.
-_LONGEST_WAIT_FOR_BINDS = 0.5
+_LONGEST_WAIT_FOR_BINDS = 5.0
 _log = logging.getLogger(__name__)
 
 
@@ -93,9 +93,13 @@ class Term:
         while self.couriers.backlog > backlog and time.monotonic() < deadline and self.leads():
             time.sleep(0.02)
 
+    def give_way(self) -> None:
+        """To a long queue of binds, though never for so long that a promise is missed for it."""
+        seconds = self._view.policy.tick / (4 if self.memory.promises else 2)
+        self.wait_for_writes(_AMPLE_BACKLOG, min(seconds, _LONGEST_WAIT_FOR_BINDS))
+
     def observe(self, now: int, policy: Policy) -> Cluster:
         view, unsettled = self._view, set(self.memory.gangs)
-        self.wait_for_writes(_AMPLE_BACKLOG, _LONGEST_WAIT_FOR_BINDS)
         view.catch_up(now, policy)
         while self.couriers.receipts:
             self._take(self.couriers.receipts.popleft())
