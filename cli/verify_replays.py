@@ -37,7 +37,7 @@ def write_replays(
             path = _free_path(folder, name_of(result), texts)
             texts[path] = case.workload
             workload = f"./{path}" if str(path).startswith("-") else str(path)
-            commands[result] = shlex.join(["apportion", "simulate", workload, *inputs, *case.flags])
+            commands[result] = shlex.join(["apportion", "simulate", workload, *inputs])
     if texts and needs_copy:
         texts[folder / _POLICY_COPY] = write_policy(policy)
     _write(folder, texts, [*policy_files, *cluster_files])

@@ -8,11 +8,10 @@ Verdict = Literal["proved", "refuted", "unknown"]
 
 
 class Counterexample(Struct, frozen=True, kw_only=True):
-    """It has been replayed: `simulate WORKLOAD --cluster FILE --policy POLICY`, with `flags`."""
+    """It has been replayed: `simulate WORKLOAD --cluster FILE --policy POLICY`."""
 
     story: tuple[str, ...]
     workload: str  # The text of a workload file.
-    flags: tuple[str, ...] = ()
 
 
 class Result(Struct, frozen=True, kw_only=True):

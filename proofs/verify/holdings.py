@@ -129,13 +129,20 @@ class Holdings:
             kept = private_parts(tree, key)
             for vertex in (v for v in kept if kept[v] > sum(kept[child] for child in v.children)):
                 limits = [(TENANT, v.name, key) for v in vertex.path[:-1] if key in v.limit]
-                for group in self.groups:
-                    if group.counts_for(key) and (vertex, group) not in busy:
-                        sort = Sort(Kind(False, True, True), vertex.depth, group)
-                        accounts = frozenset([self.room(group), *limits])
-                        stakes.append(
-                            Stake(self.ask.amount(), vertex, None, vertex, sort, accounts)
-                        )
+                idle = [
+                    Stake(
+                        self.ask.amount(),
+                        vertex,
+                        None,
+                        vertex,
+                        Sort(Kind(False, True, True), vertex.depth, group),
+                        frozenset([self.room(group), *limits]),
+                    )
+                    for group in self.groups
+                    if group.counts_for(key) and (vertex, group) not in busy
+                ]
+                self.ask.given(call("fits_guarantee", 0, sum_of(idle), kept[vertex]))
+                stakes += idle
         return stakes
 
     def _within_guarantees(self, vertex: Tenant, key: str) -> tuple[list[Stake], int]:

@@ -24,7 +24,6 @@ RENDERER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 CASE = Counterexample(
     story=("a fills the node.", "b waits for ever."),
     workload="name,duration\na,forever\n",
-    flags=("--until", "1h"),
 )
 
 
@@ -195,7 +194,7 @@ def test_workloads_stay_in_their_folder_and_apart(tmp_path):
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == files
     assert shlex.split(next(iter(commands.values()))) == [
         *("apportion", "simulate", f"{tmp_path}/out/p-a.csv", "--cluster", "my nodes.yaml"),
-        *("--policy", f"{tmp_path}/out/verified-policy.yaml", "--until", "1h"),
+        *("--policy", f"{tmp_path}/out/verified-policy.yaml"),
     ]
 
 
