@@ -19,11 +19,11 @@ PATIENCE = 120  # Only so that a hang fails instead of blocking the run.
 class Command:
     """The real command as a process, run from the project's root."""
 
-    def start(self, *arguments, env=None, program=("-m", "apportion.cli"), **streams):
+    def start(self, *arguments, env=None, program=("-m", "apportion.cli"), cwd=ROOT, **streams):
         inherited = {k: v for k, v in os.environ.items() if k not in ("NO_COLOR", "COLUMNS")}
         return subprocess.Popen(
             [sys.executable, *program, *map(str, arguments)],
-            cwd=ROOT,
+            cwd=cwd,
             env={**inherited, "TERM": "xterm", **(env or {})},
             **{**dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE), **streams},
         )
