@@ -13,6 +13,7 @@ import yaml
 
 from apportion.adapters.fields import FieldError, printable, show
 from apportion.adapters.source import too_large
+from apportion.adapters.yaml_hints import PASTED_FIX, PASTED_KEY, hint
 from apportion.spec.errors import InputError
 
 MOST_DEPTH = 100
@@ -34,17 +35,7 @@ _BOOLEANS = {
 }
 _INTEGER = re.compile(r"[+-]?[0-9]{1,30}")
 _LEADING_ZERO = re.compile(r"[+-]?0+[1-9][0-9]*")
-_ODD_SPACE = "[\xa0\u2000-\u200b\u202f\u3000]"
-_PASTED_KEY = re.compile(rf"^[\u2018-\u201f]|^-?{_ODD_SPACE}|{_ODD_SPACE}$|:{_ODD_SPACE}")
 _SPLIT_FIX = "pass kubectl's output as it is, or split the file"
-_PASTED_FIX = "retype the no-break spaces or curly quotes that came with pasted text"
-_HINTS = (
-    (re.compile(rf"(?:^ *-?|:){_ODD_SPACE}", re.MULTILINE), _PASTED_FIX),
-    (re.compile(r"^```", re.MULTILINE), "remove the lines of backquotes"),
-    (re.compile(r"^ *\t", re.MULTILINE), "indent with spaces, not tabs"),
-    (re.compile(r"\{\{[- .]"), "if this is a template, render it first"),
-    (re.compile(r"^\s*(?://|/\*)", re.MULTILINE), "begin a comment with #"),
-)
 _JSON_ESCAPE = re.compile(rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
 
 
@@ -100,7 +91,10 @@ def read_yaml(chunks: Iterable[bytes], name: str, *, early: str = "") -> Iterato
         context = f" {error.context}" if error.context else ""
         cause = printable(f"the YAML is malformed or cut short: {error.problem}{context}")
         is_stray = "cannot start any token" in cause
-        fix = builder.hint(line) or "indent with spaces, and quote a leading `, @ or %" * is_stray
+        fix = (
+            hint(builder.start, line)
+            or "indent with spaces, and quote a leading `, @ or %" * is_stray
+        )
         raise InputError(name, cause, line=line, fix=fix) from error
     except yaml.reader.ReaderError as error:
         cause = f"is not JSON or YAML text: {error.reason} at byte {error.position}"
@@ -157,7 +151,7 @@ class _Builder:
         self.anchors: dict[str, tuple[object, int]] = {}  # The value, and its size expanded.
         self.values = self.aliased = self.characters = self.line = 0
 
-    def read(self, size: int, /) -> bytes:
+    def read(self, size: int = 2**14, /) -> bytes:
         """The parser's source. Limits are checked here, as that costs nothing for each value."""
         if self.held_bytes > MOST_HELD_BYTES:
             raise too_large(self.name, "one YAML object", MOST_HELD_BYTES, _SPLIT_FIX)
@@ -170,12 +164,6 @@ class _Builder:
         part, self.unread = bytes(self.unread[:size]), self.unread[size:]
         self.held_bytes += len(part)
         return part
-
-    def hint(self, line: int | None) -> str:
-        """A likely cause of a fault in that line or the one before, if they are near the start."""
-        lines = self.start.split(b"\n", line)[max(0, line - 2) : line] if line else []
-        text = b"\n".join(each[:1000] for each in lines).decode(errors="replace")
-        return next((fix for pattern, fix in _HINTS if pattern.search(text)), "")
 
     def documents(self) -> Iterator[Document]:
         stack, start, loader = self.stack, 1, _Loader(self)
@@ -201,7 +189,7 @@ class _Builder:
             if stack:
                 self._put(stack[-1], value)
             elif value is not None:
-                if isinstance(value, str) and (fix := self.hint(self.line)):
+                if isinstance(value, str) and (fix := hint(self.start, self.line)):
                     raise self._error(f"{show(value)} is text, not keys and values", fix)
                 yield self._hand_over(value, self.line if isinstance(value, str) else start)
 
@@ -289,8 +277,8 @@ class _Builder:
             cause = f"duplicate key {show(key)}, first on line {holder.lines[key]}"
             fix = "keep one" if self.stack[1:] else "keep one, or add ---"
             raise self._error(cause, "write `<<: [*first, *second]`" if key == "<<" else fix)
-        if not key.isascii() and isinstance(value, Plain) and _PASTED_KEY.search(key):
-            raise self._error(f"the key {show(key)} is not what it looks like", _PASTED_FIX)
+        if not key.isascii() and isinstance(value, Plain) and PASTED_KEY.search(key):
+            raise self._error(f"the key {show(key)} is not what it looks like", PASTED_FIX)
         holder.lines[key] = self.line
         return _MERGE if key == "<<" and isinstance(value, Plain) else key
 
