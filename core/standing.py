@@ -30,7 +30,7 @@ class Guarantees:
         self._taken: dict[tuple[Tenant, str], int] = {}  # Held at the vertex or below it.
         self._permanent: dict[tuple[Tenant, str], int] = {}  # Held here, or spilt from below.
         self._unpromised: dict[tuple[Tenant, str], int] = {}
-        self.loads: dict[Job, Amounts] = {}  # Of the running jobs that have any.
+        self.loads: dict[Job, dict[str, int]] = {}  # Of the running jobs that have any.
 
     def copy(self) -> "Guarantees":
         twin = copy(self)

@@ -133,7 +133,9 @@ class State:
         shares: dict[int, int] = {}  # Many tasks have one request between them.
         for name in sorted(tasks):
             task, work = tasks[name], known.get(name)
-            if work is not None and work.task is task and task.created is not None:
+            if work is not None and work.task is not task:
+                work = work.rebooked(task)
+            if work is not None and task.created is not None:
                 works[name] = work.at(now)
             else:
                 version, node = task.policy_version, setting.nodes.index.get(task.node or "")

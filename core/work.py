@@ -57,6 +57,12 @@ class Work(Struct, eq=False, kw_only=True, gc=False):
         resting = self.rests_until is not None and pacing.is_resting(now, self.rests_until)
         return replace(self, resting=resting, misfit=False)
 
+    def rebooked(self, task: Task) -> "Work | None":
+        """For a later version of its task, if no more than the booking or the loan differs."""
+        own = self.task
+        same = replace(task, until=own.until, borrows=own.borrows, judged=own.judged) == own
+        return replace(self, task=task, request=task.request) if same else None
+
     @property
     def may_yield(self) -> bool:
         return self.terms.yields and self.preemptible
@@ -118,7 +124,10 @@ def resolve(
     system = task.immovable or max(priority, own_priority) >= SYSTEM_CRITICAL
     started = now if task.started is None else task.started
     created = started if task.created is None else task.created
-    budgeted = [eviction_budget(vertex) for vertex in tenant.path if vertex.terms.eviction_budget]
+    budgets = task.budgets
+    for vertex in tenant.path:
+        if vertex.terms.eviction_budget:
+            budgets += (eviction_budget(vertex),)
     return Work(
         task=task,
         name=task.name,
@@ -136,7 +145,7 @@ def resolve(
         max_runtime=least(task.max_runtime, None if system else terms.max_runtime),
         grace=task.grace if terms.grace is None else min(task.grace, terms.grace),
         aging=policy.aging,
-        budgets=(*task.budgets, *budgeted),
+        budgets=budgets,
         rests_until=_rests_until(task, terms, policy.aging) if task.since is not None else None,
         created=created,
         started=created if task.started is None else task.started,

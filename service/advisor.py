@@ -65,7 +65,8 @@ def _search_among_few(state: State, quick: Proposal, time_limit: float) -> Propo
     if not at_stake:
         return quick
     holds = holds_of(state)
-    jobs = [*intricate, *state.promises, *(h.job for h in (*holds.nominations, *holds.guarantees))]
+    jobs = [*intricate, *state.promises, *(start.job for start in holds.nominations)]
+    jobs += [hold.job for hold in holds.guarantees]
     shown = started | {work.name for job in jobs for work in job.tasks}
     tasks = {n: t for n, t in state.cluster.tasks.items() if t.node or t.gang or n in shown}
     few = State(replace(state.cluster, tasks=tasks), state.policy, state.now, state)
