@@ -53,6 +53,16 @@ def test_no_cycle_runs_until_a_fact_changes_or_an_alarm_rings():
     assert desk.cluster.tasks["a/x"].terminating
 
 
+def test_a_job_that_waits_for_its_victim_costs_one_cycle_a_tick():
+    desk = Desk(cluster(node("n", 1), pod("a/old", 1, on="n"), pod("a/x", 1, priority=9)))
+    for _ in range(5):
+        desk.loop.turn()
+    assert (desk.cluster.tasks["a/x"].nominated, desk.cycles) == ("n", 2)
+    desk.now += desk.policy.tick
+    desk.loop.turn()
+    assert desk.cycles == 3
+
+
 def test_the_kernel_makes_its_pass_when_the_solver_raises():
     def broken(state, time_limit):
         raise RuntimeError("broken")
