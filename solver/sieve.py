@@ -2,14 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from apportion.core.jobs import Job
 from apportion.core.nodes import NOWHERE
-from apportion.solver.board import Ints, Mask, fit_table
+from apportion.core.state import Rights
+from apportion.core.tenants import Tenant
+from apportion.solver.board import Floats, Ints, Mask, fit_table
 from apportion.solver.greedy import Greedy
+from apportion.solver.targets import possible_holders
+from apportion.spec.amounts import Amounts, total
 
 _MOST_GROUPS = 64  # Beyond that, tenants are sifted together, each with the rights of all.
 
@@ -18,9 +23,11 @@ _MOST_GROUPS = 64  # Beyond that, tenants are sifted together, each with the rig
 class _Group:
     jobs: list[Job]
     requests: Ints
+    holder: Tenant | None  # With whose rights they evict; None for the best that any might have.
     places: Ints  # For each job, a node that it fitted at the last sifting.
     rooms: Ints | None = None  # At that sifting.
     reach: Mask | None = None
+    asked: dict[str, Floats] = field(default_factory=dict)  # By whole jobs.
 
 
 class Sieve:
@@ -33,16 +40,17 @@ class Sieve:
         self._lowest = min([job.priority for job in state.running], default=None)
         self._below: dict[int, Ints] = {}  # What the work below each priority holds.
         groups = _grouped(state.waiting, by_tenant=self._by_tenant)
+        by_holder = self._reclaims and not state.guarantees.names_pools
         if len(groups) > _MOST_GROUPS:
-            groups = _grouped(state.waiting, by_tenant=False)
-        self._groups = [
-            _Group(
-                jobs,
-                greedy.board.vectors([job.tasks[0] for job in jobs]),
-                np.full(len(jobs), NOWHERE),
+            groups, by_holder = _grouped(state.waiting, by_tenant=False), False
+        self._peers: list[list[_Group]] = []  # The same jobs, at each standing.
+        for jobs in groups:
+            requests = greedy.board.vectors([job.tasks[0] for job in jobs])
+            holders = possible_holders(jobs[0]) if by_holder else [None]
+            self._peers.append(
+                [_Group(jobs, requests, each, np.full(len(jobs), NOWHERE)) for each in holders]
             )
-            for jobs in groups
-        ]
+        self._chances = [np.zeros(len(jobs), dtype=np.bool_) for jobs in groups]
 
     def may_evict(self, job: Job) -> bool:
         if self._lowest is None:
@@ -52,13 +60,49 @@ class Sieve:
     def sift(self) -> dict[Job, bool]:
         """Whether it has a chance, for each job of which that has changed since the last call."""
         changed = {}
-        for group in self._groups:
-            had = group.places != NOWHERE
-            self._find_places(group)
-            for index in np.flatnonzero(had != (group.places != NOWHERE)).tolist():
-                if group.jobs[index].ready:
-                    changed[group.jobs[index]] = not had[index]
+        for number, groups in enumerate(self._peers):
+            had, has = self._chances[number], self._placed(groups[0])
+            for group in groups[1:]:
+                has |= self._placed(group)
+            self._chances[number] = has
+            for index in np.flatnonzero(had != has).tolist():
+                if (job := groups[0].jobs[index]).ready:
+                    changed[job] = not had[index]
         return changed
+
+    def _placed(self, group: _Group) -> Mask:
+        held = self._could_hold(group, group.holder) if group.holder else None
+        if held is not None and not held.any():
+            return held
+        self._find_places(group)
+        placed: Mask = group.places != NOWHERE
+        return placed if held is None else placed & held
+
+    def _could_hold(self, group: _Group, vertex: Tenant) -> Mask | None:
+        """For which jobs a guarantee would have room, were all that they may evict gone."""
+        if not vertex.depth:
+            return None
+        prey = self._reach(group) & self._greedy.targets.present
+        relief = total(request for index, request in self._guaranteed[vertex] if prey[index])
+        fits = np.ones(len(group.jobs), dtype=np.bool_)
+        listed = ~fits
+        for key, most in vertex.guarantee.items():
+            if key not in group.asked:  # Rounding keeps the order of amounts, so it hides no job.
+                asked = [sum([w.request.get(key, 0) for w in job.tasks]) for job in group.jobs]
+                group.asked[key] = np.array(asked, dtype=np.float64)
+            room = most - self._greedy.draft.guarantees.taken(vertex, key) + relief.get(key, 0)
+            fits &= group.asked[key] <= float(max(0, room))
+            listed |= group.asked[key] > 0
+        return fits & listed
+
+    @cached_property
+    def _guaranteed(self) -> dict[Tenant, list[tuple[int, Amounts]]]:
+        """The targets that take up each guarantee, by index, with their requests."""
+        state, held = self._greedy.state, defaultdict(list)
+        for index, work in enumerate(self._greedy.targets.works):
+            for vertex in state.holders[state.job_of[work]].path:
+                held[vertex].append((index, work.request))
+        return held
 
     def _find_places(self, group: _Group) -> None:
         """A job keeps a place that still fits. One without any tries only rooms that have grown."""
@@ -77,14 +121,20 @@ class Sieve:
         """No less than what any of the jobs could free on each node."""
         greedy, priority = self._greedy, group.jobs[0].priority
         if self._by_tenant or greedy.draft.gone:
-            if group.reach is None:
-                alike = group.jobs if self._by_tenant else group.jobs[:1]
-                group.reach = greedy.targets.within_reach(alike)
-            return greedy.targets.freed(group.reach & greedy.targets.present)
+            return greedy.targets.freed(self._reach(group) & greedy.targets.present)
         if priority not in self._below:
             lower = [work for work in greedy.state.staying if work.priority < priority]
             self._below[priority] = greedy.board.held(filter(greedy.state.is_evictable, lower))
         return self._below[priority]
+
+    def _reach(self, group: _Group) -> Mask:
+        if group.reach is None:
+            targets, jobs = self._greedy.targets, group.jobs
+            if group.holder:
+                group.reach = targets.legal(Rights.of(jobs[0], group.holder))
+            else:
+                group.reach = targets.within_reach(jobs if self._by_tenant else jobs[:1])
+        return group.reach
 
 
 def _grouped(jobs: list[Job], *, by_tenant: bool) -> list[list[Job]]:
