@@ -82,8 +82,7 @@ class Observer:
         """Those with some members running now, but too few."""
         running = Counter(
             (each["metadata"]["namespace"], each["metadata"].get("labels", {}).get(_GANG))
-            for each in self._known["Pod"].values()
-            if _holds(each) and "deletionTimestamp" not in each["metadata"]
+            for each in self._running()
         )
         return sorted(
             group["metadata"]["name"]
@@ -93,10 +92,19 @@ class Observer:
             < group["spec"]["minMember"]
         )
 
-    def history(self):
-        """Every version of every pod."""
+    def running(self):
+        """The node of each pod, by name."""
+        return {each["metadata"]["name"]: each["spec"]["nodeName"] for each in self._running()}
+
+    def stopped(self):
+        """The names of the pods that were ever being deleted."""
         changes = [objects for _, kind, objects in self._changes if kind == "Pod"]
-        return [pod for objects in changes for pod in objects.values() if pod]
+        seen = (pod["metadata"] for objects in changes for pod in objects.values() if pod)
+        return {each["name"] for each in seen if "deletionTimestamp" in each}
+
+    def _running(self):
+        holding = filter(_holds, self._known["Pod"].values())
+        return [each for each in holding if "deletionTimestamp" not in each["metadata"]]
 
     def _follow(self, kind, version):
         while not self._closed.is_set():
