@@ -14,7 +14,7 @@ from apportion.core.state import State
 from apportion.core.story import tell
 from apportion.solver.defragment import defragmentations
 from apportion.solver.demand import demand
-from apportion.solver.scout import EarliestScout
+from apportion.solver.scout import SCOUT_SHARE, EarliestScout
 from apportion.solver.search import propose
 from apportion.spec.cluster import Cluster
 from apportion.spec.errors import InputError
@@ -23,7 +23,6 @@ from apportion.spec.policy import Policy
 from apportion.spec.proposal import Proposal
 
 DEFAULT_TIME_LIMIT = 5.0
-_SCOUT_SHARE = 0.25
 
 
 def plan(
@@ -82,7 +81,7 @@ def _decide(
     instant = cluster.observed if now is None else math.floor(now.timestamp())
     state = State(cluster, policy or Policy(), instant)
     begin, seconds = time.monotonic(), 0.0
-    left = time_limit * (1 if state.policy.aging is None else 1 - _SCOUT_SHARE)
+    left = time_limit * (1 if state.policy.aging is None else 1 - SCOUT_SHARE)
 
     def proposer(later: State) -> Proposal:
         nonlocal seconds, left
@@ -90,4 +89,4 @@ def _decide(
         seconds = time.monotonic() - begin
         return proposal
 
-    return run_cycle(state, proposer, EarliestScout(time_limit * _SCOUT_SHARE)), seconds
+    return run_cycle(state, proposer, EarliestScout(time_limit * SCOUT_SHARE)), seconds

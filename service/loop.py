@@ -12,14 +12,13 @@ from apportion.core.cycle import Outcome, run_cycle
 from apportion.core.state import State
 from apportion.service.advisor import Advisor, Solver, has_same_facts, is_undecided, solve
 from apportion.service.metrics import Metrics
-from apportion.solver.scout import EarliestScout
+from apportion.solver.scout import SCOUT_SHARE, EarliestScout
 from apportion.spec.cluster import Cluster
 from apportion.spec.events import Event, Placed
 from apportion.spec.policy import Policy
 
 DEFAULT_TIME_LIMIT = 1.0
 
-_SCOUT_SHARE = 0.25
 _LONGEST_SLEEP = 10
 _PAUSE_AFTER_FAILURE = 1.0
 _STALLED_AFTER = 120.0
@@ -58,7 +57,7 @@ class Loop:
         """`give_way` is called before each turn, and may hold it up for more pressing work."""
         self._give_way = give_way
         self._adapter, self._metrics, self._clock = adapter, metrics, clock
-        self._scout_seconds = time_limit * _SCOUT_SHARE
+        self._scout_seconds = time_limit * SCOUT_SHARE
         self._advisor = Advisor(solver, time_limit, self.wake)
         self._woken, self._stopped = threading.Event(), threading.Event()
         self._now = 0

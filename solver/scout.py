@@ -15,6 +15,8 @@ from apportion.solver.effort import Effort
 from apportion.spec.amounts import is_device
 from apportion.spec.proposal import Offer
 
+SCOUT_SHARE = 0.25  # Of a cycle's time limit.
+
 _MOST_TRIED_IN_TURN = 40
 _SECONDS_PER_NODE = 8e-6
 

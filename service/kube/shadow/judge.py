@@ -17,13 +17,12 @@ from apportion.service.kube.shadow.cases import Room, Victim
 from apportion.service.kube.view import View
 from apportion.service.kube.writes import Ref
 from apportion.service.metrics import Metrics
-from apportion.solver.scout import EarliestScout
+from apportion.solver.scout import SCOUT_SHARE, EarliestScout
 from apportion.spec import events as kinds
 from apportion.spec.amounts import count_gpus
 from apportion.spec.cluster import Cluster, Promise
 from apportion.spec.units import show_duration
 
-_SCOUT_SHARE = 0.25
 _log = logging.getLogger(__name__)
 
 
@@ -46,7 +45,7 @@ class Judge:
         state = State(cluster, view.policy, view.now, last.before if last else None)
         self._last = None  # Until the cycle has ended well.
         limit = min(self._time_limit, view.policy.tick / 4)
-        outcome = run_cycle(state, lambda s: solve(s, limit), EarliestScout(limit * _SCOUT_SHARE))
+        outcome = run_cycle(state, lambda s: solve(s, limit), EarliestScout(limit * SCOUT_SHARE))
         if outcome.refusal:
             _log.error("the kernel refused a proposal; please report this: %s", outcome.refusal)
             self._metrics.refused()
