@@ -1,5 +1,7 @@
 """One control plane for the whole run, emptied between tests."""
 
+import re
+
 import pytest
 
 from support.kube_cluster import NAMESPACE, SHADOW_NAMESPACE, Cluster
@@ -11,6 +13,9 @@ from support.kubelet import Kubelet
 
 # These need Kubernetes, so pytest runs them only when the files are named: `make test-kube`.
 collect_ignore_glob = ["test_*.py"]
+
+# What Python's own child prints if its parent is killed in the instant of starting it.
+_STILLBORN = re.compile(r'Traceback.*\n  File "<string>".*\n.*spawn_main\n(?:  .*\n)+EOFError')
 
 
 @pytest.fixture(scope="session")
@@ -55,7 +60,7 @@ def _scheduler(kubeconfig, folder):
     status = scheduler.stop()
     print(scheduler.log)
     assert status in (None, 0)
-    assert "Traceback" not in scheduler.log
+    assert "Traceback" not in _STILLBORN.sub("", scheduler.log)
 
 
 @pytest.fixture
