@@ -1,12 +1,16 @@
 """Cheap proofs by counting: that a job cannot start, and that some victims cannot be avoided."""
 
+from collections import Counter
 from collections.abc import Sequence
+from math import inf
 
 import numpy as np
 
+from apportion.core.draft import Start
 from apportion.core.jobs import Job
 from apportion.core.work import Work
 from apportion.solver.board import Ints, Mask, copies, fit_table, fits
+from apportion.solver.costs import victims_of
 from apportion.solver.effort import Effort
 from apportion.solver.greedy import Greedy
 from apportion.solver.layout import equal_tasks
@@ -66,12 +70,28 @@ def _lacks_room(greedy: Greedy, jobs: list[Job], reach: Mask, effort: Effort) ->
     return False
 
 
-def unavoidable_victims(greedy: Greedy, jobs: Sequence[Job]) -> int:
-    """How many of the largest possible victims it takes to make up what the cluster lacks."""
+def unavoidable_victims(greedy: Greedy, starts: Sequence[Start]) -> int:
+    """How many of the largest possible victims it takes to make up what the cluster lacks.
+
+    Above the lowest priority that the plan evicts, no more may go than it has.
+    """
     board, targets = greedy.board, greedy.targets
     if not board.exact:
         return 0
+    jobs = [start.job for start in starts]
     asked = board.vectors(work for job in jobs for work in job.tasks).sum(axis=0)
     lack = asked - np.maximum(board.initially_free, 0).sum(axis=0)
-    largest = -np.sort(-targets.sizes[targets.within_reach(jobs)], axis=0)
+    reach = targets.within_reach(jobs)
+    counts = Counter(map(greedy.costs.level, victims_of(starts)))
+    lowest = min(counts) if greedy.costs.counts_plainly else inf
+    pools = [targets.sizes[reach & (targets.levels <= lowest)]]
+    for level, count in counts.items():
+        if level > lowest:
+            pools.append(_descending(targets.sizes[reach & (targets.levels == level)])[:count])
+    largest = _descending(np.concatenate(pools))
     return int(((largest.cumsum(axis=0) < lack).sum(axis=0) + (lack > 0)).max())
+
+
+def _descending(sizes: Ints) -> Ints:
+    """Each resource is sorted by itself."""
+    return -np.sort(-sizes, axis=0)

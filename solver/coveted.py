@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from apportion.core.jobs import Job
 from apportion.core.nodes import NodeSet, node_set
 from apportion.core.state import Rights
 from apportion.solver.board import copies, fits
@@ -10,22 +11,30 @@ from apportion.solver.greedy import Greedy
 from apportion.solver.layout import equal_tasks
 
 
-def coveted_below(greedy: Greedy, priority: int, effort: Effort) -> NodeSet:
-    """Every place of those jobs of the next priority down that have no more places than they need.
+def coveted(greedy: Greedy, priority: int, effort: Effort) -> tuple[NodeSet, NodeSet]:
+    """The nodes to use last while jobs of this priority start, and when their victims are settled.
 
     The cheapest victim for several small jobs is one that fills a node. Yet a large job may be
     able to clear no other node, and starting it comes before sparing victims (rules 4 and 6).
     """
+    if effort.spent or greedy.state.policy.priority_scope != "global" or not greedy.state.staying:
+        return 0, 0
+    effort.spend(len(greedy.state.waiting) * 1e-6)
+    left = [job for job in greedy.state.waiting if job not in greedy.draft.entries and job.preempts]
+    own = [job for job in left if job.priority == priority]
+    below = max((job.priority for job in left if job.priority < priority), default=None)
+    heirs = [job for job in left if job.priority == below]
+    for_heirs = _scarce(greedy, heirs + own, effort) if heirs else 0
+    return for_heirs or (_scarce(greedy, own, effort) if own[1:] else 0), for_heirs
+
+
+def _scarce(greedy: Greedy, jobs: list[Job], effort: Effort) -> NodeSet:
+    """Every place of the jobs that have none to spare, once all that the first outranks is gone."""
     state, board, targets = greedy.state, greedy.board, greedy.targets
-    effort.spend(len(state.waiting) * 2e-7)
-    lower = [job for job in state.waiting if job.priority < priority and job.preempts]
-    highest = max((job.priority for job in lower), default=None)
-    jobs = [j for j in lower if j.priority == highest and j.ready and j not in greedy.draft.entries]
-    if not jobs:
-        return 0
     prey = targets.legal(Rights.of(jobs[0], state.tenants.root)) & targets.present
     if not prey.any():
         return 0
+    jobs = [job for job in jobs if job.ready]
     rooms = board.free + targets.freed(prey)
     supplies, tasks = [], sum(len(job.tasks) for job in jobs)
     for group in equal_tasks(state, jobs, by_limits=False):

@@ -118,7 +118,7 @@ class Packer:
         return scores.by_node
 
     def _rescore(self, scores: _Scores, nodes: Ints) -> None:
-        """Of nodes that fit. This is the greedy pass's inner loop: resources are rows, for speed."""
+        """Of nodes that fit. In this, the greedy pass's inner loop, resources are rows."""
         if not len(nodes):
             return
         board = self._board

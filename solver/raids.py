@@ -1,6 +1,7 @@
 """Adds one job at a time to a draft, with victims."""
 
 from itertools import chain, islice
+from math import inf
 
 from apportion.core.draft import Start
 from apportion.core.jobs import Job
@@ -106,13 +107,21 @@ class Raider:
             # Only a limit can be in the way here, and no other node would get round that.
             victims = self._victims(job, [(work, free)], among)
             return None if victims is None else (free, victims)
+        best: tuple[int, list[Work]] | None = None
         for part in map(self.board.mask, self._greedy.coveted_last(nodes)):
+            if best:  # A coveted node is still better than victims of a higher rank.
+                among = among & (self.targets.ranks(self.costs) < self._top_rank(best[1]))
+                if not among.any():
+                    break
             ranked = self.targets.promising(work, among, part, self.costs, roomy=self._roomy)
             tried = ((node, self._victims(job, [(work, node)], among)) for node in ranked)
             cleared = ((node, victims) for node, victims in tried if victims is not None)
-            if options := list(islice(cleared, _NODES_COMPARED)):
-                return min(options, key=lambda option: self._price(option[1]))
-        return None
+            options = islice(cleared, _NODES_COMPARED)
+            best = min(options, key=lambda option: self._price(option[1]), default=best)
+        return best
+
+    def _top_rank(self, victims: list[Work]) -> float:
+        return max(map(self.costs.rank, victims), default=-inf)
 
     def _price(self, victims: list[Work]) -> Cost:
         *counts, lost = self.costs.of(victims)

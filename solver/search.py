@@ -26,7 +26,7 @@ def propose(state: State, time_limit: float, *, clocked: bool = True) -> Proposa
     result = _search(greedy, effort)
     floor = result.fewest_victims
     if floor < len(victims_of(result.starts)):
-        floor = max(floor, unavoidable_victims(greedy, [start.job for start in result.starts]))
+        floor = max(floor, unavoidable_victims(greedy, result.starts))
     proved = result.jobs_proved and result.victims_proved
     if state.tenants.lent_keys:  # The proofs speak only of this cycle's cut of private room.
         proved, floor = (

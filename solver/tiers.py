@@ -8,7 +8,7 @@ from apportion.core.jobs import Job
 from apportion.core.work import Work
 from apportion.solver.bounds import is_hopeless
 from apportion.solver.costs import victims_of
-from apportion.solver.coveted import coveted_below
+from apportion.solver.coveted import coveted
 from apportion.solver.effort import Effort
 from apportion.solver.fewest import Fewest
 from apportion.solver.greedy import Greedy
@@ -20,21 +20,24 @@ from apportion.solver.tidy import acceptable, without_spare_victims
 from apportion.solver.turns import Turns
 
 _WORK_FOR_THE_PASS = 10.0  # However short the time limit. No clock cuts it short.
+_WORK_TO_LOOK_AHEAD = 0.5
 _MANY_JOBS = 100
 _SECONDS_TO_SIFT = 1e-5
 _SECONDS_TO_FIT = 2e-4
 _SECONDS_TO_EVICT = 1e-3
+_SECONDS_TO_REOPEN = 1.5e-4  # To check a placed task, take it back and place it again.
 
 
 class TieredRoute:
     """A tier's victims are settled before the next tier is looked at.
 
-    So urgent work is never made to evict more for the sake of a backlog behind it.
+    So urgent work never evicts more just to leave room over for a backlog behind it.
     """
 
     def __init__(self, greedy: Greedy, effort: Effort) -> None:
         self._greedy, self._effort = greedy, effort
         self._pass = Effort(max(effort.work_left, _WORK_FOR_THE_PASS), inf, effort)
+        self._foresight = Effort(_WORK_TO_LOOK_AHEAD, inf, self._pass)
         self._repairs = effort.part(0.4)
         self._tier_begins = greedy.pinned
         self._failed: set[Hashable] = set()
@@ -47,13 +50,15 @@ class TieredRoute:
         greedy = self._greedy
         turns = Turns(greedy.draft, self._admit, self._may_gain)
         while (tier := turns.queue.next_tier()) is not None and not self._pass.spent:
-            self._tier_begins, greedy.coveted = len(greedy.draft.entries), 0
-            if greedy.state.policy.priority_scope == "global" and not self._repairs.spent:
-                greedy.coveted = coveted_below(greedy, -tier[1], self._repairs)
+            self._tier_begins = len(greedy.draft.entries)
+            greedy.coveted, kept = coveted(greedy, -tier[1], self._foresight)
             while turns.queue.next_tier() == tier and not self._pass.spent:
                 turns.take_next()
-            if victims_of(greedy.draft.starts[self._tier_begins :]) and not self._effort.spent:
-                self._settle(self._effort_to_settle(len(turns.queue)))
+            greedy.coveted = kept
+            if victims_of(greedy.draft.starts[self._tier_begins :]) and self._can_reopen(
+                effort := self._effort_to_settle(len(turns.queue))
+            ):
+                self._settle(effort)
                 self._failed.clear()
                 turns.retry_all()
         self._jobs_proved &= not self._pass.spent
@@ -126,6 +131,11 @@ class TieredRoute:
         reserve = min(jobs_left * 2 * _SECONDS_TO_EVICT, self._effort.work_left * 0.7)
         return self._effort.part(0.5, reserve=reserve)
 
+    def _can_reopen(self, effort: Effort) -> bool:
+        """Whether most of the effort would be left for a search."""
+        overhead = len(self._greedy.draft.placed) * _SECONDS_TO_REOPEN
+        return min(effort.work_left, effort.seconds_left) > 2 * overhead
+
     def _tidied(self) -> list[Start]:
         greedy = self._greedy
         starts = without_spare_victims(greedy.draft, greedy.costs)
@@ -136,6 +146,7 @@ class TieredRoute:
     def _settle(self, effort: Effort) -> None:
         """Search for fewer victims for this tier. Jobs that need none stay where they are."""
         greedy, best = self._greedy, self._tidied()
+        effort.spend(len(greedy.draft.placed) * _SECONDS_TO_REOPEN)
         self._settled = None
         if fewest := reopen(greedy, best, self._tier_begins, effort):
             if len(greedy.draft.entries) == greedy.pinned:
@@ -152,7 +163,7 @@ class TieredRoute:
         best = self._tidied()
         if self._settled and self._settled.best == best:
             return Result(best, self._jobs_proved, self._settled.proved, self._settled.floor)
-        if self._effort.spent or not greedy.board.exact or not victims_of(best):
+        if not (self._can_reopen(self._effort) and greedy.board.exact and victims_of(best)):
             return Result(best, self._jobs_proved, victims_proved=not victims_of(best))
         greedy.rewind(greedy.pinned)
         chosen = best[greedy.pinned :]

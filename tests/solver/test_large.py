@@ -150,6 +150,15 @@ def test_a_gang_of_hundreds_clears_its_nodes():
     assert (len(result.preemptions), result.solver.status) == (150 * 3 + 50 * 4, "optimal")
 
 
+def test_the_floor_counts_on_no_victim_of_a_priority_that_the_plan_spares():
+    objects = [node(f"n{n}", 8) for n in range(200)]
+    objects += [pod(f"x/r{n}-{i}", 1, on=f"n{n}") for n in range(100) for i in range(8)]
+    objects += [pod(f"x/w{n}", 8, on=f"n{n}", priority=5) for n in range(100, 200)]
+    objects += [pod(f"a/u{n}", 1, priority=9) for n in range(80)]
+    result = plan(cluster(*objects), time_limit=0)
+    assert (len(result.preemptions), result.solver.victims_lower_bound) == (80, 80)
+
+
 def started(proposal):
     return {name for start in proposal.starts for name in start.nodes}
 
@@ -187,11 +196,12 @@ def test_a_job_that_was_passed_over_takes_what_a_later_eviction_leaves(route):
     assert started(route(state(facts, text))) == {"a/meek", "a/bold"}
 
 
-def test_small_urgent_jobs_leave_the_only_nodes_that_later_jobs_could_clear():
+@pytest.mark.parametrize("later", [5, 9])
+def test_small_jobs_leave_the_only_nodes_that_later_jobs_could_clear(later):
     objects = [node(f"whole{n}", 8) for n in range(4)] + [node(f"n{n}", 4) for n in range(300)]
     objects += [pod(f"x/w{n}", 8, on=f"whole{n}") for n in range(4)]
     objects += [pod(f"x/r{n}-{i}", 2, on=f"n{n}") for n in range(300) for i in range(2)]
-    objects += [pod(f"a/u{n}", 1, priority=9) for n in range(32)]
-    objects += [pod(f"b/big{n}", 8, priority=5) for n in range(4)]
+    objects += [pod(f"a/u{n}", 1, priority=9, age=9) for n in range(104)]
+    objects += [pod(f"a/big{n}", 8, priority=later) for n in range(4)]
     result = plan(cluster(*objects), time_limit=2)
-    assert (len(result.placements), len(result.preemptions)) == (32 + 4, 16 + 4)
+    assert (len(result.placements), len(result.preemptions)) == (104 + 4, 52 + 4)
