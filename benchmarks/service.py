@@ -22,7 +22,6 @@ from measure import APPORTION, header, row, timed
 
 from apportion.service.client import Client
 from apportion.service.wire.jobs import Submission
-from apportion.service.wire.policy import PolicyChange
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))  # For the tests' real parts.
 
@@ -46,10 +45,10 @@ Job = dict[str, Any]
 def cluster(folder: Path) -> Iterator[Lab]:
     """A server on SQLite, and an agent with two GPUs."""
     folder.mkdir()
+    service_history.begin(str(folder / "ledger.db"), POLICY)
     with redirect_stdout(StringIO()), Lab(folder) as lab:
         lab.server = lab.serve()
         lab.agent()
-        lab.client.apply_policy(PolicyChange(text=POLICY, force=True))
         yield lab
 
 

@@ -1,4 +1,4 @@
-"""A long ledger for service.py: the server's own code runs a wave of jobs, which is repeated."""
+"""Ledgers for service.py. A long one repeats a wave of jobs run by the server's code."""
 
 import time
 from itertools import count
@@ -20,6 +20,14 @@ _JOBS = 128
 _NODE = NodeReport(name="past", resources={"cpu": 1000 * _JOBS})
 _SUCCESS = Ending(how="exited", exit_code=0)
 _FIRST = "wave0-"
+
+
+def begin(place: str, policy: str) -> None:
+    """A ledger that has its policy, so that no verification runs beside a measurement."""
+    with open_ledger(place) as ledger:
+        now = int(time.time())
+        policies.begin(office := Office(Leader(ledger, now, 70), now), policy)
+        office.store()
 
 
 def write(place: str, events: int) -> tuple[int, int, int]:
