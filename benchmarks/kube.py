@@ -29,7 +29,8 @@ from support.kube_scheduler import Scheduler
 
 DUMP = "pack --nodes 1523 --seed 0"
 LEAST_RATIO, MOST_TAKEOVER = 3, 30
-QUIET_SECONDS = 11  # kube-scheduler's longest backoff is 10.
+QUIET_SECONDS, LONGEST_RACE = 5, 900
+MOST_PODS = 0.9  # Until this share is bound, a pause is not the end.
 DEFAULTS = ("--namespace", NAMESPACE)  # And so no policy.
 
 Json = dict[str, Any]
@@ -92,7 +93,7 @@ def writes(cluster: Cluster) -> Counter[str]:
     return counts
 
 
-def race(cluster: Cluster, launch: Callable[[], int]) -> Race:
+def race(cluster: Cluster, items: list[Json], launch: Callable[[], int]) -> Race:
     """`launch` starts a scheduler, and returns its pid."""
     binds, query = Binds(), {"fieldSelector": "spec.nodeName!="}
     watcher = Watcher(cluster.client, path_of("Pod", namespace=None), binds, query=query)
@@ -101,9 +102,10 @@ def race(cluster: Cluster, launch: Callable[[], int]) -> Race:
     servers = [cluster.plane.pid(name) for name in ("kube-apiserver", "etcd")]
     written, idle = writes(cluster), [0, *map(cpu_seconds, servers)]
     begin, pids = time.monotonic(), [launch(), *servers]
-    wait_for(lambda: binds.times, "a first bind")
+    most = MOST_PODS * sum(item["kind"] == "Pod" for item in items)
+    wait_for(lambda: len(binds.times) >= most, "most pods to be bound", LONGEST_RACE)
     count, cpu, made = 0, idle, None
-    while time.monotonic() < binds.times[-1] + QUIET_SECONDS:
+    while not count or time.monotonic() < binds.times[-1] + QUIET_SECONDS:
         if len(binds.times) > count:
             count, cpu, made = len(binds.times), list(map(cpu_seconds, pids)), None
         elif made is None and time.monotonic() > binds.times[-1] + 1:
@@ -122,7 +124,7 @@ def race_peer(items: list[Json]) -> Race:
             cluster.plane.start_scheduler()
             return cluster.plane.pid("kube-scheduler")
 
-        return race(cluster, launch)
+        return race(cluster, items, launch)
 
 
 def race_and_kill(items: list[Json], scratch: Path) -> tuple[Race, float]:
@@ -137,7 +139,7 @@ def race_and_kill(items: list[Json], scratch: Path) -> tuple[Race, float]:
             return leader.process.pid
 
         try:
-            ours = race(cluster, launch)
+            ours = race(cluster, items, launch)
             standby.launch(*DEFAULTS)
             wait_for(lambda: standby.get("/readyz"), "the standby")
             return ours, takeover(cluster, leader)
