@@ -115,7 +115,7 @@ def backlogs(yardsticks: Yardsticks) -> Iterator[str]:
     for case, dump, policy in cases:
         run = yardsticks.plan(dump, *(("--policy", str(policy)) if policy else ()))
         plan, solver = run.output, run.output["solver"]
-        cluster = load_cluster(dump)
+        cluster = load_cluster(str(dump))
         state = State(cluster, load_policy(policy) if policy else Policy(), cluster.observed)
         greedy = run_cycle(state, propose_quickly)
         ours = _tally(

@@ -10,30 +10,33 @@ from apportion.solver.effort import Effort
 from apportion.solver.greedy import Greedy
 from apportion.solver.layout import equal_tasks
 
+Coveted = tuple[NodeSet, ...]
+"""Each set lies within the one before, and is to be used after the rest of that."""
 
-def coveted(greedy: Greedy, priority: int, effort: Effort) -> tuple[NodeSet, NodeSet]:
+
+def coveted(greedy: Greedy, priority: int, effort: Effort) -> tuple[Coveted, Coveted]:
     """The nodes to use last while jobs of this priority start, and when their victims are settled.
 
     The cheapest victim for several small jobs is one that fills a node. Yet a large job may be
     able to clear no other node, and starting it comes before sparing victims (rules 4 and 6).
     """
     if effort.spent or greedy.state.policy.priority_scope != "global" or not greedy.state.staying:
-        return 0, 0
+        return (), ()
     effort.spend(len(greedy.state.waiting) * 1e-6)
     left = [job for job in greedy.state.waiting if job not in greedy.draft.entries and job.preempts]
     own = [job for job in left if job.priority == priority]
     below = max((job.priority for job in left if job.priority < priority), default=None)
     heirs = [job for job in left if job.priority == below]
-    for_heirs = _scarce(greedy, heirs + own, effort) if heirs else 0
-    return for_heirs or (_scarce(greedy, own, effort) if own[1:] else 0), for_heirs
+    for_heirs = _scarce(greedy, heirs + own, effort) if heirs else ()
+    return for_heirs or (_scarce(greedy, own, effort) if own[1:] else ()), for_heirs
 
 
-def _scarce(greedy: Greedy, jobs: list[Job], effort: Effort) -> NodeSet:
+def _scarce(greedy: Greedy, jobs: list[Job], effort: Effort) -> Coveted:
     """Every place of the jobs that have none to spare, once all that the first outranks is gone."""
     state, board, targets = greedy.state, greedy.board, greedy.targets
     prey = targets.legal(Rights.of(jobs[0], state.tenants.root)) & targets.present
     if not prey.any():
-        return 0
+        return ()
     jobs = [job for job in jobs if job.ready]
     rooms = board.free + targets.freed(prey)
     supplies, tasks = [], sum(len(job.tasks) for job in jobs)
@@ -44,6 +47,13 @@ def _scarce(greedy: Greedy, jobs: list[Job], effort: Effort) -> NodeSet:
         if 0 < len(nodes) <= tasks:
             supplies.append((int(copies(request, rooms[nodes]).sum()), len(group), nodes))
     supplies.sort(key=lambda each: each[0])
-    wanted = np.cumsum([count for _, count, _ in supplies])
-    scarce = [n + 1 for n, (places, *_) in enumerate(supplies) if places <= wanted[n]]
-    return node_set({n for *_, nodes in supplies[: max(scarce, default=0)] for n in nodes.tolist()})
+    wanted, among, scarce = 0, np.zeros(len(rooms), dtype=np.bool_), []
+    for places, count, nodes in supplies:
+        wanted, among[nodes] = wanted + count, True
+        if places <= wanted:
+            scarce.append(np.flatnonzero(among))
+    layers = scarce[-1:]
+    for nodes in reversed(scarce):  # Each layer costs a search, so only much smaller ones count.
+        if 2 * len(nodes) <= len(layers[-1]):
+            layers.append(nodes)
+    return tuple(node_set(nodes.tolist()) for nodes in layers)

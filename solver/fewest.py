@@ -125,7 +125,7 @@ class Fewest:
 
         Nor may it take a coveted node that the plan has left alone.
         """
-        moving, coveted = set(self._jobs), self._greedy.coveted
+        moving, coveted = set(self._jobs), max(self._greedy.coveted, default=0)
         tasks = [task for start in self.best if start.job in moving for task in start.tasks]
         untouched = coveted & ~node_set(node for _, node in tasks)
         confined = {work: ~untouched for work, _ in tasks if untouched}

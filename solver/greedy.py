@@ -1,7 +1,7 @@
 """Adds one job at a time to a draft, without victims. Every search builds on it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 from apportion.core.checks import try_start
@@ -27,7 +27,7 @@ class Greedy:
         self.state, self.draft, self.board = state, Draft(state), Board(state)
         self.packer, self.costs = Packer(self.board), Costs(state)
         self.arrivals: dict[int, dict[Job, None]] = defaultdict(dict)  # By node.
-        self.coveted: NodeSet = 0  # Nodes to use last.
+        self.coveted: tuple[NodeSet, ...] = ()  # Nodes to use last; the innermost, very last.
         self.reserved = Reserved(self.draft, self.board, self.arrivals)
         for start in holds_of(state).nominations:
             self.push(start)
@@ -119,8 +119,12 @@ class Greedy:
                 return node
         return None
 
-    def coveted_last(self, nodes: NodeSet) -> tuple[NodeSet, ...]:
-        return (nodes & ~self.coveted, nodes & self.coveted) if self.coveted else (nodes,)
+    def coveted_last(self, nodes: NodeSet) -> Iterator[NodeSet]:
+        for layer in self.coveted:
+            if nodes & ~layer:
+                yield nodes & ~layer
+            nodes &= layer
+        yield nodes
 
     def largest_first(self, job: Job) -> Sequence[Work]:
         if len(job.tasks) == 1 or any(

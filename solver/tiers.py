@@ -20,7 +20,7 @@ from apportion.solver.tidy import acceptable, without_spare_victims
 from apportion.solver.turns import Turns
 
 _WORK_FOR_THE_PASS = 10.0  # However short the time limit. No clock cuts it short.
-_WORK_TO_LOOK_AHEAD = 0.5
+_WORK_TO_LOOK_AHEAD, _LEAST_WORK_ON_PROOFS = 0.5, 0.1
 _MANY_JOBS = 100
 _SECONDS_TO_SIFT = 1e-5
 _SECONDS_TO_FIT = 2e-4
@@ -38,6 +38,7 @@ class TieredRoute:
         self._greedy, self._effort = greedy, effort
         self._pass = Effort(max(effort.work_left, _WORK_FOR_THE_PASS), inf, effort)
         self._foresight = Effort(_WORK_TO_LOOK_AHEAD, inf, self._pass)
+        self._proofs = Effort(_LEAST_WORK_ON_PROOFS, inf, self._pass)
         self._repairs = effort.part(0.4)
         self._tier_begins = greedy.pinned
         self._failed: set[Hashable] = set()
@@ -62,7 +63,7 @@ class TieredRoute:
                 self._failed.clear()
                 turns.retry_all()
         self._jobs_proved &= not self._pass.spent
-        greedy.coveted = 0
+        greedy.coveted = ()
         return self._conclude()
 
     def _may_gain(self, job: Job, victims: Sequence[Work]) -> bool:
@@ -102,7 +103,8 @@ class TieredRoute:
         """Asked only to keep a proof, or to spare a repair that costs more than the question."""
         costly = bool(self._greedy.targets.by_budget) or self._is_worth_replanning(job)
         matters = self._jobs_proved or (repairing and costly)
-        return matters and not self._repairs.spent and is_hopeless(self._greedy, job, self._repairs)
+        effort = self._proofs if self._repairs.spent else self._repairs
+        return matters and not effort.spent and is_hopeless(self._greedy, job, effort)
 
     def _repair(self, job: Job) -> bool:
         greedy, effort = self._greedy, self._repairs

@@ -159,6 +159,14 @@ def test_the_floor_counts_on_no_victim_of_a_priority_that_the_plan_spares():
     assert (len(result.preemptions), result.solver.victims_lower_bound) == (80, 80)
 
 
+def test_a_job_that_could_clear_either_leaves_the_scarcer_node():
+    objects = [node("roomy", 8, cpus=128), node("plain", 8, cpus=96)]
+    objects += [pod("x/young", 8, on="roomy"), pod("x/old", 8, on="plain", age=999)]
+    objects += [pod("a/modest", 8, priority=9, age=9), pod("a/hungry", 8, cpus=120, priority=9)]
+    result = plan(cluster(*objects), time_limit=0)
+    assert placed(result) == {"a/modest": "plain", "a/hungry": "roomy"}
+
+
 def started(proposal):
     return {name for start in proposal.starts for name in start.nodes}
 
