@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from apportion.proofs.verify.lints_amounts import did_you_mean
 from apportion.spec.policy import Policy
 from apportion.spec.verification import Result, name_of
 
@@ -41,8 +42,9 @@ class Acceptance:
         self._used |= matching
         return replace(result, accepted=bool(matching))
 
-    def warnings(self) -> Iterator[str]:
-        """Of the names that no result so far has used."""
+    def warnings(self, results: Sequence[Result]) -> Iterator[str]:
+        """Of the names that no result has used."""
+        failing = [name_of(r) for r in results if r.verdict != "proved" and not r.accepted]
         for name in (name for name in self._patterns if name not in self._used):
             of_a_change = name.partition(":")[0] in _OF_A_CHANGE
             if of_a_change and name in self._spent:
@@ -50,5 +52,8 @@ class Acceptance:
                     f"accept: {name} was accepted for an earlier change, and does not count for "
                     "this one."
                 )
+            elif any(map(self._patterns[name].fullmatch, failing)):
+                yield f"accept: {name} matches what is unknown, which needs its exact name."
             elif self._is_change or not of_a_change:
-                yield f"accept: {name} names nothing that is refuted, so it can go."
+                advice = did_you_mean(name, failing) or " It can go."
+                yield f"accept: {name} names nothing that is refuted.{advice}"

@@ -47,7 +47,7 @@ def verify(
         warnings=(
             *lints.warnings(cluster, new),
             *examination.warnings(),
-            *acceptance.warnings(),
+            *acceptance.warnings(results),
         ),
         notes=tuple(examination.notes()),
         assumes=examination.assumes(),

@@ -20,13 +20,14 @@ from apportion.proofs.verify.victims import NewVictims
 from apportion.proofs.verify.waits import Waits
 from apportion.spec.cluster import Cluster
 from apportion.spec.policy import Policy
+from apportion.spec.units import show_duration
 
 ASSUMES = (
     "The nodes stay as they are, and tenants' work may use every schedulable one.",
     "Running work was started under this policy, and obeys rules 1 and 8.",
-    "A guarantee is an amount. A job may still wait for a node of its shape, a port or a pod slot, "
-    "for a disruption budget, an `eviction_budget` above 0 or a ResourceQuota, or behind a "
-    "promise.",
+    "A guarantee is an amount. A job may still wait for a node of its shape, a port or a pod slot; "
+    "for a limit on another resource, a disruption budget, an `eviction_budget` above 0 or a "
+    "ResourceQuota; or behind a promise. `max_pending` and `submit_rate` may refuse it for a time.",
 )
 ASSUMES_OF_WAITS = (
     "Those of the theorem `bounded-wait`, which `apportion prove` lists.",
@@ -88,13 +89,21 @@ class Examination:
                 "The policy is taken at its word, but pods of these classes could mark themselves "
                 f'`preemptible: "false"`, unless they get `opt_out: false`: {names}.'
             )
-        yield f"{survey.strangers[0].name} stands for every namespace that no tenant owns."
+        first, second = (stranger.name for stranger in survey.strangers)
+        yield f"{first} and {second} stand for the namespaces that no tenant owns."
 
     def warnings(self) -> Iterator[str]:
         kept = set(map(name_for, self._new.survey.policy.expect))
         for name in map(name_for, self._old.survey.policy.expect if self._old else ()):
             if name not in kept:
-                yield f"expect: the old policy expected that {name}; the new one does not say so."
+                yield f"expect: the new policy drops the expectation '{name}'."
+        for name, terms in self._new.survey.policy.classes.items():
+            was = self._old.survey.policy.classes.get(name) if self._old else None
+            if was and terms.max_runtime is not None and terms.max_runtime < (was.max_runtime or 0):
+                yield (
+                    f"classes.{name}.max_runtime: it falls to {show_duration(terms.max_runtime)}, "
+                    "and jobs that need longer will be stopped."
+                )
 
     def assumes(self) -> tuple[str, ...]:
         sides = filter(None, (self._old, self._new))

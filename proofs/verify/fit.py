@@ -66,6 +66,8 @@ class _Fitter:
             return None
         # A child may hold more than it is owed, where its guarantee omits the key.
         greedy = [c for c, n in owed.items() if n < self._most(c, key) and n < promised]
+        if key not in self._survey.tree.guaranteed_keys:
+            greedy = []  # It is owed only in pools, so what is taken outside them harms nobody.
         held = {child: ask.unknown() for child in greedy}
         legal = [call("fits_guarantee", 0, held[c], self._most(c, key)) for c in greedy]
         room, whose = self._room(parent, key)
@@ -82,7 +84,7 @@ class _Fitter:
         names = show_names([child.name for child in greedy])
         return (
             f"{show_amount(key, promised)} is guaranteed and {has}, but the guaranteed work of "
-            f"{names} may take that too",
+            f"{names} may take that too, as its guarantee does not list {key}",
             f"list {key} in the guarantee or the limit of {names}",
         )
 

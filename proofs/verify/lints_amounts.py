@@ -27,7 +27,7 @@ def amount_warnings(nodes: Nodes, tree: TenantTree, policy: Policy) -> Iterator[
                 yield f"{place}: {lack}"
     for vertex in tree.named.values():
         faults = (*_slack_limits(vertex, supply), *_out_of_reach(vertex), *_slack_lending(vertex))
-        faults += tuple(islice(_loans_for_good(vertex), 1))
+        faults += (*_no_host(vertex), *islice(_loans_for_good(vertex), 1))
         yield from (f"tenants.{vertex.name}.{fault}" for fault in faults)
     for name, terms in policy.classes.items():
         for key, amount in terms.headroom.items():
@@ -120,6 +120,12 @@ def _out_of_reach(vertex: Tenant) -> Iterator[str]:
         if max(parts, default=0) <= bound[0]:
             whose = ", the sum of its children's," if is_sum else ""
             yield f"guarantee: {show_amount(key, amount)}{whose} can never be had, as {bound[1]}."
+
+
+def _no_host(vertex: Tenant) -> Iterator[str]:
+    for key in ("cpu", "memory"):
+        if vertex.limit.get(key) == 0 and any(vertex.guarantee.values()):
+            yield f"limit: 0 {key} keeps every job that asks for {key} from its guarantee."
 
 
 def _slack_lending(vertex: Tenant) -> Iterator[str]:

@@ -110,8 +110,14 @@ class _Want:
 
     def suspicion(self, claim: Claim, of_what: str) -> Finding:
         wanted = f"{show_amount(self.key, self.amount)}{of_what}"
-        message = f"{self.contender.vertex.name} can be kept from {wanted}"
-        return claim.doubted(message, partial(self._inquire, wanted))
+        name, survey = self.contender.vertex.name, self.holdings.survey
+        groups = [group for group in self.holdings.groups if group.counts_for(self.key)]
+        if groups and not any(set(survey.places(work)) & set(groups) for work in self.works):
+            stop = next(filter(None, (survey.stop(work, groups[0]) for work in self.works)), None)
+            message = f"{name} may not run any work that could use {wanted}"
+            fix = "raise that" if stop else f"give {name} a class that may run where {self.key} is"
+            return claim.refuted(message + f": {stop}" * bool(stop), fix, partial(self.plays, {}))
+        return claim.doubted(f"{name} can be kept from {wanted}", partial(self._inquire, wanted))
 
     def _inquire(self, wanted: str, claim: Claim) -> Finding:
         name, case = self.contender.vertex.name, self.case() or {}
@@ -143,8 +149,6 @@ class _Want:
             f"lower the `headroom` of {a[1]}" if a[0] == HEADROOM else f"raise the limit of {a[1]}"
             for a in tight
         )
-        if not self.routes():
-            fixes.append(f"give {vertex.name} a class that may run where {key} is")
         return ", or ".join([*fixes, f"lower the guarantee of {vertex.name}"])
 
 

@@ -20,7 +20,7 @@ from apportion.proofs.verify.script import HOUR, Script
 from apportion.proofs.verify.smt import Clock, call, no, plus
 from apportion.proofs.verify.survey import Group
 from apportion.proofs.verify.waits import Waits
-from apportion.spec.amounts import SLOTS, Amounts
+from apportion.spec.amounts import SLOTS, Amounts, is_device
 from apportion.spec.cluster import Node
 from apportion.spec.units import show_duration
 
@@ -44,6 +44,10 @@ class Starter:
 
     def check(self, claim: Claim) -> Finding:
         survey, tick = self._survey, self._survey.policy.tick
+        stops = [survey.stop(self._work, group) for group in survey.groups]
+        if stops and all(stops):
+            message = f"its tenant may not run it: {stops[0]}"
+            return claim.refuted(message, "raise that", partial(self._plays, []))
         # Its own victims' grace, after that of victims for a job that was nominated before it.
         evicting = 2 * (max(work.grace for work in survey.works) + 2 * tick)
         may_evict, jams = evicting <= self._within, []
@@ -64,7 +68,9 @@ class Starter:
             message += f", behind {describe(held.holdings, held.case)}"
         if promised is not None:
             message += f"; a promise bounds its wait only at {rounded_up(promised)}"
-        fix = "keep `headroom` or a pool for its class, or let it evict that work"
+        # Headroom is an amount, which can lie in pieces too small for a task.
+        is_small = all(is_device(r) and amount == 1 for r, amount in self._request.items())
+        fix = f"keep {'`headroom` or ' * is_small}a pool for its class, or let it evict that work"
         return claim.suspected(message, fix, partial(self._plays, jams))
 
     def _is_free_of_topology(self) -> bool:

@@ -132,7 +132,15 @@ class Survey:
         return [g for g in groups if resource is None or self.most(work, g, resource)]
 
     def is_barred(self, work: Work, group: Group) -> bool:
-        return contains(self.state.barred(work), group.index)
+        return contains(self.state.barred(work), group.index) or bool(self.stop(work, group))
+
+    def stop(self, work: Work, group: Group) -> str | None:
+        """What lets none of this work start there, whatever it asks for."""
+        for vertex in work.tenant.path:
+            if vertex.terms.max_pending == 0 and not work.terms.reserved_pending:
+                return f"the `max_pending` of {vertex.name} is 0"
+        full = (a for a in self.limits(work, group, SLOTS) if not self.ceiling(a))
+        return next((f"{owner} is limited to 0 {key}" for _, owner, key in full), None)
 
     def promises_in(self, group: Group) -> bool:
         return self.policy.aging is not None and contains(self.state.promising_nodes, group.index)

@@ -64,8 +64,10 @@ class Waits:
         state = self.survey.state
         if state.policy.aging is None:
             return "the policy has no `aging`"
-        nowhere = None if self._places(work) else "no node that it may use makes promises"
-        return cannot_claim(state, state.job_of[work]) or nowhere
+        if (cause := cannot_claim(state, state.job_of[work])) or self._places(work):
+            return cause
+        stops = filter(None, (self.survey.stop(work, group) for group in self.survey.groups))
+        return next(stops, "no node that it may use makes promises")
 
     def bound(self, work: Work) -> int | None:
         """With no job ahead of it in its lane."""
@@ -169,10 +171,11 @@ class Waits:
             if kind == HEADROOM
             else f"the limit of {owner}"
         )
+        smaller = f", or limit {work.tenant.name} to less {key}"
         return Hindrance(
             f"other tenants' endless work counts under {limit}, so a job that asks for "
             f"{show_amount(key, amount)} may never fit",
-            f"give the tenants that share it only `classes` that end or yield, or limit "
-            f"{work.tenant.name} to less {key}",
+            "give the tenants that share it only `classes` that end or yield"
+            + smaller * (work.tenant not in survey.strangers),
             plays,
         )

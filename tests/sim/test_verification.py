@@ -64,6 +64,38 @@ def test_what_is_lent_to_a_tenant_that_is_never_evicted_does_not_come_back():
     assert failing(text % 1) == {}
 
 
+@pytest.mark.parametrize("stop", ["max_pending: 0", "limit: {pods: 0}"])
+def test_a_tenant_that_can_start_nothing_gets_nothing(stop):
+    text = (
+        f"tenants: {{a: {{guarantee: {{GPU: 8}}, {stop}}}}}\n"
+        "expect: [{name: it, tenant: a, request: {GPU: 1}, starts_within: 1h}]"
+    )
+    found = results(text)
+    for result in (found["guarantee-reclaimable:a"], found["expect:it"]):
+        assert result.verdict == "refuted"
+        assert "never starts" in result.counterexample.story[-1]
+
+
+def test_what_is_owed_in_a_pool_is_not_threatened_from_outside_it():
+    child = "{parent: o, guarantee: {cpu@fast: 32, GPU@fast: 4}}"
+    assert failing(POOL + f"tenants: {{o: {{namespaces: []}}, a: {child}, b: {child}}}") == {}
+
+
+@pytest.mark.parametrize(
+    ("new", "accept", "warning"),
+    [
+        (CUT, ["no-guarantee-lost:B"], "Did you mean no-guarantee-lost:b?"),
+        (HALVES, ["no-guarantee-lost:b"], "It can go."),
+        (HALVES + "classes: {c: {priority: 0, max_runtime: 1m}}", [], "will be stopped."),
+        (HALVES.replace("}}, b", "}, limit: {cpu: 0}}, b"), [], "cpu from its guarantee."),
+    ],
+)
+def test_a_warning(new, accept, warning):
+    old = policy(HALVES + "classes: {c: {priority: 0, max_runtime: 1h}}")
+    (said,) = verify(SIXTEEN, old, policy(new), accept=accept).warnings
+    assert said.endswith(warning)
+
+
 def test_a_first_eviction_budget_makes_new_victims():
     text = "tenants: {a: {guarantee: {GPU: 8}}, b: {eviction_budget: %s/1h}}"
     assert failing(text % 0, text % 1) == {"no-new-victims:b/(none)": "refuted"}
