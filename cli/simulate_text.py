@@ -21,6 +21,8 @@ def write_simulation(page: Page, simulation: Simulation) -> None:
     page.heading(f"Simulated {size}, with seed {simulation.seed}")
     for label, run in zip(labels, runs, strict=True):
         page.paragraph(f"{_title(run)}: {_outcome(run)}", label=label and f"Run {label}  ")
+        for setback in _setbacks(run):
+            page.paragraph(setback, label="  - ")
     page.blank()
     columns = [Column(f"RUN {label}" if label else "VALUE", numeric=True) for label in labels]
     page.table([Column("METRIC"), *columns], _rows(runs))
@@ -63,6 +65,13 @@ def _outcome(run: Run) -> str:
     }
     rest = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
     return f"{jobs.succeeded:,} succeeded{rest} in {show_duration(run.seconds)}"
+
+
+def _setbacks(run: Run) -> Iterator[str]:
+    """The first job of each state that has a cause."""
+    firsts = {job.state: job for job in reversed(run.jobs) if job.cause}
+    for state, job in firsts.items():
+        yield f"The first {state} job, {job.name}: {job.cause}"
 
 
 def _rows(runs: Sequence[Run]) -> Iterator[list[str]]:

@@ -20,6 +20,7 @@ from apportion.spec.units import show_count
 DEFAULT_THRESHOLD = "5%"
 DEFAULT_GATES = (
     "succeeded",
+    "never_started",
     "wait.p95",
     "completion.p95",
     "utilisation",

@@ -98,6 +98,15 @@ class Stage:
             notes.append(
                 f"Nothing gives a priority to the class {show_names(sorted(unknown))}, so it is 0."
             )
+        tenants = scenario.policy.tenants
+        owned = {
+            word for name, terms in tenants.items() for word in (name, *(terms.namespaces or ()))
+        }
+        if tenants and (strangers := {job.tenant for job in scenario.workload.jobs} - owned):
+            notes.append(
+                f"The policy has no tenant {show_names(sorted(strangers))}, so such jobs have no "
+                "guarantee and no limit."
+            )
         return notes
 
 

@@ -47,13 +47,27 @@ def test_the_json_has_the_keys_of_the_interface_and_the_same_bytes_each_time(com
 def test_a_regression_exits_1_with_the_verdict_first_and_still_writes_the_page(command, tmp_path):
     done = command(*BOTH, "--html", tmp_path / "page.html")
     assert (done.returncode, done.stderr) == (1, "")
-    assert done.stdout.startswith("Failed 2 of 8 checks")
+    assert done.stdout.startswith("Failed 2 of 9 checks")
     assert "FAIL  completion.p95: 2h48m -> " in done.stdout
     assert "speech" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
+def test_a_job_that_can_no_longer_start_fails_the_gate_and_says_why(command, tmp_path):
+    rows = [f"j{n},a,{n},10,1" for n in range(30)] + ["large,vison,0,10,2"]
+    (tmp_path / "jobs.csv").write_text("\n".join(["name,tenant,submit,duration,cpu", *rows]))
+    (tmp_path / "old.yaml").write_text("version: 1\ntenants: {a: {}}")
+    (tmp_path / "new.yaml").write_text("version: 1\ntenants: {a: {}, vison: {limit: {cpu: 1}}}")
+    words = ("jobs.csv", "--cluster", ROOT / CLUSTER, "-p", "old.yaml", "-p", "new.yaml")
+    done = command("simulate", *words, cwd=tmp_path)
+    text = " ".join(done.stdout.split())
+    assert done.returncode == 1
+    assert "never_started" in text.partition("Simulated")[0]
+    assert "The first pending job, large: quota" in text
+    assert "The policy has no tenant vison" in text
+
+
 def test_a_policy_passes_against_itself(output_of):
-    assert output_of(*EXAMPLE, "-p", NEW, "-p", NEW, "--threshold", "0%").startswith("Passed 8")
+    assert output_of(*EXAMPLE, "-p", NEW, "-p", NEW, "--threshold", "0%").startswith("Passed 9")
 
 
 def test_beside_a_baseline_the_gate_judges_apportion(output_of):
