@@ -135,9 +135,12 @@ class Check:
                 for index, made in enumerate(machines):
                     run(made, runs, f"{self.seed}.{number}.{index}", shrink=False)
         except ScriptError as error:
-            shortest = shortened(subject, judge, error)
-            raise self._failure(shortest) from shortest.__cause__
-        return subject
+            found = error
+        else:
+            return subject
+        # Outside the handler, or the report would chain the long story to the short one.
+        shortest = shortened(subject, judge, found)
+        raise self._failure(shortest) from shortest.__cause__
 
     def _failure(self, error: StoryError) -> AssertionError:
         """Without Hypothesis's frames and notes, which say in code what the story says in words."""
