@@ -75,12 +75,12 @@ class _SteppedLoop(Loop):
         return time.perf_counter() - begin
 
 
-def time_turns(cluster: Cluster, policy: Policy, cycles: int) -> Turns:
+def time_turns(cluster: Cluster, policy: Policy, least: int) -> Turns:
     """Each second the facts change, the loop turns while it wakes itself, and then once more."""
     site = _Site(cluster, policy)
     loop, turns = _SteppedLoop(site, Metrics(), clock=lambda: site.now), Turns([], [], [])
     warm = site.now + _WARMING_SECONDS
-    while len(turns.changed) < cycles:
+    while len(turns.changed) < least:
         site.churn()
         changed = [loop.timed_turn()]
         while loop.woken:

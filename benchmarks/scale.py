@@ -21,7 +21,7 @@ from measure import APPORTION, Run, Yardsticks, header, row, timed
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 STARTS = 7
-CYCLES = 200
+TURNS = 200
 AGING = """
 version: 1
 aging: 10m
@@ -118,7 +118,7 @@ def warm_cycle(yardsticks: Yardsticks) -> Verdicts:
     figures = ("median, ms", "p99, ms", "longest, ms", "p99 when nothing changed, ms")
     header("A warm cycle", "policy", "running, mean", *figures)
     for name, text in (("`aging`", AGING), ("`aging` and eight guarantees", AGING + GUARANTEES)):
-        turns = time_turns(cluster, api.parse_policy(text), CYCLES)
+        turns = time_turns(cluster, api.parse_policy(text), TURNS)
         busy, idle = _p99(turns.changed), _p99(turns.unchanged)
         times = (median(turns.changed), busy, max(turns.changed), idle)
         row(name, f"{mean(turns.running):,.0f}", *(f"{each * 1000:,.0f}" for each in times))
