@@ -1,6 +1,7 @@
 """The live loop on a busy cluster that is kept in memory, with a clock of its own."""
 
 import random
+import threading
 import time
 from itertools import count
 from typing import NamedTuple
@@ -72,6 +73,10 @@ class _SteppedLoop(Loop):
     def timed_turn(self) -> float:
         self.woken, begin = False, time.perf_counter()
         self.turn()
+        # A late search counts too, and must not be outrun by a clock that never waits.
+        for thread in threading.enumerate():
+            if thread.name == "solver":
+                thread.join()
         return time.perf_counter() - begin
 
 
