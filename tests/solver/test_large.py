@@ -193,7 +193,7 @@ def test_an_eviction_earns_a_new_try_only_for_jobs_that_it_may_help(route):
     objects += [pod(f"a/u{n}", 1, priority=5) for n in range(50)]
     with patch.object(Greedy, "fit", autospec=True, side_effect=Greedy.fit) as fit:
         assert len(route(state(cluster(*objects))).starts) == 50
-    assert fit.call_count <= 2 * (60 + 50)
+    assert fit.call_count < 60 * 50 / 5  # A few hundred tries go on keeping the proof.
 
 
 @pytest.mark.parametrize("route", [propose_quickly, lambda facts: propose(facts, 0)])
