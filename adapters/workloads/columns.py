@@ -70,5 +70,7 @@ def refuse_near_miss(title: str, present: set[str]) -> None:
     words = set(re.findall("[a-z]+", key))
     by_word = [each for each in absent if words & {each, *_OTHER_WORDS.get(each, ())}]
     if nearest := get_close_matches(key, absent, n=1, cutoff=0.75) or by_word:
-        fix = f"write {nearest[0]}, or remove the column"
+        is_time = nearest[0] in ("submit", "duration", "grace", "max_runtime", "checkpoint")
+        unit = " (in seconds, or with a unit in each cell, as 2h)" * is_time
+        fix = f"write {nearest[0]}{unit}, or remove the column"
         raise FieldError("", f"{show(title)} is not a column or a resource", fix)

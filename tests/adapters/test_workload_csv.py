@@ -183,6 +183,7 @@ def test_a_bad_cell_is_named(column, cell, words):
         ("kind: Pod\n", "JSON or YAML"),
         ("name,submit\na,0", "no column duration"),
         ("name,submit,duraton\na,0,1", "write duration"),
+        ("name,submit,Duration (h)\na,0,1", "with a unit in each cell"),
         ("name,duration,gpus\na,1,1", "write nvidia.com/gpu"),
         ("name,duration,Memory (GiB)\na,1,1", "write memory"),
         ("name,duration,team\na,1,x", "write tenant"),
