@@ -44,9 +44,7 @@ def solve(state: State, time_limit: float) -> Proposal:
             return quick
     if len(state.waiting) > LONG_QUEUE:
         return _search_among_few(state, quick, time_limit)
-    searched = propose(state, time_limit)
-    was_cut_short = not searched.optimal and _started(searched) < _started(quick)
-    return quick if was_cut_short else searched
+    return propose(state, time_limit)
 
 
 def _search_among_few(state: State, quick: Proposal, time_limit: float) -> Proposal:

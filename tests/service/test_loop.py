@@ -11,7 +11,7 @@ from apportion.service.advisor import replay, solve
 from apportion.service.loop import Loop
 from apportion.service.metrics import Metrics
 from apportion.solver.search import propose
-from support.build import GPU, NOW, cluster, node, pod, policy, proposal, start, state
+from support.build import GPU, NOW, cluster, node, pod, policy, start, state
 
 
 class Desk:
@@ -110,12 +110,6 @@ def test_a_solver_that_is_always_late_still_tells_why_jobs_wait_and_then_rests()
     desk.loop.turn()
     desk.loop.turn()
     assert (desk.samples("waiting_tasks"), desk.cycles) == ({("", "shape", "a"): 1}, 2)
-
-
-def test_a_search_that_is_cut_short_starts_no_less_than_the_greedy_pass(monkeypatch):
-    monkeypatch.setattr(advisor, "propose", lambda *_: proposal(start({"a/x": "n"})))
-    facts = cluster(node("n", 2), pod("a/x", 1), pod("a/y", 1), pod("a/z", 1))
-    assert len(solve(state(facts), 600).starts) == 2
 
 
 def test_behind_a_long_queue_only_what_a_search_could_improve_is_searched(monkeypatch):
