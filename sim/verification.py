@@ -58,14 +58,27 @@ def verify(
 def newly_broken(
     cluster: Cluster, old: Policy, new: Policy, time_limit: float = 60
 ) -> Verification:
-    """The verification of a change, less what was refuted of the old policy already."""
+    """The verification of a change, which accepts what was refuted of the old policy already.
+
+    Guarantees that did not fit, and now exceed their room by more, are not accepted.
+    """
     change = verify(cluster, old, new, time_limit=time_limit)
     if change.verdict == "proved":
         return change
     clock = Clock(max(0.0, time_limit - change.seconds))
     findings = _examine(cluster, None, old, clock).findings(None)
-    known = {name_of(each.result) for each in findings if each.result.verdict == "refuted"}
-    results = tuple(result for result in change.results if name_of(result) not in known)
+    known = {name_of(f.result): f.excess for f in findings if f.result.verdict == "refuted"}
+    for finding in _examine(cluster, None, new, clock).fit(None):
+        before = known.get(name := name_of(finding.result), {})
+        is_worse = any(amount > before.get(key, -1) for key, amount in finding.excess.items())
+        if is_worse or finding.result.verdict == "unknown":
+            known.pop(name, None)
+    results = tuple(
+        replace(result, accepted=True, message=f"as under the old policy, {result.message}")
+        if result.verdict != "proved" and name_of(result) in known
+        else result
+        for result in change.results
+    )
     return replace(change, verdict=_worst(results), results=results)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import cache, partial
 
+from apportion.core.nodes import is_schedulable
 from apportion.core.state import State
 from apportion.proofs.verify.expectations import Expectations, name_for
 from apportion.proofs.verify.findings import Finding
@@ -20,7 +21,7 @@ from apportion.proofs.verify.victims import NewVictims
 from apportion.proofs.verify.waits import Waits
 from apportion.spec.cluster import Cluster
 from apportion.spec.policy import Policy
-from apportion.spec.units import show_duration
+from apportion.spec.units import show_duration, show_names
 
 ASSUMES = (
     "The nodes stay as they are, and tenants' work may use every schedulable one.",
@@ -63,7 +64,7 @@ class Examination:
 
     def findings(self, survive: Loss) -> Iterator[Finding]:
         new, old, ask = self._new, self._old, self._ask
-        yield from guarantees_fit(new.survey, ask, survive)
+        yield from self.fit(survive)
         yield from guarantees_reclaimable(new.survey, new.holdings_of)
         yield from new.waits.findings()
         if old:
@@ -76,8 +77,13 @@ class Examination:
             yield from running_work(before, after, ask)
         yield from Expectations(new.rights, new.waits, new.holdings_of, self._clock).findings()
 
+    def fit(self, survive: Loss) -> Iterator[Finding]:
+        return guarantees_fit(self._new.survey, self._ask, survive)
+
     def notes(self) -> Iterator[str]:
         survey = self._new.survey
+        if closed := [name for name, n in survey.cluster.nodes.items() if not is_schedulable(n)]:
+            yield f"Nodes that take no work now are left out: {show_names(closed)}."
         yield from self._new.waits.notes()
         if self._old and self._old.survey.policy.aging is None:
             yield "no-longer-wait is left out: without `aging`, the old policy has no bound."

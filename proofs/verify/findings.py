@@ -1,7 +1,7 @@
 """What a check finds, before anything is replayed."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 
 from apportion.proofs.verify.smt import UndecidedError
 from apportion.spec.events import EvictionReason
@@ -102,3 +102,4 @@ class Finding:
     plays: Callable[[], Iterable[Play]] = tuple  # To be tried in turn.
     needs_replay: bool = False
     inquiry: Callable[[], "Finding"] | None = None  # The same finding, in full.
+    excess: Mapping[str, int] = field(default_factory=dict)  # By how much guarantees do not fit.

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache, partial
 from typing import Literal
 
@@ -15,6 +16,7 @@ from apportion.spec.constraints import ZONE
 from apportion.spec.units import show_amount, show_names, show_quantity
 
 Loss = Literal["node", "zone"] | None
+_Fault = tuple[str, str, int]  # What is wrong, its fix, and by how much.
 
 
 def guarantees_fit(survey: Survey, ask: Questioner, survive: Loss) -> Iterator[Finding]:
@@ -35,20 +37,21 @@ class _Fitter:
         self._capacity = cache(self._find_capacity)
 
     def check(self, vertex: Tenant, claim: Claim) -> Finding:
-        faults = [
-            fault
+        faults = {
+            key: fault
             for key in self._keys
             if (fault := self._over_limit(vertex, key) or self._overcommitted(vertex, key))
-        ]
+        }
         if faults:
-            messages, fixes = zip(*faults, strict=True)
-            return claim.refuted("; ".join(messages), "; ".join(fixes))
+            messages, fixes, excesses = zip(*faults.values(), strict=True)
+            finding = claim.refuted("; ".join(messages), "; ".join(fixes))
+            return replace(finding, excess=dict(zip(faults, excesses, strict=True)))
         if vertex.depth:
             return claim.proved(f"the guarantees at and below {vertex.name} fit what it has")
         loss = f", also without any one {self._survive}" if self._survive else ""
         return claim.proved(f"the guarantees fit the schedulable nodes{loss}")
 
-    def _over_limit(self, vertex: Tenant, key: str) -> tuple[str, str] | None:
+    def _over_limit(self, vertex: Tenant, key: str) -> _Fault | None:
         owed = self._owed(vertex, key)
         for limit in sorted({key, split_pool(key)[0]} & vertex.limit.keys()):
             if self._ask.is_possible(no(call("may_post", 0, owed, vertex.limit[limit]))):
@@ -56,10 +59,11 @@ class _Fitter:
                 return (
                     f"{vertex.name} is guaranteed {show_amount(key, owed)} but limited to {most}",
                     f"raise its limit to {show_amount(limit, owed)}, or lower the guarantee",
+                    owed - vertex.limit[limit],
                 )
         return None
 
-    def _overcommitted(self, parent: Tenant, key: str) -> tuple[str, str] | None:
+    def _overcommitted(self, parent: Tenant, key: str) -> _Fault | None:
         ask = self._ask
         owed = {child: self._owed(child, key) for child in parent.children}
         if not (promised := sum(owed.values())):
@@ -80,12 +84,14 @@ class _Fitter:
             return (
                 f"{names}: guarantees add up to {show_amount(key, promised)}, but {has}",
                 f"lower them by {show_amount(key, promised - room)}",
+                promised - room,
             )
         names = show_names([child.name for child in greedy])
         return (
             f"{show_amount(key, promised)} is guaranteed and {has}, but the guaranteed work of "
             f"{names} may take that too, as its guarantee does not list {key}",
             f"list {key} in the guarantee or the limit of {names}",
+            0,
         )
 
     def _find_owed(self, vertex: Tenant, key: str) -> int:

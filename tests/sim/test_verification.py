@@ -6,7 +6,7 @@ import pytest
 
 from apportion.sim.verification import newly_broken, verify
 from apportion.spec import rules
-from apportion.spec.constraints import ZONE
+from apportion.spec.constraints import CORDON, ZONE
 from apportion.spec.verification import name_of
 from support.build import GPU, cluster, node, pod, policy
 
@@ -173,11 +173,20 @@ def test_no_time_proves_nothing_and_no_wildcard_accepts_that():
     assert {result.verdict for result in verification.results} == {"unknown"}
 
 
-def test_a_fault_that_was_there_before_is_not_newly_broken():
-    before, after = policy(guaranteed(17)), policy(guaranteed(18))
-    assert verify(SIXTEEN, before, after).verdict == "refuted"
-    assert newly_broken(SIXTEEN, before, after).verdict == "proved"
-    assert newly_broken(SIXTEEN, policy(guaranteed(16)), after).verdict == "refuted"
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"), [(17, 17, "proved"), (17, 18, "refuted"), (16, 17, "refuted")]
+)
+def test_an_old_fault_is_shown_and_passes_unless_it_grows(before, after, verdict):
+    change = newly_broken(SIXTEEN, policy(guaranteed(before)), policy(guaranteed(after)))
+    fit = next(result for result in change.results if name_of(result) == "guarantees-fit:cluster")
+    assert (change.verdict, fit.verdict, fit.accepted) == (verdict, "refuted", verdict == "proved")
+
+
+def test_a_cordoned_node_is_left_out_aloud():
+    facts = cluster(*NODES, node("off", 8, taints=[CORDON]))
+    verification = verify(facts, policy(guaranteed(17)))
+    assert verification.verdict == "refuted"
+    assert "Nodes that take no work now are left out: off." in verification.notes
 
 
 def test_the_verdict_follows_the_rules_that_the_kernel_runs(monkeypatch):
