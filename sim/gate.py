@@ -159,4 +159,5 @@ def _verdict(goal: Goal, before: float | None, after: float | None) -> tuple[boo
     if not old:
         return holds(new, 0), f"{step}, a rise from nothing; {wanted}"
     ratio = new / old - 1
-    return holds(ratio, goal.bound), f"{step} ({float(ratio):+.1%}); {wanted}"
+    change = "which counts as 0" if after is None else f"{float(ratio):+.1%}"
+    return holds(ratio, goal.bound), f"{step} ({change}); {wanted}"
