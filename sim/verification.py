@@ -73,6 +73,11 @@ def newly_broken(
         is_worse = any(amount > before.get(key, -1) for key, amount in finding.excess.items())
         if is_worse or finding.result.verdict == "unknown":
             known.pop(name, None)
+    # A bound that is lost refutes `no-longer-wait`. Any other wait had none before.
+    failing = [each for each in change.results if each.verdict != "proved"]
+    lost = {each.subject for each in failing if each.property == "no-longer-wait"}
+    waits = (each for each in failing if each.property == "bounded-wait")
+    known |= {name_of(each): {} for each in waits if each.subject not in lost}
     results = tuple(
         replace(result, accepted=True, message=f"as under the old policy, {result.message}")
         if result.verdict != "proved" and name_of(result) in known

@@ -182,6 +182,14 @@ def test_an_old_fault_is_shown_and_passes_unless_it_grows(before, after, verdict
     assert (change.verdict, fit.verdict, fit.accepted) == (verdict, "refuted", verdict == "proved")
 
 
+def test_asking_for_promises_breaks_nothing_but_losing_a_bound_does():
+    classes = "classes: {batch: {priority: 0, max_runtime: 1h}}\n"
+    unbounded, bounded = classes + "aging: 1m\n", classes + POOL + "aging: 1m\nbounded_pool: fast"
+    assert verify(SIXTEEN, policy(classes), policy(unbounded)).verdict == "refuted"
+    assert newly_broken(SIXTEEN, policy(classes), policy(unbounded)).verdict == "proved"
+    assert newly_broken(SIXTEEN, policy(bounded), policy(unbounded)).verdict == "refuted"
+
+
 def test_a_cordoned_node_is_left_out_aloud():
     facts = cluster(*NODES, node("off", 8, taints=[CORDON]))
     verification = verify(facts, policy(guaranteed(17)))
