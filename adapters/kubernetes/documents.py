@@ -121,7 +121,8 @@ class Documents(ABC):
         if not kind and "items" in tree:
             raise FieldError("kind", "is missing after `items`, so the file may be cut short")
         if not kind:
-            raise FieldError("kind", "is missing, so this is not a Kubernetes object")
+            fix = "if it is a policy, give it as one" * ("version" in tree)
+            raise FieldError("kind", "is missing, so this is not a Kubernetes object", fix)
         if kind == "Status" and tree.get("status") == "Failure":
             raise FieldError("", f"this is an error from the server: {show(tree.get('message'))}")
         if kind == "List" or (kind.endswith("List") and "items" in tree):
