@@ -49,3 +49,13 @@ groups:
         annotations:
           summary: No replica leads, so apportion's pods are not being scheduled.
           description: Check that the replicas run, are scraped, and can update their Lease.
+      - alert: ApportionPolicyRefused
+        # A replica that leads no more keeps its last verdict.
+        expr: >-
+          max by (namespace)
+          (apportion_policy_refused{namespace!="apportion-shadow"} and apportion_leader == 1) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A change of policy was refused, and the old policy is still in force.
+          description: The leader's log and the Event PolicyRefused say why, and how to accept it.

@@ -1,27 +1,41 @@
 """Verifies a policy in a process of its own, where it cannot hold up the cycle."""
 
+import json
 import multiprocessing
 import os
 import threading
 import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain, zip_longest
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 from apportion.service.children import start_deaf_to_ctrl_c
 from apportion.spec.cluster import Cluster
 from apportion.spec.policy import Policy
-from apportion.spec.verification import name_of
+from apportion.spec.units import show_names
+from apportion.spec.verification import Result, name_of
 
 TIME_LIMIT = 60.0
 LONGEST = 3 * TIME_LIMIT
 
+_MOST_LINES = 3
+_MOST_NAMES = 5  # Of one property. For more, `accept` gets a wildcard.
+
 
 class Findings(NamedTuple):
-    """The results that are neither proved nor accepted, each with its name."""
+    """A few lines on the results that are neither proved nor accepted."""
 
     refuted: tuple[str, ...] = ()
     unknown: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    accept: str = ""  # The line with which the policy would accept all that is refuted.
+
+    @property
+    def is_proved(self) -> bool:
+        return not (self.refuted or self.unknown)
 
 
 def check(cluster: Cluster, old: Policy | None, new: Policy, stopped: threading.Event) -> Findings:
@@ -71,9 +85,39 @@ def findings(cluster: Cluster, old: Policy | None, new: Policy) -> Findings:
         found = verify(cluster, new, time_limit=TIME_LIMIT)
     else:
         found = newly_broken(cluster, old, new, TIME_LIMIT)
-    results = [each for each in found.results if not each.accepted]
     refuted, unknown = (
-        tuple(f"{name_of(each)} ({each.message})" for each in results if each.verdict == verdict)
+        [each for each in found.results if each.verdict == verdict and not each.accepted]
         for verdict in ("refuted", "unknown")
     )
-    return Findings(refuted, unknown)
+    names = [*new.accept, *_to_accept(refuted, old.accept if old else ())]
+    accept = f"accept: {json.dumps(names, ensure_ascii=False)}" if refuted else ""
+    return Findings(_digest(refuted), _digest(unknown), found.warnings, accept)
+
+
+def _digest(results: Sequence[Result]) -> tuple[str, ...]:
+    """Results that say the same share a line, and the properties take turns."""
+    alike: dict[str, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
+    for each in results:
+        alike[each.property][each.message].append(each)
+    turns = zip_longest(*(by_message.values() for by_message in alike.values()))
+    shown = list(filter(None, chain.from_iterable(turns)))[:_MOST_LINES]
+    lines = [
+        f"{show_names([name_of(each) for each in group], most=1)} ({group[0].message})."
+        + (f" Fix: {fix}." if (fix := group[0].fix) else "")
+        for group in shown
+    ]
+    if left := len(results) - sum(map(len, shown)):
+        lines.append(f"And {left:,} more, which `apportion verify` lists.")
+    return tuple(lines)
+
+
+def _to_accept(refuted: Sequence[Result], spent: Sequence[str]) -> Iterator[str]:
+    by_property = defaultdict(list)
+    for each in refuted:
+        by_property[each.property].append(name_of(each))
+    for kind, names in by_property.items():
+        for name in names if len(names) <= _MOST_NAMES else [f"{kind}:*"]:
+            stars = ""
+            while name + stars in spent:  # What the old policy lists accepts no further change.
+                stars += "*"
+            yield name + stars

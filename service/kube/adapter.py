@@ -9,7 +9,7 @@ from apportion.adapters.kubeapi import Client, KubeError
 from apportion.core.cycle import Outcome
 from apportion.service.kube.election import LEASE_NAME
 from apportion.service.kube.memory import TooLargeError
-from apportion.service.kube.policies import Policies
+from apportion.service.kube.policies import News, Policies
 from apportion.service.kube.term import KubeMetrics, Term
 from apportion.service.kube.writes import Note, Ref, Writer
 from apportion.service.metrics import Metrics
@@ -70,7 +70,7 @@ class KubeAdapter:
             self._fail(error)
         else:
             while self._policies.news:
-                term.herald.announce(self._about_the_policy(*self._policies.news.popleft(), now))
+                term.herald.announce(self._about_the_policy(self._policies.news.popleft(), now))
             return cluster, policy
         return None
 
@@ -123,6 +123,6 @@ class KubeAdapter:
             self._term.close()
         self._term, self._policies.cluster, self.hindrance = None, None, why
 
-    def _about_the_policy(self, reason: str, message: str, now: int) -> Note:
+    def _about_the_policy(self, news: News, now: int) -> Note:
         lease = Ref(f"{self._namespace}/{LEASE_NAME}", "")
-        return Note(lease, reason, message, now, reason != "PolicyLoaded", _LEASE)
+        return Note(lease, news.reason, news.message, now, news.warning, _LEASE)

@@ -3,8 +3,7 @@
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -13,6 +12,7 @@ from prometheus_client import Gauge
 from apportion.adapters.kubeapi import ApiError, Client, KubeError
 from apportion.adapters.policy import MOST_BYTES, parse_policy
 from apportion.adapters.source import read_chunks
+from apportion.service.kube.writes import LONGEST_NOTE
 from apportion.service.metrics import Metrics
 from apportion.service.verifier import Findings, check
 from apportion.spec.cluster import Cluster
@@ -60,15 +60,25 @@ def from_config_map(client: Client, namespace: str, name: str) -> Source:
     return Source(source, read)
 
 
+class News(NamedTuple):
+    """For an Event."""
+
+    reason: str
+    message: str
+    warning: bool
+
+
 class Policies:
     def __init__(self, source: Source, metrics: Metrics, wake: Callable[[], None]) -> None:
         """Raises InputError for an invalid policy: there is no earlier one to keep."""
         self._source, self._wake = source, wake
-        self._first = text = source.read()
+        text = source.read()
         self.in_force = text, parse_policy(text, source.name)
         self.cluster: Cluster | None = None  # While this replica leads.
-        self.news: deque[tuple[str, str]] = deque(maxlen=20)  # The reasons and messages of Events.
-        self._as_started = True
+        self.news: deque[News] = deque(maxlen=20)
+        self._is_examined = source is NO_SOURCE  # Whether its faults have been told.
+        self._is_refusing = False
+        self._lock = threading.Lock()  # A verdict must not overwrite what `resume` has found.
         self._judged: str | None = None  # The last text, or error, that has had its answer.
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, name="policy", daemon=True)
@@ -77,6 +87,7 @@ class Policies:
             "1 while the policy in force is not the one given.",
             registry=metrics.registry,
         )
+        self._refused.set_function(lambda: self._is_refusing)
 
     def start(self) -> None:
         self._thread.start()
@@ -87,11 +98,18 @@ class Policies:
             self._thread.join(2)
 
     def resume(self, stored: str | None) -> None:
-        """If the policy has changed while another replica led, that one's verdicts stand."""
-        if stored is not None and not self._as_started:
-            with suppress(InputError):
-                self.in_force = stored, parse_policy(stored, self._source.name)
-                self._judged = stored
+        """The stored policy stays in force. A source that differs from it is a change."""
+        if stored is None:
+            return
+        try:
+            policy = parse_policy(stored, "the stored policy")
+        except InputError as error:
+            self._tell("PolicyUnproved", f"{self._source.name} runs unchecked in place of {error}")
+            return
+        with self._lock:
+            if stored != self.in_force[0]:
+                _log.info("the stored policy is in force; %s is a change to it", self._source.name)
+                self.in_force, self._judged = (stored, policy), None
 
     def _run(self) -> None:
         unsettled = None
@@ -102,7 +120,6 @@ class Policies:
                 found = error
             except KubeError:
                 continue
-            self._as_started &= found == self._first
             # Two looks must agree, or a file could be taken when it is half written.
             if str(found) == unsettled != self._judged and (cluster := self.cluster):
                 self._judged = str(found)
@@ -117,34 +134,52 @@ class Policies:
             raise text
         name, (old_text, old) = self._source.name, self.in_force
         new: Policy = parse_policy(text, name)
-        if self._source is NO_SOURCE or (text == old_text and not self._as_started):
-            self._refused.set(0)
+        is_change = text != old_text
+        if not is_change and self._is_refusing:
+            self._is_refusing = False
+            self._tell("PolicyLoaded", f"{name} is the policy in force again", warning=False)
+        if not is_change and self._is_examined:
             return
-        findings = check(cluster, None if self._as_started else old, new, self._stopped)
-        if self._stopped.is_set():
-            return
-        if self._as_started:
-            self._warn(findings)
-        elif findings.refuted:
-            fix = "mend it, or name the result under `accept`"
-            self._refuse(f"{name} newly breaks {'; '.join(findings.refuted)}. Fix: {fix}.")
-        else:
-            self.in_force = text, new
-            self._refused.set(0)
-            self._tell("PolicyLoaded", f"{name} is in force", logging.INFO)
-            self._warn(findings)
+        found = check(cluster, old if is_change else None, new, self._stopped)
+        with self._lock:
+            if self._stopped.is_set() or self.in_force[0] != old_text:
+                return
+            if is_change and found.refuted:
+                details = *found.refuted, *_warnings(found), *_how(found)
+                self._refuse(f"{name} newly breaks", *details)
+                return
+            self.in_force, self._is_refusing, self._is_examined = (text, new), False, True
+        if is_change or found.warnings:
+            headline = f"{name} is in force."
+            self._tell("PolicyLoaded", headline, *_warnings(found), warning=bool(found.warnings))
+        for verdict, lines in (
+            ("refuted", (*found.refuted, *_how(found))),
+            ("undecided", found.unknown),
+        ):
+            if lines:
+                self._tell("PolicyUnproved", f"{name} runs, though this is {verdict}:", *lines)
 
-    def _warn(self, findings: Findings) -> None:
-        for verdict, results in (("refuted", findings.refuted), ("undecided", findings.unknown)):
-            if results:
-                message = f"{self._source.name} runs, though this is {verdict}: "
-                self._tell("PolicyUnproved", message + "; ".join(results), logging.WARNING)
+    def _refuse(self, cause: str, *details: str) -> None:
+        self._is_refusing = True
+        self._tell("PolicyRefused", f"The old policy stays. {cause}", *details)
 
-    def _refuse(self, cause: str) -> None:
-        self._refused.set(1)
-        self._tell("PolicyRefused", f"The old policy stays. {cause}", logging.WARNING)
-
-    def _tell(self, reason: str, message: str, level: int) -> None:
-        _log.log(level, "%s", message)
-        self.news.append((reason, message))
+    def _tell(self, reason: str, *lines: str, warning: bool = True) -> None:
+        _log.log(logging.WARNING if warning else logging.INFO, "%s", "\n  ".join(lines))
+        self.news.append(News(reason, _abridged(lines), warning))
         self._wake()
+
+
+def _warnings(found: Findings) -> list[str]:
+    return [f"Warning: {each}" for each in found.warnings]
+
+
+def _how(found: Findings) -> list[str]:
+    return [f"If it is meant, put this in the policy: {found.accept}"] if found.accept else []
+
+
+def _abridged(lines: Sequence[str]) -> str:
+    """As one line that fits an Event. The last is kept whole, since it may be pasted."""
+    if len(whole := " ".join(lines)) <= LONGEST_NOTE:
+        return whole
+    end = f"... (more in the log) {lines[-1] if len(lines[-1]) < LONGEST_NOTE // 2 else ''}"
+    return whole[: LONGEST_NOTE - len(end)] + end

@@ -16,7 +16,7 @@ SCHEDULER_NAME = "apportion"
 STATE_NAME, STATE_KEY = "apportion-state", "state.json.gz"
 
 _TIMEOUT = 10.0
-_LONGEST_NOTE = 1024
+LONGEST_NOTE = 1024
 
 
 class Ref(NamedTuple):
@@ -119,7 +119,7 @@ class ApiWriter:
             "involvedObject": about | {"uid": note.about.uid},
             "type": "Warning" if note.warning else "Normal",
             "reason": note.reason,
-            "message": note.message[:_LONGEST_NOTE],
+            "message": note.message[:LONGEST_NOTE],
             "source": {"component": SCHEDULER_NAME},
             "firstTimestamp": show_time(note.at),
             "lastTimestamp": show_time(note.at),

@@ -33,7 +33,7 @@ async def watch(hub: Hub) -> None:
             if seen and seen == before != judged:
                 found, judged = await _verify(hub, cluster, policy), seen
                 _tell(found, show_count(len(seen), "node"))
-                if not any(found):
+                if found.is_proved:
                     return
 
 
@@ -58,7 +58,9 @@ async def _verify(hub: Hub, cluster: Cluster, policy: Policy) -> Findings:
 def _tell(found: Findings, nodes: str) -> None:
     for verdict, results in (("refuted", found.refuted), ("undecided", found.unknown)):
         if results:
-            said = "; ".join(results)
+            said = " ".join(results)
             _log.warning("--policy runs, though on %s this is %s: %s", nodes, verdict, said)
-    if not any(found):
+    for warning in found.warnings:
+        _log.warning("--policy: %s", warning)
+    if found.is_proved:
         _log.info("--policy is verified on %s", nodes)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 import yaml
@@ -9,6 +10,7 @@ import yaml
 from apportion.adapters.kubeapi import Client
 from apportion.adapters.kubeapi.resources import RESOURCES
 from apportion.adapters.policy import load_policy
+from apportion.service.kube.policies import NO_SOURCE, Policies
 from apportion.service.metrics import Metrics
 from support.kube_cluster import NAMESPACE, SHADOW_NAMESPACE, path_of
 from support.kube_plane import ROOT, find_binary, run
@@ -60,6 +62,20 @@ def test_the_overlays_share_no_object(plane):
     assert base & shadow == set()
 
 
+def test_the_documented_step_removes_all_of_the_shadow_and_no_more(plane, tmp_path):
+    manual = (ROOT / "docs/deploy.md").read_text()
+    (mine := shutil.copytree(DEPLOY, tmp_path / "deploy") / "mine").mkdir(exist_ok=True)
+    (mine / "policy.yaml").write_text("version: 1\n")
+    (mine / "kustomization.yaml").write_text(re.search(r"```yaml\n(.*?)```", manual, re.S)[1])
+    folder = re.search(r"^kubectl delete -k (\S+)$", manual, re.M)[1]
+    removed, installed = (
+        set(plane.kubectl("delete", "-k", each, "--dry-run=client", "-o", "name").split())
+        for each in (ROOT / folder, mine)
+    )
+    assert removed == installed
+    assert "clusterrolebinding.rbac.authorization.k8s.io/apportion-read-shadow" in removed
+
+
 @pytest.mark.parametrize("namespace", ["default", NAMESPACE, SHADOW_NAMESPACE])
 def test_the_shadow_may_only_read(shadow_kubeconfig, scheduler_kubeconfig, namespace):
     granted = rights(shadow_kubeconfig, namespace)
@@ -86,12 +102,14 @@ def test_the_shipped_policy_is_valid():
 def test_the_alerts_are_well_formed_and_use_metrics_that_exist():
     run(find_binary("promtool"), "check", "rules", "--lint-fatal", ALERTS)
     used = set(re.findall(r"apportion_\w+", ALERTS.read_text()))
-    assert used - set(re.findall(r"# TYPE (\w+)", Metrics().render().decode())) == set()
+    Policies(NO_SOURCE, metrics := Metrics(), lambda: None)
+    assert used - set(re.findall(r"# TYPE (\w+)", metrics.render().decode())) == set()
 
 
 FAIRNESS, MISSED = "apportion_fairness_index", "apportion_promises_missed_total"
 PREEMPTED, LEADER = "apportion_preemptions_total", "apportion_leader"
 CYCLE = "apportion_last_cycle_timestamp_seconds"
+REFUSED = "apportion_policy_refused"
 DAY = 24 * 60
 
 
@@ -125,6 +143,21 @@ DAY = 24 * 60
         ),
         ("NoLeader", [(LEADER, "a", "1x4 0x20"), (LEADER, "b", "0x5 1x20")], {5: False, 9: False}),
         ("NoLeader", [(LEADER, "a", "1x4 0x20"), (LEADER, "b", "0x25")], {6: False, 8: True}),
+        (
+            "PolicyRefused",
+            [(LEADER, "a", "1x30"), (REFUSED, "a", "0x4 1x9 0x15")],
+            {4: False, 8: False, 11: True, 16: False},
+        ),
+        (
+            "PolicyRefused",
+            [
+                (LEADER, "a", "0x20"),
+                (REFUSED, "a", "1x20"),
+                (LEADER, "b", "1x20"),
+                (REFUSED, "b", "0x20"),
+            ],
+            {15: False},
+        ),
     ],
 )
 def test_an_alert_fires_when_it_should(tmp_path, alert, series, firing):

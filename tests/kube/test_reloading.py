@@ -1,5 +1,7 @@
 """The policy follows its file or ConfigMap."""
 
+import pytest
+
 from support.kube_cluster import NAMESPACE, node, pod
 from support.kube_plane import wait_for
 from support.kube_scheduler import policy_text, wait_for_event, wait_until_told
@@ -34,9 +36,12 @@ def test_a_change_that_breaks_a_property_is_refused_until_it_is_accepted(cluster
     scheduler.start(None, "--policy-configmap", "apportion-policy")
     too_much = "tenants: {default: {guarantee: {GPU: 9}}}"
     write(too_much)
-    assert "newly breaks guarantees-fit:" in wait_for_event(cluster, "PolicyRefused")
+    said = wait_for_event(cluster, "PolicyRefused")
+    assert "newly breaks guarantees-fit:" in said
+    assert "Fix: " in said
+    assert said.count("can now be evicted") <= 1
     assert cluster.node_of("a") is None
-    write(f"{too_much}\naccept: ['guarantee*', 'no-new-victims:*']")
+    write(f"{too_much}\n{said[said.rindex('accept: [') :]}")
     cluster.wait_until_bound("a")
 
 
@@ -61,3 +66,31 @@ def test_a_standby_takes_over_the_policy_in_force_and_not_a_refused_one(
     assert (standby.metric("leader"), scheduler.stop()) == (0, 0)
     cluster.create(pod("a", gpus=1))
     wait_until_told(cluster, "a", "of its 0")
+
+
+def test_a_replica_that_starts_on_a_refused_policy_keeps_the_stored_one(cluster, scheduler):
+    cluster.create(node("n1", gpus=8), pod("a", gpus=1))
+    scheduler.start(_limit(0))
+    wait_until_told(cluster, "a", "of its 0")
+    scheduler.stop()
+    scheduler.start("tenants: {default: {guarantee: {GPU: 9}}}")
+    assert "newly breaks guarantees-fit:" in wait_for_event(cluster, "PolicyRefused")
+    assert scheduler.metric("policy_refused") == 1
+    assert cluster.node_of("a") is None
+    scheduler.write_policy(_limit(0))
+    assert "is the policy in force again" in wait_for_event(cluster, "PolicyLoaded")
+    assert "is the policy in force again" in scheduler.log
+    assert scheduler.metric("policy_refused") == 0
+    scheduler.stop()
+    scheduler.start("tenants: {default: {guarantee: {GPU: 9}}}\naccept: ['*']")
+    cluster.wait_until_bound("a")
+
+
+@pytest.mark.parametrize("at_start_up", [True, False])
+def test_a_warning_of_verify_is_logged_and_in_the_event(cluster, scheduler, at_start_up):
+    misspelt = "tenants: {web: {limit: {GPUs: 1}}}"
+    cluster.create(node("n1", gpus=8))
+    scheduler.start(misspelt if at_start_up else "")
+    scheduler.write_policy(misspelt)
+    assert "nvidia.com/gpus" in wait_for_event(cluster, "PolicyLoaded")
+    assert "nvidia.com/gpus" in scheduler.log
