@@ -9,7 +9,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from apportion.cli.options import Output, parse_instant
+from apportion.cli.options import DEFAULT_LEDGER, Output, parse_instant
 from apportion.cli.progress import progress
 from apportion.cli.streams import complain, print_json, print_text
 from apportion.spec.errors import InputError
@@ -20,7 +20,7 @@ _VIOLATED = 1
 def audit(
     state: Annotated[
         str, Option(metavar="FILE_OR_URL", help="The ledger, as given to serve. It is only read.")
-    ],
+    ] = DEFAULT_LEDGER,
     since: Annotated[
         str | None, Option(metavar="TIME", help="Report from then: a time, a date, or as in 7d.")
     ] = None,
@@ -29,6 +29,9 @@ def audit(
     ] = None,
     workload: Annotated[
         Path | None, Option(metavar="FILE", help="Also write the jobs as CSV, for simulate.")
+    ] = None,
+    nodes: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write the nodes, for simulate and verify.")
     ] = None,
     output: Annotated[
         Output, Option("--output", "-o", help="Text for people, or one JSON document.")
@@ -46,8 +49,11 @@ def audit(
     begin, end = _instant("--since", since, now), _instant("--until", until, now)
     if begin is not None and end is not None and begin >= end:
         raise InputError("", "it is not before --until", field="--since")
-    if workload:
-        _spare_the_ledger(workload, state)
+    for flag, target in (("--workload", workload), ("--nodes", nodes)):
+        if target:
+            _spare_the_ledger(flag, target, state)
+    if workload and nodes and os.path.realpath(workload) == os.path.realpath(nodes):
+        raise InputError(str(nodes), "it is also the --workload", field="--nodes")
     with progress("Auditing"):
         from apportion.adapters.ledger import open_ledger
         from apportion.adapters.workloads import write_workload
@@ -61,9 +67,13 @@ def audit(
 
     if workload:
         history = auditor.workload()
-        _write(workload, write_workload(history))
+        _write("--workload", workload, write_workload(history))
         for note in history.notes:
             complain(f"{workload}: {note}.")
+    if nodes:
+        _write("--nodes", nodes, auditor.fleet.text())
+        if not auditor.fleet.nodes:
+            complain(f"{nodes}: there were no nodes.")
     if output is Output.JSON:
         print_json(report)
     else:
@@ -87,17 +97,17 @@ def _instant(flag: str, text: str | None, now: int) -> int | None:
     return int(parse_instant(flag, whole).timestamp())
 
 
-def _spare_the_ledger(target: Path, state: str) -> None:
+def _spare_the_ledger(flag: str, target: Path, state: str) -> None:
     for ending in ("", "-wal", "-shm", ".lock"):
         with suppress(OSError):
             if target.samefile(os.path.realpath(state) + ending):
                 cause = "that would overwrite the ledger"
-                raise InputError(str(target), cause, field="--workload", fix="name another file")
+                raise InputError(str(target), cause, field=flag, fix="name another file")
 
 
-def _write(target: Path, text: str) -> None:
+def _write(flag: str, target: Path, text: str) -> None:
     try:
         target.write_text(text, "utf-8")
     except OSError as error:
         cause = f"cannot write there: {error.strerror}"
-        raise InputError(str(target), cause, field="--workload") from None
+        raise InputError(str(target), cause, field=flag) from None

@@ -14,6 +14,8 @@ STDIN = "-"
 
 _RFC3339 = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)")
 
+DEFAULT_LEDGER = "apportion.db"
+
 
 class Output(StrEnum):
     TEXT = "text"

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from apportion.cli.options import DEFAULT_LEDGER
 from apportion.spec.errors import InputError
 
 _EXTRA = ("starlette", "uvicorn")
@@ -15,7 +16,7 @@ def serve(
     state: Annotated[
         str,
         typer.Option(metavar="FILE|URL", help="The ledger: a SQLite file, or postgresql://..."),
-    ] = "apportion.db",
+    ] = DEFAULT_LEDGER,
     listen: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Where to listen. Port 0 takes a free one.")
     ] = "127.0.0.1:7700",

@@ -10,6 +10,7 @@ from apportion.core.snapshot import Snapshot
 from apportion.core.store import StoreError
 from apportion.service.audit_drains import Drains
 from apportion.service.audit_judge import Fault, Judge
+from apportion.service.audit_nodes import Fleet
 from apportion.service.audit_report import Audit, Violation
 from apportion.service.audit_usage import Meter, Window, time_text
 from apportion.service.audit_workload import Chronicle
@@ -30,6 +31,7 @@ class Auditor:
         self._ledger, self._window = ledger, window
         self._judge, self._meter, self._drains = Judge(), Meter(window), Drains()
         self._chronicle = Chronicle(window if keep_jobs else Window(0, 0))
+        self.fleet = Fleet(window.until)
         self._violations: list[Violation] = []
         self._position = self._passes = self._violation_count = self._latest = 0
 
@@ -90,6 +92,7 @@ class Auditor:
                 works = judge.works(judge.books.leased(), first.at)
             self._meter.see(event, works)
             self._chronicle.see(event)
+            self.fleet.see(event)
         if drained := dict(self._drains.victims(first)):
             for name, work in judge.works(drained, first.at).items():
                 self._meter.evicted(work, first.at, drained[name], DRAIN, None)

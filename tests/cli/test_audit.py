@@ -2,10 +2,13 @@ import json
 
 import pytest
 
+from apportion import api
 from apportion.adapters.ledger import open_ledger
 from apportion.cli.app import app
+from apportion.spec.cluster import Node
+from apportion.spec.constraints import CORDON
 from apportion.spec.errors import InputError
-from apportion.spec.events import Placed
+from apportion.spec.events import NodeChanged, NodeLost, Placed
 from support.build import GPU
 from support.loan_story import POLICY, loan_story
 
@@ -78,6 +81,24 @@ def test_simulate_replays_the_exported_history(stored, output_of, dump, tmp_path
     assert "2 jobs" in output_of("simulate", jobs, "--cluster", dump({"n": 8}, {}), "-p", policy)
 
 
+def test_the_nodes_of_the_default_ledger_are_a_cluster(stored, output_of, monkeypatch, tmp_path):
+    late = Node("late", {"cpu": 1500, "memory": 2**30 + 1}, {"disk": "007"}, (CORDON,))
+    more = NodeChanged(at=9000, node=late), NodeLost(at=9000, node="n")
+    stored([*loan_story(), *more]).rename(tmp_path / "apportion.db")
+    monkeypatch.chdir(tmp_path)
+    output_of("audit", "--nodes", "now.yaml")
+    assert api.load_cluster("now.yaml").nodes == {
+        "late": Node("late", late.allocatable, late.labels)
+    }
+
+    (tmp_path / "policy.yaml").write_text("version: 1" + POLICY.replace("GPU", GPU))
+    output_of(
+        "audit", "--until", "1970-01-01T02:25:00Z", "--nodes", "n.json", "--workload", "j.csv"
+    )
+    assert list(api.load_cluster("n.json").nodes) == ["n"]
+    assert "2 jobs" in output_of("simulate", "j.csv", "--cluster", "n.json", "-p", "policy.yaml")
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -86,6 +107,8 @@ def test_simulate_replays_the_exported_history(stored, output_of, dump, tmp_path
         (["--since", "1h", "--until", "2h"], "not before --until"),
         (["--workload", "ledger"], "would overwrite the ledger"),
         (["--workload", "absent/jobs.csv"], "cannot write there"),
+        (["--nodes", "ledger"], "--nodes: that would overwrite the ledger"),
+        (["--nodes", "out", "--workload", "out"], "also the --workload"),
         (["--state", "absent"], "No such file"),
     ],
 )
