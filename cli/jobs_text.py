@@ -87,8 +87,10 @@ def _write_attempts(page: Page, job: Job) -> None:
 
 
 def _attempt_row(attempt: Attempt) -> list[str]:
-    codes = [ending(task.exit_code) for task in attempt.tasks if task.exit_code]
-    notes = [attempt.message, *(task.message for task in attempt.tasks), *codes]
+    notes = [] if attempt.outcome == "cancelled" else [attempt.message]
+    notes += [task.message for task in attempt.tasks if task.message not in attempt.message]
+    if attempt.outcome not in ("failed", "lost"):  # Their messages say how it ended.
+        notes += [ending(task.exit_code) for task in attempt.tasks if task.exit_code]
     return [
         str(attempt.number),
         attempt.started,

@@ -135,7 +135,7 @@ def history(
 @policy.command()
 def rollback(
     to: Annotated[
-        int | None, Argument(metavar="[VERSION]", help="[default: the one before the current]")
+        int | None, Argument(metavar="[VERSION]", help="[default: one step further back]")
     ] = None,
     note: _Note = "",
     server: ServerFlag = None,

@@ -100,6 +100,8 @@ def submit(
 
     with connected(server, ca_file) as client:
         job = client.submit(_next_run(client, submission) if again else submission)
+        if job.warning and submission.tenant:
+            complain(f"{job.warning}.")
         if job.state in ENDED:
             complain("the same job has already ended; --again runs it once more.")
         elif wait:

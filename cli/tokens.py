@@ -38,6 +38,8 @@ def create(
     request = body(TokenRequest, {"role": roles[0], "subject": subject, "note": note})
     with connected(server, ca_file) as client:
         made = client.create_token(request)
+    if made.warning:
+        complain(f"{made.warning}.")
     if output is Output.JSON:
         print_json(made)
     else:

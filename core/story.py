@@ -59,7 +59,16 @@ def _facts(state: State, work: Work) -> Iterator[str]:
     if work.task.node:
         yield f"It has run on {work.task.node} for {show_duration(work.runtime)}."
     else:
-        yield f"It has waited {show_duration(max(0, state.now - work.created))}."
+        yield _waited(work, state.now)
+
+
+def _waited(work: Work, now: int) -> str:
+    age, since = show_duration(max(0, now - work.created)), work.task.since
+    if since is None or since <= work.created:
+        return f"It has waited {age}."
+    if since > now:
+        return f"It was submitted {age} ago, and backs off for {show_duration(since - now)}."
+    return f"It was submitted {age} ago, and has waited {show_duration(now - since)} to run again."
 
 
 def _standing(holder: Tenant) -> str:

@@ -111,6 +111,13 @@ class Servers:
 
 def _encode(body: object) -> bytes:
     try:
-        return msgspec.json.encode(body)
+        return msgspec.json.encode(body, enc_hook=_path_as_text)
     except UnicodeError as error:
         raise InputError("", "the request holds text that is not valid Unicode") from error
+
+
+def _path_as_text(value: object) -> str:
+    if not isinstance(value, os.PathLike):
+        cause = f"the request holds a {type(value).__name__}, which cannot be sent"
+        raise InputError("", cause, fix="give text, a number or a path")
+    return os.fsdecode(value)

@@ -119,6 +119,7 @@ class Attempts:
             checkpoints = self._home.checkpoint_folder(start.key, self._account.identity)
             record = replace(
                 record,
+                request=start.request,
                 devices=devices,
                 checkpoints=str(checkpoints),
                 alone=start.world_size == 1,

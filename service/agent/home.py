@@ -24,6 +24,7 @@ class Record(Struct, frozen=True, kw_only=True):
     fence: int
     key: str
     grace: int
+    request: dict[str, int] = {}
     devices: tuple[str, ...] = ()
     checkpoints: str = ""
     alone: bool = True  # No other task uses that folder.

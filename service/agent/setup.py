@@ -18,6 +18,7 @@ from apportion.service.agent.offer import PRESSURE_LIMITS, Reporter, survey
 from apportion.service.client import route
 from apportion.service.client_http import Servers
 from apportion.service.wire.common import TOKEN_VARIABLE, token_file
+from apportion.spec.amounts import total
 from apportion.spec.errors import InputError
 from apportion.spec.units import show_amounts
 
@@ -61,7 +62,19 @@ def assemble(settings: Settings) -> Agent:
     if (account.identity[0] if account.identity else os.geteuid()) == 0:
         _log.warning("that is root, so whoever may submit a job owns this machine; see --user")
     reporter = Reporter(offer, settings.address, limits)
-    return Agent(servers, name, home, reporter, Attempts(home, account, offer.devices, cgroup))
+    attempts = Attempts(home, account, offer.devices, cgroup)
+    _warn_of_shortfall(offer.resources, attempts)
+    return Agent(servers, name, home, reporter, attempts)
+
+
+def _warn_of_shortfall(offered: dict[str, int], attempts: Attempts) -> None:
+    held = total(attempt.record.request for attempt in attempts)
+    if over := {key: amount for key, amount in held.items() if amount > offered.get(key, 0)}:
+        _log.warning(
+            "the adopted tasks hold %s, which is more than this agent offers; "
+            "give it the --resources that the last one had",
+            show_amounts(over),
+        )
 
 
 def _percent(key: str, text: str) -> float:

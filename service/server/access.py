@@ -11,6 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import asdict
 
+from apportion.service.server import policies
 from apportion.service.server.errors import RequestError, check_name
 from apportion.service.server.office import Office
 from apportion.service.wire.common import TOKEN_VARIABLE, token_file
@@ -18,7 +19,7 @@ from apportion.service.wire.tokens import NewToken, Token, TokenRequest
 from apportion.spec.errors import InputError
 from apportion.spec.units import show_time
 
-FIRST = Token(id="first", role="admin", created="")
+FIRST = Token(id="admin", role="admin", created="")
 
 _MOST_BUCKETS = 10_000
 
@@ -40,7 +41,9 @@ def create(office: Office, request: TokenRequest) -> NewToken:
         check_name("subject", request.subject)
     token = Token(id=secrets.token_hex(6), created=show_time(office.now), **asdict(request))
     office.tokens[digest(secret := _new_secret())] = token
-    return NewToken(secret=secret, **asdict(token))
+    tenant = request.subject if request.role == "tenant" else None
+    warning = tenant and policies.unknown_tenant(office, tenant)
+    return NewToken(secret=secret, warning=warning, **asdict(token))
 
 
 def revoke(office: Office, token_id: str) -> None:

@@ -179,7 +179,7 @@ def _go_on(office: Office, run: Run, attempt: AttemptRecord) -> None:
         return
     office.leader.cancel(office.now, *run.tasks)  # No part of a gang may wait for the rest in vain.
     if run.progress.cancelled:
-        conclude(office, run, "cancelled", attempt.message)
+        conclude(office, run, "cancelled", "")
     elif attempt.outcome == "succeeded":
         conclude(office, run, "succeeded", "")
     else:

@@ -37,6 +37,10 @@ def state_of(office: Office, name: str) -> NodeState:
     return "ready" if node.pressure is None else "pressure"
 
 
+def labels_of(name: str, node: NodeRecord) -> dict[str, str]:
+    return {HOSTNAME: name, **node.labels}
+
+
 def update(office: Office, name: str, node: NodeRecord) -> None:
     """A node that is not ready has the taint of a cordon. Its value gives any other cause."""
     if office.nodes.get(name) == node:
@@ -44,7 +48,7 @@ def update(office: Office, name: str, node: NodeRecord) -> None:
     office.nodes[name] = node
     state = state_of(office, name)
     taints = () if state == "ready" else (replace(CORDON, value=_CAUSES.get(state, "")),)
-    facts = Node(name, node.resources, {HOSTNAME: name, **node.labels}, taints)
+    facts = Node(name, node.resources, labels_of(name, node), taints)
     if office.books.cluster_of({}).nodes.get(name) != facts:
         office.leader.change_node(office.now, facts)
         office.stirred = True

@@ -78,9 +78,7 @@ def apply(
 
 def roll_back(office: Office, to: int | None, *, by: str, note: str) -> PolicyVersion:
     """It cannot fail for a class that the old version lacks: the jobs then keep their own."""
-    if to is None and office.version.version == 1:
-        raise RequestError("conflict", "the policy has no earlier version")
-    old = find(office, to or office.version.version - 1)
+    old = find(office, to or _next_back(office))
     policy = parse_policy(old.text, f"version {old.version} of the policy")
     try:
         check_classes(office, policy)
@@ -88,6 +86,31 @@ def roll_back(office: Office, to: int | None, *, by: str, note: str) -> PolicyVe
         policy = replace(policy, versioned=True)
         note = "; ".join(filter(None, (note, "unfinished jobs keep their classes")))
     return apply(office, old.text, policy, by=by, note=note, restores=old.version)
+
+
+def _next_back(office: Office) -> int:
+    """A rollback stands for the version that it restored, so each one goes further back."""
+    current, origins, undone = office.version.version, {0: 0}, set[int]()
+    for number in range(1, current + 1):
+        restores = find(office, number).restores
+        origins[number] = origins[restores] if restores else number
+        if restores:
+            undone.add(origins[number - 1])
+            undone.discard(origins[number])
+    for number in range(origins[current] - 1, 0, -1):
+        if origins[number] not in undone:
+            return number
+    rest = " but those that were rolled back; name one to bring it back" if current > 1 else ""
+    raise RequestError("conflict", f"the policy has no earlier version{rest}")
+
+
+def unknown_tenant(office: Office, name: str) -> str | None:
+    """A warning, since it is legal but often a slip."""
+    tenants = office.books.policy.tenants
+    is_known = name in tenants or any(name in (t.namespaces or ()) for t in tenants.values())
+    if is_known or not tenants:
+        return None
+    return f"the policy has no tenant {name!r}, so it is guaranteed nothing; check the spelling"
 
 
 def begin(office: Office, text: str | None) -> None:

@@ -9,7 +9,7 @@ from typing import Annotated
 from msgspec import Meta, field
 from msgspec.structs import replace
 
-from apportion.service.server import submissions
+from apportion.service.server import policies, submissions
 from apportion.service.server.errors import RequestError
 from apportion.service.server.office import Office
 from apportion.service.server.routing import USERS, Call, Created, Query, Routes
@@ -81,6 +81,7 @@ async def submit_job(call: Call) -> Job | Created:
     def submit(office: Office) -> tuple[Job | Created, bool]:
         run, is_new = submissions.submit(office, job, request)
         view = Viewer(office, call.tenant).job(run, whole=True)
+        view = replace(view, warning=policies.unknown_tenant(office, run.tenant))
         gives_way = is_new and call.hub.is_pressed(office) and submissions.is_behind(office, run)
         return Created(view) if is_new else view, gives_way
 
@@ -146,21 +147,21 @@ async def explain_job(call: Call) -> Explanation:
     """Tell why a job waits or runs, as `apportion plan --explain` does."""
     name, hub = _name(call), call.hub
 
-    def facts(office: Office) -> tuple[Job, str, Cluster | None, Policy, int]:
+    def facts(office: Office) -> tuple[Job, Run, Cluster | None, Policy, int]:
         run, books, cluster = office.runs.find(name), office.books, None
         if not run.progress.result:
             cluster = books.cluster_of({**books.abridged().tasks, **books.unit(run.task(0))})
         job = Viewer(office, call.tenant).job(run, whole=True)
-        return job, run.task(0), cluster, books.policy, office.now
+        return job, run, cluster, books.policy, office.now
 
     async with hub.explaining:  # One at a time, since each is a search beside the loop's.
-        job, task, cluster, policy, now = await call.ask(facts)
+        job, run, cluster, policy, now = await call.ask(facts)
         if cluster is None:
             return Explanation(job=job, story=None)
         explain = partial(hub.settings.explain, time_limit=hub.settings.time_limit)
         instant = datetime.fromtimestamp(now, UTC)
-        story = await asyncio.to_thread(explain, cluster, task, policy, now=instant)
-    story = await call.ask(lambda office: Viewer(office, call.tenant).story(story))
+        story = await asyncio.to_thread(explain, cluster, run.task(0), policy, now=instant)
+    story = await call.ask(lambda office: Viewer(office, call.tenant).story(story, run))
     return Explanation(job=job, story=story)
 
 

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from apportion.adapters.fields import FieldError, suggest
-from apportion.adapters.quantity import check_resource_name, parse_amount
+from apportion.adapters.quantity import check_resource_name, parse_typed_amount
 from apportion.core.door import RefusedError
 from apportion.core.tenants import owner_of
 from apportion.service.server import attempts, budgets
@@ -42,7 +42,7 @@ def checked_request(job: Submission) -> dict[str, int]:
     for resource, quantity in job.resources.items():
         try:
             check_resource_name(resource)
-            request[resource] = parse_amount(resource, quantity)
+            request[resource] = parse_typed_amount(resource, str(quantity))
             if request[resource] > _LARGEST_AMOUNT:
                 raise FieldError("", f"{quantity} is more than any node can have")
         except FieldError as error:
@@ -136,7 +136,7 @@ def cancel(office: Office, run: Run) -> None:
         attempt.outcome = None  # This outranks any other cause.
         attempts.stop(office, run, "cancelled", "it was cancelled")
     else:
-        attempts.conclude(office, run, "cancelled", "it was cancelled")
+        attempts.conclude(office, run, "cancelled", "")
 
 
 def forget_ended_tasks(office: Office) -> None:

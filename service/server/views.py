@@ -5,7 +5,7 @@ import re
 from msgspec.structs import replace
 
 from apportion.core.diagnoses import Diagnosis
-from apportion.service.server import nodes
+from apportion.service.server import node_trouble, nodes
 from apportion.service.server.office import Office
 from apportion.service.server.records import AttemptRecord
 from apportion.service.server.runs import Run
@@ -70,7 +70,7 @@ class Viewer:
         if why:
             return why.message
         if run.attempt:
-            return run.attempt.message
+            return "; ".join(filter(None, (run.attempt.message, node_trouble.silence(office, run))))
         if run.progress.result:
             return run.progress.message
         node = office.books.tasks[run.task(0)].nominated
@@ -96,7 +96,12 @@ class Viewer:
             tasks=tuple(tasks),
         )
 
-    def story(self, story: Story) -> Story:
+    def story(self, story: Story, run: Run) -> Story:
+        if silence := node_trouble.silence(self._office, run):
+            kept = () if story.outcome == "running" else story.decision
+            story = replace(story, decision=(*kept, f"{silence}."))
+        elif story.outcome == "pending" and (remedy := node_trouble.remedy(self._office, run)):
+            story = replace(story, remedy=remedy)
         return replace(
             story,
             decision=tuple(map(self.text, story.decision)),
@@ -113,7 +118,7 @@ class Viewer:
             cordoned=node.cordoned,
             resources=node.resources,
             used=total(run.record.request for run, _ in hosted),
-            labels=node.labels,
+            labels=nodes.labels_of(name, node),
             address=node.address,
             tasks=len(hosted),
             silent_for=office.now - presence.heard,

@@ -74,10 +74,11 @@ class Job(Struct, frozen=True, kw_only=True):
     nodes: tuple[str, ...] = ()  # Of the attempt that runs, by rank.
     exit_code: int | None = None  # Once it has ended: that of the task that decided it.
     reason: PendingReason | None = None  # Why it waits, as of the last cycle that looked.
-    message: str = ""  # Why it waits, stops or has failed.
+    message: str = ""  # Why it waits, stops or has failed, or that its node is silent.
     start_by: str | None = None
     attempts: tuple[Attempt, ...] = ()  # Empty in a list.
     submission: Submission | None = None  # None in a list.
+    warning: str | None = None  # Only in the answer to a submission.
 
 
 class JobPage(Struct, frozen=True, kw_only=True):

@@ -31,7 +31,10 @@ class PolicyChange(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
 
 class Rollback(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Makes a new version with the text of an old one: by default, the one before the current."""
+    """Makes a new version with the text of an old one.
+
+    By default that is one step further back each time, and never one that was rolled back.
+    """
 
     to: Ordinal | None = None
     note: Annotated[str, Meta(max_length=1000)] = ""
@@ -41,7 +44,7 @@ class PolicyVersion(Struct, frozen=True, kw_only=True):
     version: int
     text: str
     applied: str
-    by: str  # A token's id, `serve` or `guard`.
+    by: str  # A token's id (`admin` for the first), `serve` or `guard`.
     note: str = ""
     guard: Guard | None = None
     restores: int | None = None  # For a rollback.

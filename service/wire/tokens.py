@@ -25,6 +25,7 @@ class Token(Struct, frozen=True, kw_only=True):
 
 class NewToken(Token, frozen=True, kw_only=True):
     secret: str  # Shown only this once.
+    warning: str | None = None
 
 
 class TokenList(Struct, frozen=True, kw_only=True):

@@ -106,3 +106,14 @@ def test_pressure_begins_at_its_limit_and_ends_below_half_of_it():
     seen = [reporter.pressure({"memory.full": n, "cpu.some": 99}) for n in (9, 12, 6, 4, 9)]
     message = "memory.full stalls reached 12%, past 10%"
     assert seen == [None, message, message, None, None]
+
+
+def test_an_agent_that_offers_less_than_its_adopted_tasks_hold_warns(lab):
+    lab.serve()
+    agent = lab.agent(flags="--resources example.com/fpga=1")
+    lab.submit("held", UNTIL_TOLD.format(0), resources={"cpu": 1, "example.com/fpga": 1})
+    lines_of(lab.folder / "starts")
+    lab.stop(agent, signal.SIGTERM)
+    assert "adopted tasks hold" not in lab.said()
+    lab.agent()
+    assert "the adopted tasks hold 1 example.com/fpga, which is more" in lab.said()

@@ -180,3 +180,13 @@ def test_client_commands_import_nothing_heavy(lab):
         assert done.returncode == 0
         assert "msgspec" in imported
         assert not imported & {"ortools", "z3", "numpy", "jinja2", "yaml", "starlette", "pynvml"}
+
+
+def test_a_misspelt_tenant_is_warned_of_and_a_cancellation_is_told_once(tmp_path):
+    (tmp_path / "policy.yaml").write_text(OWN % 1)
+    with Lab(tmp_path) as lab:
+        lab.serve("--policy policy.yaml")
+        for line in ("token create --tenant lba", "submit --tenant lba --name a -- true"):
+            done = lab.run(line)
+            assert (done.returncode, "no tenant 'lba'" in done.stderr) == (0, True)
+        assert lab.run("cancel lba/a").stdout == "lba/a cancelled\n"

@@ -11,6 +11,7 @@ import pytest
 
 from apportion.service.client_admin import AdminClient
 from apportion.service.client_server import ServiceError, is_loopback
+from apportion.service.wire.jobs import Submission
 from apportion.service.wire.policy import Rollback
 from apportion.spec.errors import InputError
 from support.lab import TOKEN, Lab, free_port
@@ -120,3 +121,13 @@ def test_tls_needs_the_ca_file(tmp_path):
         assert lab.run("submit --ca-file ca.pem --tenant t --name a --wait -- true").returncode == 0
         with pytest.raises(ServiceError, match="certificate is not trusted"):
             AdminClient(url, token=TOKEN, patience=0).nodes()
+
+
+def test_a_path_is_sent_as_text_and_any_other_object_is_refused(tmp_path):
+    with Lab(tmp_path) as lab:
+        lab.serve()
+        job = Submission(tenant="lab", name="a", command=("cat", tmp_path), directory=tmp_path)
+        sent = lab.client.submit(job).submission
+        assert (sent.command, sent.directory) == (("cat", str(tmp_path)), str(tmp_path))
+        with pytest.raises(InputError, match="holds a range"):
+            lab.client.submit(Submission(tenant="lab", name="b", command=("cat", range(2))))

@@ -1,5 +1,6 @@
 """Agents, leases and drains, through a real server."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 from support.server import Puppet
@@ -157,3 +158,48 @@ def test_a_checkpoint_decides_whose_work_is_cheaper_to_lose(serve):
     agent.sync()
     server.submit("urgent", class_name="urgent")
     assert agent.until(lambda: list(agent.stops), "a victim") == ["lab/saves"]
+
+
+def explained(server, name):
+    return server.ok("GET", f"/v1/jobs/lab/{name}/explain")["story"]
+
+
+def test_a_job_is_told_of_the_silent_or_closed_node_that_it_has_or_needs(serve):
+    server = serve()
+    large, small = Puppet(server, "large", cpus=4), Puppet(server, "small", cpus=1)
+    small.sync()
+    server.submit("runs", resources={"cpu": 2})
+    large.take("lab/runs")
+    assert server.node("large")["labels"] == {"kubernetes.io/hostname": "large"}
+    assert server.job("runs")["message"] == ""
+    large.sync(leaving=True)
+    assert server.job("runs")["message"].startswith("large has been silent for ")
+    (decision,) = explained(server, "runs")["decision"]
+    assert decision.startswith("large has been silent for ")
+
+    server.submit("waits", resources={"cpu": 3})
+    server.submit("picky", node_selector={"disk": "tape"})
+    assert explained(server, "waits")["remedy"] == "bring back the agent of large"
+    assert explained(server, "picky")["remedy"].startswith("relax its constraints")
+    server.ok("POST", "/v1/nodes/large/cordon")
+    large.sync()
+    assert explained(server, "waits")["remedy"] == "uncordon large"
+    assert explained(server, "runs")["decision"][0].startswith("It keeps running")
+
+
+def test_a_drained_job_has_waited_since_it_was_stopped(serve):
+    server = serve()
+    agent = Puppet(server)
+    server.submit("a")
+    agent.take("lab/a")
+    began = agent.heard
+    agent.until(lambda: agent.heard >= began + 2, "it to run for a while")
+    server.ok("POST", "/v1/nodes/n1/drain")
+    agent.await_stop("lab/a")
+    stopped = agent.heard
+    agent.end("lab/a", "stopped")
+    fact = explained(server, "a")["facts"][-1]
+    age, wait = re.fullmatch(
+        r"It was submitted (\d+)s ago, and has waited (\d+)s .*", fact
+    ).groups()
+    assert int(wait) <= min(int(age) - 2, agent.sync()["at"] - stopped)

@@ -60,11 +60,38 @@ def test_a_change_is_verified_first_and_can_be_undone(serve):
     versions = server.ok("GET", "/v1/policy/versions")["versions"]
     assert [(v["by"], v["restores"]) for v in versions] == [
         ("serve", None),
-        ("first", None),
-        ("first", 1),
+        ("admin", None),
+        ("admin", 1),
     ]
     orders = agent.sync()
     assert (len(orders["leases"]), orders["stop"]) == (1, [])
+
+
+def test_each_rollback_goes_further_back_and_never_to_what_was_rolled_back(serve):
+    server = serve(policy=OLD)
+
+    def apply(aging):
+        change = {"text": f"{OLD}aging: {aging}", "force": True, "time_limit": 0.5}
+        return server.ok("POST", "/v1/policy", change)["current"]["version"]
+
+    def roll_back(**body):
+        return server.ok("POST", "/v1/policy/rollback", body)["current"]["restores"]
+
+    assert [apply("2m"), apply("3m"), roll_back(), apply("5m")] == [2, 3, 2, 5]
+    assert [roll_back(), roll_back()] == [4, 1]
+    refused = server.request("POST", "/v1/policy/rollback")
+    assert (refused.status, "name one" in refused.body["message"]) == (409, True)
+    assert [roll_back(to=5), apply("9m"), roll_back()] == [5, 9, 8]
+    assert server.request("POST", "/v1/policy/rollback").status == 409  # 1 to 4 are all undone.
+
+
+def test_a_tenant_that_the_policy_lacks_gets_a_warning(serve):
+    server = serve(policy="version: 1\ntenants: {vision: {namespaces: [eyes]}}")
+    for tenant, warns in (("vision", False), ("eyes", False), ("visoin", True)):
+        token = server.ok("POST", "/v1/tokens", {"role": "tenant", "subject": tenant})
+        for answer in (token, server.submit("a", tenant)):
+            assert (f"no tenant '{tenant}'" in (answer["warning"] or "")) == warns
+    assert server.ok("POST", "/v1/tokens", {"role": "agent", "subject": "n1"})["warning"] is None
 
 
 def test_a_missed_promise_rolls_it_back(serve):
