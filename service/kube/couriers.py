@@ -163,19 +163,25 @@ class Couriers:
                 refused = victim
                 break
         while left and not refused:
-            if (cause := self._stop(left[0])) and self._still_runs(left[0]):
+            cause, note = self._stop(left[0])
+            if cause and self._still_runs(left[0]):
                 refused = left[0]
             else:
-                self._announce(left[0].note)
+                self._announce(note)
                 self._report(left.popleft(), "done")
         for victim in left:
             self._report(victim, "refused" if victim is refused else "dropped", cause)
 
-    def _stop(self, victim: Stop) -> str:
+    def _stop(self, victim: Stop) -> tuple[str, Note]:
+        """Why it failed, if it did, and what to announce if it did not."""
         try:
-            return self._evict(victim, raising=victim.forced)
-        except ApiError:
-            return self._try(lambda: self._writer.delete(victim.pod, victim.grace), _GONE_OR_TAKEN)
+            return self._evict(victim, raising=victim.forced), victim.note
+        except ApiError as error:
+            is_budget = "DisruptionBudget" in error.causes or "DisruptionBudget" in error.message
+            why = "despite its disruption budget" if is_budget else f"as eviction failed ({error})"
+            note = victim.note._replace(message=f"{victim.note.message}; deleted {why}")
+        cause = self._try(lambda: self._writer.delete(victim.pod, victim.grace), _GONE_OR_TAKEN)
+        return cause, note
 
     def _evict(self, victim: Stop, *, dry_run: bool = False, raising: bool = False) -> str:
         # A budget says 429, or 500 if there are several. The fence says 403, and is obeyed.

@@ -89,15 +89,17 @@ def test_a_victim_that_never_leaves_leads_to_another(cluster, scheduler, kubelet
 
 def test_max_runtime_counts_from_the_bind_and_no_budget_lifts_it(cluster, scheduler, kubelet):
     cluster.create(budget("run", minAvailable=1), pod("run", labels={"app": "run"}, **LOW))
-    cluster.create(pod("own", activeDeadlineSeconds=1))
+    cluster.create(pod("own", activeDeadlineSeconds=1), pod("bare", **LOW))
     scheduler.start("classes: {low: {max_runtime: 3s}}")
     wait_until_told(cluster, "run", "shape")
     kubelet.lingering.add("run")
     cluster.create(node("n1"))
-    assert "max_runtime" in wait_for_event(cluster, "MaxRuntimeExceeded", "run")
+    said = wait_for_event(cluster, "MaxRuntimeExceeded", "run")
+    assert said.endswith("max_runtime of the class low, 3s; deleted despite its disruption budget")
     metadata = cluster.get("Pod", "run")["metadata"]
     stopped = _seconds(metadata["deletionTimestamp"]) - metadata["deletionGracePeriodSeconds"]
     assert stopped >= _seconds(metadata["creationTimestamp"]) + 3
+    assert "budget" not in wait_for_event(cluster, "MaxRuntimeExceeded", "bare")
     assert bound(cluster) == {"own": "n1"}  # Its deadline is the kubelet's to enforce.
 
 
