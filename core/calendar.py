@@ -122,8 +122,12 @@ class Calendar:
     def _obstacle(self, span: Span) -> str | None:
         for account, amount in self._postings(span).items():
             peak = self.timeline(account).peak(span.begin, span.until)
-            if not rules.may_post(peak, amount, self.state.plain_accounts.ceiling(account)):
-                return f"{account[0]} {account[1]} has too little {account[2]}"
+            ceiling = self.state.plain_accounts.ceiling(account)
+            if not rules.may_post(peak, amount, ceiling):
+                owner, resource = f"{account[0]} {account[1]}", account[2]
+                if rules.may_post(0, amount, ceiling):
+                    return f"too much {resource} of {owner} is still held or booked"
+                return f"{owner} has too little {resource}"
         for rival in self.rivals(span.work, span.node):
             if timing.outlasts(rival.until, span.begin) and timing.outlasts(
                 span.until, rival.begin

@@ -496,7 +496,7 @@ def test_a_promise_is_moved_aloud_while_a_task_overstays():
     assert run.starts("a/big") == []
     moved = run.events(Promised)[-1]
     assert (moved.at, moved.due) == (1040, 1050)
-    assert "node n has too little" in moved.cause
+    assert moved.cause == "too much nvidia.com/gpu of node n is still held or booked"
 
 
 @pytest.mark.parametrize(("late", "causes"), [(1050, []), (1051, ["no pass was made in time"])])
