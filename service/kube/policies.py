@@ -164,7 +164,8 @@ class Policies:
         self._tell("PolicyRefused", f"The old policy stays. {cause}", *details)
 
     def _tell(self, reason: str, *lines: str, warning: bool = True) -> None:
-        _log.log(logging.WARNING if warning else logging.INFO, "%s", "\n  ".join(lines))
+        for line in (lines[0], *(f"  {each}" for each in lines[1:])):
+            _log.log(logging.WARNING if warning else logging.INFO, "%s", line)
         self.news.append(News(reason, _abridged(lines), warning))
         self._wake()
 

@@ -1,10 +1,18 @@
 """The policy follows its file or ConfigMap."""
 
+import time
+
 import pytest
 
 from support.kube_cluster import NAMESPACE, node, pod
 from support.kube_plane import wait_for
-from support.kube_scheduler import policy_text, wait_for_event, wait_until_told
+from support.kube_scheduler import (
+    bound,
+    policy_text,
+    priority_class,
+    wait_for_event,
+    wait_until_told,
+)
 
 
 def _limit(gpus):
@@ -94,3 +102,19 @@ def test_a_warning_of_verify_is_logged_and_in_the_event(cluster, scheduler, at_s
     scheduler.write_policy(misspelt)
     assert "nvidia.com/gpus" in wait_for_event(cluster, "PolicyLoaded")
     assert "nvidia.com/gpus" in scheduler.log
+
+
+def test_a_fresh_standby_stops_no_pod_for_a_refused_max_runtime(cluster, scheduler, standby):
+    cluster.create(node("n1"), priority_class("low", 1), pod("a", priorityClassName="low"))
+    scheduler.start("classes: {low: {max_runtime: 1h}}")
+    cluster.wait_until_bound("a")
+    overdue = time.time() + 3
+    wait_for(lambda: scheduler.metric("last_cycle_timestamp_seconds") > overdue)
+    scheduler.write_policy("classes: {low: {max_runtime: 1s}}")
+    assert "running-work-within-limits" in wait_for_event(cluster, "PolicyRefused")
+    standby.launch("--policy", scheduler.policy)
+    wait_for(lambda: standby.get("/readyz"))
+    scheduler.stop()
+    wait_for(lambda: standby.metric("policy_refused"))
+    wait_for(lambda: 'policy: accept: ["running-work-within-limits:default"]\n' in standby.log)
+    assert bound(cluster) == {"a": "n1"}
