@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from support.waiting import until
+
 DEMO = Path(__file__).parents[2] / "demo" / "service.py"
 
 
@@ -25,12 +27,15 @@ def demo(tmp_path):
         yield process
         process.terminate()
     assert list(tmp_path.iterdir()) == []
+    # The server's worker factory ends only once it sees that the server has.
+    until(lambda: not any(processes_in(tmp_path)), "the demo's processes to end")
+
+
+def processes_in(folder):
     for each in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            assert (
-                str(tmp_path)
-                not in f"{(each / 'cwd').readlink()} {(each / 'cmdline').read_bytes()}"
-            )
+            if str(folder) in f"{(each / 'cwd').readlink()} {(each / 'cmdline').read_bytes()}":
+                yield each
 
 
 def test_the_borrower_is_preempted_and_resumes_where_it_saved(demo):
