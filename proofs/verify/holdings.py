@@ -15,7 +15,7 @@ from apportion.core.accounts import NODE, TENANT, Account
 from apportion.core.lending import private_parts
 from apportion.core.tenants import Tenant
 from apportion.core.work import Work
-from apportion.proofs.verify.smt import Clock, Questioner, call, no, plus, was_posted
+from apportion.proofs.verify.smt import Clock, Questioner, all_of, call, no, plus, was_posted
 from apportion.proofs.verify.survey import Group, Survey, is_spared
 from apportion.spec import rules
 from apportion.spec.amounts import is_device, split_pool
@@ -75,7 +75,7 @@ class Holdings:
             for account in stake.accounts:
                 self._by_account[account].append(stake)
         self._totals: dict[Account, dict[Tenant, dict[Sort, str]]] = {}
-        self._leaves = cache(self._always_leaves)
+        self._always = cache(lambda fact: not self.ask.is_possible(no(fact)))
         for account, stakes in self._by_account.items():
             self.ask.given(was_posted(sum_of(stakes), self.ceiling(account)))
         for key in self._keys:
@@ -179,21 +179,47 @@ class Holdings:
         return plus(amount for _, amount in self._others(account, vertex, counts))
 
     def others_leave(
-        self, amount: int, accounts: Sequence[Account], vertex: Tenant, counts: Counts
+        self,
+        amount: int,
+        accounts: Sequence[Account],
+        vertex: Tenant,
+        counts: Counts,
+        key: str = "",
     ) -> bool:
-        """Whether they always leave room for an amount on these accounts, taken as one."""
+        """Whether they always leave room for an amount on these accounts, taken as one.
+
+        `key` names the amount in the vertex's guarantee, if it is there.
+        """
         ceiling = sum(map(self.ceiling, accounts))
         others = [(a, *each) for a in accounts for each in self._others(a, vertex, counts)]
         if not others:
             return rules.may_post(0, amount, ceiling)
         # First a harder question that many tenants share: everybody's, and more room.
         everybody = sorted({self._totals[a][self.survey.tree.root][sort] for a, sort, _ in others})
-        if self._leaves(plus(everybody), 1 << amount.bit_length(), ceiling):
+        if self._always(call("may_post", plus(everybody), 1 << amount.bit_length(), ceiling)):
             return True
-        return self._leaves(plus(held for _, _, held in others), amount, ceiling)
+        is_owed = amount <= vertex.guarantee.get(key, -1)
+        if is_owed and self._always(self._all_fit(vertex.parent, key, accounts, counts)):
+            return True
+        return self._always(call("may_post", plus(held for *_, held in others), amount, ceiling))
 
-    def _always_leaves(self, held: str, amount: int, ceiling: int) -> bool:
-        return not self.ask.is_possible(no(call("may_post", held, amount, ceiling)))
+    def _all_fit(
+        self, parent: Tenant | None, key: str, accounts: Sequence[Account], counts: Counts
+    ) -> str:
+        """All children can fill their guarantees at once, so each can. They share this question."""
+        parent = parent or self.survey.tree.root
+
+        def held_by(vertex: Tenant, standing: int) -> str:
+            totals = (each for a in accounts for each in self._totals[a].get(vertex, {}).items())
+            return plus(n for s, n in totals if s.standing >= standing and counts(s, parent.depth))
+
+        owed = {child: child.guarantee[key] for child in parent.children if key in child.guarantee}
+        had = {child: held_by(child, child.depth) for child in owed}
+        outside = [self.of_others(account, parent, counts) for account in accounts]
+        rest = call("-", plus([*outside, held_by(parent, 0)]), plus(had.values()))
+        within = (call("fits_guarantee", 0, had[child], owed[child]) for child in owed)
+        ceiling = sum(map(self.ceiling, accounts))
+        return all_of([call("may_post", rest, sum(owed.values()), ceiling), *within])
 
     def _others(
         self, account: Account, vertex: Tenant, counts: Counts

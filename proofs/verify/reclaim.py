@@ -88,7 +88,9 @@ class _Want:
         limits = sorted(frozenset().union(*ways.values()).difference(rooms))
         vertex, stays = self.contender.vertex, self.contender.judge(holdings)
         together = (rooms, *([limit] for limit in limits))
-        return all(holdings.others_leave(self.amount, each, vertex, stays) for each in together)
+        return all(
+            holdings.others_leave(self.amount, each, vertex, stays, self.key) for each in together
+        )
 
     def case(self) -> dict[Stake, int] | None:
         """One that lasts, if there is any."""
