@@ -71,8 +71,10 @@ class Yardsticks:
         return run
 
     def peer(self, dump: Path, profile: str = "default") -> dict[str, Any]:
-        command = self._tool("peer.py", str(dump), "--profile", profile, "--timeout", "240")
-        # Now and then peer.py loses its idle connection, or kube-scheduler never settles.
+        script = Path(__file__).with_name("patient_peer.py")
+        command = [sys.executable, "-B", str(script), str(self.tools), str(dump)]
+        command += ["--profile", profile, "--timeout", "400"]
+        # Now and then kube-scheduler never settles.
         for _ in range(3):
             done = subprocess.run(command, capture_output=True, text=True, check=False)
             if not done.returncode:

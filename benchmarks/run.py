@@ -4,6 +4,7 @@ Exits 1 if a target is missed. Run it on a machine that does nothing else.
 """
 
 import argparse
+import compileall
 import re
 import subprocess
 import sys
@@ -44,6 +45,8 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder that holds tools/ and traces/")
     parser.add_argument("--only", action="append", choices=BENCHMARKS, help="repeatable")
     options = parser.parse_args()
+    for marker in HERE.parent.glob("*/py.typed"):  # As pip does, or each start would compile.
+        compileall.compile_dir(marker.parent, quiet=1)
     if failed := [name for name in options.only or BENCHMARKS if not run(name, options.data)]:
         sys.exit(f"\nA target was missed, or the run failed, in: {', '.join(failed)}")
 
