@@ -137,12 +137,13 @@ def test_the_fence_refuses_an_older_epoch_only(cluster, client, campaign, write)
 
 
 def test_an_administrator_may_edit_state_from_an_older_epoch(cluster, client, campaign):
-    store(client, "a", leading(old := campaign()))
+    body = {"metadata": stamped("apportion-state", leading(old := campaign()))}
+    client.request("POST", path_of("ConfigMap", "", NAMESPACE), body)
     old.stop()
     leading(campaign())
-    cluster.patch("ConfigMap", "apportion-state-a", {"data": {"by": "admin"}}, NAMESPACE)
+    cluster.patch("ConfigMap", "apportion-state", {"data": {"by": "admin"}}, NAMESPACE)
     with pytest.raises(ApiError, match="newer apportion leader"):
-        client.request("PATCH", path_of("ConfigMap", "apportion-state-a", NAMESPACE), {"data": {}})
+        client.request("PUT", path_of("ConfigMap", "apportion-state", NAMESPACE), body)
 
 
 @pytest.mark.parametrize("lease", ["held", "deleted", "garbled"])

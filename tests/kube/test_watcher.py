@@ -100,7 +100,7 @@ def test_a_compacted_watch_leads_to_a_new_list(cluster, watch, relay, caplog):
     cluster.delete("Node", "gone")
     cluster.create(node("new"))
     cluster.plane.compact()
-    relay.restore()
+    relay.mend()
     mirror.comes_to_hold("new")
     assert mirror.changes == [("ADDED", "gone")]
     assert "410" in caplog.text
