@@ -94,7 +94,10 @@ def test_a_restart_of_the_api_server_between_two_binds(cluster, observer, relay,
     observer.catch_up()
     relay.mend()
     wait_for(lambda: bound(cluster).keys() == {"train-0", "train-1", "train-2"})
-    wait_until_told(cluster, "over", "quota")
+    # `over` may be gone, if it took the room of the failed bind and was evicted for the gang.
+    cluster.create(pod("further", gpus=4))
+    wait_until_told(cluster, "further", "quota")
+    assert bound(cluster).keys() == {"train-0", "train-1", "train-2"}
 
 
 def test_what_happened_before_a_compaction_is_found_by_a_new_list(
