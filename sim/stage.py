@@ -10,6 +10,7 @@ from apportion.spec.amounts import SLOTS, add_to
 from apportion.spec.cluster import Cluster, PriorityClass, Task
 from apportion.spec.constraints import Constraints
 from apportion.spec.events import Event
+from apportion.spec.policy import owned_names
 from apportion.spec.units import show_count, show_names
 from apportion.spec.workload import Submission
 
@@ -98,11 +99,8 @@ class Stage:
             notes.append(
                 f"Nothing gives a priority to the class {show_names(sorted(unknown))}, so it is 0."
             )
-        tenants = scenario.policy.tenants
-        owned = {
-            word for name, terms in tenants.items() for word in (name, *(terms.namespaces or ()))
-        }
-        if tenants and (strangers := {job.tenant for job in scenario.workload.jobs} - owned):
+        owned = owned_names(scenario.policy)
+        if owned and (strangers := {job.tenant for job in scenario.workload.jobs} - owned):
             notes.append(
                 f"The policy has no tenant {show_names(sorted(strangers))}, so such jobs have no "
                 "guarantee and no limit."

@@ -93,3 +93,9 @@ class Policy(Struct, frozen=True, kw_only=True):
     tenants: Mapping[str, TenantPolicy] = {}
     expect: tuple[Expectation, ...] = ()
     accept: tuple[str, ...] = ()  # Names of results, in which * stands for anything.
+
+
+def owned_names(policy: Policy) -> set[str]:
+    """The names of its tenants, and the namespaces that they list."""
+    tenants = policy.tenants.items()
+    return {word for name, terms in tenants for word in (name, *(terms.namespaces or ()))}

@@ -18,7 +18,7 @@ from apportion.core.tenants import Tenant, TenantTree
 from apportion.core.work import Work, forbidder_of
 from apportion.spec.amounts import SLOTS, Amounts, is_device, split_pool, total
 from apportion.spec.cluster import SYSTEM_CRITICAL, Cluster, Node, Task
-from apportion.spec.policy import ClassPolicy, Policy
+from apportion.spec.policy import ClassPolicy, Policy, owned_names
 
 USUAL_GRACE = 30
 
@@ -55,8 +55,7 @@ def classes_of(cluster: Cluster, policy: Policy) -> dict[str, int | None]:
 
 def free_names(policies: Collection[Policy]) -> Iterator[str]:
     """Namespaces that no tenant of these policies owns."""
-    terms = [(name, each) for policy in policies for name, each in policy.tenants.items()]
-    taken = {word for name, each in terms for word in (name, *(each.namespaces or ()))}
+    taken = {name for policy in policies for name in owned_names(policy)}
     names = ("other-namespace" + f"-{number}" * (number > 1) for number in count(1))
     return (name for name in names if name not in taken)
 
