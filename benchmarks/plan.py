@@ -7,8 +7,9 @@ import argparse
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import plan_dumps
 from measure import Yardsticks, header, row
@@ -16,6 +17,7 @@ from measure import Yardsticks, header, row
 from apportion.api import load_cluster, load_policy
 from apportion.api.planning import DEFAULT_TIME_LIMIT
 from apportion.core.cycle import run_cycle
+from apportion.core.order import Queue
 from apportion.core.state import State
 from apportion.solver.quick import propose_quickly
 from apportion.spec.policy import Policy
@@ -24,6 +26,11 @@ URGENT = 50
 PREEMPT = f"preempt --nodes 1523 --urgent {URGENT} --seed"
 BACKLOG = "steady --nodes 1523 --seed 0 --pending"
 SEEDS, PEER_SEEDS, VARIANT_SEEDS = range(10), range(3), range(3)
+
+
+class Choice(NamedTuple):
+    started: set[str]
+    evictors: list[str]  # For each victim, the pod that it goes for.
 
 
 def pack(yardsticks: Yardsticks, with_peer: bool) -> Iterator[str]:
@@ -101,7 +108,7 @@ def variants(yardsticks: Yardsticks) -> Iterator[str]:
 def backlogs(yardsticks: Yardsticks) -> Iterator[str]:
     columns = ("pods started", "by the greedy pass", "victims", "by the greedy pass")
     times = (f"solver seconds (limit: {DEFAULT_TIME_LIMIT:.0f})", "whole command")
-    header("Backlogs", "case", *columns, "proved floor", "`deferred`", *times)
+    header("Backlogs", "case", *columns, "what decides", "proved floor", "`deferred`", *times)
     plain, few = (yardsticks.dump(f"{BACKLOG} {pods}") for pods in (2000, 500))
     tenants = plan_dumps.derive(plain, plan_dumps.many_tenants)
     cases = [
@@ -118,38 +125,53 @@ def backlogs(yardsticks: Yardsticks) -> Iterator[str]:
         cluster = load_cluster(str(dump))
         state = State(cluster, load_policy(policy) if policy else Policy(), cluster.observed)
         greedy = run_cycle(state, propose_quickly)
-        ours = _tally(
-            state,
-            [each["task"] for each in plan["placements"]],
+        ours = Choice(
+            {each["task"] for each in plan["placements"]},
             [each["for"] for each in plan["preemptions"]],
         )
-        theirs = _tally(
-            state,
-            [each.task for each in greedy.placed.values()],
+        theirs = Choice(
+            {each.task for each in greedy.placed.values()},
             [each.for_task for each in greedy.evicted.values()],
         )
+        is_no_worse, decider = _compare(state, ours, theirs)
         row(
             case,
-            *(" + ".join(f"{started:,}" for started, _ in tally) for tally in (ours, theirs)),
-            *(" + ".join(f"{-spared:,}" for _, spared in tally) for tally in (ours, theirs)),
+            *(_by_priority(state, each.started) for each in (ours, theirs)),
+            *(_by_priority(state, each.evictors) for each in (ours, theirs)),
+            decider,
             solver["victims_lower_bound"],
             sum(each["reason"] == "deferred" for each in plan["pending"]),
             f"{solver['seconds']:.1f}",
             f"{run.seconds:.1f}",
         )
-        if ours < theirs:
+        if not is_no_worse:
             yield f"{case}: no worse than the greedy pass"
         if solver["seconds"] > DEFAULT_TIME_LIMIT:
             yield f"{case}: inside the time limit"
 
 
-def _tally(state: State, placed: list[str], evictors: list[str]) -> list[tuple[int, int]]:
-    """From the highest priority down: the pods started, and minus their victims. More is better."""
-    started, victims = (
-        Counter(state.works[n].priority for n in each) for each in (placed, evictors)
-    )
+def _by_priority(state: State, pods: Iterable[str]) -> str:
+    counts = Counter(state.works[name].priority for name in pods)
     priorities = sorted({job.priority for job in state.waiting}, reverse=True)
-    return [(started[priority], -victims[priority]) for priority in priorities]
+    return " + ".join(f"{counts[priority]:,}" for priority in priorities)
+
+
+def _compare(state: State, ours: Choice, theirs: Choice) -> tuple[bool, str]:
+    """Whether ours is no worse, and why. In each tier, rule 4 comes first and then the victims."""
+    queue, turn = Queue(state), 0
+    while (tier := queue.next_tier()) is not None:
+        pods = set()
+        while queue.next_tier() == tier and (job := queue.pop()):
+            turn += 1
+            if (starts := job.name in ours.started) != (job.name in theirs.started):
+                return starts, f"{'starts' if starts else 'leaves out'} job {turn:,}"
+            if starts:
+                queue.chose(job)
+                pods.update(work.name for work in job.tasks)
+        victims, their_victims = (sum(n in pods for n in c.evictors) for c in (ours, theirs))
+        if spared := their_victims - victims:
+            return spared > 0, f"{abs(spared)} {'fewer' if spared > 0 else 'more'} victims"
+    return True, "nothing"
 
 
 def main() -> int:

@@ -27,12 +27,15 @@ version: 1
 aging: 10m
 classes: {low: {yields: true}, normal: {yields: true}, high: {yields: true}}
 """
-GUARANTEES = "tenants:\n" + "".join(
-    f"  team-{letter}: {{guarantee: {{nvidia.com/gpu: 20}}}}\n" for letter in "abcdefgh"
-)
+RULED = "`aging` and eight guarantees"
 
 Verdicts = Iterator[tuple[str, bool]]
 """Each target, and whether it is met."""
+
+
+def guarantees(gpus: int) -> str:
+    teams = (f"  team-{each}: {{guarantee: {{nvidia.com/gpu: {gpus}}}}}\n" for each in "abcdefgh")
+    return "tenants:\n" + "".join(teams)
 
 
 def start_up() -> Verdicts:
@@ -69,17 +72,22 @@ def _write(yardsticks: Yardsticks, nodes: int, running: int, pending: int) -> Pa
 
 def limits(yardsticks: Yardsticks) -> Verdicts:
     figures = ("dump, MiB", "pods started", "victims", "seconds", "MiB")
-    header("Kubernetes' limits", "nodes", "pods", *figures)
+    header("Kubernetes' limits", "nodes", "pods", "policy", *figures)
     dump = make_dump(yardsticks, 500, 14_800, 200)
     tenth = _shown(yardsticks.plan(dump), dump, 15_000, 200)
     # The independent checker would need the whole of this dump in memory.
     dump = make_dump(yardsticks, 5000, 148_000, 2000)
     command = [APPORTION, "plan", str(dump), "--output", "json"]
-    whole = _shown(timed(command, yardsticks.scratch / "plan.json"), dump, 150_000, 2000)
-    row("target", *[""] * 4, 30, "2,048")
-    yield "a plan that the kernel accepts", not whole.output["solver"]["refusals"]
-    yield "a plan at the limits in 30 s", whole.seconds < 30
-    yield "a plan at the limits in 2 GiB", whole.mebibytes < 2048
+    output, policy = yardsticks.scratch / "plan.json", yardsticks.scratch / "policy.yaml"
+    policy.write_text(AGING + guarantees(2000))
+    whole = _shown(timed(command, output), dump, 150_000, 2000)
+    ruled = _shown(timed([*command, "--policy", str(policy)], output), dump, 150_000, 2000, RULED)
+    dump.unlink()
+    row("target", *[""] * 5, 30, "2,048")
+    for case, run in (("a plan at the limits", whole), (f"the same with {RULED}", ruled)):
+        yield f"{case} that the kernel accepts", not run.output["solver"]["refusals"]
+        yield f"{case} in 30 s", run.seconds < 30
+        yield f"{case} in 2 GiB", run.mebibytes < 2048
 
     header("Ten times the nodes and pods", "cost", "times as much", "target")
     for cost, ratio in (
@@ -95,14 +103,13 @@ def _outside_the_solver(run: Run) -> float:
     return run.seconds - run.output["solver"]["seconds"]
 
 
-def _shown(run: Run, dump: Path, pods: int, pending: int) -> Run:
+def _shown(run: Run, dump: Path, pods: int, pending: int, policy: str = "none") -> Run:
     summary = run.output["summary"]
     row(
-        *(f"{summary['nodes']:,}", f"{pods:,}", f"{dump.stat().st_size / 2**20:,.0f}"),
+        *(f"{summary['nodes']:,}", f"{pods:,}", policy, f"{dump.stat().st_size / 2**20:,.0f}"),
         *(f"{summary['started']:,} of {pending:,}", f"{summary['evicted']:,}"),
         *(f"{run.seconds:.1f}", f"{run.mebibytes:,.0f}"),
     )
-    dump.unlink()
     return run
 
 
@@ -117,7 +124,7 @@ def warm_cycle(yardsticks: Yardsticks) -> Verdicts:
     cluster = api.load_cluster([make_dump(yardsticks, 64, 2000, 5000)])
     figures = ("median, ms", "p99, ms", "longest, ms", "p99 when nothing changed, ms")
     header("A warm cycle", "policy", "running, mean", *figures)
-    for name, text in (("`aging`", AGING), ("`aging` and eight guarantees", AGING + GUARANTEES)):
+    for name, text in (("`aging`", AGING), (RULED, AGING + guarantees(20))):
         turns = time_turns(cluster, api.parse_policy(text), TURNS)
         busy, idle = _p99(turns.changed), _p99(turns.unchanged)
         times = (median(turns.changed), busy, max(turns.changed), idle)

@@ -4,7 +4,7 @@ Lost work is too uneven to choose for one job at a time: a large victim that has
 costs a small job dearly, yet may be the cheapest for several. So the LP chooses those again.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from math import inf
 
 from apportion.core.draft import Start
@@ -30,7 +30,8 @@ def propose_quickly(state: State) -> Proposal:
     if not state.nodes.all or not state.waiting:
         return Proposal()
     greedy = Greedy(state)
-    _Pass(greedy).run()
+    for _ in QuickPass(greedy).run():
+        pass
     return Proposal(tuple(start.by_name(state) for start in _tidied(greedy)))
 
 
@@ -40,7 +41,7 @@ def _tidied(greedy: Greedy) -> list[Start]:
     return acceptable(greedy.state, without_spare_victims(greedy.draft, greedy.costs), greedy.costs)
 
 
-class _Pass:
+class QuickPass:
     """Jobs have their turns as in `Turns`, but only while the sieve gives them a chance."""
 
     def __init__(self, greedy: Greedy) -> None:
@@ -54,7 +55,8 @@ class _Pass:
         self._forgiven: list[Job] = []  # Since the last sifting.
         self._tier_begins = greedy.pinned
 
-    def run(self) -> None:
+    def run(self) -> Iterator[Job]:
+        """Yields each job as it starts."""
         if not (first := self._sift()):
             return
         queue, queued = Queue(self._greedy.state, self._draft.entries, first), set(first)
@@ -73,6 +75,7 @@ class _Pass:
                 del self._hopeful[job]
                 if started := self._take_turn(job):
                     queue.chose(job)
+                    yield job
                 sift = self._improves_chances(job) if started else stale
                 stale |= started
             if sift:

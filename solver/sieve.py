@@ -1,7 +1,7 @@
 """In a long queue few jobs have any chance at a given moment. This finds them all at once."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -14,9 +14,39 @@ from apportion.core.tenants import Tenant
 from apportion.solver.board import Floats, Ints, Mask, fit_table
 from apportion.solver.greedy import Greedy
 from apportion.solver.targets import possible_holders
-from apportion.spec.amounts import Amounts, total
+from apportion.spec.amounts import Amounts, add_to, total
 
 _MOST_GROUPS = 64  # Beyond that, tenants are sifted together, each with the rights of all.
+
+
+class _Prey:
+    """What the targets within some reach hold. Few of them go between two looks."""
+
+    def __init__(self, greedy: Greedy, reach: Mask, guaranteed: Mapping[int, Amounts]) -> None:
+        """`guaranteed` has the request of each target that takes up one guarantee, by index."""
+        self._targets, self._reach, self._guaranteed = greedy.targets, reach, guaranteed
+        self._counted = reach & self._targets.present
+        self._freed: Ints | None = None
+        self._relief = total(each for index, each in guaranteed.items() if self._counted[index])
+
+    def by_node(self) -> Ints:
+        self._update()
+        if self._freed is None:
+            self._freed = self._targets.freed(self._counted)
+        return self._freed
+
+    def of_guarantee(self) -> Amounts:
+        self._update()
+        return self._relief
+
+    def _update(self) -> None:
+        targets, present = self._targets, self._reach & self._targets.present
+        for index in (present != self._counted).nonzero()[0].tolist():
+            times = 1 if present[index] else -1
+            add_to(self._relief, self._guaranteed.get(index, {}), times)
+            if self._freed is not None:  # One that is on no node has no size.
+                self._freed[targets.nodes[index]] += times * targets.sizes[index]
+        self._counted = present
 
 
 @dataclass(slots=True)
@@ -26,7 +56,7 @@ class _Group:
     holder: Tenant | None  # With whose rights they evict; None for the best that any might have.
     places: Ints  # For each job, a node that it fitted at the last sifting.
     rooms: Ints | None = None  # At that sifting.
-    reach: Mask | None = None
+    prey: _Prey | None = None
     asked: dict[str, Floats] = field(default_factory=dict)  # By whole jobs.
 
 
@@ -82,8 +112,7 @@ class Sieve:
         """For which jobs a guarantee would have room, were all that they may evict gone."""
         if not vertex.depth:
             return None
-        prey = self._reach(group) & self._greedy.targets.present
-        relief = total(request for index, request in self._guaranteed[vertex] if prey[index])
+        relief = self._prey(group).of_guarantee()
         fits = np.ones(len(group.jobs), dtype=np.bool_)
         listed = ~fits
         for key, most in vertex.guarantee.items():
@@ -96,18 +125,21 @@ class Sieve:
         return fits & listed
 
     @cached_property
-    def _guaranteed(self) -> dict[Tenant, list[tuple[int, Amounts]]]:
+    def _guaranteed(self) -> dict[Tenant | None, dict[int, Amounts]]:
         """The targets that take up each guarantee, by index, with their requests."""
-        state, held = self._greedy.state, defaultdict(list)
-        for index, work in enumerate(self._greedy.targets.works):
-            for vertex in state.holders[state.job_of[work]].path:
-                held[vertex].append((index, work.request))
+        state = self._greedy.state
+        held: dict[Tenant | None, dict[int, Amounts]] = defaultdict(dict)
+        for index, work in enumerate(self._greedy.targets.works if self._reclaims else ()):
+            for vertex in state.exposures[work].holder.path:
+                held[vertex][index] = work.request
         return held
 
     def _find_places(self, group: _Group) -> None:
         """A job keeps a place that still fits. One without any tries only rooms that have grown."""
         free = self._greedy.board.free
-        rooms = np.maximum(free + self._prey(group) if self.may_evict(group.jobs[0]) else free, 0)
+        rooms = np.maximum(
+            free + self._freeable(group) if self.may_evict(group.jobs[0]) else free, 0
+        )
         before, group.rooms, placed = group.rooms, rooms, group.places != NOWHERE
         everywhere = np.arange(len(rooms))
         if before is None:
@@ -117,24 +149,25 @@ class Sieve:
             _look(group, placed & too_small, rooms, everywhere)
             _look(group, ~placed, rooms, (rooms > before).nonzero()[0])
 
-    def _prey(self, group: _Group) -> Ints:
+    def _freeable(self, group: _Group) -> Ints:
         """No less than what any of the jobs could free on each node."""
         greedy, priority = self._greedy, group.jobs[0].priority
         if self._by_tenant or greedy.draft.gone:
-            return greedy.targets.freed(self._reach(group) & greedy.targets.present)
+            return self._prey(group).by_node()
         if priority not in self._below:
             lower = [work for work in greedy.state.staying if work.priority < priority]
             self._below[priority] = greedy.board.held(filter(greedy.state.is_evictable, lower))
         return self._below[priority]
 
-    def _reach(self, group: _Group) -> Mask:
-        if group.reach is None:
+    def _prey(self, group: _Group) -> _Prey:
+        if group.prey is None:
             targets, jobs = self._greedy.targets, group.jobs
             if group.holder:
-                group.reach = targets.legal(Rights.of(jobs[0], group.holder))
+                reach = targets.legal(Rights.of(jobs[0], group.holder))
             else:
-                group.reach = targets.within_reach(jobs if self._by_tenant else jobs[:1])
-        return group.reach
+                reach = targets.within_reach(jobs if self._by_tenant else jobs[:1])
+            group.prey = _Prey(self._greedy, reach, self._guaranteed[group.holder])
+        return group.prey
 
 
 def _grouped(jobs: list[Job], *, by_tenant: bool) -> list[list[Job]]:

@@ -12,6 +12,7 @@ from apportion.solver.coveted import coveted
 from apportion.solver.effort import Effort
 from apportion.solver.fewest import Fewest
 from apportion.solver.greedy import Greedy
+from apportion.solver.pacemaker import Pacemaker
 from apportion.solver.raids import Raider
 from apportion.solver.repair import displace, repack, replan
 from apportion.solver.result import Result
@@ -40,6 +41,7 @@ class TieredRoute:
         self._foresight = Effort(_WORK_TO_LOOK_AHEAD, inf, self._pass)
         self._proofs = Effort(_LEAST_WORK_ON_PROOFS, inf, self._pass)
         self._repairs = effort.part(0.4)
+        self._pacemaker = Pacemaker(greedy, effort)
         self._tier_begins = greedy.pinned
         self._failed: set[Hashable] = set()
         self._jobs_proved = True
@@ -94,6 +96,9 @@ class TieredRoute:
                 return True
         if not self._is_hopeless(job, repairing=repairing):
             if repairing and self._repair(job):
+                return True
+            if self._pacemaker.catch_up(job, self._tier_begins):
+                self._failed.clear()
                 return True
             self._jobs_proved = False
         self._failed.add(signature)

@@ -213,3 +213,30 @@ def test_small_jobs_leave_the_only_nodes_that_later_jobs_could_clear(later):
     objects += [pod(f"a/big{n}", 8, priority=later) for n in range(4)]
     result = plan(cluster(*objects), time_limit=2)
     assert (len(result.placements), len(result.preemptions)) == (104 + 4, 52 + 4)
+
+
+def backlog(seed):
+    """More urgent pods than the cluster could hold, of shapes that strand CPUs or GPUs."""
+    draw = random.Random(seed)
+    objects = [node(f"n{n}", 8, cpus=96) for n in range(16)]
+    for n in range(16):
+        for i, gpus in enumerate(draw.choice([(4, 2, 1, 1), (2, 2, 1, 1, 1, 1), (4, 4), (8,)])):
+            cpus, priority = gpus * draw.randrange(4, 13), draw.choice((0, 0, 0, 9))
+            objects.append(pod(f"x/r{n}-{i}", gpus, cpus=cpus, on=f"n{n}", priority=priority))
+    for n in range(420):
+        gpus = draw.choice((0, 1, 1, 1, 2, 4, 8))
+        objects.append(
+            pod(f"a/u{n:03}", gpus, cpus=(gpus or 2) * draw.choice((4, 9, 12)), priority=9)
+        )
+    return state(cluster(*objects))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_search_never_passes_over_a_job_that_the_greedy_pass_gets_to(seed):
+    facts = backlog(seed)
+    quick, searched = (
+        {name for start in proposal.starts for name in start.nodes}
+        for proposal in (propose_quickly(facts), propose(facts, 0.1, clocked=False))
+    )
+    # One tenant's pods of one age and priority go by name.
+    assert quick == searched or min(quick ^ searched) in searched
