@@ -60,6 +60,8 @@ def stranded(view: View) -> Iterator[tuple[str, list[str], Unsettled]]:
         quorum = view.mirror.live.gangs.get(gang) or len(running) + 1
         if is_all_or_nothing or rules.is_whole(len(running), quorum):
             del view.memory.gangs[gang]
+            for name in names:  # One that was refused now gives its room back.
+                view.touch(name)
         elif unsettled.deadline is None:
             unsettled.deadline = view.now + patience(view.policy)
         elif view.now >= unsettled.deadline:

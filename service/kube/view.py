@@ -210,7 +210,7 @@ class View:
             task = replace(task, nominated=nominated)
         if task.name in self._heirs:
             task = replace(task, evicted=True, since=self._heirs[task.name])
-        elif dealing and dealing.left_until:
+        elif dealing and dealing.left_until and not self._completes_a_gang(task):
             task = replace(task, since=task.created, retry_at=dealing.left_until)
         if dealing and dealing.shunned and self.now < dealing.shunned[1]:
             self._timed.add(task.name)
@@ -220,6 +220,11 @@ class View:
             filters = (*task.constraints.node_filters, elsewhere)
             task = replace(task, constraints=replace(task.constraints, node_filters=filters))
         return task
+
+    def _completes_a_gang(self, task: Task) -> bool:
+        """Such a pod does not rest after a refusal, or it would lose its room to another."""
+        unsettled = self.memory.gangs.get(task.gang or "")
+        return unsettled is not None and unsettled.starting
 
 
 def _refusal(name: str) -> str:

@@ -94,10 +94,25 @@ def test_a_restart_of_the_api_server_between_two_binds(cluster, observer, relay,
     observer.catch_up()
     relay.mend()
     wait_for(lambda: bound(cluster).keys() == {"train-0", "train-1", "train-2"})
-    # `over` may be gone, if it took the room of the failed bind and was evicted for the gang.
-    cluster.create(pod("further", gpus=4))
-    wait_until_told(cluster, "further", "quota")
-    assert bound(cluster).keys() == {"train-0", "train-1", "train-2"}
+    wait_until_told(cluster, "over", "quota")
+    observer.catch_up()
+    assert observer.stopped() == set()
+
+
+@pytest.mark.parametrize("rival", [{}, HIGH], ids=["lower", "equal"])
+def test_a_half_bound_gang_keeps_the_room_of_a_bind_that_failed(
+    cluster, observer, relay, relayed, rival
+):
+    cluster.create(*gang("train", 2, gpus=4, **HIGH))
+    relay.meddle = delay = Delay(Request("bind", "train-1"))
+    relayed.start("tick: 60s")
+    delay.wait()
+    cluster.create(pod("rival", gpus=4, **rival))
+    wait_for_event(cluster, "FailedBinding", "train-1")
+    relay.mend()
+    wait_for(lambda: bound(cluster).keys() == {"train-0", "train-1"})
+    observer.catch_up()
+    assert (observer.stopped(), cluster.node_of("rival")) == (set(), None)
 
 
 def test_what_happened_before_a_compaction_is_found_by_a_new_list(
