@@ -59,6 +59,8 @@ class KubeAdapter:
             return None
         try:
             term = self._term = self._term or self._begin(epoch)
+            if term.couriers.fault:
+                raise term.couriers.fault
             self.hindrance = term.mirror.behind()
             if self.hindrance:
                 return None
@@ -68,6 +70,9 @@ class KubeAdapter:
             self.fatal = error
         except (KubeError, TooLargeError) as error:
             self._fail(error)
+        except Exception as error:
+            self._fail(error)  # A change or a receipt may be lost, and would never come again.
+            raise
         else:
             while self._policies.news:
                 term.herald.announce(self._about_the_policy(self._policies.news.popleft(), now))

@@ -5,8 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -48,7 +47,7 @@ class Receipt(NamedTuple):
 
 
 class Couriers:
-    """Each order gets exactly one receipt, for as long as this replica leads."""
+    """Each order gets exactly one receipt, while this replica leads and there is no `fault`."""
 
     def __init__(
         self,
@@ -67,6 +66,7 @@ class Couriers:
         self._runners = ThreadPoolExecutor(_ERRANDS_AT_ONCE, "errand")
         self._lock = threading.Lock()
         self.backlog = 0  # Orders without a receipt.
+        self.fault: Exception | None = None  # One that was not foreseen.
 
     def close(self) -> None:
         self._runners.shutdown(wait=False, cancel_futures=True)
@@ -90,19 +90,19 @@ class Couriers:
     def _guarded(self, work: Callable[..., None], *arguments: object) -> None:
         try:
             work(*arguments)
-        except Exception:
-            if self._leads():  # Otherwise the pools were shut down under it.
-                _log.exception("a write failed in a way that was not foreseen; please report this")
+        except Exception as error:
+            self.fault = error
+            self._wake()
 
     def _bind_gang(self, members: Sequence[Bind]) -> None:
         """A dry run first, so that a member that is sure to be refused strands none of the rest."""
-        with suppress(CancelledError):
-            causes = list(self._binders.map(self._objection, members))
-            for member, cause in zip(members, causes, strict=True):
-                if any(causes):
-                    self._report(member, "refused" if cause else "dropped", cause)
-                else:
-                    self._binders.submit(self._guarded, self._bind, member)
+        causes = list(self._binders.map(self._objection, members))
+        is_refused = any(causes)
+        for member, cause in zip(members, causes, strict=True):
+            if is_refused:
+                self._report(member, "refused" if cause else "dropped", cause)
+            else:
+                self._binders.submit(self._guarded, self._bind, member)
 
     def _objection(self, bind: Bind) -> str:
         if not self._has_node(bind.node):

@@ -3,13 +3,19 @@
 import base64
 import gzip
 import signal
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import partial
 
 import pytest
 
 from apportion.adapters.kubeapi import ApiError, UnreachableError
+from apportion.service.kube.adapter import KubeAdapter
 from apportion.service.kube.couriers import Bind, Couriers
+from apportion.service.kube.mirror import Mirror
+from apportion.service.kube.policies import Policies, Source
 from apportion.service.kube.writes import ApiWriter, Note, Ref
+from apportion.service.loop import Loop
+from apportion.service.metrics import Metrics
 from support.kube_cluster import GPU, NAMESPACE, node, path_of, pod
 from support.kube_plane import wait_for
 from support.kube_scheduler import (
@@ -145,6 +151,41 @@ def test_a_bind_without_an_answer_is_looked_into(cluster, arrives, result):
     assert wait_for(lambda: couriers.receipts)[0].result == result
     couriers.close()
     assert bool(cluster.node_of("p")) == bool(notes) == arrives
+
+
+@pytest.mark.parametrize(("owner", "method"), [(ApiWriter, "bind"), (Mirror, "_seen")])
+def test_a_fault_that_nobody_foresaw_loses_no_pod(
+    cluster, scheduler_kubeconfig, monkeypatch, owner, method
+):
+    def slip(*_):
+        monkeypatch.undo()
+        raise ZeroDivisionError
+
+    def turn():
+        try:
+            loop.turn()
+        except ZeroDivisionError as error:
+            raised.append(error)
+        return cluster.node_of("p")
+
+    cluster.create(node("n1"), pod("p"))
+    metrics, epochs, raised = Metrics(), [2**40], []
+    adapter = KubeAdapter(
+        cluster.client,
+        Policies(Source("policy", lambda: "version: 1"), metrics, lambda: None),
+        metrics,
+        namespace=NAMESPACE,
+        scheduler_name="apportion",
+        epoch=lambda: epochs[-1],
+        writer=partial(ApiWriter, cluster.client, NAMESPACE),
+        wake=lambda: None,
+        abandon=lambda epoch: epochs.append(epoch + 1),
+    )
+    loop = Loop(adapter, metrics)
+    monkeypatch.setattr(owner, method, slip)
+    with closing(adapter):
+        assert wait_for(turn) == "n1"
+    assert len(raised) == 1
 
 
 def test_it_goes_on_after_an_outage_in_which_nothing_was_heard(cluster, scheduler):
