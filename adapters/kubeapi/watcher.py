@@ -75,10 +75,9 @@ class Watcher:
         self._relist_seconds, self._watch_seconds = relist_seconds, watch_seconds
         self._version: str | None = None
         self._relist_at = 0.0
-        self._absent = self._stopped = False
+        self._absent = False
         self._lock = threading.Lock()
-        self._wake = threading.Event()
-        self._asked: list[threading.Event] = []
+        self._stopped = threading.Event()
         self._stream: Stream | None = None
         self._thread = threading.Thread(target=self._run, name=f"watch {path}", daemon=True)
 
@@ -87,31 +86,16 @@ class Watcher:
 
     def stop(self) -> None:
         """A request that hangs is left behind; its answer reaches no sink."""
-        self._stopped = True
-        self._interrupt()
+        with self._lock:
+            self._stopped.set()
+            if self._stream is not None:
+                self._stream.interrupt()
         if self._thread.is_alive() and self._thread is not threading.current_thread():
             self._thread.join(1)
 
-    def relist(self) -> threading.Event:
-        """The event is set once the sink holds a list that began after this call."""
-        done = threading.Event()
-        with self._lock:
-            self._asked.append(done)
-        self._interrupt()
-        return done
-
-    def _interrupt(self) -> None:
-        with self._lock:
-            self._wake.set()
-            if self._stream is not None:
-                self._stream.interrupt()
-
     def _run(self) -> None:
         pause = _FIRST_PAUSE_SECONDS
-        while True:
-            self._wake.clear()
-            if self._stopped:
-                return
+        while not self._stopped.is_set():
             began = time.monotonic()
             try:
                 self._list_and_watch()
@@ -120,13 +104,14 @@ class Watcher:
             # Even a watch that ends well must not be reopened in a tight loop.
             if time.monotonic() - began > _LONGEST_PAUSE_SECONDS and self.error is None:
                 pause = _FIRST_PAUSE_SECONDS
-            elif not self._wake.wait(pause * random.uniform(0.5, 1)):
+            else:
+                self._stopped.wait(pause * random.uniform(0.5, 1))
                 pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
 
     def _note(self, error: Exception) -> None:
         if not isinstance(error, KubeError) or _needs_a_list(error):
             self._version = None
-        if self._wake.is_set() and isinstance(error, UnreachableError):
+        if self._stopped.is_set() and isinstance(error, UnreachableError):
             return  # The interruption was ours.
         if str(error) != str(self.error):
             expected = isinstance(error, KubeError)
@@ -135,28 +120,24 @@ class Watcher:
         self.error = error
 
     def _list_and_watch(self) -> None:
-        if self._version is None or self._asked or time.monotonic() >= self._relist_at:
+        if self._version is None or time.monotonic() >= self._relist_at:
             self._list()
         if self._version is None:
-            self._wake.wait(self._absent_seconds)
+            self._stopped.wait(self._absent_seconds)
         else:
             self._watch(self._version)
 
     def _list(self) -> None:
-        asked, self._version = len(self._asked), None
+        self._version = None
         fetch = self._client.list_if_served if self._optional else self._client.list_all
         items, version = fetch(self.path, self._query) or ([], None)
-        if self._stopped:
+        if self._stopped.is_set():
             return
-        if not (version is None and self._absent and not asked):
+        if not (version is None and self._absent):
             self._sink.replace(items)
         self._version, self._absent, self.error = version, version is None, None
         self._relist_at = time.monotonic() + self._relist_seconds * random.uniform(0.8, 1)
         self.synced.set()
-        with self._lock:
-            served, self._asked = self._asked[:asked], self._asked[asked:]
-        for done in served:
-            done.set()
 
     def _watch(self, version: str) -> None:
         seconds = max(1, math.ceil(min(self._watch_seconds, self._relist_at - time.monotonic())))
@@ -169,12 +150,12 @@ class Watcher:
         }
         with closing(self._client.stream(self.path, query, silence=seconds * 4 / 3 + 1)) as stream:
             with self._lock:
-                if self._stopped or self._asked:
+                if self._stopped.is_set():
                     return
                 self._stream, self.error = stream, None
             try:
                 for line in stream:
-                    if self._wake.is_set():
+                    if self._stopped.is_set():
                         return
                     self._take(line)
             finally:

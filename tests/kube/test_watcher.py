@@ -118,14 +118,6 @@ def test_an_outage_is_told_and_outlived_without_a_storm_of_retries(cluster, watc
     assert relay.connections < 50
 
 
-def test_a_relist_on_demand_holds_all_that_came_before(cluster, watch, relay):
-    watcher, mirror = watch(watch_seconds=1000)
-    for count in range(1, 30):
-        cluster.create(node(f"n{count}"))
-        assert watcher.relist().wait(60)
-        assert (len(mirror.objects), mirror.lists, watcher.error) == (count, count + 1, None)
-
-
 def test_lists_are_repeated_unasked(watch):
     _, mirror = watch(relist_seconds=1)
     wait_for(lambda: mirror.lists >= 3)

@@ -7,6 +7,8 @@ from apportion.adapters.kubeapi import Watcher
 from apportion.adapters.kubeapi.client import STRATEGIC_MERGE_PATCH
 from support.kube_cluster import ignoring, path_of
 
+_PODS, _BOUND = path_of("Pod", namespace=None), {"fieldSelector": "spec.nodeName!="}
+
 
 class Kubelet:
     """A terminating pod whose name is in `lingering` stays until `release` is called."""
@@ -14,8 +16,7 @@ class Kubelet:
     def __init__(self, client):
         self.lingering = set()
         self._client = client
-        query = {"fieldSelector": "spec.nodeName!="}
-        self._watcher = Watcher(client, path_of("Pod", namespace=None), self, query=query)
+        self._watcher = Watcher(client, _PODS, self, query=_BOUND)
 
     def __enter__(self):
         self._watcher.start()
@@ -26,7 +27,7 @@ class Kubelet:
 
     def release(self):
         self.lingering.clear()
-        self._watcher.relist()
+        self.replace(self._client.list_all(_PODS, _BOUND).items)
 
     def finish(self, name, namespace="default", phase="Succeeded"):
         self._set_status(path_of("Pod", name, namespace), {}, phase=phase)
