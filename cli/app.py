@@ -52,7 +52,7 @@ def _print_version(wanted: bool) -> None:
     if wanted:
         from importlib.metadata import version
 
-        print(f"apportion {version('apportion')}")
+        print(f"apportion {version('apportion')}", flush=True)
         raise typer.Exit
 
 

@@ -5,7 +5,10 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 _CANNOT_WRITE = 74  # EX_IOERR, since 1 to 3 speak of the input.
 _PIPE_CLOSED = 141  # As a shell reports SIGPIPE.
@@ -18,9 +21,31 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def tolerate_any_encoding() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+class _Output(io.BufferedWriter):
+    """Ends the process when it cannot be written, whoever writes: the parser prints help itself."""
+
+    def write(self, data: "ReadableBuffer") -> int:
+        with _writing():
+            return super().write(data)
+
+    def flush(self) -> None:
+        with _writing():
+            super().flush()
+
+
+def guard_streams() -> None:
+    """Stdout takes any character, and a failure to write it is one line on stderr."""
+    if isinstance(out := sys.stdout, io.TextIOWrapper):
+        sys.stdout = io.TextIOWrapper(
+            _Output(_raw(out)), out.encoding, "backslashreplace", line_buffering=out.line_buffering
+        )
+    # What a buffer still held at the end would fail again, and change the exit status.
+    if isinstance(err := sys.stderr, io.TextIOWrapper):
+        sys.stderr = io.TextIOWrapper(_raw(err), err.encoding, err.errors, line_buffering=True)
+
+
+def _raw(stream: TextIO) -> io.FileIO:
+    return io.FileIO(stream.fileno(), "w", closefd=False)
 
 
 def is_terminal(stream: TextIO | None) -> bool:
@@ -47,15 +72,13 @@ def print_aside(text: str) -> None:
 
 
 def print_text(text: str) -> None:
-    with _writing():
-        print(text, flush=True)
+    print(text, flush=True)
 
 
 def print_bytes(data: bytes) -> None:
     if sys.stdout is not None:
-        with _writing():
-            sys.stdout.buffer.write(data)
-            sys.stdout.buffer.flush()
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
 
 
 @contextmanager

@@ -71,6 +71,15 @@ def test_from_files_and_their_names(command, files, line):
     assert_tame(done.stdout + done.stderr)
 
 
+@pytest.mark.parametrize("line", ["{}", "schema {}", "node {}", "plan --{}", "plan -o {}"])
+def test_from_arguments_that_the_parser_refuses(command, line):
+    done = command(*(word.format(f"{CODES}\u2028\nforged") for word in line.split()))
+    assert (done.returncode, done.stdout) == (2, "")
+    assert done.stderr.startswith("Usage: apportion")
+    assert r"\u202e" in done.stderr.splitlines()[-1]
+    assert_tame(done.stderr)
+
+
 def test_from_a_server_and_in_its_log(command, tmp_path):
     with Server(tmp_path) as server:
         agent = Puppet(server, labels={CODES: CODES}, address=CODES, instance=CODES)

@@ -124,19 +124,35 @@ def is_importing(pid):
     return False
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        "--help",
-        "schema",
-        "import examples/kueue/queues.yaml",
-        f"verify {POLICY} --cluster {CLUSTER} --time-limit 0 -o junit",
-        f"{SIMULATE} -o json",
-        "status",
-        "logs --follow lab/long",
-        "policy show",
-    ],
-)
+EVERY_WRITER = [
+    "--help",
+    "--version",
+    "node list -h",
+    "schema",
+    "import examples/kueue/queues.yaml",
+    f"verify {POLICY} --cluster {CLUSTER} --time-limit 0 -o junit",
+    f"{SIMULATE} -o json",
+    "status",
+    "logs --follow lab/long",
+    "policy show",
+]
+
+
+@pytest.mark.parametrize("line", EVERY_WRITER)
+def test_a_full_disk(command, lab, line):
+    with Path("/dev/full").open("w") as full:
+        done = command(*line.split(), stdout=full, env=lab.environment)
+    assert done.returncode == 74
+    assert done.stderr == "apportion: cannot write the output: No space left on device.\n"
+
+
+@pytest.mark.parametrize("line", ["plan absent", "plan --absent"])
+def test_an_error_keeps_its_status_when_stderr_is_full(command, line):
+    with Path("/dev/full").open("w") as full:
+        assert command(*line.split(), stderr=full, env={"PYTHONUNBUFFERED": ""}).returncode == 2
+
+
+@pytest.mark.parametrize("line", EVERY_WRITER)
 def test_a_closed_pipe(command, lab, line):
     reader, writer = os.pipe()
     os.close(reader)
