@@ -7,6 +7,8 @@ from difflib import get_close_matches
 
 from msgspec.structs import replace
 
+from apportion.adapters.fields import show
+from apportion.adapters.kubernetes.slips import is_our_name_misspelt
 from apportion.api.arguments import expect
 from apportion.core.cycle import Outcome, run_cycle
 from apportion.core.report import report
@@ -16,7 +18,7 @@ from apportion.solver.defragment import defragmentations
 from apportion.solver.demand import demand
 from apportion.solver.scout import SCOUT_SHARE, EarliestScout
 from apportion.solver.search import propose
-from apportion.spec.cluster import Cluster
+from apportion.spec.cluster import SCHEDULER_NAME, Cluster
 from apportion.spec.errors import InputError
 from apportion.spec.plan import Plan, Story
 from apportion.spec.policy import Policy
@@ -64,7 +66,24 @@ def explain(
         fix = f"try {near[0]}" if near else "name an unfinished pod as NAMESPACE/POD"
         raise InputError("", f"the input holds no unfinished pod {task!r}", fix=fix)
     outcome, _ = _decide(cluster, policy, now, time_limit)
-    return tell(outcome, outcome.before.works[task])
+    story = tell(outcome, outcome.before.works[task])
+    if scheduler := cluster.other_schedulers.get(task):
+        return replace(story, decision=(*story.decision, _left_to(scheduler)))
+    return story
+
+
+def _left_to(scheduler: str) -> str:
+    """A plan takes in every waiting pod, but the running scheduler only its own."""
+    if is_our_name_misspelt(scheduler):
+        return (
+            f"But its schedulerName, {show(scheduler)}, looks like a misspelling of "
+            f"{SCHEDULER_NAME}: it stays Pending unless a scheduler of that name runs. "
+            f"Create it again with `schedulerName: {SCHEDULER_NAME}`."
+        )
+    return (
+        f"Its schedulerName is {show(scheduler)}, so `apportion kube` leaves it to that scheduler, "
+        "which may decide otherwise."
+    )
 
 
 def _decide(

@@ -8,6 +8,7 @@ from apportion.spec.amounts import Amounts
 from apportion.spec.constraints import Constraints, Labels, Taint
 from apportion.spec.policy import Policy
 
+SCHEDULER_NAME = "apportion"
 SYSTEM_CRITICAL = 2_000_000_000
 USAGE_UNIT = 2**16  # Mean use is kept in such parts of a unit.
 
@@ -108,4 +109,5 @@ class Cluster(Struct, frozen=True, kw_only=True):
     policies: Mapping[int, Policy] = {}  # Earlier ones, under which tasks were admitted.
     observed: int = 0  # The latest time that the input mentions.
     skipped: Mapping[str, int] = {}  # Objects of kinds that play no part, counted by kind.
+    other_schedulers: Mapping[str, str] = {}  # By waiting task, where it names one.
     warnings: tuple[str, ...] = ()

@@ -25,9 +25,10 @@ from apportion.adapters.kubernetes.pods import LivePod, live_pods
 from apportion.adapters.kubernetes.queues import Queues
 from apportion.adapters.kubernetes.quotas import Quotas
 from apportion.adapters.kubernetes.resources import Demands
+from apportion.adapters.kubernetes.slips import is_our_name_misspelt
 from apportion.adapters.kubernetes.volumes import Volumes
 from apportion.spec.amounts import Amounts
-from apportion.spec.cluster import Cluster, Node, Task
+from apportion.spec.cluster import SCHEDULER_NAME, Cluster, Node, Task
 
 _RECREATING = ("ReplicaSet", "Deployment", "StatefulSet", "DaemonSet", "Job")
 
@@ -41,6 +42,10 @@ def build_cluster(inventory: Inventory) -> Cluster:
             tasks[pod.name] = maker.task(pod)
         except FieldError as error:
             raise pod.fault(error) from None
+    named = {pod.name: pod.spec.scheduler_name for pod in pods if not pod.spec.node_name}
+    others = {task: name for task, name in named.items() if name not in ("", SCHEDULER_NAME)}
+    for name in filter(is_our_name_misspelt, set(others.values())):
+        inventory.warn(f"the schedulerName {name!r} looks like a misspelling of {SCHEDULER_NAME}")
     return Cluster(
         nodes=nodes,
         tasks=tasks,
@@ -51,6 +56,7 @@ def build_cluster(inventory: Inventory) -> Cluster:
         budgets=maker.budgets.allowed,
         observed=inventory.observed,
         skipped=inventory.skipped,
+        other_schedulers=others,
         warnings=inventory.warnings,
     )
 

@@ -1,4 +1,4 @@
-"""Keys of a manifest that are misspelt, or indented to the wrong level.
+"""What is misspelt in a manifest, or indented to the wrong level.
 
 Most fields of an object play no part here and are skipped. Skipping one of these too would plan a
 pod without its requests or its constraints.
@@ -8,6 +8,7 @@ from collections.abc import Collection
 from difflib import get_close_matches
 
 from apportion.adapters.kubernetes import objects
+from apportion.spec.cluster import SCHEDULER_NAME
 
 _WRITTEN_BY_HAND = (
     *(objects.Metadata, objects.Container, objects.PodSpec, objects.Pod, objects.Template),
@@ -49,6 +50,12 @@ def mend(part: type, known: Collection[str], key: str) -> str:
     alike = [each for each in spellings if abs(len(each) - len(outline)) <= 1]
     near = get_close_matches(outline, alike, n=1, cutoff=0.8)
     return f"write {spellings[near[0]]}" if near else ""
+
+
+def is_our_name_misspelt(scheduler_name: str) -> bool:
+    """`scheduler_name` is not ours as it stands."""
+    outline = _outline(scheduler_name[:_LONGEST_KEY]).removesuffix("scheduler")
+    return bool(get_close_matches(outline, [SCHEDULER_NAME], cutoff=0.75))
 
 
 def _outline(key: str) -> str:

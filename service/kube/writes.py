@@ -10,9 +10,9 @@ from apportion.adapters.kubeapi import Client
 from apportion.adapters.kubeapi.client import STRATEGIC_MERGE_PATCH
 from apportion.adapters.kubernetes.objects import SELECTED_NODE
 from apportion.service.kube.election import EPOCH_ANNOTATION
+from apportion.spec.cluster import SCHEDULER_NAME
 from apportion.spec.units import show_time
 
-SCHEDULER_NAME = "apportion"
 STATE_NAME, STATE_KEY = "apportion-state", "state.json.gz"
 
 _TIMEOUT = 10.0

@@ -1,5 +1,6 @@
 """What the text says, and that it stays short."""
 
+import json
 import re
 from pathlib import Path
 
@@ -218,6 +219,30 @@ def test_a_story_says_what_would_let_the_pod_start(output_of, dump):
     text = prose(output_of("plan", dump({"n1": 8}, {"lab/big": (9, {})}), "--explain", "lab/big"))
     assert text.startswith("lab/big It waits (shape)")
     assert "What would let it start Ask for less" in text
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "is_misspelt"),
+    [
+        *((name, True) for name in ("aportion", "apporiton", "Apportion", "apportion-scheduler")),
+        *((name, False) for name in ("default-scheduler", "volcano", "koord-scheduler")),
+    ],
+)
+def test_a_story_says_that_the_pod_is_not_ours(output_of, dump, scheduler, is_misspelt):
+    cluster = dump({"n1": 8}, {"lab/a": (1, {"schedulerName": scheduler})})
+    story = json.loads(output_of("plan", cluster, "--explain", "lab/a", "-o", "json"))
+    words = "looks like a misspelling of apportion" if is_misspelt else "leaves it to that"
+    assert words in story["decision"][-1] and repr(scheduler) in story["decision"][-1]
+    assert (words in prose(output_of("plan", cluster))) == is_misspelt
+
+
+@pytest.mark.parametrize(
+    "spec", [{}, {"schedulerName": "apportion"}, {"schedulerName": "aportion", "nodeName": "n1"}]
+)
+def test_a_scheduler_goes_unmentioned_if_it_is_ours_or_unnamed_or_done(output_of, dump, spec):
+    cluster = dump({"n1": 8}, {"lab/a": (1, spec)})
+    for flags in ((), ("--explain", "lab/a")):
+        assert "schedulerName" not in output_of("plan", cluster, *flags)
 
 
 def test_the_reference_names_every_json_field():
