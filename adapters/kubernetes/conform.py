@@ -1,7 +1,7 @@
 """Builds typed objects from loose trees, and names the field and the value where it cannot.
 
-YAML and parsed objects always come this way. JSON does only when the fast decoder objects, to a
-fault or to a null, which Kubernetes reads as an absent field.
+YAML and parsed objects always come this way. JSON does if it may be written by hand, or when the
+fast decoder objects: to a fault, or to a null, which Kubernetes reads as an absent field.
 """
 
 from collections.abc import Callable, Mapping

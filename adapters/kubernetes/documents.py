@@ -14,6 +14,7 @@ from apportion.adapters.yaml_tree import LinedMapping, read_yaml
 from apportion.spec.errors import InputError
 
 MOST_LIST_DEPTH = 10
+MOST_BYTES_BY_HAND = 2**18
 
 
 class Type(Part, frozen=True):
@@ -27,16 +28,18 @@ class _JsonHeader(Type, frozen=True):
 
 _UNTYPED = Type()
 headers = msgspec.json.Decoder(_JsonHeader)
-_trees = msgspec.json.Decoder(float_hook=JsonDecimal)
+trees = msgspec.json.Decoder(float_hook=JsonDecimal)
 
 
 class Documents(ABC):
     def __init__(self, file: str) -> None:
         self._file = file
         self._found_any = False
+        self._is_short = False
 
     def read_text(self, chunks: Iterator[bytes]) -> None:
         start = [next(chunks, b""), next(chunks, b"")]
+        self._is_short = not start[1] and len(start[0]) <= MOST_BYTES_BY_HAND
         try:
             if start[0].lstrip().startswith((b"{", b"[")):
                 self._read_json_or_flow_yaml(start, chunks)
@@ -51,8 +54,8 @@ class Documents(ABC):
             fix = "check that the command that wrote it succeeded"
             raise InputError(self._file, "is empty: it holds no Kubernetes object", fix=fix)
 
-    def read_trees(self, trees: Iterable[object]) -> None:
-        for tree in trees:
+    def read_trees(self, parsed: Iterable[object]) -> None:
+        for tree in parsed:
             self._add_tree(tree, _UNTYPED, None, 0)
 
     def _read_json_or_flow_yaml(self, start: list[bytes], rest: Iterator[bytes]) -> None:
@@ -88,7 +91,7 @@ class Documents(ABC):
         except (msgspec.DecodeError, FieldError):
             pass  # The slow path forgives nulls, and words the error for the rest.
         try:
-            tree = _trees.decode(raw)
+            tree = trees.decode(raw)
         except msgspec.DecodeError as error:
             fix = "save it as UTF-8" if "UTF-8" in str(error) else ""
             raise InputError(self._file, f"the JSON cannot be read: {error}", fix=fix) from None

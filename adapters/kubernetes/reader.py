@@ -17,6 +17,7 @@ from apportion.adapters.kubernetes.documents import (
     metadata_text,
     refuse,
     subject_of,
+    trees,
     type_of_items,
 )
 from apportion.adapters.kubernetes.inventory import Inventory
@@ -60,7 +61,7 @@ class Reader(Documents):
             pass
         else:
             if _says_it_is_a_pod(pod):
-                self._inventory.add("Pod", pod, self._file, None)
+                self._add_decoded("Pod", pod, raw)
                 return True
         header = headers.decode(raw)
         kind = header.kind or implied.kind
@@ -74,8 +75,14 @@ class Reader(Documents):
         if (wanted := type_of(header.api_version or implied.api_version, kind)) is None:
             self._inventory.skip(kind, decoder_of(Other).decode(raw))
         else:
-            self._inventory.add(kind, decoder_of(wanted).decode(raw), self._file, None)
+            self._add_decoded(kind, decoder_of(wanted).decode(raw), raw)
         return True
+
+    def _add_decoded(self, kind: str, body: Object, raw: msgspec.Raw) -> None:
+        """The fast decoder skips misspelt keys, so what may be written by hand is read again."""
+        if self._is_short and not body.metadata.uid:
+            conform(trees.decode(raw), type(body), refuse)
+        self._inventory.add(kind, body, self._file, None)
 
     def _add_object(self, tree: Mapping[str, object], of: Type, line: int | None) -> None:
         if (wanted := type_of(of.api_version, of.kind)) is None:

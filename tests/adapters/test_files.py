@@ -119,7 +119,7 @@ BAD_FILES = {
     "<stdin>:6: Pod p: spec.containers[0].resources.requests.cpu: '010'": pod_text(
         requests="{cpu: 010}"
     ),
-    "'12:30' is not a Kubernetes quantity": pod_text(requests="{cpu: 12:30}"),
+    "'12:30' is not a quantity": pod_text(requests="{cpu: 12:30}"),
     "spec.priority: expected a whole number, not '1e3'": pod_text(more="priority: 1e3"),
     "<stdin>:7: spec: duplicate key 'containers', first on line 5": pod_text(more="containers: []"),
     "keep one, or add ---": pod_text() + pod_text(),
@@ -135,7 +135,9 @@ BAD_FILES = {
     "not tabs": "kind: Pod\nspec:\n\tnodeName: a",
     "Fix: write apps/VERSION": json.dumps(workload("Deployment") | {"apiVersion": "v1"}),
     "metadata.labels.a: expected text, not 1.5": json.dumps(pod(meta={"labels": {"a": 1.5}})),
-    "true is not a Kubernetes quantity": json.dumps(pod(containers=[container({"cpu": True})])),
+    "expected a number or a quantity, not true": json.dumps(
+        pod(containers=[container({"cpu": True})])
+    ),
     "expected a time": json.dumps(pod(meta={"creationTimestamp": "2026-03-02 12:00"})),
     r"'a\x1b[2J' is not a Kubernetes name": json.dumps(pod("a\x1b[2J")),
     "error from the server: 'no'": '{"kind": "Status", "status": "Failure", "message": "no"}',

@@ -10,6 +10,8 @@ from apportion.adapters.policy import load_policy
 from apportion.adapters.yaml_tree import read_yaml
 from apportion.spec.errors import InputError
 
+from .manifests import pod, thing
+
 POD = "apiVersion: v1\nkind: Pod\nmetadata: {name: p}\nspec:\n  containers:\n  - name: main\n"
 NBSP, OPENING, CLOSING = "\xa0", "\u201c", "\u201d"
 
@@ -128,3 +130,21 @@ def test_the_items_of_a_list_are_handed_over_before_it_ends(opening):
             yield b"- {kind: Pod}\n"
 
     assert next(read_yaml(endless(), "", early="items")).value == {"kind": "Pod"}
+
+
+@pytest.mark.parametrize(
+    ("manifest", "words"),
+    [
+        (pod(nodeSelecter={"a": "b"}), "Pod ml/p: spec.nodeSelecter: unknown field"),
+        (pod(containers=[{"name": "a", "requests": {}}]), "move it under a container's"),
+        (thing("Node", "n", spec={"taint": []}), "Fix: write taints"),
+    ],
+)
+def test_a_slip_in_json_is_refused_unless_that_is_a_dump(saved, manifest, words):
+    stored = thing("Namespace", "ml", meta={"uid": "1"})
+    for text in map(json.dumps, (manifest, {"kind": "List", "items": [stored, manifest]})):
+        assert words in refusal(load_cluster, [saved(text.ljust(2**18))])
+        cluster = load_cluster([saved(text.ljust(2**18 + 1))])
+        assert len(cluster.tasks) + len(cluster.nodes) == 1
+    dumped = {**manifest, "metadata": {**manifest["metadata"], "uid": "2"}}
+    assert load_cluster([saved(json.dumps(dumped))]) == cluster
