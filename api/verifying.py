@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from apportion.adapters.fields import show
 from apportion.adapters.importing import Fidelity, Imported
 from apportion.adapters.importing.findings import grouped
+from apportion.adapters.importing.flavors import NO_SUCH_FLAVOR
 from apportion.api.arguments import expect
 from apportion.spec.cluster import Cluster
 from apportion.spec.errors import InputError
@@ -60,12 +61,17 @@ def verify(
         cluster, old, *new, survive=survive, accept=tuple(accept), time_limit=time_limit
     )
     imports = [each for each in given if isinstance(each, Imported)]
-    return replace(result, notes=(*_of_imports(imports), *result.notes)) if imports else result
+    return _with_findings(result, imports) if imports else result
 
 
-def _of_imports(imports: Sequence[Imported]) -> list[str]:
-    notes = [OF_AN_IMPORT]
+def _with_findings(result: Verification, imports: Sequence[Imported]) -> Verification:
+    """A missing flavor can explain any result, so it is not left among the notes."""
+    warnings, notes = [], [OF_AN_IMPORT]
     for fidelity in (Fidelity.UNSUPPORTED, Fidelity.APPROXIMATED):
         findings = [each for one in imports for each in one.findings if each.fidelity is fidelity]
-        notes += (f"{fidelity.capitalize()}: {what}: {note}." for what, note in grouped(findings))
-    return notes
+        for what, note in grouped(findings):
+            if note.startswith(NO_SUCH_FLAVOR):
+                warnings.append(f"{what}: {note}.")
+            else:
+                notes.append(f"{fidelity.capitalize()}: {what}: {note}.")
+    return replace(result, warnings=(*warnings, *result.warnings), notes=(*notes, *result.notes))

@@ -7,6 +7,7 @@ runs. The two agree where no node has two flavors of one resource.
 from collections.abc import Iterable, Mapping
 from itertools import combinations
 
+from apportion.adapters.fields import suggest
 from apportion.adapters.importing.cursor import Field
 from apportion.spec.constraints import Labels
 
@@ -14,6 +15,8 @@ Place = frozenset[tuple[str, str]]
 """The labels that a node must have. So `a <= b` says that the nodes of `a` include those of `b`."""
 
 EVERYWHERE: Place = frozenset()
+
+NO_SUCH_FLAVOR = "no ResourceFlavor is named"
 
 _UNSUPPORTED = {
     "nodeTaints": "only the taints on the nodes themselves keep pods away",
@@ -44,8 +47,18 @@ class Flavors:
     def pools(self) -> dict[str, Labels]:
         return {name: dict(sorted(place)) for place, name in self._pools.items()}
 
-    def __contains__(self, flavor: str) -> bool:
-        return flavor in self._places
+    def check_reference(self, name: Field, *, is_stored: bool) -> None:
+        """A queue that a server stored, or that comes without any flavor, is still imported."""
+        if (flavor := name.name()) in self._objects:
+            return name.exact("it names a ResourceFlavor of the input")
+        cause = f"{NO_SUCH_FLAVOR} {flavor}"
+        fix = ", or ".join(filter(None, (suggest(flavor, self._objects), "add it to the input")))
+        if self._objects and not is_stored:
+            raise name.fault(cause, fix)
+        return name.approximated(
+            f"{cause}, so its quota is taken to be of every node, though Kueue admits nothing"
+            f" to a queue whose flavor does not exist; {fix}"
+        )
 
     def place(self, flavor: str) -> Place:
         return self._places.get(flavor, EVERYWHERE)

@@ -58,13 +58,7 @@ def _quotas(vertex: Vertex, flavors: Flavors) -> Iterator[Quota]:
             _report_choice(group["flavors"], flavors)
         for listed in group["flavors"].each():
             flavor = listed["name"].name()
-            if flavor in flavors:
-                listed["name"].exact("it names a ResourceFlavor of the input")
-            else:
-                listed["name"].approximated(
-                    f"the input lacks ResourceFlavor {flavor}, so it is taken to be every node;"
-                    " if the cluster lacks it too, Kueue admits nothing here"
-                )
+            flavors.check_reference(listed["name"], is_stored=vertex.is_stored)
             for entry in listed["resources"].each():
                 resource = entry["name"].read(str)
                 if (resource, flavor) in seen:

@@ -23,6 +23,7 @@ class Vertex:
     tenant: str
     is_queue: bool
     spec: Field | None  # A cohort needs no object.
+    is_stored: bool = False  # An API server has given it a uid.
     parent: "Vertex | None" = None
     children: list["Vertex"] = field(default_factory=list)
     halted: bool = False  # A cohort in a cycle.
@@ -41,11 +42,13 @@ class Vertex:
 def read_forest(catalogue: Catalogue, tenants: Tenants) -> list[Vertex]:
     """The roots."""
     queues = [
-        Vertex(name, tenants.add(name, "queue"), True, each["spec"])
+        Vertex(name, tenants.add(name, "queue"), True, each["spec"], each["metadata"]["uid"].given)
         for name, each in catalogue.of("ClusterQueue").items()
     ]
     cohorts = {
-        name: Vertex(name, tenants.add(name, "cohort"), False, each["spec"])
+        name: Vertex(
+            name, tenants.add(name, "cohort"), False, each["spec"], each["metadata"]["uid"].given
+        )
         for name, each in catalogue.of("Cohort").items()
     }
     links = {

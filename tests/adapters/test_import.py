@@ -173,10 +173,26 @@ def test_unknown_kinds_and_slips_are_reported(run):
 
 
 def test_a_queue_gets_none_of_what_it_does_not_list(run):
-    flavors = [flavor("x", type="x"), flavor("y", type="y")]
+    flavors = [flavor("any"), flavor("x", type="x"), flavor("y", type="y")]
     imported = run(*flavors, queue("a", {"x": 4}), queue("b", {"y": 2}), queue("c", resource="cpu"))
     assert imported.policy.tenants["a"].limit == {"cpu": 0, GPU: 4, f"{GPU}@x": 4, f"{GPU}@y": 0}
     assert imported.policy.tenants["c"].limit == {"cpu": 4000, GPU: 0}
+
+
+def test_a_flavor_that_nothing_defines_is_refused_or_else_a_warning(run):
+    h100, misspelt = flavor("h100", type="x"), queue("a", {"h10": 4})
+    with pytest.raises(InputError) as refusal:
+        run(h100, misspelt)
+    assert str(refusal.value).endswith(
+        "ClusterQueue a: spec.resourceGroups[0].flavors[0].name: no ResourceFlavor is named h10."
+        " Fix: write h100, or add it to the input."
+    )
+    stored = {**misspelt, "metadata": {"name": "a", "uid": "1"}}
+    cluster = api.cluster_from_objects([node("n")])
+    for objects, fix in (([h100, stored], "write h100"), ([misspelt], "; add it to the input")):
+        warning = api.verify(cluster, run(*objects)).warnings[0]
+        assert "flavors[].name: no ResourceFlavor is named h10, so" in warning
+        assert fix in warning
 
 
 def test_flavors_that_share_nodes_are_added_up(run):
