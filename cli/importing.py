@@ -1,13 +1,11 @@
 """`apportion import`."""
 
-import sys
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from apportion.cli.options import STDIN, Output
-from apportion.cli.streams import is_terminal, print_aside, print_json, print_text
-from apportion.spec.errors import InputError
+from apportion.cli.options import Output, check_stdin
+from apportion.cli.streams import print_aside, print_json, print_text
 
 _NOT_EXACT = 1
 
@@ -33,8 +31,7 @@ def import_(
     \b
       apportion import kueue/ > policy.yaml
     """
-    if STDIN in files and (sys.stdin is None or is_terminal(sys.stdin)):
-        raise InputError(STDIN, "nothing is piped to stdin", fix="name a file, or pipe one in")
+    check_stdin([*set(files)])
 
     from apportion.adapters.importing import import_policy
     from apportion.adapters.policy_text import write_policy

@@ -44,15 +44,10 @@ def parse_seconds(flag: str, text: str) -> float:
     return seconds
 
 
-def check_stdin(files: Sequence[str], policy: str | None) -> None:
+def check_stdin(files: Sequence[str | None], example: str = "") -> None:
     """Refuse the uses of `-` that would find stdin used up, or hang on a keyboard."""
-    if STDIN in files and policy == STDIN:
-        cause = "stdin cannot hold both the cluster and the policy"
-        raise InputError(STDIN, cause, fix="save one of them to a file")
-    if STDIN not in (*files, policy):
-        return
-    if sys.stdin is None or is_terminal(sys.stdin):
-        fix = "name a file, or pipe one in"
-        if STDIN in files:
-            fix += ", as in `kubectl get nodes,pods -A -o json | apportion plan -`"
+    if files.count(STDIN) > 1:
+        raise InputError(STDIN, "stdin can hold only one file", fix="save the others")
+    if STDIN in files and (sys.stdin is None or is_terminal(sys.stdin)):
+        fix = "name a file, or pipe one in" + f", as in `{example}`" * bool(example)
         raise InputError(STDIN, "nothing is piped to stdin", fix=fix)

@@ -6,8 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from apportion.cli.cluster_source import ClusterSource, Context, Kubeconfig
 from apportion.cli.options import STDIN, Output, check_stdin, parse_instant, parse_seconds
-from apportion.cli.process import stop_collecting_cycles, surviving_broken_connections
+from apportion.cli.process import stop_collecting_cycles
 from apportion.cli.progress import progress
 from apportion.cli.streams import print_json, print_text
 from apportion.spec.errors import InputError
@@ -18,14 +19,8 @@ def plan(
         list[str] | None,
         Argument(metavar="FILE", help="Kubernetes objects as JSON or YAML; - is stdin."),
     ] = None,
-    kubeconfig: Annotated[
-        str | None,
-        Option(metavar="FILE", help="Read a live cluster. Any files are added to it."),
-    ] = None,
-    context: Annotated[
-        str | None,
-        Option(metavar="NAME", help="The kubeconfig's context. [default: its current one]"),
-    ] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
     policy_file: Annotated[
         str | None,
         Option("--policy", "-p", metavar="FILE", help="Tenants, guarantees, limits and classes."),
@@ -62,28 +57,22 @@ def plan(
     """
     instant = None if now is None else parse_instant("--now", now)
     seconds = None if time_limit is None else parse_seconds("--time-limit", time_limit)
-    files = files or []
-    _check_sources(files, kubeconfig, context)
-    check_stdin(files, policy_file)
+    source = ClusterSource(files or [], kubeconfig, context)
+    source.check("plan", "a FILE, - for stdin")
+    piped = "kubectl get nodes,pods -A -o json | apportion plan -" if STDIN in source.files else ""
+    check_stdin([*set(source.files), policy_file], piped)
     if defragment and explain is not None:
         raise InputError("", "cannot go with --explain", field="--defragment", fix="drop one")
     stop_collecting_cycles()
 
-    # No spinner beside kubectl or a credential plugin: it may be asking for a password.
-    may_prompt = STDIN in (*files, policy_file) or kubeconfig is not None
-    with nullcontext() if may_prompt else progress("Reading"):
+    with nullcontext() if source.may_prompt or policy_file == STDIN else progress("Reading"):
         from apportion import api
         from apportion.api.planning import DEFAULT_TIME_LIMIT
 
         policy = api.Policy() if policy_file is None else api.load_policy(policy_file)
-        if kubeconfig is None:
-            cluster = api.load_cluster(files)
-        else:
-            from apportion.adapters.kubeapi.snapshot import read_live_cluster
-
-            with surviving_broken_connections():
-                cluster = read_live_cluster(kubeconfig, context, files)
-            instant = instant or datetime.now(UTC)
+        cluster = source.read()
+    if instant is None and kubeconfig is not None:
+        instant = datetime.now(UTC)
 
     seconds = DEFAULT_TIME_LIMIT if seconds is None else seconds
     with progress("Planning"):
@@ -107,13 +96,3 @@ def plan(
     else:
         write_plan(page, result, policy)
     print_text(str(page))
-
-
-def _check_sources(files: list[str], kubeconfig: str | None, context: str | None) -> None:
-    if kubeconfig is None and context is not None:
-        raise InputError("", "needs --kubeconfig", field="--context")
-    if kubeconfig is None and not files:
-        fix = "name a FILE, - for stdin, or --kubeconfig FILE"
-        raise InputError("", "there is no cluster to plan", fix=fix)
-    if kubeconfig in ("", STDIN):
-        raise InputError("", "needs the name of a file", field="--kubeconfig")

@@ -59,7 +59,7 @@ def apply(
     from apportion.cli.remote_flags import body, duration
     from apportion.service.wire.policy import Guard, PolicyChange
 
-    check_stdin((), file)
+    check_stdin([file])
     if within and not rollback_on:
         raise InputError("", "needs --rollback-on", field="--within")
     watch = {

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from apportion import api
 from apportion.adapters import workloads
 from apportion.adapters.fields import show, suggest
-from apportion.cli.options import STDIN, check_stdin
+from apportion.cli.options import check_stdin
 from apportion.cli.simulate_flags import Change, Loss
 from apportion.spec.errors import InputError
 from apportion.spec.units import show_duration
@@ -39,9 +39,7 @@ class Setup:
             raise InputError("", "no workload is given", fix=fix)
         if self.built_in is None and not self.cluster:
             raise InputError("", "is required", field="--cluster", fix="name a file of nodes")
-        if self.files.count(STDIN) > 1:
-            raise InputError(STDIN, "stdin can hold only one file", fix="save the others")
-        check_stdin((), STDIN if STDIN in self.files else None)
+        check_stdin(self.files)
 
     @property
     def files(self) -> list[str]:

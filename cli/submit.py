@@ -121,7 +121,7 @@ def submit(
 def _read(file: str) -> dict[str, Any]:
     from apportion.adapters.job_file import load_job
 
-    check_stdin((), file)
+    check_stdin([file])
     return load_job(file)
 
 

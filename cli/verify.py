@@ -1,6 +1,5 @@
 """`apportion verify`."""
 
-import sys
 from contextlib import nullcontext
 from enum import StrEnum
 from pathlib import Path
@@ -8,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
+from apportion.cli.cluster_source import ClusterSource, Context, Kubeconfig
 from apportion.cli.options import STDIN, check_stdin, parse_seconds
 from apportion.cli.progress import progress
-from apportion.cli.streams import print_json, print_text, printable
+from apportion.cli.streams import print_aside, print_json, print_text, printable
 from apportion.spec.errors import InputError
 
 if TYPE_CHECKING:
@@ -36,12 +36,15 @@ def verify(
         str,
         Argument(metavar="POLICY", help="A policy, or Kueue's or Volcano's queues; - is stdin."),
     ],
-    cluster_files: Annotated[
-        list[str], Option("--cluster", metavar="FILE", help="Kubernetes objects. Repeatable.")
-    ],
     new_file: Annotated[
         str | None, Argument(metavar="NEW_POLICY", help="Verify the change to this one.")
     ] = None,
+    cluster_files: Annotated[
+        list[str] | None,
+        Option("--cluster", metavar="FILE", help="Kubernetes objects. Repeatable."),
+    ] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
     survive: Annotated[
         Loss | None, Option(help="Guarantees must still fit after losing any one.")
     ] = None,
@@ -68,16 +71,15 @@ def verify(
 
     \b
       apportion verify policy.yaml --cluster nodes.yaml --survive node
-      apportion verify old.yaml new.yaml --cluster nodes.yaml -o markdown
+      apportion verify old.yaml new.yaml --kubeconfig ~/.kube/config -o markdown
     """
     seconds = None if time_limit is None else parse_seconds("--time-limit", time_limit)
     policy_files = [policy_file] if new_file is None else [policy_file, new_file]
-    files = [*policy_files, *cluster_files]
-    if files.count(STDIN) > 1:
-        raise InputError(STDIN, "stdin can hold only one file", fix="save the others")
-    check_stdin((), STDIN if STDIN in files else None)
+    source = ClusterSource(cluster_files or [], kubeconfig, context)
+    source.check("verify on", "--cluster FILE")
+    check_stdin([*policy_files, *source.files])
 
-    with nullcontext() if STDIN in files else progress("Reading"):
+    with nullcontext() if source.may_prompt or STDIN in policy_files else progress("Reading"):
         from apportion import api
         from apportion.adapters.importing import load_policy_or_objects
         from apportion.api.verifying import DEFAULT_TIME_LIMIT
@@ -85,10 +87,12 @@ def verify(
         from apportion.cli.verify_replays import write_replays
 
         loaded = [load_policy_or_objects(file) for file in policy_files]
-        cluster = api.load_cluster(cluster_files)
+        cluster = source.read()
+    if not cluster.nodes and kubeconfig is not None:
+        raise InputError(kubeconfig, "its cluster has no node", fix="add some with --cluster")
     if not cluster.nodes:
         fix = "add the output of `kubectl get nodes -o json`"
-        raise InputError(", ".join(cluster_files), "holds no node", field="--cluster", fix=fix)
+        raise InputError(", ".join(source.files), "holds no node", field="--cluster", fix=fix)
 
     with progress("Verifying"):
         result = api.verify(
@@ -100,12 +104,12 @@ def verify(
         )
     replays = {}
     if counterexamples is not None:
-        replays = write_replays(counterexamples, result, policy_files, loaded[-1], cluster_files)
+        replays = write_replays(counterexamples, result, policy_files, loaded[-1], source)
 
     if output is Format.JSON:
         print_json(result)
         for command in replays.values():
-            print(printable(command), file=sys.stderr)
+            print_aside(printable(command))
     else:
         digest = Digest(result, policy_files, len(cluster.nodes), replays)
         print_text(_written(digest, output, everything))

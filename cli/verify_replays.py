@@ -8,6 +8,7 @@ from pathlib import Path
 
 from apportion.adapters.importing import Imported
 from apportion.adapters.policy_text import write_policy
+from apportion.cli.cluster_source import ClusterSource
 from apportion.cli.options import STDIN
 from apportion.spec.errors import InputError
 from apportion.spec.policy import Policy
@@ -22,13 +23,15 @@ def write_replays(
     verification: Verification,
     policy_files: Sequence[str],
     verified: tuple[Policy, Imported | None],
-    cluster_files: Sequence[str],
+    cluster: ClusterSource,
 ) -> dict[Result, str]:
     """The command for each result that has a counterexample."""
     (policy, imported), policy_file = verified, policy_files[-1]
     texts: dict[Path, str] = {}
     # `simulate` reads no queues, and a pipe cannot be read twice.
     needs_copy = imported is not None or policy_file == STDIN or not Path(policy_file).is_file()
+    feed = _dumping(cluster)
+    cluster_files = dict.fromkeys([*cluster.files, STDIN] if feed else cluster.files)
     inputs = [word for file in cluster_files for word in ("--cluster", file)]
     inputs += ["--policy", str(folder / _POLICY_COPY) if needs_copy else policy_file]
     commands = {}
@@ -37,11 +40,20 @@ def write_replays(
             path = _free_path(folder, name_of(result), texts)
             texts[path] = case.workload
             workload = f"./{path}" if str(path).startswith("-") else str(path)
-            commands[result] = shlex.join(["apportion", "simulate", workload, *inputs])
+            commands[result] = feed + shlex.join(["apportion", "simulate", workload, *inputs])
     if texts and needs_copy:
         texts[folder / _POLICY_COPY] = write_policy(policy)
-    _write(folder, texts, [*policy_files, *cluster_files])
+    _write(folder, texts, [*policy_files, *cluster.files, cluster.kubeconfig or STDIN])
     return commands
+
+
+def _dumping(cluster: ClusterSource) -> str:
+    """`simulate` reads no live cluster, and a copy of one could hold the secrets of its pods."""
+    if cluster.kubeconfig is None:
+        return ""
+    context = () if cluster.context is None else ("--context", cluster.context)
+    kubectl = shlex.join(["kubectl", "--kubeconfig", cluster.kubeconfig, *context])
+    return f"{kubectl} get nodes,pods,priorityclasses -A -o json | "
 
 
 def _free_path(folder: Path, name: str, taken: dict[Path, str]) -> Path:

@@ -8,6 +8,7 @@ import inspect
 import json
 import os
 import re
+from itertools import count
 from pathlib import Path
 
 import msgspec
@@ -33,9 +34,10 @@ OPAQUE = (api.Cluster, api.Policy)
 
 def commands(command, words):
     yield f"command {words}"
-    for at, each in enumerate(command.params):
+    places = count()
+    for each in command.params:
         if each.param_type_name == "argument":
-            yield f"command {words} argument {at}"
+            yield f"command {words} argument {next(places)}"
         elif not each.hidden:
             yield from (f"command {words} {flag}" for flag in (*each.opts, *each.secondary_opts))
     for name, child in getattr(command, "commands", {}).items():

@@ -111,7 +111,7 @@ def test_explain_as_json_is_the_story(output_of):
         ([GANG, "--output", HOSTILE], "--output"),
         ([GANG, f"--{HOSTILE}"], "No such option"),
         ([GANG, "--explain", "probe"], "try experiments/probe"),
-        (["-", "--policy", "-"], "both the cluster and the policy"),
+        (["-", "--policy", "-"], "stdin can hold only one file"),
         ([f"{HOSTILE}.yaml"], f"{ESCAPED}.yaml: cannot be read"),
         ([], "FILE"),
     ],

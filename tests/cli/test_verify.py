@@ -81,6 +81,9 @@ def test_the_cluster_may_come_in_parts_and_a_policy_from_stdin(command, dump):
     [
         (("absent.yaml", *CLUSTER), "absent.yaml: cannot be read"),
         ((BASE, "--cluster", CHANGES / "kueue-base.yaml"), "holds no node"),
+        ((BASE,), "there is no cluster to verify on"),
+        ((BASE, *CLUSTER, "--context", "a"), "--context: needs --kubeconfig"),
+        ((BASE, "--kubeconfig", "lost"), "lost: cannot be read"),
         (("-", "-", *CLUSTER), "stdin can hold only one file"),
         ((BASE, *CLUSTER, "--time-limit", "soon"), "--time-limit"),
         ((BASE, CUT, *CLUSTER, "--counterexamples", BASE / "out"), "--counterexamples"),
