@@ -48,6 +48,7 @@ class Process:
         (folder / orders.LOG).touch()
         os.mkfifo(folder / orders.CONTROL, 0o600)
         control = os.open(folder / orders.CONTROL, os.O_RDWR | os.O_NONBLOCK)
+        process = None
         try:
             os.write(control, orders.lease_line(term))
             process = cls(folder)
@@ -63,6 +64,10 @@ class Process:
                     pass_fds=[control],
                     start_new_session=True,
                 )
+        except OSError:
+            if process and process.pipe is not None:
+                os.close(process.pipe)
+            raise
         finally:
             os.close(control)
         return process

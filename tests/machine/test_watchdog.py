@@ -224,3 +224,11 @@ def test_a_task_of_another_user_cannot_signal_its_watchdog(start):
     process = start(script, identity=NOBODY, directory="/")
     assert until(process.result) == Result("exited", 0)
     assert process.log.read_text() == "65534\n65534\nrefused\n"
+
+
+def test_a_start_that_fails_leaves_no_descriptor_open(start, monkeypatch):
+    monkeypatch.setattr("sys.executable", "/no/such/python")
+    before = set(Path("/proc/self/fd").iterdir())
+    with pytest.raises(FileNotFoundError):
+        start("true")
+    assert set(Path("/proc/self/fd").iterdir()) <= before
