@@ -199,6 +199,21 @@ def test_a_wait_for_a_pod_that_is_leaving_counts_on_both_sides(stage):
     assert both.apportion.wait_seconds == pytest.approx(25, abs=0.1)
 
 
+def test_a_pod_whose_awaited_room_falls_through_gets_its_new_reason(stage):
+    stage.make("leaving", 8, nodeName="n1")
+    stage.start(1)
+    stage.terminate("leaving")
+    stage.add("next", 8)
+    assert stage.look().total.waiting["neither"].reasons == {"capacity": 1}
+    cordoned = node("n1") | {"spec": {"unschedulable": True}}
+    stage.watches[NODES.path].sink.change("MODIFIED", raw(cordoned))
+    assert stage.look().total.waiting["neither"].reasons == {"constraint": 1}
+    stage.delete("leaving")
+    stage.bind("next", "n1")
+    (late,) = stage.look().differences
+    assert (late.result, late.reason) == ("cluster_only", "constraint")
+
+
 def test_a_gated_pod_waits_for_neither(stage):
     stage.start(1)
     stage.add("gated", 1, schedulingGates=[{"name": "queue"}])

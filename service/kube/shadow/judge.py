@@ -80,11 +80,14 @@ class Judge:
                 case.spoilt = True  # It cannot be read at all.
                 continue
             case.tenant, case.gpus = work.tenant.name, count_gpus(work.request)
+            room = case.apportion
+            if room and room.at is None and not case.cluster and work.name not in rooms:
+                case.apportion = None  # The room that it waited for is not to be had after all.
             if case.is_open:
                 case.apportion = rooms.get(work.name)
                 if not case.apportion and (why := reasons.get(work.name)):
                     case.reason, case.message = why.reason.value, why.message
-            elif (room := case.apportion) and room.at is None and work.name in rooms:
+            elif room and room.at is None and work.name in rooms:
                 room.at = None if any(map(self._is_there, room.awaits)) else at
         self._overdue = {pod for pod in self._overdue if view.current(pod)}
         for event in outcome.events:
