@@ -39,13 +39,21 @@ def bounded_protocol() -> type[H11Protocol]:
             super().on_response_complete()
             self._look()
 
+        def pause_writing(self) -> None:
+            super().pause_writing()
+            self._look()
+
+        def resume_writing(self) -> None:
+            super().resume_writing()
+            self._look()
+
         def connection_lost(self, exc: Exception | None) -> None:
             stir(self)
             super().connection_lost(exc)
 
         def _look(self) -> None:
-            """A part of a request's head buys no time."""
-            if self.cycle and not self.cycle.response_complete:
+            """A part of a head buys no time, nor does a request behind an unread answer."""
+            if self.cycle and not self.cycle.response_complete and not self.flow.write_paused:
                 stir(self)
             elif self not in idle and self in self.connections:
                 idle[self] = self.loop.call_later(IDLE_SECONDS, drop, self)

@@ -36,6 +36,28 @@ def test_a_connection_with_no_whole_request_is_closed_but_not_one_that_is_held(s
     assert server.ok("GET", "/v1/jobs/lab/a?wait=4")["state"] == "pending"
 
 
+def test_a_connection_that_asks_on_and_reads_no_answer_is_closed(serve):
+    server = serve(patch=f"{LIMITS}IDLE_SECONDS = 2")
+    request = f"GET /openapi.json HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {TOKEN}\r\n\r\n"
+    with connect(server) as deaf:
+        deaf.sendall(request.encode() * 600)  # The answers are more than the sockets hold.
+
+        def is_reset():
+            try:
+                deaf.sendall(b"G")
+            except ConnectionError:
+                return True
+            return False
+
+        until(is_reset, "it to be closed")
+
+
+def test_a_head_may_not_grow_without_end(serve):
+    with connect(serve(patch=f"{LIMITS}IDLE_SECONDS = 600")) as endless:
+        endless.sendall(b"GET /healthz HTTP/1.1\r\nHost: " + b"x" * 2**16)
+        assert endless.recv(2**16).startswith(b"HTTP/1.1 400")
+
+
 def test_past_the_most_connections_the_longest_idle_makes_way(serve):
     server = serve(patch=f"{LIMITS}MOST_CONNECTIONS = 20\nconnections.IDLE_SECONDS = 600")
     with ExitStack() as stack:
