@@ -32,7 +32,7 @@ class Uploader:
         while True:
             self._hurry.wait(_EVERY)
             self._hurry.clear()
-            with suppress(ServiceError):  # The agent's own requests say what is wrong.
+            with suppress(ServiceError):  # The server's log or the agent's loop says what is wrong.
                 for attempt in self._attempts:
                     if attempt.process and not attempt.log_sent:
                         self._send(attempt, attempt.process.log)

@@ -235,6 +235,17 @@ def test_logs_are_kept_once_and_followed(serve):
     assert server.request("GET", f"{path}?task=1").status == 404
 
 
+def test_a_log_that_cannot_be_kept_is_complained_of_once(serve, tmp_path):
+    server = serve()
+    server.submit("a")
+    fence = Puppet(server).take("lab/a")["fence"]
+    upload = {"node": "n1", "task": "lab/a", "fence": fence, "offset": 0, "data": "eA=="}
+    (tmp_path / "ledger.db.logs").rmdir()
+    assert [server.request("POST", "/v1/agent/logs", upload).status for _ in range(3)] == [503] * 3
+    server.kill()
+    assert server.log().count("output cannot be kept") == 1
+
+
 def test_an_ended_job_is_forgotten_with_its_log(serve, tmp_path):
     server = serve("--keep", "1s")
     agent = Puppet(server)
