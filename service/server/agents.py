@@ -57,7 +57,6 @@ def hear(office: Office, sync: Sync) -> tuple[Orders, bool]:
         fresh = replace(fresh, cordoned=node.cordoned, draining=node.draining)
     nodes.update(office, name, fresh)
     _hear_attempts(office, sync)
-    office.news.add(name)  # Ends the wait of an older Sync.
     orders, urgent = orders_for(office, sync)
     return orders, urgent or overdue
 

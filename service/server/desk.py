@@ -141,7 +141,6 @@ class Desk:
             if self._clock() >= self._beat_at + HEARTBEAT_SECONDS:
                 self._beat(office)
             results = self._run_batch(office)
-            # News first, so that nobody is woken by what their own request has said.
             self._duties.stored(office)
             answers, self._in_hand = self._in_hand, []
             for answer, (value, error) in zip(answers, results, strict=True):

@@ -59,6 +59,7 @@ async def sync_agent(call: Call) -> Orders:
     hub, lane = call.hub, f"node {sync.node.name}"
     call.speak_for(sync.node.name)
     agents.check(sync)
+    hub.bells.ring([sync.node.name])  # An older Sync looks again, behind this one, and so ends.
     with hub.bells.listening(
         sync.node.name, min(sync.wait, hub.desk.leading().longest_hold)
     ) as wait:

@@ -20,6 +20,22 @@ def test_a_held_sync_is_answered_when_there_is_work_and_when_a_newer_one_comes(s
         assert older.result()["leases"] == []
 
 
+def test_a_held_sync_is_not_woken_by_its_own_report(serve):
+    patch = """
+import sys
+from apportion.service.server import agents
+look = agents.orders_for
+agents.orders_for = lambda office, sync: print("look", sync.sequence, file=sys.stderr) or look(
+    office, sync
+)"""
+    server = serve(patch=patch)
+    agent = Puppet(server)
+    agent.sync()
+    agent.sync(wait=1)
+    server.kill()
+    assert server.log().count("look 2") <= 2, "one as it comes, and one as its wait ends"
+
+
 def test_lost_late_and_repeated_messages_do_no_harm(serve):
     server = serve()
     agent = Puppet(server)
