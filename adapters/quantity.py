@@ -29,7 +29,7 @@ def parse_thousandths(resource: str, value: object) -> int:
     if isinstance(value, int) and not isinstance(value, bool) and value < 10**MOST_CHARACTERS:
         value = str(value) if value > -(10**MOST_CHARACTERS) else None
     if not isinstance(value, str):
-        raise FieldError("", f"{show(value)} is not a Kubernetes quantity")
+        raise FieldError("", f"{show(value)} is not a quantity")
     thousandths = _thousandths(value)
     if thousandths % 1000 and is_extended(resource):
         cause = f"{show(value)} is not a whole number, and a device cannot be split"
@@ -92,7 +92,7 @@ def _thousandths(text: str) -> int:
         raise FieldError("", f"{show(text)} is longer than {MOST_CHARACTERS} characters")
     match = _QUANTITY.fullmatch(text.strip())
     if match is None:
-        raise FieldError("", f"{show(text)} is not a Kubernetes quantity", _respell(text))
+        raise FieldError("", f"{show(text)} is not a quantity", _respell(text))
     part, suffix = match["part"] or "", match["suffix"] or ""
     exponent = int(match["exponent"] or _POWERS_OF_TEN.get(suffix, 0))
     if abs(exponent) > MOST_EXPONENT:

@@ -10,6 +10,7 @@ from apportion.service.server.errors import RequestError
 from apportion.service.server.hub import Hub
 from apportion.service.server.office import Office
 from apportion.service.server.policies import BY_FLAG
+from apportion.service.server.words import plain
 from apportion.service.verifier import LONGEST, Findings, findings
 from apportion.spec.cluster import Cluster
 from apportion.spec.policy import Policy
@@ -58,9 +59,9 @@ async def _verify(hub: Hub, cluster: Cluster, policy: Policy) -> Findings:
 def _tell(found: Findings, nodes: str) -> None:
     for verdict, results in (("refuted", found.refuted), ("undecided", found.unknown)):
         if results:
-            said = " ".join(results)
+            said = plain(" ".join(results))
             _log.warning("--policy runs, though on %s this is %s: %s", nodes, verdict, said)
     for warning in found.warnings:
-        _log.warning("--policy: %s", warning)
+        _log.warning("--policy: %s", plain(warning))
     if found.is_proved:
         _log.info("--policy is verified on %s", nodes)

@@ -6,6 +6,7 @@ from apportion.adapters.policy import parse_policy
 from apportion.service.server import policies
 from apportion.service.server.office import Office
 from apportion.service.server.routing import ADMIN, Call, Query, Routes
+from apportion.service.server.words import plain_verification
 from apportion.service.wire.common import Ordinal
 from apportion.service.wire.policy import (
     PolicyChange,
@@ -17,7 +18,6 @@ from apportion.service.wire.policy import (
 from apportion.sim.verification import newly_broken
 from apportion.spec.cluster import Cluster
 from apportion.spec.policy import Policy
-from apportion.spec.verification import Verification
 
 _SPARE_SECONDS = 60  # Beyond the time limit, before the work is stopped.
 
@@ -65,8 +65,8 @@ async def apply_policy(call: Call) -> Rollout:
     # What the old policy accepted is spent, unless this request names it again.
     old = replace(old, accept=tuple(name for name in old.accept if name not in change.accept))
     limit = change.time_limit
-    found: Verification = await hub.workers.run(
-        limit + _SPARE_SECONDS, newly_broken, cluster, old, accepting, limit
+    found = plain_verification(
+        await hub.workers.run(limit + _SPARE_SECONDS, newly_broken, cluster, old, accepting, limit)
     )
     if change.dry_run or (found.verdict != "proved" and not change.force):
         return Rollout(applied=False, current=current, verification=found)

@@ -11,6 +11,7 @@ from apportion.service.server.errors import RequestError, check_name
 from apportion.service.server.office import Office
 from apportion.service.server.records import JobRecord, Progress
 from apportion.service.server.runs import Run
+from apportion.service.server.words import plain
 from apportion.service.wire.jobs import Submission
 from apportion.spec.amounts import CPU, SLOTS
 from apportion.spec.cluster import Task
@@ -122,7 +123,7 @@ def _admit(office: Office, run: Run) -> None:
         stored = office.leader.submit(office.now, tasks, job.tasks if first.gang else None)
     except RefusedError as error:
         reason = "unfit" if error.retry_after is None else error.reason
-        raise RequestError(reason, str(error), error.retry_after) from None
+        raise RequestError(reason, plain(str(error)), error.retry_after) from None
     if not stored:
         raise RequestError("busy", f"the promise to the last run of {run.name} is being withdrawn")
 

@@ -9,6 +9,7 @@ from apportion.service.server import node_trouble, nodes
 from apportion.service.server.office import Office
 from apportion.service.server.records import AttemptRecord
 from apportion.service.server.runs import Run
+from apportion.service.server.words import plain
 from apportion.service.wire.jobs import Attempt, Job, TaskAttempt
 from apportion.service.wire.nodes import NodeView
 from apportion.spec.amounts import total
@@ -104,6 +105,7 @@ class Viewer:
             story = replace(story, remedy=remedy)
         return replace(
             story,
+            facts=tuple(map(plain, story.facts)),
             decision=tuple(map(self.text, story.decision)),
             remedy=story.remedy and self.text(story.remedy),
         )
@@ -130,9 +132,9 @@ class Viewer:
 
     def text(self, text: str) -> str:
         if self._tenant is None or "/" not in text:
-            return text
+            return plain(text)
         if text not in self._said:
-            self._said[text] = self._without_others(text)
+            self._said[text] = plain(self._without_others(text))
         return self._said[text]
 
     def _without_others(self, text: str) -> str:

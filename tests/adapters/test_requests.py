@@ -91,7 +91,7 @@ def test_an_error_names_file_object_field_value_and_fix():
     template = {"containers": [container({"memory": "16GB"})]}
     assert str(refusal(workload("Deployment", template=template))) == (
         "<objects>: Deployment ml/w: spec.template.spec.containers[0].resources.requests.memory: "
-        "'16GB' is not a Kubernetes quantity. Fix: write 16G (decimal) or 16Gi (binary)."
+        "'16GB' is not a quantity. Fix: write 16G (decimal) or 16Gi (binary)."
     )
 
 
