@@ -67,7 +67,10 @@ class Pricer:
         return ranking[table.ravel()[self._room_cells[rooms]]]
 
     def fit(self, bundles: Ints, rooms: Ints) -> Mask:
-        return np.asarray((self._sizes[:, bundles] <= self._rooms[:, rooms]).all(axis=0))
+        fitting = np.ones(len(rooms), dtype=np.bool_)
+        for size, limit in zip(self._sizes, self._rooms, strict=True):
+            fitting &= size[bundles] <= limit[rooms]
+        return fitting
 
     def best(self, ranking: Ints, rooms: Ints) -> Ints:
         """For each room, the last bundle of `ranking` that fits. The first must fit everywhere."""

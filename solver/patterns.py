@@ -104,13 +104,12 @@ class Offers:
         self._rankings = [ranking[allowed[ranking]] for allowed in patterns.allowed]
         openings = np.flatnonzero(among & (costs < self._worth.max()))
         bundles, kinds = np.zeros_like(openings), patterns.kinds[openings]
-        for kind in np.unique(kinds).tolist():
-            bundles[kinds == kind] = self._pricer.guess(
-                self._rankings[kind], openings[kinds == kind]
-            )
+        for kind in np.flatnonzero(np.bincount(kinds)).tolist():
+            alike = kinds == kind if len(self._rankings) > 1 else slice(None)
+            bundles[alike] = self._pricer.guess(self._rankings[kind], openings[alike])
             effort.spend(1.5e-3)
         effort.spend(len(costs) * 2e-9 + len(openings) * 4e-8 + len(counts) * 1e-7)
-        paying = self._worth[bundles] > costs[openings]
+        paying = np.flatnonzero(self._worth[bundles] > costs[openings])
         self.openings, self.bundles, self._kinds = openings[paying], bundles[paying], kinds[paying]
         self.nodes, self._costs = patterns.openings.nodes[self.openings], costs[self.openings]
         self.gains = self._worth[self.bundles] - self._costs
