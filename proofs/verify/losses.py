@@ -106,9 +106,12 @@ def _narrowed(
 
 
 def _reclaimed(rights: Rights, tenant: Tenant) -> Iterator[Play]:
+    """A guarantee shields only from tenants outside its own, so only they can show its loss."""
     for work in rights.survey.probes[tenant][:3]:
         threats = [
-            t for t in victims.threats_to(rights, work) if t.reason is EvictionReason.RECLAIM
+            threat
+            for threat in victims.threats_to(rights, work)
+            if threat.reason is EvictionReason.RECLAIM and tenant not in threat.evictor.tenant.path
         ]
         for play in victims.plays(rights.survey, work, threats[:1]):
             yield replace(play, only_now=True)

@@ -96,6 +96,15 @@ def test_a_warning(new, accept, warning):
     assert said.endswith(warning)
 
 
+@pytest.mark.parametrize("outsider", ["m", "z"])
+def test_the_loss_of_a_parent_is_shown_against_a_tenant_outside_it(outsider):
+    text = "tenants: {o: {guarantee: {GPU: %d}}, a: {parent: o, guarantee: {GPU: 1}}, %s: %s}"
+    old, new = (text % (most, outsider, "{guarantee: {GPU: 8}}") for most in (8, 4))
+    story = results(old, new)["no-guarantee-lost:o"].counterexample.story
+    assert f"{outsider} submits" in story[-2]
+    assert story[-1].endswith("Under the old policy it is not.")
+
+
 def test_a_first_eviction_budget_makes_new_victims():
     text = "tenants: {a: {guarantee: {GPU: 8}}, b: {eviction_budget: %s/1h}}"
     assert failing(text % 0, text % 1) == {"no-new-victims:b/(none)": "refuted"}
