@@ -15,7 +15,7 @@ from apportion.core.accounts import NODE, TENANT, Account
 from apportion.core.lending import private_parts
 from apportion.core.tenants import Tenant
 from apportion.core.work import Work
-from apportion.proofs.verify.smt import Clock, Questioner, all_of, call, no, plus, was_posted
+from apportion.proofs.verify.smt import Case, Clock, Questioner, all_of, call, no, plus, was_posted
 from apportion.proofs.verify.survey import Group, Survey, is_spared
 from apportion.spec import rules
 from apportion.spec.amounts import is_device, split_pool
@@ -250,9 +250,10 @@ class Holdings:
         """A case in which only these stakes are held, and of them none that could be left out."""
         facts, names = list(facts), {stake.amount: stake for stake in self.stakes}
 
-        def only(allowed: Iterable[str]) -> dict[str, int] | None:
+        def only(allowed: Iterable[str]) -> Case | None:
             allowed = list(allowed)
-            nothing_else = call("=", plus(names.keys() - set(allowed)), 0)
+            # Z3's case follows the order of the terms, and a set's differs from run to run.
+            nothing_else = call("=", plus(sorted(names.keys() - set(allowed))), 0)
             return self.ask.example([*facts, nothing_else], allowed)
 
         if (case := only(stake.amount for stake in among)) is None:

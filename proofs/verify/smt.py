@@ -5,7 +5,7 @@ speak of the rules that the kernel runs. Text is built many times faster than te
 """
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import count
 from typing import get_type_hints
@@ -17,6 +17,8 @@ from apportion.proofs.tracer import paths, term_of, trace
 from apportion.spec import rules
 
 _RULES = ("may_post", "unmet", "fits_guarantee", "is_evictable")
+
+Case = Mapping[str, int]
 
 
 class UndecidedError(Exception):
@@ -100,6 +102,7 @@ class Questioner:
         self._declared.append(_spills_at_most(rules.spill))
         self._given: list[str] = []
         self._scratch: list[str] = []
+        self._answers: dict[tuple[str, tuple[str, ...]], Case | None] = {}
 
     def unknown(self) -> str:
         self._declared.append(f"(declare-const {(name := next(self._names))} Int)")
@@ -121,18 +124,24 @@ class Questioner:
 
     def given(self, *facts: str) -> None:
         self._given += facts
+        self._answers.clear()  # The same words are now another question.
 
     def is_possible(self, *facts: str) -> bool:
         return self.example(facts, ()) is not None
 
-    def example(self, facts: Iterable[str], wanted: Sequence[str]) -> dict[str, int] | None:
+    def example(self, facts: Iterable[str], wanted: Sequence[str]) -> Case | None:
         """The wanted unknowns that are not zero in some case. None is Z3's unsat."""
+        if (question := (all_of(facts), tuple(wanted))) not in self._answers:
+            self._answers[question] = self._solve(*question)
+        return self._answers[question]
+
+    def _solve(self, fact: str, wanted: Sequence[str]) -> Case | None:
         milliseconds = min(int(self._clock.left() * 1000) + 1, 2**31)
-        self._add(self._given)
+        self._add(all_of(self._given))
         self._given = []
         self._solver.push()
         try:
-            self._add(facts)
+            self._add(fact)
             self._solver.set("timeout", milliseconds)
             if (answer := self._solver.check()) == z3.unknown:
                 raise UndecidedError
@@ -145,7 +154,7 @@ class Questioner:
         finally:
             self._solver.pop()
 
-    def _add(self, facts: Iterable[str]) -> None:
-        text = " ".join([*self._declared, call("assert", all_of(facts))])
+    def _add(self, fact: str) -> None:
+        text = " ".join([*self._declared, call("assert", fact)])
         self._declared = []
         self._solver.add(self._parser.from_string(text)[0])

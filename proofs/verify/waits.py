@@ -44,6 +44,7 @@ class Waits:
     def __init__(self, survey: Survey, holdings_of: HoldingsOf) -> None:
         self.survey, self._holdings_of = survey, holdings_of
         self._is_crowded = cache(self._can_be_crowded)
+        self.hindrance = cache(self._find_hindrance)
 
     def findings(self) -> Iterator[Finding]:
         claimed = [work for work in self.survey.subjects if not self.unclaimed(work)]
@@ -73,7 +74,7 @@ class Waits:
         """With no job ahead of it in its lane."""
         return None if self.unclaimed(work) or self.hindrance(work) else self._latest(work)
 
-    def hindrance(self, work: Work) -> Hindrance | None:
+    def _find_hindrance(self, work: Work) -> Hindrance | None:
         return self._on_nodes(work) or self._under_limits(work)
 
     def _check(self, work: Work, claim: Claim) -> Finding:
