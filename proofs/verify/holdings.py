@@ -72,7 +72,7 @@ class Holdings:
         self._held: dict[Tenant, list[Stake]] = defaultdict(list)
         for stake in self.stakes:
             self._held[stake.holder].append(stake)
-            for account in stake.accounts:
+            for account in sorted(stake.accounts):  # Z3's case follows the order of the facts.
                 self._by_account[account].append(stake)
         self._totals: dict[Account, dict[Tenant, dict[Sort, str]]] = {}
         self._always = cache(lambda fact: not self.ask.is_possible(no(fact)))
@@ -252,7 +252,6 @@ class Holdings:
 
         def only(allowed: Iterable[str]) -> Case | None:
             allowed = list(allowed)
-            # Z3's case follows the order of the terms, and a set's differs from run to run.
             nothing_else = call("=", plus(sorted(names.keys() - set(allowed))), 0)
             return self.ask.example([*facts, nothing_else], allowed)
 

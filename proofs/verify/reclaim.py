@@ -58,7 +58,7 @@ class _Want:
         left = str(self.amount)
         for _, group, accounts in self.routes():
             ceilings: dict[Account | str, int] = {a: holdings.ceiling(a) for a in sorted(accounts)}
-            for account in accounts - taken.keys():
+            for account in sorted(accounts - taken.keys()):
                 taken[account].append(self.contender.blockers(holdings, account))
             if self.contender.guaranteed:
                 ceilings |= {

@@ -1,5 +1,9 @@
 """Verdicts that follow from the rules, on clusters small enough to reason about by hand."""
 
+import os
+import pickle
+import subprocess
+import sys
 from collections import Counter
 
 import pytest
@@ -197,6 +201,33 @@ def test_asking_for_promises_breaks_nothing_but_losing_a_bound_does():
     assert verify(SIXTEEN, policy(classes), policy(unbounded)).verdict == "refuted"
     assert newly_broken(SIXTEEN, policy(classes), policy(unbounded)).verdict == "proved"
     assert newly_broken(SIXTEEN, policy(bounded), policy(unbounded)).verdict == "refuted"
+
+
+def test_the_same_case_is_shown_in_any_process():
+    facts = cluster(node("n0", 4, tier="fast"), node("n1", 4))
+    text = POOL + (
+        "aging: 5m\nbounded_pool: fast\n"
+        "classes: {one: {priority: 9}, two: {priority: 0, min_runtime: 5m},"
+        " three: {priority: 0, preemptible: false, claims: false}}\n"
+        "tenants:\n"
+        "  org: {namespaces: [], limit: {GPU: 8}}\n"
+        "  a: {guarantee: {GPU@fast: 1, GPU: 3}, limit: {GPU: 6, GPU@fast: 2}, classes: [three]}\n"
+        "  b: {parent: org, guarantee: {GPU: 2}, limit: {GPU: 4}}\n"
+        "  c: {parent: org, guarantee: {GPU: 1, GPU@fast: 3}}\n"
+    )
+    code = (
+        "import pickle, sys; from apportion.sim.verification import verify;"
+        "print(verify(*pickle.load(sys.stdin.buffer), time_limit=600).results)"
+    )
+    (output,) = {
+        subprocess.check_output(
+            [sys.executable, "-c", code],
+            input=pickle.dumps((facts, policy(text))),
+            env={**os.environ, "PYTHONHASHSEED": salt},
+        )
+        for salt in "1234"
+    }
+    assert b"c can be kept from" in output
 
 
 def test_a_cordoned_node_is_left_out_aloud():
