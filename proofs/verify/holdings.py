@@ -6,7 +6,7 @@ run is among the cases, and unsat is a proof.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import astuple, dataclass
 from functools import cache
 from typing import NamedTuple
@@ -15,9 +15,8 @@ from apportion.core.accounts import NODE, TENANT, Account
 from apportion.core.lending import private_parts
 from apportion.core.tenants import Tenant
 from apportion.core.work import Work
-from apportion.proofs.verify.smt import Case, Clock, Questioner, all_of, call, no, plus, was_posted
+from apportion.proofs.verify.smt import Case, Clock, Questioner, call, no, plus, was_posted
 from apportion.proofs.verify.survey import Group, Survey, is_spared
-from apportion.spec import rules
 from apportion.spec.amounts import is_device, split_pool
 
 _MOST_TRIMS = 12
@@ -75,7 +74,8 @@ class Holdings:
             for account in sorted(stake.accounts):  # Z3's case follows the order of the facts.
                 self._by_account[account].append(stake)
         self._totals: dict[Account, dict[Tenant, dict[Sort, str]]] = {}
-        self._always = cache(lambda fact: not self.ask.is_possible(no(fact)))
+        # What is given later only names new unknowns, so an answer stands.
+        self.always = cache(lambda fact: not self.ask.is_possible(no(fact)))
         for account, stakes in self._by_account.items():
             self.ask.given(was_posted(sum_of(stakes), self.ceiling(account)))
         for key in self._keys:
@@ -176,62 +176,19 @@ class Holdings:
 
     def of_others(self, account: Account, vertex: Tenant, counts: Counts) -> str:
         """What tenants outside a vertex hold on an account, by sort and depth of kinship."""
-        return plus(amount for _, amount in self._others(account, vertex, counts))
+        return plus(amount for _, amount in self.others_by_sort(account, vertex, counts))
 
-    def others_leave(
-        self,
-        amount: int,
-        accounts: Sequence[Account],
-        vertex: Tenant,
-        counts: Counts,
-        key: str = "",
-    ) -> bool:
-        """Whether they always leave room for an amount on these accounts, taken as one.
-
-        `key` names the amount in the vertex's guarantee, if it is there.
-        """
-        ceiling = sum(map(self.ceiling, accounts))
-        others = [(a, *each) for a in accounts for each in self._others(a, vertex, counts)]
-        if not others:
-            return rules.may_post(0, amount, ceiling)
-        # First a harder question that many tenants share: everybody's, and more room.
-        everybody = sorted({self._totals[a][self.survey.tree.root][sort] for a, sort, _ in others})
-        if self._always(call("may_post", plus(everybody), 1 << amount.bit_length(), ceiling)):
-            return True
-        is_owed = amount <= vertex.guarantee.get(key, -1)
-        if is_owed and self._always(self._all_fit(vertex.parent, key, accounts, counts)):
-            return True
-        return self._always(call("may_post", plus(held for *_, held in others), amount, ceiling))
-
-    def _all_fit(
-        self, parent: Tenant | None, key: str, accounts: Sequence[Account], counts: Counts
-    ) -> str:
-        """All children can fill their guarantees at once, so each can. They share this question."""
-        parent = parent or self.survey.tree.root
-
-        def held_by(vertex: Tenant, standing: int) -> str:
-            totals = (each for a in accounts for each in self._totals[a].get(vertex, {}).items())
-            return plus(n for s, n in totals if s.standing >= standing and counts(s, parent.depth))
-
-        owed = {child: child.guarantee[key] for child in parent.children if key in child.guarantee}
-        had = {child: held_by(child, child.depth) for child in owed}
-        outside = [self.of_others(account, parent, counts) for account in accounts]
-        rest = call("-", plus([*outside, held_by(parent, 0)]), plus(had.values()))
-        within = (call("fits_guarantee", 0, had[child], owed[child]) for child in owed)
-        ceiling = sum(map(self.ceiling, accounts))
-        return all_of([call("may_post", rest, sum(owed.values()), ceiling), *within])
-
-    def _others(
+    def others_by_sort(
         self, account: Account, vertex: Tenant, counts: Counts
     ) -> Iterator[tuple[Sort, str]]:
-        totals, path = self._totals_on(account), (self.survey.tree.root, *vertex.path)
+        totals, path = self.totals_on(account), (self.survey.tree.root, *vertex.path)
         for common in range(vertex.depth):
             for sort, amount in totals.get(path[common], {}).items():
                 own = totals.get(path[common + 1], {}).get(sort, 0)
                 if amount != own and counts(sort, common):
                     yield sort, call("-", amount, own)
 
-    def _totals_on(self, account: Account) -> Mapping[Tenant, Mapping[Sort, str]]:
+    def totals_on(self, account: Account) -> Mapping[Tenant, Mapping[Sort, str]]:
         """For each vertex, with those below it. Named sums keep each question short."""
         if account not in self._totals:
             parts: dict[Tenant, dict[Sort, list[str]]] = defaultdict(lambda: defaultdict(list))

@@ -17,6 +17,7 @@ from apportion.proofs.verify.blockers import (
 )
 from apportion.proofs.verify.findings import Claim, Finding, Play, Starves
 from apportion.proofs.verify.holdings import Holdings, HoldingsOf, Stake
+from apportion.proofs.verify.leeway import others_leave
 from apportion.proofs.verify.script import Script
 from apportion.proofs.verify.smt import Clock, call, plus, some
 from apportion.proofs.verify.survey import Group, Survey, is_spared
@@ -89,7 +90,7 @@ class _Want:
         vertex, stays = self.contender.vertex, self.contender.judge(holdings)
         together = (rooms, *([limit] for limit in limits))
         return all(
-            holdings.others_leave(self.amount, each, vertex, stays, self.key) for each in together
+            others_leave(holdings, self.amount, each, vertex, stays, self.key) for each in together
         )
 
     def case(self) -> dict[Stake, int] | None:

@@ -17,6 +17,7 @@ from apportion.proofs.verify.blockers import outsiders, stage
 from apportion.proofs.verify.duels import overtakings, starvations
 from apportion.proofs.verify.findings import Claim, Finding, Play, Starves
 from apportion.proofs.verify.holdings import HoldingsOf, Sort
+from apportion.proofs.verify.leeway import others_leave
 from apportion.proofs.verify.script import Script, round_unit
 from apportion.proofs.verify.smt import call, no
 from apportion.proofs.verify.survey import Group, Survey, show_class, subject_of
@@ -150,7 +151,7 @@ class Waits:
 
     def _can_be_crowded(self, tenant: Tenant, account: Account, amount: int) -> bool:
         holdings = self._holdings_of(split_pool(account[2])[0])
-        return not holdings.others_leave(amount, [account], tenant, _is_endless)
+        return not others_leave(holdings, amount, [account], tenant, _is_endless)
 
     def _crowded(self, work: Work, group: Group, account: Account, amount: int) -> Hindrance:
         survey, (kind, owner, key) = self.survey, account
