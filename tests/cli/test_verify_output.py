@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from apportion.cli.cluster_source import ClusterSource
 from apportion.cli.page import Page
 from apportion.cli.verify_digest import Digest
 from apportion.cli.verify_junit import junit
@@ -185,7 +186,8 @@ def test_a_bar_stays_in_its_cell():
 def replays(folder, *names, policy="-"):
     results = tuple(result(name, "refuted", counterexample=CASE) for name in names)
     verification = Verification(verdict="refuted", results=results)
-    return write_replays(folder, verification, [str(policy)], (Policy(), None), ["my nodes.yaml"])
+    source = ClusterSource(["my nodes.yaml"], None, None)
+    return write_replays(folder, verification, [str(policy)], (Policy(), None), source)
 
 
 def test_workloads_stay_in_their_folder_and_apart(tmp_path):
