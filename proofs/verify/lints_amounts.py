@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
-from itertools import islice
+from itertools import chain
 
 from apportion.core.accounts import asked
 from apportion.core.nodes import Nodes, members
@@ -26,8 +26,12 @@ def amount_warnings(nodes: Nodes, tree: TenantTree, policy: Policy) -> Iterator[
             if lack := supply.lack(key, amount):
                 yield f"{place}: {lack}"
     for vertex in tree.named.values():
-        faults = (*_slack_limits(vertex, supply), *_out_of_reach(vertex), *_slack_lending(vertex))
-        faults += (*_no_host(vertex), *islice(_loans_for_good(vertex), 1))
+        faults = chain(
+            _slack_limits(vertex, supply),
+            _out_of_reach(vertex),
+            _slack_lending(vertex),
+            _no_host(vertex),
+        )
         yield from (f"tenants.{vertex.name}.{fault}" for fault in faults)
     for name, terms in policy.classes.items():
         for key, amount in terms.headroom.items():
@@ -135,19 +139,3 @@ def _slack_lending(vertex: Tenant) -> Iterator[str]:
                 f"lending_limit: {show_amount(key, amount)} can never bind, as its guarantee is"
                 f" {show_quantity(key, guarantee)}."
             )
-
-
-def _loans_for_good(vertex: Tenant) -> Iterator[str]:
-    """Kueue's default, which is no preemption at all, is imported so."""
-    if (budget := vertex.terms.eviction_budget) is None or budget.count:
-        return
-    for depth, branch in enumerate(vertex.path):
-        lenders = (each for each in (branch.parent or branch).children if each is not branch)
-        for lender, key in ((each, key) for each in lenders for key in each.guarantee):
-            bounds = [(_tightest(each, key), each.promised(key)) for each in vertex.path[depth:]]
-            borrows = all(bound is None or bound[0] > own for bound, own in bounds)
-            if borrows and lender.guarantee[key] and lender.terms.lending_limit.get(key) != 0:
-                yield (
-                    f"eviction_budget: it is 0, so {lender.name} cannot reclaim the {key} of its"
-                    f" guarantee that {vertex.name} borrows, and must wait for that work to end."
-                )

@@ -52,9 +52,6 @@ MISTAKES = [
     ("tenants: {o: {limit: {GPU: 4}}, s: &s {parent: o, guarantee: {GPU: 3}}, t: *s}",
      "tenants.o.guarantee: 6 GPU, the sum of its children's, can never be had, as o is limited to"
      " 4 GPU."),
-    ("tenants: {s: {guarantee: {GPU: 2, cpu: 1}}, t: {eviction_budget: 0/1h}}",
-     "tenants.t.eviction_budget: it is 0, so s cannot reclaim the GPU of its guarantee that t"
-     " borrows, and must wait for that work to end."),
     ("classes: {batch: {headroom: {GPU: 17}}}",
      "classes.batch.headroom: 17 GPU leaves other classes nothing, as the cluster has 16."),
     ("tenants: {t: {classes: [bacth]}}",
@@ -105,8 +102,6 @@ def test_each_mistake_is_told_once(text, warning):
         "tenants: {o: {limit: {GPU: 4}}, s: &s {parent: o, limit: {GPU: 4}}, t: *s}",
         POOL + "tenants: {t: {guarantee: {GPU: 9}, limit: {GPU@p: 1, GPU: 12}}}",
         "tenants: {t: {limit: {x.io/fpga: 0, pods: 0}}}",
-        "tenants: {s: &s {guarantee: {GPU: 2}, limit: {GPU: 2}, eviction_budget: 0/1h}, t: *s}",
-        "tenants: {s: {guarantee: {GPU: 2}, lending_limit: {GPU: 0}}, t: {eviction_budget: 0/1h}}",
         "classes: {batch: {}}\ntenants: {s: {classes: []}, t: {}}",
         "classes: {system-node-critical: {priority: 2000001000}}\ntenants: {t: {classes: []}}",
     ],
