@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -35,24 +36,8 @@ def verify(
     time_limit: float = 60,
 ) -> Verification:
     """Of a change, it is the new policy that must have the properties of a policy."""
-    began, clock = time.monotonic(), Clock(time_limit)
     old, new = (None, policy) if new_policy is None else (policy, new_policy)
-    examination = _examine(cluster, old, new, clock)
-    findings = list(examination.findings(survive))
-    acceptance = Acceptance(old, new, accept)
-    results = _replayed(findings, cluster, new, policy, clock, acceptance)
-    return Verification(
-        verdict=_worst(results),
-        results=tuple(results),
-        warnings=(
-            *lints.warnings(cluster, new),
-            *examination.warnings(),
-            *acceptance.warnings(results),
-        ),
-        notes=tuple(examination.notes()),
-        assumes=examination.assumes(),
-        seconds=round(time.monotonic() - began, 3),
-    )
+    return _Case(cluster, old, new, survive, time_limit).report(accept)
 
 
 def newly_broken(
@@ -62,22 +47,11 @@ def newly_broken(
 
     Guarantees that did not fit, and now exceed their room by more, are not accepted.
     """
-    change = verify(cluster, old, new, time_limit=time_limit)
+    case = _Case(cluster, old, new, None, time_limit)
+    change = case.report(())
     if change.verdict == "proved":
         return change
-    clock = Clock(max(0.0, time_limit - change.seconds))
-    findings = _examine(cluster, None, old, clock).findings(None)
-    known = {name_of(f.result): f.excess for f in findings if f.result.verdict == "refuted"}
-    for finding in _examine(cluster, None, new, clock).fit(None):
-        before = known.get(name := name_of(finding.result), {})
-        is_worse = any(amount > before.get(key, -1) for key, amount in finding.excess.items())
-        if is_worse or finding.result.verdict == "unknown":
-            known.pop(name, None)
-    # A bound that is lost refutes `no-longer-wait`. Any other wait had none before.
-    failing = [each for each in change.results if each.verdict != "proved"]
-    lost = {each.subject for each in failing if each.property == "no-longer-wait"}
-    waits = (each for each in failing if each.property == "bounded-wait")
-    known |= {name_of(each): {} for each in waits if each.subject not in lost}
+    known = _old_faults(case, change.results, _Replayer(cluster, old, old, case.clock))
     results = tuple(
         replace(result, accepted=True, message=f"as under the old policy, {result.message}")
         if result.verdict != "proved" and name_of(result) in known
@@ -87,34 +61,86 @@ def newly_broken(
     return replace(change, verdict=_worst(results), results=results)
 
 
-def _examine(cluster: Cluster, old: Policy | None, new: Policy, clock: Clock) -> Examination:
-    stage = Stage(Scenario(workload=Workload(jobs=()), cluster=cluster, policy=new))
-    return Examination(cluster, stage.cluster, old, new, clock)
+class _Case:
+    """A policy or a change, with Z3's findings about it."""
+
+    def __init__(
+        self, cluster: Cluster, old: Policy | None, new: Policy, survive: Loss, time_limit: float
+    ) -> None:
+        self._began, self.clock = time.monotonic(), Clock(time_limit)
+        self._cluster, self._old, self._new = cluster, old, new
+        self.examination = Examination(cluster, self._emptied, old, new, self.clock)
+        self.findings = list(self.examination.findings(survive))
+
+    def report(self, accept: Sequence[str]) -> Verification:
+        acceptance = Acceptance(self._old, self._new, accept)
+        replayer = _Replayer(self._cluster, self._new, self._old or self._new, self.clock)
+        results = _replayed(self.findings, replayer, acceptance)
+        return Verification(
+            verdict=_worst(results),
+            results=tuple(results),
+            warnings=(
+                *lints.warnings(self._cluster, self._new),
+                *self.examination.warnings(),
+                *acceptance.warnings(results),
+            ),
+            notes=tuple(self.examination.notes()),
+            assumes=self.examination.assumes(),
+            seconds=round(time.monotonic() - self._began, 3),
+        )
+
+    def _emptied(self, policy: Policy) -> Cluster:
+        scenario = Scenario(workload=Workload(jobs=()), cluster=self._cluster, policy=policy)
+        return Stage(scenario).cluster
 
 
-def _replayed(
-    findings: list[Finding],
-    cluster: Cluster,
-    policy: Policy,
-    old: Policy,
-    clock: Clock,
-    acceptance: Acceptance,
-) -> list[Result]:
-    # Only the system's own pods matter to a run, and a large dump has many others.
-    works = State(cluster, policy, cluster.observed).works
-    bare = replace(cluster, tasks={name: work.task for name, work in works.items() if work.system})
+class _Replayer:
+    def __init__(self, cluster: Cluster, policy: Policy, old: Policy, clock: Clock) -> None:
+        self._cluster, self._policy, self._old, self._clock = cluster, policy, old, clock
 
-    def pursue(finding: Finding) -> Result:
+    @cached_property
+    def _bare(self) -> Cluster:
+        """Only the system's own pods matter to a run, and a large dump has many others."""
+        works = State(self._cluster, self._policy, self._cluster.observed).works
+        return replace(self._cluster, tasks={name: w.task for name, w in works.items() if w.system})
+
+    def pursue(self, finding: Finding) -> Result:
         try:
             finding = finding.inquiry() if finding.inquiry else finding
-            plays = (play for play in finding.plays() if clock.left())
-            found = next(filter(None, (replay(play, bare, policy, old) for play in plays)), None)
+            plays = (play for play in finding.plays() if self._clock.left())
+            cases = (replay(play, self._bare, self._policy, self._old) for play in plays)
+            found = next(filter(None, cases), None)
         except UndecidedError:
             return _unshown(finding, "the time limit came before a replay")
         if found:
             return replace(finding.result, counterexample=found)
         return _unshown(finding, "no workload that was tried shows it")
 
+
+def _old_faults(case: _Case, results: Sequence[Result], under_old: _Replayer) -> set[str]:
+    """The names of the results that fail no worse than they did under the old policy."""
+    failing = [each for each in results if each.verdict != "proved"]
+    # A bound that is lost refutes `no-longer-wait`. Any other wait had none before.
+    lost = {each.subject for each in failing if each.property == "no-longer-wait"}
+    waits = {name_of(r) for r in failing if r.property == "bounded-wait" and r.subject not in lost}
+    failing = [each for each in failing if name_of(each) not in waits]
+    shown = {name_of(each) for each in failing if each.verdict == "refuted" and not each.accepted}
+    known = {}
+    for was in case.examination.of_old({each.property for each in failing}):
+        name = name_of(was.result)
+        # What was only suspected then does not excuse what is shown now.
+        result = under_old.pursue(was) if was.needs_replay and name in shown else was.result
+        if result.verdict == "refuted":
+            known[name] = was.excess
+    for finding in (each for each in case.findings if each.result.property == "guarantees-fit"):
+        before = known.get(name := name_of(finding.result), {})
+        is_worse = any(amount > before.get(key, -1) for key, amount in finding.excess.items())
+        if is_worse or finding.result.verdict == "unknown":
+            known.pop(name, None)
+    return {*known, *waits}
+
+
+def _replayed(findings: list[Finding], replayer: _Replayer, acceptance: Acceptance) -> list[Result]:
     results = [finding.result for finding in findings]
     bad = [(at, each) for at, each in enumerate(findings) if each.result.verdict == "refuted"]
     fails = any(not (f.needs_replay or acceptance.judge(f.result).accepted) for _, f in bad)
@@ -122,11 +148,13 @@ def _replayed(
     for at, finding in sorted(bad, key=lambda each: not each[1].needs_replay):
         tried[kind := (finding.result.property, finding.needs_replay)] += 1
         if not finding.needs_replay:
-            results[at] = pursue(finding) if tried[kind] <= _MOST_ILLUSTRATIONS else results[at]
+            results[at] = (
+                replayer.pursue(finding) if tried[kind] <= _MOST_ILLUSTRATIONS else results[at]
+            )
         elif fails and tried[kind] > _MOST_REPLAYS:
             results[at] = _unshown(finding, f"only {_MOST_REPLAYS} are replayed once one fails")
         else:
-            results[at] = pursue(finding)
+            results[at] = replayer.pursue(finding)
             fails |= _worst([acceptance.judge(results[at])]) == "refuted"
     return [acceptance.judge(result) for result in results]
 

@@ -1,7 +1,8 @@
 """Puts every question about a policy, or about a change of policy."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cache, partial
+from itertools import chain
 
 from apportion.core.nodes import is_schedulable
 from apportion.core.state import State
@@ -42,31 +43,46 @@ class _Side:
     """One policy, with all that is worked out about it."""
 
     def __init__(self, survey: Survey, clock: Clock, ask: Questioner, standings: Standings) -> None:
-        self.survey = survey
+        self.survey, self._clock, self._ask = survey, clock, ask
         self.holdings_of = cache(partial(Holdings, survey, clock=clock))
         self.rights, self.waits = Rights(survey, ask, standings), Waits(survey, self.holdings_of)
+
+    def properties(self, survive: Loss) -> dict[str, Iterator[Finding]]:
+        """Those of a policy by itself. Nothing is asked until its findings are read."""
+        expectations = Expectations(self.rights, self.waits, self.holdings_of, self._clock)
+        return {
+            "guarantees-fit": guarantees_fit(self.survey, self._ask, survive),
+            "guarantee-reclaimable": guarantees_reclaimable(self.survey, self.holdings_of),
+            "bounded-wait": self.waits.findings(),
+            "expect": expectations.findings(),
+        }
 
 
 class Examination:
     def __init__(
-        self, cluster: Cluster, empty: Cluster, old: Policy | None, new: Policy, clock: Clock
+        self,
+        cluster: Cluster,
+        emptied: Callable[[Policy], Cluster],
+        old: Policy | None,
+        new: Policy,
+        clock: Clock,
     ) -> None:
-        """`empty` is the cluster without its pods, and without the room that the system takes."""
-        self._cluster, self._clock, self._ask = cluster, clock, Questioner(clock)
+        """`emptied` gives the cluster without its pods, or the room that the system's take."""
+        self._cluster, self._ask = cluster, Questioner(clock)
         names = free_names([new, old or new])
         strangers, standings = (next(names), next(names)), Standings(self._ask)
 
         def side(policy: Policy) -> _Side:
-            survey = Survey(empty, policy, classes_of(cluster, policy), strangers)
+            survey = Survey(emptied(policy), policy, classes_of(cluster, policy), strangers)
             return _Side(survey, clock, self._ask, standings)
 
         self._new, self._old = side(new), None if old is None else side(old)
 
     def findings(self, survive: Loss) -> Iterator[Finding]:
         new, old, ask = self._new, self._old, self._ask
-        yield from self.fit(survive)
-        yield from guarantees_reclaimable(new.survey, new.holdings_of)
-        yield from new.waits.findings()
+        properties = new.properties(survive)
+        expectations = properties.pop("expect")
+        yield from chain.from_iterable(properties.values())
         if old:
             both = parties(old.survey, new.survey)
             yield from no_guarantee_lost(old.survey, new.rights, both, ask)
@@ -75,10 +91,12 @@ class Examination:
             now = self._cluster.observed
             before, after = (State(self._cluster, each.survey.policy, now) for each in (old, new))
             yield from running_work(before, after, ask)
-        yield from Expectations(new.rights, new.waits, new.holdings_of, self._clock).findings()
+        yield from expectations
 
-    def fit(self, survive: Loss) -> Iterator[Finding]:
-        return guarantees_fit(self._new.survey, self._ask, survive)
+    def of_old(self, wanted: Collection[str]) -> Iterator[Finding]:
+        """Some properties of the old policy by itself."""
+        properties = self._old.properties(None) if self._old else {}
+        return chain.from_iterable(each for name, each in properties.items() if name in wanted)
 
     def notes(self) -> Iterator[str]:
         survey = self._new.survey

@@ -10,6 +10,7 @@ import pytest
 
 from apportion.sim.verification import newly_broken, verify
 from apportion.spec import rules
+from apportion.spec.cluster import SYSTEM_CRITICAL
 from apportion.spec.constraints import CORDON, ZONE
 from apportion.spec.verification import name_of
 from support.build import GPU, cluster, node, pod, policy
@@ -66,6 +67,20 @@ def test_what_is_lent_to_a_tenant_that_is_never_evicted_does_not_come_back():
     assert result.verdict == "refuted"
     assert result.fix.startswith("raise the `eviction_budget` over b")
     assert failing(text % 1) == {}
+
+
+@pytest.mark.parametrize(
+    ("runtime", "most", "verdict"),
+    [("", 16, "refuted"), (", max_runtime: 1h", 16, "unknown"), ("", 8, "proved")],
+)
+def test_a_zero_eviction_budget_is_named_once_and_only_if_it_harms(runtime, most, verdict):
+    hoarder = f"{{classes: [c], eviction_budget: 0/1h, limit: {{GPU: {most}}}}}"
+    text = f"classes: {{c: {{priority: 0{runtime}}}}}\n"
+    text += f"tenants: {{a: {{guarantee: {{GPU: 8}}}}, b: {hoarder}}}"
+    found = verify(SIXTEEN, policy(text), time_limit=600)
+    said = (*found.warnings, *(result.message for result in found.results))
+    assert found.verdict == verdict
+    assert sum("eviction_budget" in each for each in said) == (verdict != "proved")
 
 
 @pytest.mark.parametrize("stop", ["max_pending: 0", "limit: {pods: 0}"])
@@ -193,6 +208,32 @@ def test_an_old_fault_is_shown_and_passes_unless_it_grows(before, after, verdict
     change = newly_broken(SIXTEEN, policy(guaranteed(before)), policy(guaranteed(after)))
     fit = next(result for result in change.results if name_of(result) == "guarantees-fit:cluster")
     assert (change.verdict, fit.verdict, fit.accepted) == (verdict, "refuted", verdict == "proved")
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"),
+    [
+        ("1h", None, "refuted"),
+        (None, None, "proved"),
+        ("1h", "1h", "proved"),
+        (None, "1h", "proved"),
+    ],
+)
+def test_only_what_was_shown_of_the_old_policy_excuses_what_is_shown_now(before, after, verdict):
+    tenants = "tenants: {a: {guarantee: {GPU: 8}}, b: {classes: [c], eviction_budget: 0/1h}}\n"
+    old, new = (
+        policy(tenants + "classes: {c: {priority: 0%s}}" % (f", max_runtime: {most}" * bool(most)))
+        for most in (before, after)
+    )
+    assert newly_broken(SIXTEEN, old, new, 600).verdict == verdict
+
+
+def test_an_old_fault_is_measured_in_the_room_that_the_old_policy_left():
+    facts = cluster(*NODES, pod("ops/agent", 4, on="n1", class_name="ops"))
+    text = guaranteed(17) + "\nclasses: {ops: {priority: %d}}"
+    change = newly_broken(facts, policy(text % 0), policy(text % SYSTEM_CRITICAL), 600)
+    fit = next(result for result in change.results if name_of(result) == "guarantees-fit:cluster")
+    assert (fit.verdict, fit.accepted) == ("refuted", False)
 
 
 def test_asking_for_promises_breaks_nothing_but_losing_a_bound_does():
