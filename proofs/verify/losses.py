@@ -118,8 +118,10 @@ def _reclaimed(rights: Rights, tenant: Tenant) -> Iterator[Play]:
 
 
 def no_longer_wait(old: Waits, new: Waits, parties: list[Party]) -> Iterator[Finding]:
-    def check(was: Work, work: Work, claim: Claim) -> Finding:
-        if (before := old.bound(was)) is None:
+    def check(work: Work, claim: Claim) -> Finding:
+        # Its namespaces may come from several tenants, and none of them may wait longer.
+        bounds = (bound for was in pasts[work] if (bound := old.bound(was)) is not None)
+        if (before := min(bounds, default=None)) is None:
             return claim.proved("its wait had no bound to lose")
         had = f"its wait was at most {rounded_up(before)}"
         if cause := new.unclaimed(work):
@@ -134,14 +136,14 @@ def no_longer_wait(old: Waits, new: Waits, parties: list[Party]) -> Iterator[Fin
         message = f"{had}, and can now be {rounded_up(after)}"
         return claim.refuted(message, _shortening(old, new), partial(_longer, old, new, work))
 
-    pasts: dict[Work, Work] = {}
+    pasts: dict[Work, list[Work]] = {}
     for party in parties:
         for work in new.survey.probes[party.new]:
             was = old.survey.probe(party.old, work.class_name)
             if was and not old.unclaimed(was) and party.new is not new.survey.strangers[1]:
-                pasts.setdefault(work, was)
-    for work, was in pasts.items():
-        yield Claim("no-longer-wait", subject_of(work)).decide(partial(check, was, work))
+                pasts.setdefault(work, []).append(was)
+    for work in pasts:
+        yield Claim("no-longer-wait", subject_of(work)).decide(partial(check, work))
 
 
 def _lengthened(old: Waits, new: Waits) -> list[tuple[int, Work]]:
