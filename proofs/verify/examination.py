@@ -113,6 +113,11 @@ class Examination:
                 "The policy is taken at its word, but pods of these classes could mark themselves "
                 f'`preemptible: "false"`, unless they get `opt_out: false`: {names}.'
             )
+        if empty := [v.name for v in survey.tree.named.values() if v not in survey.inhabited]:
+            yield (
+                "Tenants with no `namespaces` or `queues` are taken to run no work of their own: "
+                f"{show_names(empty)}."
+            )
         first, second = (stranger.name for stranger in survey.strangers)
         yield f"{first} and {second} stand for the namespaces that no tenant owns."
 

@@ -236,6 +236,24 @@ def test_an_old_fault_is_measured_in_the_room_that_the_old_policy_left():
     assert (fit.verdict, fit.accepted) == ("refuted", False)
 
 
+@pytest.mark.parametrize("namespaces", ["a, b", "b, a"])
+def test_a_namespace_that_moves_to_a_slower_lane_waits_longer(namespaces):
+    text = POOL + (
+        "aging: 1m\nbounded_pool: fast\n"
+        "classes: {short: {priority: 0, max_runtime: 10m}, long: {priority: 0, max_runtime: 4h}}\n"
+        "tenants: {a: {classes: [short], namespaces: [%s]}, b: {namespaces: [%s]}}"
+    )
+    found = results(text % ("a", "b, c"), text % (namespaces, "c"))
+    assert found["no-longer-wait:a/short"].verdict == "refuted"
+    assert found["no-longer-wait:b/short"].verdict == "proved"
+
+
+def test_a_tenant_without_a_namespace_is_left_out_aloud():
+    text = "tenants: {o: {namespaces: []}, q: {namespaces: [], queues: [q]}, a: {parent: o}}"
+    (note,) = (note for note in verify(SIXTEEN, policy(text)).notes if "no work of" in note)
+    assert note.endswith(": o.")
+
+
 def test_asking_for_promises_breaks_nothing_but_losing_a_bound_does():
     classes = "classes: {batch: {priority: 0, max_runtime: 1h}}\n"
     unbounded, bounded = classes + "aging: 1m\n", classes + POOL + "aging: 1m\nbounded_pool: fast"
