@@ -57,7 +57,7 @@ def _evicted(end: Evicts, job: JobRecord) -> str | None:
     for attempt in job.attempts:
         ran = attempt.end - job.submission.grace - attempt.start
         in_time = end.before is None or ran < end.before
-        if attempt.outcome == "evicted" and end.reason in (None, attempt.reason) and in_time:
+        if attempt.outcome == "evicted" and attempt.reason == end.reason and in_time:
             return (
                 f"After running for {show_duration(max(0, ran))}, {job.submission.name} is evicted "
                 f"for {attempt.evicted_for} ({attempt.reason})."

@@ -76,8 +76,8 @@ def evictions(
     victim: Work,
     standing: int | None,
     evictor: Work,
-    reason: EvictionReason | None,
-    before: int | None = None,
+    reason: EvictionReason,
+    before: int | None,
 ) -> Iterator[Play]:
     tick = survey.policy.tick
     at = victim.min_runtime + -victim.min_runtime % tick + tick * (1 + (before is None))
@@ -87,12 +87,11 @@ def evictions(
         yield Play(tuple(script.jobs), Evicts(tuple(held), reason, before))
 
 
-def starvations(survey: Survey, blocker: Work, starved: Work, within: int | None) -> Iterator[Play]:
-    """One job that never goes; or does, but only after the time given."""
+def starvations(survey: Survey, blocker: Work, starved: Work) -> Iterator[Play]:
+    """One job that never goes."""
     tick = survey.policy.tick
-    stays = None if within is None else within + HOUR
-    for script, _, name in _bouts(survey, blocker, None, starved, 2 * tick, (stays, tick)):
-        yield Play(tuple(script.jobs), Starves((name,), within))
+    for script, _, name in _bouts(survey, blocker, None, starved, 2 * tick, (None, tick)):
+        yield Play(tuple(script.jobs), Starves((name,)))
 
 
 def longer_waits(survey: Survey, blocker: Work, waiter: Work, stays: int) -> Iterator[Play]:

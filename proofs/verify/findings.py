@@ -14,7 +14,7 @@ class Evicts:
     """One of these jobs is evicted."""
 
     victims: tuple[str, ...]
-    reason: EvictionReason | None = None
+    reason: EvictionReason
     before: int | None = None  # It has not yet run for this long.
 
 

@@ -35,10 +35,14 @@ class _Want:
     key: str
     amount: int
 
+    @property
+    def groups(self) -> list[Group]:
+        return [group for group in self.holdings.groups if group.counts_for(self.key)]
+
     def routes(self) -> list[tuple[Work, Group, frozenset[Account]]]:
         """Each way to get some, with the accounts on it. Of equal ways, the strongest class's."""
         holdings, vertex, found = self.holdings, self.contender.vertex, []
-        for group in filter(lambda group: group.counts_for(self.key), holdings.groups):
+        for group in self.groups:
             held = group.keys(vertex.guarantee, holdings.resource)
             if held or not self.contender.guaranteed:
                 works = [w for w in self.works if not holdings.survey.is_barred(w, group)]
@@ -107,14 +111,12 @@ class _Want:
         for work in dict.fromkeys([work for work, _, _ in routes] or self.works[:1]):
             script = Script(self.holdings.survey)
             at = stage(self.holdings, case, script)
-            groups = [group for group in self.holdings.groups if group.counts_for(self.key)]
-            wanted = script.ask(work, self.key, self.amount, groups, at)
+            wanted = script.ask(work, self.key, self.amount, self.groups, at)
             yield Play(tuple(script.jobs), Starves(tuple(wanted)))
 
     def suspicion(self, claim: Claim, of_what: str) -> Finding:
         wanted = f"{show_amount(self.key, self.amount)}{of_what}"
-        name, survey = self.contender.vertex.name, self.holdings.survey
-        groups = [group for group in self.holdings.groups if group.counts_for(self.key)]
+        name, survey, groups = self.contender.vertex.name, self.holdings.survey, self.groups
         if groups and not any(set(survey.places(work)) & set(groups) for work in self.works):
             stop = next(filter(None, (survey.stop(work, groups[0]) for work in self.works)), None)
             message = f"{name} may not run any work that could use {wanted}"

@@ -87,15 +87,13 @@ class Script:
         duration: int | None = None,
         beside: str | None = None,
         leave: int = 0,
-    ) -> list[str]:
+    ) -> None:
         """Jobs that take an amount, node by node. Each also takes a little of what is `beside`."""
-        names = []
         for node in sorted(nodes, key=lambda node: -self.free(node, resource)):
             if (part := min(amount, self.free(node, resource) - leave)) > 0:
                 request = {resource: part} | ({beside: 1} if beside else {})
-                names.append(self.add(work, request, [node], at=at, duration=duration))
+                self.add(work, request, [node], at=at, duration=duration)
                 amount -= part
-        return names
 
     def ask(self, work: Work, key: str, amount: int, groups: Sequence[Group], at: int) -> list[str]:
         """Jobs that want an amount in small tasks, so that no node's shape is in their way."""

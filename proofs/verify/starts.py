@@ -166,16 +166,11 @@ class Starter:
         survey = self._survey
         nodes = [node for group in survey.groups for node in group.nodes]
         for jam in (None, *(jam for jam in jams if jam.case)):
-            for script, at in self._scenes(jam):
-                name = script.add(
-                    self._work, self._request, nodes, at=at + 1, tasks=self._tasks, duration=HOUR
-                )
-                yield Play(tuple(script.jobs), Starves((name,), self._within))
-
-    def _scenes(self, jam: _Jam | None) -> Iterator[tuple[Script, int]]:
-        script = Script(self._survey)
-        if jam is None:
-            yield script, 0
-            return
-        leave = (self._request[jam.holdings.resource] - 1) * jam.on_nodes
-        yield script, stage(jam.holdings, jam.case, script, self._within + HOUR, leave)
+            script, at = Script(survey), 0
+            if jam:
+                leave = (self._request[jam.holdings.resource] - 1) * jam.on_nodes
+                at = stage(jam.holdings, jam.case, script, self._within + HOUR, leave)
+            name = script.add(
+                self._work, self._request, nodes, at=at + 1, tasks=self._tasks, duration=HOUR
+            )
+            yield Play(tuple(script.jobs), Starves((name,), self._within))

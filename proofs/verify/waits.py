@@ -126,7 +126,7 @@ class Waits:
         survey = self.survey
 
         def plays() -> Iterator[Play]:
-            alone = (starvations(survey, blocker, work, None) for blocker in endless[:2])
+            alone = (starvations(survey, blocker, work) for blocker in endless[:2])
             helped = (overtakings(survey, work, work, self._latest(work), b) for b in endless[-2:])
             return chain(*alone, *helped)
 
