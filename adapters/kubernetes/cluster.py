@@ -27,8 +27,10 @@ from apportion.adapters.kubernetes.quotas import Quotas
 from apportion.adapters.kubernetes.resources import Demands
 from apportion.adapters.kubernetes.slips import is_our_name_misspelt
 from apportion.adapters.kubernetes.volumes import Volumes
+from apportion.adapters.quantity import LEAST_BARE_BYTES
 from apportion.spec.amounts import Amounts
 from apportion.spec.cluster import SCHEDULER_NAME, Cluster, Node, Task
+from apportion.spec.units import show_names
 
 _RECREATING = ("ReplicaSet", "Deployment", "StatefulSet", "DaemonSet", "Job")
 
@@ -46,6 +48,11 @@ def build_cluster(inventory: Inventory) -> Cluster:
     others = {task: name for task, name in named.items() if name not in ("", SCHEDULER_NAME)}
     for name in filter(is_our_name_misspelt, set(others.values())):
         inventory.warn(f"the schedulerName {name!r} looks like a misspelling of {SCHEDULER_NAME}")
+    if tiny := [
+        task for task in named if 0 < tasks[task].request.get("memory", 0) < LEAST_BARE_BYTES
+    ]:
+        slip = "as with 512m or 512 written for 512Mi"
+        inventory.warn(f"asking for next to no memory, {slip}: {show_names(tiny)}")
     return Cluster(
         nodes=nodes,
         tasks=tasks,

@@ -1,5 +1,7 @@
 """Which kinds are read, and as what."""
 
+from functools import lru_cache
+
 from apportion.adapters.fields import FieldError, show
 from apportion.adapters.kubernetes import objects
 
@@ -25,7 +27,6 @@ _READ_AS: dict[str, dict[str, type[objects.Object]]] = {
         "scheduling.k8s.io": objects.NativeGroup,
     },
 }
-_BY_LOWER_CASE = {kind.lower(): kind for kind in _READ_AS}
 
 CLUSTER_SCOPED = frozenset(
     (
@@ -49,9 +50,9 @@ def type_of(api_version: str, kind: str) -> type[objects.Object] | None:
             raise FieldError("kind", f"{show(kind)} is not a kind", "use only letters and digits")
         if kind.lower() == "list":
             raise FieldError("kind", f"{show(kind)} is not a kind", "write List")
-        meant = _BY_LOWER_CASE.get(kind.lower().removesuffix("s"), _BY_LOWER_CASE.get(kind.lower()))
-        if meant and (not api_version or group in _READ_AS[meant]):
-            raise FieldError("kind", f"{show(kind)} is not a kind", f"write {meant}")
+        for meant in _one_slip_from(kind.lower()):
+            if not api_version or group in _READ_AS[meant]:
+                raise FieldError("kind", f"{show(kind)} is not a kind", f"write {meant}")
         return None
     by_group = _READ_AS[kind]
     if group in by_group:
@@ -63,3 +64,17 @@ def type_of(api_version: str, kind: str) -> type[objects.Object] | None:
     # Every add-on's group has a dot, so this can only be a slip.
     groups = " or ".join(f"{each}/VERSION" if each else "v1" for each in by_group)
     raise FieldError("apiVersion", f"{show(api_version)} has no {kind}", f"write {groups}")
+
+
+@lru_cache(maxsize=256)
+def _one_slip_from(word: str) -> list[str]:
+    """The kinds that it is but for a plural, or one letter added, lost, changed or swapped."""
+    near = []
+    for kind in _READ_AS:
+        typed, meant = word, kind.lower()
+        while meant and typed[:1] == meant[0]:
+            typed, meant = typed[1:], meant[1:]
+        mended = (typed[1:], meant[:1] + typed, meant[:1] + typed[1:], typed[1::-1] + typed[2:])
+        if meant in mended or (typed, meant) == ("es", ""):
+            near.append(kind)
+    return near

@@ -148,3 +148,32 @@ def test_a_slip_in_json_is_refused_unless_that_is_a_dump(saved, manifest, words)
         assert len(cluster.tasks) + len(cluster.nodes) == 1
     dumped = {**manifest, "metadata": {**manifest["metadata"], "uid": "2"}}
     assert load_cluster([saved(json.dumps(dumped))]) == cluster
+
+
+@pytest.mark.parametrize(
+    ("version", "kind", "meant"),
+    [
+        ("policy/v1", "PodDisruptoinBudget", "PodDisruptionBudget"),
+        ("v1", "Pdo", "Pod"),
+        ("v1", "Nodde", "Node"),
+        ("v1", "ResourceQouta", "ResourceQuota"),
+        ("apps/v1", "Deploment", "Deployment"),
+        ("batch/v1", "Jab", "Job"),
+        ("scheduling.k8s.io/v1", "priorityclasses", "PriorityClass"),
+        ("v1", "PodTemplate", None),
+        ("batch/v1", "CronJob", None),
+        ("example.com/v1", "Mode", None),
+    ],
+)
+def test_a_kind_that_is_one_slip_from_ours_is_refused(saved, version, kind, meant):
+    file = saved(f"apiVersion: {version}\nkind: {kind}\nmetadata: {{name: x}}\n")
+    if meant:
+        assert f"Fix: write {meant}." in refusal(load_cluster, [file])
+    else:
+        assert load_cluster([file]).skipped == {kind: 1}
+
+
+@pytest.mark.parametrize(("memory", "warnings"), [("512m", 1), ("512", 1), ("1Mi", 0), ("0", 0)])
+def test_memory_without_its_unit_is_warned_of(saved, memory, warnings):
+    file = saved(f"{POD}    resources: {{requests: {{memory: {memory}}}}}\n")
+    assert sum("next to no memory" in each for each in load_cluster([file]).warnings) == warnings
