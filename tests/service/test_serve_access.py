@@ -250,7 +250,8 @@ def test_a_token_is_made_in_a_private_file_and_tls_is_served(serve, tmp_path):
 )
 def test_a_bad_flag_is_refused_and_nothing_is_made(server, tmp_path, flags, said):
     (tmp_path / "junk").write_text("junk" * 100)
-    command = [sys.executable, "-m", "apportion.cli", "serve", "--listen", "127.0.0.1:0"]
+    command = [sys.executable, "-m", "apportion.cli", "serve"]
+    command += [] if "--listen" in flags else ["--listen", "127.0.0.1:0"]
     done = subprocess.run(
         [*command, *(flag.format(port=server.port) for flag in flags)],
         cwd=tmp_path,
