@@ -11,7 +11,7 @@ from apportion.adapters.fields import show
 from apportion.adapters.kubernetes.slips import is_our_name_misspelt
 from apportion.api.arguments import expect
 from apportion.core.cycle import Outcome, run_cycle
-from apportion.core.report import report
+from apportion.core.report import report, warnings
 from apportion.core.state import State
 from apportion.core.story import tell
 from apportion.solver.defragment import defragmentations
@@ -67,6 +67,7 @@ def explain(
         raise InputError("", f"the input holds no unfinished pod {task!r}", fix=fix)
     outcome, _ = _decide(cluster, policy, now, time_limit)
     story = tell(outcome, outcome.before.works[task])
+    story = replace(story, warnings=tuple(warnings(outcome)))
     if scheduler := cluster.other_schedulers.get(task):
         return replace(story, decision=(*story.decision, _left_to(scheduler)))
     return story

@@ -1,6 +1,7 @@
 """One pod's story as text."""
 
 from apportion.cli.page import Page
+from apportion.cli.summary_text import write_warnings
 from apportion.spec.plan import Story
 
 
@@ -8,6 +9,7 @@ def write_story(page: Page, story: Story) -> None:
     page.heading(story.task)
     for sentence in story.decision:
         page.paragraph(sentence)
+    write_warnings(page, story.warnings)
     if story.remedy:
         page.heading("What would let it start")
         page.paragraph(f"{story.remedy[0].upper()}{story.remedy[1:]}.")

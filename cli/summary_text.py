@@ -1,6 +1,7 @@
 """The few lines that say what a plan comes to."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from apportion.cli.page import Page, Span
 from apportion.spec.events import EvictionReason
@@ -30,10 +31,14 @@ def write_summary(page: Page, plan: Plan, policy: Policy) -> None:
     if plan.skipped:
         kinds = [f"{count:,} {kind}" for kind, count in Counter(plan.skipped).most_common()]
         line("Skipped", "dim", show_names(kinds, page.most(_MOST_KINDS)))
-    warnings = plan.warnings[: page.most(_MOST_WARNINGS)]
-    for warning in warnings:
-        line("Warning", "bold yellow", warning)
-    if hidden := len(plan.warnings) - len(warnings):
+    write_warnings(page, plan.warnings)
+
+
+def write_warnings(page: Page, warnings: Sequence[str]) -> None:
+    shown = warnings[: page.most(_MOST_WARNINGS)]
+    for warning in shown:
+        page.paragraph(warning, label=Span("Warning  ", "bold yellow"))
+    if hidden := len(warnings) - len(shown):
         page.not_shown(show_count(hidden, "more warning"))
 
 

@@ -1,13 +1,14 @@
 """A reason to wait in words, for the reasons that need no search."""
 
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 from apportion.core.draft import Draft
 from apportion.core.jobs import Gang, Job
 from apportion.core.misses import scarcest_first
 from apportion.core.state import Rights, State
 from apportion.core.work import Work
-from apportion.spec.amounts import total
+from apportion.spec.amounts import SLOTS, total
 from apportion.spec.plan import PendingReason as Reason
 from apportion.spec.units import show_count, show_duration, show_names, show_time
 
@@ -61,6 +62,16 @@ def _incomplete(gang: Gang) -> Diagnosis:
     )
 
 
+def unknown_resource(state: State, job: Job) -> str | None:
+    """The remedy, if it asks for something that no node has."""
+    asked = {resource for work in job.tasks for resource in work.request}
+    if not (lacking := min(asked - {SLOTS, *state.nodes.totals}, default=None)):
+        return None
+    if near := get_close_matches(lacking, sorted(state.nodes.totals), n=1, cutoff=0.8):
+        return f"ask for {near[0]}, if that is what you meant: no node has {lacking}"
+    return f"add a node that has {lacking}, or do not ask for it"
+
+
 def over_budget(draft: Draft, budgets: list[str]) -> Diagnosis:
     allowed, spent = draft.state.budgets, draft.spent
     name = min(budgets, key=lambda budget: allowed[budget] - spent[budget])
@@ -68,7 +79,7 @@ def over_budget(draft: Draft, budgets: list[str]) -> Diagnosis:
     budget, remedy = name, f"wait, or raise the {name}"
     if name in draft.state.cluster.budgets:
         budget = f"disruption budget {name}"
-        remedy = f"loosen the PodDisruptionBudget {name}, or give it more pods that are ready"
+        remedy = f"loosen the PodDisruptionBudget {name}, or wait until it allows more"
     allows = f"allows {show_count(allowed[name], 'eviction')}{used}"
     message = f"it would fit by evicting, but the {budget} {allows}"
     return Diagnosis(Reason.DISRUPTION_BUDGET, message, remedy)

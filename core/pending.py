@@ -1,12 +1,20 @@
 """Why a job waits: the first reason that holds beside a finished plan, and what would help."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from apportion.core.accounts import HEADROOM, LOAN, NODE, PRIVATE, SHARED, TENANT, Account, Postings
 from apportion.core.claims import is_claim
-from apportion.core.diagnoses import DEFERRED, Diagnosis, over_budget, protected, unready, unripe
+from apportion.core.diagnoses import (
+    DEFERRED,
+    Diagnosis,
+    over_budget,
+    protected,
+    unknown_resource,
+    unready,
+    unripe,
+)
 from apportion.core.draft import Draft, Start
 from apportion.core.holds import holds_of
 from apportion.core.jobs import Job
@@ -54,10 +62,19 @@ class Diagnoser:
             return self.diagnose(job.follows)
         key = (self._state.signature(job), job.forbidden_class(), len(job.tasks) > 1 and job.gang)
         if key not in self._known:
-            self._known[key] = (
-                self._shape(job) or self._constraint(job) or self._quota(job) or self._room(job)
-            )
+            self._known[key] = self._shape(job) or self._constraint(job) or self._held_back(job)
         return self._known[key]
+
+    def _held_back(self, job: Job) -> Diagnosis:
+        if not (quota := self._quota(job)):
+            closed = [n for n, why in self._closed_pools(job).items() if why.reason is Reason.QUOTA]
+            shortage = self._room(job, closed)
+            return shortage or (self._shortage(job, closed) if self._optimal else DEFERRED)
+        # So that nobody changes a policy for a job that has no room anyway.
+        if (behind := self._room(job, ())) and behind is not DEFERRED:
+            still = f"it may then still wait, as `{behind.reason}`"
+            return replace(quota, remedy=f"{quota.remedy}; {still}")
+        return quota
 
     def _shape(self, job: Job) -> Diagnosis | None:
         search = Search(self._empty, lambda _: self._state.nodes.everything)
@@ -67,7 +84,8 @@ class Diagnoser:
             return Diagnosis(Reason.SHAPE, "the input holds no node", "add the nodes to the input")
         misses = self._misses(job, self._empty, lambda _: ())
         message = f"too large even for the empty cluster; {_about(job, misses)}"
-        return Diagnosis(Reason.SHAPE, message, "ask for less, or add larger or more nodes")
+        remedy = unknown_resource(self._state, job) or "ask for less, or add larger or more nodes"
+        return Diagnosis(Reason.SHAPE, message, remedy)
 
     def _constraint(self, job: Job) -> Diagnosis | None:
         search = Search(self._empty, self._state.permitted, neighbours=self._draft.neighbours)
@@ -156,8 +174,8 @@ class Diagnoser:
             remedy += f", or free {show_quantity(key, used + amount - ceiling)} under it"
         return Diagnosis(Reason.QUOTA, message, remedy)
 
-    def _room(self, job: Job) -> Diagnosis:
-        closed = [n for n, why in self._closed_pools(job).items() if why.reason is Reason.QUOTA]
+    def _room(self, job: Job, closed: Sequence[NodeSet]) -> Diagnosis | None:
+        """None if it seems to have room, or victims, outside the `closed` nodes."""
         rights = Rights.of(job, self._draft.guarantees.best_holder(job)[0])
         prospects = self._forecaster.of(rights)
         self._gave_up = False
@@ -177,7 +195,7 @@ class Diagnoser:
         if not easy:
             budgets = [b for work in _on(legal, prospects.legal) for b in work.budgets]
             return over_budget(self._draft, budgets) if budgets else self._shortage(job, closed)
-        return self._shortage(job, closed) if self._optimal else DEFERRED
+        return None
 
     def _claimed(self, job: Job, rights: Rights, place: tuple[int, ...]) -> Diagnosis | None:
         postings = self._state.accounts.posted_by(Start(job, place).tasks)

@@ -24,10 +24,6 @@ from apportion.spec.units import show_time
 
 def report(outcome: Outcome, seconds: float) -> Plan:
     state, refusal = outcome.before, outcome.refusal
-    warnings = list(anomalies(state))
-    if refusal:
-        cause = f"{refusal.code.name}: {refusal.task} {refusal.detail}".strip()
-        warnings.append(f"the kernel refused the solver's proposal ({cause}); please report this")
     return Plan(
         placements=tuple(_placements(outcome)),
         preemptions=tuple(_preemptions(outcome)),
@@ -42,8 +38,15 @@ def report(outcome: Outcome, seconds: float) -> Plan:
         waiting=describe_waiting(state),
         tenants=tuple(tenant_uses(outcome)),
         skipped=dict(state.cluster.skipped),
-        warnings=tuple(warnings),
+        warnings=tuple(warnings(outcome)),
     )
+
+
+def warnings(outcome: Outcome) -> Iterator[str]:
+    yield from anomalies(outcome.before)
+    if refusal := outcome.refusal:
+        cause = f"{refusal.code.name}: {refusal.task} {refusal.detail}".strip()
+        yield f"the kernel refused the solver's proposal ({cause}); please report this"
 
 
 def _placements(outcome: Outcome) -> Iterator[Placement]:

@@ -158,3 +158,4 @@ class Story(Struct, frozen=True, kw_only=True):
     facts: tuple[str, ...]  # What it asks for; its tenant, class, gang and standing.
     decision: tuple[str, ...]  # What the plan does with it, and why.
     remedy: str | None  # What would let it start.
+    warnings: tuple[str, ...] = ()  # The whole plan's, since one may be the real cause.

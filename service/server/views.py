@@ -105,6 +105,7 @@ class Viewer:
             story = replace(story, remedy=remedy)
         return replace(
             story,
+            warnings=(),  # They are about a dump, and may name any tenant's jobs.
             facts=tuple(map(plain, story.facts)),
             decision=tuple(map(self.text, story.decision)),
             remedy=story.remedy and self.text(story.remedy),

@@ -19,7 +19,7 @@ _PHRASES = {
     r"its pod affinity or gang": "the rest of its gang",
     r"the input holds no node": "no node has joined",
     r"add the nodes to the input": "start an agent",
-    r"loosen the PodDisruptionBudget (.+), or give it more pods that are ready": (
+    r"loosen the PodDisruptionBudget (.+), or wait until it allows more": (
         r"wait for jobs of the budget \1 to end or to run again"
     ),
     r"as a DaemonSet, static or system-critical pod is": "at a system-critical priority is",

@@ -207,3 +207,23 @@ def test_a_dumb_terminal_gets_neither(command):
     streams = ["stdout", "stderr"]
     _, screen = command.on_terminal("plan", GANG, streams=streams, env={"TERM": "dumb"})
     assert screen.startswith("Plan for 4 nodes") and is_tame(screen)
+
+
+@pytest.mark.parametrize(
+    ("words", "flag"),
+    [
+        (["plan", GANG, "-p", "a.yaml", "--policy=b.yaml"], "--policy"),
+        (["policy", "show", "-o", "json", "-o", "text"], "--output"),
+    ],
+)
+def test_a_flag_that_takes_one_value_is_refused_twice(command, words, flag):
+    done = command(*words)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert f"'{flag}': it takes one value, and is given 2 times" in done.stderr
+
+
+def test_a_story_shows_the_warnings_of_the_plan(command, dump):
+    policy = b"version: 1\ntenants: {npl: {}}"
+    file = dump({"n": 1}, {"nlp/a": (1, {})})
+    done = command("plan", file, "-p", "-", "--explain", "nlp/a", feed=policy)
+    assert "Warning  the policy's namespace npl has no pods" in done.stdout

@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 
 from apportion import api
 from apportion.spec.constraints import CORDON
@@ -127,3 +128,42 @@ def test_likely_slips_in_a_policy_are_warned_of():
 def test_a_path_in_place_of_a_policy_is_a_clear_error():
     with pytest.raises(TypeError, match="policy must be what load_policy returns, not str"):
         api.plan(cluster(), "policy.yaml")
+
+
+@pytest.mark.parametrize(
+    ("running", "priority", "behind"),
+    [
+        ([], 0, None),
+        ([pod("x/r", 2, on="n1")], 1, None),
+        ([pod("x/r", 2, on="n1")], 0, "capacity"),
+        ([pod("x/r", 2, on="n1", opts_out=True)], 1, "protected"),
+    ],
+)
+def test_a_remedy_for_quota_says_what_stands_behind_it(running, priority, behind):
+    facts = cluster(node("n1", 2), *running, pod("a/p", 2, priority=priority))
+    reason, _, remedy = only(plan(facts, "tenants: {a: {limit: {GPU: 1}}}"))
+    still = f"; it may then still wait, as `{behind}`" if behind else ""
+    assert (reason, remedy) == ("quota", f"raise the limit of a to 2 nvidia.com/gpu{still}")
+    raised = plan(facts, "tenants: {a: {limit: {GPU: 2}}}")
+    assert reasons(raised).get("a/p") == behind
+
+
+@pytest.mark.parametrize(
+    ("resource", "remedy"),
+    [
+        ("nvidia.com/gpus", "ask for nvidia.com/gpu, if that is what you meant"),
+        ("xilinx.com/fpga", "add a node that has xilinx.com/fpga"),
+        ("nvidia.com/gpu", "ask for less"),
+    ],
+)
+def test_a_resource_that_no_node_has_is_named(resource, remedy):
+    task = replace(pod("a/p"), request={resource: 3})
+    assert only(plan(cluster(node("n1", 2, taints=[CORDON]), task)))[2].startswith(remedy)
+
+
+def test_a_story_has_the_warnings_of_the_plan():
+    facts = cluster(node("n1", 8), pod("vision/p"))
+    story = api.explain(facts, "vision/p", policy("tenants: {visoin: {}}"))
+    assert story.warnings == (
+        "the policy's namespace visoin has no pods, while vision has no tenant",
+    )

@@ -272,3 +272,9 @@ def test_a_job_behind_a_long_queue_has_a_reason_and_starts_if_it_fits(serve):
     assert server.job("large000")["reason"] == "shape"
     server.submit("small")
     agent.take("lab/small")
+
+
+def test_a_story_has_no_warnings_that_could_name_other_tenants(serve):
+    server = serve(policy="version: 1\ntenants: {lba: {}}\n")
+    server.submit("a")
+    assert "lba" not in str(server.ok("GET", "/v1/jobs/lab/a/explain"))
