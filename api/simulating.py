@@ -60,6 +60,8 @@ def simulate(
     named: Sequence[tuple[str | None, Policy]] = (
         list(policies.items()) if isinstance(policies, Mapping) else policies
     ) or [(None, scenario.policy)]
+    for pair in named:
+        expect("each of policies", pair, tuple | list, "a name and a policy")
     goals = read_goals(len(named), gates, threshold, objectives)
     for _, policy in named:
         expect("a policy", policy, Policy, "what load_policy returns")

@@ -34,4 +34,5 @@ def check_name(field: str, name: str) -> None:
     """Such a name can be one part of a path, and of a task's name."""
     if "/" in name or name in (".", "..") or not name.isprintable() or name != name.strip():
         rule = "use printable characters, with no slash and no space at either end"
+        rule = "a path would take it for a folder" if name in (".", "..") else rule
         raise RequestError("invalid", f"{field}: {name!r} is not a name; {rule}")
