@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain
 
 from apportion.core.assurances import rounded_up
-from apportion.core.tenants import Tenant
+from apportion.core.tenants import Tenant, common_depth
 from apportion.core.work import Work
 from apportion.proofs.verify import victims
 from apportion.proofs.verify.duels import longer_waits, overtakings
@@ -113,6 +113,8 @@ def _reclaimed(rights: Rights, tenant: Tenant) -> Iterator[Play]:
             for threat in victims.threats_to(rights, work)
             if threat.reason is EvictionReason.RECLAIM and tenant not in threat.evictor.tenant.path
         ]
+        # From the nearest of them, no guarantee further up shields it either.
+        threats.sort(key=lambda threat: -common_depth(tenant, threat.evictor.tenant))
         for play in victims.plays(rights.survey, work, threats[:1]):
             yield replace(play, only_now=True)
 

@@ -124,6 +124,15 @@ def test_the_loss_of_a_parent_is_shown_against_a_tenant_outside_it(outsider):
     assert story[-1].endswith("Under the old policy it is not.")
 
 
+def test_the_loss_of_a_child_is_shown_against_its_sibling():
+    text = (
+        "tenants: {a: {guarantee: {GPU: 4}}, o: {guarantee: {GPU: 12}},"
+        " x: {parent: o, guarantee: {GPU: %d}}, y: {parent: o, guarantee: {GPU: 8}}}"
+    )
+    story = results(text % 4, text % 3)["no-guarantee-lost:x"].counterexample.story
+    assert "y submits" in story[-2]
+
+
 def test_a_first_eviction_budget_makes_new_victims():
     text = "tenants: {a: {guarantee: {GPU: 8}}, b: {eviction_budget: %s/1h}}"
     assert failing(text % 0, text % 1) == {"no-new-victims:b/(none)": "refuted"}
