@@ -42,6 +42,11 @@ def no_guarantee_lost(
             if loss := _lowered(vertex, heir) or _narrowed(old, new, vertex, heir, overlaps, ask):
                 moved = f"its work now belongs to {heir.name}, and " * (heir.name != vertex.name)
                 fix = f"give {heir.name} the guarantee {show_amounts(vertex.guarantee)}"
+                if heir in new.strangers:
+                    moved = "its work now has no tenant, and "
+                    fix = (
+                        f"keep the tenant {vertex.name}, or give its `namespaces` to its successor"
+                    )
                 return claim.refuted(moved + loss, fix, partial(_reclaimed, rights, heir))
         return claim.proved("all that its guarantee held, it still holds")
 

@@ -313,3 +313,8 @@ def test_the_verdict_follows_the_rules_that_the_kernel_runs(monkeypatch):
 
     monkeypatch.setattr(rules, "eviction_reason", never)
     assert failing(HALVES).keys() == {"guarantee-reclaimable:a", "guarantee-reclaimable:b"}
+
+
+def test_the_fix_for_a_tenant_renamed_by_mistake_names_no_stand_in():
+    old, new = (f"tenants: {{{name}: {{guarantee: {{GPU: 4}}}}}}" for name in ("nlp", "npl"))
+    assert results(old, new)["no-guarantee-lost:nlp"].fix.startswith("keep the tenant nlp, or")
