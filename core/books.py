@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from apportion.core.backlog import Backlog, unit_of
 from apportion.core.fold import Folding
 from apportion.core.snapshot import Snapshot
+from apportion.core.tenants import TenantTree
 from apportion.spec import events as kinds
 from apportion.spec import leases
 from apportion.spec.cluster import Cluster, Task
@@ -50,6 +51,10 @@ class Books:
         self._forgotten_fence = start.forgotten_fence
         for event in events:
             self.apply(event)
+
+    @property
+    def tenants(self) -> TenantTree:
+        return self._folding.historian.tenants
 
     def snapshot(self) -> Snapshot:
         return Snapshot(

@@ -91,6 +91,11 @@ class TenantTree:
         for owner in sorted(owners, key=lambda owner: owner[0]):
             self.find(owner)
 
+    def takes_work(self, vertex: Tenant) -> bool:
+        """Whether it owns a namespace or a queue. Any other vertex only groups its children."""
+        namespaces = vertex.terms.namespaces or (vertex.name,)
+        return bool(vertex.terms.queues) or any(self.owner.get(n) is vertex for n in namespaces)
+
     def of(self, task: Task) -> Tenant:
         return self.find(owner_of(task))
 

@@ -87,8 +87,7 @@ class Survey:
         self.probes: dict[Tenant, list[Work]] = {v: [] for v in self.tree.root.descendants()}
         for work in self.state.works.values():
             self.probes[work.tenant].append(work)
-        owners = set(self.tree.owner.values())
-        self.inhabited = [v for v in self.probes if v in owners or v.terms.queues]
+        self.inhabited = list(filter(self.tree.takes_work, self.probes))
         self._accounts: dict[tuple[Work, Group], list[Account]] = {}
 
     def _probe(self, tenant: str, class_name: str, name: str) -> Task:

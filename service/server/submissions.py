@@ -97,6 +97,11 @@ def _admit(office: Office, run: Run) -> None:
     if job.class_name is not None and job.class_name not in classes:
         hint = suggest(job.class_name, tuple(classes)) if classes else "it names none"
         raise RequestError("invalid", f"class: the policy has no class {job.class_name!r}; {hint}")
+    tenants = office.books.tenants
+    # No verdict of `verify` covers a job there.
+    if (vertex := tenants.named.get(run.tenant)) and not tenants.takes_work(vertex):
+        cause = f"the policy gives {run.tenant} no `namespaces`, so it runs no jobs of its own"
+        raise RequestError("invalid", f"tenant: {cause}; name a tenant below it")
     terms = classes.get(job.class_name or "")
     selector = tuple(Requirement(k, "In", (v,)) for k, v in sorted(job.node_selector.items()))
     first = Task(

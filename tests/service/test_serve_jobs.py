@@ -278,3 +278,14 @@ def test_a_story_has_no_warnings_that_could_name_other_tenants(serve):
     server = serve(policy="version: 1\ntenants: {lba: {}}\n")
     server.submit("a")
     assert "lba" not in str(server.ok("GET", "/v1/jobs/lab/a/explain"))
+
+
+def test_a_tenant_that_only_groups_others_takes_no_job(serve):
+    tenants = "version: 1\ntenants: {lab: {parent: org}, org: {namespaces: %s}}\n"
+    server = serve(policy=tenants % "[]")
+    server.submit("a")
+    refused = server.request("POST", "/v1/jobs", submission("a", "org"))
+    assert refused.status == 400
+    assert "org no `namespaces`" in refused.body["message"]
+    assert server.ok("POST", "/v1/policy", {"text": tenants % "[org]", "force": True})["applied"]
+    server.submit("a", "org")
