@@ -1,5 +1,6 @@
 """The entry point."""
 
+import gc
 import sys
 
 from apportion.cli.process import collect_cycles_seldom, do_without_pandas, end_on_signals
@@ -23,3 +24,5 @@ def main() -> None:
     except InputError as error:
         complain(str(error))
         sys.exit(BAD_INPUT)
+    finally:
+        gc.freeze()  # Or Python would scan every object for cycles on its way out.

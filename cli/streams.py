@@ -99,4 +99,9 @@ def print_json(document: object) -> None:
 
     import msgspec
 
-    print_text(json.dumps(msgspec.to_builtins(document), indent=2))
+    tree = msgspec.to_builtins(document)
+    try:
+        text = msgspec.json.format(json.dumps(tree), indent=2)  # json indents slowly, in Python.
+    except msgspec.DecodeError:  # A lone surrogate, as in a file name that is not UTF-8.
+        text = json.dumps(tree, indent=2)
+    print_text(text)

@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
+from typing import TYPE_CHECKING
 
 import numpy as np
-from ortools.linear_solver import pywraplp
 
 from apportion.solver.board import Ints
 from apportion.solver.effort import Effort
 from apportion.solver.patterns import Column, Offers, Patterns
+
+if TYPE_CHECKING:
+    from ortools.linear_solver import pywraplp
 
 UNIT = 2**20
 """The price of one victim; or, for lost work, of an average one."""
@@ -47,6 +50,8 @@ class Master:
         *,
         notional: bool,
     ) -> None:
+        from ortools.linear_solver import pywraplp  # A plan without victims never loads it.
+
         self._patterns, self._prices, self._caps, self._effort = patterns, prices, caps, effort
         lp = self._lp = pywraplp.Solver.CreateSolver("GLOP")
         lp.SetSolverSpecificParametersAsString("use_preprocessing: false")
@@ -195,6 +200,6 @@ class Master:
         return list(fixed)
 
 
-def _duals(rows: Sequence[pywraplp.Constraint], sign: int) -> Ints:
+def _duals(rows: Sequence["pywraplp.Constraint"], sign: int) -> Ints:
     values = np.array([row.dual_value() for row in rows], dtype=np.float64) * sign * UNIT
     return np.clip(values, 0, 2**40).astype(np.int64)

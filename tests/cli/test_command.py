@@ -227,3 +227,10 @@ def test_a_story_shows_the_warnings_of_the_plan(command, dump):
     file = dump({"n": 1}, {"nlp/a": (1, {})})
     done = command("plan", file, "-p", "-", "--explain", "nlp/a", feed=policy)
     assert "Warning  the policy's namespace npl has no pods" in done.stdout
+
+
+@pytest.mark.parametrize("text", ["plain", "\u202e\x7f\u9580", "not UTF-8: \udcff"])
+def test_json_is_indented_ascii_whatever_it_holds(capsys, text):
+    document = {"text": text, "empty": [], "nested": [{"large": 2**80, "share": 0.1}]}
+    print_json(document)
+    assert capsys.readouterr().out == json.dumps(document, indent=2) + "\n"
