@@ -4,7 +4,9 @@ A draft checks nothing; the kernel does that. Proposers keep drafts of their own
 """
 
 from collections import Counter
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from apportion.core.accounts import Account, Postings
 from apportion.core.jobs import Job
@@ -17,8 +19,7 @@ from apportion.spec.amounts import Amounts, add_to, total
 from apportion.spec.proposal import ProposedStart
 
 
-@dataclass(frozen=True, slots=True)
-class Start:
+class Start(Struct, frozen=True):
     job: Job
     nodes: tuple[int, ...]  # One for each of the job's tasks.
     victims: tuple[Work, ...] = ()
@@ -32,8 +33,7 @@ class Start:
         return ProposedStart(nodes, tuple(work.name for work in self.victims))
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(Struct, frozen=True):
     """A start, with what it took when it was made."""
 
     start: Start

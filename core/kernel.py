@@ -138,7 +138,8 @@ def _check_holds(draft: Draft) -> Iterator[Refusal]:
 def _events(draft: Draft, waits: Mapping[Job, list[Work]]) -> Iterator[Event]:
     state = draft.state
     for entry in draft.entries.values():
-        yield from _evictions(state, entry)
+        if entry.start.victims:
+            yield from _evictions(state, entry)
     for job, after in waits.items():
         names = tuple(work.name for work in after)
         for work, node in draft.entries[job].start.tasks:

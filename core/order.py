@@ -34,6 +34,7 @@ class _Branch:
     # Children by their heads. An entry is stale once its stamp is not the child's.
     children: list[tuple[Tier, int, int, str, int, "_Branch"]] = field(default_factory=list)
     stamp: int = -1
+    share: int | None = None  # Of `holds`, weighted, until that changes.
 
 
 class Queue:
@@ -102,7 +103,7 @@ class Queue:
         while branch:
             for work in job.tasks:
                 add_to(branch.holds, work.request, USAGE_UNIT)
-            branch = branch.parent
+            branch.share, branch = None, branch.parent
         holder, load = self._guarantees.best_holder(job)
         self._guarantees.take(holder, load, permanent=False)
         self._enqueue(self._followers.pop(job, []))
@@ -138,8 +139,9 @@ class Queue:
             branch.stamp = next(self._stamps)
             if head := self._head(branch):
                 tier, created, name = head
-                share = self._state.share(branch.holds) * branch.scale
-                heappush(parent.children, (tier, share, created, name, branch.stamp, branch))
+                if branch.share is None:
+                    branch.share = self._state.share(branch.holds) * branch.scale
+                heappush(parent.children, (tier, branch.share, created, name, branch.stamp, branch))
             branch = parent
 
     def _head(self, branch: _Branch) -> _Head | None:

@@ -107,8 +107,10 @@ class Board:
 
     def add(self, work: Work, node: int, times: int = 1) -> None:
         if node != NOWHERE:
-            self.free[node] -= self.vector(work) * times
-            self.occupants[node] += self.occupies(work, node) * times
+            free, vector = self.free[node], self.vector(work)
+            free -= vector if times == 1 else vector * times
+            if self.occupies(work, node):
+                self.occupants[node] += times
             self.changes.append(node)
 
     def evict(self, victim: Work, times: int = 1) -> None:

@@ -131,7 +131,7 @@ class Greedy:
             self.draft.neighbours.ties(w).order_matters for w in job.tasks
         ):
             return job.tasks
-        return sorted(job.tasks, key=lambda work: -self.state.share(work.request))
+        return sorted(job.tasks, key=lambda work: -work.share)
 
     def _spots(self, job: Job, scope: NodeSet) -> tuple[int, ...] | None:
         if len(job.tasks) == 1:

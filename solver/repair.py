@@ -29,8 +29,7 @@ def displace(greedy: Greedy, job: Job, effort: Effort) -> bool:
     nodes = np.flatnonzero(possible)
     lack = (np.maximum(request - board.free[nodes], 0) / np.maximum(request, 1)).sum(axis=1)
     largest = [
-        max((greedy.state.share(j.tasks[0].request) for j in greedy.arrivals[node]), default=0)
-        for node in nodes.tolist()
+        max((j.tasks[0].share for j in greedy.arrivals[node]), default=0) for node in nodes.tolist()
     ]
     effort.spend(len(nodes) * 5e-6)
     ranked = sorted(zip(largest, lack.tolist(), nodes.tolist(), strict=True))

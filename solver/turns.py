@@ -27,11 +27,12 @@ class Turns:
         """Returns False once every job has had its turn."""
         if not (job := self.queue.pop()):
             return False
-        signature = self._state.signature(job)
-        if signature not in self._passed and self._admit(job):
+        is_like_a_failure = self._passed and self._state.signature(job) in self._passed
+        if not is_like_a_failure and self._admit(job):
             self.queue.chose(job)
             self._retry(self._improved_by(job))
         else:
+            signature = self._state.signature(job)
             self._turn += 1
             self._passed.setdefault(signature, []).append((self._turn, job))
             if any(self._draft.neighbours.ties(work).order_matters for work in job.tasks):
