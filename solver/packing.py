@@ -1,4 +1,8 @@
-"""Which of the nodes that fit a task is best for it: the last part of rule 6."""
+"""Which of the nodes that fit a task is best for it: the last part of rule 6.
+
+`@` is used only where its sums are exact. BLAS rounds by the kind of processor, and would break
+ties differently from one machine to the next.
+"""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -21,6 +25,7 @@ _SPREAD_WEIGHT = _TAINT_WEIGHT = 100
 
 _TYPICAL_SHAPES = 24
 _CACHED_SHAPES = 512
+_GRAIN = 2.0**-20  # Of a shape's popularity.
 
 
 @dataclass(slots=True)
@@ -43,7 +48,7 @@ class Packer:
         largest = self._size.max(axis=0, initial=1)
         weights = np.where(board.devices, 8.0, 1.0) * (np.array(board.resources) != "pods")
         self._weights = weights / max(weights.sum(), 1.0)
-        self.bulk: Floats = (board.size / largest) @ self._weights  # From 0 to 1.
+        self.bulk: Floats = (board.size / largest * self._weights).sum(axis=1)  # From 0 to 1.
         self._per_unit = (self._weights / self._size).T.copy()
         opens = OPENS_IDLE_NODE * (1 + 100 * self.bulk)
         self._opens = {True: opens, False: opens * ~board.has_device}  # By `has_device`.
@@ -86,7 +91,7 @@ class Packer:
     def slack(self, work: Work) -> Floats:
         """From 0 to 1 for each node: how loosely the task would fit there."""
         left = np.maximum(self._board.free - self._board.vector(work), 0)
-        slack: Floats = (left / self._size) @ self._weights
+        slack: Floats = np.add.reduce(left.T * self._per_unit)
         return slack
 
     def _node_liking(self, constraints: Constraints) -> Floats | None:
@@ -162,7 +167,7 @@ class Packer:
             return shapes[:0], devices[:0]
         most = np.argsort(-devices, kind="stable")[:_TYPICAL_SHAPES]
         most = most[devices[most] > 0]
-        return shapes[most], devices[most] / devices[most].sum()
+        return shapes[most], np.round(devices[most] / devices[most].sum() / _GRAIN) * _GRAIN
 
 
 def _holding(rooms: Ints | Floats, scores: _Scores) -> Mask:

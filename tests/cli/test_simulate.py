@@ -1,5 +1,6 @@
 import io
 import json
+import platform
 import re
 import sys
 import time
@@ -204,3 +205,11 @@ def test_the_docs_name_every_metric_and_flag_and_their_python_runs(output_of, ca
     python = (ROOT / "docs/python.md").read_text(encoding="utf-8")
     exec(re.search(r"## Simulating\s+```python\n(.*?)```", python, re.DOTALL)[1], {})
     assert capsys.readouterr().out == "old 5700\nnew 30\npassed\n"
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it names x86 kernels of OpenBLAS")
+def test_a_run_is_the_same_on_an_older_processor(command):
+    words = ("simulate", "--scenario", "hot-policy", "--scheduler", "priority", "-o", "json")
+    older = {"OPENBLAS_CORETYPE": "Nehalem", "NPY_DISABLE_CPU_FEATURES": "X86_V3 X86_V4"}
+    here, there = (json.loads(command(*words, env=env).stdout)["runs"] for env in ({}, older))
+    assert here[0]["jobs"] == there[0]["jobs"]
