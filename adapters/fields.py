@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
 from apportion.spec.errors import InputError
-from apportion.spec.units import show_names
+from apportion.spec.output.units import show_names
 
 _LONGEST_SHOWN = 80
 _MOST_CHOICES = 24

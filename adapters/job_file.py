@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from apportion.adapters import policy_values as values
 from apportion.adapters.fields import FieldError, show
+from apportion.adapters.policy import values as values
 from apportion.adapters.quantity import check_resource_name, parse_typed_amount
 from apportion.adapters.source import Source, read_chunks, source_name
 from apportion.adapters.yaml_tree import only_mapping

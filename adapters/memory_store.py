@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Sequence
 
-from apportion.spec.events import Event
+from apportion.spec.model.events import Event
 
 
 class MemoryStore:

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from apportion.adapters.fields import FieldError, show, suggest
-from apportion.spec.amounts import CPU, is_bytes, is_gpu
+from apportion.spec.model.amounts import CPU, is_bytes, is_gpu
 
 MOST_EXPONENT = 100
 MOST_CHARACTERS = 100

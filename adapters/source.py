@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from apportion.spec.errors import InputError
-from apportion.spec.units import show_quantity
+from apportion.spec.output.units import show_quantity
 
 Source = str | os.PathLike[str]
 

@@ -2,21 +2,21 @@
 
 from apportion.adapters.importing import Imported, import_policy
 from apportion.adapters.kubernetes import cluster_from_objects, load_cluster
-from apportion.adapters.policy import load_policy, parse_policy
+from apportion.adapters.policy.load import load_policy, parse_policy
 from apportion.adapters.workloads import load_workload
 from apportion.api.planning import explain, plan
 from apportion.api.simulating import built_in_scenario, render_html, simulate
 from apportion.api.verifying import verify
-from apportion.service.client import Client
-from apportion.service.client_http import ServiceError
+from apportion.service.client.failover import ServiceError
+from apportion.service.client.jobs import Client
 from apportion.service.wire.jobs import Job, Submission
 from apportion.sim.report import Simulation
-from apportion.sim.scenario import Outage, PolicyChange, Scenario
-from apportion.spec.cluster import Cluster
+from apportion.sim.scenarios.scenario import Outage, PolicyChange, Scenario
 from apportion.spec.errors import InputError
-from apportion.spec.plan import Plan, Story
-from apportion.spec.policy import Policy
-from apportion.spec.verification import Verification
+from apportion.spec.model.cluster import Cluster
+from apportion.spec.model.policy import Policy
+from apportion.spec.output.plan import Plan, Story
+from apportion.spec.output.verification import Verification
 
 __all__ = [
     "Client",

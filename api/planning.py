@@ -8,21 +8,21 @@ from difflib import get_close_matches
 from msgspec.structs import replace
 
 from apportion.adapters.fields import show
-from apportion.adapters.kubernetes.slips import is_our_name_misspelt
+from apportion.adapters.kubernetes.decoding.typos import is_our_name_misspelt
 from apportion.api.arguments import expect
 from apportion.core.cycle import Outcome, run_cycle
-from apportion.core.report import report, warnings
-from apportion.core.state import State
-from apportion.core.story import tell
-from apportion.solver.defragment import defragmentations
-from apportion.solver.demand import demand
+from apportion.core.explain.report import report, warnings
+from apportion.core.explain.story import tell
+from apportion.core.state.state import State
+from apportion.solver.autoscale.demand import demand
+from apportion.solver.defragment.advice import defragmentations
 from apportion.solver.scout import SCOUT_SHARE, EarliestScout
 from apportion.solver.search import propose
-from apportion.spec.cluster import SCHEDULER_NAME, Cluster
 from apportion.spec.errors import InputError
-from apportion.spec.plan import Plan, Story
-from apportion.spec.policy import Policy
-from apportion.spec.proposal import Proposal
+from apportion.spec.model.cluster import SCHEDULER_NAME, Cluster
+from apportion.spec.model.policy import Policy
+from apportion.spec.model.proposal import Proposal
+from apportion.spec.output.plan import Plan, Story
 
 DEFAULT_TIME_LIMIT = 5.0
 

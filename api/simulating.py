@@ -9,16 +9,16 @@ from msgspec.structs import replace
 
 from apportion.adapters.fields import show, suggest
 from apportion.api.arguments import expect
-from apportion.core.tenants import TenantTree
+from apportion.core.state.tenants import TenantTree
 from apportion.sim import engine
-from apportion.sim.gate import judge, read_goals, subjects
 from apportion.sim.metrics import measure
+from apportion.sim.objectives import judge, read_goals, subjects
 from apportion.sim.report import Run, Simulation
-from apportion.sim.scenario import Scenario
-from apportion.sim.scenarios import BUILT_IN
-from apportion.sim.schedulers import NAMES
+from apportion.sim.scenarios.built_in import BUILT_IN
+from apportion.sim.scenarios.scenario import Scenario
+from apportion.sim.schedulers.choice import NAMES
 from apportion.spec.errors import InputError
-from apportion.spec.policy import Policy
+from apportion.spec.model.policy import Policy
 
 _Progress = Callable[[int, int], None]
 

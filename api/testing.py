@@ -16,7 +16,7 @@ except ModuleNotFoundError as missing:
 
 from apportion.adapters.kubernetes import load_cluster
 from apportion.adapters.memory_store import MemoryStore
-from apportion.adapters.policy import load_policy
+from apportion.adapters.policy.load import load_policy
 from apportion.proofs.machines.subject import Subject
 from apportion.proofs.machines.team.judge import Judge
 from apportion.proofs.machines.team.merging import stand_in
@@ -37,10 +37,10 @@ from apportion.proofs.machines.team.view import (
     Start,
     View,
 )
-from apportion.sim.schedulers import scheduler
-from apportion.spec.cluster import Cluster
+from apportion.sim.schedulers.choice import scheduler
 from apportion.spec.errors import InputError
-from apportion.spec.policy import Policy
+from apportion.spec.model.cluster import Cluster
+from apportion.spec.model.policy import Policy
 
 __all__ = [
     "Check",

@@ -11,10 +11,10 @@ from apportion.adapters.importing import Fidelity, Imported
 from apportion.adapters.importing.findings import grouped
 from apportion.adapters.importing.flavors import NO_SUCH_FLAVOR
 from apportion.api.arguments import expect
-from apportion.spec.cluster import Cluster
 from apportion.spec.errors import InputError
-from apportion.spec.policy import Policy
-from apportion.spec.verification import Verification
+from apportion.spec.model.cluster import Cluster
+from apportion.spec.model.policy import Policy
+from apportion.spec.output.verification import Verification
 
 DEFAULT_TIME_LIMIT = 60.0
 OF_AN_IMPORT = (
@@ -54,7 +54,7 @@ def verify(
         fix = "add the output of `kubectl get nodes -o json`"
         raise InputError("", "holds no node", field="the cluster", fix=fix)
 
-    from apportion.sim.verification import verify as decide  # Only this command needs Z3.
+    from apportion.sim.verification.verify import verify as decide  # Only this command needs Z3.
 
     old, *new = (each.policy if isinstance(each, Imported) else each for each in given)
     result = decide(

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from apportion.core.cycle import Outcome
-from apportion.core.fold import Folding, unbound
+from apportion.core.state.fold import Folding, unbound
 from apportion.service.loop import Loop
 from apportion.service.metrics import Metrics
-from apportion.spec.cluster import Cluster
-from apportion.spec.events import Finished, Submitted
-from apportion.spec.policy import Policy
+from apportion.spec.model.cluster import Cluster
+from apportion.spec.model.events import Finished, Submitted
+from apportion.spec.model.policy import Policy
 
 _WARMING_SECONDS = 5
 

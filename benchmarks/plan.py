@@ -17,10 +17,10 @@ from measure import Yardsticks, header, row
 from apportion.api import load_cluster, load_policy
 from apportion.api.planning import DEFAULT_TIME_LIMIT
 from apportion.core.cycle import run_cycle
-from apportion.core.order import Queue
-from apportion.core.state import State
+from apportion.core.queue.order import Queue
+from apportion.core.state.state import State
 from apportion.solver.quick import propose_quickly
-from apportion.spec.policy import Policy
+from apportion.spec.model.policy import Policy
 
 URGENT = 50
 PREEMPT = f"preempt --nodes 1523 --urgent {URGENT} --seed"

@@ -20,7 +20,7 @@ from typing import Any
 import service_history
 from measure import APPORTION, header, row, timed
 
-from apportion.service.client import Client
+from apportion.service.client.jobs import Client
 from apportion.service.wire.jobs import Submission
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))  # For the tests' real parts.

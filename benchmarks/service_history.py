@@ -6,15 +6,15 @@ from itertools import count
 from msgspec.structs import replace
 
 from apportion.adapters.ledger import open_ledger
-from apportion.core.journal import Journal, Replica
-from apportion.core.leader import Leader
-from apportion.service.server import agents, attempts, policies, submissions
-from apportion.service.server.office import Office
+from apportion.core.ledger.journal import Journal, Replica
+from apportion.core.ledger.leader import Leader
+from apportion.service.server.leader import agents, attempts, policies, submissions
+from apportion.service.server.leader.office import Office
 from apportion.service.wire.agent import Ending, Held, NodeReport, Sync
 from apportion.service.wire.jobs import Submission
 from apportion.solver.quick import propose_quickly
-from apportion.spec import events as kinds
-from apportion.spec.events import Event
+from apportion.spec.model import events as kinds
+from apportion.spec.model.events import Event
 
 _JOBS = 128
 _NODE = NodeReport(name="past", resources={"cpu": 1000 * _JOBS})

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Option
 
-from apportion.cli.remote import CaFlag, ServerFlag, service_errors
+from apportion.cli.client.remote import CaFlag, ServerFlag, service_errors
 from apportion.spec.errors import InputError
 
 
@@ -55,8 +55,8 @@ def agent(
     if sys.platform != "linux":
         raise InputError("", "the agent runs only on Linux")
 
-    from apportion.cli import remote_flags as flags
-    from apportion.cli.log_lines import log_to_stderr
+    from apportion.cli.client import remote_flags as flags
+    from apportion.cli.terminal.log_lines import log_to_stderr
     from apportion.service.agent.setup import Settings, assemble
 
     settings = Settings(

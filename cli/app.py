@@ -5,21 +5,21 @@ from typing import Annotated
 import typer
 
 from apportion.cli.agent import agent
-from apportion.cli.audit import audit
-from apportion.cli.importing import import_
-from apportion.cli.jobs import cancel, explain, status
-from apportion.cli.kube import kube
-from apportion.cli.logs import logs
-from apportion.cli.node import node
-from apportion.cli.plan import plan
-from apportion.cli.policy import policy
-from apportion.cli.prove import prove
+from apportion.cli.audit.command import audit
+from apportion.cli.client.jobs import cancel, explain, status
+from apportion.cli.client.logs import logs
+from apportion.cli.client.node import node
+from apportion.cli.client.policy import policy
+from apportion.cli.client.submit import submit
+from apportion.cli.client.tokens import token
+from apportion.cli.importing.command import import_
+from apportion.cli.kube.command import kube
+from apportion.cli.plan.command import plan
+from apportion.cli.prove.command import prove
 from apportion.cli.schema import schema
 from apportion.cli.serve import serve
-from apportion.cli.simulate import simulate
-from apportion.cli.submit import submit
-from apportion.cli.tokens import token
-from apportion.cli.verify import verify
+from apportion.cli.simulate.command import simulate
+from apportion.cli.verify.command import verify
 
 app = typer.Typer(
     add_completion=False,

@@ -10,7 +10,7 @@ from apportion.cli.process import surviving_broken_connections
 from apportion.spec.errors import InputError
 
 if TYPE_CHECKING:
-    from apportion.spec.cluster import Cluster
+    from apportion.spec.model.cluster import Cluster
 
 Kubeconfig = Annotated[
     str | None, Option(metavar="FILE", help="Read a live cluster. Any files are added to it.")

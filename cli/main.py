@@ -4,7 +4,7 @@ import gc
 import sys
 
 from apportion.cli.process import collect_cycles_seldom, do_without_pandas, end_on_signals
-from apportion.cli.streams import complain, guard_streams
+from apportion.cli.terminal.streams import complain, guard_streams
 from apportion.spec.errors import InputError
 
 BAD_INPUT = 2

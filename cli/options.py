@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from enum import StrEnum
 
-from apportion.cli.streams import is_terminal
+from apportion.cli.terminal.streams import is_terminal
 from apportion.spec.errors import InputError
 
 STDIN = "-"

@@ -48,9 +48,9 @@ def serve(
     ] = "0.5",
 ) -> None:
     """Run the scheduler for machines that run `apportion agent`."""
-    from apportion.adapters.policy import read_policy_text
-    from apportion.cli.log_lines import log_to_stderr
+    from apportion.adapters.policy.load import read_policy_text
     from apportion.cli.options import parse_seconds
+    from apportion.cli.terminal.log_lines import log_to_stderr
 
     host, port = _address(listen)
     seconds = parse_seconds("--time-limit", time_limit)

@@ -7,7 +7,7 @@ from typing import Any, cast
 from typer import BadParameter, Typer
 from typer.core import TyperCommand
 
-from apportion.cli.streams import print_aside, printable
+from apportion.cli.terminal.streams import print_aside, printable
 
 # It is Click's or Typer's own, by the version of Typer, which exports only this subclass.
 _UsageError = cast(type[BadParameter], BadParameter.__base__)

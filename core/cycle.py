@@ -4,22 +4,19 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
+from typing import Any
 
-from apportion.core.assurances import Assurer
-from apportion.core.diagnoses import Diagnosis
-from apportion.core.draft import Draft
-from apportion.core.fold import fold
-from apportion.core.jobs import Job
-from apportion.core.kernel import Committed, commit
-from apportion.core.loans import is_loan
-from apportion.core.pending import Diagnoser
-from apportion.core.promises import Scout, keep_promises, start_due
-from apportion.core.state import State
-from apportion.core.tenants import Tenant
-from apportion.core.terms import time_outs
-from apportion.core.work import Work
-from apportion.spec.events import Borrowed, Event, Evicted, Placed
-from apportion.spec.proposal import Proposal, Refusal
+from apportion.core.commit.kernel import Committed, commit
+from apportion.core.reservations.promises import Scout, keep_promises, start_due
+from apportion.core.reservations.terms import time_outs
+from apportion.core.state.draft import Draft
+from apportion.core.state.jobs import Job
+from apportion.core.state.quota.loans import is_loan
+from apportion.core.state.state import State
+from apportion.core.state.tenants import Tenant
+from apportion.core.state.work import Work
+from apportion.spec.model.events import Borrowed, Event, Evicted, Placed
+from apportion.spec.model.proposal import Proposal, Refusal
 
 Proposer = Callable[[State], Proposal]
 
@@ -31,6 +28,10 @@ class Outcome:
     refusal: Refusal | None
     events: list[Event]
     draft: Draft  # On the state that the proposer saw: `before`, and the kernel's own pass.
+
+    @cached_property
+    def memo(self) -> dict[object, Any]:
+        return {}
 
     @cached_property
     def placed(self) -> dict[Work, Placed]:
@@ -48,43 +49,25 @@ class Outcome:
         job = state.job_of[state.works[task]]
         return self.draft.entries[job].holder if job in self.draft.entries else state.holders[job]
 
-    @cached_property
-    def waiting(self) -> dict[Job, Diagnosis]:
-        return self.diagnose(self.left())
-
     def left(self) -> list[Job]:
         """The jobs that still wait, the most urgent first."""
         left = (job for job in self.draft.state.waiting if job not in self.draft.entries)
         return sorted(left, key=attrgetter("urgency"))
 
-    def diagnose(self, left: list[Job]) -> dict[Job, Diagnosis]:
-        if not left:
-            return {}
-        diagnoser = Diagnoser(self.draft, optimal=self.proposal.optimal)
-        waiting = {job: diagnoser.diagnose(job) for job in left}
-        if not self.before.ages:
-            return waiting
-        after = _after(self.before, self.events)
-        assurer = Assurer(after)
-        return {
-            job: assurer.annotate(after.job_of[after.works[job.name]], diagnosis)
-            for job, diagnosis in waiting.items()
-        }
-
 
 def run_cycle(before: State, proposer: Proposer | None, scout: Scout | None = None) -> Outcome:
     """The kernel keeps its promises, whatever the proposer does or fails to do."""
     events = keep_promises(before, scout)
-    state = _after(before, events)
+    state = before.after(events)
     lanes_freed = bool(state.due)
     proposal, refusal, result = _consult(state, proposer)
     if state.due and not result.events:
         events += (started := start_due(state))
-        state = _after(state, started)
+        state = state.after(started)
         proposal, refusal, result = _consult(state, proposer)
     events += result.events
     if lanes_freed:  # Their heads have started at once, so the next in line need not wait a tick.
-        events += keep_promises(_after(state, result.events), scout)
+        events += keep_promises(state.after(result.events), scout)
     # Last, so that nothing in this cycle counts on the room of a task that is only overdue.
     evicted = {event.task for event in events if isinstance(event, Evicted)}
     events += [event for event in time_outs(state) if event.task not in evicted]
@@ -100,12 +83,6 @@ def _loans(state: State, result: Committed) -> Iterator[Event]:
             entry = result.draft.entries[job]
             if is_loan(job, entry.holder, entry.load):
                 yield Borrowed(at=state.now, task=event.task, since=state.now)
-
-
-def _after(state: State, events: list[Event]) -> State:
-    if not events:
-        return state
-    return State(fold(state.cluster, events, state.policy), state.policy, state.now, state)
 
 
 def _consult(state: State, proposer: Proposer | None) -> tuple[Proposal, Refusal | None, Committed]:

@@ -8,20 +8,20 @@ from concurrent.futures import Future, wait
 
 from msgspec.structs import replace
 
-from apportion.core.alarms import next_alarm
-from apportion.core.calendar import Calendar
+from apportion.core.commit.holds import holds_of
+from apportion.core.commit.kernel import commit
 from apportion.core.cycle import Outcome, Proposer
-from apportion.core.holds import holds_of
-from apportion.core.jobs import Job
-from apportion.core.kernel import commit
-from apportion.core.promises import Scout
-from apportion.core.state import State
+from apportion.core.reservations.calendar import Calendar
+from apportion.core.reservations.promises import Scout
+from apportion.core.state.jobs import Job
+from apportion.core.state.state import State
+from apportion.core.wakeups import next_wakeup
 from apportion.solver.quick import propose_quickly
 from apportion.solver.search import propose
-from apportion.spec.cluster import Cluster
-from apportion.spec.events import Promised
-from apportion.spec.policy import Policy
-from apportion.spec.proposal import Offer, Proposal, ProposedStart, Refusal
+from apportion.spec.model.cluster import Cluster
+from apportion.spec.model.events import Promised
+from apportion.spec.model.policy import Policy
+from apportion.spec.model.proposal import Offer, Proposal, ProposedStart, Refusal
 
 Solver = Callable[[State, float], Proposal]
 """Takes a time limit in seconds."""
@@ -141,7 +141,7 @@ def has_same_facts(state: State, cluster: Cluster, policy: Policy) -> bool:
 
 def _is_as_good(earlier: State, state: State) -> bool:
     """Whether an answer for the earlier state is one for this."""
-    alarm = next_alarm(earlier)
+    alarm = next_wakeup(earlier)
     in_time = alarm is None or state.now < alarm
     return in_time and has_same_facts(earlier, state.cluster, state.policy)
 

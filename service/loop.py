@@ -7,15 +7,15 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from apportion.core.alarms import next_alarm
 from apportion.core.cycle import Outcome, run_cycle
-from apportion.core.state import State
+from apportion.core.state.state import State
+from apportion.core.wakeups import next_wakeup
 from apportion.service.advisor import Advisor, Solver, has_same_facts, is_undecided, solve
 from apportion.service.metrics import Metrics
 from apportion.solver.scout import SCOUT_SHARE, EarliestScout
-from apportion.spec.cluster import Cluster
-from apportion.spec.events import Event, Placed
-from apportion.spec.policy import Policy
+from apportion.spec.model.cluster import Cluster
+from apportion.spec.model.events import Event, Placed
+from apportion.spec.model.policy import Policy
 
 DEFAULT_TIME_LIMIT = 1.0
 
@@ -132,7 +132,7 @@ class Loop:
             if self._advisor.answered and all(map(_is_nomination, events)):
                 self._idle_until = state.now + state.policy.tick  # Each cycle would repeat them.
         elif self._advisor.answered and not outcome.refusal:
-            self._idle_until = next_alarm(state) or math.inf
+            self._idle_until = next_wakeup(state) or math.inf
 
     def _decide(self, state: State) -> Outcome:
         failures = self._advisor.failures

@@ -10,12 +10,13 @@ from prometheus_client.process_collector import ProcessCollector
 from prometheus_client.registry import Collector
 
 from apportion.core.cycle import Outcome
-from apportion.core.report import tenant_uses
-from apportion.core.state import State
-from apportion.core.work import Work
+from apportion.core.explain.report import tenant_uses
+from apportion.core.explain.waiting import why_waiting
+from apportion.core.state.state import State
+from apportion.core.state.work import Work
 from apportion.sim.metrics.fairness import fairness_now
-from apportion.spec.amounts import CPU, add_to, split_pool
-from apportion.spec.events import Evicted, Placed, Promised, TimedOut, Withdrawn
+from apportion.spec.model.amounts import CPU, add_to, split_pool
+from apportion.spec.model.events import Evicted, Placed, Promised, TimedOut, Withdrawn
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 OTHER = "(other)"
@@ -165,13 +166,13 @@ class Metrics(Collector):
         for whose, amounts in by_class.items():
             for key, amount in amounts.items():
                 values["class_held"][*whose, self._resource(key)] += _in_units(key, amount)
-        waiting = {job.tenant.name for job in outcome.waiting}
+        waiting = {job.tenant.name for job in why_waiting(outcome)}
         shares = {name: state.share(own[name]) / state.whole_share for name in waiting}
         values["fairness_index"][()] = fairness_now(state.policy, shares)
 
     def _measure_queue(self, outcome: Outcome, values: _Values) -> None:
         longest = values["longest_wait_seconds"]
-        for job, diagnosis in outcome.waiting.items():
+        for job, diagnosis in why_waiting(outcome).items():
             tenant, _ = whose = self._whose(outcome.before, job.tasks[0])
             values["waiting_tasks"][*whose, diagnosis.reason.value] += len(job.tasks)
             longest[whose] = max(longest[whose], int(self._now) - job.since)

@@ -13,10 +13,10 @@ from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 from apportion.service.children import start_deaf_to_ctrl_c
-from apportion.spec.cluster import Cluster
-from apportion.spec.policy import Policy
-from apportion.spec.units import show_names
-from apportion.spec.verification import Result, name_of
+from apportion.spec.model.cluster import Cluster
+from apportion.spec.model.policy import Policy
+from apportion.spec.output.units import show_names
+from apportion.spec.output.verification import Result, name_of
 
 TIME_LIMIT = 60.0
 LONGEST = 3 * TIME_LIMIT
@@ -79,7 +79,7 @@ def _end_with_parent() -> None:
 
 
 def findings(cluster: Cluster, old: Policy | None, new: Policy) -> Findings:
-    from apportion.sim.verification import newly_broken, verify
+    from apportion.sim.verification.verify import newly_broken, verify
 
     if old is None:
         found = verify(cluster, new, time_limit=TIME_LIMIT)

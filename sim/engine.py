@@ -8,25 +8,26 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from apportion.core.alarms import next_alarm
 from apportion.core.cycle import Outcome, run_cycle
-from apportion.core.door import RefusedError
-from apportion.core.leader import Leader
-from apportion.core.state import State
-from apportion.core.tenants import TenantTree
-from apportion.sim import schedulers
+from apportion.core.explain.waiting import why_waiting
+from apportion.core.ledger.leader import Leader
+from apportion.core.queue.admission import RefusedError
+from apportion.core.state.state import State
+from apportion.core.state.tenants import TenantTree
+from apportion.core.wakeups import next_wakeup
 from apportion.sim.record import Attempt, AttemptOutcome, JobRecord, Record
 from apportion.sim.running import LiveJob
-from apportion.sim.scenario import PolicyChange, Scenario
+from apportion.sim.scenarios.scenario import PolicyChange, Scenario
+from apportion.sim.schedulers import choice
 from apportion.sim.stage import ForgetfulStore, Stage
-from apportion.spec import events as kinds
-from apportion.spec import timing
 from apportion.spec.errors import InputError
-from apportion.spec.lifecycle import Phase
-from apportion.spec.plan import PendingReason
-from apportion.spec.policy import Policy
-from apportion.spec.units import show_duration
-from apportion.spec.workload import Submission
+from apportion.spec.model import events as kinds
+from apportion.spec.model.lifecycle import Phase
+from apportion.spec.model.policy import Policy
+from apportion.spec.model.workload import Submission
+from apportion.spec.output.plan import PendingReason
+from apportion.spec.output.units import show_duration
+from apportion.spec.rules import reservations
 
 Progress = Callable[[int, int], None]
 """Told how many jobs are settled, and how many there are."""
@@ -45,7 +46,7 @@ def run(
     progress: Progress | None = None,
 ) -> Record:
     """With a `time_limit`, each cycle gets the whole solver and that much counted work."""
-    return Engine(scenario, schedulers.scheduler(scheduler, time_limit), seed, progress).run()
+    return Engine(scenario, choice.scheduler(scheduler, time_limit), seed, progress).run()
 
 
 class Engine:
@@ -54,7 +55,7 @@ class Engine:
     def __init__(
         self,
         scenario: Scenario,
-        scheduler: schedulers.Scheduler,
+        scheduler: choice.Scheduler,
         seed: int,
         progress: Progress | None,
     ) -> None:
@@ -173,7 +174,7 @@ class Engine:
             self._act(event, outcome)
         if outcome.events:
             self._pass_by(self._now)
-        elif (alarm := next_alarm(outcome.before)) is not None:
+        elif (alarm := next_wakeup(outcome.before)) is not None:
             self._pass_by(alarm)
 
     def _act(self, event: kinds.Event, outcome: Outcome) -> None:
@@ -194,7 +195,7 @@ class Engine:
                     self._jobs[event.task], "timed_out", outcome.before.works[event.task].grace
                 )
             case kinds.Promised():
-                start_by = timing.start_by(event.due, outcome.before.policy.tick)
+                start_by = reservations.start_by(event.due, outcome.before.policy.tick)
                 self._jobs[event.job].promise(self._now, start_by, event.cause)
             case kinds.Withdrawn():
                 self._jobs[event.job].close_promise(self._now, "withdrawn", event.cause)
@@ -267,7 +268,7 @@ class Engine:
             job.close_promise(end, "open")
         books = self._leader.books
         last = run_cycle(State(books.cluster, books.policy, end), None)
-        for waiting, why in last.waiting.items():
+        for waiting, why in why_waiting(last).items():
             if why.reason is not PendingReason.DEFERRED:
                 self._jobs[waiting.name].record.cause = f"{why.reason}: {why.message}"
         return self._record

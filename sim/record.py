@@ -5,11 +5,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from apportion.sim.scenario import Outage, PolicyChange
-from apportion.spec.amounts import Amounts
-from apportion.spec.cluster import Node
-from apportion.spec.events import EvictionReason
-from apportion.spec.workload import Submission
+from apportion.sim.scenarios.scenario import Outage, PolicyChange
+from apportion.spec.model.amounts import Amounts
+from apportion.spec.model.cluster import Node
+from apportion.spec.model.events import EvictionReason
+from apportion.spec.model.workload import Submission
 
 AttemptOutcome = Literal["succeeded", "evicted", "lost", "failed", "timed_out", "running"]
 JobState = Literal["succeeded", "failed", "refused", "pending", "running"]

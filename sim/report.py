@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct, field
 
 from apportion.sim.record import Attempt, JobState, PromiseRecord
-from apportion.spec.amounts import Amounts
+from apportion.spec.model.amounts import Amounts
 
 
 class Spread(Struct, frozen=True):

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from apportion.core.state import State
-from apportion.sim.scenario import Scenario
-from apportion.spec.amounts import SLOTS, add_to
-from apportion.spec.cluster import Cluster, PriorityClass, Task
-from apportion.spec.constraints import Constraints
-from apportion.spec.events import Event
-from apportion.spec.policy import owned_names
-from apportion.spec.units import show_count, show_names
-from apportion.spec.workload import Submission
+from apportion.core.state.state import State
+from apportion.sim.scenarios.scenario import Scenario
+from apportion.spec.model.amounts import SLOTS, add_to
+from apportion.spec.model.cluster import Cluster, PriorityClass, Task
+from apportion.spec.model.constraints import Constraints
+from apportion.spec.model.events import Event
+from apportion.spec.model.policy import owned_names
+from apportion.spec.model.workload import Submission
+from apportion.spec.output.units import show_count, show_names
 
 
 class ForgetfulStore:

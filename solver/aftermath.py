@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from apportion.core.commit.kernel import Committed, commit
 from apportion.core.cycle import Outcome
-from apportion.core.fold import fold
-from apportion.core.kernel import Committed, commit
-from apportion.core.state import State
-from apportion.spec.cluster import Cluster
-from apportion.spec.events import Placed
-from apportion.spec.proposal import Proposal, ProposedStart, Refusal
+from apportion.core.state.fold import fold
+from apportion.core.state.state import State
+from apportion.spec.model.cluster import Cluster
+from apportion.spec.model.events import Placed
+from apportion.spec.model.proposal import Proposal, ProposedStart, Refusal
 
 
 def aftermath(outcome: Outcome) -> Cluster:

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from apportion.core.draft import Start
-from apportion.core.jobs import Job
-from apportion.solver.board import fits
-from apportion.solver.costs import victims_of
-from apportion.solver.effort import Effort
-from apportion.solver.greedy import Greedy
-from apportion.solver.layout import Layout, Scope, equal_tasks, realise
-from apportion.solver.result import Result
-from apportion.solver.turns import Turns
+from apportion.core.state.draft import Start
+from apportion.core.state.jobs import Job
+from apportion.solver.placement.greedy import Greedy
+from apportion.solver.placement.turns import Turns
+from apportion.solver.problem.costs import victims_of
+from apportion.solver.problem.effort import Effort
+from apportion.solver.problem.layout import Layout, Scope, equal_tasks, realise
+from apportion.solver.problem.node_arrays import fits
+from apportion.solver.problem.result import Result
 
 if TYPE_CHECKING:
-    from apportion.solver.queries import Query
+    from apportion.solver.cpsat.queries import Query
 
 _LARGEST_MODEL = 1200  # Kinds of task times nodes, plus victims.
 _MOST_TASKS = 400
@@ -158,6 +158,6 @@ class ExactRoute:
     def _query(
         self, jobs: Sequence[Job], quiet: Collection[Job], evictor: Job | None = None
     ) -> "Query":
-        from apportion.solver.queries import Query
+        from apportion.solver.cpsat.queries import Query
 
         return Query(self._greedy, jobs, self._scope, quiet, evictor)

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from functools import cached_property
 
-from apportion.core.jobs import Job
-from apportion.solver.costs import victims_of
-from apportion.solver.effort import Effort
-from apportion.solver.greedy import Greedy
+from apportion.core.state.jobs import Job
+from apportion.solver.placement.greedy import Greedy
+from apportion.solver.problem.costs import victims_of
+from apportion.solver.problem.effort import Effort
 from apportion.solver.quick import QuickPass
 
 _SECONDS_PER_START = 5e-4

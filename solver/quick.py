@@ -7,19 +7,19 @@ costs a small job dearly, yet may be the cheapest for several. So the LP chooses
 from collections.abc import Hashable, Iterator
 from math import inf
 
-from apportion.core.draft import Start
-from apportion.core.jobs import Job
-from apportion.core.order import Queue
-from apportion.core.state import State
-from apportion.solver.costs import victims_of
-from apportion.solver.effort import Effort
-from apportion.solver.greedy import Greedy
-from apportion.solver.raids import Raider
-from apportion.solver.repair import displace
-from apportion.solver.settling import reopen
-from apportion.solver.sieve import Sieve
-from apportion.solver.tidy import acceptable, without_spare_victims
-from apportion.spec.proposal import Proposal
+from apportion.core.queue.order import Queue
+from apportion.core.state.draft import Start
+from apportion.core.state.jobs import Job
+from apportion.core.state.state import State
+from apportion.solver.improve.repair import displace
+from apportion.solver.improve.settling import reopen
+from apportion.solver.placement.greedy import Greedy
+from apportion.solver.placement.sieve import Sieve
+from apportion.solver.preemption.evictor import Raider
+from apportion.solver.preemption.tidy import acceptable, without_spare_victims
+from apportion.solver.problem.costs import victims_of
+from apportion.solver.problem.effort import Effort
+from apportion.spec.model.proposal import Proposal
 
 _WORK_ON_MOVES = 0.005
 _WORK_ON_VICTIMS = 0.2

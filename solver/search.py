@@ -2,15 +2,15 @@
 
 from math import inf
 
-from apportion.core.state import State
-from apportion.solver.bounds import unavoidable_victims
-from apportion.solver.costs import victims_of
-from apportion.solver.effort import Effort
+from apportion.core.state.state import State
 from apportion.solver.exact import ExactRoute, small_scope
-from apportion.solver.greedy import Greedy
-from apportion.solver.result import Result
+from apportion.solver.placement.greedy import Greedy
+from apportion.solver.preemption.bounds import unavoidable_victims
+from apportion.solver.problem.costs import victims_of
+from apportion.solver.problem.effort import Effort
+from apportion.solver.problem.result import Result
 from apportion.solver.tiers import TieredRoute
-from apportion.spec.proposal import Proposal
+from apportion.spec.model.proposal import Proposal
 
 # What is left of the time limit goes on putting the answer together.
 _SEARCH_SHARE = 0.9

@@ -3,22 +3,22 @@
 from collections.abc import Hashable, Sequence
 from math import inf
 
-from apportion.core.draft import Start
-from apportion.core.jobs import Job
-from apportion.core.work import Work
-from apportion.solver.bounds import is_hopeless
-from apportion.solver.costs import victims_of
-from apportion.solver.coveted import coveted
-from apportion.solver.effort import Effort
-from apportion.solver.fewest import Fewest
-from apportion.solver.greedy import Greedy
+from apportion.core.state.draft import Start
+from apportion.core.state.jobs import Job
+from apportion.core.state.work import Work
+from apportion.solver.improve.fewest import Fewest
+from apportion.solver.improve.repair import displace, repack, replan
+from apportion.solver.improve.settling import reopen
 from apportion.solver.pacemaker import Pacemaker
-from apportion.solver.raids import Raider
-from apportion.solver.repair import displace, repack, replan
-from apportion.solver.result import Result
-from apportion.solver.settling import reopen
-from apportion.solver.tidy import acceptable, without_spare_victims
-from apportion.solver.turns import Turns
+from apportion.solver.placement.contested import coveted
+from apportion.solver.placement.greedy import Greedy
+from apportion.solver.placement.turns import Turns
+from apportion.solver.preemption.bounds import is_hopeless
+from apportion.solver.preemption.evictor import Raider
+from apportion.solver.preemption.tidy import acceptable, without_spare_victims
+from apportion.solver.problem.costs import victims_of
+from apportion.solver.problem.effort import Effort
+from apportion.solver.problem.result import Result
 
 _WORK_FOR_THE_PASS = 10.0  # However short the time limit. No clock cuts it short.
 _WORK_TO_LOOK_AHEAD, _LEAST_WORK_ON_PROOFS = 0.5, 0.1

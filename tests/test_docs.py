@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from apportion import api
-from apportion.proofs.prover import THEOREMS
-from apportion.spec.plan import PendingReason
-from apportion.spec.proposal import Code
+from apportion.proofs.prover.verdicts import THEOREMS
+from apportion.spec.model.proposal import Code
+from apportion.spec.output.plan import PendingReason
 
 ROOT = Path(__file__).parent.parent
 

@@ -17,15 +17,15 @@ import typer.main
 from apportion import api
 from apportion.adapters.importing.findings import Finding
 from apportion.adapters.ledger import schema as ledger
-from apportion.adapters.policy import policy_schema
+from apportion.adapters.policy.load import policy_schema
 from apportion.api import testing
 from apportion.cli.app import app
-from apportion.proofs.mutants import MutantReport
-from apportion.proofs.prover import TheoremResult
-from apportion.service.audit_report import Audit
-from apportion.service.server.gauges import ServerMetrics
-from apportion.service.server.http import ROUTES
-from apportion.service.server.openapi import document
+from apportion.proofs.prover.mutants import MutantReport
+from apportion.proofs.prover.verdicts import TheoremResult
+from apportion.service.audit.report import Audit
+from apportion.service.server.display.gauges import ServerMetrics
+from apportion.service.server.http.application import ROUTES
+from apportion.service.server.http.openapi import document
 
 ROOT = Path(__file__).parents[1]
 PINNED = ROOT / "tests" / "surface.txt"

@@ -7,9 +7,9 @@ from itertools import chain
 from apportion.adapters.fields import show
 from apportion.adapters.importing.cursor import Field, Origin
 from apportion.adapters.importing.findings import Finding
-from apportion.adapters.kubernetes.documents import Documents, Type, metadata_text
-from apportion.adapters.kubernetes.inventory import with_scalars_as_text
-from apportion.adapters.policy_values import namespace as check_namespace
+from apportion.adapters.kubernetes.decoding.documents import Documents, Type, metadata_text
+from apportion.adapters.kubernetes.decoding.inventory import with_scalars_as_text
+from apportion.adapters.policy.values import namespace as check_namespace
 from apportion.spec.errors import InputError
 
 _KUEUE = "kueue.x-k8s.io"

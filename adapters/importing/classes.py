@@ -2,8 +2,8 @@
 
 from apportion.adapters.importing.catalogue import NO_BEARING, Catalogue
 from apportion.adapters.importing.cursor import Field
-from apportion.adapters.kubernetes.objects import Priority
-from apportion.spec.policy import ClassPolicy
+from apportion.adapters.kubernetes.decoding.objects import Priority
+from apportion.spec.model.policy import ClassPolicy
 
 
 def read_classes(catalogue: Catalogue, workloads_preempt: bool) -> dict[str, ClassPolicy]:

@@ -7,14 +7,14 @@ from typing import NamedTuple, TypeVar
 
 from apportion.adapters.fields import FieldError, printable, show
 from apportion.adapters.importing.findings import Fidelity, Finding
-from apportion.adapters.kubernetes.conform import conform
-from apportion.adapters.kubernetes.documents import refuse
-from apportion.adapters.kubernetes.objects import Numeral
-from apportion.adapters.policy_values import name as policy_name
+from apportion.adapters.kubernetes.decoding.conform import conform
+from apportion.adapters.kubernetes.decoding.documents import refuse
+from apportion.adapters.kubernetes.decoding.objects import Numeral
+from apportion.adapters.policy.values import name as policy_name
 from apportion.adapters.quantity import check_resource_name, parse_thousandths, to_units
 from apportion.adapters.yaml_tree import LinedMapping
-from apportion.spec.amounts import CPU, SLOTS
 from apportion.spec.errors import InputError
+from apportion.spec.model.amounts import CPU, SLOTS
 
 _Value = TypeVar("_Value")
 

@@ -6,8 +6,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from apportion.spec.policy import Policy
-from apportion.spec.units import show_names
+from apportion.spec.model.policy import Policy
+from apportion.spec.output.units import show_names
 
 
 class Fidelity(StrEnum):

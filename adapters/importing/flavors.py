@@ -9,7 +9,7 @@ from itertools import combinations
 
 from apportion.adapters.fields import suggest
 from apportion.adapters.importing.cursor import Field
-from apportion.spec.constraints import Labels
+from apportion.spec.model.constraints import Labels
 
 Place = frozenset[tuple[str, str]]
 """The labels that a node must have. So `a <= b` says that the nodes of `a` include those of `b`."""

@@ -4,11 +4,11 @@ from apportion.adapters.importing.catalogue import NO_BEARING, Catalogue
 from apportion.adapters.importing.cursor import Field
 from apportion.adapters.importing.kueue_tree import Vertex
 from apportion.adapters.importing.tenants import Tenants
-from apportion.adapters.kubernetes.namespaces import Namespaces
-from apportion.adapters.kubernetes.objects import LabelSelector
-from apportion.adapters.kubernetes.selectors import label_selector
-from apportion.adapters.policy_values import name as check_name
-from apportion.spec.units import show_names
+from apportion.adapters.kubernetes.decoding.objects import LabelSelector
+from apportion.adapters.kubernetes.translation.namespaces import Namespaces
+from apportion.adapters.kubernetes.translation.selectors import label_selector
+from apportion.adapters.policy.values import name as check_name
+from apportion.spec.output.units import show_names
 
 _CLOSED = "its tenant has a limit of 0 pods"
 _UNSUPPORTED = {

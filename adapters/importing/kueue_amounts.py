@@ -12,7 +12,7 @@ from apportion.adapters.importing.flavors import EVERYWHERE, Flavors, Place
 from apportion.adapters.importing.kueue_quotas import Quota, Quotas, flavors_by_resource
 from apportion.adapters.importing.kueue_tree import Vertex
 from apportion.adapters.importing.tenants import Tenants
-from apportion.spec.amounts import SLOTS, total
+from apportion.spec.model.amounts import SLOTS, total
 
 
 @dataclass

@@ -8,7 +8,7 @@ from apportion.adapters.fields import show
 from apportion.adapters.importing.cursor import Field
 from apportion.adapters.importing.flavors import Flavors
 from apportion.adapters.importing.kueue_tree import Vertex
-from apportion.spec.amounts import CPU, SLOTS, is_device
+from apportion.spec.model.amounts import CPU, SLOTS, is_device
 
 
 @dataclass(frozen=True)

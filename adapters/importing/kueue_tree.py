@@ -7,7 +7,7 @@ from fractions import Fraction
 from apportion.adapters.importing.catalogue import Catalogue
 from apportion.adapters.importing.cursor import Field
 from apportion.adapters.importing.tenants import Tenants, in_cycles
-from apportion.adapters.policy_checks import MOST_TENANT_DEPTH
+from apportion.adapters.policy.checks import MOST_TENANT_DEPTH
 
 _LINKS = {
     "ClusterQueue": {"v1alpha1": "cohort", "v1beta1": "cohort", "v1beta2": "cohortName"},

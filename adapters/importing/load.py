@@ -18,12 +18,12 @@ from apportion.adapters.importing.kueue_tree import read_forest
 from apportion.adapters.importing.resource_quotas import read_resource_quotas
 from apportion.adapters.importing.tenants import Tenants
 from apportion.adapters.importing.volcano import read_volcano
-from apportion.adapters.policy import parse_policy
-from apportion.adapters.policy_text import write_policy
+from apportion.adapters.policy.load import parse_policy
+from apportion.adapters.policy.text import write_policy
 from apportion.adapters.source import Source, read_chunks, source_name
 from apportion.adapters.yaml_tree import read_yaml
 from apportion.spec.errors import InputError
-from apportion.spec.policy import Policy
+from apportion.spec.model.policy import Policy
 
 MOST_BYTES = 256 * 2**20
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from apportion.adapters.importing.cursor import Field
 from apportion.adapters.importing.tenants import Tenants
-from apportion.adapters.kubernetes.objects import ScopeSelector
-from apportion.adapters.kubernetes.quotas import pod_key
-from apportion.spec.amounts import Amounts
+from apportion.adapters.kubernetes.decoding.objects import ScopeSelector
+from apportion.adapters.kubernetes.translation.quotas import pod_key
+from apportion.spec.model.amounts import Amounts
 
 _STILL_APPLIES = "the ResourceQuota itself applies if it is in the cluster's dump"
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from apportion.spec.amounts import SLOTS
-from apportion.spec.policy import Rate, TenantPolicy
+from apportion.spec.model.amounts import SLOTS
+from apportion.spec.model.policy import Rate, TenantPolicy
 
 NO_EVICTIONS = Rate(0, 3600)
 

@@ -6,8 +6,8 @@ from fractions import Fraction
 from apportion.adapters.importing.catalogue import NO_BEARING
 from apportion.adapters.importing.cursor import Field
 from apportion.adapters.importing.tenants import NO_EVICTIONS, Tenants, in_cycles
-from apportion.adapters.kubernetes.objects import Count
-from apportion.spec.amounts import CPU
+from apportion.adapters.kubernetes.decoding.objects import Count
+from apportion.spec.model.amounts import CPU
 
 _ROOT = "root"  # Volcano makes this queue itself, as the parent of all that name none.
 _UNSUPPORTED = {

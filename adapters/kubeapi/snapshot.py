@@ -7,13 +7,13 @@ import msgspec
 from apportion.adapters.kubeapi.client import PAGE_SIZE, Client
 from apportion.adapters.kubeapi.errors import ApiError, KubeError
 from apportion.adapters.kubeapi.resources import RESOURCES, Resource
-from apportion.adapters.kubernetes.cluster import build_cluster
-from apportion.adapters.kubernetes.inventory import Inventory
+from apportion.adapters.kubernetes.decoding.inventory import Inventory
+from apportion.adapters.kubernetes.decoding.reader import Reader
 from apportion.adapters.kubernetes.load import read_files
-from apportion.adapters.kubernetes.reader import Reader
+from apportion.adapters.kubernetes.translation.cluster import build_cluster
 from apportion.adapters.source import Source, source_name
-from apportion.spec.cluster import Cluster
 from apportion.spec.errors import InputError
+from apportion.spec.model.cluster import Cluster
 
 # Stored pods have had these defaults applied. Only pods that are yet to be made need them.
 _FOR_MANIFESTS = (

@@ -7,21 +7,26 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from apportion.adapters.fields import FieldError, printable
-from apportion.adapters.kubernetes import objects
-from apportion.adapters.kubernetes.budgets import read_budgets
-from apportion.adapters.kubernetes.classes import default_class, read_classes
-from apportion.adapters.kubernetes.cluster import TaskMaker, only_by_claim
-from apportion.adapters.kubernetes.compaction import Compactor
-from apportion.adapters.kubernetes.gangs import gang_marker
-from apportion.adapters.kubernetes.inventory import Inventory
-from apportion.adapters.kubernetes.nodes import read_nodes
-from apportion.adapters.kubernetes.objects import Object, PersistentVolumeClaim, Pod, PodSpec
-from apportion.adapters.kubernetes.pods import LivePod, is_live
-from apportion.adapters.kubernetes.queues import is_marked
+from apportion.adapters.kubernetes.decoding import objects
+from apportion.adapters.kubernetes.decoding.compaction import Compactor
+from apportion.adapters.kubernetes.decoding.inventory import Inventory
+from apportion.adapters.kubernetes.decoding.objects import (
+    Object,
+    PersistentVolumeClaim,
+    Pod,
+    PodSpec,
+)
 from apportion.adapters.kubernetes.served import Served, alone, entry_of, live_pod
-from apportion.adapters.kubernetes.volumes import claims_of
-from apportion.spec.cluster import Cluster, Node, Task
+from apportion.adapters.kubernetes.translation.budgets import read_budgets
+from apportion.adapters.kubernetes.translation.classes import default_class, read_classes
+from apportion.adapters.kubernetes.translation.cluster import TaskMaker, only_by_claim
+from apportion.adapters.kubernetes.translation.gangs import gang_marker
+from apportion.adapters.kubernetes.translation.nodes import read_nodes
+from apportion.adapters.kubernetes.translation.pods import LivePod, is_live
+from apportion.adapters.kubernetes.translation.queues import is_marked
+from apportion.adapters.kubernetes.translation.volumes import claims_of
 from apportion.spec.errors import InputError
+from apportion.spec.model.cluster import Cluster, Node, Task
 
 _MOST_CACHED = 50_000  # Pods read before the caches of what equal pods share are begun anew.
 _GROUPS = (objects.CoschedulingGroup, objects.VolcanoGroup, objects.NativeGroup)

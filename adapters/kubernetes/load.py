@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 
-from apportion.adapters.kubernetes.cluster import build_cluster
-from apportion.adapters.kubernetes.inventory import Inventory
-from apportion.adapters.kubernetes.reader import Reader
+from apportion.adapters.kubernetes.decoding.inventory import Inventory
+from apportion.adapters.kubernetes.decoding.reader import Reader
+from apportion.adapters.kubernetes.translation.cluster import build_cluster
 from apportion.adapters.source import read_chunks, source_name
-from apportion.spec.cluster import Cluster
 from apportion.spec.errors import InputError
+from apportion.spec.model.cluster import Cluster
 
 MOST_BYTES = 16 * 2**30
 

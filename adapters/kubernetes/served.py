@@ -7,17 +7,17 @@ import msgspec
 from msgspec.structs import replace
 
 from apportion.adapters.fields import FieldError
-from apportion.adapters.kubernetes import objects
-from apportion.adapters.kubernetes.budgets import read_budgets
-from apportion.adapters.kubernetes.conform import conform
-from apportion.adapters.kubernetes.gangs import read_gangs
-from apportion.adapters.kubernetes.inventory import Entry, Inventory
-from apportion.adapters.kubernetes.kinds import CLUSTER_SCOPED
-from apportion.adapters.kubernetes.nodes import read_nodes
-from apportion.adapters.kubernetes.objects import Object, Pod
-from apportion.adapters.kubernetes.pods import LivePod
-from apportion.adapters.kubernetes.quotas import Quotas
-from apportion.adapters.kubernetes.reader import decoder_of
+from apportion.adapters.kubernetes.decoding import objects
+from apportion.adapters.kubernetes.decoding.conform import conform
+from apportion.adapters.kubernetes.decoding.inventory import Entry, Inventory
+from apportion.adapters.kubernetes.decoding.kinds import CLUSTER_SCOPED
+from apportion.adapters.kubernetes.decoding.objects import Object, Pod
+from apportion.adapters.kubernetes.decoding.reader import decoder_of
+from apportion.adapters.kubernetes.translation.budgets import read_budgets
+from apportion.adapters.kubernetes.translation.gangs import read_gangs
+from apportion.adapters.kubernetes.translation.nodes import read_nodes
+from apportion.adapters.kubernetes.translation.pods import LivePod
+from apportion.adapters.kubernetes.translation.quotas import Quotas
 from apportion.spec.errors import InputError
 
 _ENOUGH_TO_COUNT = (

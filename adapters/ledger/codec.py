@@ -11,8 +11,8 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from apportion.core.snapshot import Snapshot
-from apportion.spec.events import Event
+from apportion.core.ledger.snapshot import Snapshot
+from apportion.spec.model.events import Event
 
 _Value = TypeVar("_Value")
 _PLAIN, _ESCAPED = b"j", b"e"

@@ -7,7 +7,7 @@ from apportion.adapters.ledger import schema
 from apportion.adapters.ledger.database import Database
 from apportion.adapters.ledger.sqlite import SqliteDatabase
 from apportion.adapters.ledger.store import Ledger
-from apportion.core.store import StoreError
+from apportion.core.ledger.store import StoreError
 from apportion.spec.errors import InputError
 
 _POSTGRES = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)

@@ -11,7 +11,7 @@ import psycopg
 
 from apportion.adapters.ledger.database import Run, damaged
 from apportion.adapters.ledger.postgres_url import parse_url
-from apportion.core.store import StoreError
+from apportion.core.ledger.store import StoreError
 
 PATIENCE_SECONDS = 20.0  # For a whole transaction, by this machine's clock.
 

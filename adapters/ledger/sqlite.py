@@ -11,7 +11,7 @@ from pathlib import Path
 
 from apportion.adapters.ledger.chain import read_head
 from apportion.adapters.ledger.database import Run, damaged, foreign
-from apportion.core.store import StoreError
+from apportion.core.ledger.store import StoreError
 from apportion.spec.errors import InputError
 
 _BUSY_SECONDS = 10

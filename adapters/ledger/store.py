@@ -8,9 +8,9 @@ from typing import Self, TypeVar
 from apportion.adapters.ledger import chain, schema
 from apportion.adapters.ledger.codec import EVENTS, SNAPSHOT, Codec
 from apportion.adapters.ledger.database import Database, Run, damaged
-from apportion.core.snapshot import Snapshot
-from apportion.core.store import StoreError
-from apportion.spec.events import Event
+from apportion.core.ledger.snapshot import Snapshot
+from apportion.core.ledger.store import StoreError
+from apportion.spec.model.events import Event
 
 HEARTBEAT_SECONDS = 1.0
 SILENCE_SECONDS = 6.0

@@ -10,8 +10,8 @@ from functools import cache
 
 from msgspec import inspect
 
-from apportion.core.snapshot import Snapshot
-from apportion.spec.events import Event
+from apportion.core.ledger.snapshot import Snapshot
+from apportion.spec.model.events import Event
 
 
 @cache

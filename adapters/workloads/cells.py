@@ -8,7 +8,7 @@ from apportion.adapters.duration import parse_duration
 from apportion.adapters.fields import FieldError, show
 from apportion.adapters.quantity import parse_typed_amount
 from apportion.adapters.workloads.limits import MOST_NAME_CHARACTERS
-from apportion.spec.amounts import CPU
+from apportion.spec.model.amounts import CPU
 
 _TRUTHS = dict.fromkeys(("true", "yes", "y", "1", "1.0"), True)
 _TRUTHS |= dict.fromkeys(("false", "no", "n", "0", "0.0"), False)

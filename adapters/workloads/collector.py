@@ -7,10 +7,10 @@ from operator import attrgetter
 from apportion.adapters.fields import FieldError
 from apportion.adapters.workloads.limits import MOST_TASKS
 from apportion.adapters.workloads.table import Table
-from apportion.spec.cluster import PriorityClass
 from apportion.spec.errors import InputError
-from apportion.spec.units import show_count
-from apportion.spec.workload import Submission, Workload
+from apportion.spec.model.cluster import PriorityClass
+from apportion.spec.model.workload import Submission, Workload
+from apportion.spec.output.units import show_count
 
 DEFAULT_TENANT = "default"
 

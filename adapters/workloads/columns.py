@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from apportion.adapters.fields import FieldError, show
 from apportion.adapters.quantity import check_resource_name
 from apportion.adapters.workloads.table import column_key
-from apportion.spec.amounts import CPU, is_gpu
+from apportion.spec.model.amounts import CPU, is_gpu
 
 FOREVER = "forever"
 GPU = "nvidia.com/gpu"

@@ -17,8 +17,8 @@ from apportion.adapters.workloads.columns import (
 from apportion.adapters.workloads.limits import MOST_FAILURES, MOST_TASKS_IN_JOB
 from apportion.adapters.workloads.placement import parse_constraints
 from apportion.adapters.workloads.table import Row, Table
-from apportion.spec.units import show_names
-from apportion.spec.workload import Submission, Workload
+from apportion.spec.model.workload import Submission, Workload
+from apportion.spec.output.units import show_names
 
 HEADER_FIX = "begin with a header such as name,tenant,class,submit,duration,tasks,cpu,memory"
 

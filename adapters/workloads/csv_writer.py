@@ -16,8 +16,8 @@ from apportion.adapters.workloads.columns import (
     resource_of,
 )
 from apportion.adapters.workloads.placement import show_constraints
-from apportion.spec.amounts import CPU, is_bytes
-from apportion.spec.workload import Submission, Workload
+from apportion.spec.model.amounts import CPU, is_bytes
+from apportion.spec.model.workload import Submission, Workload
 
 _PLAIN = Submission(name="", tenant=DEFAULT_TENANT, submit=0, duration=None, request={})
 _BYTE_UNITS = (

@@ -10,7 +10,7 @@ from apportion.adapters.workloads.sacct import is_sacct_header, read_sacct
 from apportion.adapters.workloads.sacct_records import EXPORT_FIX
 from apportion.adapters.workloads.table import find_table, read_text
 from apportion.spec.errors import InputError
-from apportion.spec.workload import Workload
+from apportion.spec.model.workload import Workload
 
 _HEADERS = (is_node_header, is_pod_header, is_sacct_header, is_csv_header)
 

@@ -9,9 +9,9 @@ from apportion.adapters.workloads.cells import parse_name
 from apportion.adapters.workloads.limits import MOST_BYTES
 from apportion.adapters.workloads.openb import GPU_PRODUCT, amounts_of, text_of
 from apportion.adapters.workloads.table import Row, decode, find_table, read_text
-from apportion.spec.amounts import SLOTS
-from apportion.spec.cluster import Cluster, Node
 from apportion.spec.errors import InputError
+from apportion.spec.model.amounts import SLOTS
+from apportion.spec.model.cluster import Cluster, Node
 
 _HOSTNAME = "kubernetes.io/hostname"
 _POD_SLOTS = 110  # The kubelet's default.

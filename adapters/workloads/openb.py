@@ -8,9 +8,9 @@ from apportion.adapters.workloads.collector import DEFAULT_TENANT, Collector
 from apportion.adapters.workloads.columns import GPU
 from apportion.adapters.workloads.placement import is_label_value
 from apportion.adapters.workloads.table import Row, Table
-from apportion.spec.amounts import CPU
-from apportion.spec.constraints import Constraints, NodeFilter, Requirement
-from apportion.spec.workload import Submission, Workload
+from apportion.spec.model.amounts import CPU
+from apportion.spec.model.constraints import Constraints, NodeFilter, Requirement
+from apportion.spec.model.workload import Submission, Workload
 
 GPU_PRODUCT = "nvidia.com/gpu.product"
 

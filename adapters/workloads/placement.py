@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from apportion.adapters.fields import FieldError, show, suggest
-from apportion.spec.constraints import (
+from apportion.spec.model.constraints import (
     Constraints,
     HostPort,
     NodeFilter,

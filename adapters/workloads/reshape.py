@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from apportion.adapters.fields import show
 from apportion.adapters.workloads.limits import MOST_SECONDS, MOST_TASKS
 from apportion.adapters.workloads.placement import with_tenant
-from apportion.spec.cluster import Cluster
 from apportion.spec.errors import InputError
-from apportion.spec.units import show_count, show_duration
-from apportion.spec.workload import Workload
+from apportion.spec.model.cluster import Cluster
+from apportion.spec.model.workload import Workload
+from apportion.spec.output.units import show_count, show_duration
 
 
 def compress_arrivals(workload: Workload, factor: Fraction) -> Workload:

@@ -9,8 +9,8 @@ from apportion.adapters.workloads.columns import GPU
 from apportion.adapters.workloads.limits import MOST_SECONDS, MOST_TASKS_IN_JOB
 from apportion.adapters.workloads.sacct_records import Record, read_records
 from apportion.adapters.workloads.table import Table
-from apportion.spec.units import show_duration, show_names
-from apportion.spec.workload import Submission, Workload
+from apportion.spec.model.workload import Submission, Workload
+from apportion.spec.output.units import show_duration, show_names
 
 # After any other state, the same ID is another job: IDs wrap round, or a finished job is rerun.
 _MAY_CONTINUE = ("", "REQUEUED", "NODE_FAIL", "PREEMPTED", "RESIZING", "PENDING", "RUNNING")

@@ -11,7 +11,7 @@ from apportion.adapters.fields import FieldError, show
 from apportion.adapters.workloads.cells import parse_seconds, whole_between
 from apportion.adapters.workloads.columns import GPU
 from apportion.adapters.workloads.limits import MOST_SECONDS
-from apportion.spec.amounts import CPU
+from apportion.spec.model.amounts import CPU
 
 COMMAND = (
     "TZ=UTC SLURM_TIME_FORMAT=standard sacct --allusers --allocations --duplicates --parsable2"

@@ -12,7 +12,7 @@ from apportion.adapters.workloads.cells import parse_name, parse_seconds
 from apportion.adapters.workloads.collector import DEFAULT_TENANT
 from apportion.adapters.workloads.table import Row, Table
 from apportion.spec.errors import InputError
-from apportion.spec.units import show_count
+from apportion.spec.output.units import show_count
 
 EXPORT_FIX = f"export with `{fields.COMMAND}`"
 

@@ -19,7 +19,7 @@ from apportion.adapters.workloads.limits import (
     MOST_LINES_ABOVE_HEADER,
 )
 from apportion.spec.errors import InputError
-from apportion.spec.units import show_count
+from apportion.spec.output.units import show_count
 
 _Value = TypeVar("_Value")
 

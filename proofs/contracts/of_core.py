@@ -1,13 +1,13 @@
 """Contracts on the arithmetic of core/: timelines, and the ends of bookings."""
 
-from apportion.core.bookings import Bookings, stored
-from apportion.core.jobs import Job
-from apportion.core.tenants import Tenant, TenantTree
-from apportion.core.timeline import Timeline
-from apportion.core.work import Work, resolve
-from apportion.spec import invariants, timing
-from apportion.spec.cluster import Cluster, Task
-from apportion.spec.policy import ClassPolicy, Policy
+from apportion.core.reservations.timeline import Timeline
+from apportion.core.state.bookings import Bookings, stored
+from apportion.core.state.jobs import Job
+from apportion.core.state.tenants import Tenant, TenantTree
+from apportion.core.state.work import Work, resolve
+from apportion.spec.model.cluster import Cluster, Task
+from apportion.spec.model.policy import ClassPolicy, Policy
+from apportion.spec.rules import invariants, reservations
 
 _Booking = tuple[int, int, int]  # Begin, until, amount.
 
@@ -47,7 +47,7 @@ def bookings_add_up_at_a_peak_only_if_they_overlap(a: _Booking, b: _Booking, unt
     pre: 0 <= a[0] < a[1] <= until and 0 <= b[0] < b[1] <= until and a[2] > 0 and b[2] > 0
     post: _
     """
-    overlap = timing.outlasts(a[1], b[0]) and timing.outlasts(b[1], a[0])
+    overlap = reservations.outlasts(a[1], b[0]) and reservations.outlasts(b[1], a[0])
     return _timeline(a, b).peak(0, until) == (a[2] + b[2] if overlap else max(a[2], b[2]))
 
 
@@ -120,7 +120,7 @@ def a_first_term_lasts_until_the_task_may_be_stopped(
     """
     terms = ClassPolicy(yields=True, term=term, min_runtime=min_runtime, max_runtime=max_runtime)
     bookings, work = _booked(0, tick, terms, grace)
-    over = timing.term_is_over(later, bookings.end_if_started(work, 0), bookings.pace(work))
+    over = reservations.term_is_over(later, bookings.end_if_started(work, 0), bookings.pace(work))
     overdue = max_runtime is not None and later >= max_runtime
     return over == (overdue or (later >= term and later >= min_runtime))
 
@@ -147,7 +147,7 @@ def a_renewal_passes_neither_a_promise_nor_the_maximum_runtime(
     terms = ClassPolicy(yields=yields, term=term, max_runtime=max_runtime)
     bookings, work = _booked(now, tick, terms, grace, started=0)
     end = bookings.end_if_renewed(work, due)
-    return end <= due and end <= timing.booking_end(0, max_runtime, bookings.pace(work))
+    return end <= due and end <= reservations.booking_end(0, max_runtime, bookings.pace(work))
 
 
 def a_task_that_is_still_there_is_still_booked(

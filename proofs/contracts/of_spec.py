@@ -2,12 +2,13 @@
 
 from crosshair import realize
 
-from apportion.spec import amounts, invariants, leases, rules, timing
-from apportion.spec.constraints import Requirement
-from apportion.spec.events import EvictionReason
-from apportion.spec.leases import Lease, LeaseTerms
-from apportion.spec.rules import Challenger, Incumbent, Kinship
-from apportion.spec.timing import Pace
+from apportion.spec.model import amounts
+from apportion.spec.model.constraints import Requirement
+from apportion.spec.model.events import EvictionReason
+from apportion.spec.rules import capacity, invariants, leases, preemption, reservations
+from apportion.spec.rules.leases import Lease, LeaseTerms
+from apportion.spec.rules.preemption import Challenger, Incumbent, Kinship
+from apportion.spec.rules.reservations import Pace
 
 
 def posting_is_allowed_exactly_when_it_is_safe(used: int, amount: int, ceiling: int) -> bool:
@@ -16,7 +17,7 @@ def posting_is_allowed_exactly_when_it_is_safe(used: int, amount: int, ceiling: 
     post: _
     """
     safe = invariants.never_exceeded(used, used + amount, ceiling)
-    return rules.may_post(used, amount, ceiling) == safe
+    return capacity.may_post(used, amount, ceiling) == safe
 
 
 def two_postings_fit_exactly_when_their_sum_does(used: int, a: int, b: int, ceiling: int) -> bool:
@@ -24,8 +25,8 @@ def two_postings_fit_exactly_when_their_sum_does(used: int, a: int, b: int, ceil
     pre: a >= 0 and b >= 0
     post: _
     """
-    in_turn = rules.may_post(used, a, ceiling) and rules.may_post(used + a, b, ceiling)
-    return in_turn == rules.may_post(used, a + b, ceiling)
+    in_turn = capacity.may_post(used, a, ceiling) and capacity.may_post(used + a, b, ceiling)
+    return in_turn == capacity.may_post(used, a + b, ceiling)
 
 
 def unmet_is_the_least_to_take_back(before: int, posted: int, ceiling: int, back: int) -> bool:
@@ -33,8 +34,8 @@ def unmet_is_the_least_to_take_back(before: int, posted: int, ceiling: int, back
     pre: 0 <= back <= posted
     post: _
     """
-    enough = back >= rules.unmet(before + posted, posted, ceiling)
-    return enough == rules.may_post(before, posted - back, ceiling)
+    enough = back >= capacity.unmet(before + posted, posted, ceiling)
+    return enough == capacity.may_post(before, posted - back, ceiling)
 
 
 def binding_never_overfills(held: int, awaited: int, amount: int, ceiling: int) -> bool:
@@ -43,7 +44,7 @@ def binding_never_overfills(held: int, awaited: int, amount: int, ceiling: int) 
     pre: rules.may_bind(held, awaited, amount, ceiling)
     post: _
     """
-    after = rules.held_after(held, awaited, amount)
+    after = capacity.held_after(held, awaited, amount)
     covers_both = after >= held and after >= held - awaited + amount
     return covers_both and invariants.never_exceeded(held, after, ceiling)
 
@@ -53,8 +54,8 @@ def a_gang_with_members_is_whole_only_at_its_minimum(members: int, minimum: int)
     pre: members > 0
     post: _
     """
-    whole = rules.is_whole(members, minimum) == invariants.started_whole(members, minimum)
-    return whole and rules.is_whole(0, minimum)
+    whole = preemption.is_whole(members, minimum) == invariants.started_whole(members, minimum)
+    return whole and preemption.is_whole(0, minimum)
 
 
 def what_does_not_spill_fits_the_guarantee(permanent: int, unpromised: int) -> bool:
@@ -62,9 +63,9 @@ def what_does_not_spill_fits_the_guarantee(permanent: int, unpromised: int) -> b
     pre: permanent >= 0 and unpromised >= 0
     post: _
     """
-    spilled = rules.spill(permanent, unpromised)
-    least = spilled == 0 or not rules.fits_guarantee(permanent - spilled, 1, unpromised)
-    return spilled >= 0 and least and rules.fits_guarantee(0, permanent - spilled, unpromised)
+    spilled = capacity.spill(permanent, unpromised)
+    least = spilled == 0 or not preemption.fits_guarantee(permanent - spilled, 1, unpromised)
+    return spilled >= 0 and least and preemption.fits_guarantee(0, permanent - spilled, unpromised)
 
 
 def seats_go_to_the_fixed_then_the_urgent_then_the_old(
@@ -74,7 +75,7 @@ def seats_go_to_the_fixed_then_the_urgent_then_the_old(
     pre: high > low and early < late
     post: _
     """
-    seat = rules.seat_order
+    seat = preemption.seat_order
     return (
         seat(False, low, late) < seat(True, high, early)
         and seat(preemptible, high, late) < seat(preemptible, low, early)
@@ -90,8 +91,8 @@ def no_two_jobs_may_evict_each_other(
     post: _
     """
     kin = Kinship(*kinship)
-    forth = rules.eviction_reason(Challenger(*one, True), Incumbent(*other, True), kin)
-    back = rules.eviction_reason(Challenger(*other, True), Incumbent(*one, True), kin)
+    forth = preemption.eviction_reason(Challenger(*one, True), Incumbent(*other, True), kin)
+    back = preemption.eviction_reason(Challenger(*other, True), Incumbent(*one, True), kin)
     return forth is None or back is None
 
 
@@ -103,7 +104,7 @@ def another_tenant_never_evicts_guaranteed_work(
     post: _
     """
     kin = Kinship(False, depth, is_global)
-    return rules.eviction_reason(Challenger(*job), Incumbent(*victim), kin) is None
+    return preemption.eviction_reason(Challenger(*job), Incumbent(*victim), kin) is None
 
 
 def every_eviction_gains_standing_or_priority(
@@ -113,7 +114,7 @@ def every_eviction_gains_standing_or_priority(
     post: _
     """
     new, old = Challenger(*job), Incumbent(*victim)
-    reason = rules.eviction_reason(new, old, Kinship(*kinship))
+    reason = preemption.eviction_reason(new, old, Kinship(*kinship))
     if reason is EvictionReason.RECLAIM:
         return new.standing > old.standing
     return reason is None or (new.standing >= old.standing and new.priority > old.priority)
@@ -126,8 +127,8 @@ def a_term_is_over_exactly_when_its_runtime_is(
     post: _
     """
     pace = Pace(tick, grace)
-    until = timing.booking_end(begin, runtime, pace)
-    return timing.term_is_over(now, until, pace) == (now - begin >= runtime)
+    until = reservations.booking_end(begin, runtime, pace)
+    return reservations.term_is_over(now, until, pace) == (now - begin >= runtime)
 
 
 def the_next_pass_can_still_give_the_whole_grace(
@@ -138,7 +139,7 @@ def the_next_pass_can_still_give_the_whole_grace(
     pre: not timing.term_is_over(last, until, Pace(tick, grace))
     post: _
     """
-    end = timing.stopped_end(now, until, Pace(tick, grace))
+    end = reservations.stopped_end(now, until, Pace(tick, grace))
     return end == now + grace and invariants.is_booked(end, until)
 
 
@@ -149,8 +150,11 @@ def a_renewal_never_reaches_into_a_promise(
     post: _
     """
     pace = Pace(tick, grace)
-    end = timing.renewed_end(now, runtime, due, pace)
-    return not timing.outlasts(end, due) and end in (due, timing.booking_end(now, runtime, pace))
+    end = reservations.renewed_end(now, runtime, due, pace)
+    return not reservations.outlasts(end, due) and end in (
+        due,
+        reservations.booking_end(now, runtime, pace),
+    )
 
 
 def a_promise_covers_a_start_at_any_pass_in_time(
@@ -161,8 +165,14 @@ def a_promise_covers_a_start_at_any_pass_in_time(
     post: _
     """
     pace = Pace(tick, grace)
-    covered = timing.booking_end(now, runtime, pace) <= timing.promise_end(due, runtime, pace)
-    return covered and now <= timing.start_by(due, tick) and invariants.promise_kept(now, due, tick)
+    covered = reservations.booking_end(now, runtime, pace) <= reservations.promise_end(
+        due, runtime, pace
+    )
+    return (
+        covered
+        and now <= reservations.start_by(due, tick)
+        and invariants.promise_kept(now, due, tick)
+    )
 
 
 def a_promise_pushes_the_horizon_by_at_most_its_lanes_span(
@@ -174,16 +184,16 @@ def a_promise_pushes_the_horizon_by_at_most_its_lanes_span(
     post: _
     """
     pace = Pace(tick, grace)
-    pushed = timing.extended_horizon(horizon, timing.promise_end(due, runtime, pace))
-    return horizon <= pushed <= horizon + timing.lane_span(runtime, pace)
+    pushed = reservations.extended_horizon(horizon, reservations.promise_end(due, runtime, pace))
+    return horizon <= pushed <= horizon + reservations.lane_span(runtime, pace)
 
 
 def a_lane_is_free_exactly_when_all_its_promises_are_due(now: int, old: int, due: int) -> bool:
     """
     post: _
     """
-    free = timing.lane_is_free(now, timing.lane_taken_until(old, due))
-    return free == (timing.is_due(now, old) and timing.is_due(now, due))
+    free = reservations.lane_is_free(now, reservations.lane_taken_until(old, due))
+    return free == (reservations.is_due(now, old) and reservations.is_due(now, due))
 
 
 def the_latest_start_holds_as_the_lane_moves_up(
@@ -193,8 +203,8 @@ def the_latest_start_holds_as_the_lane_moves_up(
     pre: ahead > 0 and bound >= 0 and freed_next <= timing.latest_start(aged, free, 0, bound)
     post: _
     """
-    later = timing.latest_start(aged, freed_next, ahead - 1, bound)
-    return later <= timing.latest_start(aged, free, ahead, bound)
+    later = reservations.latest_start(aged, freed_next, ahead - 1, bound)
+    return later <= reservations.latest_start(aged, free, ahead, bound)
 
 
 def a_grant_fences_off_every_earlier_holder(

@@ -8,11 +8,11 @@ from random import Random
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from apportion.proofs.machines.hostile import Hostile
-from apportion.proofs.machines.references import compare_books, compare_replay
+from apportion.proofs.machines.checks.references import compare_books, compare_replay
+from apportion.proofs.machines.simulation.hostile import Hostile
+from apportion.proofs.machines.simulation.world import World
 from apportion.proofs.machines.subject import Subject
 from apportion.proofs.machines.workload import Order
-from apportion.proofs.machines.world import World
 
 SEEDS = st.integers(0, 2**32)
 PICKS = st.integers(0, 50)

@@ -4,15 +4,15 @@ from hypothesis import strategies as st
 from hypothesis.stateful import initialize, rule
 from msgspec.structs import replace
 
-from apportion.core.state import State
+from apportion.core.state.state import State
 from apportion.proofs.machines.base import PICKS, SEEDS, TICKS, KernelMachine
-from apportion.proofs.machines.holder import Ending
-from apportion.proofs.machines.network import Weather
-from apportion.proofs.machines.references import compare_calendar, compare_draft
+from apportion.proofs.machines.checks.references import compare_calendar, compare_draft
+from apportion.proofs.machines.simulation.holder import Ending
+from apportion.proofs.machines.simulation.network import Weather
 from apportion.proofs.machines.subject import Subject
 from apportion.proofs.machines.workload import orders
-from apportion.spec.amounts import SLOTS
-from apportion.spec.cluster import Node
+from apportion.spec.model.amounts import SLOTS
+from apportion.spec.model.cluster import Node
 
 _WEATHERS = (Weather(), Weather(10, 30, 3), Weather(0, 60, 40), Weather(60, 20, 20), Weather(100))
 # In leases. A result that is several leases late can meet the task's next attempt.

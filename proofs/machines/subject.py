@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from apportion.core.cycle import Proposer
-from apportion.core.promises import Scout
-from apportion.core.store import LedgerStore
-from apportion.spec.cluster import Cluster
-from apportion.spec.policy import Policy
+from apportion.core.ledger.store import LedgerStore
+from apportion.core.reservations.promises import Scout
+from apportion.spec.model.cluster import Cluster
+from apportion.spec.model.policy import Policy
 
 
 @dataclass(frozen=True, kw_only=True)

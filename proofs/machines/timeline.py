@@ -3,7 +3,7 @@
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
-from apportion.core.timeline import Timeline
+from apportion.core.reservations.timeline import Timeline
 from apportion.proofs.machines.subject import require
 
 _NOW, _LAST = 3, 14

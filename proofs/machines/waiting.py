@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import initialize, rule
 
 from apportion.proofs.machines.base import SEEDS, TICKS, KernelMachine
-from apportion.proofs.machines.deadlines import Deadlines, first_term
+from apportion.proofs.machines.checks.deadlines import Deadlines, first_term
 from apportion.proofs.machines.subject import Subject
 from apportion.proofs.machines.workload import Order, orders
-from apportion.spec.amounts import split_pool
+from apportion.spec.model.amounts import split_pool
 
 Rival = Literal["none", "hostile", "real"]
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from hypothesis import strategies as st
 
 from apportion.proofs.machines.subject import Subject
-from apportion.spec.amounts import SLOTS, Amounts, is_device
-from apportion.spec.cluster import Task
-from apportion.spec.constraints import Constraints, HostPort
+from apportion.spec.model.amounts import SLOTS, Amounts, is_device
+from apportion.spec.model.cluster import Task
+from apportion.spec.model.constraints import Constraints, HostPort
 
 _PORT = Constraints(host_ports=(HostPort(8080),))
 

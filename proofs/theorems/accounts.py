@@ -2,8 +2,8 @@
 
 from z3 import And, If, Implies, Not, Or
 
-from apportion.proofs.obligation import Case, Theorem, smallest
-from apportion.spec import invariants, rules, timing
+from apportion.proofs.prover.obligation import Case, Theorem, smallest
+from apportion.spec.rules import capacity, invariants, reservations
 
 
 def holds_at_first(case: Case) -> None:
@@ -23,7 +23,7 @@ def holds_after_each_event(case: Case) -> None:
     )
     starts, released = case.bools("starts released")
     case.given(case(invariants.never_exceeded, tolerated, used, ceiling))
-    admitted = And(starts, case(rules.may_post, used, amount, ceiling))
+    admitted = And(starts, case(capacity.may_post, used, amount, ceiling))
     after = case.name("after", If(admitted, used + amount, If(released, used - amount, used)))
     story = (
         "The ceiling is {ceiling}, and {used} is in use. A job that asks for {amount} is let in. "
@@ -48,12 +48,12 @@ def holds_in_any_order_of_release(case: Case) -> None:
     )
     (begun,) = case.bools("begun")
     given = smallest(amount, awaited)
-    case.given(real <= held - spare, case(rules.may_bind, held, awaited, amount, ceiling))
+    case.given(real <= held - spare, case(capacity.may_bind, held, awaited, amount, ceiling))
     case.given(
         spent <= given, spent <= spare, Implies(begun, And(awaited <= spare, spent == given))
     )
     after = case.name("after", If(begun, real + amount, real))
-    held_after = case.name("held_after", case(rules.held_after, held, awaited, amount))
+    held_after = case.name("held_after", case(capacity.held_after, held, awaited, amount))
     case.when(
         begun,
         case(invariants.never_exceeded, real, after, ceiling),
@@ -74,13 +74,13 @@ def holds_at_every_future_instant(case: Case) -> None:
     after = case.name("after", If(covers, load + amount, load))
     safe = case(invariants.never_exceeded, load, after, ceiling)
     case.when(
-        And(Implies(covers, peak >= load), case(rules.may_post, peak, amount, ceiling)),
+        And(Implies(covers, peak >= load), case(capacity.may_post, peak, amount, ceiling)),
         safe,
         "At time {instant}, {load} of {ceiling} is booked. A promise of {amount} is made over it.",
     )
-    charged = case(timing.outlasts, until, instant)
+    charged = case(reservations.outlasts, until, instant)
     case.when(
-        Or(Not(charged), case(rules.may_post, load, amount, ceiling)),
+        Or(Not(charged), case(capacity.may_post, load, amount, ceiling)),
         safe,
         "A promise falls due at {instant}, when {load} of {ceiling} is booked. A job that asks for "
         "{amount} is let in until {until}.",
@@ -91,19 +91,19 @@ def what_fits_is_let_in(case: Case) -> None:
     held, awaited, amount, ceiling = case.ints("held awaited amount ceiling", least=0)
     case.when(
         Or(amount == 0, held - awaited + amount <= ceiling),
-        case(rules.may_bind, held, awaited, amount, ceiling),
+        case(capacity.may_bind, held, awaited, amount, ceiling),
         "{held} of {ceiling} is held, and {awaited} of that is leaving. A job that asks for "
         "{amount} is refused.",
     )
     left = awaited - smallest(amount, awaited)
     case.then(
-        case(rules.held_after, held, awaited, amount) - left == held - awaited + amount,
+        case(capacity.held_after, held, awaited, amount) - left == held - awaited + amount,
         "A job that asks for {amount} waits for tasks that hold {awaited}, and room is lost.",
     )
     instant, until = case.ints("instant until")
     case.when(
         until <= instant,
-        Not(case(timing.outlasts, until, instant)),
+        Not(case(reservations.outlasts, until, instant)),
         "A job that is gone by {until} is charged for a promise that is due at {instant}.",
     )
 

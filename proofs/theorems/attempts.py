@@ -2,9 +2,9 @@
 
 from z3 import And, If, Implies, Not, Or
 
-from apportion.proofs.obligation import Case, Theorem, smallest
-from apportion.proofs.tracer import Term
-from apportion.spec import pacing, timing
+from apportion.proofs.prover.obligation import Case, Theorem, smallest
+from apportion.proofs.prover.tracer import Term
+from apportion.spec.rules import rates, reservations
 
 
 def attempts_are_bounded(case: Case) -> None:
@@ -17,7 +17,7 @@ def attempts_are_bounded(case: Case) -> None:
         return And(counted, retried <= retries, Implies(Not(repeatable), attempts == 1))
 
     case.given(holds(attempts, evictions, retried))
-    again = case(pacing.may_retry, repeatable, evicted, retried, retries)
+    again = case(rates.may_retry, repeatable, evicted, retried, retries)
     story = (
         "A task (repeatable: {repeatable}) has spent {retried} of {retries} retries when an "
         "attempt ends (evicted: {evicted}). "
@@ -36,7 +36,7 @@ def lowered_retries_bind_at_once(case: Case) -> None:
     retried, retries = case.ints("retried retries", least=0)
     case.when(
         retried > retries,
-        Not(case(pacing.may_retry, True, False, retried, retries)),
+        Not(case(rates.may_retry, True, False, retried, retries)),
         "A task has spent {retried} retries when they are lowered to {retries}, and gets another.",
     )
 
@@ -45,7 +45,7 @@ def delays_double_up_to_their_cap(case: Case) -> None:
     """By induction over the retries, from a previous delay of 0."""
     previous, first, longest = case.ints("previous first longest", least=0)
     least = smallest(first, longest)
-    delay = case.name("delay", case(pacing.next_delay, previous, first, longest))
+    delay = case.name("delay", case(rates.next_delay, previous, first, longest))
     story = "Delays go from {first} s up to {longest} s. After one of {previous} s comes {delay} s."
     case.then(And(least <= delay, delay <= longest), story)
     case.when(previous == 0, delay == least, story)
@@ -54,7 +54,7 @@ def delays_double_up_to_their_cap(case: Case) -> None:
 
 def a_delay_ends(case: Case) -> None:
     (slot, now), (delay, jitter) = case.ints("slot now"), case.ints("delay jitter", least=0)
-    resting = case(pacing.is_resting, now, case(pacing.retry_time, slot, delay, jitter))
+    resting = case(rates.is_resting, now, case(rates.retry_time, slot, delay, jitter))
     story = "A delay of {delay} s, less a jitter of {jitter} s, begins at {slot}. At {now} it "
     case.when(now >= slot + delay, Not(resting), story + "is not over.")
     case.when(now < slot, resting, story + "is over before it has begun.")
@@ -67,15 +67,15 @@ def no_rest_outlasts_aging(case: Case) -> None:
     gone, since, now, retry_at = case.ints("gone since now retry_at")
     cooldown, aging, job_aging = case.ints("cooldown aging job_aging", least=0)
     case.given(gone <= since, retry_at <= since, aging <= job_aging)
-    cooling = case(pacing.is_resting, now, case(pacing.cooldown_end, gone, cooldown, aging))
+    cooling = case(rates.is_resting, now, case(rates.cooldown_end, gone, cooldown, aging))
     story = "A victim is gone at {gone}. Its cooldown is {cooldown} s and `aging` is {aging} s. "
     case.when(
-        case(timing.has_aged, now, since, job_aging),
-        Not(Or(cooling, case(pacing.is_resting, now, retry_at))),
+        case(reservations.has_aged, now, since, job_aging),
+        Not(Or(cooling, case(rates.is_resting, now, retry_at))),
         story + "At {now} it has aged, yet still rests and can be promised nothing.",
     )
     case.then(
-        cooling == And(now - gone < cooldown, Not(case(timing.has_aged, now, gone, aging))),
+        cooling == And(now - gone < cooldown, Not(case(reservations.has_aged, now, gone, aging))),
         story + "At {now} its cooldown is misjudged.",
     )
 

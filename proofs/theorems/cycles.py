@@ -10,18 +10,21 @@ from collections.abc import Mapping
 
 from z3 import And, If, Implies
 
-from apportion.core.state import State
-from apportion.proofs.obligation import Case, Theorem, sorts_before
+from apportion.core.state.state import State
+from apportion.proofs.prover.obligation import Case, Theorem, sorts_before
+from apportion.proofs.prover.tracer import Term
 from apportion.proofs.theorems.victims import PAIR, Meeting
-from apportion.proofs.tracer import Term
-from apportion.spec import rules
+from apportion.spec.rules import preemption
 
 
 def rank(state: State) -> int:
     depths: Mapping[str, int] = {job.name: holder.depth for job, holder in state.holders.items()}
     jobs = sorted(
         [*state.running, *state.waiting],
-        key=lambda job: (rules.seat_order(job.preemptible, job.priority, job.created), job.name),
+        key=lambda job: (
+            preemption.seat_order(job.preemptible, job.priority, job.created),
+            job.name,
+        ),
     )
     value = 0
     for depth in range(max((job.tenant.depth for job in jobs), default=0), -1, -1):
@@ -54,7 +57,7 @@ class _Scan:
         return And(lead >= 0, Implies(passed, lead >= 1), Implies(lead == 0, before == after))
 
     def fits(self, taken: Term) -> Term:
-        return self._case(rules.fits_guarantee, taken, self.amount, self.guarantee)
+        return self._case(preemption.fits_guarantee, taken, self.amount, self.guarantee)
 
     def steps(self, held_before: Term, held_after: Term, passed: Term) -> Term:
         return self._holds(
@@ -103,8 +106,10 @@ def a_victim_comes_after_its_job(case: Case) -> None:
         "running_priority job_created victim_created"
     )
     case.given(running_priority >= job.priority, meeting.evicts)
-    job_seat = case(rules.seat_order, *case.bools("job_preemptible"), running_priority, job_created)
-    victim_seat = case(rules.seat_order, meeting.preemptible, victim.priority, victim_created)
+    job_seat = case(
+        preemption.seat_order, *case.bools("job_preemptible"), running_priority, job_created
+    )
+    victim_seat = case(preemption.seat_order, meeting.preemptible, victim.priority, victim_created)
     job_is_behind_us = sorts_before((-job.standing, *job_seat), (-victim.standing, *victim_seat))
     case.given(Implies(job_is_behind_us, scan.passed))
     case.then(

@@ -2,13 +2,13 @@
 
 from z3 import And, Not
 
-from apportion.proofs.obligation import Case, Theorem, largest, smallest
-from apportion.spec import pacing, rules
+from apportion.proofs.prover.obligation import Case, Theorem, largest, smallest
+from apportion.spec.rules import capacity, preemption, rates
 
 
 def a_loan_expires_on_time(case: Case) -> None:
     (since, now), (borrow_for,) = case.ints("since now"), case.ints("borrow_for", least=0)
-    expired = case(pacing.loan_has_expired, now, since, borrow_for)
+    expired = case(rates.loan_has_expired, now, since, borrow_for)
     story = "A job has borrowed since {since}, and may for {borrow_for} s. At {now} its loan has "
     case.when(now - since >= borrow_for, expired, story + "not expired.")
     case.when(now - since < borrow_for, Not(expired), story + "expired.")
@@ -21,9 +21,9 @@ def a_frozen_tenant_gets_its_guarantee_and_no_more(case: Case) -> None:
     """
     held, taken, guarantee, started = case.ints("held taken guarantee started", least=0)
     (amount,) = case.ints("amount", least=1)
-    ceiling = case(pacing.frozen_ceiling, held, taken, guarantee)
-    admitted = case(rules.may_post, held + started, amount, ceiling)
-    guaranteed = case(rules.fits_guarantee, taken + started, amount, guarantee)
+    ceiling = case(rates.frozen_ceiling, held, taken, guarantee)
+    admitted = case(capacity.may_post, held + started, amount, ceiling)
+    guaranteed = case(preemption.fits_guarantee, taken + started, amount, guarantee)
     story = (
         "A frozen tenant holds {held}, and {taken} of its guarantee of {guarantee} is taken. It "
         "starts {started} more, and then a job of {amount}, which "
@@ -35,8 +35,8 @@ def a_frozen_tenant_gets_its_guarantee_and_no_more(case: Case) -> None:
 def a_frozen_tenant_may_only_swap_its_loans(case: Case) -> None:
     held, taken, guarantee, freed = case.ints("held taken guarantee freed", least=0)
     (amount,) = case.ints("amount", least=1)
-    ceiling = case(pacing.frozen_ceiling, held, taken, guarantee)
-    admitted = case(rules.may_post, held - freed, amount, ceiling)
+    ceiling = case(rates.frozen_ceiling, held, taken, guarantee)
+    admitted = case(capacity.may_post, held - freed, amount, ceiling)
     case.given(freed <= held)
     story = (
         "A frozen tenant holds {held}, and {taken} of its guarantee of {guarantee} is taken. It "
@@ -55,7 +55,7 @@ def mean_use_lies_between_past_and_present(case: Case) -> None:
     past, held, kept = case.ints("past held kept", least=0)
     (whole,) = case.ints("whole", least=1)
     case.given(kept <= whole)
-    blend = case.name("blend", case(pacing.blended, past, held, kept, whole))
+    blend = case.name("blend", case(rates.blended, past, held, kept, whole))
     story = (
         "A mean use of {past} fades to {kept} / {whole} while {held} is held. The new mean is "
         "{blend} / {whole}."

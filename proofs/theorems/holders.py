@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from z3 import And, Implies, Not, Or
 
-from apportion.proofs.obligation import Case, Theorem
-from apportion.proofs.tracer import Term
-from apportion.spec import invariants, leases
-from apportion.spec.invariants import Permit
-from apportion.spec.leases import Lease, LeaseTerms
+from apportion.proofs.prover.obligation import Case, Theorem
+from apportion.proofs.prover.tracer import Term
+from apportion.spec.rules import invariants, leases
+from apportion.spec.rules.invariants import Permit
+from apportion.spec.rules.leases import Lease, LeaseTerms
 
 _LEASE = "The lease has fence {lease_fence} (held: {lease_held}), renewed at {lease_renewed}. "
 

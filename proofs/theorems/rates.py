@@ -2,9 +2,9 @@
 
 from z3 import And, If, Not, Or
 
-from apportion.proofs.obligation import Case, Theorem
-from apportion.proofs.tracer import Term
-from apportion.spec import invariants, pacing, rules
+from apportion.proofs.prover.obligation import Case, Theorem
+from apportion.proofs.prover.tracer import Term
+from apportion.spec.rules import invariants, preemption, rates
 
 
 def _lies_in(at: Term, end: Term, per: Term) -> Term:
@@ -19,7 +19,7 @@ def a_window_is_counted_in_full(case: Case) -> None:
     (per,), (at, now, end) = case.ints("per", least=1), case.ints("at now end")
     inside, counted = case.ints("inside counted", least=0)
     case.given(_lies_in(now, end, per), inside <= counted)
-    counts = And(case(pacing.is_recent, at, now, per), case(pacing.is_recent, now, at, per))
+    counts = And(case(rates.is_recent, at, now, per), case(rates.is_recent, now, at, per))
     case.then(
         inside + If(_lies_in(at, end, per), 1, 0) <= counted + If(counts, 1, 0),
         "{at} and {now} both lie in the {per} s up to {end}, yet one does not count for the other.",
@@ -30,11 +30,11 @@ def no_window_passes_its_rate(case: Case) -> None:
     """By induction over the requests in that window. It may be overfull already, by promises."""
     inside, counted, count, more = case.ints("inside counted count more", least=0)
     case.given(inside <= counted)
-    left = case(pacing.allowance, counted, count)
+    left = case(rates.allowance, counted, count)
     story = "A rate allows {count}, and {counted} are in its window. {more} more "
     for what, admitted in (
-        ("evictions", case(rules.may_disrupt, more, left)),
-        ("submissions", case(pacing.may_queue, 0, more, left)),
+        ("evictions", case(preemption.may_disrupt, more, left)),
+        ("submissions", case(rates.may_queue, 0, more, left)),
     ):
         within = case(invariants.never_exceeded, inside, inside + more, count)
         case.when(admitted, within, f"{story}{what} are let through.")
@@ -43,10 +43,10 @@ def no_window_passes_its_rate(case: Case) -> None:
 
 def only_what_is_past_is_forgotten(case: Case) -> None:
     (per,), (at, now, later) = case.ints("per", least=1), case.ints("at now later")
-    recent = case(pacing.is_recent, at, now, per)
+    recent = case(rates.is_recent, at, now, per)
     case.when(
         And(Not(recent), later >= now),
-        Not(case(pacing.is_recent, at, later, per)),
+        Not(case(rates.is_recent, at, later, per)),
         "What happened at {at} is dropped at {now}, but counts at {later} in a window of {per} s.",
     )
     case.when(at <= now - per, Not(recent), "{at} still counts at {now}, in a window of {per} s.")
@@ -55,16 +55,14 @@ def only_what_is_past_is_forgotten(case: Case) -> None:
 def the_next_slot_is_the_first_with_room(case: Case) -> None:
     """A tally is in order. There is room once `displaced`, and so all before it, are out."""
     (per,), (now, displaced, older) = case.ints("per", least=1), case.ints("now displaced older")
-    slot = case.name("slot", case(pacing.next_slot, now, displaced, per))
+    slot = case.name("slot", case(rates.next_slot, now, displaced, per))
     story = "At {now}, a window of {per} s must first lose {displaced}. The slot given, {slot}, is "
     case.when(
         older <= displaced,
-        And(slot >= now, Not(case(pacing.is_recent, older, slot, per))),
+        And(slot >= now, Not(case(rates.is_recent, older, slot, per))),
         story + "too soon.",
     )
-    case.then(
-        Or(slot == now, case(pacing.is_recent, displaced, slot - 1, per)), story + "too late."
-    )
+    case.then(Or(slot == now, case(rates.is_recent, displaced, slot - 1, per)), story + "too late.")
 
 
 def a_queue_never_passes_its_length(case: Case) -> None:
@@ -77,7 +75,7 @@ def a_queue_never_passes_its_length(case: Case) -> None:
     )
     case.given(gone <= ordinary, ordinary <= waiting, ordinary <= most)
     found = case.name("found", waiting - gone + others)
-    admitted = case(pacing.may_queue, found, arriving, most)
+    admitted = case(rates.may_queue, found, arriving, most)
     added = If(admitted, arriving, 0)
     story = "{found} jobs wait, where {most} may. {arriving} more are "
     after = ordinary - gone + added

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from z3 import And, Implies, Not, Or
 
-from apportion.proofs.obligation import Case, Theorem, smallest, sorts_before
-from apportion.proofs.tracer import Choice, Term
-from apportion.spec import invariants, rules, timing
-from apportion.spec.events import EvictionReason
+from apportion.proofs.prover.obligation import Case, Theorem, smallest, sorts_before
+from apportion.proofs.prover.tracer import Choice, Term
+from apportion.spec.model.events import EvictionReason
+from apportion.spec.rules import capacity, invariants, preemption, reservations
 
 PAIR = (
     "A job of priority {job_priority} and standing {job_standing} meets a running job of priority "
@@ -20,22 +20,25 @@ PAIR = (
 class Meeting:
     """Any starting job and any running one."""
 
-    job: rules.Challenger
-    victim: rules.Incumbent
-    kin: rules.Kinship
+    job: preemption.Challenger
+    victim: preemption.Incumbent
+    kin: preemption.Kinship
     preemptible: Term
     evictable: Term
     reason: Choice
 
     @staticmethod
     def of(case: Case) -> "Meeting":
-        job, victim = case.record(rules.Challenger, "job"), case.record(rules.Incumbent, "victim")
-        kin, (preemptible,) = case.record(rules.Kinship, "kin"), case.bools("preemptible")
+        job, victim = (
+            case.record(preemption.Challenger, "job"),
+            case.record(preemption.Incumbent, "victim"),
+        )
+        kin, (preemptible,) = case.record(preemption.Kinship, "kin"), case.bools("preemptible")
         case.given(job.standing >= 0, victim.standing >= 0, kin.common_depth >= 0)
         evictable = case(
-            rules.is_evictable, preemptible, *case.ints("runtime min_runtime", least=0)
+            preemption.is_evictable, preemptible, *case.ints("runtime min_runtime", least=0)
         )
-        reason = case(rules.eviction_reason, job, victim, kin)
+        reason = case(preemption.eviction_reason, job, victim, kin)
         return Meeting(job, victim, kin, preemptible, evictable, reason)
 
     @property
@@ -46,7 +49,7 @@ class Meeting:
 def guaranteed_work_stays(case: Case) -> None:
     meeting = Meeting.of(case)
     yields, term_over = case.bools("yields term_over")
-    starved = case(timing.may_starve, yields, meeting.evictable, term_over)
+    starved = case(reservations.may_starve, yields, meeting.evictable, term_over)
     guaranteed = meeting.victim.standing > meeting.kin.common_depth
     case.when(
         And(Not(meeting.kin.same_tenant), guaranteed, Or(meeting.evicts, starved)),
@@ -59,7 +62,9 @@ def guaranteed_work_stays(case: Case) -> None:
 def victims_are_outranked(case: Case) -> None:
     meeting = Meeting.of(case)
     job, victim, kin = meeting.job, meeting.victim, meeting.kin
-    starved = case(timing.may_starve, *case.bools("yields"), meeting.evictable, *case.bools("over"))
+    starved = case(
+        reservations.may_starve, *case.bools("yields"), meeting.evictable, *case.bools("over")
+    )
     case.when(
         Or(meeting.evicts, starved),
         And(meeting.preemptible, case.named["runtime"] >= case.named["min_runtime"]),
@@ -81,7 +86,7 @@ def victims_are_outranked(case: Case) -> None:
     )
     spent, allowed = case.ints("spent allowed", least=0)
     case.then(
-        case(rules.may_disrupt, spent, allowed) == (spent <= allowed),
+        case(preemption.may_disrupt, spent, allowed) == (spent <= allowed),
         "A budget allows {allowed} evictions, and the rule misjudges {spent}.",
     )
 
@@ -91,8 +96,8 @@ def none_goes_for_another_job(case: Case) -> None:
     used, posted, ceiling, freed = case.ints("used posted ceiling freed", least=0)
     (amount,) = case.ints("amount", least=1)
     case.given(posted <= used)
-    discount = case(rules.unmet, used, posted, ceiling)
-    needs_more = Not(case(rules.may_post, used - discount - freed, amount, ceiling))
+    discount = case(capacity.unmet, used, posted, ceiling)
+    needs_more = Not(case(capacity.may_post, used - discount - freed, amount, ceiling))
     story = (
         "{used} of {ceiling} is taken, {posted} of it by earlier jobs of the plan. A job that asks "
         "for {amount} has victims worth {freed}. "
@@ -131,7 +136,7 @@ def rights_can_be_used(case: Case) -> None:
 def guarantees_hold_what_fits(case: Case) -> None:
     taken, amount, guarantee = case.ints("taken amount guarantee", least=0)
     case.then(
-        case(rules.fits_guarantee, taken, amount, guarantee) == (amount <= guarantee - taken),
+        case(preemption.fits_guarantee, taken, amount, guarantee) == (amount <= guarantee - taken),
         "{taken} of a guarantee of {guarantee} is taken up, and a job of {amount} is misjudged.",
     )
 
@@ -144,7 +149,7 @@ def guarantees_are_taken_up_in_order(case: Case) -> None:
     firmer, as_firm = And(Not(one[0]), other[0]), one[0] == other[0]
     older = And(one[1] == other[1], one[2] < other[2])
     case.then(
-        sorts_before(case(rules.seat_order, *one), case(rules.seat_order, *other))
+        sorts_before(case(preemption.seat_order, *one), case(preemption.seat_order, *other))
         == Or(firmer, And(as_firm, Or(one[1] > other[1], older))),
         "Two jobs (preemptible: {one_preemptible} and {other_preemptible}; priority {one_priority} "
         "and {other_priority}; created at {one_created} and {other_created}) take up a guarantee "
@@ -155,7 +160,7 @@ def guarantees_are_taken_up_in_order(case: Case) -> None:
 def permanent_work_spills_upward(case: Case) -> None:
     """By induction up the tree, permanent work sits only on what is guaranteed to no child."""
     permanent, unpromised = case.ints("permanent unpromised", least=0)
-    spilt = case.name("spilt", case(rules.spill, permanent, unpromised))
+    spilt = case.name("spilt", case(capacity.spill, permanent, unpromised))
     story = (
         "A vertex has {unpromised} that no child is guaranteed, and {permanent} "
         "of work that cannot "
@@ -167,7 +172,7 @@ def permanent_work_spills_upward(case: Case) -> None:
 
 def gangs_are_whole(case: Case) -> None:
     running, joining, min_member = case.ints("running joining min_member", least=0)
-    whole = case(rules.is_whole, running + joining, min_member)
+    whole = case(preemption.is_whole, running + joining, min_member)
     enough = case(invariants.started_whole, running + joining, min_member)
     story = "A gang needs {min_member} members. {running} run and {joining} start. "
     case.when(And(whole, running + joining > 0), enough, story + "That is accepted.")

@@ -5,11 +5,11 @@
 
 from z3 import And, If, Implies, Not, Or
 
-from apportion.proofs.obligation import Case, Theorem, largest
+from apportion.proofs.prover.obligation import Case, Theorem, largest
+from apportion.proofs.prover.tracer import Term
 from apportion.proofs.theorems.attempts import no_rest_outlasts_aging
-from apportion.proofs.tracer import Term
-from apportion.spec import invariants, rules, timing
-from apportion.spec.timing import Pace
+from apportion.spec.rules import capacity, invariants, reservations
+from apportion.spec.rules.reservations import Pace
 
 
 def _pace(case: Case) -> Pace:
@@ -29,8 +29,8 @@ def a_task_gets_its_whole_term(case: Case) -> None:
         case.ints("begin now"),
         case.ints("runtime", least=1),
     )
-    until = case.name("until", case(timing.booking_end, begin, runtime, pace))
-    over = case(timing.term_is_over, now, until, pace)
+    until = case.name("until", case(reservations.booking_end, begin, runtime, pace))
+    over = case(reservations.term_is_over, now, until, pace)
     story = "A task starts at {begin} for {runtime} s, booked until {until}. At {now} its term "
     case.when(now >= begin + runtime, over, story + "is over, but the kernel lets it run on.")
     case.when(now < begin + runtime, Not(over), story + "is not over, but the kernel ends it.")
@@ -39,9 +39,9 @@ def a_task_gets_its_whole_term(case: Case) -> None:
 def a_task_is_gone_when_its_booking_ends(case: Case) -> None:
     pace, (until,) = _pace(case), case.ints("until")
     last, now = _next_pass(case, pace.tick)
-    stopped = case.name("stopped", case(timing.stopped_end, now, until, pace))
+    stopped = case.name("stopped", case(reservations.stopped_end, now, until, pace))
     case.when(
-        Not(case(timing.term_is_over, last, until, pace)),
+        Not(case(reservations.term_is_over, last, until, pace)),
         And(case(invariants.is_booked, now + pace.grace, until), stopped == now + pace.grace),
         "A task is booked until {until}, and the pass at {last} lets it run. "
         "Stopped at {now}, it is "
@@ -58,14 +58,14 @@ def a_renewal_never_takes_promised_room(case: Case) -> None:
         case.ints("now claimed"),
         case.ints("term", least=1),
     )
-    until = case.name("until", case(timing.renewed_end, now, term, claimed, pace))
-    full = case(timing.booking_end, now, term, pace)
+    until = case.name("until", case(reservations.renewed_end, now, term, claimed, pace))
+    full = case(reservations.booking_end, now, term, pace)
     story = (
         "At {now} a term of {term} s is renewed until {until}. The room is promised from {claimed}."
     )
     case.then(And(until <= claimed, until <= full, Or(until == claimed, until == full)), story)
     case.then(
-        case(timing.may_starve, True, True, True),
+        case(reservations.may_starve, True, True, True),
         "Evictable work that yields is at the end of its term, yet cannot be "
         "stopped for a promise.",
     )
@@ -77,11 +77,14 @@ def a_promise_is_kept(case: Case) -> None:
     last, now = _next_pass(case, pace.tick)
     runtime, booked, amount, ceiling = case.ints("runtime booked amount ceiling", least=0)
     case.when(
-        case(timing.may_promise, last, due, horizon),
+        case(reservations.may_promise, last, due, horizon),
         last <= due,
         "At {last} a job is promised a start at {due}, which is past.",
     )
-    is_due, start_by = case(timing.is_due, now, due), case(timing.start_by, due, pace.tick)
+    is_due, start_by = (
+        case(reservations.is_due, now, due),
+        case(reservations.start_by, due, pace.tick),
+    )
     case.name("start_by", start_by)
     case.then(
         is_due == (now >= due), "At {now} the kernel misjudges a promise that is due at {due}."
@@ -93,15 +96,15 @@ def a_promise_is_kept(case: Case) -> None:
         "A job is due at {due}, and is told {start_by}. With a tick of {tick} s "
         "it starts at {now}.",
     )
-    promised = case.name("promised", case(timing.promise_end, due, runtime, pace))
+    promised = case.name("promised", case(reservations.promise_end, due, runtime, pace))
     case.when(
         on_time,
-        case(timing.booking_end, now, runtime, pace) <= promised,
+        case(reservations.booking_end, now, runtime, pace) <= promised,
         "A job that is due at {due} starts at {now}, and outstays its promise's end, {promised}.",
     )
     case.when(
         booked <= ceiling,
-        case(rules.may_post, booked - amount, amount, ceiling),
+        case(capacity.may_post, booked - amount, amount, ceiling),
         "{booked} of {ceiling} is booked, a promise of {amount} included. The job is then refused.",
     )
 
@@ -109,22 +112,22 @@ def a_promise_is_kept(case: Case) -> None:
 def a_promise_can_always_be_made(case: Case) -> None:
     """By induction over the bookings: at the horizon only endless work is left."""
     now, so_far, until, horizon, due = case.ints("now so_far until horizon due")
-    extended = case.name("extended", case(timing.extended_horizon, so_far, until))
+    extended = case.name("extended", case(reservations.extended_horizon, so_far, until))
     case.then(
         extended == largest(so_far, until),
         "The horizon is {so_far}, a booking ends at {until}, and the horizon becomes {extended}.",
     )
     case.when(
         horizon >= extended,
-        Not(case(timing.outlasts, until, horizon)),
+        Not(case(reservations.outlasts, until, horizon)),
         "A booking that ends at {until} still counts at the horizon, {horizon}.",
     )
     endless, amount, ceiling = case.ints("endless amount ceiling", least=0)
     case.when(
         And(now <= due, due <= horizon, endless + amount <= ceiling),
         And(
-            case(timing.may_promise, now, due, horizon),
-            case(rules.may_post, endless, amount, ceiling),
+            case(reservations.may_promise, now, due, horizon),
+            case(capacity.may_post, endless, amount, ceiling),
         ),
         "A job of {amount} fits beside endless work of {endless} in {ceiling}. At {now}, with the "
         "horizon at {horizon}, it cannot be promised {due}.",
@@ -134,9 +137,9 @@ def a_promise_can_always_be_made(case: Case) -> None:
 def a_lane_has_one_open_promise(case: Case) -> None:
     """No event but a promise changes a lane. So this holds through a cancellation."""
     before, due, now, later_due = case.ints("before due now later_due")
-    taken = case.name("taken", case(timing.lane_taken_until, before, due))
+    taken = case.name("taken", case(reservations.lane_taken_until, before, due))
     case.when(
-        case(timing.lane_is_free, now, case(timing.lane_taken_until, taken, later_due)),
+        case(reservations.lane_is_free, now, case(reservations.lane_taken_until, taken, later_due)),
         And(now >= due, now >= before),
         "A lane was taken until {before} and has a promise due at {due}, yet is free at {now}.",
     )
@@ -144,7 +147,7 @@ def a_lane_has_one_open_promise(case: Case) -> None:
 
 def _reach(case: Case, pace: Pace) -> list[Term]:
     runtime, largest_span, largest_grace = case.ints("runtime largest_span largest_grace", least=0)
-    span = case.name("span", case(timing.lane_span, runtime, pace))
+    span = case.name("span", case(reservations.lane_span, runtime, pace))
     case.given(span <= largest_span)
     return [runtime, span, largest_grace, case.name("reach", largest_span + largest_grace)]
 
@@ -155,11 +158,11 @@ def all_but_open_promises_end_within_reach(case: Case) -> None:
     story = "At {now}, a task that runs for {runtime} s is booked for more than {reach} s ahead."
     case.when(
         begin <= now + largest_grace,
-        case(timing.booking_end, begin, runtime, pace) <= now + reach,
+        case(reservations.booking_end, begin, runtime, pace) <= now + reach,
         story,
     )
-    case.then(case(timing.renewed_end, now, runtime, claimed, pace) <= now + reach, story)
-    case.when(now >= due, case(timing.promise_end, due, runtime, pace) <= now + reach, story)
+    case.then(case(reservations.renewed_end, now, runtime, claimed, pace) <= now + reach, story)
+    case.when(now >= due, case(reservations.promise_end, due, runtime, pace) <= now + reach, story)
 
 
 def an_open_promise_is_due_within_the_spans_before_it(case: Case) -> None:
@@ -174,9 +177,9 @@ def an_open_promise_is_due_within_the_spans_before_it(case: Case) -> None:
     )
     runtime, span, _, reach = _reach(case, pace)
     spans, older_spans = case.ints("spans older_spans", least=0)
-    case.given(made <= now, case(timing.may_promise, made, due, horizon))
+    case.given(made <= now, case(reservations.may_promise, made, due, horizon))
     stacked = And(
-        horizon <= case(timing.promise_end, older_due, runtime, pace),
+        horizon <= case(reservations.promise_end, older_due, runtime, pace),
         older_due <= now + reach + older_spans,
         spans >= older_spans + span,
     )
@@ -199,18 +202,22 @@ def the_deadline_never_recedes(case: Case) -> None:
     )
     (older_one_is_head,) = case.bools("older_one_is_head")
     last, now = _next_pass(case, tick)
-    bound = case.name("bound", case(timing.wait_bound, largest_span, largest_grace, others, tick))
+    bound = case.name(
+        "bound", case(reservations.wait_bound, largest_span, largest_grace, others, tick)
+    )
     aged_at = since + aging
-    deadline = case.name("deadline", case(timing.latest_start, aged_at, free_at, ahead, bound))
+    deadline = case.name(
+        "deadline", case(reservations.latest_start, aged_at, free_at, ahead, bound)
+    )
     # True on arrival, since no pass has come after `since` by then.
     case.given(last <= largest(aged_at, free_at), left <= ahead)
     # From the two obligations before this one.
     case.given(now <= due, due <= now + largest_span + largest_grace + others)
 
-    free = case(timing.lane_is_free, now, free_at)
+    free = case(reservations.lane_is_free, now, free_at)
     to_another = And(free, left > 0, older_one_is_head)
-    to_this_job = And(free, Not(to_another), case(timing.has_aged, now, since, aging))
-    free_after = If(to_another, case(timing.lane_taken_until, free_at, due), free_at)
+    to_this_job = And(free, Not(to_another), case(reservations.has_aged, now, since, aging))
+    free_after = If(to_another, case(reservations.lane_taken_until, free_at, due), free_at)
     ahead_after = If(to_another, left - 1, left)
     story = (
         "A job has waited since {since}, with `aging` {aging} s and {ahead} jobs "
@@ -218,7 +225,9 @@ def the_deadline_never_recedes(case: Case) -> None:
         "free from {free_at}, and B is {bound} s, so it must start by {deadline}. At {now} "
     )
     case.when(
-        to_this_job, case(timing.start_by, due, tick) <= deadline, story + "it is promised {due}."
+        to_this_job,
+        case(reservations.start_by, due, tick) <= deadline,
+        story + "it is promised {due}.",
     )
     case.when(to_this_job, now >= aged_at, story + "it is promised room before it has aged.")
     case.when(
@@ -228,7 +237,7 @@ def the_deadline_never_recedes(case: Case) -> None:
     )
     case.when(
         Not(to_this_job),
-        case(timing.latest_start, aged_at, free_after, ahead_after, bound) <= deadline,
+        case(reservations.latest_start, aged_at, free_after, ahead_after, bound) <= deadline,
         story + "the job ahead is promised {due}, and the deadline recedes.",
     )
     case.then(
@@ -245,10 +254,10 @@ def the_bound_is_the_documented_one(case: Case) -> None:
     aged_at, free_at, bound = case.ints("aged_at free_at bound")
     story = "The code's bound is not the one in the docs."
     booking = runtime + pace.tick + pace.grace
-    case.then(case(timing.lane_span, runtime, pace) == pace.tick + booking, story)
-    total = case(timing.wait_bound, span, grace, others, pace.tick)
+    case.then(case(reservations.lane_span, runtime, pace) == pace.tick + booking, story)
+    total = case(reservations.wait_bound, span, grace, others, pace.tick)
     case.then(total == span + grace + others + 2 * pace.tick, story)
-    latest = case(timing.latest_start, aged_at, free_at, ahead, bound)
+    latest = case(reservations.latest_start, aged_at, free_at, ahead, bound)
     case.then(latest == largest(aged_at, free_at) + bound + ahead * bound, story)
 
 

@@ -16,8 +16,8 @@ from apportion.service.agent.environment import SAVED, Account, variables_for
 from apportion.service.agent.home import Home, Record
 from apportion.service.agent.offer import GPU
 from apportion.service.wire.agent import Ending, Held, Orders, Start
-from apportion.spec.amounts import CPU
-from apportion.spec.leases import LeaseTerms, gone_by
+from apportion.spec.model.amounts import CPU
+from apportion.spec.rules.leases import LeaseTerms, gone_by
 
 MOST_LOG_BYTES = 64 * 2**20
 

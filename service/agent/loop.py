@@ -12,9 +12,9 @@ from apportion.service.agent.attempts import Attempts
 from apportion.service.agent.home import Home
 from apportion.service.agent.offer import Reporter
 from apportion.service.agent.uploads import Uploader
-from apportion.service.client_http import Servers, ServiceError
+from apportion.service.client.failover import Servers, ServiceError
 from apportion.service.wire.agent import Held, Orders, Sync
-from apportion.spec.units import show_count
+from apportion.spec.output.units import show_count
 
 _LOOK_EVERY = 500  # Milliseconds, as are the next three.
 _LEAST_PAUSE, _MOST_PAUSE = 50, 1000

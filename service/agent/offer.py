@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from apportion.adapters.machine import discovery
 from apportion.service.wire.agent import NodeReport
-from apportion.spec.amounts import CPU
 from apportion.spec.errors import InputError
+from apportion.spec.model.amounts import CPU
 
 GPU = "nvidia.com/gpu"
 PRESSURE_LIMITS = {"memory.full": 10.0, "io.full": 80.0}  # Busy CPUs are what a cluster is for.

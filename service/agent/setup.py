@@ -15,12 +15,12 @@ from apportion.service.agent.environment import Account, account_of
 from apportion.service.agent.home import Home
 from apportion.service.agent.loop import Agent
 from apportion.service.agent.offer import PRESSURE_LIMITS, Reporter, survey
-from apportion.service.client import route
-from apportion.service.client_http import Servers
+from apportion.service.client.failover import Servers
+from apportion.service.client.jobs import route
 from apportion.service.wire.common import TOKEN_VARIABLE, token_file
-from apportion.spec.amounts import total
 from apportion.spec.errors import InputError
-from apportion.spec.units import show_amounts
+from apportion.spec.model.amounts import total
+from apportion.spec.output.units import show_amounts
 
 _SYSTEM_FOLDER = Path("/var/lib/apportion")
 _STALLS = [f"{what}.{who}" for what in ("cpu", "memory", "io") for who in ("some", "full")]

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from apportion.adapters.machine.linux import boot_time
 from apportion.service.agent.attempts import Attempt, Attempts
-from apportion.service.client_http import Servers, ServiceError
+from apportion.service.client.failover import Servers, ServiceError
 from apportion.service.wire.agent import LogReceipt, LogUpload
 from apportion.service.wire.common import MAX_LOG_CHUNK
 

@@ -8,14 +8,14 @@ from contextlib import suppress
 from apportion.adapters.kubeapi import Client, KubeError
 from apportion.core.cycle import Outcome
 from apportion.service.kube.election import LEASE_NAME
-from apportion.service.kube.memory import TooLargeError
+from apportion.service.kube.leadership import KubeMetrics, Term
 from apportion.service.kube.policies import News, Policies
-from apportion.service.kube.term import KubeMetrics, Term
+from apportion.service.kube.stored_state import TooLargeError
 from apportion.service.kube.writes import Note, Ref, Writer
 from apportion.service.metrics import Metrics
-from apportion.spec.cluster import Cluster
 from apportion.spec.errors import InputError
-from apportion.spec.policy import Policy
+from apportion.spec.model.cluster import Cluster
+from apportion.spec.model.policy import Policy
 
 _PAUSE_AFTER_FAILURE = 2.0
 _DRAIN_SECONDS = 5.0

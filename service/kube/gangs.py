@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from apportion.service.kube.memory import Unsettled
+from apportion.service.kube.stored_state import Unsettled
 from apportion.service.kube.view import View, patience
 from apportion.service.kube.writes import Ref
-from apportion.spec import rules
+from apportion.spec.rules import preemption
 
 
 def begin(view: View, gang: str, names: list[str], *, starting: bool) -> None:
@@ -58,7 +58,7 @@ def stranded(view: View) -> Iterator[tuple[str, list[str], Unsettled]]:
         else:
             is_all_or_nothing = is_untouched and not unsettled.was_split
         quorum = view.mirror.live.gangs.get(gang) or len(running) + 1
-        if is_all_or_nothing or rules.is_whole(len(running), quorum):
+        if is_all_or_nothing or preemption.is_whole(len(running), quorum):
             del view.memory.gangs[gang]
             for name in names:  # One that was refused now gives its room back.
                 view.touch(name)

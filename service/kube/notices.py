@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from apportion.core.cycle import Outcome
-from apportion.core.diagnoses import Diagnosis
-from apportion.core.jobs import Job
+from apportion.core.explain.diagnoses import Diagnosis
+from apportion.core.explain.waiting import why_waiting
+from apportion.core.state.jobs import Job
 from apportion.service.kube.writes import Showing
-from apportion.spec.amounts import add_to, total
-from apportion.spec.events import Placed
-from apportion.spec.plan import PendingReason as Reason
-from apportion.spec.units import show_names, show_time
+from apportion.spec.model.amounts import add_to, total
+from apportion.spec.model.events import Placed
+from apportion.spec.output.plan import PendingReason as Reason
+from apportion.spec.output.units import show_names, show_time
 
 # In a placement's `after`, where no pod can have such a name.
 AWAITS_VOLUME, AWAITS_RETRY = "a volume", "another try"
@@ -45,7 +46,7 @@ def notices(outcome: Outcome) -> Iterator[tuple[str, Notice]]:
         if event.after:
             yield work.name, _of_nominee(event)
     used = dict(outcome.draft.used)
-    for job, diagnosis in outcome.waiting.items():
+    for job, diagnosis in why_waiting(outcome).items():
         notice = _of_waiting(diagnosis, _reason(outcome, job, diagnosis, used))
         # The API server itself says of a gated pod that it is gated.
         yield from ((work.name, notice) for work in job.tasks if not work.task.gates)

@@ -4,23 +4,23 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from apportion.core.commit.holds import holds_of
 from apportion.core.cycle import Outcome
-from apportion.core.fold import fold
-from apportion.core.holds import holds_of
-from apportion.core.work import Work
+from apportion.core.state.fold import fold
+from apportion.core.state.work import Work
 from apportion.service.kube import gangs
+from apportion.service.kube.binder import Bind, Stop
 from apportion.service.kube.cooldowns import job_of
-from apportion.service.kube.couriers import Bind, Stop
-from apportion.service.kube.memory import Attempt, Cooldown, Pledge
 from apportion.service.kube.notices import AWAITS_RETRY, AWAITS_VOLUME
 from apportion.service.kube.provisioning import claims_to_tell
+from apportion.service.kube.stored_state import Attempt, Cooldown, Pledge
 from apportion.service.kube.view import Dealing, View
 from apportion.service.kube.writes import Note, Ref
-from apportion.spec import events as kinds
-from apportion.spec import timing
-from apportion.spec.cluster import Promise
-from apportion.spec.events import Event, EvictionReason
-from apportion.spec.units import show_duration, show_time
+from apportion.spec.model import events as kinds
+from apportion.spec.model.cluster import Promise
+from apportion.spec.model.events import Event, EvictionReason
+from apportion.spec.output.units import show_duration, show_time
+from apportion.spec.rules import reservations
 
 _MOST_UNSETTLED = 10_000  # Members of gangs, which must fit in the stored state.
 _WHY = {
@@ -123,7 +123,7 @@ class Orders:
                 uids = {name: view.ref(name).uid for name in event.nodes}
                 promise = Promise(event.lane, event.due, event.nodes)
                 self._memory.promises[event.job] = Pledge(promise, uids)
-                when = show_time(timing.start_by(event.due, self._state.policy.tick))
+                when = show_time(reservations.start_by(event.due, self._state.policy.tick))
                 if event.cause:
                     self._warn(event.job, "PromiseMoved", f"Now to start by {when}: {event.cause}")
                 else:

@@ -10,14 +10,14 @@ import msgspec
 from prometheus_client import Gauge
 
 from apportion.adapters.kubeapi import ApiError, Client, KubeError
-from apportion.adapters.policy import MOST_BYTES, parse_policy
+from apportion.adapters.policy.load import MOST_BYTES, parse_policy
 from apportion.adapters.source import read_chunks
 from apportion.service.kube.writes import LONGEST_NOTE
 from apportion.service.metrics import Metrics
 from apportion.service.verifier import Findings, check
-from apportion.spec.cluster import Cluster
 from apportion.spec.errors import InputError
-from apportion.spec.policy import Policy
+from apportion.spec.model.cluster import Cluster
+from apportion.spec.model.policy import Policy
 
 POLICY_KEY = "policy.yaml"
 

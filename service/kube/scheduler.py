@@ -8,14 +8,14 @@ from functools import partial
 
 from apportion.adapters.kubeapi import ApiError, Client, KubeError
 from apportion.service.kube.adapter import KubeAdapter
-from apportion.service.kube.board import Board
 from apportion.service.kube.election import Election
 from apportion.service.kube.policies import Policies, Source
 from apportion.service.kube.probes import listen
+from apportion.service.kube.status import Board
 from apportion.service.kube.writes import ApiWriter
 from apportion.service.loop import Loop
 from apportion.service.metrics import Metrics
-from apportion.spec.cluster import SCHEDULER_NAME
+from apportion.spec.model.cluster import SCHEDULER_NAME
 
 _LOOK_SECONDS = 0.25
 _LAST_CYCLE_SECONDS = 15

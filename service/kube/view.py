@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from apportion.core.history import Historian, mean_use
+from apportion.core.state.quota.history import Historian, mean_use
 from apportion.service.kube.cooldowns import heirs
-from apportion.service.kube.memory import Attempt, Memory
-from apportion.service.kube.mirror import Mirror, Seen
+from apportion.service.kube.informer import Mirror, Seen
+from apportion.service.kube.stored_state import Attempt, Memory
 from apportion.service.kube.writes import Ref
-from apportion.spec.cluster import Cluster, Task
-from apportion.spec.constraints import NODE_NAME, NodeFilter, Requirement
-from apportion.spec.policy import Policy
+from apportion.spec.model.cluster import Cluster, Task
+from apportion.spec.model.constraints import NODE_NAME, NodeFilter, Requirement
+from apportion.spec.model.policy import Policy
 
 
 def patience(policy: Policy) -> int:

@@ -8,10 +8,10 @@ import msgspec
 
 from apportion.adapters.kubeapi import Client
 from apportion.adapters.kubeapi.client import STRATEGIC_MERGE_PATCH
-from apportion.adapters.kubernetes.objects import SELECTED_NODE
+from apportion.adapters.kubernetes.decoding.objects import SELECTED_NODE
 from apportion.service.kube.election import EPOCH_ANNOTATION
-from apportion.spec.cluster import SCHEDULER_NAME
-from apportion.spec.units import show_time
+from apportion.spec.model.cluster import SCHEDULER_NAME
+from apportion.spec.output.units import show_time
 
 STATE_NAME, STATE_KEY = "apportion-state", "state.json.gz"
 

@@ -11,13 +11,13 @@ from pathlib import Path
 
 from msgspec.structs import asdict
 
-from apportion.service.server import policies
 from apportion.service.server.errors import RequestError, check_name
-from apportion.service.server.office import Office
+from apportion.service.server.leader import policies
+from apportion.service.server.leader.office import Office
 from apportion.service.wire.common import TOKEN_VARIABLE, token_file
 from apportion.service.wire.tokens import NewToken, Token, TokenRequest
 from apportion.spec.errors import InputError
-from apportion.spec.units import show_time
+from apportion.spec.output.units import show_time
 
 FIRST = Token(id="admin", role="admin", created="")
 

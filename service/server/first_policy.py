@@ -6,15 +6,15 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from apportion.service.server.display.words import plain
 from apportion.service.server.errors import RequestError
 from apportion.service.server.hub import Hub
-from apportion.service.server.office import Office
-from apportion.service.server.policies import BY_FLAG
-from apportion.service.server.words import plain
+from apportion.service.server.leader.office import Office
+from apportion.service.server.leader.policies import BY_FLAG
 from apportion.service.verifier import LONGEST, Findings, findings
-from apportion.spec.cluster import Cluster
-from apportion.spec.policy import Policy
-from apportion.spec.units import show_count
+from apportion.spec.model.cluster import Cluster
+from apportion.spec.model.policy import Policy
+from apportion.spec.output.units import show_count
 
 _STEADY_SECONDS = 5  # Agents join one by one, and a verdict on the first alone would mislead.
 _LANE = "the first policy"

@@ -9,19 +9,20 @@ from pathlib import Path
 from typing import TypeVar
 
 from apportion.adapters.ledger import Ledger
-from apportion.service.server import access, attempts, nodes, policies, submissions, tripwires
-from apportion.service.server.bells import Bells
+from apportion.service.server import access
 from apportion.service.server.clock import Clock
-from apportion.service.server.desk import PATIENCE, Desk
+from apportion.service.server.display.gauges import ServerMetrics
+from apportion.service.server.display.reasons import Reasons
 from apportion.service.server.errors import RequestError
-from apportion.service.server.gauges import ServerMetrics
-from apportion.service.server.handover import Handover
+from apportion.service.server.http.handover import Handover
+from apportion.service.server.leader import attempts, nodes, policies, rollout_guards, submissions
+from apportion.service.server.leader.leader_thread import PATIENCE, Desk
+from apportion.service.server.leader.long_poll import Bells
+from apportion.service.server.leader.office import Office
 from apportion.service.server.logs import Logs
-from apportion.service.server.office import Office
-from apportion.service.server.reasons import Reasons
 from apportion.service.server.scheduling import Scheduling, WatchedLoop
 from apportion.service.server.workers import Workers
-from apportion.spec.plan import Plan, Story
+from apportion.spec.output.plan import Plan, Story
 
 _Answer = TypeVar("_Answer")
 _DROPPED_AT_ONCE = 500
@@ -48,7 +49,9 @@ class Hub:
     def __init__(self, ledger: Ledger, settings: Settings, first_token: str) -> None:
         self.settings, self.first_digest = settings, access.digest(first_token)
         self.bells, self.logs, self.metrics = Bells(), Logs(settings.logs), ServerMetrics()
-        self.workers = Workers(settings.plan.__module__, "apportion.service.server.http")
+        self.workers = Workers(
+            settings.plan.__module__, "apportion.service.server.http.application"
+        )
         self.explaining = asyncio.Semaphore()
         clock = Clock()
         self.desk = Desk(ledger, clock, settings.lease, self)
@@ -79,7 +82,7 @@ class Hub:
     def tend(self, office: Office) -> None:
         attempts.expire_leases(office)
         nodes.tend(office)
-        tripwires.note_delays(office)
+        rollout_guards.note_delays(office)
         submissions.forget_ended_tasks(office)
         dropped = office.runs.drop_ended(office.now - self.settings.keep, _DROPPED_AT_ONCE)
         self._stale_logs += [run.key for run in dropped]

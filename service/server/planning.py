@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 
 from apportion.adapters.kubernetes.load import cluster_from_text
-from apportion.adapters.policy import parse_policy
-from apportion.service.server.bodies import decode
+from apportion.adapters.policy.load import parse_policy
+from apportion.service.server.http.bodies import decode
 from apportion.service.wire.status import PlanRequest
-from apportion.spec.plan import Plan
+from apportion.spec.output.plan import Plan
 
 
 def answer(plan: Callable[..., Plan], body: bytes) -> bytes:

@@ -16,10 +16,10 @@ import uvicorn
 
 from apportion.adapters.ledger import Ledger
 from apportion.service.server import access, first_policy
-from apportion.service.server.connections import IDLE_SECONDS, bounded_protocol
-from apportion.service.server.desk import PATIENCE
-from apportion.service.server.http import Application
+from apportion.service.server.http.application import Application
+from apportion.service.server.http.connections import IDLE_SECONDS, bounded_protocol
 from apportion.service.server.hub import Hub, Settings
+from apportion.service.server.leader.leader_thread import PATIENCE
 from apportion.spec.errors import InputError
 
 Tls = tuple[str, str | None]

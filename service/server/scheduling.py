@@ -11,13 +11,13 @@ from typing import TypeVar
 from apportion.core.cycle import Outcome
 from apportion.service.advisor import is_undecided, replay
 from apportion.service.loop import Loop
-from apportion.service.server import attempts, budgets, tripwires
-from apportion.service.server.desk import PATIENCE, Desk
+from apportion.service.server.display.reasons import Reasons
 from apportion.service.server.errors import RequestError
-from apportion.service.server.office import Office
-from apportion.service.server.reasons import Reasons
-from apportion.spec.cluster import Cluster
-from apportion.spec.policy import Policy
+from apportion.service.server.leader import attempts, budgets, rollout_guards
+from apportion.service.server.leader.leader_thread import PATIENCE, Desk
+from apportion.service.server.leader.office import Office
+from apportion.spec.model.cluster import Cluster
+from apportion.spec.model.policy import Policy
 
 _Answer = TypeVar("_Answer")
 _LEAST_GAP = 0.03  # Between looks, so that a flood's requests are seen many at a time.
@@ -69,7 +69,9 @@ class Scheduling:
 @cache
 def _load_the_search() -> None:
     """Once jobs wait, an urgent one may need it. Importing it takes longer than most searches."""
-    threading.Thread(target=import_module, args=["apportion.solver.queries"], daemon=True).start()
+    threading.Thread(
+        target=import_module, args=["apportion.solver.cpsat.queries"], daemon=True
+    ).start()
 
 
 def _facts(office: Office) -> tuple[Cluster, Policy]:
@@ -86,5 +88,5 @@ def _commit(outcome: Outcome, office: Office) -> Outcome | None:
     budgets.refresh(office)
     committed = office.leader.decide(office.now, *replay(outcome), abridged=True)
     attempts.follow(office, committed)
-    tripwires.note_promises(office, committed)
+    rollout_guards.note_promises(office, committed)
     return committed

@@ -9,8 +9,8 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader
 from apportion.service.status_page.meters import meter, resources_of
 from apportion.service.wire.status import Share, Status
 from apportion.sim.page.document import environment, inline_style
-from apportion.spec.amounts import total
-from apportion.spec.units import show_amounts, show_duration, show_quantity
+from apportion.spec.model.amounts import total
+from apportion.spec.output.units import show_amounts, show_duration, show_quantity
 
 _MOST_ROWS = 200
 _DEEPEST = 3

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from apportion.service.wire.status import Status
-from apportion.spec.amounts import CPU, SLOTS, is_device, split_pool
+from apportion.spec.model.amounts import CPU, SLOTS, is_device, split_pool
 
 _MOST_RESOURCES = 4
 

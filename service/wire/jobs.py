@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from apportion.service.wire.common import MAX_TASKS, Name, Ordinal
-from apportion.spec.plan import PendingReason, Story
+from apportion.spec.output.plan import PendingReason, Story
 
 JobState = Literal["pending", "running", "stopping", "succeeded", "failed", "cancelled"]
 ENDED: tuple[JobState, ...] = ("succeeded", "failed", "cancelled")

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from apportion.service.wire.common import Ordinal, Seconds
-from apportion.spec.verification import Verification
+from apportion.spec.output.verification import Verification
 
 Tripwire = Literal["missed_promise", "share", "duplicate_execution", "failed_recovery"]
 

@@ -7,7 +7,7 @@ from statistics import median_high
 from typing import Literal
 
 from apportion.sim.report import Figures, Run
-from apportion.spec.units import show_duration
+from apportion.spec.output.units import show_duration
 
 Unit = Literal["seconds", "count", "hours", "fraction", "index"]
 

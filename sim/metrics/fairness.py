@@ -9,7 +9,7 @@ from apportion.sim.metrics.steps import Flags, Floats, Times, ratio, rounded
 from apportion.sim.metrics.tree import Branch, grow, reigns
 from apportion.sim.metrics.usage import Usage
 from apportion.sim.record import Record
-from apportion.spec.policy import Policy
+from apportion.spec.model.policy import Policy
 
 
 def fairness(

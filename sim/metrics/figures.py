@@ -7,7 +7,7 @@ from apportion.sim.metrics.steps import Steps, rounded
 from apportion.sim.metrics.usage import Capacity, waits
 from apportion.sim.record import JobRecord
 from apportion.sim.report import Figures, Spread
-from apportion.spec.amounts import CPU, Amounts, add_to, is_bytes
+from apportion.spec.model.amounts import CPU, Amounts, add_to, is_bytes
 
 
 def figures(jobs: Sequence[JobRecord], capacity: Capacity, share: Steps | None = None) -> Figures:

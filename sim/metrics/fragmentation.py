@@ -7,7 +7,7 @@ import numpy as np
 
 from apportion.sim.metrics.usage import downtime, waits
 from apportion.sim.record import Record
-from apportion.spec.amounts import SLOTS, Amounts
+from apportion.spec.model.amounts import SLOTS, Amounts
 
 _Size = tuple[int, ...]
 

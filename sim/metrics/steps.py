@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from apportion.spec.amounts import Amounts
+from apportion.spec.model.amounts import Amounts
 
 Times = NDArray[np.int64]
 Floats = NDArray[np.float64]

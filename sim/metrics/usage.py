@@ -8,7 +8,7 @@ import numpy as np
 
 from apportion.sim.metrics.steps import Steps, Stretch, ratio
 from apportion.sim.record import JobRecord, Record, held_by
-from apportion.spec.amounts import CPU, SLOTS, is_device, is_gpu, total
+from apportion.spec.model.amounts import CPU, SLOTS, is_device, is_gpu, total
 
 
 def waits(job: JobRecord, end: int) -> Iterator[tuple[int, int]]:

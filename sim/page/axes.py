@@ -9,7 +9,7 @@ import numpy as np
 
 from apportion.sim.metrics.steps import Times
 from apportion.sim.report import Run
-from apportion.spec.units import show_duration
+from apportion.spec.output.units import show_duration
 
 _MINUTE, _HOUR, _DAY = 60, 3600, 86_400
 _ROUND_TIMES = (

@@ -17,7 +17,7 @@ from apportion.sim.page.shares import shares
 from apportion.sim.page.tenants import Tenants
 from apportion.sim.page.waits import waits
 from apportion.sim.report import Simulation
-from apportion.spec.units import show_count, show_duration, show_names
+from apportion.spec.output.units import show_count, show_duration, show_names
 
 _LONGEST_NAME = 40
 

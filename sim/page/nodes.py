@@ -11,7 +11,7 @@ from apportion.sim.page.axes import TimeAxis, edges
 from apportion.sim.page.shapes import Layer, area, stack
 from apportion.sim.page.tenants import Tenants
 from apportion.sim.report import Run
-from apportion.spec.amounts import CPU, Amounts
+from apportion.spec.model.amounts import CPU, Amounts
 
 _HEIGHT = 32  # Of a row, in the units of its paths.
 _MOST_SINGLY = 64  # Up to so many nodes have a row each.

@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from apportion.spec.cluster import PriorityClass
+from apportion.spec.model.cluster import PriorityClass
 
 from .manifests import GI, GPU, REQUIRED, container, load, node, pod, refusal, task, thing, workload
 

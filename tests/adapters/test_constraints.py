@@ -1,6 +1,6 @@
 import pytest
 
-from apportion.spec.constraints import (
+from apportion.spec.model.constraints import (
     CORDON,
     NODE_NAME,
     AffinityTerm,

@@ -10,8 +10,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from apportion.adapters import source
-from apportion.adapters.kubernetes import json_stream, load_cluster
 from apportion.adapters.kubernetes import load as loading
+from apportion.adapters.kubernetes import load_cluster
+from apportion.adapters.kubernetes.decoding import json_stream
 from apportion.spec.errors import InputError
 
 from .manifests import GPU, REQUIRED, container, load, node, pod, refusal, thing, workload

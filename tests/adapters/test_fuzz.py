@@ -13,14 +13,14 @@ from apportion.adapters.duration import parse_duration
 from apportion.adapters.fields import FieldError
 from apportion.adapters.importing import import_policy
 from apportion.adapters.job_file import load_job
-from apportion.adapters.policy import load_policy, parse_policy
-from apportion.adapters.policy_text import write_policy
+from apportion.adapters.policy.load import load_policy, parse_policy
+from apportion.adapters.policy.text import write_policy
 from apportion.adapters.quantity import parse_amount, parse_typed_amount
 from apportion.adapters.workloads import parse_workload, write_workload
 from apportion.adapters.workloads.placement import parse_constraints, show_constraints
 from apportion.adapters.yaml_tree import read_yaml
-from apportion.spec.constraints import selects
 from apportion.spec.errors import InputError
+from apportion.spec.model.constraints import selects
 from support.examples import repeatable
 
 from .manifests import REQUIRED, expression, pod, task

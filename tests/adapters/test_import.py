@@ -12,7 +12,7 @@ import yaml
 from apportion import api
 from apportion.adapters.importing import import_policy, load_policy_or_objects
 from apportion.spec.errors import InputError
-from apportion.spec.policy import ClassPolicy, Rate
+from apportion.spec.model.policy import ClassPolicy, Rate
 
 from .manifests import GI, GPU, container, node, pod, thing
 

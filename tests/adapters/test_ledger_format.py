@@ -20,12 +20,19 @@ import pytest
 from apportion.adapters.ledger import open_ledger
 from apportion.adapters.ledger.codec import EVENTS
 from apportion.adapters.memory_store import MemoryStore
-from apportion.core import journal
-from apportion.core.books import Books
-from apportion.core.leader import Leader
-from apportion.spec.cluster import Node
-from apportion.spec.events import BudgetSet, Event, NodeChanged, PolicyChanged, Recorded, Submitted
-from apportion.spec.policy import Policy, TenantPolicy
+from apportion.core.ledger import journal
+from apportion.core.ledger.books import Books
+from apportion.core.ledger.leader import Leader
+from apportion.spec.model.cluster import Node
+from apportion.spec.model.events import (
+    BudgetSet,
+    Event,
+    NodeChanged,
+    PolicyChanged,
+    Recorded,
+    Submitted,
+)
+from apportion.spec.model.policy import Policy, TenantPolicy
 from support.build import pod, selector, spread, term
 from support.histories import History
 

@@ -8,15 +8,15 @@ from contextlib import closing, contextmanager
 import pytest
 
 from apportion.adapters.ledger import open_ledger
-from apportion.core.leader import Leader
-from apportion.core.store import StoreError
+from apportion.core.ledger.leader import Leader
+from apportion.core.ledger.store import StoreError
 from apportion.spec.errors import InputError
 from support.ledger_cases import LedgerCases, notes
 
 WRITER = """
 import itertools, sys
 from apportion.adapters.ledger import open_ledger
-from apportion.core.leader import Leader
+from apportion.core.ledger.leader import Leader
 ledger = open_ledger(sys.argv[1])
 leader = Leader(ledger, 0, 60, epoch=ledger.claim())
 for n in itertools.count():
@@ -120,7 +120,7 @@ def test_a_full_disk_acknowledges_nothing_and_the_leader_goes_on(place):
 
 
 def test_books_that_only_grow_get_snapshots_too(place, monkeypatch):
-    monkeypatch.setattr("apportion.core.journal.SNAPSHOT_EVERY", 10)
+    monkeypatch.setattr("apportion.core.ledger.journal.SNAPSHOT_EVERY", 10)
     with open_ledger(place) as ledger:
         leader = Leader(ledger, 0, 60)
         for n in range(100):

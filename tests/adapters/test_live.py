@@ -6,7 +6,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from apportion.adapters.kubernetes.kinds import type_of
+from apportion.adapters.kubernetes.decoding.kinds import type_of
 from apportion.adapters.kubernetes.live import LiveCluster
 from apportion.adapters.kubernetes.served import read_served
 

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import fields, replace
 
-from apportion.adapters import policy_values as values
-from apportion.adapters.policy import CLASS_KEYS, POLICY_KEYS, TENANT_KEYS, parse_policy
-from apportion.adapters.policy_text import write_policy
-from apportion.spec.amounts import Amounts
-from apportion.spec.policy import ClassPolicy, Expectation, Policy, Rate, TenantPolicy
+from apportion.adapters.policy import values as values
+from apportion.adapters.policy.load import CLASS_KEYS, POLICY_KEYS, TENANT_KEYS, parse_policy
+from apportion.adapters.policy.text import write_policy
+from apportion.spec.model.amounts import Amounts
+from apportion.spec.model.policy import ClassPolicy, Expectation, Policy, Rate, TenantPolicy
 from support.examples import repeatable
 
 AWKWARD = ["no", "null", "~", "010", "1e3", "12:30", "a:b", "#x", "*y", "[z]", "'", "é"]

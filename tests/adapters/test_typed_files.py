@@ -6,7 +6,7 @@ import pytest
 
 from apportion.adapters.job_file import load_job
 from apportion.adapters.kubernetes import load_cluster
-from apportion.adapters.policy import load_policy
+from apportion.adapters.policy.load import load_policy
 from apportion.adapters.yaml_tree import read_yaml
 from apportion.spec.errors import InputError
 

@@ -7,9 +7,15 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from apportion.adapters.workloads import load_workload, parse_workload, spread_over, write_workload
-from apportion.spec.constraints import Constraints, HostPort, NodeFilter, Requirement, Toleration
 from apportion.spec.errors import InputError
-from apportion.spec.workload import Submission, Workload
+from apportion.spec.model.constraints import (
+    Constraints,
+    HostPort,
+    NodeFilter,
+    Requirement,
+    Toleration,
+)
+from apportion.spec.model.workload import Submission, Workload
 
 GPU = "nvidia.com/gpu"
 PLAIN = (

@@ -11,8 +11,8 @@ from apportion.adapters.workloads import (
     sample_nodes,
     spread_over,
 )
-from apportion.spec.cluster import Cluster, Node, Task
 from apportion.spec.errors import InputError
+from apportion.spec.model.cluster import Cluster, Node, Task
 
 THREE = parse_workload("name,submit,duration,spread\na,0,50,zone\nb,10,50,\nc,100,50,\n")
 CLUSTER = Cluster(

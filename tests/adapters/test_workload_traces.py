@@ -4,10 +4,10 @@ import pytest
 
 from apportion.adapters.workloads import is_node_list, load_nodes, parse_workload, write_workload
 from apportion.adapters.workloads.sacct_fields import COMMAND
-from apportion.spec.cluster import Node
-from apportion.spec.constraints import Requirement
 from apportion.spec.errors import InputError
-from apportion.spec.workload import Submission
+from apportion.spec.model.cluster import Node
+from apportion.spec.model.constraints import Requirement
+from apportion.spec.model.workload import Submission
 
 GPU = "nvidia.com/gpu"
 PODS = """\

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from apportion.adapters.ledger import open_ledger
-from apportion.spec.events import Checkpointed
+from apportion.spec.model.events import Checkpointed
 from support.lab import TOKEN, Lab
 from support.waiting import is_alive, lines_of, parent_of, until
 

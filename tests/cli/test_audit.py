@@ -5,10 +5,10 @@ import pytest
 from apportion import api
 from apportion.adapters.ledger import open_ledger
 from apportion.cli.app import app
-from apportion.spec.cluster import Node
-from apportion.spec.constraints import CORDON
 from apportion.spec.errors import InputError
-from apportion.spec.events import NodeChanged, NodeLost, Placed
+from apportion.spec.model.cluster import Node
+from apportion.spec.model.constraints import CORDON
+from apportion.spec.model.events import NodeChanged, NodeLost, Placed
 from support.build import GPU
 from support.loan_story import POLICY, loan_story
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from apportion import api
-from apportion.spec.verification import name_of
+from apportion.spec.output.verification import name_of
 
 CHANGES = Path(__file__).parents[2] / "examples" / "changes"
 OTHER = "other-namespace"

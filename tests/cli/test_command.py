@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from apportion.cli.streams import print_json
+from apportion.cli.terminal.streams import print_json
 
 GANG = "examples/gang-needs-victims/cluster.yaml"
 HOSTILE = "\x1b]0;owned\x07\x9b2J\u202e[red]x[/blue]"

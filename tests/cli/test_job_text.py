@@ -2,7 +2,7 @@
 
 import pytest
 
-from apportion.cli.jobs_text import _attempt_row
+from apportion.cli.client.jobs_text import _attempt_row
 from apportion.service.wire.jobs import Attempt, TaskAttempt
 
 LOST = "it was lost on n1: its lease lapsed"

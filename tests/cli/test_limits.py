@@ -10,12 +10,15 @@ from pathlib import Path
 
 import pytest
 
-from apportion.adapters import job_file, policy, yaml_tree
+from apportion.adapters import job_file, yaml_tree
 from apportion.adapters.importing import load as importing
-from apportion.adapters.kubernetes import json_stream, load, pods
-from apportion.adapters.kubernetes.documents import MOST_LIST_DEPTH
+from apportion.adapters.kubernetes import load
+from apportion.adapters.kubernetes.decoding import json_stream
+from apportion.adapters.kubernetes.decoding.documents import MOST_LIST_DEPTH
+from apportion.adapters.kubernetes.translation import pods
+from apportion.adapters.policy import load as policy
 from apportion.adapters.workloads import limits as workloads
-from apportion.spec.units import show_quantity
+from apportion.spec.output.units import show_quantity
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="others do not cap the heap")
 

@@ -2,7 +2,7 @@ import io
 import sys
 import threading
 
-from apportion.cli.progress import progress
+from apportion.cli.terminal.progress import progress
 
 
 class Terminal(io.StringIO):

@@ -24,7 +24,7 @@ def edited(source, comparison):
         shutil.copytree(
             ROOT / layer, source / "apportion" / layer, ignore=shutil.ignore_patterns("__pycache__")
         )
-    rules = source / "apportion" / "spec" / "rules.py"
+    rules = source / "apportion" / "spec" / "rules" / "capacity.py"
     text = rules.read_text()
     assert text.count("used + amount <= ceiling") == 1
     rules.write_text(text.replace("used + amount <= ceiling", comparison))

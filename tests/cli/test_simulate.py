@@ -10,10 +10,10 @@ import pytest
 
 from apportion import api
 from apportion.cli.app import app
-from apportion.cli.progress import progress
+from apportion.cli.terminal.progress import progress
 from apportion.sim import engine
 from apportion.sim.metrics.catalogue import METRICS
-from apportion.sim.scenarios import BUILT_IN
+from apportion.sim.scenarios.built_in import BUILT_IN
 
 ROOT = Path(__file__).parents[2]
 JOBS, CLUSTER, OLD, NEW = (

@@ -8,11 +8,11 @@ import pytest
 from msgspec.structs import fields, replace
 
 from apportion import api
-from apportion.cli.page import Column, Page
-from apportion.cli.plan_text import write_plan
-from apportion.spec import plan as records
-from apportion.spec.events import EvictionReason
-from apportion.spec.plan import PendingReason
+from apportion.cli.plan.text import write_plan
+from apportion.cli.terminal.page import Column, Page
+from apportion.spec.model.events import EvictionReason
+from apportion.spec.output import plan as records
+from apportion.spec.output.plan import PendingReason
 
 ROOT = Path(__file__).parents[2]
 RUSH = ROOT / "examples/gpu-rush"

@@ -9,16 +9,16 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from apportion.cli.cluster_source import ClusterSource
-from apportion.cli.page import Page
-from apportion.cli.verify_digest import Digest
-from apportion.cli.verify_junit import junit
-from apportion.cli.verify_markdown import markdown
-from apportion.cli.verify_markup import cell, prose
-from apportion.cli.verify_replays import write_replays
-from apportion.cli.verify_text import write_verification
+from apportion.cli.terminal.page import Page
+from apportion.cli.verify.digest import Digest
+from apportion.cli.verify.junit import junit
+from apportion.cli.verify.markdown import markdown
+from apportion.cli.verify.markup import cell, prose
+from apportion.cli.verify.replays import write_replays
+from apportion.cli.verify.text import write_verification
 from apportion.spec.errors import InputError
-from apportion.spec.policy import Policy
-from apportion.spec.verification import Counterexample, Result, Verification
+from apportion.spec.model.policy import Policy
+from apportion.spec.output.verification import Counterexample, Result, Verification
 from support.examples import repeatable
 
 RENDERER = MarkdownIt("commonmark").enable(["table", "strikethrough"])

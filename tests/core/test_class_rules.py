@@ -4,9 +4,9 @@ import pytest
 
 from apportion import api
 from apportion.adapters.memory_store import MemoryStore
-from apportion.core.kernel import commit
-from apportion.core.leader import Leader
-from apportion.spec.proposal import Code, Offer
+from apportion.core.commit.kernel import commit
+from apportion.core.ledger.leader import Leader
+from apportion.spec.model.proposal import Code, Offer
 from support.build import (
     NOW,
     cluster,

@@ -1,8 +1,8 @@
 import pytest
 
-from apportion.core.draft import Draft
-from apportion.core.nodes import members
-from apportion.spec.constraints import (
+from apportion.core.state.draft import Draft
+from apportion.core.state.nodes import members
+from apportion.spec.model.constraints import (
     CORDON,
     NODE_NAME,
     HostPort,

@@ -2,8 +2,8 @@
 
 import pytest
 
-from apportion.core.door import RefusedError
-from apportion.spec.constraints import CORDON
+from apportion.core.queue.admission import RefusedError
+from apportion.spec.model.constraints import CORDON
 from support.build import node, pod, selector
 from support.ledger import Story
 

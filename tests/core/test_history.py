@@ -2,9 +2,9 @@
 
 import pytest
 
-from apportion.core.history import Historian, kept_after, mean_use
-from apportion.spec.cluster import USAGE_UNIT
-from apportion.spec.events import Evicted
+from apportion.core.state.quota.history import Historian, kept_after, mean_use
+from apportion.spec.model.cluster import USAGE_UNIT
+from apportion.spec.model.events import Evicted
 from support.build import GPU, NOW, cluster, node, placed, plan, pod, policy
 from support.ledger import Story
 

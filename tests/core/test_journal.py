@@ -5,12 +5,12 @@ from contextlib import nullcontext
 import pytest
 
 from apportion.adapters.memory_store import MemoryStore
-from apportion.core.books import Books, IllegalEventError
-from apportion.core.leader import Leader
-from apportion.core.store import DeposedError, StoreError
+from apportion.core.ledger.books import Books, IllegalEventError
+from apportion.core.ledger.leader import Leader
+from apportion.core.ledger.store import DeposedError, StoreError
 from apportion.solver.quick import propose_quickly
-from apportion.spec.events import Forgotten, LeaseRenewed
-from apportion.spec.lifecycle import Phase
+from apportion.spec.model.events import Forgotten, LeaseRenewed
+from apportion.spec.model.lifecycle import Phase
 from support.build import node, pod
 from support.histories import History
 

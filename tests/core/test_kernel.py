@@ -3,12 +3,13 @@
 import pytest
 from msgspec.structs import replace
 
+from apportion.core.commit.kernel import Committed, commit
 from apportion.core.cycle import run_cycle
-from apportion.core.kernel import Committed, commit
-from apportion.spec.cluster import Promise
-from apportion.spec.constraints import CORDON, HostPort, Taint
-from apportion.spec.events import Evicted, Placed
-from apportion.spec.proposal import Code
+from apportion.core.explain.waiting import why_waiting
+from apportion.spec.model.cluster import Promise
+from apportion.spec.model.constraints import CORDON, HostPort, Taint
+from apportion.spec.model.events import Evicted, Placed
+from apportion.spec.model.proposal import Code
 from support.build import (
     NOW,
     cluster,
@@ -244,5 +245,5 @@ def test_a_refused_proposal_changes_nothing():
     greedy = proposal(start({"a/x": "n1"}), start({"a/y": "n1"}))
     outcome = run_cycle(state(facts), lambda _: replace(greedy, optimal=True))
     assert (outcome.refusal.code, outcome.events) == (Code.NODE_FULL, [])
-    assert [each.reason for each in outcome.waiting.values()] == ["deferred", "deferred"]
+    assert [each.reason for each in why_waiting(outcome).values()] == ["deferred", "deferred"]
     assert not outcome.proposal.optimal

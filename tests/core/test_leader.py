@@ -3,13 +3,13 @@
 import pytest
 
 from apportion.adapters.memory_store import MemoryStore
-from apportion.core.books import Books, IllegalEventError
-from apportion.core.leader import Leader
-from apportion.core.store import DeposedError
+from apportion.core.ledger.books import Books, IllegalEventError
+from apportion.core.ledger.leader import Leader
+from apportion.core.ledger.store import DeposedError
 from apportion.solver.search import propose
 from apportion.spec.errors import InputError
-from apportion.spec.events import Finished, LeaseRenewed, Placed
-from apportion.spec.lifecycle import Phase
+from apportion.spec.model.events import Finished, LeaseRenewed, Placed
+from apportion.spec.model.lifecycle import Phase
 from support.build import node, pod, policy
 
 LEASE, EXPIRY = 70, 111

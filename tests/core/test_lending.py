@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from apportion.core.cycle import run_cycle
-from apportion.core.fold import fold
+from apportion.core.state.fold import fold
 from apportion.solver.search import propose
 from support.build import GPU, cluster, node, placed, plan, pod, reasons, state, victims
 from support.examples import repeatable

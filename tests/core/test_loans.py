@@ -2,7 +2,7 @@
 
 import pytest
 
-from apportion.spec.events import Borrowed, Covered, Evicted
+from apportion.spec.model.events import Borrowed, Covered, Evicted
 from support.build import cluster, node, placed, plan, pod, reasons, selector
 from support.ledger import Story
 

@@ -5,12 +5,12 @@ from msgspec.structs import replace
 
 from apportion.adapters.memory_store import MemoryStore
 from apportion.core.cycle import run_cycle
-from apportion.core.leader import Leader
-from apportion.spec.cluster import Promise
+from apportion.core.ledger.leader import Leader
 from apportion.spec.errors import InputError
-from apportion.spec.events import Evicted, Placed, Withdrawn
-from apportion.spec.lifecycle import Phase
-from apportion.spec.proposal import Code
+from apportion.spec.model.cluster import Promise
+from apportion.spec.model.events import Evicted, Placed, Withdrawn
+from apportion.spec.model.lifecycle import Phase
+from apportion.spec.model.proposal import Code
 from support.build import NOW, cluster, node, pod, policy, proposal, start, state
 
 POLICY = """

@@ -1,4 +1,4 @@
-from apportion.core.order import Queue
+from apportion.core.queue.order import Queue
 from support.build import cluster, node, pod, state
 
 

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from apportion import api
-from apportion.spec.constraints import CORDON
+from apportion.spec.model.constraints import CORDON
 from support.build import cluster, node, placed, plan, pod, policy, reasons, selector, term
 
 

@@ -1,6 +1,6 @@
 """Ways in which one tenant might undo what another is promised."""
 
-from apportion.spec.units import show_time
+from apportion.spec.output.units import show_time
 from support.build import NOW, cluster, node, placed, plan, pod, reasons
 
 YIELDING = "aging: 100\nclasses: {y: {yields: true, term: 300}}\n"

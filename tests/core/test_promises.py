@@ -5,14 +5,14 @@ from msgspec.structs import replace
 
 from apportion import api
 from apportion.adapters.memory_store import MemoryStore
-from apportion.core.leader import Leader
+from apportion.core.ledger.leader import Leader
 from apportion.solver.scout import EarliestScout
 from apportion.solver.search import propose
-from apportion.spec.constraints import HostPort
-from apportion.spec.events import Evicted, Placed, Promised, Rebooked, Withdrawn
-from apportion.spec.lifecycle import Phase
-from apportion.spec.proposal import Code, Offer
-from apportion.spec.units import show_time
+from apportion.spec.model.constraints import HostPort
+from apportion.spec.model.events import Evicted, Placed, Promised, Rebooked, Withdrawn
+from apportion.spec.model.lifecycle import Phase
+from apportion.spec.model.proposal import Code, Offer
+from apportion.spec.output.units import show_time
 from support.build import (
     NOW,
     cluster,

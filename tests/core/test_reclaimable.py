@@ -3,9 +3,9 @@
 import pytest
 
 from apportion.sim.engine import run
-from apportion.sim.scenario import Scenario
-from apportion.spec.constraints import CORDON, Taint
-from apportion.spec.workload import Submission, Workload
+from apportion.sim.scenarios.scenario import Scenario
+from apportion.spec.model.constraints import CORDON, Taint
+from apportion.spec.model.workload import Submission, Workload
 from support.build import GPU, cluster, node, placed, plan, pod, policy, reasons
 
 CLASSES = """classes:

@@ -1,8 +1,8 @@
 from apportion.core.cycle import run_cycle
-from apportion.core.fold import fold
+from apportion.core.state.fold import fold
 from apportion.solver.search import propose
-from apportion.spec.constraints import HostPort
-from apportion.spec.events import Released
+from apportion.spec.model.constraints import HostPort
+from apportion.spec.model.events import Released
 from support.build import (
     NOW,
     cluster,

@@ -6,8 +6,8 @@ from random import Random
 
 import pytest
 
-from apportion.core.history import Historian, retry_rates, retry_slot
-from apportion.spec.lifecycle import Phase
+from apportion.core.state.quota.history import Historian, retry_rates, retry_slot
+from apportion.spec.model.lifecycle import Phase
 from support.build import node, pod, policy
 from support.ledger import Story
 

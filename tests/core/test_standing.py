@@ -2,9 +2,9 @@ import pytest
 from msgspec.structs import replace
 
 from apportion.core.cycle import run_cycle
-from apportion.core.fold import fold
+from apportion.core.state.fold import fold
 from apportion.solver.search import propose
-from apportion.spec.events import Evicted, Released
+from apportion.spec.model.events import Evicted, Released
 from support.build import cluster, node, placed, plan, pod, reasons, state, victims
 
 TREE = """tenants:

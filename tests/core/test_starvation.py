@@ -6,10 +6,11 @@ from itertools import count
 import pytest
 
 from apportion.adapters.memory_store import MemoryStore
-from apportion.core.leader import Leader
+from apportion.core.explain.waiting import why_waiting
+from apportion.core.ledger.leader import Leader
 from apportion.solver.scout import EarliestScout
 from apportion.solver.search import propose
-from apportion.spec.lifecycle import Phase
+from apportion.spec.model.lifecycle import Phase
 from support.build import node, pod, policy
 
 TICK, AGING, SUBMITTED, END = 60, 300, 120, 3600
@@ -57,7 +58,7 @@ def replay(text, kind):
             leader.submit(now, [pod(n, GPUS, class_name="large", gang="big/g") for n in GANG], 2)
         outcome = leader.tick(now, lambda state: propose(state, 60), EarliestScout(60))
         assert outcome.refusal is None
-        record.start_by |= {why.start_by for why in outcome.waiting.values() if why.start_by}
+        record.start_by |= {why.start_by for why in why_waiting(outcome).values() if why.start_by}
         for work, event in outcome.placed.items():
             if work.name in GANG and not event.after:
                 record.gang_starts[work.name] = now

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import asdict, replace
 
-from apportion.core.state import State
+from apportion.core.state.state import State
 from support.build import NOW, cluster, node, pod, policy
 
 POLICY = "classes: {batch: {priority: 1, yields: true, term: 5m}}"

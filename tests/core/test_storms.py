@@ -5,8 +5,8 @@ import json
 import pytest
 
 from apportion import api
-from apportion.core.state import State
-from apportion.spec.events import Evicted, Promised
+from apportion.core.state.state import State
+from apportion.spec.model.events import Evicted, Promised
 from support.build import GPU, node, policy
 from support.ledger import Story
 

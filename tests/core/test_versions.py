@@ -7,8 +7,8 @@ import pytest
 
 from apportion import api
 from apportion.spec.errors import InputError
-from apportion.spec.events import Evicted, Promised, Withdrawn
-from apportion.spec.lifecycle import Phase
+from apportion.spec.model.events import Evicted, Promised, Withdrawn
+from apportion.spec.model.lifecycle import Phase
 from support.build import node
 from support.ledger import Story
 

@@ -9,7 +9,7 @@ import yaml
 
 from apportion.adapters.kubeapi import Client
 from apportion.adapters.kubeapi.resources import RESOURCES
-from apportion.adapters.policy import load_policy
+from apportion.adapters.policy.load import load_policy
 from apportion.service.kube.policies import NO_SOURCE, Policies
 from apportion.service.metrics import Metrics
 from support.kube_cluster import NAMESPACE, SHADOW_NAMESPACE, path_of

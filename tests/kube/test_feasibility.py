@@ -15,9 +15,9 @@ from msgspec.structs import replace
 
 from apportion import api
 from apportion.adapters.kubernetes import cluster_from_objects
-from apportion.core.kernel import commit
-from apportion.core.state import State
-from apportion.spec.proposal import Proposal, ProposedStart, Refusal
+from apportion.core.commit.kernel import commit
+from apportion.core.state.state import State
+from apportion.spec.model.proposal import Proposal, ProposedStart, Refusal
 from support.kube_cluster import ignoring, node, path_of, pod
 from support.kube_plane import HOST, wait_for
 from support.kube_random import HOSTNAME, NAMESPACES, REQUIRED, Dice

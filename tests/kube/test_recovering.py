@@ -10,8 +10,8 @@ import pytest
 
 from apportion.adapters.kubeapi import ApiError, UnreachableError
 from apportion.service.kube.adapter import KubeAdapter
-from apportion.service.kube.couriers import Bind, Couriers
-from apportion.service.kube.mirror import Mirror
+from apportion.service.kube.binder import Bind, Couriers
+from apportion.service.kube.informer import Mirror
 from apportion.service.kube.policies import Policies, Source
 from apportion.service.kube.writes import ApiWriter, Note, Ref
 from apportion.service.loop import Loop

@@ -4,14 +4,14 @@ import pytest
 
 from apportion.proofs.contracts import of_core, of_spec
 from apportion.proofs.contracts.runner import Verdict, check, contracts_in, report
-from apportion.spec import rules
+from apportion.spec.rules import capacity
 
 TRUE = of_spec.posting_is_allowed_exactly_when_it_is_safe
 
 
 def false_at_one_value(used: int) -> bool:
     """post: _"""
-    return rules.may_post(used, 1, 987_654) or used != 987_654
+    return capacity.may_post(used, 1, 987_654) or used != 987_654
 
 
 def raises(divisor: int) -> bool:
@@ -62,8 +62,8 @@ def test_a_search_that_is_cut_short_confirms_nothing():
 
 
 def test_loosening_the_real_rule_by_one_refutes_its_contract(monkeypatch):
-    exact = rules.may_post
-    monkeypatch.setattr(rules, "may_post", lambda used, n, ceiling: exact(used, n, ceiling + 1))
+    exact = capacity.may_post
+    monkeypatch.setattr(capacity, "may_post", lambda used, n, ceiling: exact(used, n, ceiling + 1))
     assert check(TRUE).verdict is Verdict.REFUTED
 
 

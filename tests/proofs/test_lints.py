@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from apportion import api
-from apportion.proofs.verify.lints import warnings
-from apportion.spec.cluster import Node, PriorityClass
+from apportion.proofs.policy.lints import warnings
+from apportion.spec.model.cluster import Node, PriorityClass
 from support.build import GPU, cluster, node, pod, policy
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -8,28 +8,30 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from apportion.adapters.memory_store import MemoryStore
-from apportion.core import kernel, promises, relations
-from apportion.core.accounts import CLASS, HEADROOM, TENANT, Accounts
-from apportion.core.backlog import Backlog
-from apportion.core.calendar import Calendar
-from apportion.core.claims import ClaimedAccounts
-from apportion.core.door import RefusedError
-from apportion.core.draft import Draft
-from apportion.core.fold import Folding
-from apportion.core.history import Historian
-from apportion.core.jobs import Job
-from apportion.core.leader import Leader
-from apportion.core.setting import Setting
-from apportion.core.state import State
-from apportion.core.timeline import Timeline
+from apportion.core.commit import kernel
+from apportion.core.ledger.leader import Leader
+from apportion.core.queue.admission import RefusedError
+from apportion.core.reservations import promises
+from apportion.core.reservations.calendar import Calendar
+from apportion.core.reservations.timeline import Timeline
+from apportion.core.state.affinity import relations
+from apportion.core.state.backlog import Backlog
+from apportion.core.state.draft import Draft
+from apportion.core.state.fold import Folding
+from apportion.core.state.jobs import Job
+from apportion.core.state.quota.accounts import CLASS, HEADROOM, TENANT, Accounts
+from apportion.core.state.quota.claims import ClaimedAccounts
+from apportion.core.state.quota.history import Historian
+from apportion.core.state.setting import Setting
+from apportion.core.state.state import State
 from apportion.proofs.machines.safety import SafetyMachine
 from apportion.proofs.machines.subject import Subject, ViolationError
 from apportion.proofs.machines.timeline import TimelineMachine
 from apportion.proofs.machines.waiting import WaitingMachine
 from apportion.solver.scout import EarliestScout
 from apportion.solver.search import propose
-from apportion.spec import leases, pacing, timing
-from apportion.spec.events import Cancelled, EvictionReason, Submitted
+from apportion.spec.model.events import Cancelled, EvictionReason, Submitted
+from apportion.spec.rules import leases, rates, reservations
 from support.build import cluster, node, policy
 
 EXAMPLES = int(os.environ.get("APPORTION_EXAMPLES", "20"))
@@ -355,7 +357,7 @@ PLANTED = {
         (safety, "draft-matches-reference"),
     ),
     "B is half of what it should be": (
-        (timing, "wait_bound", lambda real, *spans: real(*spans) // 2),
+        (reservations, "wait_bound", lambda real, *spans: real(*spans) // 2),
         (unaided, "bounded-wait"),
     ),
     "evictions are not tallied": (
@@ -382,19 +384,19 @@ PLANTED = {
         (under("tenants: {a: {max_pending: 2}}"), "refusal-stores-nothing"),
     ),
     "a cooldown is half as long": (
-        (pacing, "cooldown_end", lambda real, since, *rest: (since + real(since, *rest)) // 2),
+        (rates, "cooldown_end", lambda real, since, *rest: (since + real(since, *rest)) // 2),
         (under(RANKS.replace("-1", "-1, cooldown: 20s")), "cooldown-is-served"),
     ),
     "a retry does not wait": (
-        (pacing, "is_resting", lambda *_: False),
+        (rates, "is_resting", lambda *_: False),
         (under("classes: {x: {priority: 0, retries: 9, retry_delay: 30s}}"), "delay-is-served"),
     ),
     "there is one retry too many": (
-        (pacing, "may_retry", lambda real, *job: real(*job[:-1], job[-1] + 1)),
+        (rates, "may_retry", lambda real, *job: real(*job[:-1], job[-1] + 1)),
         (under("classes: {x: {priority: 0, retries: 0}}"), "attempts-are-bounded"),
     ),
     "every job is repeatable": (
-        (pacing, "may_retry", lambda real, _, *job: real(True, *job)),
+        (rates, "may_retry", lambda real, _, *job: real(True, *job)),
         (under("classes: {x: {priority: 0, repeatable: false, retries: 9}}"), "never-rerun"),
     ),
     "a class limit is not posted to": (

@@ -11,15 +11,15 @@ from itertools import combinations, product
 import pytest
 from msgspec.structs import replace
 
+from apportion.core.commit.kernel import Committed, commit
 from apportion.core.cycle import run_cycle
-from apportion.core.fold import fold
-from apportion.core.kernel import Committed, commit
-from apportion.core.standing import Guarantees
-from apportion.core.state import State
+from apportion.core.state.fold import fold
+from apportion.core.state.quota.standing import Guarantees
+from apportion.core.state.state import State
 from apportion.proofs.theorems.cycles import rank
-from apportion.spec import rules
-from apportion.spec.events import Evicted, Placed
-from apportion.spec.proposal import Proposal
+from apportion.spec.model.events import Evicted, Placed
+from apportion.spec.model.proposal import Proposal
+from apportion.spec.rules import preemption
 from support.build import GPU, NOW, cluster, node, pod, policy, proposal, start
 
 # GPUs and CPUs, on a node with three of each. A longer run tries every shape.
@@ -150,7 +150,7 @@ def test_it_finds_a_loop_if_borrowed_means_that_the_tenant_is_over_its_guarantee
         return job.priority > victim.priority and (kin.same_tenant or not victim.standing)
 
     monkeypatch.setattr(Guarantees, "settle", settle)
-    monkeypatch.setattr(rules, "may_preempt", may_preempt)
+    monkeypatch.setattr(preemption, "may_preempt", may_preempt)
     assert search(POLICIES["unequal guarantees"])[0]
 
 
@@ -159,9 +159,9 @@ def test_it_finds_a_loop_if_standing_is_only_guaranteed_or_borrowed(monkeypatch)
         job, incumbent, kin = self.confront(rights, victim)
         job_two_valued = replace(job, standing=2 * (rights.holder is rights.tenant))
         two_valued = replace(incumbent, standing=2 * (victim.holder is victim.tenant))
-        if rules.may_reclaim(job, incumbent, kin):
+        if preemption.may_reclaim(job, incumbent, kin):
             return "reclaim"
-        return "priority" if rules.may_preempt(job_two_valued, two_valued, kin) else None
+        return "priority" if preemption.may_preempt(job_two_valued, two_valued, kin) else None
 
     monkeypatch.setattr(State, "right_over", right_over)
     assert search(POLICIES["a parent lends"])[0]

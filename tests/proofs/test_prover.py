@@ -6,11 +6,11 @@ import pytest
 import z3
 
 from apportion import core
-from apportion.proofs import prover
-from apportion.proofs.mutants import explain, hunt
-from apportion.proofs.mutation import mutants, rule_functions
-from apportion.proofs.obligation import Theorem
-from apportion.spec import rules
+from apportion.proofs.prover import verdicts
+from apportion.proofs.prover.mutants import explain, hunt
+from apportion.proofs.prover.mutation import mutants, rule_functions
+from apportion.proofs.prover.obligation import Theorem
+from apportion.spec.rules import capacity
 
 NAMED = {
     "quota-never-exceeded",
@@ -23,7 +23,7 @@ NAMED = {
 
 @pytest.fixture(scope="module")
 def results():
-    return {theorem.name: prover.prove(theorem) for theorem in prover.THEOREMS}
+    return {theorem.name: verdicts.prove(theorem) for theorem in verdicts.THEOREMS}
 
 
 def test_every_theorem_is_proved_for_all_integers(results):
@@ -38,19 +38,19 @@ def test_every_rule_is_covered_by_a_theorem(results):
 
 
 def test_every_rule_is_one_that_the_kernel_runs():
-    source = "".join(path.read_text() for path in Path(core.__file__).parent.glob("*.py"))
+    source = "".join(path.read_text() for path in Path(core.__file__).parent.rglob("*.py"))
     functions = rule_functions()
     reached = set(re.findall(r"\b\w+\.\w+(?=\()", source)) & functions.keys()
     for _ in functions:
         called = {name for rule in reached for name in functions[rule].__code__.co_names}
         reached |= {rule for rule in functions if rule.partition(".")[2] in called}
     # The deadline is what the theorem says of the kernel, not something that the kernel computes.
-    assert functions.keys() - reached == {"timing.latest_start"}
+    assert functions.keys() - reached == {"reservations.latest_start"}
 
 
 def test_every_story_can_be_told():
-    for theorem in prover.THEOREMS:
-        for query in prover.theorem_queries(theorem):
+    for theorem in verdicts.THEOREMS:
+        for query in verdicts.theorem_queries(theorem):
             assert "{" not in query.story.format_map(dict.fromkeys(query.case.named, 1))
 
 
@@ -65,22 +65,22 @@ def second_opinion(script):
     return output.strip()
 
 
-@pytest.mark.parametrize("theorem", prover.THEOREMS, ids=lambda theorem: theorem.name)
+@pytest.mark.parametrize("theorem", verdicts.THEOREMS, ids=lambda theorem: theorem.name)
 def test_cvc5_confirms_each_claim_and_that_its_premises_can_hold(theorem):
-    for query in prover.theorem_queries(theorem):
+    for query in verdicts.theorem_queries(theorem):
         assert second_opinion(query.smt2()) == "unsat", query.name
         assert second_opinion(query.solver().to_smt2()) == "sat", query.name
 
 
 def verdict(obligation):
-    return prover.prove(Theorem("test", "", (), (obligation,)))
+    return verdicts.prove(Theorem("test", "", (), (obligation,)))
 
 
 def test_a_false_claim_is_refuted_with_a_story():
     def always_admits(case):
         used, ceiling = case.ints("used ceiling", least=0)
         case.given(ceiling == 4, used <= 4)
-        case.then(case(rules.may_post, used, 1, ceiling), "{used} of {ceiling} is in use.")
+        case.then(case(capacity.may_post, used, 1, ceiling), "{used} of {ceiling} is in use.")
 
     result = verdict(always_admits)
     assert (result.verdict, result.counterexample) == (
@@ -102,7 +102,7 @@ def test_a_time_out_is_unknown(monkeypatch):
         x, y, z = case.ints("x y z", least=1)
         case.then(z3.Not(x * x * x + y * y * y == z * z * z), "")
 
-    monkeypatch.setattr(prover, "_MILLISECONDS_A_QUERY", 100)
+    monkeypatch.setattr(verdicts, "_MILLISECONDS_A_QUERY", 100)
     assert verdict(cubes).verdict == "unknown"
 
 
@@ -119,5 +119,5 @@ def test_a_mutant_that_matters_is_not_explained_away():
     )
     assert explain(loosened) is None
     with loosened.applied():
-        assert rules.may_post(4, 1, 4)
-    assert not rules.may_post(4, 1, 4)
+        assert capacity.may_post(4, 1, 4)
+    assert not capacity.may_post(4, 1, 4)

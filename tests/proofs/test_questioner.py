@@ -1,6 +1,6 @@
 import z3
 
-from apportion.proofs.verify.smt import Clock, Questioner, call
+from apportion.proofs.policy.model.smt import Clock, Questioner, call
 
 
 def test_an_answer_is_kept_until_more_is_given(monkeypatch):

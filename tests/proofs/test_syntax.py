@@ -1,6 +1,6 @@
 import pytest
 
-from apportion.proofs.syntax import offences, untraceable
+from apportion.proofs.prover.syntax import offences, untraceable
 
 
 def test_the_rules_use_nothing_that_would_bypass_the_tracer():

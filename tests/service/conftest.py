@@ -3,8 +3,8 @@ from contextlib import ExitStack
 import pytest
 
 from apportion.adapters.ledger import open_ledger
-from apportion.service.audit import Auditor
-from apportion.service.audit_usage import Window
+from apportion.service.audit.replay import Auditor
+from apportion.service.audit.usage import Window
 from support.server import Server
 
 

@@ -3,13 +3,13 @@ from msgspec.structs import replace
 
 from apportion.adapters.ledger import open_ledger
 from apportion.adapters.memory_store import MemoryStore
-from apportion.core import journal
-from apportion.core.books import Books
-from apportion.service.audit import Auditor
-from apportion.service.audit_usage import Window
+from apportion.core.ledger import journal
+from apportion.core.ledger.books import Books
+from apportion.service.audit.replay import Auditor
+from apportion.service.audit.usage import Window
 from apportion.solver.search import propose
-from apportion.spec import events as kinds
-from apportion.spec.events import Decision, EvictionReason
+from apportion.spec.model import events as kinds
+from apportion.spec.model.events import Decision, EvictionReason
 from support.build import GPU, node, pod
 from support.histories import History
 from support.ledger import Story

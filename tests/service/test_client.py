@@ -9,8 +9,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from apportion.service.client_admin import AdminClient
-from apportion.service.client_server import ServiceError, is_loopback
+from apportion.service.client.admin import AdminClient
+from apportion.service.client.connection import ServiceError, is_loopback
 from apportion.service.wire.jobs import Submission
 from apportion.service.wire.policy import Rollback
 from apportion.spec.errors import InputError

@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from apportion.service.kube.cooldowns import heirs, job_of
-from apportion.service.kube.memory import (
+from apportion.service.kube.stored_state import (
     MOST_BYTES,
     Attempt,
     Cooldown,
@@ -17,8 +17,8 @@ from apportion.service.kube.memory import (
     pack,
     unpack,
 )
-from apportion.spec.cluster import Past, Promise
 from apportion.spec.errors import InputError
+from apportion.spec.model.cluster import Past, Promise
 from support.build import NOW, pod
 
 FORMAT_1 = b"""{"format": 1, "policy": "version: 1",

@@ -8,13 +8,13 @@ import msgspec
 import pytest
 
 from apportion.adapters.kubeapi.resources import NODES, PODS
-from apportion.service.kube import mirror
+from apportion.service.kube import informer
 from apportion.service.kube.policies import Policies, Source
 from apportion.service.kube.shadow.follower import MOST_LAG, Follower
 from apportion.service.kube.shadow.journal import Journal
 from apportion.service.kube.shadow.text import summary
 from apportion.service.metrics import MOST_TENANTS, OTHER, Metrics
-from apportion.spec.units import show_time
+from apportion.spec.output.units import show_time
 from support.kube_cluster import GPU, node, pod
 from support.kube_scheduler import GANG, budget, gang
 
@@ -30,7 +30,7 @@ class Stage:
 
     def __init__(self, monkeypatch):
         self.now, self.pods, self.watches = 1_800_000_000.0, {}, {}
-        monkeypatch.setattr(mirror, "Watcher", self._watcher)
+        monkeypatch.setattr(informer, "Watcher", self._watcher)
 
     def _watcher(self, client, path, sink, optional):
         (synced := threading.Event()).set()
@@ -41,7 +41,7 @@ class Stage:
         self.metrics, self.journal = Metrics(), Journal(lambda: None, lambda: self.now)
         source = Source("policy", lambda: f"version: 1\n{policy.replace('GPU', GPU)}")
         policies = Policies(source, self.metrics, lambda: None)
-        seen = mirror.Mirror(None, None, lambda: None, self.journal.relay)
+        seen = informer.Mirror(None, None, lambda: None, self.journal.relay)
         self._follower = Follower(self.journal, seen, policies, self.metrics, 2)
         self.watches[NODES.path].sink.replace([raw(node(f"n{n + 1}")) for n in range(nodes)])
         self.relist()

@@ -4,7 +4,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from apportion.core.cycle import run_cycle
-from apportion.core.fold import fold
+from apportion.core.state.fold import fold
 from apportion.service import advisor
 from apportion.service import metrics as metrics_module
 from apportion.service.advisor import replay, solve

@@ -16,7 +16,7 @@ import pytest
 
 from apportion import api
 from apportion.service.server.errors import STATUS
-from apportion.service.server.http import ROUTES
+from apportion.service.server.http.application import ROUTES
 from apportion.service.wire.common import MAX_BODY
 from support.server import TOKEN, Puppet, Server, submission
 from support.waiting import PATIENCE, until

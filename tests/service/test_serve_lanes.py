@@ -1,4 +1,4 @@
-from apportion.service.server.lanes import Lanes
+from apportion.service.server.leader.fair_queue import Lanes
 
 
 def test_a_flood_takes_one_turn_in_each_round():

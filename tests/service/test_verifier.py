@@ -1,8 +1,8 @@
 """What a service says of a policy that it has verified."""
 
-from apportion.adapters.policy import parse_policy
+from apportion.adapters.policy.load import parse_policy
 from apportion.service.verifier import findings
-from apportion.spec.cluster import Cluster, Node
+from apportion.spec.model.cluster import Cluster, Node
 
 CLUSTER = Cluster(nodes={"n": Node(name="n", allocatable={"nvidia.com/gpu": 8})})
 

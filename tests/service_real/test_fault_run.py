@@ -51,7 +51,7 @@ def test_no_fault_loses_a_job_or_runs_it_twice(tmp_path, database, seed):
 
 def test_a_server_that_acknowledges_what_it_has_not_stored_is_caught(tmp_path):
     patch = """
-from apportion.core.journal import Journal
+from apportion.core.ledger.journal import Journal
 Journal._append = lambda self, events: None
 """
     with Site(tmp_path, "sqlite", LEASE, patch=patch) as site:
@@ -93,7 +93,7 @@ agents._hear_attempts = hear
 def test_a_server_that_ignores_a_limit_is_caught(tmp_path):
     patch = """
 from msgspec.structs import replace
-from apportion.core.state import State
+from apportion.core.state.state import State
 def make(self, cluster, policy, *more, rightly=State.__init__):
     tenants = {name: replace(terms, limit={}) for name, terms in policy.tenants.items()}
     rightly(self, cluster, replace(policy, tenants=tenants), *more)

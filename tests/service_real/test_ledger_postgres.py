@@ -10,10 +10,10 @@ import pytest
 
 from apportion.adapters.ledger import open_ledger
 from apportion.adapters.ledger import postgres as adapter
-from apportion.core.leader import Leader
-from apportion.core.store import StoreError
-from apportion.service.audit import Auditor
-from apportion.service.audit_usage import Window
+from apportion.core.ledger.leader import Leader
+from apportion.core.ledger.store import StoreError
+from apportion.service.audit.replay import Auditor
+from apportion.service.audit.usage import Window
 from apportion.spec.errors import InputError
 from support.histories import History
 from support.ledger_cases import LedgerCases, notes
@@ -24,9 +24,9 @@ from support.waiting import PATIENCE, until
 PAUSES_IN_AN_APPEND = """
 import os, signal, sys
 from apportion.adapters.ledger import chain, open_ledger
-from apportion.core.leader import Leader
-from apportion.core.store import DeposedError
-from apportion.core.store import StoreError
+from apportion.core.ledger.leader import Leader
+from apportion.core.ledger.store import DeposedError
+from apportion.core.ledger.store import StoreError
 ledger = open_ledger(sys.argv[1])
 leader = Leader(ledger, 0, 60, epoch=ledger.claim())
 leader.put(0, "job", "acknowledged", b"")

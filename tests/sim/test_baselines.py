@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from apportion.api import cluster_from_objects, parse_policy
 from apportion.core.cycle import run_cycle
-from apportion.core.fold import fold
-from apportion.core.state import State
-from apportion.sim.baselines import baseline_policy, fifo, priority
+from apportion.core.state.fold import fold
+from apportion.core.state.state import State
+from apportion.sim.schedulers.baselines import baseline_policy, fifo, priority
 from support import scenario_inputs
 from support.build import NOW, cluster, node, pod, policy, selector, spread, state, term
 from support.examples import repeatable

@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from apportion import api
-from apportion.core.leader import Leader
-from apportion.sim import schedulers
+from apportion.core.ledger.leader import Leader
 from apportion.sim.engine import LOSS_NOTICED_AFTER, Engine, run
-from apportion.sim.scenario import Outage, PolicyChange, Scenario
+from apportion.sim.scenarios.scenario import Outage, PolicyChange, Scenario
+from apportion.sim.schedulers import choice
 from apportion.spec.errors import InputError
-from apportion.spec.workload import Submission, Workload
+from apportion.spec.model.workload import Submission, Workload
 from support.build import GPU, cluster, node, pod, policy
 from support.examples import repeatable
 
@@ -177,7 +177,7 @@ def test_a_promise_is_missed_if_its_time_passes_in_silence(until, outcome):
             super()._pass_by(time if time < 300 else max(time, 1000))
 
     late = msgspec.structs.replace(promised(), until=until)
-    record = Sleeper(late, schedulers.scheduler("apportion", None), 0, None).run()
+    record = Sleeper(late, choice.scheduler("apportion", None), 0, None).run()
     assert outcomes(record)[0] == outcome
 
 
@@ -295,7 +295,7 @@ class Plodder(Engine):
 @repeatable(25)
 @given(crowds())
 def test_skipping_passes_and_hiding_jobs_changes_nothing(crowd):
-    plain = Plodder(crowd, schedulers.scheduler("apportion", None), 0, None).run()
+    plain = Plodder(crowd, choice.scheduler("apportion", None), 0, None).run()
     assert run(crowd).jobs == plain.jobs
     assert plain.refused_proposals == 0
 

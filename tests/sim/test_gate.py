@@ -1,14 +1,14 @@
 import pytest
 from msgspec.structs import replace
 
-from apportion.sim.gate import DEFAULT_GATES, judge, read_goals
 from apportion.sim.metrics import measure
+from apportion.sim.objectives import DEFAULT_GATES, judge, read_goals
 from apportion.sim.record import Attempt, JobRecord, Record
-from apportion.sim.scenario import PolicyChange
-from apportion.spec.cluster import Node
+from apportion.sim.scenarios.scenario import PolicyChange
 from apportion.spec.errors import InputError
-from apportion.spec.policy import Policy
-from apportion.spec.workload import Submission
+from apportion.spec.model.cluster import Node
+from apportion.spec.model.policy import Policy
+from apportion.spec.model.workload import Submission
 
 
 def job(wait, tenant="lab", class_name="batch"):

@@ -8,10 +8,10 @@ import pytest
 from apportion.sim.metrics import measure
 from apportion.sim.record import Attempt, JobRecord, PromiseRecord, Record
 from apportion.sim.report import Promises, Spread
-from apportion.sim.scenario import Outage, PolicyChange
-from apportion.spec.cluster import Node
-from apportion.spec.policy import Policy, TenantPolicy
-from apportion.spec.workload import Submission
+from apportion.sim.scenarios.scenario import Outage, PolicyChange
+from apportion.spec.model.cluster import Node
+from apportion.spec.model.policy import Policy, TenantPolicy
+from apportion.spec.model.workload import Submission
 
 GPU = "nvidia.com/gpu"
 

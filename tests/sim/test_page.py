@@ -16,7 +16,7 @@ from apportion.sim.page.tenants import Tenants
 from apportion.sim.page.waits import waits
 from apportion.sim.record import JobRecord
 from apportion.sim.report import Promises, Simulation
-from apportion.sim.scenario import Outage
+from apportion.sim.scenarios.scenario import Outage
 from support.simulations import FAILED, GPU, MARKUP, PASSED, busy_run, job, run, simulation
 
 

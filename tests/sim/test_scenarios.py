@@ -9,10 +9,10 @@ from statistics import median
 import pytest
 
 from apportion.sim.record import held_by
-from apportion.sim.scenario_parts import GPU, HOUR
-from apportion.sim.scenarios import BUILT_IN
-from apportion.spec.amounts import total
-from apportion.spec.constraints import ZONE
+from apportion.sim.scenarios.built_in import BUILT_IN
+from apportion.sim.scenarios.parts import GPU, HOUR
+from apportion.spec.model.amounts import total
+from apportion.spec.model.constraints import ZONE
 
 SEEDS = range(5)
 DIGESTS = {

@@ -8,11 +8,11 @@ from collections import Counter
 
 import pytest
 
-from apportion.sim.verification import newly_broken, verify
-from apportion.spec import rules
-from apportion.spec.cluster import SYSTEM_CRITICAL
-from apportion.spec.constraints import CORDON, ZONE
-from apportion.spec.verification import name_of
+from apportion.sim.verification.verify import newly_broken, verify
+from apportion.spec.model.cluster import SYSTEM_CRITICAL
+from apportion.spec.model.constraints import CORDON, ZONE
+from apportion.spec.output.verification import name_of
+from apportion.spec.rules import preemption
 from support.build import GPU, cluster, node, pod, policy
 
 NODES = (
@@ -284,7 +284,7 @@ def test_the_same_case_is_shown_in_any_process():
         "  c: {parent: org, guarantee: {GPU: 1, GPU@fast: 3}}\n"
     )
     code = (
-        "import pickle, sys; from apportion.sim.verification import verify;"
+        "import pickle, sys; from apportion.sim.verification.verify import verify;"
         "print(verify(*pickle.load(sys.stdin.buffer), time_limit=600).results)"
     )
     (output,) = {
@@ -311,7 +311,7 @@ def test_the_verdict_follows_the_rules_that_the_kernel_runs(monkeypatch):
     def never(*_):
         return None
 
-    monkeypatch.setattr(rules, "eviction_reason", never)
+    monkeypatch.setattr(preemption, "eviction_reason", never)
     assert failing(HALVES).keys() == {"guarantee-reclaimable:a", "guarantee-reclaimable:b"}
 
 

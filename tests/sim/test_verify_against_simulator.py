@@ -9,13 +9,13 @@ from hypothesis import given
 from msgspec.structs import replace
 
 from apportion.adapters.workloads import parse_workload
-from apportion.core.tenants import TenantTree
+from apportion.core.state.tenants import TenantTree
 from apportion.sim.engine import run
-from apportion.sim.scenario import Scenario
-from apportion.sim.verification import verify
-from apportion.spec.constraints import Constraints
-from apportion.spec.policy import Expectation
-from apportion.spec.workload import Submission, Workload
+from apportion.sim.scenarios.scenario import Scenario
+from apportion.sim.verification.verify import verify
+from apportion.spec.model.constraints import Constraints
+from apportion.spec.model.policy import Expectation
+from apportion.spec.model.workload import Submission, Workload
 from support.build import GPU, selector
 from support.examples import repeatable
 from support.small_policies import CLASSES, POOL_GPU, changes, clusters, workloads

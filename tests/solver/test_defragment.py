@@ -6,7 +6,7 @@ from itertools import product
 import pytest
 from msgspec.structs import replace
 
-from apportion.solver import shuffle
+from apportion.solver.defragment import moves as search
 from support.build import GPU, cluster, node, plan, pod, reasons, selector, term
 
 
@@ -85,7 +85,7 @@ def test_a_gang_is_not_called_fewest_when_the_work_runs_out(monkeypatch):
     facts = half_full("klmnopqrstuvwxyz", *gang, budgets={"a/b": 9}, gangs={"a/g": 2})
     ((moves, starts, fewest),) = advice(facts)
     assert (len(moves), len(set(starts.values())), fewest) == (2, 2, True)
-    monkeypatch.setattr(shuffle, "_STEPS", 70)
+    monkeypatch.setattr(search, "_STEPS", 70)
     assert advice(facts) == [(moves, starts, False)]
 
 

@@ -5,8 +5,8 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from apportion.solver import demand, expansion
-from apportion.spec.constraints import CORDON, HostPort, Taint
+from apportion.solver.autoscale import demand, expansion
+from apportion.spec.model.constraints import CORDON, HostPort, Taint
 from support.build import GPU, HOST, cluster, node, plan, pod, selector, spread, term
 
 

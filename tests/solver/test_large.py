@@ -6,10 +6,10 @@ from unittest.mock import patch
 
 import pytest
 
-from apportion.solver.greedy import Greedy
+from apportion.solver.placement.greedy import Greedy
 from apportion.solver.quick import propose_quickly
 from apportion.solver.search import propose
-from apportion.spec.constraints import CORDON
+from apportion.spec.model.constraints import CORDON
 from support.build import cluster, node, placed, plan, pod, spread, state, term, victims
 
 
@@ -175,7 +175,7 @@ def started(proposal):
 def test_a_search_that_the_clock_cuts_short_starts_what_the_greedy_pass_does(time_limit):
     facts = crowded(5, urgent=60)
     expected = started(propose_quickly(state(facts)))
-    with patch("apportion.solver.effort.time") as time:
+    with patch("apportion.solver.problem.effort.time") as time:
         time.monotonic.side_effect = count(step=0.05)  # A machine that is far too slow.
         proposal = propose(state(facts), time_limit)
     assert started(proposal) == expected

@@ -11,16 +11,16 @@ import numpy as np
 from hypothesis import event, given
 from hypothesis import strategies as st
 
-from apportion.core.draft import Draft, Start
-from apportion.core.fold import fold
-from apportion.core.kernel import review
-from apportion.core.promises import keep_promises
-from apportion.solver.costs import victims_of
-from apportion.solver.effort import Effort
-from apportion.solver.greedy import Greedy
-from apportion.solver.layout import Scope
-from apportion.solver.queries import Query
-from apportion.spec.constraints import HostPort
+from apportion.core.commit.kernel import review
+from apportion.core.reservations.promises import keep_promises
+from apportion.core.state.draft import Draft, Start
+from apportion.core.state.fold import fold
+from apportion.solver.cpsat.queries import Query
+from apportion.solver.placement.greedy import Greedy
+from apportion.solver.problem.costs import victims_of
+from apportion.solver.problem.effort import Effort
+from apportion.solver.problem.layout import Scope
+from apportion.spec.model.constraints import HostPort
 from support.build import cluster, node, plan, pod, spread, state, term
 from support.examples import repeatable
 

@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from apportion.spec.cluster import Node
-from apportion.spec.constraints import HostPort, Taint
+from apportion.spec.model.cluster import Node
+from apportion.spec.model.constraints import HostPort, Taint
 from support.build import cluster, having, node, placed, plan, pod, selector, spread, term, victims
 
 

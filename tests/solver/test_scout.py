@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from apportion.core.calendar import Calendar, Span
-from apportion.core.witness import find_place
+from apportion.core.reservations.calendar import Calendar, Span
+from apportion.core.reservations.witness import find_place
 from apportion.solver.scout import EarliestScout
 from support.build import NOW, cluster, node, pod, state
 from support.examples import repeatable

@@ -1,8 +1,8 @@
 import random
 
-from apportion.solver.greedy import Greedy
+from apportion.solver.placement.greedy import Greedy
+from apportion.solver.placement.sieve import Sieve
 from apportion.solver.quick import propose_quickly
-from apportion.solver.sieve import Sieve
 from support.build import cluster, node, pod, state
 
 GUARANTEE = "tenants: {a: {guarantee: {GPU: 2}}}"

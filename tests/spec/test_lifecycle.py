@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from apportion.spec.lifecycle import (
+from apportion.spec.model.lifecycle import (
     FINAL,
     LEASED,
     TRANSITIONS,

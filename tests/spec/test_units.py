@@ -1,6 +1,6 @@
 import pytest
 
-from apportion.spec.units import show_duration, show_quantity, show_time
+from apportion.spec.output.units import show_duration, show_quantity, show_time
 
 
 @pytest.mark.parametrize(

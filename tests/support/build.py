@@ -3,9 +3,9 @@
 from datetime import UTC, datetime
 
 from apportion import api
-from apportion.core.state import State
-from apportion.spec.cluster import Cluster, Node, Task
-from apportion.spec.constraints import (
+from apportion.core.state.state import State
+from apportion.spec.model.cluster import Cluster, Node, Task
+from apportion.spec.model.constraints import (
     AffinityTerm,
     Constraints,
     NodeFilter,
@@ -13,7 +13,7 @@ from apportion.spec.constraints import (
     Spread,
     TaskSelector,
 )
-from apportion.spec.proposal import Proposal, ProposedStart
+from apportion.spec.model.proposal import Proposal, ProposedStart
 
 GPU = "nvidia.com/gpu"
 HOST = "kubernetes.io/hostname"

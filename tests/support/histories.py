@@ -3,11 +3,11 @@
 import random
 from contextlib import nullcontext, suppress
 
-from apportion.core.door import RefusedError
-from apportion.core.leader import Leader
+from apportion.core.ledger.leader import Leader
+from apportion.core.queue.admission import RefusedError
 from apportion.solver.quick import propose_quickly
 from apportion.solver.scout import EarliestScout
-from apportion.spec.lifecycle import LEAVING
+from apportion.spec.model.lifecycle import LEAVING
 from support.build import node, pod, policy
 
 LEASE = 40

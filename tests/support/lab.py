@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 
-from apportion.service.client_admin import AdminClient
+from apportion.service.client.admin import AdminClient
 from apportion.service.wire.jobs import Submission
 from support.waiting import PATIENCE, until
 

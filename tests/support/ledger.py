@@ -1,10 +1,11 @@
 """A real leader with the real solver, for stories that take time. Time starts at 0."""
 
 from apportion.adapters.memory_store import MemoryStore
-from apportion.core.books import Books
-from apportion.core.leader import Leader
+from apportion.core.explain.waiting import why_waiting
+from apportion.core.ledger.books import Books
+from apportion.core.ledger.leader import Leader
 from apportion.solver.search import propose
-from apportion.spec.lifecycle import Phase
+from apportion.spec.model.lifecycle import Phase
 from support.build import node, pod, policy
 
 NO_EXPIRY = 10**8
@@ -82,7 +83,7 @@ class Story:
 
     def reasons(self):
         """Why each job waited in the last pass."""
-        return {job.name: why.reason for job, why in self.outcome.waiting.items()}
+        return {job.name: why.reason for job, why in why_waiting(self.outcome).items()}
 
     def events(self, kind):
         return [event for event in self.store.read() if isinstance(event, kind)]

@@ -6,13 +6,13 @@ from contextlib import ExitStack
 import pytest
 
 from apportion.adapters.ledger import open_ledger, schema
-from apportion.core import journal
-from apportion.core.books import Books
-from apportion.core.journal import Replica
-from apportion.core.leader import Leader
-from apportion.core.store import DeposedError, StoreError
+from apportion.core.ledger import journal
+from apportion.core.ledger.books import Books
+from apportion.core.ledger.journal import Replica
+from apportion.core.ledger.leader import Leader
+from apportion.core.ledger.store import DeposedError, StoreError
 from apportion.spec.errors import InputError
-from apportion.spec.events import LeaseRenewed, Recorded
+from apportion.spec.model.events import LeaseRenewed, Recorded
 from support.histories import History
 
 

@@ -6,7 +6,7 @@ import yaml
 from msgspec.structs import replace
 
 from apportion.api import cluster_from_objects
-from apportion.spec.cluster import Past
+from apportion.spec.model.cluster import Past
 from support.scenario import CLASSES, CPU, GPU, POOL, WINDOW
 
 NOW = datetime(2026, 1, 1, 12, tzinfo=UTC)

@@ -6,10 +6,10 @@ from random import Random
 from apportion.sim.metrics import measure
 from apportion.sim.record import Attempt, JobRecord, Record
 from apportion.sim.report import Check, Gate, Simulation
-from apportion.sim.scenario import Outage, PolicyChange
-from apportion.spec.cluster import Node
-from apportion.spec.policy import Policy
-from apportion.spec.workload import Submission
+from apportion.sim.scenarios.scenario import Outage, PolicyChange
+from apportion.spec.model.cluster import Node
+from apportion.spec.model.policy import Policy
+from apportion.spec.model.workload import Submission
 
 GPU = "nvidia.com/gpu"
 GPUS_IN_NODE = 4

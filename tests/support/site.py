@@ -5,7 +5,7 @@ import signal
 import threading
 from contextlib import ExitStack, contextmanager
 
-from apportion.service.client_admin import AdminClient
+from apportion.service.client.admin import AdminClient
 from apportion.service.wire.jobs import Submission
 from support.lab import TOKEN, Lab
 from support.postgres import Postgres

@@ -3,8 +3,8 @@
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from apportion.spec.policy import ClassPolicy, Expectation, Policy, Rate, TenantPolicy
-from apportion.spec.workload import Submission
+from apportion.spec.model.policy import ClassPolicy, Expectation, Policy, Rate, TenantPolicy
+from apportion.spec.model.workload import Submission
 from support.build import GPU, cluster, node
 
 POOL_GPU = f"{GPU}@fast"

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import invariant, rule, run_state_machine_as_test
 
 from apportion.api import InputError, parse_policy, testing
-from apportion.core.accounts import Accounts
+from apportion.core.state.quota.accounts import Accounts
 from apportion.proofs.machines.team.merging import stand_in
-from apportion.spec.amounts import total
-from apportion.spec.constraints import CORDON, Taint
+from apportion.spec.model.amounts import total
+from apportion.spec.model.constraints import CORDON, Taint
 from support.build import GPU, cluster, node, policy
 from support.examples import repeatable
 from support.stories import story_of

@@ -10,7 +10,7 @@ import pytest
 from apportion.adapters.ledger import open_ledger
 from apportion.adapters.memory_store import MemoryStore
 from apportion.api import testing
-from apportion.spec.events import Cancelled
+from apportion.spec.model.events import Cancelled
 from support.stories import story_of
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from inspect import isawaitable, isgenerator
 
 from apportion.proofs.machines.team.view import Invariant, Proposer, Start, View
-from apportion.spec.proposal import Proposal
-from apportion.spec.units import show_names
+from apportion.spec.model.proposal import Proposal
+from apportion.spec.output.units import show_names
 
 
 class FaultError(Exception):

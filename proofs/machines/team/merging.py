@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
-from apportion.core.nodes import Nodes
-from apportion.spec.amounts import SLOTS, is_device, total
-from apportion.spec.cluster import Cluster, Node
-from apportion.spec.constraints import CORDON
+from apportion.core.state.nodes import Nodes
 from apportion.spec.errors import InputError
-from apportion.spec.policy import Policy
+from apportion.spec.model.amounts import SLOTS, is_device, total
+from apportion.spec.model.cluster import Cluster, Node
+from apportion.spec.model.constraints import CORDON
+from apportion.spec.model.policy import Policy
 
 MOST_NODES = 8
 

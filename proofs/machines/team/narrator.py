@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from apportion.proofs.machines.team.submissions import Submission
-from apportion.spec import events as kinds
-from apportion.spec import timing
-from apportion.spec.events import Event
-from apportion.spec.units import show_amounts, show_count, show_duration, show_names
+from apportion.spec.model import events as kinds
+from apportion.spec.model.events import Event
+from apportion.spec.output.units import show_amounts, show_count, show_duration, show_names
+from apportion.spec.rules import reservations
 
 _FIRST_LINES, _LAST_LINES = 15, 15
 
@@ -51,7 +51,7 @@ class Narrator:
             case kinds.TimedOut():
                 yield event.task, ("is", "are", "stopped by `max_runtime`")
             case kinds.Promised():
-                time = _clock(timing.start_by(event.due, self._tick))
+                time = _clock(reservations.start_by(event.due, self._tick))
                 moved = f", since {event.cause}" if event.cause else ""
                 yield event.job, ("is", "are", f"promised a start by {time}{moved}")
             case kinds.Withdrawn():

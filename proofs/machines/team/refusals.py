@@ -1,6 +1,6 @@
 """The kernel's refusals, for the author of a proposer."""
 
-from apportion.spec.proposal import Code, Refusal
+from apportion.spec.model.proposal import Code, Refusal
 
 _WORDS = {
     Code.UNKNOWN_NODE: "there is no such node",

@@ -7,24 +7,24 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from apportion.core.alarms import next_alarm
-from apportion.core.door import RefusedError
-from apportion.core.leader import Leader
-from apportion.core.state import State
-from apportion.proofs.machines.observer import Observer
-from apportion.proofs.machines.picture import Picture
-from apportion.proofs.machines.references import compare_books, compare_replay
+from apportion.core.ledger.leader import Leader
+from apportion.core.queue.admission import RefusedError
+from apportion.core.state.state import State
+from apportion.core.wakeups import next_wakeup
+from apportion.proofs.machines.checks.observer import Observer
+from apportion.proofs.machines.checks.picture import Picture
+from apportion.proofs.machines.checks.references import compare_books, compare_replay
 from apportion.proofs.machines.subject import Subject
 from apportion.proofs.machines.team.judge import Judge
 from apportion.proofs.machines.team.narrator import Narrator
 from apportion.proofs.machines.team.submissions import Submission
 from apportion.proofs.machines.team.view import Eviction, View, job_name
-from apportion.spec import events as kinds
-from apportion.spec.amounts import SLOTS
-from apportion.spec.cluster import Task
-from apportion.spec.events import Event
-from apportion.spec.proposal import Proposal
-from apportion.spec.units import show_names
+from apportion.spec.model import events as kinds
+from apportion.spec.model.amounts import SLOTS
+from apportion.spec.model.cluster import Task
+from apportion.spec.model.events import Event
+from apportion.spec.model.proposal import Proposal
+from apportion.spec.output.units import show_names
 
 SHORT_WAIT = 10  # In passes. Work that yields would otherwise take turns for days.
 
@@ -138,7 +138,7 @@ class Rehearsal:
         self._publish()
         self._observer.see_pass_end(self.now)
         self._act_on(outcome.events, outcome.before)
-        alarm = self.now + subject.policy.tick if outcome.events else next_alarm(outcome.before)
+        alarm = self.now + subject.policy.tick if outcome.events else next_wakeup(outcome.before)
         self._next_pass = _NEVER if alarm is None else alarm
         self._judge.invariants(self.view)
 

@@ -12,8 +12,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from apportion.proofs.machines.team.judge import FaultError, describe
 from apportion.proofs.machines.team.runs import StoryError
-from apportion.spec.events import Cancelled
-from apportion.spec.units import show_count, show_names
+from apportion.spec.model.events import Cancelled
+from apportion.spec.output.units import show_count, show_names
 
 
 class Store(Protocol):

@@ -9,7 +9,7 @@ from typing import TypeVar
 from apportion.proofs.machines.team.judge import describe
 from apportion.proofs.machines.team.runs import StoryError
 from apportion.proofs.machines.team.store_machine import Opener, Store, close, new_ledger, record
-from apportion.spec.units import show_count
+from apportion.spec.output.units import show_count
 
 _WRITERS, _BATCH = 3, 8
 

@@ -6,16 +6,16 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from apportion.core.accounts import asked
-from apportion.core.fold import has_node
-from apportion.core.kernel import commit
-from apportion.core.state import State
-from apportion.core.work import Work
+from apportion.core.commit.kernel import commit
+from apportion.core.state.fold import has_node
+from apportion.core.state.quota.accounts import asked
+from apportion.core.state.state import State
+from apportion.core.state.work import Work
 from apportion.proofs.machines.team.refusals import in_words
-from apportion.spec import timing
-from apportion.spec.amounts import add_to, split_pool
-from apportion.spec.cluster import Task
-from apportion.spec.proposal import Proposal, ProposedStart, Refusal
+from apportion.spec.model.amounts import add_to, split_pool
+from apportion.spec.model.cluster import Task
+from apportion.spec.model.proposal import Proposal, ProposedStart, Refusal
+from apportion.spec.rules import reservations
 
 UNLISTED = "others"
 """The tenant that stands for every namespace which a policy does not name."""
@@ -157,7 +157,7 @@ class View:
             requests=tuple(dict(work.request) for work in works),
             nodes=tuple(work.task.node for work in works if work.task.node),
             since=first.started if first.task.node else state.job_of[first].since,
-            start_by=timing.start_by(promise.due, state.policy.tick) if promise else None,
+            start_by=reservations.start_by(promise.due, state.policy.tick) if promise else None,
         )
 
 

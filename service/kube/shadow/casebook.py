@@ -11,7 +11,7 @@ from apportion.service.kube.shadow.report import Comparison, Tallies
 from apportion.service.kube.shadow.text import describe
 from apportion.service.kube.writes import Ref
 from apportion.service.metrics import MOST_TENANTS, OTHER
-from apportion.spec.policy import Policy
+from apportion.spec.model.policy import Policy
 
 MOST_DIFFERENCES = 200  # Of those that wait, and as many of those that are settled.
 

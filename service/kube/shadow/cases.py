@@ -6,9 +6,9 @@ from typing import NamedTuple
 from apportion.service.kube.shadow.report import Choice, Comparison, Result
 from apportion.service.kube.view import View
 from apportion.service.kube.writes import Ref
-from apportion.spec.amounts import count_gpus
-from apportion.spec.cluster import Task
-from apportion.spec.units import show_time
+from apportion.spec.model.amounts import count_gpus
+from apportion.spec.model.cluster import Task
+from apportion.spec.output.units import show_time
 
 _LEAVING = "capacity", "it waits for pods that are leaving"
 

@@ -5,8 +5,7 @@ import time
 
 from msgspec.structs import astuple, replace
 
-from apportion.service.kube.memory import Memory
-from apportion.service.kube.mirror import Mirror
+from apportion.service.kube.informer import Mirror
 from apportion.service.kube.policies import Policies
 from apportion.service.kube.shadow.casebook import Casebook
 from apportion.service.kube.shadow.cases import Victim
@@ -14,10 +13,11 @@ from apportion.service.kube.shadow.idle import idle_gpus
 from apportion.service.kube.shadow.journal import Entry, Journal, Sighting
 from apportion.service.kube.shadow.judge import Judge
 from apportion.service.kube.shadow.report import Idle, Report, Tallies
+from apportion.service.kube.stored_state import Memory
 from apportion.service.kube.view import View
 from apportion.service.kube.writes import Ref
 from apportion.service.metrics import Metrics
-from apportion.spec.units import show_time
+from apportion.spec.output.units import show_time
 
 MOST_LAG = 30.0  # Further behind than this, it lets pods pass unjudged.
 

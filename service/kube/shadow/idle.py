@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 
 from apportion.core.cycle import Outcome
-from apportion.core.nodes import is_schedulable
+from apportion.core.state.nodes import is_schedulable
 from apportion.service.kube.shadow.cases import Case
 from apportion.service.kube.shadow.report import Idle
 from apportion.service.kube.view import View
 from apportion.service.kube.writes import Ref
-from apportion.spec.amounts import count_gpus
-from apportion.spec.cluster import Task
+from apportion.spec.model.amounts import count_gpus
+from apportion.spec.model.cluster import Task
 
 
 def idle_gpus(view: View, cases: Mapping[Ref, Case], outcome: Outcome) -> Idle:

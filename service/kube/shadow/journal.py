@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from apportion.adapters.kubeapi.watcher import Sink
-from apportion.adapters.kubernetes.objects import Object, Pod
+from apportion.adapters.kubernetes.decoding.objects import Object, Pod
 from apportion.service.kube.writes import Ref
 
 

@@ -6,22 +6,23 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from apportion.core.alarms import next_alarm
 from apportion.core.cycle import Outcome, run_cycle
-from apportion.core.fold import fold
-from apportion.core.state import State
+from apportion.core.explain.waiting import why_waiting
+from apportion.core.state.fold import fold
+from apportion.core.state.state import State
+from apportion.core.wakeups import next_wakeup
 from apportion.service.advisor import has_same_facts, solve
-from apportion.service.kube.memory import Attempt, Pledge
 from apportion.service.kube.shadow.casebook import Casebook
 from apportion.service.kube.shadow.cases import Room, Victim
+from apportion.service.kube.stored_state import Attempt, Pledge
 from apportion.service.kube.view import View
 from apportion.service.kube.writes import Ref
 from apportion.service.metrics import Metrics
 from apportion.solver.scout import SCOUT_SHARE, EarliestScout
-from apportion.spec import events as kinds
-from apportion.spec.amounts import count_gpus
-from apportion.spec.cluster import Cluster, Promise
-from apportion.spec.units import show_duration
+from apportion.spec.model import events as kinds
+from apportion.spec.model.amounts import count_gpus
+from apportion.spec.model.cluster import Cluster, Promise
+from apportion.spec.output.units import show_duration
 
 _log = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ class Judge:
         self._book.cycle += 1
         self._hear(outcome, at)
         self._remember(outcome)
-        self._last, self._alarm = outcome, next_alarm(state) or math.inf
+        self._last, self._alarm = outcome, next_wakeup(state) or math.inf
         return outcome
 
     def _with_rooms(self, real: Cluster) -> Cluster:
@@ -74,7 +75,7 @@ class Judge:
     def _hear(self, outcome: Outcome, at: float) -> None:
         state, view = outcome.before, self._view
         rooms = self._rooms(outcome, at)
-        reasons = {w.name: why for job, why in outcome.waiting.items() for w in job.tasks}
+        reasons = {w.name: why for job, why in why_waiting(outcome).items() for w in job.tasks}
         for case in self._book.cases.values():
             if (work := state.works.get(case.ref.name)) is None:
                 case.spoilt = True  # It cannot be read at all.

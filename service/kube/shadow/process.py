@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from apportion.adapters.kubeapi import Client
-from apportion.service.kube.mirror import Mirror
+from apportion.service.kube.informer import Mirror
 from apportion.service.kube.policies import Policies, Source
 from apportion.service.kube.probes import Answer, listen
 from apportion.service.kube.shadow.follower import Follower

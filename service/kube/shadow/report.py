@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct, field
 
-from apportion.spec.amounts import add_to
+from apportion.spec.model.amounts import add_to
 
 Result = Literal["both", "cluster_only", "apportion_only", "neither"]
 """Which side found room for a pod."""

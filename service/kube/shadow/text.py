@@ -15,7 +15,7 @@ from apportion.service.kube.shadow.report import (
     Tally,
     merged,
 )
-from apportion.spec.units import show_count, show_duration, show_names
+from apportion.spec.output.units import show_count, show_duration, show_names
 
 _TITLES: dict[Result, str] = {
     "both": "Both found room",

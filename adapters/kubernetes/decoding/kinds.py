@@ -1,0 +1,80 @@
+"""Which kinds are read, and as what."""
+
+from functools import lru_cache
+
+from apportion.adapters.fields import FieldError, show
+from apportion.adapters.kubernetes.decoding import objects
+
+_READ_AS: dict[str, dict[str, type[objects.Object]]] = {
+    "Node": {"": objects.Node},
+    "Pod": {"": objects.Pod},
+    "Namespace": {"": objects.Namespace},
+    "ResourceQuota": {"": objects.ResourceQuota},
+    "LimitRange": {"": objects.LimitRange},
+    "PersistentVolume": {"": objects.PersistentVolume},
+    "PersistentVolumeClaim": {"": objects.PersistentVolumeClaim},
+    "StorageClass": {"storage.k8s.io": objects.StorageClass},
+    "Deployment": {"apps": objects.Deployment, "extensions": objects.Deployment},
+    "Job": {"batch": objects.Job},
+    "PriorityClass": {"scheduling.k8s.io": objects.PriorityClass},
+    "WorkloadPriorityClass": {"kueue.x-k8s.io": objects.WorkloadPriorityClass},
+    "PodDisruptionBudget": {"policy": objects.PodDisruptionBudget},
+    "RuntimeClass": {"node.k8s.io": objects.RuntimeClass},
+    "DeviceClass": {"resource.k8s.io": objects.DeviceClass},
+    "PodGroup": {
+        "scheduling.x-k8s.io": objects.CoschedulingGroup,
+        "scheduling.volcano.sh": objects.VolcanoGroup,
+        "scheduling.k8s.io": objects.NativeGroup,
+    },
+}
+
+CLUSTER_SCOPED = frozenset(
+    (
+        objects.Node,
+        objects.Namespace,
+        objects.PersistentVolume,
+        objects.StorageClass,
+        objects.PriorityClass,
+        objects.WorkloadPriorityClass,
+        objects.RuntimeClass,
+        objects.DeviceClass,
+    )
+)
+
+
+def type_of(api_version: str, kind: str) -> type[objects.Object] | None:
+    """None for a kind that plays no part, such as another project's `Node` or `Job`."""
+    group = api_version.rpartition("/")[0]
+    if kind not in _READ_AS:
+        if not (kind.isascii() and kind.replace("-", "").isalnum()):
+            raise FieldError("kind", f"{show(kind)} is not a kind", "use only letters and digits")
+        if kind.lower() == "list":
+            raise FieldError("kind", f"{show(kind)} is not a kind", "write List")
+        for meant in _one_slip_from(kind.lower()):
+            if not api_version or group in _READ_AS[meant]:
+                raise FieldError("kind", f"{show(kind)} is not a kind", f"write {meant}")
+        return None
+    by_group = _READ_AS[kind]
+    if group in by_group:
+        return by_group[group]
+    if "." in group:
+        return None
+    if not api_version and len(types := set(by_group.values())) == 1:
+        return types.pop()
+    # Every add-on's group has a dot, so this can only be a slip.
+    groups = " or ".join(f"{each}/VERSION" if each else "v1" for each in by_group)
+    raise FieldError("apiVersion", f"{show(api_version)} has no {kind}", f"write {groups}")
+
+
+@lru_cache(maxsize=256)
+def _one_slip_from(word: str) -> list[str]:
+    """The kinds that it is but for a plural, or one letter added, lost, changed or swapped."""
+    near = []
+    for kind in _READ_AS:
+        typed, meant = word, kind.lower()
+        while meant and typed[:1] == meant[0]:
+            typed, meant = typed[1:], meant[1:]
+        mended = (typed[1:], meant[:1] + typed, meant[:1] + typed[1:], typed[1::-1] + typed[2:])
+        if meant in mended or (typed, meant) == ("es", ""):
+            near.append(kind)
+    return near

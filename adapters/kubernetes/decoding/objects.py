@@ -1,0 +1,602 @@
+"""The parts of Kubernetes objects that bear on scheduling. Decoding skips every other field."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+from apportion.spec.model.constraints import Operator
+
+Time = Annotated[datetime, Meta(tz=True)]
+Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+PositiveCount = Annotated[int, Meta(ge=1, le=2**31 - 1)]
+Priority = Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)]
+Seconds = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+PortNumber = Annotated[int, Meta(ge=0, le=65535)]
+Weight = Annotated[int, Meta(ge=1, le=100)]
+Key = Annotated[str, Meta(min_length=1)]
+Effect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
+PreemptionPolicy = Literal["PreemptLowerPriority", "Never"]
+InclusionPolicy = Literal["Honor", "Ignore"]
+
+Numeral = Any
+"""Text or an integer, as written. It is checked where it is parsed."""
+
+Quantities = dict[str, Numeral]
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+CHECKPOINTED_AT = "apportion/checkpointed-at"
+KUEUE_COUNT = "kueue.x-k8s.io/pod-group-total-count"
+KUEUE_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
+
+
+class Part(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+    """As a field's type, a part of which only the presence matters."""
+
+
+class ClosedPart(Part, frozen=True, forbid_unknown_fields=True):
+    """A part whose fields are all listed, so that a misspelt one is noticed."""
+
+
+# Metadata
+
+
+class Annotations(Part, frozen=True):
+    preemptible: str | None = None
+    checkpointed_at: str | None = field(default=None, name=CHECKPOINTED_AT)
+    mirror: str | None = field(default=None, name="kubernetes.io/config.mirror")
+    group: str = field(default="", name="scheduling.k8s.io/group-name")
+    volcano_group: str = field(default="", name="scheduling.volcano.sh/group-name")
+    volcano_queue: str = field(default="", name="scheduling.volcano.sh/queue-name")
+    kueue_group: str = field(default="", name="kueue.x-k8s.io/pod-group-name")
+    kueue_count: str = field(default="", name=KUEUE_COUNT)
+    kueue_topology: str = field(default="", name=KUEUE_TOPOLOGY)
+    selected_node: str = field(default="", name=SELECTED_NODE)
+
+
+class OwnerReference(Part, frozen=True):
+    kind: str
+    name: str
+    controller: bool = False
+
+
+class ManagedFields(Part, frozen=True):
+    time: Time | None = None
+
+
+class Metadata(Part, frozen=True):
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    labels: dict[str, str] = {}
+    annotations: Annotations = Annotations()
+    owner_references: tuple[OwnerReference, ...] = ()
+    creation_timestamp: Time | None = None
+    deletion_timestamp: Time | None = None
+    managed_fields: tuple[ManagedFields, ...] = ()
+
+
+class Condition(Part, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: Time | None = None
+    last_heartbeat_time: Time | None = None
+    last_probe_time: Time | None = None
+    last_update_time: Time | None = None
+
+    @property
+    def holds(self) -> bool:
+        return self.status.lower() == "true"
+
+
+class Status(Part, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    start_time: Time | None = None
+    completion_time: Time | None = None
+
+
+class Object(Part, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    metadata: Metadata = Metadata()
+    status: Status = Status()
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace or "default"
+
+    def times(self) -> list[datetime | None]:
+        """The moments that it records as past."""
+        metadata, status = self.metadata, self.status
+        times = [metadata.creation_timestamp, status.start_time, status.completion_time]
+        for entry in metadata.managed_fields:
+            times.append(entry.time)
+        for each in status.conditions:
+            times += (each.last_transition_time, each.last_heartbeat_time)
+            times += (each.last_probe_time, each.last_update_time)
+        return times
+
+
+# Selectors and affinity
+
+
+class Expression(ClosedPart, frozen=True):
+    key: Key
+    operator: Operator
+    values: tuple[str, ...] = ()
+
+
+class LabelSelector(ClosedPart, frozen=True):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Expression, ...] = ()
+
+
+class NodeTerm(ClosedPart, frozen=True):
+    match_expressions: tuple[Expression, ...] = ()
+    match_fields: tuple[Expression, ...] = ()
+
+
+class NodeSelector(ClosedPart, frozen=True):
+    node_selector_terms: tuple[NodeTerm, ...] = ()
+
+
+class WeightedNodeTerm(ClosedPart, frozen=True):
+    weight: Weight
+    preference: NodeTerm = NodeTerm()
+
+
+class NodeAffinity(ClosedPart, frozen=True):
+    required: NodeSelector | None = field(default=None, name=REQUIRED)
+    preferred: tuple[WeightedNodeTerm, ...] = field(default=(), name=PREFERRED)
+
+
+class PodTerm(ClosedPart, frozen=True):
+    topology_key: Key
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
+
+
+class WeightedPodTerm(ClosedPart, frozen=True):
+    weight: Weight
+    pod_affinity_term: PodTerm
+
+
+class PodAffinity(ClosedPart, frozen=True):
+    required: tuple[PodTerm, ...] = field(default=(), name=REQUIRED)
+    preferred: tuple[WeightedPodTerm, ...] = field(default=(), name=PREFERRED)
+
+
+class Affinity(ClosedPart, frozen=True):
+    node_affinity: NodeAffinity = NodeAffinity()
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
+
+    def pod_terms(self) -> Iterator[PodTerm]:
+        for side in (self.pod_affinity, self.pod_anti_affinity):
+            yield from side.required
+            yield from (weighted.pod_affinity_term for weighted in side.preferred)
+
+
+class SpreadConstraint(ClosedPart, frozen=True):
+    topology_key: Key
+    max_skew: PositiveCount
+    when_unsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"] = "DoNotSchedule"
+    label_selector: LabelSelector | None = None
+    min_domains: PositiveCount = 1
+    node_affinity_policy: InclusionPolicy = "Honor"
+    node_taints_policy: InclusionPolicy = "Ignore"
+    match_label_keys: tuple[str, ...] = ()
+
+
+class Toleration(ClosedPart, frozen=True):
+    key: str = ""
+    operator: Literal["", "Equal", "Exists", "Gt", "Lt"] = ""
+    value: str = ""
+    effect: Literal["", Effect] = ""
+    toleration_seconds: int | None = None
+
+
+# Pods
+
+
+class Named(Part, frozen=True):
+    name: str
+
+
+class Resources(ClosedPart, frozen=True):
+    requests: Quantities = {}
+    limits: Quantities = {}
+    claims: tuple[Part, ...] = ()
+
+
+class Port(Part, frozen=True):
+    container_port: PortNumber = 0
+    host_port: PortNumber = 0
+    host_ip: str = field(default="", name="hostIP")
+    protocol: Literal["", "TCP", "UDP", "SCTP"] = ""
+
+
+class Container(Part, frozen=True):
+    name: str = ""
+    resources: Resources = Resources()
+    ports: tuple[Port, ...] = ()
+    restart_policy: Literal["", "Always", "OnFailure", "Never"] = ""
+
+
+class ClaimSource(Part, frozen=True):
+    claim_name: Key
+
+
+class Volume(Part, frozen=True):
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: Part | None = None
+    aws_elastic_block_store: Part | None = None
+    gce_persistent_disk: Part | None = None
+    iscsi: Part | None = None
+    rbd: Part | None = None
+
+
+class SchedulingGroup(Part, frozen=True):
+    pod_group_name: str = ""
+
+
+class PodSpec(Part, frozen=True):
+    containers: Annotated[tuple[Container, ...], Meta(min_length=1)]
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources | None = None
+    overhead: Quantities | None = None
+    runtime_class_name: str = ""
+    scheduler_name: str = ""
+    node_name: str = ""
+    node_selector: dict[str, str] | None = None
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    host_network: bool = False
+    volumes: tuple[Volume, ...] = ()
+    resource_claims: tuple[Named, ...] = ()
+    scheduling_gates: tuple[Named, ...] = ()
+    scheduling_group: SchedulingGroup | None = None
+    workload_ref: Part | None = None
+    priority_class_name: str = ""
+    priority: Priority | None = None
+    preemption_policy: PreemptionPolicy | None = None
+    active_deadline_seconds: Annotated[int, Meta(ge=1, le=2**63 - 1)] | None = None
+    termination_grace_period_seconds: Seconds = 30
+
+
+class Run(Part, frozen=True):
+    started_at: Time | None = None
+    finished_at: Time | None = None
+
+
+class ContainerState(Part, frozen=True):
+    running: Run | None = None
+    terminated: Run | None = None
+
+
+class ContainerStatus(Part, frozen=True):
+    name: str = ""
+    resources: Resources | None = None
+    allocated_resources: Quantities | None = None
+    state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
+
+
+class PodStatus(Status, frozen=True):
+    phase: Literal["", "Pending", "Running", "Succeeded", "Failed", "Unknown"] = ""
+    nominated_node_name: str = ""
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resources: Resources | None = None
+    allocated_resources: Quantities | None = None
+
+
+class Pod(Object, frozen=True, kw_only=True):
+    spec: PodSpec
+    status: PodStatus = PodStatus()
+
+    def times(self) -> list[datetime | None]:
+        times = Object.times(self)
+        for each in self.status.container_statuses + self.status.init_container_statuses:
+            for run in (each.state.running, each.state.terminated, each.last_state.terminated):
+                if run is not None:
+                    times += (run.started_at, run.finished_at)
+        return times
+
+
+# Workloads
+
+
+class Template(Part, frozen=True):
+    spec: PodSpec
+    metadata: Metadata = Metadata()
+
+
+class DeploymentSpec(Part, frozen=True):
+    template: Template
+    selector: LabelSelector | None = None
+    replicas: Count = 1
+
+
+class Deployment(Object, frozen=True, kw_only=True):
+    spec: DeploymentSpec
+
+
+class JobSpec(Part, frozen=True):
+    template: Template
+    selector: LabelSelector | None = None
+    parallelism: Count = 1
+    completions: Count | None = None
+    suspend: bool = False
+    active_deadline_seconds: Seconds | None = None
+
+
+class Job(Object, frozen=True, kw_only=True):
+    spec: JobSpec
+
+
+# Nodes
+
+
+class Taint(ClosedPart, frozen=True):
+    key: Key
+    effect: Effect
+    value: str = ""
+    time_added: Time | None = None
+
+
+class NodeSpec(Part, frozen=True):
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+
+
+class NodeStatus(Status, frozen=True):
+    allocatable: Quantities | None = None
+    capacity: Quantities | None = None
+
+
+class Node(Object, frozen=True):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+    def times(self) -> list[datetime | None]:
+        return Object.times(self) + [taint.time_added for taint in self.spec.taints]
+
+
+# Classes, budgets, quotas and defaults
+
+
+class Namespace(Object, frozen=True):
+    pass
+
+
+class PriorityClass(Object, frozen=True, kw_only=True):
+    value: Priority
+    global_default: bool = False
+    preemption_policy: PreemptionPolicy = "PreemptLowerPriority"
+
+
+class WorkloadPriorityClass(Object, frozen=True, kw_only=True):
+    value: Priority
+
+
+class BudgetSpec(ClosedPart, frozen=True):
+    selector: LabelSelector | None = None
+    min_available: Numeral = None
+    max_unavailable: Numeral = None
+    unhealthy_pod_eviction_policy: Literal["IfHealthyBudget", "AlwaysAllow"] = "IfHealthyBudget"
+
+
+class BudgetStatus(Status, frozen=True):
+    disruptions_allowed: Count | None = None
+    current_healthy: Count = 0
+    desired_healthy: Count = 0
+    observed_generation: int | None = None
+
+
+class PodDisruptionBudget(Object, frozen=True):
+    spec: BudgetSpec = BudgetSpec()
+    status: BudgetStatus = BudgetStatus()
+
+
+Scope = Literal[
+    "BestEffort",
+    "NotBestEffort",
+    "Terminating",
+    "NotTerminating",
+    "CrossNamespacePodAffinity",
+    "PriorityClass",
+    "VolumeAttributesClass",
+]
+
+
+class ScopeExpression(ClosedPart, frozen=True):
+    scope_name: Scope
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    values: tuple[str, ...] = ()
+
+
+class ScopeSelector(ClosedPart, frozen=True):
+    match_expressions: tuple[ScopeExpression, ...] = ()
+
+
+class QuotaSpec(ClosedPart, frozen=True):
+    hard: Quantities = {}
+    scopes: tuple[Scope, ...] = ()
+    scope_selector: ScopeSelector = ScopeSelector()
+
+
+class ResourceQuota(Object, frozen=True):
+    spec: QuotaSpec = QuotaSpec()
+
+
+class LimitRangeItem(ClosedPart, frozen=True):
+    type: str
+    default: Quantities = {}
+    default_request: Quantities = {}
+    min: Quantities = {}
+    max: Quantities = {}
+    max_limit_request_ratio: Quantities = {}
+
+
+class LimitRangeSpec(Part, frozen=True):
+    limits: tuple[LimitRangeItem, ...] = ()
+
+
+class LimitRange(Object, frozen=True):
+    spec: LimitRangeSpec = LimitRangeSpec()
+
+
+class RuntimeOverhead(Part, frozen=True):
+    pod_fixed: Quantities = {}
+
+
+class RuntimeScheduling(Part, frozen=True):
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class RuntimeClass(Object, frozen=True):
+    overhead: RuntimeOverhead = RuntimeOverhead()
+    scheduling: RuntimeScheduling = RuntimeScheduling()
+
+
+class DeviceClassSpec(Part, frozen=True):
+    extended_resource_name: str = ""
+
+
+class DeviceClass(Object, frozen=True):
+    spec: DeviceClassSpec = DeviceClassSpec()
+
+
+# Gangs: three API groups have a kind named PodGroup.
+
+
+class CoschedulingSpec(Part, frozen=True):
+    min_member: Count = 1
+
+
+class CoschedulingGroup(Object, frozen=True):
+    spec: CoschedulingSpec = CoschedulingSpec()
+
+
+class NetworkTopology(Part, frozen=True):
+    mode: str = "hard"
+
+
+class VolcanoSpec(Part, frozen=True):
+    min_member: Count = 1
+    queue: str = "default"
+    min_task_member: dict[str, Count] = {}
+    sub_group_policy: tuple[Part, ...] = ()
+    network_topology: NetworkTopology | None = None
+
+
+class VolcanoGroup(Object, frozen=True):
+    spec: VolcanoSpec = VolcanoSpec()
+
+
+class GangPolicy(Part, frozen=True):
+    min_count: PositiveCount
+
+
+class GroupPolicy(Part, frozen=True):
+    gang: GangPolicy | None = None
+    basic: Part | None = None
+
+
+class GroupConstraints(Part, frozen=True):
+    topology: tuple[Part, ...] = ()
+
+
+class NativeSpec(Part, frozen=True):
+    scheduling_policy: GroupPolicy = GroupPolicy()
+    scheduling_constraints: GroupConstraints = GroupConstraints()
+
+
+class NativeGroup(Object, frozen=True):
+    spec: NativeSpec = NativeSpec()
+
+
+# Volumes
+
+
+class VolumeStatus(Status, frozen=True):
+    phase: str = ""
+
+
+class TopologyExpression(Part, frozen=True):
+    key: Key
+    values: tuple[str, ...] = ()
+
+
+class TopologyTerm(Part, frozen=True):
+    match_label_expressions: tuple[TopologyExpression, ...] = ()
+
+
+class StorageClass(Object, frozen=True):
+    provisioner: str = ""
+    volume_binding_mode: Literal["Immediate", "WaitForFirstConsumer"] = "Immediate"
+    allowed_topologies: tuple[TopologyTerm, ...] = ()
+
+
+class ClaimSpec(Part, frozen=True):
+    volume_name: str = ""
+    storage_class_name: str = ""
+    access_modes: tuple[str, ...] = ()
+
+
+class PersistentVolumeClaim(Object, frozen=True):
+    spec: ClaimSpec = ClaimSpec()
+    status: VolumeStatus = VolumeStatus()
+
+
+class ClaimReference(Part, frozen=True):
+    name: str = ""
+    namespace: str = ""
+
+
+class VolumeAffinity(ClosedPart, frozen=True):
+    required: NodeSelector | None = None
+
+
+class VolumeSpec(Part, frozen=True):
+    claim_ref: ClaimReference | None = None
+    node_affinity: VolumeAffinity = VolumeAffinity()
+    access_modes: tuple[str, ...] = ()
+
+
+class PersistentVolume(Object, frozen=True):
+    spec: VolumeSpec = VolumeSpec()
+    status: VolumeStatus = VolumeStatus()
+
+
+# Every other kind
+
+
+class LeaseSpec(Part, frozen=True):
+    renew_time: Time | None = None
+
+
+class Other(Object, frozen=True):
+    """Read only for its name and its times. Events and Leases have the freshest."""
+
+    event_time: Time | None = None
+    last_timestamp: Time | None = None
+    spec: LeaseSpec = LeaseSpec()
+
+    def times(self) -> list[datetime | None]:
+        return [*Object.times(self), self.event_time, self.last_timestamp, self.spec.renew_time]

@@ -1,0 +1,1 @@
+"""From Kubernetes objects to nodes and tasks."""

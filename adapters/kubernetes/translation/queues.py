@@ -1,0 +1,78 @@
+"""The queue and the class that a pod has by Kueue's labels, or by Volcano's markers."""
+
+from apportion.adapters.kubernetes.decoding.inventory import Inventory
+from apportion.adapters.kubernetes.decoding.objects import (
+    Deployment,
+    Job,
+    Metadata,
+    VolcanoGroup,
+    WorkloadPriorityClass,
+)
+from apportion.adapters.kubernetes.translation.classes import default_class
+from apportion.adapters.kubernetes.translation.pods import LivePod, workload_of
+from apportion.spec.model.cluster import SYSTEM_CRITICAL
+
+_QUEUE = "kueue.x-k8s.io/queue-name"
+_ADMITTED_FROM = "kueue.x-k8s.io/local-queue-name"  # Kueue adds it to the pods that it admits.
+_CLASS = "kueue.x-k8s.io/priority-class"
+
+_NO_MARKS = Metadata()
+
+
+def is_marked(workload: Metadata) -> bool:
+    """Whether a Job or a Deployment gives its pods a queue or a class."""
+    labels = workload.labels
+    return _QUEUE in labels or _CLASS in labels or bool(workload.annotations.volcano_queue)
+
+
+class Queues:
+    def __init__(self, inventory: Inventory) -> None:
+        self._inventory = inventory
+        self._groups = inventory.of(VolcanoGroup)
+        self._classes = inventory.of(WorkloadPriorityClass)
+        self._has_default_class = bool(default_class(inventory))
+        self._marked = {
+            (entry.kind, name): metadata
+            for entries in (inventory.of(Job), inventory.of(Deployment))
+            for name, entry in entries.items()
+            if is_marked(metadata := entry.body.metadata)
+        }
+
+    def of(self, pod: LivePod, gang: str | None) -> tuple[str | None, str, int | None]:
+        """Its queue, its class and its priority."""
+        first, second = pod.metadata, self._inherited(pod) if self._marked else _NO_MARKS
+        if pod.origin.kind != "Pod":  # A workload's labels outrank its template's.
+            first, second = second, first
+        group = self._groups.get(gang) if gang else None
+        queue = (
+            first.labels.get(_QUEUE)
+            or second.labels.get(_QUEUE)
+            or pod.metadata.labels.get(_ADMITTED_FROM)
+            or (group and group.body.spec.queue)
+            or first.annotations.volcano_queue
+            or second.annotations.volcano_queue
+            or None
+        )
+        if label := first.labels.get(_CLASS) or second.labels.get(_CLASS):
+            return queue, *self._class(pod, label)
+        return queue, pod.spec.priority_class_name, pod.spec.priority
+
+    def _inherited(self, pod: LivePod) -> Metadata:
+        for owner in pod.metadata.owner_references:
+            if (found := self._marked.get(workload_of(pod.namespace, owner))) is not None:
+                return found
+        return _NO_MARKS
+
+    def _class(self, pod: LivePod, label: str) -> tuple[str, int | None]:
+        own, priority = pod.spec.priority_class_name, pod.spec.priority
+        if own.startswith("system-") or (priority or 0) >= SYSTEM_CRITICAL:
+            return own, priority
+        if label in self._classes:
+            return label, self._classes[label].body.value
+        keeps_own = bool(own) or (priority is None and self._has_default_class)
+        effect = "keep their own class" if keeps_own else "get a priority only from the policy"
+        self._inventory.warn(
+            f"the input lacks WorkloadPriorityClass {label}, so pods that name it {effect};"
+            " add workloadpriorityclasses to the dump"
+        )
+        return (own, priority) if keeps_own else (label, priority or 0)

@@ -1,0 +1,98 @@
+"""`apportion plan`."""
+
+from contextlib import nullcontext
+from datetime import UTC, datetime
+from typing import Annotated
+
+from typer import Argument, Option
+
+from apportion.cli.cluster_source import ClusterSource, Context, Kubeconfig
+from apportion.cli.options import STDIN, Output, check_stdin, parse_instant, parse_seconds
+from apportion.cli.process import stop_collecting_cycles
+from apportion.cli.terminal.progress import progress
+from apportion.cli.terminal.streams import print_json, print_text
+from apportion.spec.errors import InputError
+
+
+def plan(
+    files: Annotated[
+        list[str] | None,
+        Argument(metavar="FILE", help="Kubernetes objects as JSON or YAML; - is stdin."),
+    ] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    policy_file: Annotated[
+        str | None,
+        Option("--policy", "-p", metavar="FILE", help="Tenants, guarantees, limits and classes."),
+    ] = None,
+    now: Annotated[
+        str | None,
+        Option(metavar="RFC3339", help="The time to plan at. [default: the input's latest]"),
+    ] = None,
+    time_limit: Annotated[
+        str | None, Option(metavar="SECONDS", help="How long the solver may search. [default: 5]")
+    ] = None,
+    output: Annotated[
+        Output, Option("--output", "-o", help="Text for people, or one JSON document.")
+    ] = Output.TEXT,
+    explain: Annotated[
+        str | None,
+        Option(metavar="NAMESPACE/POD", help="Tell one pod's story instead of the whole plan."),
+    ] = None,
+    defragment: Annotated[
+        bool, Option("--defragment", help="Name the moves that would start fragmented jobs.")
+    ] = False,
+    everything: Annotated[
+        bool, Option("--all", help="List every row, however long the text gets.")
+    ] = False,
+) -> None:
+    """Show what would start, be evicted or wait, and why.
+
+    Nothing is changed. To plan a live cluster:
+
+    \b
+      apportion plan --kubeconfig ~/.kube/config
+      kubectl get nodes,pods,priorityclasses,pdb,resourcequotas -A -o json |
+        apportion plan -
+    """
+    instant = None if now is None else parse_instant("--now", now)
+    seconds = None if time_limit is None else parse_seconds("--time-limit", time_limit)
+    source = ClusterSource(files or [], kubeconfig, context)
+    source.check("plan", "a FILE, - for stdin")
+    piped = "kubectl get nodes,pods -A -o json | apportion plan -" if STDIN in source.files else ""
+    check_stdin([*set(source.files), policy_file], piped)
+    if defragment and explain is not None:
+        raise InputError("", "cannot go with --explain", field="--defragment", fix="drop one")
+    stop_collecting_cycles()
+
+    with nullcontext() if source.may_prompt or policy_file == STDIN else progress("Reading"):
+        from apportion import api
+        from apportion.api.planning import DEFAULT_TIME_LIMIT
+
+        policy = api.Policy() if policy_file is None else api.load_policy(policy_file)
+        cluster = source.read()
+    if instant is None and kubeconfig is not None:
+        instant = datetime.now(UTC)
+
+    seconds = DEFAULT_TIME_LIMIT if seconds is None else seconds
+    with progress("Planning"):
+        result = (
+            api.plan(cluster, policy, now=instant, time_limit=seconds, defragment=defragment)
+            if explain is None
+            else api.explain(cluster, explain, policy, now=instant, time_limit=seconds)
+        )
+
+    if output is Output.JSON:
+        print_json(result)
+        return
+
+    from apportion.cli.plan.story_text import write_story
+    from apportion.cli.plan.text import write_plan
+    from apportion.cli.terminal.page import Page
+
+    page = Page.for_stdout(everything=everything)
+    if isinstance(result, api.Story):
+        write_story(page, result)
+    else:
+        write_plan(page, result, policy)
+    print_text(str(page))

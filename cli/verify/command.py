@@ -1,0 +1,131 @@
+"""`apportion verify`."""
+
+from contextlib import nullcontext
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from apportion.cli.cluster_source import ClusterSource, Context, Kubeconfig
+from apportion.cli.options import STDIN, check_stdin, parse_seconds
+from apportion.cli.terminal.progress import progress
+from apportion.cli.terminal.streams import print_aside, print_json, print_text, printable
+from apportion.spec.errors import InputError
+
+if TYPE_CHECKING:
+    from apportion.cli.verify.digest import Digest
+
+_STATUS = {"proved": 0, "refuted": 1, "unknown": 3}
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    JUNIT = "junit"
+    MARKDOWN = "markdown"
+
+
+class Loss(StrEnum):
+    NODE = "node"
+    ZONE = "zone"
+
+
+def verify(
+    policy_file: Annotated[
+        str,
+        Argument(metavar="POLICY", help="A policy, or Kueue's or Volcano's queues; - is stdin."),
+    ],
+    new_file: Annotated[
+        str | None, Argument(metavar="NEW_POLICY", help="Verify the change to this one.")
+    ] = None,
+    cluster_files: Annotated[
+        list[str] | None,
+        Option("--cluster", metavar="FILE", help="Kubernetes objects. Repeatable."),
+    ] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    survive: Annotated[
+        Loss | None, Option(help="Guarantees must still fit after losing any one.")
+    ] = None,
+    accept: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="An intended result; * stands for anything. Repeatable."),
+    ] = None,
+    time_limit: Annotated[
+        str | None, Option(metavar="SECONDS", help="After this the rest is unknown. [default: 60]")
+    ] = None,
+    counterexamples: Annotated[
+        Path | None, Option(metavar="DIR", help="Write each one's workload, for simulate.")
+    ] = None,
+    output: Annotated[
+        Format, Option("--output", "-o", help="For people, programs, CI or a pull request.")
+    ] = Format.TEXT,
+    everything: Annotated[
+        bool, Option("--all", help="List every result, however long the text gets.")
+    ] = False,
+) -> None:
+    """Prove or refute a policy, or a change of it, for every workload.
+
+    Exit 0 if all is proved or accepted, 1 if anything is refuted, and otherwise 3.
+
+    \b
+      apportion verify policy.yaml --cluster nodes.yaml --survive node
+      apportion verify old.yaml new.yaml --kubeconfig ~/.kube/config -o markdown
+    """
+    seconds = None if time_limit is None else parse_seconds("--time-limit", time_limit)
+    policy_files = [policy_file] if new_file is None else [policy_file, new_file]
+    source = ClusterSource(cluster_files or [], kubeconfig, context)
+    source.check("verify on", "--cluster FILE")
+    check_stdin([*policy_files, *source.files])
+
+    with nullcontext() if source.may_prompt or STDIN in policy_files else progress("Reading"):
+        from apportion import api
+        from apportion.adapters.importing import load_policy_or_objects
+        from apportion.api.verifying import DEFAULT_TIME_LIMIT
+        from apportion.cli.verify.digest import Digest
+        from apportion.cli.verify.replays import write_replays
+
+        loaded = [load_policy_or_objects(file) for file in policy_files]
+        cluster = source.read()
+    if not cluster.nodes and kubeconfig is not None:
+        raise InputError(kubeconfig, "its cluster has no node", fix="add some with --cluster")
+    if not cluster.nodes:
+        fix = "add the output of `kubectl get nodes -o json`"
+        raise InputError(", ".join(source.files), "holds no node", field="--cluster", fix=fix)
+
+    with progress("Verifying"):
+        result = api.verify(
+            cluster,
+            *(imported or policy for policy, imported in loaded),
+            survive=None if survive is None else survive.value,
+            accept=accept or (),
+            time_limit=DEFAULT_TIME_LIMIT if seconds is None else seconds,
+        )
+    replays = {}
+    if counterexamples is not None:
+        replays = write_replays(counterexamples, result, policy_files, loaded[-1], source)
+
+    if output is Format.JSON:
+        print_json(result)
+        for command in replays.values():
+            print_aside(printable(command))
+    else:
+        digest = Digest(result, policy_files, len(cluster.nodes), replays)
+        print_text(_written(digest, output, everything))
+    raise Exit(_STATUS[result.verdict])
+
+
+def _written(digest: "Digest", output: Format, everything: bool) -> str:
+    from apportion.cli.terminal.page import Page
+    from apportion.cli.verify.junit import junit
+    from apportion.cli.verify.markdown import markdown
+    from apportion.cli.verify.text import write_verification
+
+    if output is Format.JUNIT:
+        return junit(digest)
+    if output is Format.MARKDOWN:
+        return markdown(digest, everything=everything)
+    page = Page.for_stdout(everything=everything)
+    write_verification(page, digest)
+    return str(page)

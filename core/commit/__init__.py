@@ -1,0 +1,1 @@
+"""The checks of a proposal, and its events."""

@@ -1,0 +1,189 @@
+"""Room that is kept for a waiting job: by a nomination (rule 7) or for a guarantee (rule 8)."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+
+from apportion.core.commit.checks import try_start
+from apportion.core.memo import memoized
+from apportion.core.state.draft import Draft, Entry, Start
+from apportion.core.state.jobs import Job
+from apportion.core.state.nodes import NOWHERE
+from apportion.core.state.quota.accounts import NODE, Account, Postings
+from apportion.core.state.quota.claims import is_claim
+from apportion.core.state.rooms import Rooms, Search
+from apportion.core.state.state import Rights, State
+from apportion.core.state.tenants import Tenant, common_depth
+from apportion.core.state.work import Work
+from apportion.spec.model.amounts import add_to
+from apportion.spec.rules import capacity, preemption
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    """A guaranteed job waits for borrowed work to go, so new borrowers get only `spare`."""
+
+    job: Job
+    holder: Tenant
+    spare: Postings
+    nominations: Sequence[Start]  # Their room was theirs first (rule 7).
+
+    def binds(self, tenant: Tenant, holder: Tenant) -> bool:
+        """Whether a job of this tenant and holder borrows what the waiting job is guaranteed."""
+        if tenant is self.job.tenant:
+            return holder.depth < self.holder.depth
+        common = common_depth(tenant, self.job.tenant)
+        return preemption.is_guaranteed(self.holder.depth, common) and not preemption.is_guaranteed(
+            holder.depth, common
+        )
+
+    def left(self, entries: Mapping[Job, Entry]) -> dict[Account, int]:
+        """The spare room that borrowers have not taken."""
+        left = dict(self.spare)
+        for job, entry in entries.items():
+            shared = left.keys() & entry.postings.keys()
+            if (
+                shared
+                and self.binds(job.tenant, entry.holder)
+                and not self._is_nominated(entry.start)
+            ):
+                add_to(left, {account: entry.postings[account] for account in shared}, -1)
+        return left
+
+    def overdrawn(self, entries: Mapping[Job, Entry]) -> Iterator[Account]:
+        """The accounts on which borrowers have taken more than is spare."""
+        for account, left in self.left(entries).items():
+            if not capacity.may_post(0, self.spare[account] - left, self.spare[account]):
+                yield account
+
+    def _is_nominated(self, start: Start) -> bool:
+        return any((start.job, start.nodes) == (each.job, each.nodes) for each in self.nominations)
+
+
+@dataclass(frozen=True, slots=True)
+class Holds:
+    nominations: list[Start]
+    guarantees: list[Hold]
+
+
+@memoized
+def holds_of(state: State) -> Holds:
+    nominations = _find_nominations(state)
+    return Holds(nominations, _find_holds(state, nominations))
+
+
+def _find_nominations(state: State) -> list[Start]:
+    """The nominated jobs that still fit where they were nominated; the others are stale."""
+    nominated = [
+        job
+        for job in state.waiting
+        if job.tasks[0].task.nominated and all(work.task.nominated for work in job.tasks)
+    ]
+    if not nominated:
+        return []
+    draft = Draft(state)
+    for job in sorted(nominated, key=lambda job: (bool(job.follows), job.urgency)):
+        nodes = tuple(state.nodes.index.get(w.task.nominated or "", NOWHERE) for w in job.tasks)
+        if NOWHERE not in nodes:
+            try_start(draft, Start(job, nodes))
+    return draft.starts
+
+
+def _find_holds(state: State, nominations: list[Start]) -> list[Hold]:
+    if not state.guarantees.keys or not any(_delay(state, work) for work in state.staying):
+        return []
+    guarantees = state.guarantees.copy()
+    booked: dict[int, dict[str, int]] = defaultdict(dict)
+    kept: dict[Account, int] = {}
+    outlooks: dict[Rights, _Outlook] = {}
+    holds = []
+    for job in sorted(filter(guarantees.has_any_room, state.waiting), key=attrgetter("urgency")):
+        holder, load = guarantees.best_holder(job)
+        if not holder.depth or job.follows or not job.ready or job.forbidden_class():
+            continue
+        rights = Rights(job.tenant, holder, 0, preempts=False)
+        if rights not in outlooks:
+            outlooks[rights] = _Outlook(state, rights)
+        outlook = outlooks[rights]
+        soon = outlook.place(job, booked, at_once=True)
+        if not (nodes := soon or outlook.place(job, booked, at_once=False)):
+            continue
+        guarantees.take(holder, load, permanent=False)
+        start = Start(job, nodes)
+        for work, node in start.tasks:
+            add_to(booked[node], work.request)
+        add_to(kept, state.accounts.posted_by(start.tasks))
+        if not soon:
+            holds.append(Hold(job, holder, outlook.spare(start, kept), nominations))
+    return holds
+
+
+def _delay(state: State, work: Work) -> int | None:
+    """How long until a running task can be evicted or has ended: 0 for now, None for never."""
+    if state.is_evictable(work):
+        return 0
+    delays = [] if work.max_runtime is None else [work.max_runtime - work.runtime]
+    if state.job_of[work].preemptible:
+        delays.append(work.min_runtime - work.runtime)
+    return max(1, min(delays)) if delays else None
+
+
+class _Outlook:
+    """The room that one tenant's guaranteed jobs can reclaim now, and by waiting."""
+
+    def __init__(self, state: State, rights: Rights) -> None:
+        self._state, self._holder = state, rights.holder
+        exposed = state.exposed_to(rights)
+        delays = {w: _delay(state, w) for w in state.staying if state.exposures[w] in exposed}
+        used = dict(state.used)
+        add_to(used, state.accounts.held_by(w for w in delays if delays[w] == 0), -1)
+        self._used_now, self._now = used, Rooms(state, used)
+        self._used_later = dict(used)
+        self._delayed = [work for work, delay in delays.items() if delay]
+        add_to(self._used_later, state.accounts.held_by(self._delayed), -1)
+        self._later = Rooms(state, self._used_later)
+        self._wait: dict[int, int] = defaultdict(int)
+        for work, delay in delays.items():
+            self._wait[work.node] = max(self._wait[work.node], delay or 0)
+
+    def place(
+        self, job: Job, booked: Mapping[int, Mapping[str, int]], *, at_once: bool
+    ) -> tuple[int, ...] | None:
+        rooms, used = (self._now, self._used_now) if at_once else (self._later, self._used_later)
+        state, guarantees = self._state, self._state.guarantees
+
+        def allowed(work: Work) -> int:
+            groups = state.nodes.by_pools.values()
+            covered = (
+                g for g in groups if guarantees.covers(self._holder, work, g.bit_length() - 1)
+            )
+            return state.eligible(work) & sum(covered)
+
+        search = Search(
+            rooms,
+            allowed,
+            neighbours=state.neighbours,
+            booked=booked,
+            preference=self._wait.__getitem__,
+        )
+        if not (nodes := search.find(job)):
+            return None
+        postings = state.accounts.posted_by(Start(job, nodes).tasks)
+        return None if any(state.accounts.exceeded(used, postings)) else nodes
+
+    def spare(self, start: Start, kept: Postings) -> dict[Account, int]:
+        """What borrowers may take, on the job's nodes and under the limits that stop it.
+
+        Those that came while it waited have had their part, or they could relieve each other.
+        """
+        accounts, since = self._state.accounts, start.job.since
+        postings = accounts.posted_by(start.tasks)
+        limited = any(account[0] != NODE for account in accounts.exceeded(self._used_now, postings))
+        taken = accounts.held_by(work for work in self._delayed if work.started >= since)
+        return {
+            account: accounts.ceiling(account)
+            - sum(part.get(account, 0) for part in (self._used_later, taken, kept))
+            for account in postings
+            if account[0] == NODE or (limited and not is_claim(account))
+        }

@@ -1,0 +1,1 @@
+"""Why the cycle decided as it did."""

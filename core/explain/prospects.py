@@ -1,0 +1,94 @@
+"""The room that there would be, beside a finished plan, if certain running work were gone."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from apportion.core.state.draft import Draft
+from apportion.core.state.rooms import Rooms
+from apportion.core.state.state import Exposure, Rights
+from apportion.core.state.work import Work
+from apportion.spec.model.amounts import add_to
+from apportion.spec.rules import preemption
+
+
+@dataclass(frozen=True, slots=True)
+class Prospect:
+    rooms: Rooms
+    gone: dict[int, list[Work]]  # By node.
+
+
+@dataclass(frozen=True, slots=True)
+class Prospects:
+    """Each holds more room than the one before."""
+
+    unbudgeted: Prospect  # Without the legal victims that no budget covers.
+    legal: Prospect  # Without any legal victim.
+    ripened: Prospect  # Also without those that only their `min_runtime` protects.
+    outranked: Prospect  # Without anything that the job outranks, protected or not.
+
+
+class Forecaster:
+    def __init__(self, draft: Draft) -> None:
+        self._draft, self._state = draft, draft.state
+        self.as_planned = Prospect(Rooms(draft.state, draft.used), {})
+        self._by_exposure: dict[Exposure, list[Work]] = defaultdict(list)
+        for work, exposure in draft.state.exposures.items():
+            if work not in draft.gone:
+                self._by_exposure[exposure].append(work)
+        self._by_rights: dict[Rights, Prospects] = {}
+        self._by_targets: dict[tuple[tuple[Exposure, ...], ...], Prospects] = {}
+
+    def of(self, rights: Rights) -> Prospects:
+        if rights not in self._by_rights:
+            exposed = self._state.exposed_to(rights)
+            legal = tuple(filter(exposed.__contains__, self._by_exposure))
+            lower = self._lower(rights)
+            if (legal, lower) not in self._by_targets:
+                self._by_targets[legal, lower] = self._forecast(legal, lower)
+            self._by_rights[rights] = self._by_targets[legal, lower]
+        return self._by_rights[rights]
+
+    def _lower(self, rights: Rights) -> tuple[Exposure, ...]:
+        across = self._state.policy.priority_scope == "global"
+        return tuple(
+            victim
+            for victim in (self._by_exposure if rights.preempts else ())
+            if victim.priority < rights.priority and (across or victim.tenant is rights.tenant)
+        )
+
+    def _forecast(self, legal: tuple[Exposure, ...], lower: tuple[Exposure, ...]) -> Prospects:
+        state = self._state
+        exposed = [work for exposure in legal for work in self._by_exposure[exposure]]
+        evictable = dict.fromkeys(filter(state.is_evictable, exposed))
+        victims = self._keeping_gangs_whole(evictable)
+        unbudgeted = self._keeping_gangs_whole({w: None for w in victims if not w.budgets})
+        outranked = dict.fromkeys(exposed + [w for e in lower for w in self._by_exposure[e]])
+        first = self._without(self.as_planned, unbudgeted)
+        second = self._without(first, victims)
+        ripe = {work: None for work in exposed if state.job_of[work].preemptible}
+        third = self._without(
+            second,
+            list({**dict.fromkeys(victims), **dict.fromkeys(self._keeping_gangs_whole(ripe))}),
+        )
+        return Prospects(first, second, third, self._without(third, list(outranked)))
+
+    def _keeping_gangs_whole(self, works: dict[Work, None]) -> list[Work]:
+        """Those that can go together: all of a gang, or as many as leave it a quorum."""
+        going, gone = dict(works), self._draft.gone
+        for gang in {self._state.job_of[work].gang: None for work in works}:
+            if gang:
+                alive = [work for work in gang.running if work not in gone]
+                leaving = [work for work in alive if work in works]
+                while leaving and not preemption.is_whole(len(alive) - len(leaving), gang.quorum):
+                    del going[leaving.pop(0)]
+        return list(going)
+
+    def _without(self, narrower: Prospect, works: list[Work]) -> Prospect:
+        if len(works) == sum(map(len, narrower.gone.values())):
+            return narrower
+        used = dict(self._draft.used)
+        add_to(used, self._state.accounts.held_by(works), -1)
+        gone: dict[int, list[Work]] = defaultdict(list)
+        for work in works:
+            gone[work.node].append(work)
+        return Prospect(Rooms(self._state, used), dict(gone))

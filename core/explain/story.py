@@ -1,0 +1,115 @@
+"""One task's part in a cycle, in sentences."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from apportion.core.cycle import Outcome
+from apportion.core.explain.waiting import why_waiting
+from apportion.core.state.state import State
+from apportion.core.state.tenants import Tenant
+from apportion.core.state.work import Work
+from apportion.spec.model.events import EvictionReason, Placed
+from apportion.spec.output.plan import Story
+from apportion.spec.output.units import show_amounts, show_duration, show_names
+
+
+def tell(outcome: Outcome, work: Work) -> Story:
+    """`work` is one of the tasks of `outcome.before`."""
+    state = outcome.before
+    kind: Literal["placed", "pending", "evicted", "running", "terminating"]
+    remedy = None
+    if work.task.terminating:
+        kind, decision = "terminating", list(_leaving(outcome, work))
+    elif work in outcome.placed:
+        kind, decision = "placed", list(_placed(outcome, work))
+    elif work in outcome.evicted:
+        kind, decision = "evicted", list(_evicted(outcome, work))
+    elif work.task.node:
+        kind, decision = "running", list(_running(state, work))
+    else:
+        later = outcome.draft.state
+        diagnosis = why_waiting(outcome)[later.job_of[later.works[work.name]]]
+        kind, decision = "pending", [f"It waits ({diagnosis.reason}): {diagnosis.message}."]
+        remedy = diagnosis.remedy
+    facts = tuple(_facts(state, work))
+    return Story(task=work.name, outcome=kind, facts=facts, decision=tuple(decision), remedy=remedy)
+
+
+def _facts(state: State, work: Work) -> Iterator[str]:
+    yield f"It asks for {show_amounts(work.request)}."
+    for vertex in reversed(work.tenant.path):
+        role = "Its tenant is" if vertex is work.tenant else "Above that is"
+        guarantee = show_amounts(vertex.guarantee) if vertex.guarantee else "nothing"
+        limit = f" and limited to {show_amounts(vertex.limit)}" if vertex.limit else ""
+        yield f"{role} {vertex.name}, which is guaranteed {guarantee}{limit}."
+    named = f"Its class {work.class_name} has" if work.class_name else "It has no class, and"
+    preempts = "may preempt" if work.preempts else "never preempts"
+    preemptible = "is preemptible" if work.preemptible else "is not preemptible"
+    if work.system:
+        preemptible = "as a DaemonSet, static or system-critical pod is never a victim"
+    elif work.terms.preemptible and not work.preemptible:
+        preemptible = "is itself marked as not preemptible"
+    yield f"{named} priority {work.priority}; it {preempts} and {preemptible}."
+    if work.task.gang in state.gangs:
+        gang = state.gangs[work.task.gang]
+        needs = "an unknown number of" if gang.min_member is None else gang.min_member
+        yield (
+            f"Its gang {gang.name} needs {needs} pods: "
+            f"{len(gang.running)} run and {len(gang.waiting)} wait."
+        )
+    if work.task.node:
+        yield f"It has run on {work.task.node} for {show_duration(work.runtime)}."
+    else:
+        yield _waited(work, state.now)
+
+
+def _waited(work: Work, now: int) -> str:
+    age, since = show_duration(max(0, now - work.created)), work.task.since
+    if since is None or since <= work.created:
+        return f"It has waited {age}."
+    if since > now:
+        return f"It was submitted {age} ago, and backs off for {show_duration(since - now)}."
+    return f"It was submitted {age} ago, and has waited {show_duration(now - since)} to run again."
+
+
+def _standing(holder: Tenant) -> str:
+    return f"held by the guarantee of {holder.name}" if holder.depth else "held by no guarantee"
+
+
+def _placed(outcome: Outcome, work: Work) -> Iterator[str]:
+    event, before = outcome.placed[work], outcome.before
+    verb = "have" if event.after[1:] else "has"
+    when = f"once {show_names(event.after, most=8)} {verb} gone" if event.after else "now"
+    yield f"It starts on {event.node} {when}, {_standing(outcome.holder(work.name))}."
+    members = {member.name for member in before.job_of[work].tasks}
+    if victims := sorted(v.name for v, e in outcome.evicted.items() if e.for_task in members):
+        yield f"It has no place without victims, so it evicts {show_names(victims, most=8)}."
+
+
+def _evicted(outcome: Outcome, work: Work) -> Iterator[str]:
+    event, before = outcome.evicted[work], outcome.before
+    if event.reason is EvictionReason.RECLAIM:
+        why = f"it borrows room that {outcome.holder(event.for_task).name} is guaranteed"
+    elif event.reason is EvictionReason.STARVATION:
+        whose = "its gang's" if work.task.gang else "its"
+        why = f"its class yields, {whose} term is over, and the room is promised"
+    else:
+        job = before.job_of[before.works[event.for_task]]
+        why = f"priority {job.priority} outranks its {work.priority}"
+    yield f"It is evicted for {event.for_task} ({event.reason}): {why}."
+    owner = work.task.owner or ""
+    yield f"{owner} can recreate it." if owner else "It has no owner, so nothing will recreate it."
+
+
+def _running(state: State, work: Work) -> Iterator[str]:
+    job = state.job_of[work]
+    yield f"It keeps running, {_standing(state.holders[job])}."
+    if job.preemptible and not state.is_evictable(work):
+        yield f"It cannot be evicted for {show_duration(work.min_runtime - work.runtime)}."
+
+
+def _leaving(outcome: Outcome, work: Work) -> Iterator[str]:
+    yield "It is terminating; its room counts as taken until it is gone."
+    heirs = [e.task for e in outcome.events if isinstance(e, Placed) and work.name in e.after]
+    if heirs:
+        yield f"Waiting for that: {show_names(heirs, most=8)}."

@@ -1,0 +1,1 @@
+"""The leader, and the log of events that it keeps."""

@@ -1,0 +1,279 @@
+"""The leader: turns requests and the passing of time into events, and stores them first."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+
+from msgspec.structs import replace
+
+from apportion.core.commit.holds import holds_of
+from apportion.core.cycle import Outcome, Proposer, run_cycle
+from apportion.core.ledger.books import Books
+from apportion.core.ledger.journal import Journal, Replica
+from apportion.core.ledger.store import LedgerStore
+from apportion.core.queue.admission import admit
+from apportion.core.queue.retries import after_eviction, after_mishap
+from apportion.core.reservations.promises import Scout
+from apportion.core.state.fold import fold, has_node, unbound
+from apportion.core.state.state import State
+from apportion.spec.errors import InputError
+from apportion.spec.model import events as kinds
+from apportion.spec.model.cluster import Cluster, Node, Task
+from apportion.spec.model.events import Event
+from apportion.spec.model.lifecycle import Phase, Trigger
+from apportion.spec.model.policy import Policy
+from apportion.spec.rules import leases
+from apportion.spec.rules.leases import LeaseTerms
+
+
+class Leader:
+    """Every method takes the time. One that returns False has stored nothing.
+
+    So a message that comes twice, or late, does no harm. `lease_seconds` must be the same for
+    every leader of a ledger. After a StoreError nothing may be acknowledged, and `books` may not
+    be shown or acted on, until `reload` has succeeded.
+    """
+
+    def __init__(
+        self,
+        store: LedgerStore,
+        now: int,
+        lease_seconds: int,
+        base: Cluster | None = None,
+        *,
+        epoch: int | None = None,
+        replica: Replica | None = None,
+    ) -> None:
+        """Takes over, unless given an `epoch` that has been claimed already.
+
+        On a real clock, claim first and read `now` afterwards: leases count from it, and the last
+        leader could renew them until the claim. A standby gives the `replica` that it has kept.
+        """
+        self.lease_seconds = lease_seconds
+        self.epoch = store.take_over() if epoch is None else epoch
+        self._journal = Journal(replica or Replica(store, base), self.epoch)
+        self._last: State | None = None
+        self.reload(now)
+
+    @property
+    def books(self) -> Books:
+        """Another object after a `reload`."""
+        return self._journal.replica.books
+
+    def batch(self) -> AbstractContextManager[None]:
+        """Group commit: requests change the books at once, and are stored together at the end.
+
+        No answer from within may be given or acted on unless the block ends without a StoreError
+        or a DeposedError. Any other error leaves the requests before it stored.
+        """
+        return self._journal.batch()
+
+    def reload(self, now: int) -> None:
+        """Go on from what the store really holds. It may fail as an append does: try again."""
+        self._journal.open(
+            kinds.LeaderChanged(at=now, epoch=self.epoch, lease_seconds=self.lease_seconds)
+        )
+
+    def put(self, now: int, kind: str, key: str, value: bytes | None) -> bool:
+        """Set `books.records[kind][key]`, or with None remove it."""
+        return self._record([kinds.Recorded(at=now, kind=kind, key=key, value=value)])
+
+    def set_budget(self, now: int, budget: str, allowed: int) -> bool:
+        return self._record([kinds.BudgetSet(at=now, budget=budget, allowed=allowed)])
+
+    def forget(self, now: int, tasks: Sequence[str]) -> bool:
+        """Drop tasks of `books.ended`, or the books and every snapshot grow without limit.
+
+        Later tasks' fences start above theirs, so count attempts by `books.attempts`.
+        """
+        names = tuple(dict.fromkeys(tasks))
+        return all(name in self.books.ended for name in names) and self._record(
+            [kinds.Forgotten(at=now, tasks=names)]
+        )
+
+    def terms(self, task: Task) -> LeaseTerms:
+        """A policy can only shorten the task's own grace, so that one is always safe."""
+        return LeaseTerms(self.lease_seconds, task.grace)
+
+    def submit(self, now: int, tasks: Sequence[Task], min_member: int | None = None) -> bool:
+        """Raises InputError for an unknown class or budget, and RefusedError for backpressure."""
+        names = {task.name for task in tasks}
+        if len(names) < len(tasks) or not all(self.books.allows(n, Trigger.SUBMIT) for n in names):
+            return False
+        cluster = self.books.cluster_of({})
+        fresh = {task.name: _admitted(task, cluster, now) for task in tasks}
+        gangs = {task.gang: min_member for task in tasks if task.gang}
+        arriving = replace(cluster, tasks=fresh, gangs=gangs, promises={})
+        admit(self._state(arriving, now), self.books.backlog.waiting())
+        return self._record(
+            [kinds.Submitted(at=now, task=task, min_member=min_member) for task in fresh.values()]
+        )
+
+    def cancel(self, now: int, *tasks: str) -> bool:
+        """A task, or members of one gang."""
+        if not (names := [task for task in tasks if self.books.allows(task, Trigger.CANCEL)]):
+            return False
+        state, events = self._state_of(self.books.unit(names[0]), now), []
+        for work in (state.works[name] for name in names):
+            until = state.bookings.end_if_stopped(work) if work.task.node else None
+            events.append(kinds.Cancelled(at=now, task=work.name, until=until))
+        return self._record(events)
+
+    def renew(self, now: int, task: str, fence: int) -> bool:
+        """True is the holder's permit: to start the task, or to go on running it."""
+        return self._holds(task, fence) and self._record([kinds.LeaseRenewed(at=now, task=task)])
+
+    def extend(self, now: int, task: str, fence: int) -> bool:
+        """As `renew`, but with an event only if the phase changes.
+
+        The store still confirms the epoch, so a later leader starts after the holder has asked.
+        """
+        if not self._holds(task, fence) or self.books.phases[task] is Phase.UNKNOWN:
+            return self.renew(now, task, fence)
+        self._journal.confirm()
+        self.books.leases[task] = leases.refreshed(self.books.leases[task], now)
+        return True
+
+    def checkpoint(self, now: int, task: str, fence: int) -> bool:
+        return self._holds(task, fence) and self._record([kinds.Checkpointed(at=now, task=task)])
+
+    def release(self, now: int, task: str, fence: int, *, blameless: bool = False) -> bool:
+        """A `blameless` end, as for a drain, spends no retry."""
+        if not self._holds(task, fence):
+            return False
+        sequel = self._sequel(task, now, blameless=blameless)
+        return self._record([kinds.Released(at=now, task=task, sequel=sequel)])
+
+    def lapsed(self, now: int) -> list[str]:
+        """Marks the silent holders unknown, and returns the tasks that `expire` would end."""
+        books, gone = self.books, []
+        for name in books.leased():
+            lease, terms = books.leases[name], self.terms(books.tasks[name])
+            if leases.has_expired(lease, now, terms):
+                gone.append(name)
+            elif leases.is_silent(lease, now, terms) and books.phases[name] is Phase.RUNNING:
+                self._record([kinds.HolderUnknown(at=now, task=name)])
+        return gone
+
+    def expire(self, now: int, task: str) -> bool:
+        books = self.books
+        if not leases.has_expired(books.leases[task], now, self.terms(books.tasks[task])):
+            return False
+        return self._record([kinds.LeaseExpired(at=now, task=task, sequel=self._sequel(task, now))])
+
+    def finish(self, now: int, task: str, fence: int, *, succeeded: bool) -> bool:
+        if not self._holds(task, fence):
+            return False
+        sequel = None if succeeded else self._sequel(task, now, failed=True)
+        return self._record(
+            [kinds.Finished(at=now, task=task, fence=fence, succeeded=succeeded, sequel=sequel)]
+        )
+
+    def change_node(self, now: int, node: Node) -> bool:
+        return self._record([kinds.NodeChanged(at=now, node=node)])
+
+    def lose_node(self, now: int, node: str) -> bool:
+        """Its tasks may still be running, so they keep their leases until those expire."""
+        return has_node(self.books.cluster_of({}), node) and self._record(
+            [kinds.NodeLost(at=now, node=node)]
+        )
+
+    def change_policy(self, now: int, policy: Policy) -> bool:
+        """Raises InputError, and stores nothing, if it leaves a task's class without a priority."""
+        change = [kinds.PolicyChanged(at=now, policy=policy)]
+        State(fold(self.books.cluster, change, self.books.policy), policy, now)
+        return self._record(change)
+
+    def tick(
+        self,
+        now: int,
+        proposer: Proposer | None = None,
+        scout: Scout | None = None,
+        *,
+        abridged: bool = False,
+    ) -> Outcome:
+        """One pass: leases are looked at, then the cycle runs."""
+        for task in self.lapsed(now):
+            self.expire(now, task)
+        return self.decide(now, proposer, scout, abridged=abridged)
+
+    def decide(
+        self, now: int, proposer: Proposer | None, scout: Scout | None, *, abridged: bool
+    ) -> Outcome:
+        """The cycle alone.
+
+        If the proposer or the scout raises, the pass is made without them before the error goes on.
+        An `abridged` pass hides the jobs that could not start before many equals. Only packing,
+        which leaves room for the shapes that wait, can tell.
+        """
+        try:
+            outcome = self._cycle(now, proposer, scout, abridged=abridged)
+        except Exception:
+            self._record(self._cycle(now, None, None, abridged=abridged).events)
+            raise
+        self._record(outcome.events)
+        return outcome
+
+    def widen(self, outcome: Outcome) -> bool:
+        """Whether an abridged cycle saw too few jobs. If so, the next will see more."""
+        return self.books.backlog.widen(_touched(outcome))
+
+    def _cycle(
+        self, now: int, proposer: Proposer | None, scout: Scout | None, *, abridged: bool
+    ) -> Outcome:
+        books = self.books
+        books.backlog.narrow()
+        while True:
+            self._last = self._state(books.abridged() if abridged else books.cluster, now)
+            outcome = run_cycle(self._last, proposer, scout)
+            if not abridged or not self.widen(outcome):
+                return outcome
+
+    def _sequel(
+        self, task: str, now: int, *, failed: bool = False, blameless: bool = False
+    ) -> kinds.Retry | kinds.GiveUp | None:
+        if not self.books.allows(task, Trigger.GIVE_UP):
+            return None
+        if blameless or self.books.phases[task] is Phase.STOPPING:
+            alone = self._state_of({task: self.books.tasks[task]}, now)
+            return after_eviction(alone.works[task])
+        # Of its gang only the times of retries matter, so one member for each will do.
+        unit = sorted(self.books.unit(task).items(), reverse=True)
+        mates = {mate.retry_at: name for name, mate in unit if not mate.node}.values()
+        state = self._state_of({name: self.books.tasks[name] for name in (task, *mates)}, now)
+        return after_mishap(state, state.works[task], failed=failed)
+
+    def _state(self, cluster: Cluster, now: int) -> State:
+        return State(cluster, self.books.policy, now, self._last)
+
+    def _state_of(self, tasks: dict[str, Task], now: int) -> State:
+        return self._state(replace(self.books.cluster_of(tasks), promises={}), now)
+
+    def _holds(self, task: str, fence: int) -> bool:
+        return task in self.books.leases and leases.is_holder(self.books.leases[task], fence)
+
+    def _record(self, events: Sequence[Event]) -> bool:
+        self._journal.record(events)
+        return True
+
+
+def _admitted(task: Task, cluster: Cluster, now: int) -> Task:
+    for budget in set(task.budgets) - cluster.budgets.keys():
+        cause = f"there is no disruption budget {budget!r}"
+        raise InputError(task.source, cause, subject=task.name, field="budgets")
+    return replace(unbound(task), created=now, since=None, policy_version=None)
+
+
+def _touched(outcome: Outcome) -> set[str]:
+    """The waiting tasks that say nothing about the equals behind them."""
+    state = outcome.draft.state
+    jobs = [*state.promises, *(hold.job for hold in holds_of(state).guarantees)]
+    touched = {work.name for job in jobs for work in job.tasks}
+    for job in state.waiting:
+        if any(work.resting for work in job.tasks):
+            touched.update(work.name for work in job.tasks)
+    for event in outcome.events:
+        if isinstance(event, kinds.Placed):
+            touched.add(event.task)
+        elif isinstance(event, kinds.Promised):
+            touched.update(event.nodes)
+    return touched

@@ -1,0 +1,1 @@
+"""Admission, the order of waiting jobs, and retries."""

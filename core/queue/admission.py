@@ -1,0 +1,121 @@
+"""Backpressure: the submissions that are refused, why, and when to try again."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Literal
+
+from msgspec.structs import replace
+
+from apportion.core.state.jobs import Job
+from apportion.core.state.nodes import NodeSet
+from apportion.core.state.quota import tallies
+from apportion.core.state.quota.accounts import HEADROOM
+from apportion.core.state.quota.history import NO_PAST
+from apportion.core.state.rooms import Rooms, Search
+from apportion.core.state.state import State
+from apportion.core.state.tenants import Owner, Tenant
+from apportion.core.state.work import Work
+from apportion.spec.model.amounts import total
+from apportion.spec.model.constraints import CORDON, Toleration
+from apportion.spec.output.units import show_amount, show_amounts, show_count, show_duration
+from apportion.spec.rules import rates
+
+Cause = Literal["unfit", "max_pending", "submit_rate"]
+
+
+class RefusedError(Exception):
+    """Nothing was stored. `retry_after` is in seconds, or None if waiting would not help."""
+
+    def __init__(self, reason: Cause, message: str, retry_after: int | None) -> None:
+        super().__init__(message)
+        self.reason, self.retry_after = reason, retry_after
+
+
+def admit(arriving: State, waiting: Mapping[tuple[Owner, str], int]) -> None:
+    """`arriving` holds only the new tasks; `waiting` counts the jobs before them."""
+    jobs = [job for job in arriving.waiting if not job.follows]
+    for job in jobs if arriving.policy.refuse_unfit else ():
+        if cause := _never_starts(arriving, job):
+            raise RefusedError("unfit", f"{job.name} could never start: {cause}", None)
+    ordinary = [job for job in jobs if not _has_a_reserved_place(arriving, job, jobs, waiting)]
+    refusals: list[RefusedError] = []
+    for vertex in dict.fromkeys(vertex for job in ordinary for vertex in job.tenant.path):
+        count = sum(vertex in job.tenant.path for job in ordinary)
+        refusals += _check_queue(arriving, vertex, count, waiting)
+        refusals += _check_rate(arriving, vertex, count)
+    if refusals:  # The one that lasts longest, or the time to try again would be too soon.
+        raise max(refusals, key=lambda each: (each.retry_after is None, each.retry_after))
+
+
+def _has_a_reserved_place(
+    state: State, job: Job, arriving: list[Job], waiting: Mapping[tuple[Owner, str], int]
+) -> bool:
+    first = job.tasks[0]
+    places = min(work.terms.reserved_pending for work in job.tasks)
+    if not places or job.forbidden_class():
+        return False
+    kind = (job.tenant, first.task.class_name)
+    taken = sum(n for (who, name), n in waiting.items() if (state.tenants.find(who), name) == kind)
+    wanted = sum((other.tenant, other.tasks[0].task.class_name) == kind for other in arriving)
+    return rates.may_queue(taken, wanted, places)
+
+
+def _check_queue(
+    state: State, vertex: Tenant, count: int, waiting: Mapping[tuple[Owner, str], int]
+) -> Iterator[RefusedError]:
+    if (most := vertex.terms.max_pending) is None:
+        return
+    before = sum(n for (who, _), n in waiting.items() if vertex in state.tenants.find(who).path)
+    if not rates.may_queue(before, count, most):
+        jobs = show_count(before, "job")
+        message = f"{vertex.name} has {jobs} waiting, and its `max_pending` is {most:,}"
+        # A place comes free no sooner than the next pass.
+        yield RefusedError("max_pending", message, state.policy.tick if count <= most else None)
+
+
+def _check_rate(state: State, vertex: Tenant, count: int) -> Iterator[RefusedError]:
+    if (rate := vertex.terms.submit_rate) is None:
+        return
+    tally = state.cluster.history.get(vertex.name, NO_PAST).submitted
+    if not rates.may_queue(0, count, tallies.allowance(tally, rate, state.now)):
+        message = (
+            f"the `submit_rate` of {vertex.name} is "
+            f"{show_count(rate.count, 'job')} in {show_duration(rate.per)}"
+        )
+        slot = tallies.next_slot(tally, rate, state.now, count) if count <= rate.count else None
+        yield RefusedError("submit_rate", message, None if slot is None else slot - state.now)
+
+
+def _never_starts(state: State, job: Job) -> str | None:
+    if forbidden := job.forbidden_class():
+        return f"{forbidden[0].name} may not use the class {forbidden[1] or '(none)'}"
+    accounts = state.plain_accounts
+    limits = total(accounts.limit_postings(work, ()) for work in job.tasks)
+    for kind, owner, key in accounts.exceeded({}, limits):
+        if kind == HEADROOM and not _all_open(state):
+            continue
+        most = show_amount(key, accounts.ceiling((kind, owner, key)))
+        return f"it asks for more than the {most} that {kind} {owner} allows"
+    if not state.nodes.all:  # Nodes may simply not have joined yet.
+        return None
+    # What it wants to be near may yet come, so only its own members bear on it here.
+    alone = not any(work.task.constraints.affinity for work in job.tasks)
+    neighbours = state.neighbours if alone else None
+    search = Search(Rooms(state, {}), partial(_suitable, state), neighbours=neighbours)
+    if search.find(job) or search.gave_up:
+        return None
+    request = show_amounts(total(work.request for work in job.tasks))
+    return f"even the empty cluster has no place for {request} where it may run"
+
+
+def _all_open(state: State) -> bool:
+    """Headroom is taken from the nodes that are open now, so it is only final while all are."""
+    keys = {taint.key for node in state.nodes.all for taint in node.taints}
+    return bool(state.nodes.all) and CORDON.key not in keys
+
+
+def _suitable(state: State, work: Work) -> NodeSet:
+    """A cordon passes, so it does not count."""
+    rules = work.task.constraints
+    tolerant = replace(rules, tolerations=(*rules.tolerations, Toleration(CORDON.key)))
+    return state.nodes.eligible(tolerant) & ~state.barred(work)

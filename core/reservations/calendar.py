@@ -1,0 +1,172 @@
+"""The calendar: what is booked on each account, now and in the future."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+
+from apportion.core.reservations.timeline import Timeline
+from apportion.core.state.affinity.neighbours import Neighbours
+from apportion.core.state.bookings import FOREVER
+from apportion.core.state.draft import Start
+from apportion.core.state.quota.accounts import Account
+from apportion.core.state.rooms import Rooms
+from apportion.core.state.state import State
+from apportion.core.state.work import Work
+from apportion.spec.rules import capacity, reservations
+
+
+class Span(Struct, frozen=True, gc=False):
+    work: Work
+    node: int
+    begin: int
+    until: int
+
+
+class Calendar:
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.guarantees = state.guarantees.copy()  # With the promised work that is permanent.
+        self._spans: dict[Work, Span] = {}
+        self._present = Neighbours(state.ties, state.nodes.everything)
+        self._timelines: dict[Account, Timeline] = {}
+        self._promised: dict[Account, dict[Work, None]] = defaultdict(dict)
+        self._initial: dict[Account, list[tuple[int, int]]] = defaultdict(list)
+        self._outlook: tuple[int, Rooms] | None = None  # Until the next change.
+        for work in (*state.staying, *state.terminating):
+            span = self._spans[work] = Span(work, work.node, state.now, state.bookings.end(work))
+            for account, amount in state.plain_accounts.holdings(work).items():
+                self._initial[account].append((span.until, amount))
+        for work in filter(state.ties.__contains__, self._spans):
+            self._present.add(work, work.node)
+
+    def timeline(self, account: Account) -> Timeline:
+        if account not in self._timelines:
+            self._timelines[account] = Timeline(self.state.now, self._initial.get(account, ()))
+        return self._timelines[account]
+
+    def span(self, work: Work) -> Span:
+        return self._spans[work]
+
+    def spans(self) -> Iterator[Span]:
+        return iter(self._spans.values())
+
+    def horizon(self) -> int:
+        if self._outlook is None:
+            horizon = self._find_horizon()
+            self._outlook = horizon, Rooms(self.state, Peaks(self, horizon, FOREVER))
+        return self._outlook[0]
+
+    def rooms(self, begin: int, until: int) -> Rooms:
+        """What stays free over a stretch. Past the horizon that is the same for all."""
+        if self._outlook and begin >= self._outlook[0]:
+            return self._outlook[1]
+        return Rooms(self.state, Peaks(self, begin, until))
+
+    def _find_horizon(self) -> int:
+        horizon = self.state.now
+        for span in self._spans.values():
+            # An endless booking counts until it begins: from then on it is part of the landscape.
+            end = span.until if span.until < FOREVER else span.begin
+            horizon = reservations.extended_horizon(horizon, end)
+        return horizon
+
+    def promised_spans(self, start: Start, due: int) -> list[Span]:
+        end = self.state.bookings.end_if_promised
+        return [Span(work, node, due, end(work, due)) for work, node in start.tasks]
+
+    def book(self, spans: list[Span], *, promise: bool = False) -> None:
+        self._outlook = None
+        for span in spans:
+            self._spans[span.work] = span
+            self._present.add(span.work, span.node)
+            for account, amount in self._postings(span).items():
+                self.timeline(account).book(span.begin, span.until, amount)
+                if promise:
+                    self._promised[account][span.work] = None
+
+    def take_guarantee(self, start: Start) -> None:
+        """Count a promised job towards rule 8, for the promises made after it."""
+        if start.job.permanent:
+            load = self.guarantees.load(start.tasks)
+            holder = self.guarantees.holder(start.job.tenant, start.tasks, load)
+            self.guarantees.take(holder, load, permanent=True)
+
+    def unbook(self, works: tuple[Work, ...]) -> None:
+        self._outlook = None
+        for work in works:
+            span = self._spans.pop(work)
+            self._present.remove(work, span.node)
+            for account, amount in self._postings(span).items():
+                self.timeline(account).book(span.begin, span.until, -amount)
+                self._promised[account].pop(work, None)
+
+    def rebook(self, work: Work, until: int) -> None:
+        span = self._spans[work]
+        self.unbook((work,))
+        self.book([Span(work, span.node, span.begin, until)])
+
+    def obstacle(self, spans: list[Span]) -> str | None:
+        """What stops these spans from being booked together, if anything does."""
+        booked: list[Work] = []
+        found, outlook = None, self._outlook
+        for span in spans:
+            if found := self._obstacle(span):
+                break
+            self.book([span])
+            booked.append(span.work)
+        self.unbook(tuple(booked))
+        self._outlook = outlook
+        return found
+
+    def _obstacle(self, span: Span) -> str | None:
+        for account, amount in self._postings(span).items():
+            peak = self.timeline(account).peak(span.begin, span.until)
+            ceiling = self.state.plain_accounts.ceiling(account)
+            if not capacity.may_post(peak, amount, ceiling):
+                owner, resource = f"{account[0]} {account[1]}", account[2]
+                if capacity.may_post(0, amount, ceiling):
+                    return f"too much {resource} of {owner} is still held or booked"
+                return f"{owner} has too little {resource}"
+        for rival in self.rivals(span.work, span.node):
+            if reservations.outlasts(rival.until, span.begin) and reservations.outlasts(
+                span.until, rival.begin
+            ):
+                return f"{span.work.name} cannot run beside {rival.work.name}"
+        return None
+
+    def rivals(self, work: Work, node: int) -> list[Span]:
+        return [self._spans[rival] for rival in self._present.clashes(work, node)]
+
+    def next_claim(self, work: Work) -> Span | None:
+        """The first promise that needs a bound task's room after its booking ends."""
+        own = self._spans[work]
+        claims = [span for span in self.rivals(work, own.node) if span.begin >= own.until]
+        for account, amount in self._postings(own).items():
+            ceiling = self.state.plain_accounts.ceiling(account)
+            for promised in self._promised.get(account, ()):
+                span = self._spans[promised]
+                level = self.timeline(account).level(span.begin)
+                booked = reservations.outlasts(own.until, span.begin)
+                if not booked and not capacity.may_post(level, amount, ceiling):
+                    claims.append(span)
+        return min(claims, key=lambda span: (span.begin, span.work.name), default=None)
+
+    def _postings(self, span: Span) -> Mapping[Account, int]:
+        return self.state.plain_accounts.postings(span.work, span.node)
+
+
+class Peaks(Mapping[Account, int]):
+    """Each account's peak over one stretch of a calendar, worked out when it is asked for."""
+
+    def __init__(self, calendar: Calendar, begin: int, until: int) -> None:
+        self._calendar, self._begin, self._until = calendar, begin, until
+
+    def __getitem__(self, account: Account) -> int:
+        return self._calendar.timeline(account).peak(self._begin, self._until)
+
+    def __iter__(self) -> Iterator[Account]:
+        return iter(self._calendar.state.plain_accounts.ceilings)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)

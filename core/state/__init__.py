@@ -1,0 +1,1 @@
+"""A cluster under a policy, and the events that change it."""

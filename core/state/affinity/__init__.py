@@ -1,0 +1,1 @@
+"""Constraints between tasks: ports, affinity and spread."""

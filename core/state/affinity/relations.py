@@ -1,0 +1,253 @@
+"""Constraints between tasks (ports, affinity, spread), reduced to marks on topology domains.
+
+A placed task leaves its marks on its domains. Every rule between tasks is then a question
+about one mark: is it absent here, is it present here, how often is it here?
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from apportion.core.state.nodes import NOWHERE, Nodes, NodeSet, members
+from apportion.core.state.work import Work
+from apportion.spec.model.constraints import (
+    ANY_ADDRESS,
+    NODE_NAME,
+    AffinityTerm,
+    Constraints,
+    Spread,
+    TaskSelector,
+)
+
+NO_DOMAIN = -1
+
+_GANG_WEIGHT = 100  # The most that a preferred affinity can have.
+
+
+class Topology:
+    """The nodes of `scope`, grouped into domains by the value of a label."""
+
+    def __init__(self, nodes: Nodes, key: str, scope: NodeSet) -> None:
+        self.key = key
+        groups = nodes.by_value(key).items()
+        self.domains = [
+            group & scope for value, group in groups if value is not None and group & scope
+        ]
+        self.covered: NodeSet = sum(self.domains)
+        self.by_node = [NO_DOMAIN] * len(nodes.all)
+        for domain, group in enumerate(self.domains):
+            for node in members(group):
+                self.by_node[node] = domain
+
+    def domain(self, node: int) -> int:
+        return NO_DOMAIN if node == NOWHERE else self.by_node[node]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Mark:
+    kind: Literal["port", "anti-affinity", "affinity", "count", "gang"]
+    topology: Topology
+
+
+@dataclass(frozen=True, slots=True)
+class Skew:
+    mark: Mark
+    max_skew: int
+    min_domains: int
+
+
+@dataclass(frozen=True, slots=True)
+class Ties:
+    """All that links one task to others. Avoidance is mutual: each side avoids the other's mark."""
+
+    leaves: tuple[Mark, ...] = ()
+    avoids: tuple[Mark, ...] = ()
+    needs: tuple[Mark, ...] = ()
+    skews: tuple[Skew, ...] = ()
+    likes: tuple[tuple[int, Mark], ...] = ()
+    spreads: tuple[Mark, ...] = ()
+
+    def need_groups(self) -> list[list[Mark]]:
+        """The first of its kind needs no neighbour. That is judged for each of these apart."""
+        gangs = [[mark] for mark in self.needs if mark.kind == "gang"]
+        return [[mark for mark in self.needs if mark.kind != "gang"], *gangs]
+
+    @property
+    def depends_on_strangers(self) -> bool:
+        """Whether its place depends on tasks other than its own gang's."""
+        return bool(self.skews) or any(mark.kind != "gang" for mark in self.needs)
+
+    @property
+    def order_matters(self) -> bool:
+        """Whether placing another task can give this one a place that it lacked."""
+        return bool(self.needs or self.skews)
+
+
+UNTIED = Ties()
+
+
+@dataclass(slots=True)
+class _Gathered:
+    leaves: list[Mark] = field(default_factory=list)
+    avoids: list[Mark] = field(default_factory=list)
+    needs: list[Mark] = field(default_factory=list)
+    skews: list[Skew] = field(default_factory=list)
+    likes: list[tuple[int, Mark]] = field(default_factory=list)
+    spreads: list[Mark] = field(default_factory=list)
+
+    def frozen(self) -> Ties:
+        return Ties(
+            tuple(dict.fromkeys(self.leaves)),
+            tuple(dict.fromkeys(self.avoids)),
+            tuple(self.needs),
+            tuple(self.skews),
+            tuple(self.likes),
+            tuple(self.spreads),
+        )
+
+
+def find_ties(works: Sequence[Work], nodes: Nodes) -> dict[Work, Ties]:
+    """The ties that bear on some waiting task. A task without any is left out."""
+    builder = _Builder(works, nodes)
+    builder.tie_ports()
+    builder.tie_anti_affinity()
+    builder.tie_gangs()
+    for work in works:
+        if not work.task.node and _looks_to_others(work.task.constraints):
+            builder.tie_waiting(work)
+    return {work: gathered.frozen() for work, gathered in builder.ties.items()}
+
+
+def _looks_to_others(own: Constraints) -> bool:
+    return bool(own.affinity or own.spread or own.preferred_spread or own.preferred_neighbours)
+
+
+class _Finder:
+    """Finds the tasks that a selector matches without testing them all."""
+
+    def __init__(self, works: Sequence[Work]) -> None:
+        self._works = works
+        self._by_label: dict[str, dict[str | None, list[Work]]] = {}
+
+    def matching(self, selector: TaskSelector) -> list[Work]:
+        candidates: Iterable[Work] = self._works
+        if listed := next((each for each in selector.labels if each.operator == "In"), None):
+            index = self._index(listed.key)
+            candidates = [w for value in dict.fromkeys(listed.values) for w in index.get(value, ())]
+        return [w for w in candidates if selector.matches(w.task.namespace, w.task.labels)]
+
+    def _index(self, key: str) -> dict[str | None, list[Work]]:
+        if key not in self._by_label:
+            index = self._by_label[key] = defaultdict(list)
+            for work in self._works:
+                index[work.task.labels.get(key)].append(work)
+        return self._by_label[key]
+
+
+class _Builder:
+    def __init__(self, works: Sequence[Work], nodes: Nodes) -> None:
+        self.ties: dict[Work, _Gathered] = defaultdict(_Gathered)
+        self._works, self._nodes = works, nodes
+        self._everyone = _Finder(works)
+        self._waiting = _Finder([work for work in works if not work.task.node])
+        self._topologies: dict[tuple[str, NodeSet], Topology] = {}
+        self._marks: dict[Hashable, Mark] = {}
+
+    def tie_ports(self) -> None:
+        users: dict[tuple[int, str], dict[str, list[Work]]] = defaultdict(lambda: defaultdict(list))
+        for work in self._works:
+            for port in work.task.constraints.host_ports:
+                users[port.port, port.protocol][port.address].append(work)
+        for by_address in users.values():
+            if all(work.task.node for works in by_address.values() for work in works):
+                continue
+            marks = {address: Mark("port", self._topology(NODE_NAME)) for address in by_address}
+            for address, works in by_address.items():
+                rivals = [other for other in marks if ANY_ADDRESS in (address, other)]
+                for work in works:
+                    self.ties[work].leaves.append(marks[address])
+                    self.ties[work].avoids += [marks[each] for each in (address, *rivals)]
+
+    def tie_anti_affinity(self) -> None:
+        owners: dict[AffinityTerm, list[Work]] = defaultdict(list)
+        for work in self._works:
+            for term in work.task.constraints.anti_affinity:
+                owners[term].append(work)
+        for term, works in owners.items():
+            finder = self._waiting if all(work.task.node for work in works) else self._everyone
+            if not (matched := finder.matching(term.tasks)):
+                continue
+            topology = self._topology(term.topology_key)
+            owned, met = Mark("anti-affinity", topology), Mark("anti-affinity", topology)
+            for side, own, other in ((works, owned, met), (matched, met, owned)):
+                for work in side:
+                    self.ties[work].leaves.append(own)
+                    self.ties[work].avoids.append(other)
+
+    def tie_gangs(self) -> None:
+        """A gang's topology is an affinity of each member for the others."""
+        gangs: dict[str, list[Work]] = defaultdict(list)
+        for work in self._works:
+            if work.task.gang and not work.task.terminating:
+                gangs[work.task.gang].append(work)
+        for works in gangs.values():
+            required = {work.terms.required_topology for work in works}
+            keys = required | {work.terms.preferred_topology for work in works}
+            waiting = [work for work in works if not work.task.node]
+            for key in sorted(filter(None, keys)) if waiting else ():
+                mark = Mark("gang", self._topology(key))
+                for work in works:
+                    self.ties[work].leaves.append(mark)
+                for work in waiting:
+                    if key in required:
+                        self.ties[work].needs.append(mark)
+                    else:
+                        self.ties[work].likes.append((_GANG_WEIGHT, mark))
+
+    def tie_waiting(self, work: Work) -> None:
+        constraints = work.task.constraints
+        # One neighbour has to match every affinity term at once.
+        wanted = tuple(term.tasks for term in constraints.affinity)
+        for term in constraints.affinity:
+            topology = self._topology(term.topology_key)
+            self.ties[work].needs.append(self._mark("affinity", wanted, topology))
+        for spread in constraints.spread:
+            mark = self._spread_mark(work, spread, constraints.spread)
+            self.ties[work].skews.append(Skew(mark, spread.max_skew, spread.min_domains))
+        for spread in constraints.preferred_spread:
+            self.ties[work].spreads.append(self._spread_mark(work, spread, (spread,)))
+        for weight, term in constraints.preferred_neighbours:
+            mark = self._mark("count", (term.tasks,), self._topology(term.topology_key))
+            self.ties[work].likes.append((weight, mark))
+
+    def _spread_mark(self, work: Work, spread: Spread, siblings: Sequence[Spread]) -> Mark:
+        nodes, constraints = self._nodes, work.task.constraints
+        scope = nodes.everything
+        for sibling in siblings:
+            scope &= self._topology(sibling.topology_key).covered
+        if spread.honours_filters:
+            scope &= nodes.without(nodes.filtered_out(constraints))
+        if spread.honours_taints:
+            scope &= nodes.without(nodes.untolerated(constraints))
+        return self._mark("count", (spread.tasks,), self._topology(spread.topology_key, scope))
+
+    def _mark(
+        self,
+        kind: Literal["affinity", "count"],
+        selectors: tuple[TaskSelector, ...],
+        topology: Topology,
+    ) -> Mark:
+        key = (kind, selectors, topology)
+        if key not in self._marks:
+            mark = self._marks[key] = Mark(kind, topology)
+            for work in self._everyone.matching(selectors[0]):
+                if all(each.matches(work.task.namespace, work.task.labels) for each in selectors):
+                    self.ties[work].leaves.append(mark)
+        return self._marks[key]
+
+    def _topology(self, key: str, scope: NodeSet | None = None) -> Topology:
+        scope = self._nodes.everything if scope is None else scope
+        if (key, scope) not in self._topologies:
+            self._topologies[key, scope] = Topology(self._nodes, key, scope)
+        return self._topologies[key, scope]

@@ -1,0 +1,98 @@
+"""How long each task's room is booked: firm, renewable or endless."""
+
+from collections.abc import Container
+
+from apportion.core.state.jobs import Job
+from apportion.core.state.work import Work, least
+from apportion.spec.rules import reservations
+from apportion.spec.rules.reservations import Pace
+
+FOREVER = 2**62
+
+
+class Bookings:
+    """Work is *firm* if it has a maximum runtime, *renewable* if it yields, else *endless*."""
+
+    def __init__(
+        self, now: int, tick: int, job_of: dict[Work, Job], spent: Container[str] = ()
+    ) -> None:
+        """`spent` holds the disruption budgets that allow no eviction."""
+        self._now, self._tick, self._job_of, self._spent = now, tick, job_of, spent
+
+    def shield(self, work: Work) -> str | None:
+        """The budget that keeps a running task from yielding, if there is one."""
+        for budget in work.task.budgets:
+            if budget in self._spent and self.yields(work):
+                return budget
+        return None
+
+    def pace(self, work: Work) -> Pace:
+        return Pace(self._tick, work.grace)
+
+    def yields(self, work: Work) -> bool:
+        """A gang goes whole, so it yields only if every member does."""
+        job = self._job_of.get(work)
+        return job is not None and work.may_yield and (job.gang is None or job.gang.yields)
+
+    def first_term(self, work: Work) -> int | None:
+        """How long a task may run from its start before the kernel next decides; None: for ever."""
+        term = max(work.terms.term, work.terms.min_runtime) if self.yields(work) else None
+        return least(term, work.max_runtime)
+
+    def next_term(self, work: Work) -> int | None:
+        left = None if work.max_runtime is None else work.max_runtime - work.runtime
+        return least(work.terms.term if self.yields(work) else None, left)
+
+    def is_endless(self, work: Work) -> bool:
+        return self.first_term(work) is None
+
+    def end_if_started(self, work: Work, begin: int) -> int:
+        term = self.first_term(work)
+        return FOREVER if term is None else reservations.booking_end(begin, term, self.pace(work))
+
+    def end_if_promised(self, work: Work, due: int) -> int:
+        term = self.first_term(work)
+        return FOREVER if term is None else reservations.promise_end(due, term, self.pace(work))
+
+    def end_if_renewed(self, work: Work, blocked_at: int) -> int:
+        term = self.next_term(work)
+        if term is None:
+            return blocked_at
+        return reservations.renewed_end(self._now, term, blocked_at, self.pace(work))
+
+    def end_if_stopped(self, work: Work) -> int:
+        return reservations.stopped_end(self._now, self.end(work), self.pace(work))
+
+    def recorded_end(self, work: Work) -> int:
+        """A bound task's booking; for one that never had any, what it would have had."""
+        if work.task.until is not None:
+            return work.task.until
+        if work.task.terminating:
+            return self._now + work.grace
+        first = self.first_term(work)
+        if first is None:
+            return FOREVER
+        renewals = max(0, -((first - work.runtime) // work.terms.term)) * self.yields(work)
+        runtime = least(first + renewals * work.terms.term, work.max_runtime) or 0
+        return reservations.booking_end(self._now - work.runtime, runtime, self.pace(work))
+
+    def end(self, work: Work) -> int:
+        """When a task will be gone, counting a waiting one as if it started now."""
+        if not work.task.node:
+            return self.end_if_started(work, self._now)
+        until = self.recorded_end(work)
+        if self.shield(work):
+            left = None if work.max_runtime is None else work.max_runtime - work.runtime
+            until = (
+                FOREVER
+                if left is None
+                else reservations.booking_end(self._now, left, self.pace(work))
+            )
+        if not work.task.terminating:
+            until = max(until, self._now + work.grace)
+        # One that has overstayed is still here, so the next pass is the soonest that it can go.
+        return until if reservations.outlasts(until, self._now) else self._now + self._tick
+
+
+def stored(until: int) -> int | None:
+    return None if until >= FOREVER else until

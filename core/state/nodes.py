@@ -1,0 +1,139 @@
+"""Nodes by index, and sets of them as the bits of an integer."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+
+from apportion.spec.model.amounts import split_pool, total
+from apportion.spec.model.cluster import Node
+from apportion.spec.model.constraints import (
+    CORDON,
+    NODE_NAME,
+    Constraints,
+    Labels,
+    Requirement,
+    Selector,
+    Taint,
+)
+
+NodeSet = int
+
+NOWHERE = -1
+"""The node of a waiting task, or of one that runs on a node which the input lacks."""
+
+
+_CLOSING_TAINTS = (
+    CORDON.key,
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+    "node-role.kubernetes.io/control-plane",
+)
+
+
+def is_schedulable(node: Node) -> bool:
+    """Whether its room is there for tenants. Other taints are for them to tolerate."""
+    return not any(t.key in _CLOSING_TAINTS and t.effect != "PreferNoSchedule" for t in node.taints)
+
+
+def node_set(indexes: Iterable[int]) -> NodeSet:
+    nodes = 0
+    for index in indexes:
+        nodes |= 1 << index
+    return nodes
+
+
+def members(nodes: NodeSet) -> Iterator[int]:
+    while nodes:
+        lowest = nodes & -nodes
+        yield lowest.bit_length() - 1
+        nodes ^= lowest
+
+
+def contains(nodes: NodeSet, index: int) -> bool:
+    return bool(nodes >> index & 1)
+
+
+class Nodes:
+    """The cluster's nodes, sorted by name, with the constraints that depend on a node alone."""
+
+    def __init__(self, nodes: Iterable[Node], pools: Mapping[str, Labels]) -> None:
+        self.all = sorted(nodes, key=lambda node: node.name)
+        self.index = {node.name: index for index, node in enumerate(self.all)}
+        self.everything: NodeSet = (1 << len(self.all)) - 1
+        self.totals = total(node.allocatable for node in self.all)
+        self._tainted: dict[Taint, NodeSet] = defaultdict(int)
+        self._pools: list[tuple[str, ...]] = []
+        self.by_pools: dict[tuple[str, ...], NodeSet] = defaultdict(int)
+        for index, node in enumerate(self.all):
+            inside = tuple(name for name in pools if pools[name].items() <= node.labels.items())
+            self._pools.append(inside)
+            self.by_pools[inside] |= 1 << index
+            for taint in node.taints:
+                self._tainted[taint] |= 1 << index
+        self._by_value: dict[str, dict[str | None, NodeSet]] = {}
+        self._eligible: dict[Constraints, NodeSet] = {}
+        self._capacities: dict[str, int] = {}
+
+    def capacity(self, key: str) -> int:
+        """What the schedulable nodes have of a resource, perhaps within a pool."""
+        if key not in self._capacities:
+            resource, pool = split_pool(key)
+            self._capacities[key] = sum(
+                node.allocatable.get(resource, 0)
+                for node, pools in zip(self.all, self._pools, strict=True)
+                if (pool is None or pool in pools) and is_schedulable(node)
+            )
+        return self._capacities[key]
+
+    def pools(self, index: int) -> tuple[str, ...]:
+        return () if index == NOWHERE else self._pools[index]
+
+    def by_value(self, key: str) -> Mapping[str | None, NodeSet]:
+        """The nodes with each value of a label; None stands for those that lack it."""
+        if key not in self._by_value:
+            groups: dict[str | None, NodeSet] = defaultdict(int)
+            for index, node in enumerate(self.all):
+                groups[node.name if key == NODE_NAME else node.labels.get(key)] |= 1 << index
+            self._by_value[key] = dict(groups)
+        return self._by_value[key]
+
+    def matching(self, selector: Selector) -> NodeSet:
+        nodes = self.everything
+        for requirement in selector:
+            nodes &= self._meeting(requirement)
+        return nodes
+
+    def _meeting(self, requirement: Requirement) -> NodeSet:
+        groups = self.by_value(requirement.key)
+        values = set(requirement.values) if requirement.operator == "In" else groups
+        return sum(groups.get(value, 0) for value in values if requirement.accepts(value))
+
+    def filtered_out(self, constraints: Constraints) -> Iterator[tuple[str, NodeSet]]:
+        for node_filter in constraints.node_filters:
+            passing = 0
+            for selector in node_filter.any_of:
+                passing |= self.matching(selector)
+            yield f"excluded by its {node_filter.origin}", self.everything & ~passing
+
+    def untolerated(
+        self, constraints: Constraints, effects: tuple[str, ...] = ("NoSchedule", "NoExecute")
+    ) -> Iterator[tuple[str, NodeSet]]:
+        for taint, nodes in self._tainted.items():
+            tolerated = any(each.tolerates(taint) for each in constraints.tolerations)
+            if taint.effect in effects and not tolerated:
+                closed = taint.value or "cordoned"
+                yield closed if taint.key == CORDON.key else f"tainted {taint.key}", nodes
+
+    def objections(self, constraints: Constraints) -> list[tuple[str, NodeSet]]:
+        """Each cause that rules nodes out whatever runs on them, with those nodes."""
+        return [*self.filtered_out(constraints), *self.untolerated(constraints)]
+
+    def eligible(self, constraints: Constraints) -> NodeSet:
+        if constraints not in self._eligible:
+            self._eligible[constraints] = self.without(self.objections(constraints))
+        return self._eligible[constraints]
+
+    def without(self, objections: Iterable[tuple[str, NodeSet]]) -> NodeSet:
+        nodes = self.everything
+        for _, ruled_out in objections:
+            nodes &= ~ruled_out
+        return nodes

@@ -1,0 +1,1 @@
+"""Limits, guarantees, loans and past use."""

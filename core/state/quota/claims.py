@@ -1,0 +1,85 @@
+"""Promises as accounts, so that one check guards the present and the future alike.
+
+Booked use rises only where a promise begins. So each account gets a *claim* for each such
+instant: a second account with the same ceiling, to which go the bookings that cover that instant.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from apportion.core.state.bookings import Bookings
+from apportion.core.state.quota.accounts import Account, Accounts, Postings
+from apportion.core.state.work import Work
+from apportion.spec.model.amounts import add_to
+from apportion.spec.rules import reservations
+
+
+def is_claim(account: Account) -> bool:
+    return "@" in account[0]
+
+
+def claimed(account: Account) -> Account:
+    """The account that a claim is on; or any other account, as it is."""
+    return account[0].partition("@")[0], account[1], account[2]
+
+
+def _claim(account: Account, instant: int) -> Account:
+    return f"{account[0]}@{instant}", account[1], account[2]
+
+
+class ClaimedAccounts(Accounts):
+    def __init__(
+        self,
+        present: Accounts,
+        plain: Accounts,
+        bookings: Bookings,
+        promised: Sequence[tuple[Work, int, int]],
+    ) -> None:
+        """Each of `promised` is a task, its node and the time at which it is due.
+
+        `present` may have limits that do not last. Only those of `plain` are booked ahead.
+        """
+        super().__init__(present.nodes, present.ceilings, present.headrooms, present.slices)
+        self._plain, self._bookings = plain, bookings
+        self._instants: dict[Account, dict[int, None]] = defaultdict(dict)
+        self.claimants: dict[Account, Work] = {}
+        for work, node, due in promised:
+            for account in plain.postings(work, node):
+                self._instants[account][due] = None
+                self.claimants[_claim(account, due)] = work
+        self.instants = sorted({due for _, _, due in promised})
+        self._own = {
+            work: dict(self.claims(work, node, due, bookings.end_if_promised(work, due)))
+            for work, node, due in promised
+        }
+
+    def promised(self) -> dict[Account, int]:
+        """What the promises themselves hold."""
+        held: dict[Account, int] = {}
+        for claims in self._own.values():
+            add_to(held, claims)
+        return held
+
+    def ceiling(self, account: Account) -> int:
+        return self.ceilings.get(claimed(account), 0)
+
+    def claims(
+        self, work: Work, node: int, begin: int, until: int
+    ) -> Iterator[tuple[Account, int]]:
+        for account, amount in self._plain.postings(work, node).items():
+            for instant in self._instants.get(account, ()):
+                if begin <= instant and reservations.outlasts(until, instant):
+                    yield _claim(account, instant), amount
+
+    def holdings(self, work: Work) -> Postings:
+        plain = super().holdings(work)
+        return plain if self._instants.keys().isdisjoint(plain) else self.postings(work, work.node)
+
+    def postings(self, work: Work, node: int) -> dict[Account, int]:
+        """A promised task that starts early is not charged for what its promise already holds."""
+        postings = super().postings(work, node)
+        if not self._instants.keys().isdisjoint(postings):
+            own: Mapping[Account, int] = self._own.get(work, {})
+            claims = self.claims(work, node, self.instants[0], self._bookings.end(work))
+            postings.update((claim, amount) for claim, amount in claims if claim not in own)
+        return postings

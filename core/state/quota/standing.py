@@ -1,0 +1,169 @@
+"""Standing: which tenant's guarantee holds each job (rule 2), and what may be borrowed for good."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from operator import attrgetter
+
+from apportion.core.state.jobs import Job
+from apportion.core.state.nodes import NOWHERE, Nodes, NodeSet, is_schedulable, members
+from apportion.core.state.quota.accounts import asked
+from apportion.core.state.tenants import Tenant, TenantTree
+from apportion.core.state.work import Work
+from apportion.spec.model.amounts import Amounts, is_device, split_pool
+from apportion.spec.rules import capacity, preemption
+
+Located = Sequence[tuple[Work, int]]
+"""Tasks, each with its node."""
+
+
+def located(job: Job) -> Located:
+    return [(work, work.node) for work in job.tasks]
+
+
+class Guarantees:
+    """How much of each guarantee is taken up. The root holds every job that no guarantee does."""
+
+    def __init__(self, tenants: TenantTree, nodes: Nodes) -> None:
+        self.root, self.keys, self._nodes = tenants.root, tenants.guaranteed_keys, nodes
+        self.names_pools = any(split_pool(key)[1] for key in self.keys)
+        self._devices = {r for key in self.keys if is_device(r := split_pool(key)[0])}
+        self._taken: dict[tuple[Tenant, str], int] = {}  # Held at the vertex or below it.
+        self._permanent: dict[tuple[Tenant, str], int] = {}  # Held here, or spilt from below.
+        self._unpromised: dict[tuple[Tenant, str], int] = {}
+        self.loads: dict[Job, dict[str, int]] = {}  # Of the running jobs that have any.
+
+    def copy(self) -> "Guarantees":
+        twin = copy(self)
+        twin._taken, twin._permanent = dict(self._taken), dict(self._permanent)
+        return twin
+
+    def settle(self, running: Iterable[Job]) -> dict[Job, Tenant]:
+        """Let running jobs take up the guarantees, deepest first. Returns each job's holder."""
+        if not self.keys:
+            return dict.fromkeys(running, self.root)
+        holders = dict.fromkeys(sorted(running, key=attrgetter("seat")), self.root)
+        self.loads = {job: load for job in holders if (load := self.load(located(job)))}
+        for depth in range(max((job.tenant.depth for job in self.loads), default=0), -1, -1):
+            for job, load in self.loads.items():
+                if holders[job] is self.root and depth <= job.tenant.depth:
+                    vertex = job.tenant.path[depth - 1] if depth else self.root
+                    if not depth or self.has_room(vertex, located(job), load):
+                        holders[job] = vertex
+                        stays = job.permanent or (not depth and self._takes_tenants_room(job))
+                        self.take(vertex, load, permanent=stays)
+        return holders
+
+    def _takes_tenants_room(self, job: Job) -> bool:
+        """What the system's own pods hold is not there to be borrowed."""
+        work = job.tasks[0]
+        return work.system and work.node != NOWHERE and is_schedulable(self._nodes.all[work.node])
+
+    def load(self, tasks: Located) -> dict[str, int]:
+        """What tasks ask of the keys that any guarantee lists. Zeroes are left out."""
+        load: dict[str, int] = {}
+        for work, node in tasks:
+            for key in self.keys:
+                if amount := asked(work.request, key, self._nodes.pools(node)):
+                    load[key] = load.get(key, 0) + amount
+        return load
+
+    def covers(self, vertex: Tenant, work: Work, node: int) -> bool:
+        """Whether the guarantee lists every device of the task that some guarantee lists."""
+        pools = self._nodes.pools(node)
+        return all(
+            device in vertex.guarantee or any(f"{device}@{p}" in vertex.guarantee for p in pools)
+            for device in self._devices
+            if device in work.request
+        )
+
+    def taken(self, vertex: Tenant, key: str) -> int:
+        return self._taken.get((vertex, key), 0)
+
+    def has_room(self, vertex: Tenant, tasks: Located, load: Amounts) -> bool:
+        listed = [key for key in vertex.guarantee if key in load]
+        return (
+            bool(listed)
+            and all(
+                preemption.fits_guarantee(self.taken(vertex, key), load[key], vertex.guarantee[key])
+                for key in listed
+            )
+            and all(self.covers(vertex, work, node) for work, node in tasks)
+        )
+
+    def holder(self, tenant: Tenant, tasks: Located, load: Amounts) -> Tenant:
+        """The deepest vertex whose guarantee still has room for a waiting job."""
+        return next((v for v in reversed(tenant.path) if self.has_room(v, tasks, load)), self.root)
+
+    def holder_in(self, job: Job, group: NodeSet) -> Tenant:
+        """The holder of a waiting job, were it all on nodes that are in the same pools."""
+        tasks = [(work, next(members(group))) for work in job.tasks]
+        return self.holder(job.tenant, tasks, self.load(tasks))
+
+    def possible_places(self, job: Job) -> Iterator[Located]:
+        """A stand-in placement for each way in which pools can bear on the job's standing."""
+        eligible = [self._nodes.eligible(work.task.constraints) for work in job.tasks]
+        groups = self._nodes.by_pools.values() if self.names_pools else [self._nodes.everything]
+        for group in groups if all(eligible) else ():
+            nodes = [next(members(where & group or where)) for where in eligible]
+            yield list(zip(job.tasks, nodes, strict=True))
+
+    def has_any_room(self, job: Job) -> bool:
+        """A quick look at a waiting job. Without any, the root holds it wherever it goes."""
+        for vertex in job.tenant.path:
+            for key, guarantee in vertex.guarantee.items():
+                resource, taken = split_pool(key)[0], self.taken(vertex, key)
+                for work in job.tasks:
+                    amount = work.request.get(resource)
+                    if amount and preemption.fits_guarantee(taken, amount, guarantee):
+                        return True
+        return False
+
+    def best_holder(self, job: Job) -> tuple[Tenant, Amounts]:
+        """The holder and load of a waiting job, in the pool that is best for it."""
+        best: tuple[Tenant, Amounts] = (self.root, {})
+        for tasks in self.possible_places(job) if self.has_any_room(job) else ():
+            load = self.load(tasks)
+            if (holder := self.holder(job.tenant, tasks, load)).depth > best[0].depth:
+                best = (holder, load)
+        return best
+
+    def take(self, holder: Tenant, load: Amounts, *, permanent: bool, times: int = 1) -> None:
+        for key, amount in load.items():
+            for vertex in holder.path:
+                self._taken[vertex, key] = self.taken(vertex, key) + amount * times
+            if permanent and self.counts(holder, key):
+                for vertex, rise in self._spills(holder, key, amount * times).items():
+                    self._permanent[vertex, key] = self.permanent(vertex, key) + rise
+
+    def counts(self, holder: Tenant, key: str) -> bool:
+        """Whether permanent work held here counts under `key`. Guarantees ignore the rest."""
+        return holder is self.root or key in holder.guarantee
+
+    def permanent(self, vertex: Tenant, key: str) -> int:
+        return self._permanent.get((vertex, key), 0)
+
+    def unpromised(self, vertex: Tenant, key: str) -> int:
+        """The part of a vertex's guarantee, or of the cluster, that is no child's guarantee."""
+        if (vertex, key) not in self._unpromised:
+            own = vertex.promised(key) if vertex.depth else self._nodes.capacity(key)
+            given = sum(child.promised(key) for child in vertex.children)
+            self._unpromised[vertex, key] = max(0, own - given)
+        return self._unpromised[vertex, key]
+
+    def overborrowed(self, holder: Tenant, load: Amounts) -> str | None:
+        """A key of which permanent work would take what is guaranteed to somebody else."""
+        for key, amount in load.items():
+            rise = self._spills(holder, key, amount).get(self.root, 0)
+            used, ceiling = self.permanent(self.root, key), self.unpromised(self.root, key)
+            if self.counts(holder, key) and not capacity.may_post(used, rise, ceiling):
+                return key
+        return None
+
+    def _spills(self, holder: Tenant, key: str, amount: int) -> Mapping[Tenant, int]:
+        """How permanent work at a vertex changes the load on it and on each vertex above."""
+        rises = {}
+        for vertex in reversed(holder.path):
+            rises[vertex] = amount
+            before, room = self.permanent(vertex, key), self.unpromised(vertex, key)
+            amount = capacity.spill(before + amount, room) - capacity.spill(before, room)
+        return {**rises, self.root: amount}

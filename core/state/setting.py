@@ -1,0 +1,46 @@
+"""The part of a state that changes only with the nodes, the policy or the set of tenants."""
+
+from math import lcm
+
+from apportion.core.state.nodes import Nodes
+from apportion.core.state.quota.accounts import Accounts
+from apportion.core.state.tenants import Owner, TenantTree
+from apportion.spec.model.amounts import SLOTS, Amounts
+from apportion.spec.model.cluster import Cluster
+from apportion.spec.model.policy import Policy
+
+
+def _sources(cluster: Cluster, policy: Policy) -> tuple[object, ...]:
+    return (
+        policy,
+        cluster.nodes,
+        cluster.quotas,
+        cluster.classes,
+        cluster.default_class,
+        cluster.policies,
+    )
+
+
+class Setting:
+    def __init__(self, cluster: Cluster, policy: Policy, owners: set[Owner]) -> None:
+        self._sources, self.policy = _sources(cluster, policy), policy
+        self.nodes = Nodes(cluster.nodes.values(), policy.pools)
+        self.tenants = TenantTree(policy, owners)
+        self.accounts = Accounts.of(self.nodes, self.tenants, cluster.quotas, policy)
+        self.earlier = {
+            version: (earlier, TenantTree(earlier, ()))
+            for version, earlier in cluster.policies.items()
+        }
+        pools = self.nodes.by_pools.items()
+        self.bounded_nodes = sum(nodes for names, nodes in pools if policy.bounded_pool in names)
+        totals = {r: amount for r, amount in self.nodes.totals.items() if amount and r != SLOTS}
+        self.whole_share = lcm(*totals.values())
+        self._share_per_unit = {r: self.whole_share // amount for r, amount in totals.items()}
+
+    def suits(self, cluster: Cluster, policy: Policy) -> bool:
+        return _sources(cluster, policy) == self._sources
+
+    def share(self, amounts: Amounts) -> int:
+        """The dominant share of the cluster, of which `whole_share` is all."""
+        per_unit = self._share_per_unit
+        return max([n * per_unit.get(r, 0) for r, n in amounts.items()], default=0)

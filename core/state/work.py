@@ -1,0 +1,171 @@
+"""A task with its class and tenant applied."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from apportion.core.state.nodes import NOWHERE
+from apportion.core.state.tenants import Tenant, TenantTree
+from apportion.spec.errors import InputError
+from apportion.spec.model.amounts import Amounts
+from apportion.spec.model.cluster import SYSTEM_CRITICAL, Cluster, PriorityClass, Task
+from apportion.spec.model.policy import ClassPolicy, Policy
+from apportion.spec.rules import rates
+
+_PLAIN_CLASS = ClassPolicy()
+
+
+class Work(Struct, eq=False, kw_only=True, gc=False):
+    task: Task
+    name: str
+    request: Amounts
+    tenant: Tenant
+    node: int
+    class_name: str
+    terms: ClassPolicy
+    forbidder: Tenant | None  # A vertex that does not allow its class.
+    priority: int
+    preempts: bool
+    system: bool  # Part of the cluster itself: never a victim.
+    preemptible: bool
+    min_runtime: int
+    max_runtime: int | None
+    grace: int
+    aging: int | None
+    budgets: tuple[str, ...]  # Its disruption budgets, and its tenants' eviction budgets.
+    rests_until: int | None  # The end of its cooldown or retry delay.
+    created: int
+    started: int
+    share: int = 0  # Its dominant share of the cluster.
+    held: Mapping[tuple[str, str, str], int] | None = None  # Its lasting postings, if it is bound.
+
+    # These change with the time.
+    runtime: int = 0
+    resting: bool = False
+    misfit: bool = False
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def at(self, now: int) -> "Work":
+        """For another state: a copy, unless nothing about it can change."""
+        if self.task.node:
+            return replace(self, runtime=now - self.started if now > self.started else 0)
+        if self.rests_until is None and not self.task.gang:
+            return self
+        resting = self.rests_until is not None and rates.is_resting(now, self.rests_until)
+        return replace(self, resting=resting, misfit=False)
+
+    def rebooked(self, task: Task) -> "Work | None":
+        """For a later version of its task, if no more than the booking or the loan differs."""
+        own = self.task
+        same = replace(task, until=own.until, borrows=own.borrows, judged=own.judged) == own
+        return replace(self, task=task, request=task.request) if same else None
+
+    @property
+    def may_yield(self) -> bool:
+        return self.terms.yields and self.preemptible
+
+    @property
+    def repeatable(self) -> bool:
+        return self.task.repeatable and self.terms.repeatable
+
+    @property
+    def unsupported(self) -> tuple[str, ...]:
+        cause = (
+            "its running gang yields, and would no longer if a pod that does not yield joined it"
+        )
+        return (*self.task.unsupported, cause) if self.misfit else self.task.unsupported
+
+    @property
+    def unsaved(self) -> int:
+        """The seconds of work that an eviction would lose. Its own word outranks its class's."""
+        if (saved := self.task.checkpointed) is not None and saved >= self.started:
+            return max(0, self.runtime - (saved - self.started))
+        return self.runtime % self.terms.checkpoint if self.terms.checkpoint else self.runtime
+
+    @property
+    def permanent(self) -> bool:
+        """Tenant work that nothing will ever take back."""
+        return not self.preemptible and not self.system and self.terms.max_runtime is None
+
+
+def eviction_budget(vertex: Tenant) -> str:
+    """No disruption budget has a space in its name."""
+    return f"`eviction_budget` of {vertex.name}"
+
+
+def resolve(
+    task: Task,
+    cluster: Cluster,
+    admission: tuple[Policy, TenantTree],
+    tenant: Tenant,
+    node: int | None,
+    now: int,
+) -> Work:
+    """`admission` is the policy whose classes the task keeps, with its tenants."""
+    policy, tenants = admission
+    name = task.class_name or (cluster.default_class if task.priority is None else "")
+    terms = policy.classes.get(name, _PLAIN_CLASS)
+    listed = cluster.classes.get(name)
+    if name and listed is None and task.priority is None and terms.priority is None:
+        raise InputError(
+            task.source,
+            f"no PriorityClass or policy class gives {name!r} a priority",
+            subject=f"Pod {task.name}",
+            field="spec.priorityClassName",
+            fix="add the PriorityClass to the input, or a priority for the class to the policy",
+        )
+    listed = listed or PriorityClass(0)
+    own_priority = listed.priority if task.priority is None else task.priority
+    own_preempts = listed.preempts if task.preempts is None else task.preempts
+    priority = own_priority if terms.priority is None else terms.priority
+    system = task.immovable or max(priority, own_priority) >= SYSTEM_CRITICAL
+    started = now if task.started is None else task.started
+    created = started if task.created is None else task.created
+    budgets = task.budgets
+    for vertex in tenant.path:
+        if vertex.terms.eviction_budget:
+            budgets += (eviction_budget(vertex),)
+    return Work(
+        task=task,
+        name=task.name,
+        request=task.request,
+        tenant=tenant,
+        node=NOWHERE if node is None else node,
+        class_name=name,
+        terms=terms,
+        forbidder=None if system else forbidder_of(tenants.of(task), name),
+        priority=priority,
+        preempts=own_preempts if terms.preempts is None else terms.preempts,
+        system=system,
+        preemptible=terms.preemptible and not system and not (task.opts_out and terms.opt_out),
+        min_runtime=max(terms.min_runtime, terms.term * task.on_promise),
+        max_runtime=least(task.max_runtime, None if system else terms.max_runtime),
+        grace=task.grace if terms.grace is None else min(task.grace, terms.grace),
+        aging=policy.aging,
+        budgets=budgets,
+        rests_until=_rests_until(task, terms, policy.aging) if task.since is not None else None,
+        created=created,
+        started=created if task.started is None else task.started,
+    ).at(now)
+
+
+def least(one: int | None, other: int | None) -> int | None:
+    """Of two limits, where None is no limit."""
+    return other if one is None else one if other is None else min(one, other)
+
+
+def forbidder_of(tenant: Tenant, class_name: str) -> Tenant | None:
+    for vertex in tenant.path:
+        if vertex.terms.classes is not None and class_name not in vertex.terms.classes:
+            return vertex
+    return None
+
+
+def _rests_until(task: Task, terms: ClassPolicy, aging: int | None) -> int | None:
+    if not task.evicted or not terms.cooldown:
+        return task.retry_at
+    longest = aging if aging is not None and terms.claims else terms.cooldown
+    return rates.cooldown_end(task.since or 0, terms.cooldown, longest)

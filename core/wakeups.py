@@ -1,0 +1,39 @@
+"""When time alone will next change what a cycle decides, so that idle passes can be skipped."""
+
+from collections.abc import Iterator
+
+from apportion.core.state.quota.history import NO_PAST
+from apportion.core.state.quota.tallies import recent
+from apportion.core.state.state import State
+
+
+def next_wakeup(state: State) -> int | None:
+    """For a state whose cycle did nothing. It holds until any fact changes.
+
+    While nobody waits, terms ring no alarm: the next pass renews those that have run out.
+    """
+    return min((time for time in _alarms(state) if time > state.now), default=None)
+
+
+def _alarms(state: State) -> Iterator[int]:
+    for work in state.staying:
+        if work.max_runtime is not None:
+            yield work.started + work.max_runtime
+    if not state.waiting:
+        return
+    tick = state.policy.tick
+    for work in state.staying:
+        yield work.started + work.min_runtime
+        if work.task.until is not None and work.may_yield and state.ages:
+            yield work.task.until - tick - work.grace
+    for job in state.waiting:
+        if job.aging is not None:
+            yield job.since + job.aging
+        yield from (work.rests_until for work in job.tasks if work.rests_until is not None)
+    yield from (promise.due for promise in state.promises.values())
+    yield from state.cluster.lanes.values()
+    yield from map(sum, state.loans.expiry.values())
+    for name, vertex in state.tenants.named.items():
+        if rate := vertex.terms.eviction_budget:
+            tally = state.cluster.history.get(name, NO_PAST).evicted
+            yield from (time + rate.per for time in recent(tally, rate, state.now)[:1])

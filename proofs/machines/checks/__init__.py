@@ -1,0 +1,1 @@
+"""What the machines check, from the events alone."""

@@ -1,0 +1,173 @@
+"""Judges each stored event against the picture that the events before it gave."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from apportion.core.state.quota.accounts import NODE
+from apportion.core.state.state import State
+from apportion.core.state.tenants import common_depth
+from apportion.proofs.machines.checks.picture import Picture, share_a_port
+from apportion.proofs.machines.checks.timekeeper import Timekeeper
+from apportion.proofs.machines.subject import require
+from apportion.spec.model import events as kinds
+from apportion.spec.model.events import Event, EvictionReason
+from apportion.spec.rules import invariants
+
+
+class Observer:
+    def __init__(self, picture: Picture, reached: Counter[str]) -> None:
+        self.picture, self._reached = picture, reached
+        self._standings: State | None = None
+        self._timekeeper = Timekeeper(picture, reached)
+
+    def see(self, events: Sequence[Event]) -> None:
+        """The events of one request or pass."""
+        self._standings = None
+        for event in events:
+            self._judge(event, events)
+            self._timekeeper.judge(event)
+            self.picture.apply(event)
+        self._judge_gangs(events)
+        self._judge_topology(events)
+
+    def see_pass_end(self, now: int) -> None:
+        for job, promise in self.picture.promises.items():
+            in_time = invariants.promise_kept(now, promise.due, self.picture.policy.tick)
+            require(in_time, "promise-kept", f"{job} still waits at {now}", promise)
+
+    def _judge(self, event: Event, batch: Sequence[Event]) -> None:
+        picture = self.picture
+        match event:
+            case kinds.Placed(after=()):
+                self._judge_room(event)
+                self._judge_start(event)
+            case kinds.Evicted():
+                self._reached[f"{event.reason} eviction"] += 1
+                self._judge_right(event)
+                self._judge_protection(event, batch)
+            case kinds.Promised():
+                self._judge_promise(event)
+            case kinds.Withdrawn():
+                self._reached["withdrawn promise"] += 1
+                require(event.cause, "promise-kept", "no cause is given", event)
+            case kinds.Finished():
+                lease = picture.lease(event.task)
+                require(lease.held and lease.fence == event.fence, "no-stale-result", event, lease)
+            case kinds.LeaseExpired():
+                self._reached["expired lease"] += 1
+            case kinds.Rebooked(until=int(until)):
+                task = picture.tasks[event.task]
+                whole = event.at + picture.terms(task).term + picture.policy.tick
+                claimed = any(promise.due == until for promise in picture.promises.values())
+                self._reached["term cut short"] += claimed and until < whole + picture.grace(task)
+
+    def _judge_room(self, event: kinds.Placed) -> None:
+        picture = self.picture
+        task, used = picture.tasks[event.task], picture.used()
+        require(not task.node, "single-lease-holder", "its lease is taken", event)
+        require(event.node in picture.nodes, "capacity-never-exceeded", "no such node", event)
+        for account, amount in picture.postings(task, event.node).items():
+            before, ceiling = used[account], picture.ceiling(account)
+            name = "capacity-never-exceeded" if account[0] == NODE else "quota-never-exceeded"
+            within = invariants.never_exceeded(before, before + amount, ceiling)
+            self._reached[f"{account[0]} account filled"] += before + amount == ceiling
+            require(within, name, account, f"{before} + {amount} > {ceiling}", event)
+        for other, node in picture.bound():
+            clash = node == event.node and share_a_port(task, other)
+            require(not clash, "one-task-per-port", other.name, event)
+        standing = (each for each in used if each[0] != NODE or each[1] in picture.nodes)
+        over = any(used[account] > picture.ceiling(account) for account in standing)
+        self._reached["start while an account is over its ceiling"] += over
+
+    def _judge_start(self, event: kinds.Placed) -> None:
+        picture = self.picture
+        if job := picture.promised_as(event.task):
+            due = picture.promises[job].due
+            kept = invariants.promise_kept(event.at, due, picture.policy.tick)
+            require(kept, "promise-kept", f"due at {due}", event)
+            self._reached["early start" if event.at < due else "kept promise"] += 1
+        elif event.until is not None:
+            self._reached["backfill"] += any(
+                event.node in promise.nodes.values() and event.until <= promise.due
+                for promise in picture.promises.values()
+            )
+
+    def _judge_right(self, event: kinds.Evicted) -> None:
+        picture = self.picture
+        task = picture.tasks[event.task]
+        for budget in task.budgets:
+            require(picture.budgets[budget] > 0, "budget-never-exceeded", event)
+        if event.reason is EvictionReason.STARVATION:
+            claimed = picture.promised_as(event.for_task)
+            require(picture.terms(task).yields and claimed, "only-yielding-work-starves", event)
+            return
+        # Standing is the kernel's own, and is fixed before the proposal's first eviction.
+        state = self._standings = self._standings or State(
+            picture.cluster(), picture.policy, event.at
+        )
+        victim, taker = state.works[event.task], state.works[event.for_task]
+        standing = state.holders[state.job_of[victim]].depth
+        borrowed = standing <= common_depth(victim.tenant, taker.tenant)
+        require(victim.tenant is taker.tenant or borrowed, "guarantee-kept", event)
+
+    def _judge_protection(self, event: kinds.Evicted, batch: Sequence[Event]) -> None:
+        tasks = self.picture.tasks
+        task = tasks[event.task]
+        require(self.picture.terms(task).preemptible, "protected-work-spared", event)
+        # A member that joined a running gang cannot outlive it when the others' terms end.
+        falls_with_gang = task.gang and any(
+            isinstance(other, kinds.Evicted)
+            and other.reason is EvictionReason.STARVATION
+            and tasks[other.task].gang == task.gang
+            and (tasks[other.task].started or 0) < (task.started or 0)
+            and self._has_had_its_time(other)
+            for other in batch
+        )
+        spared = falls_with_gang or self._has_had_its_time(event)
+        require(spared, "protected-work-spared", f"started at {task.started}", event)
+
+    def _has_had_its_time(self, event: kinds.Evicted) -> bool:
+        task = self.picture.tasks[event.task]
+        terms = self.picture.terms(task)
+        owed = max(terms.min_runtime, terms.term if task.on_promise else 0)
+        return max(0, event.at - (task.started or 0)) >= owed
+
+    def _judge_promise(self, event: kinds.Promised) -> None:
+        picture = self.picture
+        if event.job in picture.promises:
+            self._reached["moved promise"] += 1
+            require(event.cause, "promise-kept", "it is moved without a cause", event)
+        else:
+            taken_until = picture.lanes.get(event.lane, event.at)
+            require(event.at >= taken_until, "one-promise-per-lane", taken_until, event)
+
+    def _judge_gangs(self, events: Sequence[Event]) -> None:
+        tasks = self.picture.tasks
+        overdue = {event.task for event in events if isinstance(event, kinds.TimedOut)}
+        for event in events:
+            starts = isinstance(event, kinds.Placed) and not event.after
+            if isinstance(event, kinds.Placed | kinds.Evicted) and (gang := tasks[event.task].gang):
+                members = sum(
+                    task.gang == gang and (not task.terminating or task.name in overdue)
+                    for task, _ in self.picture.bound()
+                )
+                whole = invariants.started_whole(members, self.picture.gangs[gang] or 0)
+                if starts:
+                    self._reached["gang start"] += 1
+                    require(whole, "gang-starts-whole", f"{members} run", event)
+                elif isinstance(event, kinds.Evicted):
+                    require(whole or not members, "gang-goes-whole", f"{members} stay", event)
+
+    def _judge_topology(self, events: Sequence[Event]) -> None:
+        """A gang that was spread before its class asked for one domain may grow in any of them."""
+        picture = self.picture
+        started = {e.task for e in events if isinstance(e, kinds.Placed) and not e.after}
+        for task in (picture.tasks[name] for name in sorted(started)):
+            if task.gang and (label := picture.terms(task).required_topology):
+                mates = [mate for mate, _ in picture.bound() if mate.gang == task.gang]
+                older = [mate for mate in mates if mate.name not in started]
+                if all(mate.terminating for mate in older):
+                    older = [min((m for m in mates if m.name in started), key=lambda m: m.name)]
+                domains = {picture.domain(mate, label) for mate in older} - {None}
+                self._reached["gang in one domain"] += len({mate.node for mate in mates}) > 1
+                require(picture.domain(task, label) in domains, "gang-in-one-domain", task, domains)

@@ -1,0 +1,1 @@
+"""Workloads that may break a property."""

@@ -1,0 +1,142 @@
+"""Writes the jobs of a play, and finds them room on the nodes."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from apportion.core.state.work import Work
+from apportion.proofs.policy.model.survey import Group, Survey
+from apportion.spec.model.amounts import SLOTS, Amounts, is_device, split_pool
+from apportion.spec.model.cluster import Node
+from apportion.spec.model.constraints import (
+    NODE_NAME,
+    Constraints,
+    HostPort,
+    NodeFilter,
+    Requirement,
+    Toleration,
+)
+from apportion.spec.model.workload import Submission
+
+HOUR = 3600
+
+_LONGEST_STREAM = 400
+_PORT = HostPort(8080)
+_MOST_TASKS = 2000
+_UNITS = {"cpu": 1000, "memory": 2**30, "ephemeral-storage": 2**30}
+
+
+def round_unit(resource: str, most: int) -> int:
+    """The smallest amount that a person would ask for."""
+    return max(1, min(most, _UNITS.get(resource, 1)))
+
+
+class Script:
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        self.jobs: list[Submission] = []
+        self._used: Counter[tuple[str, str]] = Counter()
+
+    def free(self, node: Node, resource: str) -> int:
+        return node.allocatable.get(resource, 0) - self._used[node.name, resource]
+
+    def add(
+        self,
+        work: Work,
+        request: Amounts,
+        nodes: Sequence[Node],
+        *,
+        at: int = 0,
+        duration: int | None = None,
+        tasks: int = 1,
+    ) -> str:
+        """A job like a probe, that runs on these nodes."""
+        name = f"job-{len(self.jobs) + 1}"
+        taints = sorted({taint.key for node in nodes for taint in node.taints})
+        constraints = Constraints(
+            node_filters=self._choice_of(nodes),
+            tolerations=tuple(Toleration(key) for key in taints),
+        )
+        self.jobs.append(
+            Submission(
+                name=name,
+                tenant=work.tenant.name,
+                class_name=work.class_name,
+                submit=at,
+                duration=duration,
+                tasks=tasks,
+                request={r: amount for r, amount in request.items() if amount and r != SLOTS},
+                constraints=constraints,
+                priority=work.task.priority or None,
+                grace=work.grace,
+            )
+        )
+        for resource, amount in request.items() if len(nodes) == 1 else ():
+            self._used[nodes[0].name, resource] += amount * tasks
+        return name
+
+    def fill(
+        self,
+        work: Work,
+        resource: str,
+        amount: int,
+        nodes: Iterable[Node],
+        *,
+        at: int = 0,
+        duration: int | None = None,
+        beside: str | None = None,
+        leave: int = 0,
+    ) -> None:
+        """Jobs that take an amount, node by node. Each also takes a little of what is `beside`."""
+        for node in sorted(nodes, key=lambda node: -self.free(node, resource)):
+            if (part := min(amount, self.free(node, resource) - leave)) > 0:
+                request = {resource: part} | ({beside: 1} if beside else {})
+                self.add(work, request, [node], at=at, duration=duration)
+                amount -= part
+
+    def ask(self, work: Work, key: str, amount: int, groups: Sequence[Group], at: int) -> list[str]:
+        """Jobs that want an amount in small tasks, so that no node's shape is in their way."""
+        resource = split_pool(key)[0]
+        nodes = [node for group in groups for node in group.nodes]
+        largest = max((node.allocatable.get(resource, 0) for node in nodes), default=0)
+        size = round_unit(resource, amount)
+        size *= max(
+            1, amount // size // _MOST_TASKS, (not is_device(resource)) * largest // size // 8
+        )
+        size = min(size, amount)
+        parts = [(size, amount // size), (amount % size, 1)]
+        return [self.add(work, {resource: n}, nodes, at=at, tasks=k) for n, k in parts if n]
+
+    def stream(self, work: Work, request: Amounts, nodes: Sequence[Node], until: int) -> bool:
+        """Jobs that overlap, so that one always runs. False if that would take too many."""
+        if work.max_runtime is None:
+            self.add(work, request, nodes, duration=until + HOUR)
+            return True
+        step = work.max_runtime // 2
+        if step < 4 * self._survey.policy.tick or until // step > _LONGEST_STREAM:
+            return False
+        for at in range(0, until + 1, step):
+            self.add(work, request, nodes, at=at, duration=step * 3 // 2)
+        return True
+
+    def copy(self) -> "Script":
+        twin = Script(self._survey)
+        twin.jobs, twin._used = list(self.jobs), Counter(self._used)
+        return twin
+
+    def delay(self, name: str, until: int) -> None:
+        self.jobs = [replace(job, submit=until) if job.name == name else job for job in self.jobs]
+
+    def clash(self, *names: str) -> None:
+        """Let these jobs want one host port."""
+        for at, job in enumerate(self.jobs):
+            if job.name in names:
+                constraints = replace(job.constraints, host_ports=(_PORT,))
+                self.jobs[at] = replace(job, constraints=constraints)
+
+    def _choice_of(self, nodes: Sequence[Node]) -> tuple[NodeFilter, ...]:
+        if len(nodes) in (0, len(self._survey.cluster.nodes)):
+            return ()
+        selector = (Requirement(NODE_NAME, "In", tuple(sorted(node.name for node in nodes))),)
+        return (NodeFilter("nodeSelector", (selector,)),)

@@ -1,0 +1,105 @@
+"""What a check finds, before anything is replayed."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from apportion.proofs.policy.model.smt import UndecidedError
+from apportion.spec.model.events import EvictionReason
+from apportion.spec.model.workload import Submission
+from apportion.spec.output.verification import Result, Verdict
+
+
+@dataclass(frozen=True)
+class Evicts:
+    """One of these jobs is evicted."""
+
+    victims: tuple[str, ...]
+    reason: EvictionReason
+    before: int | None = None  # It has not yet run for this long.
+
+
+@dataclass(frozen=True)
+class Starves:
+    """One of these jobs never starts, or not within a time."""
+
+    jobs: tuple[str, ...]
+    within: int | None = None
+
+
+@dataclass(frozen=True)
+class AllRun:
+    """Every job runs, at one and the same time."""
+
+
+@dataclass(frozen=True)
+class WaitsLonger:
+    """A job waits longer than it does under the old policy."""
+
+    job: str
+
+
+@dataclass(frozen=True)
+class Play:
+    """A workload, and the bad end to which it should come."""
+
+    jobs: tuple[Submission, ...]
+    end: Evicts | Starves | AllRun | WaitsLonger
+    only_now: bool = False  # Under the old policy it must not.
+
+
+@dataclass(frozen=True)
+class Claim:
+    property: str
+    subject: str
+
+    def proved(self, message: str, bound: int | None = None, each: int | None = None) -> "Finding":
+        return Finding(self._result("proved", message, None, bound, each))
+
+    def refuted(
+        self, message: str, fix: str, plays: Callable[[], Iterable[Play]] = tuple
+    ) -> "Finding":
+        """Of the policy's numbers: it stands whether or not a play shows its effect."""
+        return Finding(self._result("refuted", message, fix), plays)
+
+    def suspected(self, message: str, fix: str, plays: Callable[[], Iterable[Play]]) -> "Finding":
+        """Of behaviour: it is refuted only once a play has come to its bad end."""
+        return Finding(self._result("refuted", message, fix), plays, needs_replay=True)
+
+    def doubted(self, message: str, inquiry: Callable[["Claim"], "Finding"]) -> "Finding":
+        """Suspected, with a case that is worked out only if it is to be replayed."""
+        result = self._result("refuted", message, None)
+        return Finding(result, needs_replay=True, inquiry=lambda: inquiry(self))
+
+    def decide(self, check: Callable[["Claim"], "Finding"]) -> "Finding":
+        try:
+            return check(self)
+        except UndecidedError:
+            message = "the time limit came before an answer"
+            return Finding(self._result("unknown", message, "raise `--time-limit`"))
+
+    def _result(
+        self,
+        verdict: Verdict,
+        message: str,
+        fix: str | None,
+        bound: int | None = None,
+        each: int | None = None,
+    ) -> Result:
+        return Result(
+            property=self.property,
+            subject=self.subject,
+            verdict=verdict,
+            message=message,
+            fix=fix,
+            bound=bound,
+            per_job_ahead=each,
+        )
+
+
+@dataclass(frozen=True)
+class Finding:
+    result: Result
+    plays: Callable[[], Iterable[Play]] = tuple  # To be tried in turn.
+    needs_replay: bool = False
+    inquiry: Callable[[], "Finding"] | None = None  # The same finding, in full.
+    excess: Mapping[str, int] = field(default_factory=dict)  # By how much guarantees do not fit.

@@ -1,0 +1,141 @@
+"""What is legal in a policy, but surely a mistake. Nothing here is a proof or fails a check."""
+
+from collections.abc import Iterator
+
+from apportion.core.state.nodes import Nodes
+from apportion.core.state.tenants import TenantTree
+from apportion.core.state.work import forbidder_of
+from apportion.proofs.policy.lints_amounts import amount_warnings, did_you_mean
+from apportion.spec.model.cluster import SYSTEM_CRITICAL, Cluster
+from apportion.spec.model.constraints import Labels
+from apportion.spec.model.policy import ClassPolicy, Policy
+from apportion.spec.output.units import show_duration
+
+
+def warnings(cluster: Cluster, policy: Policy) -> list[str]:
+    """Each begins with its place in the policy file."""
+    nodes, tree = Nodes(cluster.nodes.values(), policy.pools), TenantTree(policy, ())
+    found = [
+        *_empty_pools(nodes, policy),
+        *amount_warnings(nodes, tree, policy),
+        *_unknown_classes(cluster, policy),
+        *_forbidden_classes(tree),
+        *_unusable_classes(cluster, policy, tree),
+        *_idle_bounding(nodes, policy),
+    ]
+    for name, terms in policy.classes.items():
+        faults = (*_priority(cluster, name, terms), *_terms(terms), *_topology(nodes, terms))
+        found += (f"classes.{name}{fault}" for fault in faults)
+    return list(dict.fromkeys(found))
+
+
+def _empty_pools(nodes: Nodes, policy: Policy) -> Iterator[str]:
+    filled = {pool for pools in nodes.by_pools for pool in pools}
+    for name, labels in policy.pools.items():
+        if name not in filled:
+            yield f"pools.{name}: it matches no node, as {_mismatch(nodes, labels)}"
+
+
+def _mismatch(nodes: Nodes, labels: Labels) -> str:
+    for key, value in labels.items():
+        if not (values := [each for each in nodes.by_value(key) if each is not None]):
+            return f"none has the label {key}.{did_you_mean(key, _label_keys(nodes))}"
+        if value not in values:
+            return f"none has {key}={value}.{did_you_mean(value, values)}"
+    return "none has all of its labels."
+
+
+def _label_keys(nodes: Nodes) -> set[str]:
+    return {key for node in nodes.all for key in node.labels}
+
+
+def _unknown_classes(cluster: Cluster, policy: Policy) -> Iterator[str]:
+    known = {*policy.classes, *cluster.classes}
+    named = [(f"expect[{n}].class", each.class_name) for n, each in enumerate(policy.expect)]
+    for name, terms in policy.tenants.items():
+        named += ((f"tenants.{name}.classes", each) for each in terms.classes or ())
+        named += ((f"tenants.{name}.class_limits", each) for each in terms.class_limits)
+    for place, wanted in named:
+        if wanted is not None and wanted not in known:
+            hint = did_you_mean(wanted, known)
+            yield f"{place}: neither the policy nor the cluster has a class {wanted}.{hint}"
+
+
+def _forbidden_classes(tree: TenantTree) -> Iterator[str]:
+    for vertex in tree.named.values():
+        terms = vertex.terms
+        for key, names in (("classes", terms.classes or ()), ("class_limits", terms.class_limits)):
+            for name in names:
+                if above := forbidder_of(vertex, name):
+                    yield (
+                        f"tenants.{vertex.name}.{key}: it can run no {name} work, as the `classes`"
+                        f" of {above.name} lack it."
+                    )
+
+
+def _unusable_classes(cluster: Cluster, policy: Policy, tree: TenantTree) -> Iterator[str]:
+    # A parent owns the namespace of its name by default, but is seldom meant to run work.
+    busy = {task.namespace for task in cluster.tasks.values()}
+    users = [
+        vertex
+        for name, vertex in tree.named.items()
+        if not vertex.children or vertex.terms.namespaces or vertex.terms.queues or name in busy
+    ]
+    in_use = {task.class_name for task in cluster.tasks.values() if not tree.of(task).lane}
+    for name in policy.classes:
+        is_exempt = name in in_use or _is_system(cluster, name)
+        if users and not is_exempt and all(forbidder_of(vertex, name) for vertex in users):
+            yield (
+                f"classes.{name}: no tenant's `classes` allow it, so only a namespace that the"
+                " policy does not list can use it."
+            )
+
+
+def _is_system(cluster: Cluster, name: str) -> bool:
+    listed = cluster.classes.get(name)
+    return name.startswith("system-") or (listed is not None and listed.priority >= SYSTEM_CRITICAL)
+
+
+def _idle_bounding(nodes: Nodes, policy: Policy) -> Iterator[str]:
+    if policy.aging is None:
+        if policy.bounded_pool is not None:
+            yield "bounded_pool: without `aging` nothing is promised there, so no wait is bounded."
+        for name in (name for name, terms in policy.classes.items() if terms.yields):
+            yield f"classes.{name}.yields: without `aging` there is no promise to yield to."
+    if nodes.all and all(policy.bounded_pool in pools for pools in nodes.by_pools):
+        for name, terms in policy.classes.items():
+            if terms.max_runtime is None and not (terms.yields and terms.preemptible):
+                yield (
+                    f"classes.{name}: it neither ends nor yields, and the `bounded_pool` is every"
+                    " node, so only its pods that set a deadline can run."
+                )
+
+
+def _priority(cluster: Cluster, name: str, terms: ClassPolicy) -> Iterator[str]:
+    if _is_system(cluster, name):
+        return
+    if terms.priority is None and name not in cluster.classes:
+        hint = did_you_mean(name, cluster.classes)
+        yield f": it has no `priority`, and the cluster has no such PriorityClass.{hint}"
+    if (terms.priority or 0) >= SYSTEM_CRITICAL:
+        yield (
+            f".priority: from {SYSTEM_CRITICAL:,} up, pods are system-critical. They are never"
+            " evicted, and escape `classes` and `max_runtime`."
+        )
+
+
+def _terms(terms: ClassPolicy) -> Iterator[str]:
+    if terms.yields and not terms.preemptible:
+        yield ".yields: it is not preemptible, so it never yields."
+    if terms.max_runtime is not None and terms.min_runtime > terms.max_runtime:
+        yield f".min_runtime: it is above the `max_runtime` of {show_duration(terms.max_runtime)}."
+    if terms.retry_delay > terms.max_retry_delay:
+        most = show_duration(terms.max_retry_delay)
+        yield f".retry_delay: it is above the `max_retry_delay` of {most}, which cuts it short."
+
+
+def _topology(nodes: Nodes, terms: ClassPolicy) -> Iterator[str]:
+    wanted = {"required": terms.required_topology, "preferred": terms.preferred_topology}
+    for kind, label in wanted.items():
+        if label is not None and label not in (known := _label_keys(nodes)):
+            yield f".{kind}_topology: no node has the label {label}.{did_you_mean(label, known)}"

@@ -1,0 +1,1 @@
+"""What a policy allows, as Z3 is asked about it."""

@@ -1,0 +1,240 @@
+"""Every legal set of running work, as amounts of one resource.
+
+A *stake* is an unknown amount: what one tenant runs of one kind of work, in one group of nodes,
+held by one vertex. Rules 1, 2 and 8 bound the stakes. Nothing else does, so whatever can really
+run is among the cases, and unsat is a proof.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import astuple, dataclass
+from functools import cache
+from typing import NamedTuple
+
+from apportion.core.state.quota.accounts import NODE, TENANT, Account
+from apportion.core.state.quota.lending import private_parts
+from apportion.core.state.tenants import Tenant
+from apportion.core.state.work import Work
+from apportion.proofs.policy.model.smt import Case, Clock, Questioner, call, no, plus, was_posted
+from apportion.proofs.policy.model.survey import Group, Survey, is_spared
+from apportion.spec.model.amounts import is_device, split_pool
+
+_MOST_TRIMS = 12
+
+
+@dataclass(frozen=True)
+class Kind:
+    """How work is in others' way. More of any field but the first is only worse for them."""
+
+    permanent: bool
+    lasts: bool
+    sheltered: bool = False
+    priority: int = 0
+
+
+class Sort(NamedTuple):
+    kind: Kind
+    standing: int
+    group: Group
+
+
+@dataclass(frozen=True, eq=False)
+class Stake:
+    amount: str
+    owner: Tenant
+    work: Work | None  # None for the private part of a guarantee, which is kept while idle.
+    holder: Tenant
+    sort: Sort
+    accounts: frozenset[Account]
+
+
+Counts = Callable[[Sort, int], bool]
+"""Whether a sort of stake counts, at a depth of kinship."""
+
+
+class Holdings:
+    def __init__(
+        self,
+        survey: Survey,
+        resource: str,
+        clock: Clock,
+        kind_of: Callable[[Work, Group], Kind] | None = None,
+    ) -> None:
+        self.survey, self.resource, self.ask = survey, resource, Questioner(clock)
+        self._kind_of = kind_of or (lambda w, _: Kind(w.permanent, survey.lasts(w), is_spared(w)))
+        self.groups = [group for group in survey.groups if group.capacity.get(resource)]
+        self._keys = [k for k in survey.tree.guaranteed_keys if split_pool(k)[0] == resource]
+        self._ceilings = {self.room(group): group.capacity[resource] for group in self.groups}
+        self.stakes = [*self._running()]
+        self.stakes += self._idle()
+        self._by_account: dict[Account, list[Stake]] = defaultdict(list)
+        self._held: dict[Tenant, list[Stake]] = defaultdict(list)
+        for stake in self.stakes:
+            self._held[stake.holder].append(stake)
+            for account in sorted(stake.accounts):  # Z3's case follows the order of the facts.
+                self._by_account[account].append(stake)
+        self._totals: dict[Account, dict[Tenant, dict[Sort, str]]] = {}
+        # What is given later only names new unknowns, so an answer stands.
+        self.always = cache(lambda fact: not self.ask.is_possible(no(fact)))
+        for account, stakes in self._by_account.items():
+            self.ask.given(was_posted(sum_of(stakes), self.ceiling(account)))
+        for key in self._keys:
+            for family in survey.tree.root.children:
+                self._within_guarantees(family, key)
+            if permanent := self._permanent(survey.tree.root, key):
+                unpromised = survey.state.guarantees.unpromised(survey.tree.root, key)
+                self.ask.given(was_posted(permanent, unpromised))
+
+    def room(self, group: Group) -> Account:
+        """A group's nodes, as one account."""
+        return NODE, " and ".join(group.pools), self.resource
+
+    def ceiling(self, account: Account) -> int:
+        return self._ceilings[account] if account[0] == NODE else self.survey.ceiling(account)
+
+    def accounts(self, work: Work, group: Group) -> frozenset[Account]:
+        return frozenset([self.room(group), *self.survey.limits(work, group, self.resource)])
+
+    def _running(self) -> Iterator[Stake]:
+        survey = self.survey
+        for group in self.groups:
+            holders = {v for v in survey.probes if survey.can_hold(v, group, self.resource)}
+            for owner in survey.inhabited:
+                works = [w for w in survey.probes[owner] if not survey.is_barred(w, group)]
+                for (kind, accounts), work in self._worst(works, group).items():
+                    for holder in (survey.tree.root, *filter(holders.__contains__, owner.path)):
+                        sort = Sort(kind, holder.depth, group)
+                        yield Stake(self.ask.amount(), owner, work, holder, sort, accounts)
+
+    def _worst(
+        self, works: list[Work], group: Group
+    ) -> dict[tuple[Kind, frozenset[Account]], Work]:
+        """Less those for which another can stand in: as much in the way, under fewer limits."""
+        works.sort(key=lambda work: (not work.preemptible, work.priority))
+        found = {(self._kind_of(w, group), self.accounts(w, group)): w for w in works}
+        return {
+            (kind, accounts): work
+            for (kind, accounts), work in found.items()
+            if not any(
+                (other, fewer) != (kind, accounts) and fewer <= accounts and _covers(other, kind)
+                for other, fewer in found
+            )
+        }
+
+    def _idle(self) -> list[Stake]:
+        """Elsewhere, running work can stand in for a private part."""
+        tree, stakes = self.survey.tree, []
+        busy = {(s.holder, s.sort.group) for s in self.stakes if s.sort.kind.lasts}
+        for key in (key for key in tree.lent_keys if split_pool(key)[0] == self.resource):
+            kept = private_parts(tree, key)
+            for vertex in (v for v in kept if kept[v] > sum(kept[child] for child in v.children)):
+                limits = [(TENANT, v.name, key) for v in vertex.path[:-1] if key in v.limit]
+                idle = [
+                    Stake(
+                        self.ask.amount(),
+                        vertex,
+                        None,
+                        vertex,
+                        Sort(Kind(False, True, True), vertex.depth, group),
+                        frozenset([self.room(group), *limits]),
+                    )
+                    for group in self.groups
+                    if group.counts_for(key) and (vertex, group) not in busy
+                ]
+                self.ask.given(call("fits_guarantee", 0, sum_of(idle), kept[vertex]))
+                stakes += idle
+        return stakes
+
+    def _within_guarantees(self, vertex: Tenant, key: str) -> tuple[list[Stake], int]:
+        """Bound what is held here. Returns what is held here or below, and the most that can be."""
+        below = [self._within_guarantees(child, key) for child in vertex.children]
+        here = [stake for stake in self._held[vertex] if stake.sort.group.counts_for(key)]
+        stakes = [*here, *(stake for each, _ in below for stake in each)]
+        own = most_held(self.survey, vertex, key) if here else 0
+        # Deeper seats are taken first, so children that are promised too much do get it.
+        most = max(own, sum(each for _, each in below))
+        if key in vertex.guarantee and here:
+            self.ask.given(call("fits_guarantee", 0, sum_of(here), vertex.guarantee[key]))
+            self.ask.given(call("fits_guarantee", 0, sum_of(stakes), most))
+        return stakes, most
+
+    def _permanent(self, vertex: Tenant, key: str) -> str | None:
+        """The permanent work that is held at a vertex, or spills up to it."""
+        guarantees = self.survey.state.guarantees
+        terms = [
+            stake.amount
+            for stake in (self._held[vertex] if guarantees.counts(vertex, key) else ())
+            if stake.sort.kind.permanent and stake.sort.group.counts_for(key)
+        ]
+        for child in vertex.children:
+            if below := self._permanent(child, key):
+                spilt = self.ask.amount()
+                unpromised = guarantees.unpromised(child, key)
+                self.ask.given(call("spills_at_most", below, unpromised, spilt))
+                terms.append(spilt)
+        return plus(terms) if terms else None
+
+    def of_others(self, account: Account, vertex: Tenant, counts: Counts) -> str:
+        """What tenants outside a vertex hold on an account, by sort and depth of kinship."""
+        return plus(amount for _, amount in self.others_by_sort(account, vertex, counts))
+
+    def others_by_sort(
+        self, account: Account, vertex: Tenant, counts: Counts
+    ) -> Iterator[tuple[Sort, str]]:
+        totals, path = self.totals_on(account), (self.survey.tree.root, *vertex.path)
+        for common in range(vertex.depth):
+            for sort, amount in totals.get(path[common], {}).items():
+                own = totals.get(path[common + 1], {}).get(sort, 0)
+                if amount != own and counts(sort, common):
+                    yield sort, call("-", amount, own)
+
+    def totals_on(self, account: Account) -> Mapping[Tenant, Mapping[Sort, str]]:
+        """For each vertex, with those below it. Named sums keep each question short."""
+        if account not in self._totals:
+            parts: dict[Tenant, dict[Sort, list[str]]] = defaultdict(lambda: defaultdict(list))
+            for stake in self._by_account[account]:
+                parts[stake.owner][stake.sort].append(stake.amount)
+            totals = self._totals[account] = {}
+            for vertex in (*reversed(self.survey.probes), self.survey.tree.root):
+                for sort, terms in parts.get(vertex, {}).items():
+                    name = terms[0] if len(terms) == 1 else self.ask.named(plus(terms))
+                    totals.setdefault(vertex, {})[sort] = name
+                    if vertex.parent:
+                        parts[vertex.parent][sort].append(name)
+        return self._totals[account]
+
+    def fewest(self, facts: Iterable[str], among: list[Stake]) -> dict[Stake, int] | None:
+        """A case in which only these stakes are held, and of them none that could be left out."""
+        facts, names = list(facts), {stake.amount: stake for stake in self.stakes}
+
+        def only(allowed: Iterable[str]) -> Case | None:
+            allowed = list(allowed)
+            nothing_else = call("=", plus(sorted(names.keys() - set(allowed))), 0)
+            return self.ask.example([*facts, nothing_else], allowed)
+
+        if (case := only(stake.amount for stake in among)) is None:
+            return None
+        for _, name in sorted((amount, name) for name, amount in case.items())[:_MOST_TRIMS]:
+            if name in case and (smaller := only(sorted(case.keys() - {name}))) is not None:
+                case = smaller
+        return {names[name]: amount for name, amount in case.items()}
+
+
+HoldingsOf = Callable[[str], Holdings]
+
+
+def _covers(one: Kind, other: Kind) -> bool:
+    worse = all(a >= b for a, b in zip(astuple(one), astuple(other), strict=True))
+    return worse and one.permanent == other.permanent
+
+
+def sum_of(stakes: Iterable[Stake]) -> str:
+    return plus(stake.amount for stake in stakes)
+
+
+def most_held(survey: Survey, vertex: Tenant, key: str) -> int:
+    """The most under a key that a vertex's own guarantee can hold, also where it omits the key."""
+    resource = split_pool(key)[0]
+    if stated := [vertex.guarantee[k] for k in (key, resource) if k in vertex.guarantee]:
+        return min(stated)
+    return vertex.promised(resource) if is_device(resource) else survey.state.nodes.capacity(key)

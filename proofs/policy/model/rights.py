@@ -1,0 +1,129 @@
+"""Who can evict whom (rules 5 and 9), at the standings that each can have."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import NamedTuple
+
+from apportion.core.state.tenants import Tenant, common_depth
+from apportion.core.state.work import Work
+from apportion.proofs.policy.model.smt import Questioner, call, no
+from apportion.proofs.policy.model.standings import Standing, Standings
+from apportion.proofs.policy.model.survey import Survey, is_spared
+from apportion.spec.model.events import EvictionReason
+from apportion.spec.rules import preemption, reservations
+
+
+class Right(NamedTuple):
+    """One way in which a class can evict another."""
+
+    reason: EvictionReason
+    victim: Standing
+    evictor: Standing
+
+
+class _Role(NamedTuple):
+    """All that decides what one class of one tenant can do, or suffer."""
+
+    class_name: str
+    priority: int
+    preempts: bool
+    standings: tuple[Standing, ...]
+
+
+Between = Mapping[tuple[str, str], tuple[Right, ...]]
+"""By the victim's class and the evictor's."""
+
+
+class Rights:
+    def __init__(self, survey: Survey, ask: Questioner, standings: Standings) -> None:
+        self.survey, self._ask, self._standings = survey, ask, standings
+        self._casts: dict[tuple[_Role, ...], int] = {}
+        self._cast = cache(self._find_cast)
+        self._between = cache(self._find_between)
+        self._is_exposed = cache(self._can_be_evictable)
+
+    def between(self, victim: Tenant, evictor: Tenant) -> Between:
+        """Equal answers are one object."""
+        kinship = victim is evictor, common_depth(victim, evictor)
+        return self._between(self._cast(victim, True), self._cast(evictor, False), *kinship)
+
+    def against(self, victim: Work) -> Iterator[tuple[Work, Right]]:
+        survey = self.survey
+        for tenant in survey.inhabited:
+            for (name, by), rights in self.between(victim.tenant, tenant).items():
+                if name == victim.class_name and (evictor := survey.probe(tenant, by)):
+                    yield from ((evictor, right) for right in rights)
+
+    def claimants(self, victim: Work) -> Iterator[Work]:
+        """The work for whose promise it can be evicted."""
+        survey = self.survey
+        if not reservations.may_starve(victim.may_yield, self.is_exposed(victim), True):
+            return
+        if victim.max_runtime is not None and victim.max_runtime <= victim.terms.term:
+            return  # Its one term ends with it.
+        for work in survey.works:
+            places = filter(survey.promises_in, survey.places(work))
+            if work.terms.claims and any(places) and survey.places(victim):
+                yield work
+
+    def is_exposed(self, work: Work) -> bool:
+        return self._is_exposed(work.preemptible, work.min_runtime, work.max_runtime, None)
+
+    def is_exposed_sooner(self, work: Work, than: Work) -> bool:
+        terms = work.preemptible, work.min_runtime, work.max_runtime
+        return self._is_exposed(*terms, than.min_runtime)
+
+    def _can_be_evictable(
+        self, preemptible: bool, least: int, most: int | None, once_least: int | None
+    ) -> bool:
+        runtime = self._ask.scratch(0)
+        facts = [call(">=", runtime, 0), call("is_evictable", preemptible, runtime, least)]
+        if most is not None:
+            facts.append(call("<", runtime, most + self.survey.policy.tick))
+        if once_least is not None:
+            facts.append(no(call("is_evictable", True, runtime, once_least)))
+        return self._ask.is_possible(*facts)
+
+    def _find_cast(self, tenant: Tenant, running: bool) -> int:
+        """A number for the roles of a tenant's classes."""
+        roles = tuple(
+            _Role(
+                w.class_name,
+                w.priority,
+                w.preempts,
+                self._standings.of(self.survey, w, running=running),
+            )
+            for w in self.survey.probes[tenant]
+            if not running or (self.is_exposed(w) and not is_spared(w))
+        )
+        return self._casts.setdefault(roles, len(self._casts))
+
+    def _find_between(self, victims: int, evictors: int, same: bool, common: int) -> Between:
+        kin = preemption.Kinship(same, common, self.survey.policy.priority_scope == "global")
+        casts = list(self._casts)
+        return {
+            (victim.class_name, evictor.class_name): rights
+            for victim in casts[victims]
+            for evictor in casts[evictors]
+            if (rights := _rights(victim[1:], evictor[1:], kin))
+        }
+
+
+_Terms = tuple[int, bool, tuple[Standing, ...]]
+
+
+def _rights(victim: _Terms, evictor: _Terms, kin: preemption.Kinship) -> tuple[Right, ...]:
+    """One for each reason, at the plainest standings."""
+    found: dict[EvictionReason, Right] = {}
+    for held in victim[2]:
+        for holder in evictor[2]:
+            job = preemption.Challenger(evictor[0], holder.depth, evictor[1])
+            holds_listed = not held.holds.isdisjoint(holder.listed)
+            incumbent = preemption.Incumbent(victim[0], held.depth, holds_listed)
+            if reason := preemption.eviction_reason(job, incumbent, kin):
+                found.setdefault(reason, Right(reason, held, holder))
+            if preemption.may_preempt(job, incumbent, kin):  # It may also hold nothing listed.
+                found.setdefault(
+                    EvictionReason.PRIORITY, Right(EvictionReason.PRIORITY, held, holder)
+                )
+    return tuple(found.values())

@@ -1,0 +1,187 @@
+"""What a policy lets whom run where, as the kernel's own state works it out.
+
+A *probe* is one waiting task for each tenant and class. It asks for one unit of everything, so
+its postings name every account that such work could touch.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
+
+from msgspec.structs import replace
+
+from apportion.core.state.nodes import contains, is_schedulable, members
+from apportion.core.state.quota.accounts import Account
+from apportion.core.state.state import State
+from apportion.core.state.tenants import Tenant, TenantTree
+from apportion.core.state.work import Work, forbidder_of
+from apportion.spec.model.amounts import SLOTS, Amounts, is_device, split_pool, total
+from apportion.spec.model.cluster import SYSTEM_CRITICAL, Cluster, Node, Task
+from apportion.spec.model.policy import ClassPolicy, Policy, owned_names
+
+USUAL_GRACE = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """The schedulable nodes that are in the same pools."""
+
+    pools: tuple[str, ...]
+    nodes: tuple[Node, ...]
+    index: int  # Of one of them.
+    capacity: Amounts
+
+    def counts_for(self, key: str) -> bool:
+        return split_pool(key)[1] in (None, *self.pools)
+
+    def keys(self, amounts: Amounts, resource: str) -> list[str]:
+        """The keys of a guarantee or limit under which a resource counts here."""
+        return [key for key in amounts if split_pool(key)[0] == resource and self.counts_for(key)]
+
+
+def classes_of(cluster: Cluster, policy: Policy) -> dict[str, int | None]:
+    """Each class that tenants' pods can have, with its priority where only pods give that."""
+    seen = {task.class_name: task.priority for task in cluster.tasks.values() if task.class_name}
+    names = sorted({*policy.classes, *cluster.classes, *seen})
+    found: dict[str, int | None] = {} if cluster.default_class else {"": None}
+    for name in names:
+        stated, listed = policy.classes.get(name, ClassPolicy()).priority, cluster.classes.get(name)
+        own = listed.priority if listed else seen.get(name) or 0
+        if max(own, stated or 0) < SYSTEM_CRITICAL:
+            found[name] = own if stated is None and not listed else None
+    return found
+
+
+def free_names(policies: Collection[Policy]) -> Iterator[str]:
+    """Namespaces that no tenant of these policies owns."""
+    taken = {name for policy in policies for name in owned_names(policy)}
+    names = ("other-namespace" + f"-{number}" * (number > 1) for number in count(1))
+    return (name for name in names if name not in taken)
+
+
+class Survey:
+    def __init__(
+        self,
+        cluster: Cluster,
+        policy: Policy,
+        classes: Mapping[str, int | None],
+        strangers: tuple[str, str],
+    ) -> None:
+        """`cluster` runs nothing. The two `strangers` stand for all namespaces without a tenant."""
+        self.cluster, self.policy, self.classes = cluster, policy, classes
+        tree = TenantTree(policy, [(name, None, None) for name in strangers])
+        listed = (*tree.guaranteed_keys, *(key for v in tree.named.values() for key in v.limit))
+        sizes = total(node.allocatable for node in cluster.nodes.values())
+        known = {*sizes, *(split_pool(key)[0] for key in listed), SLOTS}
+        self.resources = sorted(known, key=lambda r: (not is_device(r), r == SLOTS, r))
+        probes = [
+            self._probe(vertex.name, name, f"{at}/{number}")
+            for at, vertex in enumerate(tree.root.descendants())
+            for number, name in enumerate(classes)
+            if not forbidder_of(vertex, name)
+        ]
+        self.state = State(replace(cluster, tasks={p.name: p for p in probes}), policy, 0)
+        self.tree = self.state.tenants
+        self.strangers = [self.tree.find((name, None, None)) for name in strangers]
+        self.probes: dict[Tenant, list[Work]] = {v: [] for v in self.tree.root.descendants()}
+        for work in self.state.works.values():
+            self.probes[work.tenant].append(work)
+        self.inhabited = list(filter(self.tree.takes_work, self.probes))
+        self._accounts: dict[tuple[Work, Group], list[Account]] = {}
+
+    def _probe(self, tenant: str, class_name: str, name: str) -> Task:
+        grace = self.policy.classes.get(class_name, ClassPolicy()).grace
+        return Task(
+            name=name,
+            namespace=tenant,
+            tenant=tenant,
+            request=dict.fromkeys(self.resources, 1),
+            class_name=class_name,
+            priority=self.classes[class_name],
+            grace=USUAL_GRACE if grace is None else grace,
+        )
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        nodes, groups = self.state.nodes, []
+        for pools, among in nodes.by_pools.items():
+            if usable := [n for n in members(among) if is_schedulable(nodes.all[n])]:
+                hosts = tuple(nodes.all[n] for n in usable)
+                groups.append(Group(pools, hosts, usable[0], total(n.allocatable for n in hosts)))
+        return groups
+
+    @cached_property
+    def works(self) -> list[Work]:
+        """The probes of the tenants that can have work of their own."""
+        return [work for tenant in self.inhabited for work in self.probes[tenant]]
+
+    @cached_property
+    def subjects(self) -> list[Work]:
+        """Those that are reported on: one stranger speaks for both."""
+        return [work for work in self.works if work.tenant is not self.strangers[1]]
+
+    def probe(self, tenant: Tenant, class_name: str) -> Work | None:
+        return next((work for work in self.probes[tenant] if work.class_name == class_name), None)
+
+    def places(self, work: Work, resource: str | None = None) -> list[Group]:
+        """Where it may run, and get some of a resource."""
+        groups = [group for group in self.groups if not self.is_barred(work, group)]
+        return [g for g in groups if resource is None or self.most(work, g, resource)]
+
+    def is_barred(self, work: Work, group: Group) -> bool:
+        return contains(self.state.barred(work), group.index) or bool(self.stop(work, group))
+
+    def stop(self, work: Work, group: Group) -> str | None:
+        """What lets none of this work start there, whatever it asks for."""
+        for vertex in work.tenant.path:
+            if vertex.terms.max_pending == 0 and not work.terms.reserved_pending:
+                return f"the `max_pending` of {vertex.name} is 0"
+        full = (a for a in self.limits(work, group, SLOTS) if not self.ceiling(a))
+        return next((f"{owner} is limited to 0 {key}" for _, owner, key in full), None)
+
+    def promises_in(self, group: Group) -> bool:
+        return self.policy.aging is not None and contains(self.state.promising_nodes, group.index)
+
+    def limits(self, work: Work, group: Group, resource: str) -> list[Account]:
+        """Without the slices of lending limits, which are cut anew for each cycle's jobs."""
+        if (work, group) not in self._accounts:
+            postings = self.state.plain_accounts.limit_postings(work, group.pools)
+            self._accounts[work, group] = [*postings]
+        return [a for a in self._accounts[work, group] if split_pool(a[2])[0] == resource]
+
+    def ceiling(self, account: Account) -> int:
+        return self.state.plain_accounts.ceiling(account)
+
+    def most(self, work: Work, group: Group, resource: str) -> int:
+        """What such work could hold there, were it alone."""
+        ceilings = map(self.ceiling, self.limits(work, group, resource))
+        return min([group.capacity.get(resource, 0), *ceilings])
+
+    def can_hold(self, vertex: Tenant, group: Group, resource: str) -> bool:
+        """Whether a guarantee can hold a job that asks for a resource there, beside others."""
+        covered = self.state.guarantees.covers(vertex, self.asking({resource: 1}), group.index)
+        return covered and any(vertex.guarantee.values())
+
+    def asking(self, request: Amounts) -> Work:
+        """For what depends on the request alone."""
+        return replace(self.works[0], request=request)
+
+    def lasts(self, work: Work) -> bool:
+        """Whether it can run for ever. Without `aging`, nothing makes work yield."""
+        yields = work.may_yield and self.policy.aging is not None
+        return work.max_runtime is None and not yields
+
+
+def is_spared(work: Work) -> bool:
+    """Under an `eviction_budget` of 0, which is Kueue's default, only a promise evicts it."""
+    budgets = (vertex.terms.eviction_budget for vertex in work.tenant.path)
+    return any(budget is not None and not budget.count for budget in budgets)
+
+
+def subject_of(work: Work) -> str:
+    return f"{work.tenant.name}/{work.class_name or '(none)'}"
+
+
+def show_class(work: Work) -> str:
+    return f"class {work.class_name}" if work.class_name else "no class"

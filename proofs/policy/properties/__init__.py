@@ -1,0 +1,1 @@
+"""The properties of a policy, a module for each."""

@@ -1,0 +1,185 @@
+"""`no-guarantee-lost` and `no-longer-wait`: what a change takes from whom."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+
+from apportion.core.explain.start_times import rounded_up
+from apportion.core.state.tenants import Tenant, common_depth
+from apportion.core.state.work import Work
+from apportion.proofs.policy.counterexamples.duels import longer_waits, overtakings
+from apportion.proofs.policy.findings import Claim, Finding, Play
+from apportion.proofs.policy.model.parties import Party
+from apportion.proofs.policy.model.rights import Rights
+from apportion.proofs.policy.model.smt import Questioner, call, no
+from apportion.proofs.policy.model.standings import has_room
+from apportion.proofs.policy.model.survey import Group, Survey, show_class, subject_of
+from apportion.proofs.policy.properties import victims
+from apportion.proofs.policy.properties.waits import Waits
+from apportion.spec.model.amounts import split_pool
+from apportion.spec.model.events import EvictionReason
+from apportion.spec.output.units import show_amounts, show_duration, show_quantity
+
+
+def no_guarantee_lost(
+    old: Survey, rights: Rights, parties: list[Party], ask: Questioner
+) -> Iterator[Finding]:
+    new = rights.survey
+    heirs: dict[Tenant, list[Tenant]] = {vertex: [] for vertex in old.tree.named.values()}
+    for party in parties:
+        heirs.get(party.old, []).append(party.new)
+    overlaps = _overlaps(old, new)
+
+    def check(vertex: Tenant, claim: Claim) -> Finding:
+        namesake = new.tree.named.get(vertex.name, new.strangers[0])
+        # A parent that is only renamed has lost nothing, if its children's parent is as rich.
+        if vertex.name not in new.tree.named and vertex.children:
+            below = (new.tree.named.get(child.name) for child in vertex.children)
+            parents = [child.parent for child in below if child and child.parent]
+            heirs[vertex] = [parent for parent in parents if parent.depth]
+        for heir in heirs[vertex] or [namesake]:
+            if loss := _lowered(vertex, heir) or _narrowed(old, new, vertex, heir, overlaps, ask):
+                moved = f"its work now belongs to {heir.name}, and " * (heir.name != vertex.name)
+                fix = f"give {heir.name} the guarantee {show_amounts(vertex.guarantee)}"
+                if heir in new.strangers:
+                    moved = "its work now has no tenant, and "
+                    fix = (
+                        f"keep the tenant {vertex.name}, or give its `namespaces` to its successor"
+                    )
+                return claim.refuted(moved + loss, fix, partial(_reclaimed, rights, heir))
+        return claim.proved("all that its guarantee held, it still holds")
+
+    for name, vertex in old.tree.named.items():
+        if any(vertex.guarantee.values()):
+            yield Claim("no-guarantee-lost", name).decide(partial(check, vertex))
+
+
+def _overlaps(old: Survey, new: Survey) -> list[tuple[Group, Group]]:
+    before = {node.name: group for group in old.groups for node in group.nodes}
+    pairs = ((before[node.name], group) for group in new.groups for node in group.nodes)
+    return list(dict.fromkeys(pairs))
+
+
+def _lowered(vertex: Tenant, heir: Tenant) -> str | None:
+    """Also where the nodes could not tell the difference today."""
+    falls = [
+        f"{key} falls from {show_quantity(key, amount)} to {show_quantity(key, heir.promised(key))}"
+        for key, amount in vertex.guarantee.items()
+        if heir.promised(key) < amount and (key in heir.guarantee or not heir.guarantee)
+    ]
+    return f"its guarantee of {', and of '.join(falls)}" if falls else None
+
+
+def _narrowed(
+    old: Survey,
+    new: Survey,
+    vertex: Tenant,
+    heir: Tenant,
+    overlaps: list[tuple[Group, Group]],
+    ask: Questioner,
+) -> str | None:
+    """A job that the old guarantee held and the new one does not."""
+    resources = sorted({split_pool(key)[0] for key in (*vertex.guarantee, *heir.guarantee)})
+    places = [
+        (resource, before, after)
+        for resource in resources
+        for before, after in overlaps
+        if before.capacity.get(resource) and after.capacity.get(resource)
+    ]
+    amounts = [ask.scratch(number) for number in range(len(places))]
+    asks = [
+        [
+            (resource, groups[side], n)
+            for (resource, *groups), n in zip(places, amounts, strict=True)
+        ]
+        for side in (0, 1)
+    ]
+    facts = [
+        *(call(">=", amount, 0) for amount in amounts),
+        has_room(old, vertex, asks[0], {}),
+        no(has_room(new, heir, asks[1], {})),
+    ]
+    if (case := ask.example(facts, amounts)) is None:
+        return None
+    job = {
+        f"{resource}@{before.pools[0]}" if before.pools else resource: case[amount]
+        for (resource, before, _), amount in zip(places, amounts, strict=True)
+        if amount in case
+    }
+    return f"a job with {show_amounts(job)} was guaranteed, and would now borrow"
+
+
+def _reclaimed(rights: Rights, tenant: Tenant) -> Iterator[Play]:
+    """A guarantee shields only from tenants outside its own, so only they can show its loss."""
+    for work in rights.survey.probes[tenant][:3]:
+        threats = [
+            threat
+            for threat in victims.threats_to(rights, work)
+            if threat.reason is EvictionReason.RECLAIM and tenant not in threat.evictor.tenant.path
+        ]
+        # From the nearest of them, no guarantee further up shields it either.
+        threats.sort(key=lambda threat: -common_depth(tenant, threat.evictor.tenant))
+        for play in victims.plays(rights.survey, work, threats[:1]):
+            yield replace(play, only_now=True)
+
+
+def no_longer_wait(old: Waits, new: Waits, parties: list[Party]) -> Iterator[Finding]:
+    def check(work: Work, claim: Claim) -> Finding:
+        # Its namespaces may come from several tenants, and none of them may wait longer.
+        bounds = (bound for was in pasts[work] if (bound := old.bound(was)) is not None)
+        if (before := min(bounds, default=None)) is None:
+            return claim.proved("its wait had no bound to lose")
+        had = f"its wait was at most {rounded_up(before)}"
+        if cause := new.unclaimed(work):
+            plays = partial(overtakings, new.survey, work, work, before)
+            return claim.refuted(f"{had}, and has no bound now: {cause}", "undo that", plays)
+        if hindrance := new.hindrance(work):
+            message = f"{had}, and has no bound now: {hindrance.cause}"
+            return claim.refuted(message, hindrance.fix, hindrance.plays)
+        after = new.bound(work) or 0
+        if after <= before:
+            return claim.proved(f"{had}, and is now at most {rounded_up(after)}", after)
+        message = f"{had}, and can now be {rounded_up(after)}"
+        return claim.refuted(message, _shortening(old, new), partial(_longer, old, new, work))
+
+    pasts: dict[Work, list[Work]] = {}
+    for party in parties:
+        for work in new.survey.probes[party.new]:
+            was = old.survey.probe(party.old, work.class_name)
+            if was and not old.unclaimed(was) and party.new is not new.survey.strangers[1]:
+                pasts.setdefault(work, []).append(was)
+    for work in pasts:
+        yield Claim("no-longer-wait", subject_of(work)).decide(partial(check, work))
+
+
+def _lengthened(old: Waits, new: Waits) -> list[tuple[int, Work]]:
+    """Each class that books its room for longer than it did, longest first."""
+    before, after = (
+        {
+            work.class_name: (survey.state.bookings.end_if_started(work, 0), work)
+            for work in survey.probes[survey.strangers[0]]
+            if not survey.lasts(work)
+        }
+        for survey in (old.survey, new.survey)
+    )
+    longer = [each for name, each in after.items() if each[0] > before.get(name, (0,))[0]]
+    return sorted(longer, key=lambda each: -each[0])
+
+
+def _shortening(old: Waits, new: Waits) -> str:
+    before, after = old.survey.policy, new.survey.policy
+    if longer := _lengthened(old, new):
+        return f"shorten the `max_runtime`, `term` or `grace` of {show_class(longer[0][1])}"
+    if before.aging is not None and (after.aging or 0) > before.aging:
+        return f"keep `aging` at {show_duration(before.aging)}"
+    return "shorten a `max_runtime` or `term`: each tenant's longest adds to the others' bounds"
+
+
+def _longer(old: Waits, new: Waits, work: Work) -> Iterator[Play]:
+    stays = 2 * (new.bound(work) or 0)
+    strangers = new.survey.probes[new.survey.strangers[1]]
+    blockers = [each for _, each in _lengthened(old, new)[:1]]
+    if old.survey.policy.aging != new.survey.policy.aging:
+        blockers += [each for each in strangers if each.may_yield][:1]
+    return chain.from_iterable(longer_waits(new.survey, each, work, stays) for each in blockers)

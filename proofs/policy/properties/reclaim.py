@@ -1,0 +1,204 @@
+"""Can a tenant always get an amount: its guarantee, or what `always_gets` expects?"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from apportion.core.state.quota.accounts import HEADROOM, NODE, Account
+from apportion.core.state.tenants import Tenant
+from apportion.core.state.work import Work
+from apportion.proofs.policy.counterexamples.blockers import (
+    Contender,
+    as_of_now,
+    describe,
+    outsiders,
+    stage,
+)
+from apportion.proofs.policy.counterexamples.script import Script
+from apportion.proofs.policy.findings import Claim, Finding, Play, Starves
+from apportion.proofs.policy.model.holdings import Holdings, HoldingsOf, Stake
+from apportion.proofs.policy.model.leeway import others_leave
+from apportion.proofs.policy.model.smt import Clock, call, plus, some
+from apportion.proofs.policy.model.survey import Group, Survey, is_spared
+from apportion.spec.model.amounts import Amounts, split_pool
+from apportion.spec.output.units import show_amount, show_amounts
+
+
+@dataclass(frozen=True)
+class _Want:
+    """An amount for a contender, in any of some classes."""
+
+    holdings: Holdings
+    contender: Contender
+    works: list[Work]
+    key: str
+    amount: int
+
+    @property
+    def groups(self) -> list[Group]:
+        return [group for group in self.holdings.groups if group.counts_for(self.key)]
+
+    def routes(self) -> list[tuple[Work, Group, frozenset[Account]]]:
+        """Each way to get some, with the accounts on it. Of equal ways, the strongest class's."""
+        holdings, vertex, found = self.holdings, self.contender.vertex, []
+        for group in self.groups:
+            held = group.keys(vertex.guarantee, holdings.resource)
+            if held or not self.contender.guaranteed:
+                works = [w for w in self.works if not holdings.survey.is_barred(w, group)]
+                works.sort(key=lambda work: (work.permanent, work.preempts, work.priority))
+                ways = {holdings.accounts(work, group): work for work in works}
+                found += [
+                    (work, group, accounts)
+                    for accounts, work in ways.items()
+                    if not any(fewer < accounts for fewer in ways)
+                ]
+        return found
+
+    def shortfall(self) -> str:
+        """What is left unmet once each route in turn has given what it can."""
+        holdings, vertex = self.holdings, self.contender.vertex
+        taken: dict[Account | str, list[str]] = defaultdict(list)
+        lets: list[tuple[str, str]] = []
+        left = str(self.amount)
+        for _, group, accounts in self.routes():
+            ceilings: dict[Account | str, int] = {a: holdings.ceiling(a) for a in sorted(accounts)}
+            for account in sorted(accounts - taken.keys()):
+                taken[account].append(self.contender.blockers(holdings, account))
+            if self.contender.guaranteed:
+                ceilings |= {
+                    k: vertex.guarantee[k] for k in group.keys(vertex.guarantee, holdings.resource)
+                }
+            part = left
+            for place, ceiling in ceilings.items():
+                unmet = call("unmet", plus([*taken[place], part]), part, ceiling)
+                lets.append((f"part{len(lets)}", call("-", part, unmet)))
+                part = lets[-1][0]
+            for place in ceilings:
+                taken[place].append(part)
+            left = call("-", left, part)
+        return "".join(f"(let (({name} {term})) " for name, term in lets) + left + ")" * len(lets)
+
+    def is_sure(self) -> bool:
+        return self._fits_whole() or not self.holdings.ask.is_possible(some(self.shortfall()))
+
+    def _fits_whole(self) -> bool:
+        """Enough for `is_sure`, and linear: all of it fits every limit, and the nodes together."""
+        holdings, guarantee = self.holdings, self.contender.vertex.guarantee
+        ways = {group: accounts for _, group, accounts in self.routes()}
+        keys = (key for group in ways for key in group.keys(guarantee, holdings.resource))
+        if not ways or any(guarantee[key] < self.amount for key in keys):
+            return False
+        rooms = [holdings.room(group) for group in ways]
+        limits = sorted(frozenset().union(*ways.values()).difference(rooms))
+        vertex, stays = self.contender.vertex, self.contender.judge(holdings)
+        together = (rooms, *([limit] for limit in limits))
+        return all(
+            others_leave(holdings, self.amount, each, vertex, stays, self.key) for each in together
+        )
+
+    def case(self) -> dict[Stake, int] | None:
+        """One that lasts, if there is any."""
+        others = outsiders(self.holdings, self.contender.vertex)
+        facts = [some(self.shortfall())]
+        case = self.holdings.fewest(facts, [stake for stake in others if stake.sort.kind.lasts])
+        return self.holdings.fewest(facts, others) if case is None else case
+
+    def plays(self, case: dict[Stake, int]) -> Iterator[Play]:
+        routes = self.routes()
+        if not all(stake.sort.kind.lasts for stake in case):
+            return
+        for work in dict.fromkeys([work for work, _, _ in routes] or self.works[:1]):
+            script = Script(self.holdings.survey)
+            at = stage(self.holdings, case, script)
+            wanted = script.ask(work, self.key, self.amount, self.groups, at)
+            yield Play(tuple(script.jobs), Starves(tuple(wanted)))
+
+    def suspicion(self, claim: Claim, of_what: str) -> Finding:
+        wanted = f"{show_amount(self.key, self.amount)}{of_what}"
+        name, survey, groups = self.contender.vertex.name, self.holdings.survey, self.groups
+        if groups and not any(set(survey.places(work)) & set(groups) for work in self.works):
+            stop = next(filter(None, (survey.stop(work, groups[0]) for work in self.works)), None)
+            message = f"{name} may not run any work that could use {wanted}"
+            fix = "raise that" if stop else f"give {name} a class that may run where {self.key} is"
+            return claim.refuted(message + f": {stop}" * bool(stop), fix, partial(self.plays, {}))
+        return claim.doubted(f"{name} can be kept from {wanted}", partial(self._inquire, wanted))
+
+    def _inquire(self, wanted: str, claim: Claim) -> Finding:
+        name, case = self.contender.vertex.name, self.case() or {}
+        if case:
+            message = f"{name} can be kept from {wanted} by {describe(self.holdings, case)}"
+        else:
+            message = f"{name} cannot get {wanted} even when nothing else runs"
+        return claim.suspected(message, self._fix(case), partial(self.plays, case))
+
+    def _fix(self, case: dict[Stake, int]) -> str:
+        vertex, key = self.contender.vertex, self.key
+        if not self.contender.guaranteed:
+            return f"raise the guarantee of {vertex.name} to {show_amount(key, self.amount)}"
+        limits = sorted({a for _, _, accounts in self.routes() for a in accounts if a[0] != NODE})
+        held = {a: sum(n for stake, n in case.items() if a in stake.accounts) for a in limits}
+        tight = [a for a in limits if self.holdings.ceiling(a) < self.amount + held[a]]
+        fixes = []
+        for stake in sorted(case, key=lambda stake: -case[stake])[:1]:
+            if stake.work and is_spared(stake.work) and stake.holder is not stake.owner:
+                fixes.append(f"raise the `eviction_budget` over {stake.owner.name}")
+            elif stake.work and stake.work.permanent and stake.holder is not stake.owner:
+                fixes.append(f"make the class {stake.work.class_name} preemptible")
+            elif not stake.holder.depth or key not in stake.holder.guarantee:
+                owner = stake.holder if stake.holder.depth else stake.owner
+                fixes.append(f"list {key} in the guarantee or the limit of {owner.name}")
+            else:
+                fixes.append(f"lower the guarantee of {stake.holder.name}")
+        fixes += (
+            f"lower the `headroom` of {a[1]}" if a[0] == HEADROOM else f"raise the limit of {a[1]}"
+            for a in tight
+        )
+        return ", or ".join([*fixes, f"lower the guarantee of {vertex.name}"])
+
+
+def _as_guaranteed(
+    holdings_of: HoldingsOf, vertex: Tenant, works: list[Work], key: str, amount: int
+) -> _Want:
+    return _Want(holdings_of(split_pool(key)[0]), Contender(vertex, True), works, key, amount)
+
+
+def guarantees_reclaimable(survey: Survey, holdings_of: HoldingsOf) -> Iterator[Finding]:
+    """A guarantee that is only the sum of its children's is theirs to reclaim."""
+
+    def check(vertex: Tenant, claim: Claim) -> Finding:
+        for key, amount in vertex.guarantee.items():
+            want = _as_guaranteed(holdings_of, vertex, survey.probes[vertex], key, amount)
+            if amount and not want.is_sure():
+                return want.suspicion(claim, " of its guarantee")
+        return claim.proved(f"{vertex.name} can always get {show_amounts(vertex.guarantee)}")
+
+    for name, vertex in survey.tree.named.items():
+        if any((vertex.terms.guarantee or {}).values()):
+            yield Claim("guarantee-reclaimable", name).decide(partial(check, vertex))
+
+
+def always_gets(
+    survey: Survey,
+    holdings_of: HoldingsOf,
+    clock: Clock,
+    vertex: Tenant,
+    works: list[Work],
+    amounts: Amounts,
+    claim: Claim,
+) -> Finding:
+    """By its guarantee; or else by what others cannot hold, or hold at a lower priority."""
+    for key, amount in amounts.items():
+        want = _as_guaranteed(holdings_of, vertex, works, key, amount)
+        if not amount or want.is_sure():
+            continue
+        if works:
+            best = max(works, key=lambda work: (not work.permanent, work.preempts, work.priority))
+            holdings = as_of_now(survey, split_pool(key)[0], clock, best)
+            contender = Contender(vertex, False, best.priority, best.preempts)
+            borrowing = _Want(holdings, contender, [best], key, amount)
+            if not best.permanent and borrowing.is_sure():
+                continue
+            want = want if amount <= vertex.promised(key) else borrowing
+        return want.suspicion(claim, "")
+    return claim.proved(f"{vertex.name} can always get {show_amounts(amounts)}")

@@ -1,0 +1,100 @@
+"""`running-work-within-limits`: what runs now that the new policy would not admit."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from apportion.core.state.nodes import NOWHERE, contains
+from apportion.core.state.quota.accounts import CLASS, HEADROOM, TENANT
+from apportion.core.state.state import State
+from apportion.core.state.work import Work
+from apportion.proofs.policy.findings import Claim, Finding
+from apportion.proofs.policy.model.smt import Questioner, call, no
+from apportion.proofs.policy.model.survey import show_class
+from apportion.spec.output.units import (
+    show_amount,
+    show_count,
+    show_duration,
+    show_names,
+    show_quantity,
+)
+
+_PROPERTY = "running-work-within-limits"
+
+
+class _Fault(NamedTuple):
+    subject: str
+    about: tuple[str, ...]  # The same under both policies, if it is the same fault.
+    size: int
+    message: str
+    fix: str
+
+
+def running_work(old: State, new: State, ask: Questioner) -> Iterator[Finding]:
+    """What the old policy would not have admitted either counts only if it gets worse."""
+    faults: dict[str, list[_Fault]] = defaultdict(list)
+
+    def check(claim: Claim) -> Finding:
+        before = {fault.about: fault.size for fault in _faults(old, ask)}
+        for fault in _faults(new, ask):
+            if fault.size > before.get(fault.about, 0):
+                faults[fault.subject].append(fault)
+        pods = show_count(sum(not work.system for work in new.staying), "running pod")
+        return claim.proved(f"the change puts none of the {pods} outside a limit")
+
+    whole = Claim(_PROPERTY, "cluster").decide(check)
+    for subject, found in faults.items():
+        message, fix = "; ".join(f.message for f in found), "; ".join(f.fix for f in found)
+        yield Claim(_PROPERTY, subject).refuted(message, fix)
+    if not faults:
+        yield whole
+
+
+def _faults(state: State, ask: Questioner) -> Iterator[_Fault]:
+    accounts = state.plain_accounts
+    for account, held in accounts.held_by(state.staying).items():
+        (kind, owner, key), ceiling = account, accounts.ceiling(account)
+        if kind in (TENANT, CLASS, HEADROOM) and _exceeds(ask, held, ceiling):
+            who = f"work outside {owner}" if kind == HEADROOM else owner
+            message = (
+                f"{who} holds {show_amount(key, held)}, but may hold {show_quantity(key, ceiling)}"
+            )
+            fix = f"allow {show_amount(key, held)}; as it is, nothing is evicted and no more starts"
+            subject = "cluster" if kind == HEADROOM else owner.rpartition(" in ")[2]
+            yield _Fault(subject, account, held - ceiling, message, fix)
+    for key in state.guarantees.keys:
+        guarantees, root = state.guarantees, state.tenants.root
+        held, room = guarantees.permanent(root, key), guarantees.unpromised(root, key)
+        if _exceeds(ask, held, room):
+            message = (
+                f"work that cannot be taken back holds {show_amount(key, held - room)} "
+                "that is guaranteed to others"
+            )
+            fix = "make that work preemptible, or guarantee it to its own tenant"
+            yield _Fault("cluster", ("permanent", key), held - room, message, fix)
+    misfits: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for work in state.staying:
+        for cause, fix in _misfits(state, work):
+            misfits[work.tenant.name, cause, fix].append(work.name)
+    for (tenant, cause, fix), names in misfits.items():
+        yield _Fault(tenant, (tenant, cause), len(names), f"{show_names(names)}: {cause}", fix)
+
+
+def _exceeds(ask: Questioner, held: int, ceiling: int) -> bool:
+    return ask.is_possible(no(call("may_post", 0, held, ceiling)))
+
+
+def _misfits(state: State, work: Work) -> Iterator[tuple[str, str]]:
+    what = show_class(work)
+    if work.forbidder:
+        yield (
+            f"{work.forbidder.name} may not run work of {what}",
+            "add it to the tenant's `classes`",
+        )
+    if work.node != NOWHERE and contains(state.barred(work), work.node):
+        cause = f"endless work of {what} runs in the `bounded_pool`"
+        yield cause, "let that class end or yield, or move the work"
+    most = work.terms.max_runtime
+    if most is not None and not work.system and work.runtime >= most:
+        cause = f"past the `max_runtime` of {what}, {show_duration(most)}, so stopped at once"
+        yield cause, "raise that `max_runtime` until the work has ended"

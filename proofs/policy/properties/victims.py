@@ -1,0 +1,184 @@
+"""`no-new-victims`, and the expectation `never_evicted`."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain, islice
+from typing import NamedTuple
+
+from apportion.core.state.work import Work
+from apportion.proofs.policy.counterexamples.duels import evictions
+from apportion.proofs.policy.findings import Claim, Finding, Play
+from apportion.proofs.policy.model.parties import Party, beside
+from apportion.proofs.policy.model.rights import Between, Right, Rights
+from apportion.proofs.policy.model.survey import Survey, show_class, subject_of
+from apportion.spec.model.events import EvictionReason as Reason
+from apportion.spec.output.units import show_duration, show_names
+
+_MOST_TRIED = 6
+
+
+class Threat(NamedTuple):
+    evictor: Work
+    reason: Reason
+    standing: int | None = None  # The victim's.
+    before: int | None = None  # It is new only for work that has not run this long.
+
+
+def threats_to(rights: Rights, victim: Work) -> Iterator[Threat]:
+    for evictor, right in rights.against(victim):
+        yield Threat(evictor, right.reason, right.victim.depth)
+    yield from (Threat(evictor, Reason.STARVATION) for evictor in rights.claimants(victim))
+
+
+def never_evicted(rights: Rights, works: Iterable[Work], claim: Claim) -> Finding:
+    for work in works:
+        if threats := list(threats_to(rights, work)):
+            message = f"{subject_of(work)} can be evicted {_by_whom(work, threats)}"
+            return claim.suspected(
+                message, _fix(work), partial(plays, rights.survey, work, threats)
+            )
+    return claim.proved("no job has the right to evict it")
+
+
+def plays(survey: Survey, victim: Work, threats: list[Threat]) -> Iterator[Play]:
+    """Each reason in turn, with other tenants first."""
+    by_reason: dict[Reason, list[Threat]] = defaultdict(list)
+    for threat in sorted(threats, key=lambda threat: threat.evictor.tenant is victim.tenant):
+        by_reason[threat.reason].append(threat)
+    tried = (
+        threat
+        for group in by_reason.values()
+        for threat in dict.fromkeys([*group[: _MOST_TRIED - 1], group[-1]])
+    )
+    return chain.from_iterable(
+        evictions(survey, victim, each.standing, each.evictor, each.reason, each.before)
+        for each in tried
+    )
+
+
+def _by_whom(victim: Work, threats: list[Threat]) -> str:
+    tenants: dict[tuple[Reason, str], dict[str, None]] = defaultdict(dict)
+    for evictor, reason, _, _ in threats:
+        what = show_class(evictor) if reason is Reason.PRIORITY else ""
+        tenants[reason, what][evictor.tenant.name] = None
+    parts = []
+    for (reason, what), names in tenants.items():
+        whose = show_names(list(names))
+        parts.append(
+            {
+                Reason.PRIORITY: f"by {what} of {whose}",
+                Reason.RECLAIM: f"while it borrows, by the guaranteed work of {whose}",
+                Reason.STARVATION: "at the end of a term, for a promise",
+            }[reason]
+        )
+    more = f"; and in {len(parts) - 4} more ways" if len(parts) > 4 else ""
+    return "; ".join(islice(parts, 4)) + more
+
+
+def _fix(victim: Work) -> str:
+    if not victim.class_name:
+        return f"give {victim.tenant.name} only `classes` that are not preemptible"
+    return f"set `preemptible: false` on the class {victim.class_name}"
+
+
+class NewVictims:
+    """Work that borrows can be reclaimed by any guarantee, so one more guarantee is no news."""
+
+    def __init__(self, old: Rights, new: Rights, parties: list[Party]) -> None:
+        self._old, self._new, self._parties = old, new, parties
+        self._news: dict[tuple[int, int], list[tuple[str, str, Right]]] = {}
+        self._reclaimed: dict[int, set[str]] = {}
+        self._threats: dict[Party, dict[str, list[Threat]]] = {}
+
+    def findings(self) -> Iterator[Finding]:
+        pasts: dict[Work, list[Party]] = defaultdict(list)
+        for party in self._parties:
+            for work in self._new.survey.probes[party.new]:
+                if self._old.survey.probe(party.old, work.class_name):
+                    pasts[work].append(party)
+        for work in filter(pasts.__contains__, self._new.survey.subjects):
+            claim = Claim("no-new-victims", subject_of(work))
+            yield claim.decide(partial(self._check, work, pasts[work]))
+
+    def _check(self, work: Work, parties: list[Party], claim: Claim) -> Finding:
+        for party in parties:
+            was = self._old.survey.probe(party.old, work.class_name) or work
+            threats, when = self._new_threats(party, was, work), "now"
+            if not threats and self._new.is_exposed_sooner(work, was):
+                threats = [t._replace(before=was.min_runtime) for t in threats_to(self._new, work)]
+                when = f"now, before it has run for {show_duration(was.min_runtime)},"
+            if threats:
+                message = f"it can {when} be evicted {_by_whom(work, threats)}"
+                fix = self._undoing(was, work, party, threats[0])
+                return claim.suspected(
+                    message, fix, partial(plays, self._new.survey, work, threats)
+                )
+        return claim.proved("nobody can evict it who could not before")
+
+    def _new_threats(self, party: Party, was: Work, work: Work) -> list[Threat]:
+        if party not in self._threats:
+            self._threats[party] = self._compare(party)
+        threats = self._threats[party].get(work.class_name, [])
+        if any(self._new.claimants(work)) and not any(self._old.claimants(was)):
+            return [*threats, *(Threat(w, Reason.STARVATION) for w in self._new.claimants(work))]
+        return threats
+
+    def _compare(self, party: Party) -> dict[str, list[Threat]]:
+        old, new = self._old, self._new
+        threats: dict[str, list[Threat]] = defaultdict(list)
+        reclaimed: set[str] = set()
+        for other in self._parties:
+            was = beside(old.survey, party.old, other.old, same_party=other == party)
+            now = beside(new.survey, party.new, other.new, same_party=other == party)
+            before, after = old.between(party.old, was), new.between(party.new, now)
+            reclaimed |= self._reclaimable(before)
+            for name, by, right in self._difference(before, after):
+                if evictor := new.survey.probe(now, by):
+                    threats[name].append(Threat(evictor, right.reason, right.victim.depth))
+        return {
+            name: [t for t in each if t.reason is not Reason.RECLAIM or name not in reclaimed]
+            for name, each in threats.items()
+        }
+
+    def _reclaimable(self, rights: Between) -> set[str]:
+        if id(rights) not in self._reclaimed:
+            self._reclaimed[id(rights)] = {
+                name
+                for (name, _), each in rights.items()
+                if any(right.reason is Reason.RECLAIM for right in each)
+            }
+        return self._reclaimed[id(rights)]
+
+    def _difference(self, before: Between, after: Between) -> list[tuple[str, str, Right]]:
+        if (key := (id(before), id(after))) not in self._news:
+            self._news[key] = [
+                (*classes, right)
+                for classes, rights in after.items()
+                for right in rights
+                if all(right.reason is not each.reason for each in before.get(classes, ()))
+            ]
+        return self._news[key]
+
+    def _undoing(self, was: Work, work: Work, party: Party, threat: Threat) -> str:
+        name, by = work.class_name, threat.evictor
+        former = next((p.old for p in self._parties if p.new is by.tenant), party.old)
+        rival = self._old.survey.probe(former, by.class_name)
+        if not was.preemptible:
+            return f"set `preemptible: false` on the class {name} again"
+        if was.min_runtime > work.min_runtime:
+            return (
+                f"give the class {name} its `min_runtime` of {show_duration(was.min_runtime)} back"
+            )
+        if threat.reason is Reason.STARVATION:
+            return f"set `yields: false` on the class {name}"
+        if threat.reason is Reason.RECLAIM:
+            return f"limit {work.tenant.name} to its guarantee, or {_fix(work)}"
+        if rival is None:
+            return f"keep {by.class_name} out of tenants' `classes`, or give it `preempts: false`"
+        if self._old.survey.policy.priority_scope != self._new.survey.policy.priority_scope:
+            return "keep `priority_scope: tenant`"
+        return (
+            f"keep the priority of {show_class(by)} at or below {work.priority}, "
+            "or give it `preempts: false`"
+        )

@@ -1,0 +1,183 @@
+"""`bounded-wait`: the theorem's bound with the policy's numbers, where its assumptions hold."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from itertools import chain
+
+from msgspec.structs import replace
+
+from apportion.core.explain.start_times import cure, rounded_up, wait_bounds
+from apportion.core.reservations.witness import cannot_claim
+from apportion.core.state.quota.accounts import HEADROOM, Account
+from apportion.core.state.state import State
+from apportion.core.state.tenants import Tenant
+from apportion.core.state.work import Work
+from apportion.proofs.policy.counterexamples.blockers import outsiders, stage
+from apportion.proofs.policy.counterexamples.duels import overtakings, starvations
+from apportion.proofs.policy.counterexamples.script import Script, round_unit
+from apportion.proofs.policy.findings import Claim, Finding, Play, Starves
+from apportion.proofs.policy.model.holdings import HoldingsOf, Sort
+from apportion.proofs.policy.model.leeway import others_leave
+from apportion.proofs.policy.model.smt import call, no
+from apportion.proofs.policy.model.survey import Group, Survey, show_class, subject_of
+from apportion.spec.model.amounts import split_pool
+from apportion.spec.output.units import show_amount, show_names
+from apportion.spec.rules import reservations
+
+_PROPERTY = "bounded-wait"
+
+
+@dataclass(frozen=True)
+class Hindrance:
+    """Endless work beside which no promise can be made."""
+
+    cause: str
+    fix: str
+    plays: Callable[[], Iterator[Play]]
+
+
+def _is_endless(sort: Sort, _: int) -> bool:
+    return sort.kind.lasts
+
+
+class Waits:
+    def __init__(self, survey: Survey, holdings_of: HoldingsOf) -> None:
+        self.survey, self._holdings_of = survey, holdings_of
+        self._is_crowded = cache(self._can_be_crowded)
+        self.hindrance = cache(self._find_hindrance)
+
+    def findings(self) -> Iterator[Finding]:
+        claimed = [work for work in self.survey.subjects if not self.unclaimed(work)]
+        for work in claimed:
+            yield Claim(_PROPERTY, subject_of(work)).decide(partial(self._check, work))
+        if claimed and self._turns and not self._endless_in_the_pool:
+            yield self._delay_by_promises()
+
+    def notes(self) -> Iterator[str]:
+        if self.survey.policy.aging is None:
+            yield f"{_PROPERTY} is left out: without `aging`, the policy does not claim it."
+            return
+        causes = {show_class(w): why for w in self.survey.subjects if (why := self.unclaimed(w))}
+        for name, cause in causes.items():
+            yield f"{_PROPERTY} is left out for a job of {name}: {cause}."
+
+    def unclaimed(self, work: Work) -> str | None:
+        state = self.survey.state
+        if state.policy.aging is None:
+            return "the policy has no `aging`"
+        if (cause := cannot_claim(state, state.job_of[work])) or self._places(work):
+            return cause
+        stops = filter(None, (self.survey.stop(work, group) for group in self.survey.groups))
+        return next(stops, "no node that it may use makes promises")
+
+    def bound(self, work: Work) -> int | None:
+        """With no job ahead of it in its lane."""
+        return None if self.unclaimed(work) or self.hindrance(work) else self._latest(work)
+
+    def _find_hindrance(self, work: Work) -> Hindrance | None:
+        return self._on_nodes(work) or self._under_limits(work)
+
+    def _check(self, work: Work, claim: Claim) -> Finding:
+        if hindrance := self.hindrance(work):
+            message = f"it can wait for ever: {hindrance.cause}"
+            return claim.suspected(message, hindrance.fix, hindrance.plays)
+        bound, turn = self._latest(work), self._turns[work.tenant.lane]
+        message = f"starts within {rounded_up(bound)}, plus {rounded_up(turn)} for each job ahead"
+        return claim.proved(message, bound, turn)
+
+    def _delay_by_promises(self) -> Finding:
+        """A promise is due within B, and its job's first booking follows."""
+        bookings = self.survey.state.bookings
+        claimants = [work for work in self.survey.works if not self.unclaimed(work)]
+        delay = max(bookings.end_if_promised(w, self._turns[w.tenant.lane]) for w in claimants)
+        return Claim(_PROPERTY, "behind-a-promise").proved(
+            f"one promise keeps any other work, however urgent or guaranteed, "
+            f"off its room for at most {rounded_up(delay)}",
+            delay,
+        )
+
+    @cached_property
+    def _turns(self) -> dict[str, int]:
+        survey = self.survey
+        tasks = {work.name: work.task for work in survey.works if survey.places(work)}
+        return wait_bounds(State(replace(survey.cluster, tasks=tasks), survey.policy, 0))
+
+    def _latest(self, work: Work) -> int:
+        """A cancelled job can leave the lane taken for one turn."""
+        turn = self._turns.get(work.tenant.lane, 0)
+        return reservations.latest_start(self.survey.policy.aging or 0, turn, 0, turn)
+
+    def _places(self, work: Work) -> list[Group]:
+        return list(filter(self.survey.promises_in, self.survey.places(work)))
+
+    @cached_property
+    def _endless_in_the_pool(self) -> list[Work]:
+        """Hardest to evict first; of each class a stranger's, and one guaranteed tenant's."""
+        found: dict[tuple[str, bool], Work] = {}
+        for work in reversed(self.survey.works):
+            if self.survey.lasts(work) and self._places(work):
+                found.setdefault((work.class_name, any(work.tenant.guarantee.values())), work)
+        return sorted(found.values(), key=lambda work: (work.preemptible, -work.priority))
+
+    def _on_nodes(self, work: Work) -> Hindrance | None:
+        if not (endless := self._endless_in_the_pool):
+            return None
+        survey = self.survey
+
+        def plays() -> Iterator[Play]:
+            alone = (starvations(survey, blocker, work) for blocker in endless[:2])
+            helped = (overtakings(survey, work, work, self._latest(work), b) for b in endless[-2:])
+            return chain(*alone, *helped)
+
+        names = show_names(list(dict.fromkeys(map(show_class, endless))))
+        cause = f"work that neither ends nor yields ({names}) can stand on its nodes"
+        return Hindrance(cause, f"set `bounded_pool`, or {cure(endless[0])}", plays)
+
+    def _under_limits(self, work: Work) -> Hindrance | None:
+        survey = self.survey
+        for group in self._places(work):
+            for resource in survey.resources:
+                most = survey.most(work, group, resource)
+                for account in survey.limits(work, group, resource) if most else ():
+                    if self._is_crowded(work.tenant, account, most):
+                        return self._crowded(work, group, account, most)
+        return None
+
+    def _crowding(self, tenant: Tenant, account: Account, amount: int) -> str:
+        holdings = self._holdings_of(split_pool(account[2])[0])
+        endless = holdings.of_others(account, tenant, _is_endless)
+        return no(call("may_post", endless, amount, holdings.ceiling(account)))
+
+    def _can_be_crowded(self, tenant: Tenant, account: Account, amount: int) -> bool:
+        holdings = self._holdings_of(split_pool(account[2])[0])
+        return not others_leave(holdings, amount, [account], tenant, _is_endless)
+
+    def _crowded(self, work: Work, group: Group, account: Account, amount: int) -> Hindrance:
+        survey, (kind, owner, key) = self.survey, account
+        resource = split_pool(key)[0]
+        holdings = self._holdings_of(resource)
+
+        def plays() -> Iterator[Play]:
+            others = [s for s in outsiders(holdings, work.tenant) if s.sort.kind.lasts and s.work]
+            case = holdings.fewest([self._crowding(work.tenant, account, amount)], others)
+            for within in (None, self._latest(work)) if case else ():
+                script, unit = Script(survey), {resource: round_unit(resource, amount)}
+                at = stage(holdings, case or {}, script)
+                if within is None or script.stream(work, unit, group.nodes, within + 2 * at):
+                    wanted = script.ask(work, key, amount, [group], at)
+                    yield Play(tuple(script.jobs), Starves(tuple(wanted), within))
+
+        limit = (
+            f"what the `headroom` of {owner} leaves"
+            if kind == HEADROOM
+            else f"the limit of {owner}"
+        )
+        smaller = f", or limit {work.tenant.name} to less {key}"
+        return Hindrance(
+            f"other tenants' endless work counts under {limit}, so a job that asks for "
+            f"{show_amount(key, amount)} may never fit",
+            "give the tenants that share it only `classes` that end or yield"
+            + smaller * (work.tenant not in survey.strangers),
+            plays,
+        )

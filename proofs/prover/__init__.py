@@ -1,0 +1,1 @@
+"""Turns the code and the theorems into questions for Z3."""

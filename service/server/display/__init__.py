@@ -1,0 +1,1 @@
+"""Jobs, nodes and reasons as callers see them."""

@@ -1,0 +1,1 @@
+"""`verify`, with each counterexample replayed."""

@@ -1,0 +1,59 @@
+"""The results of `verify` that are named as intended, by `accept`."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from apportion.proofs.policy.lints_amounts import did_you_mean
+from apportion.spec.model.policy import Policy
+from apportion.spec.output.verification import Result, name_of
+
+_OF_A_CHANGE = (
+    "no-guarantee-lost",
+    "no-new-victims",
+    "no-longer-wait",
+    "running-work-within-limits",
+)
+
+
+class Acceptance:
+    def __init__(self, old: Policy | None, new: Policy, given: Sequence[str]) -> None:
+        self._is_change = old is not None
+        # What a change accepted is spent once it is in force, or it would excuse the next one too.
+        self._spent = set(old.accept).difference(given) if old else set()
+        self._patterns = {
+            name: re.compile(".*".join(map(re.escape, name.split("*"))))
+            for name in (*given, *new.accept)
+        }
+        self._used: set[str] = set()
+
+    def judge(self, result: Result) -> Result:
+        """A wildcard stands only for what is refuted."""
+        if result.verdict == "proved":
+            return result
+        matching = {
+            name
+            for name, pattern in self._patterns.items()
+            if result.verdict == "refuted" or name == name_of(result)
+            if pattern.fullmatch(name_of(result))
+            and not (name in self._spent and result.property in _OF_A_CHANGE)
+        }
+        self._used |= matching
+        return replace(result, accepted=bool(matching))
+
+    def warnings(self, results: Sequence[Result]) -> Iterator[str]:
+        """Of the names that no result has used."""
+        failing = [name_of(r) for r in results if r.verdict != "proved" and not r.accepted]
+        for name in (name for name in self._patterns if name not in self._used):
+            of_a_change = name.partition(":")[0] in _OF_A_CHANGE
+            if of_a_change and name in self._spent:
+                yield (
+                    f"accept: {name} was accepted for an earlier change, and does not count for "
+                    "this one."
+                )
+            elif any(map(self._patterns[name].fullmatch, failing)):
+                yield f"accept: {name} matches what is unknown, which needs its exact name."
+            elif self._is_change or not of_a_change:
+                advice = did_you_mean(name, failing) or " It can go."
+                yield f"accept: {name} names nothing that is refuted.{advice}"

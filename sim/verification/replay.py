@@ -1,0 +1,114 @@
+"""Runs a counterexample as `simulate` would, and tells its story if it comes to its bad end."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from apportion.adapters.workloads import parse_workload, write_workload
+from apportion.proofs.policy.findings import AllRun, Evicts, Play, Starves, WaitsLonger
+from apportion.sim.engine import run
+from apportion.sim.record import JobRecord, Record, held_by
+from apportion.sim.scenarios.scenario import Scenario
+from apportion.spec.errors import InputError
+from apportion.spec.model.amounts import total
+from apportion.spec.model.cluster import Cluster
+from apportion.spec.model.policy import Policy
+from apportion.spec.model.workload import Workload
+from apportion.spec.output.units import show_amounts, show_duration, show_names
+from apportion.spec.output.verification import Counterexample
+
+_MOST_LINES = 8
+
+
+def replay(play: Play, cluster: Cluster, policy: Policy, old: Policy) -> Counterexample | None:
+    """It is the file's text that is run, so that a user's run is this one."""
+    try:
+        text = write_workload(Workload(jobs=play.jobs))
+        workload = parse_workload(text)
+    except InputError:  # A name, or a size, that a workload file cannot hold.
+        return None
+
+    def under(which: Policy) -> Record:
+        return run(Scenario(workload=workload, cluster=cluster, policy=which))
+
+    record, end = under(policy), play.end
+    if isinstance(end, WaitsLonger):
+        ending = _waits_longer(end, record, under(old))
+    elif (ending := _ending(end, record)) and play.only_now:
+        ending = None if _ending(end, under(old)) else f"{ending} Under the old policy it is not."
+    return Counterexample(story=(*_story(record), ending), workload=text) if ending else None
+
+
+def _ending(end: Evicts | Starves | AllRun, record: Record) -> str | None:
+    jobs = {job.submission.name: job for job in record.jobs}
+    match end:
+        case Evicts():
+            return next((told for name in end.victims if (told := _evicted(end, jobs[name]))), None)
+        case Starves():
+            return next(filter(None, (_starved(end, jobs[n], record) for n in end.jobs)), None)
+    if not all(job.attempts for job in record.jobs):
+        return None
+    at = max(job.attempts[0].start for job in record.jobs)
+    held = show_amounts(total(held_by(job.submission) for job in record.jobs))
+    together = all(at < job.attempts[0].end for job in record.jobs)
+    return f"At {show_duration(at)} all of it runs: {held}." if together else None
+
+
+def _evicted(end: Evicts, job: JobRecord) -> str | None:
+    for attempt in job.attempts:
+        ran = attempt.end - job.submission.grace - attempt.start
+        in_time = end.before is None or ran < end.before
+        if attempt.outcome == "evicted" and attempt.reason == end.reason and in_time:
+            return (
+                f"After running for {show_duration(max(0, ran))}, {job.submission.name} is evicted "
+                f"for {attempt.evicted_for} ({attempt.reason})."
+            )
+    return None
+
+
+def _wait(job: JobRecord, record: Record) -> int:
+    return (job.attempts[0].start if job.attempts else record.end) - job.submission.submit
+
+
+def _starved(end: Starves, job: JobRecord, record: Record) -> str | None:
+    name = job.submission.name
+    if not job.attempts:
+        return f"{name} never starts ({job.cause})." if job.cause else f"{name} never starts."
+    if end.within is not None and (wait := _wait(job, record)) > end.within:
+        return f"{name} starts only after {show_duration(wait)}."
+    return None
+
+
+def _waits_longer(end: WaitsLonger, now: Record, before: Record) -> str | None:
+    new, old = (
+        _wait(next(job for job in record.jobs if job.submission.name == end.job), record)
+        for record in (now, before)
+    )
+    told = f"{end.job} waits {show_duration(new)}; under the old policy, {show_duration(old)}."
+    return told if new > old else None
+
+
+def _story(record: Record) -> Iterator[str]:
+    def act(job: JobRecord) -> tuple[object, ...]:
+        each = job.submission
+        return each.submit, each.tenant, each.class_name, each.duration
+
+    acts = [list(jobs) for _, jobs in groupby(record.jobs, act)]
+    for jobs in acts[: _MOST_LINES - 1] if len(acts) > _MOST_LINES else acts:
+        yield _line(jobs)
+    if len(acts) > _MOST_LINES:
+        yield f"And so on, for {sum(map(len, acts[_MOST_LINES - 1 :]))} more jobs."
+
+
+def _line(jobs: list[JobRecord]) -> str:
+    first, all_jobs = jobs[0].submission, [job.submission for job in jobs]
+    what = show_amounts(total(map(held_by, all_jobs)))
+    if any(job.constraints.host_ports for job in all_jobs):
+        what += " and a host port"
+    filters = (each for job in all_jobs for each in job.constraints.node_filters)
+    nodes = sorted({name for each in filters for name in each.any_of[0][0].values})
+    where = f" on {show_names(nodes)}" if nodes else ""
+    kind = f"of class {first.class_name}" if first.class_name else "without a class"
+    length = "with no end" if first.duration is None else f"to run {show_duration(first.duration)}"
+    names = show_names([job.name for job in all_jobs], 2)
+    who = f"At {show_duration(first.submit)}, {first.tenant}"
+    return f"{who} submits {names}, {kind}: {what}{where}, {length}."

@@ -1,0 +1,171 @@
+"""`verify`: Z3's findings about a policy, each bad one replayed before it is reported."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from apportion.core.state.state import State
+from apportion.proofs.policy import lints
+from apportion.proofs.policy.examination import Examination
+from apportion.proofs.policy.findings import Finding
+from apportion.proofs.policy.model.smt import Clock, UndecidedError
+from apportion.proofs.policy.properties.fit import Loss
+from apportion.sim.scenarios.scenario import Scenario
+from apportion.sim.stage import Stage
+from apportion.sim.verification.acceptance import Acceptance
+from apportion.sim.verification.replay import replay
+from apportion.spec.model.cluster import Cluster
+from apportion.spec.model.policy import Policy
+from apportion.spec.model.workload import Workload
+from apportion.spec.output.verification import Result, Verdict, Verification, name_of
+
+_MOST_ILLUSTRATIONS = 5  # For each property, of results that stand without one.
+_MOST_REPLAYS = 20  # For each property, once more of them could not change the verdict.
+
+
+def verify(
+    cluster: Cluster,
+    policy: Policy,
+    new_policy: Policy | None = None,
+    *,
+    survive: Loss = None,
+    accept: Sequence[str] = (),
+    time_limit: float = 60,
+) -> Verification:
+    """Of a change, it is the new policy that must have the properties of a policy."""
+    old, new = (None, policy) if new_policy is None else (policy, new_policy)
+    return _Case(cluster, old, new, survive, time_limit).report(accept)
+
+
+def newly_broken(
+    cluster: Cluster, old: Policy, new: Policy, time_limit: float = 60
+) -> Verification:
+    """The verification of a change, which accepts what was refuted of the old policy already.
+
+    Guarantees that did not fit, and now exceed their room by more, are not accepted.
+    """
+    case = _Case(cluster, old, new, None, time_limit)
+    change = case.report(())
+    if change.verdict == "proved":
+        return change
+    known = _old_faults(case, change.results, _Replayer(cluster, old, old, case.clock))
+    results = tuple(
+        replace(result, accepted=True, message=f"as under the old policy, {result.message}")
+        if result.verdict != "proved" and name_of(result) in known
+        else result
+        for result in change.results
+    )
+    return replace(change, verdict=_worst(results), results=results)
+
+
+class _Case:
+    """A policy or a change, with Z3's findings about it."""
+
+    def __init__(
+        self, cluster: Cluster, old: Policy | None, new: Policy, survive: Loss, time_limit: float
+    ) -> None:
+        self._began, self.clock = time.monotonic(), Clock(time_limit)
+        self._cluster, self._old, self._new = cluster, old, new
+        self.examination = Examination(cluster, self._emptied, old, new, self.clock)
+        self.findings = list(self.examination.findings(survive))
+
+    def report(self, accept: Sequence[str]) -> Verification:
+        acceptance = Acceptance(self._old, self._new, accept)
+        replayer = _Replayer(self._cluster, self._new, self._old or self._new, self.clock)
+        results = _replayed(self.findings, replayer, acceptance)
+        return Verification(
+            verdict=_worst(results),
+            results=tuple(results),
+            warnings=(
+                *lints.warnings(self._cluster, self._new),
+                *self.examination.warnings(),
+                *acceptance.warnings(results),
+            ),
+            notes=tuple(self.examination.notes()),
+            assumes=self.examination.assumes(),
+            seconds=round(time.monotonic() - self._began, 3),
+        )
+
+    def _emptied(self, policy: Policy) -> Cluster:
+        scenario = Scenario(workload=Workload(jobs=()), cluster=self._cluster, policy=policy)
+        return Stage(scenario).cluster
+
+
+class _Replayer:
+    def __init__(self, cluster: Cluster, policy: Policy, old: Policy, clock: Clock) -> None:
+        self._cluster, self._policy, self._old, self._clock = cluster, policy, old, clock
+
+    @cached_property
+    def _bare(self) -> Cluster:
+        """Only the system's own pods matter to a run, and a large dump has many others."""
+        works = State(self._cluster, self._policy, self._cluster.observed).works
+        return replace(self._cluster, tasks={name: w.task for name, w in works.items() if w.system})
+
+    def pursue(self, finding: Finding) -> Result:
+        try:
+            finding = finding.inquiry() if finding.inquiry else finding
+            plays = (play for play in finding.plays() if self._clock.left())
+            cases = (replay(play, self._bare, self._policy, self._old) for play in plays)
+            found = next(filter(None, cases), None)
+        except UndecidedError:
+            return _unshown(finding, "the time limit came before a replay")
+        if found:
+            return replace(finding.result, counterexample=found)
+        return _unshown(finding, "no workload that was tried shows it")
+
+
+def _old_faults(case: _Case, results: Sequence[Result], under_old: _Replayer) -> set[str]:
+    """The names of the results that fail no worse than they did under the old policy."""
+    failing = [each for each in results if each.verdict != "proved"]
+    # A bound that is lost refutes `no-longer-wait`. Any other wait had none before.
+    lost = {each.subject for each in failing if each.property == "no-longer-wait"}
+    waits = {name_of(r) for r in failing if r.property == "bounded-wait" and r.subject not in lost}
+    failing = [each for each in failing if name_of(each) not in waits]
+    shown = {name_of(each) for each in failing if each.verdict == "refuted" and not each.accepted}
+    known = {}
+    for was in case.examination.of_old({each.property for each in failing}):
+        name = name_of(was.result)
+        # What was only suspected then does not excuse what is shown now.
+        result = under_old.pursue(was) if was.needs_replay and name in shown else was.result
+        if result.verdict == "refuted":
+            known[name] = was.excess
+    for finding in (each for each in case.findings if each.result.property == "guarantees-fit"):
+        before = known.get(name := name_of(finding.result), {})
+        is_worse = any(amount > before.get(key, -1) for key, amount in finding.excess.items())
+        if is_worse or finding.result.verdict == "unknown":
+            known.pop(name, None)
+    return {*known, *waits}
+
+
+def _replayed(findings: list[Finding], replayer: _Replayer, acceptance: Acceptance) -> list[Result]:
+    results = [finding.result for finding in findings]
+    bad = [(at, each) for at, each in enumerate(findings) if each.result.verdict == "refuted"]
+    fails = any(not (f.needs_replay or acceptance.judge(f.result).accepted) for _, f in bad)
+    tried: Counter[tuple[str, bool]] = Counter()
+    for at, finding in sorted(bad, key=lambda each: not each[1].needs_replay):
+        tried[kind := (finding.result.property, finding.needs_replay)] += 1
+        if not finding.needs_replay:
+            results[at] = (
+                replayer.pursue(finding) if tried[kind] <= _MOST_ILLUSTRATIONS else results[at]
+            )
+        elif fails and tried[kind] > _MOST_REPLAYS:
+            results[at] = _unshown(finding, f"only {_MOST_REPLAYS} are replayed once one fails")
+        else:
+            results[at] = replayer.pursue(finding)
+            fails |= _worst([acceptance.judge(results[at])]) == "refuted"
+    return [acceptance.judge(result) for result in results]
+
+
+def _unshown(finding: Finding, doubt: str) -> Result:
+    if not finding.needs_replay:
+        return finding.result
+    message = f"not proved, since by amounts alone {finding.result.message}; but {doubt}"
+    return replace(finding.result, verdict="unknown", message=message)
+
+
+def _worst(results: Sequence[Result]) -> Verdict:
+    verdicts = {result.verdict for result in results if not result.accepted}
+    return "refuted" if "refuted" in verdicts else "unknown" if "unknown" in verdicts else "proved"

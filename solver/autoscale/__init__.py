@@ -1,0 +1,1 @@
+"""The nodes that would start waiting jobs."""

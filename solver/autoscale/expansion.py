@@ -1,0 +1,94 @@
+"""Places waiting jobs in order and without victims, taking a new node only when none has room."""
+
+from apportion.core.state.draft import Start
+from apportion.core.state.jobs import Job
+from apportion.core.state.nodes import NodeSet, node_set
+from apportion.core.state.state import State
+from apportion.core.state.work import Work
+from apportion.solver.autoscale.node_stock import Stock
+from apportion.solver.placement.greedy import Greedy
+from apportion.solver.placement.scopes import parts, scopes
+from apportion.solver.placement.turns import Turns
+from apportion.solver.problem.node_arrays import fits
+
+MOST_TRIES = 10_000  # Each is one look for a node for one task.
+
+
+class Expansion:
+    """`state` holds the whole stock. A node of it is *taken* once a task is placed there."""
+
+    def __init__(self, state: State, stock: Stock, most_nodes: int) -> None:
+        self._state, self._stock, self._greedy = state, stock, Greedy(state)
+        self._shelves = {
+            kind: node_set(state.nodes.index[name] for name in names)
+            for kind, names in stock.names.items()
+        }
+        self._new = sum(self._shelves.values())
+        self._untaken = self._new
+        self._most_nodes, self._tries = most_nodes, 0
+        self.out_of_nodes = self.out_of_work = False
+
+    def run(self) -> list[Start]:
+        turns = Turns(self._greedy.draft, self._admit)
+        while not self.out_of_work and turns.take_next():
+            pass
+        return self._greedy.draft.starts
+
+    def _admit(self, job: Job) -> bool:
+        if any(work.name not in self._stock.choices for work in job.tasks):
+            return False
+        draft, board = self._greedy.draft, self._greedy.board
+        within = [
+            part
+            for scope in scopes(draft, job, within_limits=True)
+            for part in parts(draft, board, job, scope, None)
+        ]
+        if len(within) > 1:
+            if any(self._start(job, scope & ~self._untaken) for scope in within):
+                return True
+            within.sort(key=lambda scope: self._best_choice(job.tasks[0], scope))
+        if len(job.tasks) > 1:  # One member put in a gap can strand the rest.
+            within += [scope & self._untaken for scope in within]
+        return any(self._start(job, scope) for scope in within)
+
+    def _best_choice(self, work: Work, scope: NodeSet) -> int:
+        kinds = self._stock.choices[work.name]
+        return next((n for n, kind in enumerate(kinds) if self._shelves[kind] & scope), len(kinds))
+
+    def _start(self, job: Job, scope: NodeSet) -> bool:
+        greedy, untaken = self._greedy, self._untaken
+        chosen: dict[Work, int] = {}
+        for work in greedy.largest_first(job) if scope else ():
+            if (node := self._node_for(job, work, scope, untaken)) is None:
+                break
+            untaken &= ~(1 << node)
+            chosen[work] = node
+            if len(job.tasks) > 1:
+                greedy.pencil(work, node)
+        nodes = greedy.erase(job, chosen) if len(job.tasks) > 1 else tuple(chosen.values())
+        if not nodes or not greedy.attempt(Start(job, nodes)):
+            return False
+        self._untaken = untaken
+        return True
+
+    def _node_for(self, job: Job, work: Work, scope: NodeSet, untaken: NodeSet) -> int | None:
+        self._tries += 1
+        if self._tries > MOST_TRIES:
+            self.out_of_work = True
+            return None
+        greedy, board = self._greedy, self._greedy.board
+        allowed = scope & greedy.draft.open_to(work) & greedy.reserved.open_to(job, work)
+        roomy = fits(board.vector(work), board.free)
+        if (ready := roomy & board.mask(allowed & ~untaken)).any():
+            return int(ready.argmax())
+        kinds = self._stock.choices[work.name]
+        for kind in kinds:
+            if (fresh := roomy & board.mask(allowed & untaken & self._shelves[kind])).any():
+                if (self._new & ~untaken).bit_count() < self._most_nodes:
+                    return int(fresh.argmax())
+                self.out_of_nodes = True
+                return None
+        self.out_of_nodes |= any(
+            kind in self._stock.short and not self._shelves[kind] & untaken for kind in kinds
+        )
+        return None

@@ -1,0 +1,1 @@
+"""The moves that would start waiting jobs."""

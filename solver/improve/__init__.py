@@ -1,0 +1,1 @@
+"""Improving on the greedy pass."""

@@ -1,0 +1,141 @@
+"""Adds one job at a time to a draft, with victims."""
+
+from itertools import chain, islice
+from math import inf
+
+from apportion.core.state.draft import Start
+from apportion.core.state.jobs import Job
+from apportion.core.state.nodes import NodeSet, contains
+from apportion.core.state.quota.standing import Located
+from apportion.core.state.state import Rights
+from apportion.core.state.work import Work
+from apportion.solver.placement.greedy import Greedy
+from apportion.solver.placement.scopes import parts, scopes
+from apportion.solver.preemption.victim_sets import Clearing, spare
+from apportion.solver.problem.candidates import possible_holders
+from apportion.solver.problem.costs import Cost
+from apportion.solver.problem.node_arrays import Mask
+from apportion.spec.model.amounts import total
+
+_NODES_COMPARED = 4
+_DOMAINS_COMPARED = 16
+
+
+class Raider:
+    def __init__(self, greedy: Greedy, *, roomy: bool = False) -> None:
+        """With `roomy`, of equally many victims the largest go: what they leave saves others."""
+        self._roomy = roomy and not greedy.costs.by_work
+        self._greedy, self.state, self.draft = greedy, greedy.state, greedy.draft
+        self.board, self.targets, self.costs = greedy.board, greedy.targets, greedy.costs
+
+    def evict_for(self, job: Job) -> bool:
+        """Start the job with victims, if a way can be found."""
+        self._price_for(job)
+        for holder in possible_holders(job):
+            among = self._within_budgets(self.targets.legal(Rights.of(job, holder)))
+            for scope in scopes(self.draft, job, within_limits=False) if among.any() else ():
+                freed = self.targets.freed(among) if len(job.tasks) > 1 else None
+                domains = parts(self.draft, self.board, job, scope, freed)
+                raids = (self._raid(job, among, part) for part in domains)
+                compared = islice(filter(None, raids), _DOMAINS_COMPARED)
+                if any(
+                    map(
+                        self._greedy.attempt,
+                        sorted(compared, key=lambda s: self.costs.of(s.victims)),
+                    )
+                ):
+                    return True
+        return False
+
+    def settle_on(self, job: Job, nodes: tuple[int, ...], pool: Mask | None) -> bool:
+        """Start the job on these nodes, with victims from the pool where it needs any."""
+        if self._greedy.attempt(Start(job, nodes)):
+            return True
+        if pool is None:
+            return False
+        self._price_for(job)
+        for holder in possible_holders(job):
+            among = self.targets.legal(Rights.of(job, holder)) & pool
+            victims = self._victims(job, Start(job, nodes).tasks, among)
+            if victims and self._greedy.attempt(Start(job, nodes, tuple(victims))):
+                return True
+        return False
+
+    def _price_for(self, job: Job) -> None:
+        """Which later jobs will start is not known yet, so they make no victim an own one."""
+        self.costs = self._greedy.costs.starting(chain(self.draft.entries, [job]))
+
+    def _within_budgets(self, among: Mask) -> Mask:
+        among = among & self.targets.present
+        for budget, covered in self.targets.by_budget.items():
+            if self.draft.spent[budget] >= self.state.budgets[budget]:
+                among[covered] = False
+        return among
+
+    def _raid(self, job: Job, among: Mask, scope: NodeSet) -> Start | None:
+        chosen: dict[Work, int] = {}
+        victims: list[Work] = []
+        among = among.copy()
+        for work in self._greedy.largest_first(job):
+            if not (found := self._cheapest(job, work, among, scope)):
+                break
+            chosen[work], evicted = found
+            self._greedy.pencil(work, chosen[work])
+            for victim in evicted:
+                self.draft.evict(victim, job)
+                self.board.evict(victim)
+                among[self.targets.index[victim]] = False
+            victims += evicted
+        for victim in victims:
+            self.board.evict(victim, -1)
+        if len(chosen) == len(job.tasks) > 1:
+            posted = self.state.accounts.posted_by(chosen.items())
+            spare(self.draft, victims, posted, chosen, self.costs)
+        for victim in victims:
+            self.draft.restore(victim)
+        nodes = self._greedy.erase(job, chosen)
+        return Start(job, nodes, tuple(victims)) if nodes else None
+
+    def _cheapest(
+        self, job: Job, work: Work, among: Mask, scope: NodeSet
+    ) -> tuple[int, list[Work]] | None:
+        neighbours = self.draft.neighbours
+        nodes = self.state.eligible(work) & scope & self._greedy.reserved.unheld(job, work)
+        if neighbours.ties(work).order_matters:
+            nodes &= neighbours.meeting_affinity(work) & neighbours.within_skew(work)
+        if (free := self._greedy.best_node(job, work, nodes)) is not None:
+            # Only a limit can be in the way here, and no other node would get round that.
+            victims = self._victims(job, [(work, free)], among)
+            return None if victims is None else (free, victims)
+        best: tuple[int, list[Work]] | None = None
+        for part in map(self.board.mask, self._greedy.coveted_last(nodes)):
+            if best:  # A coveted node is still better than victims of a higher rank.
+                among = among & (self.targets.ranks(self.costs) < self._top_rank(best[1]))
+                if not among.any():
+                    break
+            ranked = self.targets.promising(work, among, part, self.costs, roomy=self._roomy)
+            tried = ((node, self._victims(job, [(work, node)], among)) for node in ranked)
+            cleared = ((node, victims) for node, victims in tried if victims is not None)
+            options = islice(cleared, _NODES_COMPARED)
+            best = min(options, key=lambda option: self._price(option[1]), default=best)
+        return best
+
+    def _top_rank(self, victims: list[Work]) -> float:
+        return max(map(self.costs.rank, victims), default=-inf)
+
+    def _price(self, victims: list[Work]) -> Cost:
+        *counts, lost = self.costs.of(victims)
+        freed = sum(self.state.share(victim.request) for victim in victims) if self._roomy else 0
+        return (*counts, -freed, lost)
+
+    def _victims(self, job: Job, tasks: Located, among: Mask) -> list[Work] | None:
+        """Victims that would let the tasks run on these nodes. The draft is left as it was."""
+        if not all(contains(self.state.eligible(work), node) for work, node in tasks):
+            return None
+        posted = total([self.draft.place(work, node) for work, node in tasks])
+        clearing = Clearing(self.draft, self.targets, self.costs, job, among)
+        victims = list(clearing.victims) if clearing.clear(tasks, posted) else None
+        clearing.undo()
+        for work, _ in tasks:
+            self.draft.unplace(work)
+        return victims

@@ -1,0 +1,1 @@
+"""The problem as every search sees it."""

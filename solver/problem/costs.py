@@ -1,0 +1,86 @@
+"""What a set of victims costs (rule 6)."""
+
+from collections.abc import Iterable, Sequence
+from copy import copy
+
+from apportion.core.state.draft import Start
+from apportion.core.state.jobs import Job
+from apportion.core.state.state import Exposure, State
+from apportion.core.state.tenants import Tenant
+from apportion.core.state.work import Work
+
+Cost = tuple[int, ...]
+"""One figure for each objective, the most important first."""
+
+EXPIRED_DROP = 2**40
+"""A victim's level is its priority, less this if its loan has expired: below every priority."""
+
+
+class Costs:
+    """Whose work is `own` depends on the jobs that start: `starting` names them."""
+
+    def __init__(self, state: State) -> None:
+        self._state, self.by_work = state, state.policy.victim_cost == "work"
+        self.strangers_weight = state.policy.own_victim_weight
+        self._expired = {work for job in state.loans.expired for work in job.tasks}
+        self._highest: dict[Tenant, int] = {}  # The priority of each tenant's best starting job.
+        sound = {work.priority for work in state.staying if work not in self._expired}
+        upper, lower = (
+            sorted(levels, reverse=True) for levels in (sound, set(map(self.level, self._expired)))
+        )
+        # An objective is a level's tasks, or None for lost work.
+        objectives: list[int | None] = [*upper, *lower, None]
+        if self.by_work:
+            objectives = [None, *upper, None, *lower] if lower else [None, *upper]
+        self._size = len(objectives)
+        self._tasks_at = {level: at for at, level in enumerate(objectives) if level is not None}
+        self._work_at = [at for at, level in enumerate(objectives) if level is None]
+        # How many of the objectives `optimal` speaks of.
+        self.decisive = self._work_at[-1] + self.by_work
+
+    @property
+    def counts_plainly(self) -> bool:
+        """Whether the cheapest victims are also the fewest, priority by priority."""
+        if self.by_work or self._expired:
+            return False
+        return self.strangers_weight == 1 or len(set(map(self.weight, self._state.running))) < 2
+
+    def starting(self, jobs: Iterable[Job]) -> "Costs":
+        """The costs in a plan that starts just these jobs."""
+        if self.strangers_weight == 1:
+            return self
+        costs = copy(self)
+        costs._highest = {}
+        for job in jobs:
+            costs._highest[job.tenant] = max(
+                job.priority, costs._highest.get(job.tenant, job.priority)
+            )
+        return costs
+
+    def weight(self, running: Job | Exposure) -> int:
+        own = self._highest.get(running.tenant, running.priority) > running.priority
+        return 1 if own else self.strangers_weight
+
+    def level(self, work: Work) -> int:
+        return work.priority - EXPIRED_DROP if work in self._expired else work.priority
+
+    def rank(self, work: Work) -> int:
+        """No number of victims of lower ranks costs as much as one of this rank."""
+        return int(work not in self._expired) if self.by_work else self.level(work)
+
+    def of(self, victims: Iterable[Work]) -> Cost:
+        state, cost = self._state, [0] * self._size
+        for work in victims:
+            weight = self.weight(state.job_of[work])
+            cost[self._tasks_at[self.level(work)]] += weight
+            cost[self._work_at[-1 if work in self._expired else 0]] += weight * state.lost_work(
+                work
+            )
+        return tuple(cost)
+
+    def of_plan(self, starts: Sequence[Start]) -> Cost:
+        return self.starting(start.job for start in starts).of(victims_of(starts))
+
+
+def victims_of(starts: Iterable[Start]) -> list[Work]:
+    return [victim for start in starts for victim in start.victims]

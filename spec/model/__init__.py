@@ -1,0 +1,1 @@
+"""The words: clusters, policies, proposals and events."""

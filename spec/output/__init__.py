@@ -1,0 +1,1 @@
+"""What plans and verifications report, and how amounts and times are shown."""
