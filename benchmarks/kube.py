@@ -23,9 +23,9 @@ from apportion.adapters.kubeapi import Watcher
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))  # For the tests' control plane.
 
-from support.kube_cluster import NAMESPACE, Cluster, path_of, pod
-from support.kube_plane import ControlPlane, wait_for
-from support.kube_scheduler import Scheduler
+from support.kube.cluster import NAMESPACE, Cluster, path_of, pod
+from support.kube.plane import ControlPlane, wait_for
+from support.kube.scheduler import Scheduler
 
 DUMP = "pack --nodes 1523 --seed 0"
 LEAST_RATIO, MOST_TAKEOVER = 3, 30

@@ -25,9 +25,9 @@ from apportion.service.wire.jobs import Submission
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))  # For the tests' real parts.
 
-from support.lab import TOKEN, Lab
-from support.postgres import Postgres
-from support.server import Server
+from support.service.lab import TOKEN, Lab
+from support.service.postgres import Postgres
+from support.service.server import Server
 from support.waiting import lines_of, until
 
 SUBMISSIONS, CONNECTIONS, TRIALS, EVENTS, AUDITED_EVENTS = 5000, 32, 10, 1_000_000, 30_000

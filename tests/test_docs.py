@@ -1,7 +1,6 @@
 """The docs' claims that a test can check."""
 
 import re
-from pathlib import Path
 
 import pytest
 
@@ -9,8 +8,7 @@ from apportion import api
 from apportion.proofs.prover.verdicts import THEOREMS
 from apportion.spec.model.proposal import Code
 from apportion.spec.output.plan import PendingReason
-
-ROOT = Path(__file__).parent.parent
+from support.paths import ROOT
 
 
 def page(name):

@@ -9,7 +9,6 @@ import json
 import os
 import re
 from itertools import count
-from pathlib import Path
 
 import msgspec
 import typer.main
@@ -26,8 +25,8 @@ from apportion.service.audit.report import Audit
 from apportion.service.server.display.gauges import ServerMetrics
 from apportion.service.server.http.application import ROUTES
 from apportion.service.server.http.openapi import document
+from support.paths import ROOT
 
-ROOT = Path(__file__).parents[1]
 PINNED = ROOT / "tests" / "surface.txt"
 OPAQUE = (api.Cluster, api.Policy)
 

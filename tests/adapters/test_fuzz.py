@@ -2,7 +2,6 @@
 
 import json
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 import yaml
@@ -22,10 +21,10 @@ from apportion.adapters.yaml_tree import read_yaml
 from apportion.spec.errors import InputError
 from apportion.spec.model.constraints import selects
 from support.examples import repeatable
+from support.kube.manifests import REQUIRED, expression, pod, task
+from support.paths import ROOT
 
-from .manifests import REQUIRED, expression, pod, task
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = ROOT / "examples"
 TRAPS = [
     *("", " ", "no", "null", "~", "010", "-0", "1e3", "1e-99", "1e100", "12:30", "0x10", "1_000"),
     *("1,5", "1.000", ".", "-1", "0", "9" * 99, "9" * 5000, "NaN", "8Ei", "512m", "36501d", "1/0s"),

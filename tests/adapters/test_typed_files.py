@@ -9,8 +9,7 @@ from apportion.adapters.kubernetes import load_cluster
 from apportion.adapters.policy.load import load_policy
 from apportion.adapters.yaml_tree import read_yaml
 from apportion.spec.errors import InputError
-
-from .manifests import pod, thing
+from support.kube.manifests import pod, thing
 
 POD = "apiVersion: v1\nkind: Pod\nmetadata: {name: p}\nspec:\n  containers:\n  - name: main\n"
 NBSP, OPENING, CLOSING = "\xa0", "\u201c", "\u201d"

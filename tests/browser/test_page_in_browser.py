@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from apportion.sim.page import render
-from support.simulations import FAILED, MARKUP, PASSED, busy_run, job, run, simulation
+from support.samples.simulations import FAILED, MARKUP, PASSED, busy_run, job, run, simulation
 
 DESKTOP, PHONE = 1400, 360
 

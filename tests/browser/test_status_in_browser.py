@@ -3,9 +3,9 @@
 import pytest
 
 from apportion.service.status_page import render
-from support import statuses
-from support.lab import TOKEN, Lab
-from support.simulations import MARKUP
+from support.samples import statuses
+from support.samples.simulations import MARKUP
+from support.service.lab import TOKEN, Lab
 from support.waiting import until
 
 HOSTILE = f"{MARKUP}<script>alert(1)</script>\u202e\x1b[2J"

@@ -6,13 +6,12 @@ import pty
 import subprocess
 import sys
 import termios
-from pathlib import Path
 
 import pytest
 
 from apportion.cli.app import app
+from support.paths import ROOT
 
-ROOT = Path(__file__).parents[2]
 PATIENCE = 120  # Only so that a hang fails instead of blocking the run.
 
 

@@ -6,7 +6,7 @@ import logging
 import pytest
 
 from apportion.cli.terminal.log_lines import log_to_stderr
-from support.server import TOKEN, Puppet, Server
+from support.service.server import TOKEN, Puppet, Server
 
 CODES = "\x1b]0;title\x07\x9b2J\r\u202e"
 ESCAPED = r"\x1b]0;title\x07"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support.lab import Lab
+from support.service.lab import Lab
 from support.waiting import until
 
 CLUSTER, POLICY = "examples/changes/cluster.yaml", "examples/changes/base.yaml"

@@ -6,7 +6,6 @@ import sys
 import threading
 from contextlib import suppress
 from itertools import chain, repeat
-from pathlib import Path
 
 import pytest
 
@@ -19,6 +18,7 @@ from apportion.adapters.kubernetes.translation import pods
 from apportion.adapters.policy import load as policy
 from apportion.adapters.workloads import limits as workloads
 from apportion.spec.output.units import show_quantity
+from support.paths import ROOT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="others do not cap the heap")
 
@@ -135,7 +135,7 @@ def test_limits_on_one_object_do_not_add_up_over_a_list(monkeypatch):
 
 
 def test_the_docs_state_the_limits_that_hold():
-    page = (Path(__file__).parents[2] / "docs/limits.md").read_text().replace(" GiB", "GiB")
+    page = (ROOT / "docs/limits.md").read_text().replace(" GiB", "GiB")
     sizes = (*FILES.values(), yaml_tree.MOST_HELD_BYTES, json_stream.MOST_UNSPLIT_BYTES)
     counts = (
         *(yaml_tree.MOST_ALIASED_VALUES, yaml_tree.MOST_HELD_VALUES, pods.MOST_REPLICAS),

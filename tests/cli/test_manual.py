@@ -7,14 +7,13 @@ run by the tests of the service and of Kubernetes.
 import re
 import shlex
 import shutil
-from pathlib import Path
 
 import pytest
 import typer.main
 
 from apportion.cli.app import app
+from support.paths import ROOT
 
-ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 ON_FILES = {"plan", "prove", "verify", "simulate", "import", "schema"}
 # What the docs call the reader's own files.

@@ -4,12 +4,12 @@ import re
 
 import pytest
 
-from support.kube_cluster import NAMESPACE, SHADOW_NAMESPACE, Cluster
-from support.kube_observer import Observer
-from support.kube_plane import ControlPlane
-from support.kube_relay import ApiRelay
-from support.kube_scheduler import Scheduler
-from support.kubelet import Kubelet
+from support.kube.cluster import NAMESPACE, SHADOW_NAMESPACE, Cluster
+from support.kube.kubelet import Kubelet
+from support.kube.observer import Observer
+from support.kube.plane import ControlPlane
+from support.kube.relay import ApiRelay
+from support.kube.scheduler import Scheduler
 
 # These need Kubernetes, so pytest runs them only when the files are named: `make test-kube`.
 collect_ignore_glob = ["test_*.py"]

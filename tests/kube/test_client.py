@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from apportion.adapters.kubeapi import ApiError, Client, ReadOnlyError, UnreachableError
-from support.kube_cluster import NAMESPACE, node, path_of, pod
-from support.kube_plane import HOST, find_binary, run, wait_for
-from support.relay import Relay
+from support.kube.cluster import NAMESPACE, node, path_of, pod
+from support.kube.plane import HOST, find_binary, run, wait_for
+from support.service.relay import Relay
 
 PLUGIN = """
 import json, os, pathlib, sys

@@ -12,8 +12,8 @@ from apportion.adapters.kubeapi.resources import RESOURCES
 from apportion.adapters.policy.load import load_policy
 from apportion.service.kube.policies import NO_SOURCE, Policies
 from apportion.service.metrics import Metrics
-from support.kube_cluster import NAMESPACE, SHADOW_NAMESPACE, path_of
-from support.kube_plane import ROOT, find_binary, run
+from support.kube.cluster import NAMESPACE, SHADOW_NAMESPACE, path_of
+from support.kube.plane import ROOT, find_binary, run
 
 DEPLOY = ROOT / "deploy"
 ALERTS = DEPLOY / "alerts.yaml"

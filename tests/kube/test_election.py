@@ -9,8 +9,8 @@ import pytest
 
 from apportion.adapters.kubeapi import ApiError, Client
 from apportion.service.kube.election import EPOCH_ANNOTATION, Election, Timing, is_fenced
-from support.kube_cluster import NAMESPACE, node, path_of, pod
-from support.kube_plane import wait_for
+from support.kube.cluster import NAMESPACE, node, path_of, pod
+from support.kube.plane import wait_for
 
 QUICK = Timing(lease=6, step_down=5, retry=0.2, settle=0.5)
 PATIENT = Timing(lease=600, step_down=500, retry=0.2, settle=0.5)

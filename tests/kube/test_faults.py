@@ -5,10 +5,10 @@ import threading
 
 import pytest
 
-from support.kube_cluster import GPU, NAMESPACE, node, pod
-from support.kube_plane import wait_for
-from support.kube_relay import Request
-from support.kube_scheduler import bound, gang, priority_class, wait_for_event, wait_until_told
+from support.kube.cluster import GPU, NAMESPACE, node, pod
+from support.kube.plane import wait_for
+from support.kube.relay import Request
+from support.kube.scheduler import bound, gang, priority_class, wait_for_event, wait_until_told
 
 HIGH = {"priorityClassName": "high"}
 ON_N1 = {"nodeSelector": {"kubernetes.io/hostname": "n1"}}

@@ -18,9 +18,9 @@ from apportion.adapters.kubernetes import cluster_from_objects
 from apportion.core.commit.kernel import commit
 from apportion.core.state.state import State
 from apportion.spec.model.proposal import Proposal, ProposedStart, Refusal
-from support.kube_cluster import ignoring, node, path_of, pod
-from support.kube_plane import HOST, wait_for
-from support.kube_random import HOSTNAME, NAMESPACES, REQUIRED, Dice
+from support.kube.cluster import ignoring, node, path_of, pod
+from support.kube.plane import HOST, wait_for
+from support.kube.random_objects import HOSTNAME, NAMESPACES, REQUIRED, Dice
 
 NODES, RESIDENTS, PROBES = 12, 30, 150
 KINDS = ("Node", "Namespace", "Pod", "PersistentVolume", "PersistentVolumeClaim")

@@ -9,10 +9,10 @@ from functools import partial
 
 import pytest
 
-from support.kube_cluster import GPU, NAMESPACE, node, pod
-from support.kube_observer import Observer
-from support.kube_plane import wait_for
-from support.kube_scheduler import gang, priority_class
+from support.kube.cluster import GPU, NAMESPACE, node, pod
+from support.kube.observer import Observer
+from support.kube.plane import wait_for
+from support.kube.scheduler import gang, priority_class
 
 POLICY = """
 tick: 1s

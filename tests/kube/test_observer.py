@@ -3,8 +3,8 @@
 import pytest
 
 from support import waiting
-from support.kube_cluster import GPU, node, path_of, pod
-from support.kube_scheduler import gang
+from support.kube.cluster import GPU, node, path_of, pod
+from support.kube.scheduler import gang
 
 
 def test_it_finds_a_node_and_a_limit_that_were_exceeded_for_a_moment(cluster, observer):

@@ -1,8 +1,8 @@
 """Pods are bound, or told why not."""
 
-from support.kube_cluster import GPU, node, pod
-from support.kube_plane import wait_for
-from support.kube_scheduler import (
+from support.kube.cluster import GPU, node, pod
+from support.kube.plane import wait_for
+from support.kube.scheduler import (
     bound,
     condition,
     deployment,

@@ -4,9 +4,9 @@ from datetime import datetime
 
 import pytest
 
-from support.kube_cluster import node, pod
-from support.kube_plane import wait_for
-from support.kube_scheduler import (
+from support.kube.cluster import node, pod
+from support.kube.plane import wait_for
+from support.kube.scheduler import (
     bound,
     budget,
     condition,

@@ -16,9 +16,9 @@ from apportion.service.kube.policies import Policies, Source
 from apportion.service.kube.writes import ApiWriter, Note, Ref
 from apportion.service.loop import Loop
 from apportion.service.metrics import Metrics
-from support.kube_cluster import GPU, NAMESPACE, node, path_of, pod
-from support.kube_plane import wait_for
-from support.kube_scheduler import (
+from support.kube.cluster import GPU, NAMESPACE, node, path_of, pod
+from support.kube.plane import wait_for
+from support.kube.scheduler import (
     Scheduler,
     bound,
     gang,

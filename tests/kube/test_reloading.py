@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from support.kube_cluster import NAMESPACE, node, pod
-from support.kube_plane import wait_for
-from support.kube_scheduler import (
+from support.kube.cluster import NAMESPACE, node, pod
+from support.kube.plane import wait_for
+from support.kube.scheduler import (
     bound,
     policy_text,
     priority_class,

@@ -9,9 +9,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from apportion.adapters.kubeapi import ApiError, Client
 from apportion.spec.output.units import show_time
-from support.kube_cluster import node, path_of, pod
-from support.kube_plane import wait_for
-from support.kube_scheduler import Scheduler, bound, gang, priority_class
+from support.kube.cluster import node, path_of, pod
+from support.kube.plane import wait_for
+from support.kube.scheduler import Scheduler, bound, gang, priority_class
 
 THEIRS = {"schedulerName": "default-scheduler"}
 LOW, HIGH = ({"priorityClassName": name, **THEIRS} for name in ("low", "high"))

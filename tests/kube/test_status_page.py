@@ -1,8 +1,8 @@
 """The status page of `apportion kube`."""
 
-from support.kube_cluster import node, pod
-from support.kube_plane import wait_for
-from support.kube_scheduler import priority_class
+from support.kube.cluster import node, pod
+from support.kube.plane import wait_for
+from support.kube.scheduler import priority_class
 
 
 def test_it_is_served_only_when_asked_for(scheduler):

@@ -7,9 +7,9 @@ import threading
 import pytest
 
 from apportion.adapters.kubeapi import Client, Watcher
-from support.kube_cluster import node, path_of, pod
-from support.kube_plane import HOST, wait_for
-from support.relay import Relay
+from support.kube.cluster import node, path_of, pod
+from support.kube.plane import HOST, wait_for
+from support.service.relay import Relay
 
 NODES = path_of("Node")
 

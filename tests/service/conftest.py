@@ -5,7 +5,7 @@ import pytest
 from apportion.adapters.ledger import open_ledger
 from apportion.service.audit.replay import Auditor
 from apportion.service.audit.usage import Window
-from support.server import Server
+from support.service.server import Server
 
 
 @pytest.fixture

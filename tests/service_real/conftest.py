@@ -1,6 +1,6 @@
 import pytest
 
-from support.postgres import Postgres
+from support.service.postgres import Postgres
 
 # These need PostgreSQL, so pytest runs them only when the files are named: `make test-service`.
 collect_ignore_glob = ["test_*.py"]

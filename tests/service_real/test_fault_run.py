@@ -9,9 +9,9 @@ import warnings
 
 import pytest
 
-from support import site_faults as faults
-from support.site import Site
-from support.site_judges import complaints, lives_in
+from support.service import site_faults as faults
+from support.service.site import Site
+from support.service.site_judges import complaints, lives_in
 from support.waiting import until
 
 SEEDS = [int(seed) for seed in os.environ.get("APPORTION_FAULT_SEEDS", "0").split()]

@@ -15,10 +15,10 @@ from apportion.core.ledger.store import StoreError
 from apportion.service.audit.replay import Auditor
 from apportion.service.audit.usage import Window
 from apportion.spec.errors import InputError
-from support.histories import History
-from support.ledger_cases import LedgerCases, notes
-from support.postgres import PASSWORD
-from support.relay import Relay
+from support.samples.histories import History
+from support.service.ledger_cases import LedgerCases, notes
+from support.service.postgres import PASSWORD
+from support.service.relay import Relay
 from support.waiting import PATIENCE, until
 
 PAUSES_IN_AN_APPEND = """

@@ -2,7 +2,7 @@
 
 import signal
 
-from support.server import Puppet, Server, submission
+from support.service.server import Puppet, Server, submission
 from support.waiting import until
 
 

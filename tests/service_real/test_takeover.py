@@ -2,9 +2,9 @@
 
 import random
 
-from support import site_faults as faults
-from support.site import NODES, Site
-from support.site_judges import complaints, lives_in
+from support.service import site_faults as faults
+from support.service.site import NODES, Site
+from support.service.site_judges import complaints, lives_in
 from support.waiting import until
 
 

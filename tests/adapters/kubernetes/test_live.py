@@ -1,0 +1,130 @@
+"""A cluster kept up to date object by object equals the dump of the same objects."""
+
+import random
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from apportion.adapters.kubernetes.decoding.kinds import type_of
+from apportion.adapters.kubernetes.live import LiveCluster
+from apportion.adapters.kubernetes.served import read_served
+from support.kube.manifests import GPU, REQUIRED, container, load, node, pod, thing, workload
+
+STORAGE = {"provisioner": "disks", "volumeBindingMode": "WaitForFirstConsumer"}
+MOUNTS = [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]
+
+
+def put(live, body, *, gone=False):
+    kind = type_of(body["apiVersion"], body["kind"])
+    served = read_served(kind, msgspec.Raw(msgspec.json.encode(body)))
+    live.put(kind, replace(served, body=None) if gone else served)
+
+
+def random_pod(pick):
+    group = {"kueue.x-k8s.io/pod-group-name": "k"}
+    count = {"kueue.x-k8s.io/pod-group-total-count": pick(["2", "2", "3"])}
+    term = {
+        "topologyKey": "zone",
+        "labelSelector": {},
+        "namespaceSelector": {"matchLabels": {"a": "b"}},
+    }
+    meta = {
+        "uid": "u",
+        "labels": pick([{}, {"app": "x"}, {"scheduling.x-k8s.io/pod-group": "g"}, group]),
+        "annotations": count,
+        "ownerReferences": [{"kind": "Job", "name": "w"}],
+    }
+    return pod(
+        f"p{pick(range(5))}",
+        meta,
+        {"phase": pick(["Running", "Running", "Succeeded"])},
+        containers=[container(limits={pick([GPU, "example.com/fpga"]): pick("12")})],
+        nodeName=pick(["", "n1"]),
+        volumes=pick([[], MOUNTS]),
+        affinity=pick([{}, {"podAntiAffinity": {REQUIRED: [term]}}]),
+    )
+
+
+def random_other(pick):
+    claim = {
+        "storageClassName": "late",
+        "accessModes": [pick(["ReadWriteOncePod", "ReadWriteOnce"])],
+    }
+    zone = {"labels": {"topology.kubernetes.io/zone": pick("ab")}}
+    queue = {"labels": pick([{}, {"kueue.x-k8s.io/queue-name": "q"}])}
+    selector = {"selector": {"matchLabels": {"app": pick("xy")}}}
+    fpga = {"extendedResourceName": pick([GPU, "example.com/fpga"])}
+    return pick(
+        [
+            node(unschedulable=pick([True, False])),
+            thing("Namespace", "ml", meta={"labels": {"a": pick("bc")}}),
+            thing(
+                "PodGroup", "g", "scheduling.x-k8s.io/v1alpha1", spec={"minMember": pick([2, 3])}
+            ),
+            thing("ResourceQuota", "q", spec={"hard": {pick(["pods", f"requests.{GPU}"]): "4"}}),
+            thing("PriorityClass", "c", "scheduling.k8s.io/v1", value=pick([1, 2])),
+            thing("DeviceClass", "d", "resource.k8s.io/v1", spec=fpga),
+            thing("StorageClass", "late", "storage.k8s.io/v1", **STORAGE),
+            thing("PersistentVolumeClaim", "data", spec=claim | {"volumeName": pick(["", "v"])}),
+            thing(
+                "PersistentVolume",
+                "v",
+                meta=zone,
+                spec={"claimRef": {"namespace": "ml", "name": "data"}},
+            ),
+            thing(
+                "PodDisruptionBudget",
+                "b",
+                "policy/v1",
+                spec=selector,
+                status={"disruptionsAllowed": pick([0, 1])},
+            ),
+            workload("Job", meta=queue, suspend=True),
+        ]
+    )
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_it_equals_a_dump_after_any_changes(seed):
+    rng, live = random.Random(seed), LiveCluster()
+    present = {("Namespace", "ml"): thing("Namespace", "ml")}
+    put(live, *present.values())
+    for _ in range(150):
+        before = dict(live.tasks)
+        for _ in range(rng.randint(1, 3)):
+            body = rng.choice([random_pod, random_other])(rng.choice)
+            gone = rng.random() < 0.2 and body["kind"] != "Namespace"
+            put(live, body, gone=gone)
+            present[key := (body["kind"], body["metadata"]["name"])] = body
+            if gone:
+                del present[key]
+        changed, dump = live.refresh(), load(*present.values())
+        tasks = {name: replace(task, source="") for name, task in dump.tasks.items()}
+        dump = replace(dump, tasks=tasks, warnings=())
+        assert replace(live.setting, tasks=live.tasks, gangs=live.gangs) == dump
+        assert changed == {n for n in before | tasks if before.get(n) != tasks.get(n)}
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"tolerations": [{"key": "a", "operator": "FromTheFuture"}]},
+        {"tolerations": [{"operator": "Equal"}]},
+    ],
+)
+def test_a_pod_that_cannot_be_read_still_counts_and_says_why(fields):
+    live = LiveCluster()
+    put(live, pod(containers=[container(limits={GPU: "2"})], nodeName="n1", **fields))
+    live.refresh()
+    task = live.tasks["ml/p"]
+    assert (task.node, task.request[GPU]) == ("n1", 2)
+    assert "spec.tolerations[0]" in task.unsupported[0]
+
+
+def test_a_field_newer_than_this_program_is_skipped():
+    live = LiveCluster()
+    put(live, pod(tolerations=[{"key": "a", "novelty": 1}]))
+    put(live, thing("Node", "odd", status={"allocatable": {"cpu": "much"}}))
+    live.refresh()
+    assert (live.tasks["ml/p"].unsupported, live.setting.nodes) == ((), {})

@@ -1,0 +1,101 @@
+"""`apportion prove` as a process, on the real rules and on a copy with one of them loosened."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support.paths import ROOT
+
+LAYERS = ("spec", "core", "solver", "proofs", "adapters", "sim", "service", "api", "cli")
+
+
+def run(*arguments, source=None):
+    environment = os.environ | ({"PYTHONPATH": str(source)} if source else {})
+    command = [sys.executable, "-m", "apportion.cli", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+
+
+def edited(source, comparison):
+    for layer in LAYERS:
+        shutil.copytree(
+            ROOT / layer, source / "apportion" / layer, ignore=shutil.ignore_patterns("__pycache__")
+        )
+    rules = source / "apportion" / "spec" / "rules" / "capacity.py"
+    text = rules.read_text()
+    assert text.count("used + amount <= ceiling") == 1
+    rules.write_text(text.replace("used + amount <= ceiling", comparison))
+    return source
+
+
+@pytest.fixture(scope="module")
+def loosened(tmp_path_factory):
+    return edited(tmp_path_factory.mktemp("loosened"), "used + amount <= ceiling + 1")
+
+
+@pytest.mark.parametrize(
+    ("comparison", "words"),
+    [
+        ("isinstance(used, int) or used + amount <= ceiling", "a call of isinstance"),
+        ("used + amount <= ceiling * 1.1", "in may_post"),
+    ],
+)
+def test_a_rule_that_cannot_be_traced_is_undecided(tmp_path, comparison, words):
+    done = run("prove", "--output", "json", source=edited(tmp_path, comparison))
+    quota = json.loads(done.stdout)["theorems"][0]
+    assert (done.returncode, done.stderr, quota["verdict"]) == (3, "", "unknown")
+    assert words in quota["obstacle"]
+
+
+def test_it_proves_and_writes_each_claim(tmp_path):
+    done = run("prove", "--output", "json", "--smt2", tmp_path / "claims")
+    theorems = json.loads(done.stdout)["theorems"]
+    assert done.returncode == 0
+    assert {(theorem["verdict"], theorem["bounded"]) for theorem in theorems} == {("proved", False)}
+    files = list((tmp_path / "claims").iterdir())
+    assert len(files) == sum(theorem["claims"] for theorem in theorems)
+    assert all("(check-sat)" in file.read_text() for file in files)
+
+
+def test_a_folder_that_cannot_be_written_is_bad_input(tmp_path):
+    (tmp_path / "file").touch()
+    done = run("prove", "--smt2", tmp_path / "file")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "--smt2" in done.stderr
+
+
+def test_a_loosened_quota_fails_the_proof_with_a_story(loosened):
+    done = run("prove", source=loosened)
+    assert done.returncode == 1
+    assert "REFUTED: quota-never-exceeded" in done.stdout
+    assert "is let in" in " ".join(done.stdout.split())
+
+
+def test_the_same_edit_changes_what_plan_does(loosened, tmp_path):
+    limits = {"nvidia.com/gpu": 1}
+    template = {"spec": {"containers": [{"name": "c", "resources": {"limits": limits}}]}}
+    objects = [
+        {
+            "kind": "Node",
+            "metadata": {"name": "n1"},
+            "status": {"allocatable": {"nvidia.com/gpu": 8}},
+        },
+        {
+            "kind": "Deployment",
+            "metadata": {"name": "d"},
+            "spec": {"replicas": 5, "template": template},
+        },
+    ]
+    (dump := tmp_path / "cluster.json").write_text(json.dumps({"kind": "List", "items": objects}))
+    (policy := tmp_path / "policy.yaml").write_text(
+        "version: 1\ntenants: {default: {limit: {nvidia.com/gpu: 3}}}"
+    )
+
+    def started(source):
+        done = run("plan", dump, "--policy", policy, "--output", "json", source=source)
+        return json.loads(done.stdout)["summary"]["started"]
+
+    assert (started(None), started(loosened)) == (3, 4)

@@ -1,0 +1,108 @@
+import json
+import shlex
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from apportion import api
+from apportion.cli.app import app
+from support.paths import ROOT
+
+CHANGES = ROOT / "examples" / "changes"
+BASE, CUT = CHANGES / "base.yaml", CHANGES / "guarantee-cut.yaml"
+CLUSTER = ("--cluster", CHANGES / "cluster.yaml")
+
+
+@pytest.fixture
+def verify(capsys):
+    def run(*arguments):
+        with pytest.raises(SystemExit) as ending:
+            app(["verify", *map(str, arguments)])
+        return ending.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "start"),
+    [
+        ((BASE,), 0, "PROVED: "),
+        ((BASE, "--survive", "zone"), 1, "REFUTED: "),
+        ((BASE, "--time-limit", 0), 3, "UNKNOWN: "),
+        ((BASE, CHANGES / "limit-lowered.yaml", "-o", "markdown"), 1, "## Policy refuted: 1 ref"),
+        ((BASE, CUT, "--accept", "no-guarantee-lost:speech"), 1, "REFUTED: 1 refuted, 1 accepted"),
+        ((BASE, CUT, "--accept", "*:speech", "--accept", "*:research"), 0, "PROVED: 2 accepted"),
+    ],
+)
+def test_the_status_follows_the_verdict(verify, arguments, status, start):
+    code, stdout, _ = verify(*arguments, *CLUSTER)
+    assert (code, stdout[: len(start)]) == (status, start)
+
+
+def test_junit_counts_what_fails(verify):
+    _, stdout, _ = verify(BASE, CHANGES / "limit-raised.yaml", *CLUSTER, "-o", "junit")
+    failing = ElementTree.fromstring(stdout).findall(".//testcase[failure]")
+    assert [(each.get("classname"), each.get("name")) for each in failing] == [
+        ("expect", "vision-budget")
+    ]
+
+
+@pytest.mark.parametrize(
+    "files", [(BASE, CUT), (CHANGES / "kueue-base.yaml", CHANGES / "kueue-quota-moved.yaml")]
+)
+def test_the_command_that_is_shown_replays_the_eviction(verify, output_of, tmp_path, files):
+    folder = tmp_path / "a folder"
+    _, stdout, stderr = verify(*files, *CLUSTER, "--counterexamples", folder, "-o", "json")
+    (lost,) = (r for r in json.loads(stdout)["results"] if r["subject"] == "speech" and r["fix"])
+    (words,) = (shlex.split(line) for line in stderr.splitlines() if "speech" in line)
+    assert Path(words[2]).read_text() == lost["counterexample"]["workload"]
+    (run,) = json.loads(output_of(*words[1:], "-o", "json"))["runs"]
+    evicted = [job for job in run["jobs"] if any(a["reason"] == "reclaim" for a in job["attempts"])]
+    assert {job["tenant"] for job in evicted} == {"speech"}
+
+
+def test_a_verdict_on_queues_says_what_it_is_about(verify):
+    code, stdout, _ = verify(CHANGES / "kueue-base.yaml", *CLUSTER)
+    assert code == 0
+    assert "about apportion's rules under the imported policy" in stdout.splitlines()[2]
+    assert "Approximated: ClusterQueue vision, speech: spec.fairSharing.weight" in stdout
+
+
+def test_the_cluster_may_come_in_parts_and_a_policy_from_stdin(command, dump):
+    more = ("--cluster", dump({"extra": 8}, {}))
+    done = command("verify", "-", BASE, *CLUSTER, *more, feed=BASE.read_bytes())
+    assert done.returncode == 0
+    assert "The change from <stdin> to" in done.stdout
+    assert "9 nodes" in " ".join(done.stdout.split())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (("absent.yaml", *CLUSTER), "absent.yaml: cannot be read"),
+        ((BASE, "--cluster", CHANGES / "kueue-base.yaml"), "holds no node"),
+        ((BASE,), "there is no cluster to verify on"),
+        ((BASE, *CLUSTER, "--context", "a"), "--context: needs --kubeconfig"),
+        ((BASE, "--kubeconfig", "lost"), "lost: cannot be read"),
+        (("-", "-", *CLUSTER), "stdin can hold only one file"),
+        ((BASE, *CLUSTER, "--time-limit", "soon"), "--time-limit"),
+        ((BASE, CUT, *CLUSTER, "--counterexamples", BASE / "out"), "--counterexamples"),
+    ],
+)
+def test_bad_input_is_an_input_error(verify, capsys, arguments, words):
+    with pytest.raises(api.InputError, match=words):
+        verify(*arguments)
+    assert capsys.readouterr().out == ""
+
+
+def test_the_api_checks_its_arguments():
+    cluster, policy = api.load_cluster([CLUSTER[1]]), api.load_policy(BASE)
+    for wrong in ({"accept": "a:b"}, {"new_policy": "new.yaml"}, {"time_limit": None}):
+        with pytest.raises(TypeError):
+            api.verify(cluster, policy, **wrong)
+    for bad in ({"survive": "rack"}, {"time_limit": -1}):
+        with pytest.raises(api.InputError):
+            api.verify(cluster, policy, **bad)
+    with pytest.raises(api.InputError, match="holds no node"):
+        api.verify(api.Cluster(), policy)
