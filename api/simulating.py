@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from apportion.adapters.fields import show, suggest
 from apportion.api.arguments import expect
-from apportion.core.state.tenants import TenantTree
 from apportion.sim import engine
 from apportion.sim.metrics import measure
 from apportion.sim.objectives import judge, read_goals, subjects
@@ -19,6 +18,7 @@ from apportion.sim.scenarios.scenario import Scenario
 from apportion.sim.schedulers.choice import NAMES
 from apportion.spec.errors import InputError
 from apportion.spec.model.policy import Policy
+from apportion.spec.model.tenants import TenantTree
 
 _Progress = Callable[[int, int], None]
 

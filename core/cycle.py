@@ -13,10 +13,11 @@ from apportion.core.state.draft import Draft
 from apportion.core.state.jobs import Job
 from apportion.core.state.quota.loans import is_loan
 from apportion.core.state.state import State
-from apportion.core.state.tenants import Tenant
 from apportion.core.state.work import Work
-from apportion.spec.model.events import Borrowed, Event, Evicted, Placed
+from apportion.spec.model.cluster import Promise
+from apportion.spec.model.events import Borrowed, Event, Evicted, Placed, Promised, Withdrawn
 from apportion.spec.model.proposal import Proposal, Refusal
+from apportion.spec.model.tenants import Tenant
 
 Proposer = Callable[[State], Proposal]
 
@@ -48,6 +49,21 @@ class Outcome:
         state = self.draft.state
         job = state.job_of[state.works[task]]
         return self.draft.entries[job].holder if job in self.draft.entries else state.holders[job]
+
+    def promise_ends(self) -> dict[str, int]:
+        """For each task that is promised room once this cycle is stored, its booking's end."""
+        state, promises = self.before, dict(self.before.cluster.promises)
+        for event in self.events:
+            if isinstance(event, Promised):
+                promises[event.job] = Promise(event.lane, event.due, event.nodes)
+            elif isinstance(event, Withdrawn):
+                promises.pop(event.job, None)
+        return {
+            name: state.bookings.end_if_promised(state.works[name], promise.due)
+            for promise in promises.values()
+            for name in promise.nodes
+            if name in state.works
+        }
 
     def left(self) -> list[Job]:
         """The jobs that still wait, the most urgent first."""

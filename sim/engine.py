@@ -13,7 +13,6 @@ from apportion.core.explain.waiting import why_waiting
 from apportion.core.ledger.leader import Leader
 from apportion.core.queue.admission import RefusedError
 from apportion.core.state.state import State
-from apportion.core.state.tenants import TenantTree
 from apportion.core.wakeups import next_wakeup
 from apportion.sim.record import Attempt, AttemptOutcome, JobRecord, Record
 from apportion.sim.running import LiveJob
@@ -24,6 +23,7 @@ from apportion.spec.errors import InputError
 from apportion.spec.model import events as kinds
 from apportion.spec.model.lifecycle import Phase
 from apportion.spec.model.policy import Policy
+from apportion.spec.model.tenants import TenantTree
 from apportion.spec.model.workload import Submission
 from apportion.spec.output.plan import PendingReason
 from apportion.spec.output.units import show_duration

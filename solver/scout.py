@@ -5,7 +5,6 @@ from bisect import bisect_left
 
 from apportion.core.reservations.calendar import Calendar
 from apportion.core.reservations.witness import find_place, promisable
-from apportion.core.state.bookings import FOREVER
 from apportion.core.state.draft import Start
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import members
@@ -13,6 +12,7 @@ from apportion.core.state.quota.accounts import NODE
 from apportion.core.state.work import Work
 from apportion.solver.problem.effort import Effort
 from apportion.spec.model.amounts import is_device
+from apportion.spec.model.cluster import FOREVER
 from apportion.spec.model.proposal import Offer
 
 SCOUT_SHARE = 0.25  # Of a cycle's time limit.

@@ -47,6 +47,7 @@ def prove(
 
 
 def _write_claims(folder: Path) -> None:
+    from apportion.proofs.prover import verdicts
 
     try:
         folder.mkdir(parents=True, exist_ok=True)

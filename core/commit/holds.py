@@ -14,9 +14,9 @@ from apportion.core.state.quota.accounts import NODE, Account, Postings
 from apportion.core.state.quota.claims import is_claim
 from apportion.core.state.rooms import Rooms, Search
 from apportion.core.state.state import Rights, State
-from apportion.core.state.tenants import Tenant, common_depth
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import add_to
+from apportion.spec.model.tenants import Tenant, common_depth
 from apportion.spec.rules import capacity, preemption
 
 

@@ -9,8 +9,8 @@ from apportion.core.state.nodes import NOWHERE, contains
 from apportion.core.state.quota.accounts import HEADROOM, NODE, PRIVATE, SHARED
 from apportion.core.state.quota.claims import is_claim
 from apportion.core.state.state import State
-from apportion.core.state.tenants import SHARED_LANE
 from apportion.spec.model.amounts import SLOTS, split_pool
+from apportion.spec.model.tenants import SHARED_LANE
 from apportion.spec.output.units import show_amount, show_count, show_names, show_quantity
 
 _MOST_COMPARISONS = 20_000

@@ -8,9 +8,9 @@ from apportion.core.explain.anomalies import anomalies
 from apportion.core.explain.start_times import describe_waiting
 from apportion.core.explain.waiting import why_waiting
 from apportion.core.state.quota.accounts import asked
-from apportion.core.state.tenants import Tenant
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import CPU, add_to, count_gpus, total
+from apportion.spec.model.tenants import Tenant
 from apportion.spec.output.plan import (
     Pending,
     Placement,

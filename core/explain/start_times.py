@@ -9,13 +9,13 @@ from apportion.core.explain.diagnoses import Diagnosis
 from apportion.core.reservations.calendar import Calendar
 from apportion.core.reservations.promises import has_aged
 from apportion.core.reservations.witness import cannot_claim, find_place, promisable
-from apportion.core.state.bookings import FOREVER
 from apportion.core.state.draft import Start
 from apportion.core.state.jobs import Job
 from apportion.core.state.rooms import Rooms, Search
 from apportion.core.state.state import State
-from apportion.core.state.tenants import SHARED_LANE
 from apportion.core.state.work import Work
+from apportion.spec.model.cluster import FOREVER
+from apportion.spec.model.tenants import SHARED_LANE
 from apportion.spec.output.plan import PendingReason as Reason
 from apportion.spec.output.plan import Waiting
 from apportion.spec.output.units import show_duration, show_names, show_time

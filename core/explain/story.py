@@ -6,9 +6,9 @@ from typing import Literal
 from apportion.core.cycle import Outcome
 from apportion.core.explain.waiting import why_waiting
 from apportion.core.state.state import State
-from apportion.core.state.tenants import Tenant
 from apportion.core.state.work import Work
 from apportion.spec.model.events import EvictionReason, Placed
+from apportion.spec.model.tenants import Tenant
 from apportion.spec.output.plan import Story
 from apportion.spec.output.units import show_amounts, show_duration, show_names
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Mapping
 
+from apportion.core.gate.restore import gate_for
 from apportion.core.ledger.snapshot import Snapshot
 from apportion.core.state.backlog import Backlog, unit_of
 from apportion.core.state.fold import Folding
-from apportion.core.state.tenants import TenantTree
 from apportion.spec.model import events as kinds
 from apportion.spec.model.cluster import Cluster, Task
 from apportion.spec.model.events import Event
 from apportion.spec.model.lifecycle import FINAL, TRANSITIONS, Phase, Trigger
+from apportion.spec.model.tenants import TenantTree
 from apportion.spec.rules import leases
 from apportion.spec.rules.leases import Lease
 
@@ -42,13 +43,16 @@ class Books:
             self.backlog.note(None, task)
         self.policy = start.policy
         self.epoch, self.lease_seconds = start.epoch, start.lease_seconds
-        self.phases, self.leases = dict(start.phases), dict(start.leases)
+        self.gate = gate_for(start.cluster, start.policy)
+        self.gate.leases.update(start.leases)
+        self.gate.lease_seconds, self.gate.least_fence = start.lease_seconds, start.forgotten_fence
+        self.phases = dict(start.phases)
+        self.leases: Mapping[str, Lease] = self.gate.leases
         self.attempts = dict(start.attempts)  # How often each task has started, if it has.
         self.causes = dict(start.causes)  # Why tasks were given up.
         self.ended = dict(start.ended)  # When tasks ended for good, earliest first.
         self.records = {kind: dict(values) for kind, values in start.records.items()}
         self._leased = dict.fromkeys(start.leased)
-        self._forgotten_fence = start.forgotten_fence
         for event in events:
             self.apply(event)
 
@@ -69,7 +73,7 @@ class Books:
             ended=dict(self.ended),
             records={kind: dict(values) for kind, values in self.records.items() if values},
             leased=tuple(self._leased),
-            forgotten_fence=self._forgotten_fence,
+            forgotten_fence=self.gate.least_fence,
         )
 
     @property
@@ -96,14 +100,23 @@ class Books:
         return (self.phases.get(task, Phase.NEW), trigger) in TRANSITIONS
 
     def apply(self, event: Event) -> None:
+        """An event that is read back from a ledger."""
+        match event:
+            case kinds.Placed(after=()) if not leases.may_grant(self.leases[event.task]):
+                raise IllegalEventError(f"{event.task} starts while its lease is taken")
+            case kinds.Finished() if not leases.is_holder(self.leases[event.task], event.fence):
+                raise IllegalEventError(f"{event.task} has a result under a stale fence")
+        self.gate.apply(event)
+        self.follow(event)
+
+    def follow(self, event: Event) -> None:
+        """An event that the gate has taken in."""
         folding = self._folding
         match event:
             case kinds.Recorded():
                 return self._note(event)
             case kinds.Submitted():
                 self._step(event.task.name, Trigger.SUBMIT)
-                # The name may have been another's, whose late messages must not count.
-                self.leases[event.task.name] = Lease(self._forgotten_fence)
             case kinds.Promised():
                 self._step_all(event.nodes, Trigger.PROMISE)
             case kinds.Withdrawn():
@@ -112,15 +125,11 @@ class Books:
                     [t for t in members if self.phases[t] is Phase.PROMISED], Trigger.WITHDRAW
                 )
             case kinds.Placed(after=()):
-                if not leases.may_grant(self.leases[event.task]):
-                    raise IllegalEventError(f"{event.task} starts while its lease is taken")
                 self._step(event.task, Trigger.START)
-                self.leases[event.task] = leases.granted(self.leases[event.task], event.at)
                 self._leased[event.task] = None
                 self.attempts[event.task] = self.attempts.get(event.task, 0) + 1
             case kinds.LeaseRenewed():
                 self._step(event.task, Trigger.RENEW)
-                self.leases[event.task] = leases.refreshed(self.leases[event.task], event.at)
             case kinds.Evicted() | kinds.TimedOut() | kinds.Cancelled() | kinds.HolderUnknown():
                 self._step(event.task, _TRIGGERS[type(event)])
                 if self.phases[event.task] in FINAL:
@@ -128,8 +137,6 @@ class Books:
             case kinds.Released() | kinds.LeaseExpired():
                 return self._end_attempt(event, _TRIGGERS[type(event)])
             case kinds.Finished():
-                if not leases.is_holder(self.leases[event.task], event.fence):
-                    raise IllegalEventError(f"{event.task} has a result under a stale fence")
                 return self._end_attempt(event, Trigger.FINISH if event.succeeded else Trigger.FAIL)
             case kinds.NodeLost():
                 stranded = [name for name, task in folding.tasks.items() if task.node == event.node]
@@ -140,8 +147,6 @@ class Books:
             case kinds.LeaderChanged():
                 self.epoch, self.lease_seconds = event.epoch, event.lease_seconds
                 self._step_all(folding.tasks, Trigger.LEADER_CHANGED)
-                for name in self.leased():
-                    self.leases[name] = leases.refreshed(self.leases[name], event.at)
             case kinds.Forgotten():
                 for name in event.tasks:
                     self._forget(name)
@@ -160,7 +165,6 @@ class Books:
     def _forget(self, name: str) -> None:
         if name not in self.ended:
             raise IllegalEventError(f"{name} has not ended, so it cannot be forgotten")
-        self._forgotten_fence = max(self._forgotten_fence, self.leases.pop(name).fence)
         del self.ended[name], self.phases[name]
         self.attempts.pop(name, None)
         self.causes.pop(name, None)
@@ -176,11 +180,10 @@ class Books:
         self._step(name, trigger)
         del self._leased[name]
         if self.phases[name] in FINAL:
-            self.leases[name] = leases.concluded(self.leases[name])
+            self.gate.close(name)
             self.ended[name] = event.at
             self._folding.apply(event)
         else:
-            self.leases[name] = leases.released(self.leases[name])
             self._folding.requeue(
                 name, event.at, sequel if isinstance(sequel, kinds.Retry) else None
             )

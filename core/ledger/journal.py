@@ -1,13 +1,15 @@
 """Keeps books and a store in step: a replica reads, and a journal writes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from apportion.core.ledger.books import Books
 from apportion.core.ledger.store import DeposedError, LedgerStore, SnapshotStore, StoreError
 from apportion.spec.model.cluster import Cluster
-from apportion.spec.model.events import Decision, Event, PassEnded
+from apportion.spec.model.events import Decision, Event, LeaseRenewed, PassEnded
+from apportion.spec.model.proposal import Refusal
 
+NO_FENCE = -1
 SNAPSHOT_EVERY = 20_000  # Events; or a quarter of the books' entries, so that the cost is even.
 
 
@@ -55,24 +57,40 @@ class Journal:
         self._in_doubt, self._last = False, first
         self._snapshot_if_due()
 
-    def record(self, events: Sequence[Event]) -> None:
+    def record(
+        self, events: Sequence[Event], fence: int = NO_FENCE, ends: Mapping[str, int] | None = None
+    ) -> Refusal | None:
+        """Store a batch, unless the gate refuses it. The arguments are those of `Gate.admit`."""
         self._require_certainty()
         if not events:
-            return
+            return None
+        books = self.replica.books
+        if refusal := books.gate.admit(events, fence, ends or {}):
+            return refusal
         last, first, self._last = self._last, events[0], events[-1]
         if isinstance(last, Decision) and isinstance(first, Decision) and last.at == first.at:
             events = [PassEnded(at=last.at), *events]
+        self._ahead = True
         if self._batch is None:
             self._append(events)
-        self._ahead = self._in_doubt = True  # They stay so if an event is illegal.
+        self._in_doubt = True  # It stays so if an event is illegal.
         for event in events:
-            self.replica.books.apply(event)
+            books.follow(event)
         self._in_doubt = False
         if self._batch is None:
             self._ahead = False
             self._snapshot_if_due()
         else:
             self._batch += events
+        return None
+
+    def renew(self, renewal: LeaseRenewed, fence: int) -> Refusal | None:
+        """As `record`, but nothing is stored.
+
+        The store still confirms the epoch, so a later leader starts after the holder has asked.
+        """
+        self.confirm()
+        return self.replica.books.gate.admit([renewal], fence, {})
 
     def confirm(self) -> None:
         """Have the store say that this epoch is the latest: now, or as the batch ends."""

@@ -1,5 +1,6 @@
 """The leader: turns requests and the passing of time into events, and stores them first."""
 
+import dataclasses
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
@@ -8,11 +9,12 @@ from msgspec.structs import replace
 from apportion.core.commit.holds import holds_of
 from apportion.core.cycle import Outcome, Proposer, run_cycle
 from apportion.core.ledger.books import Books
-from apportion.core.ledger.journal import Journal, Replica
+from apportion.core.ledger.journal import NO_FENCE, Journal, Replica
 from apportion.core.ledger.store import LedgerStore
 from apportion.core.queue.admission import admit
 from apportion.core.queue.retries import after_eviction, after_mishap
 from apportion.core.reservations.promises import Scout
+from apportion.core.state.draft import Draft
 from apportion.core.state.fold import fold, has_node, unbound
 from apportion.core.state.state import State
 from apportion.spec.errors import InputError
@@ -21,6 +23,7 @@ from apportion.spec.model.cluster import Cluster, Node, Task
 from apportion.spec.model.events import Event
 from apportion.spec.model.lifecycle import Phase, Trigger
 from apportion.spec.model.policy import Policy
+from apportion.spec.model.proposal import Proposal
 from apportion.spec.rules import leases
 from apportion.spec.rules.leases import LeaseTerms
 
@@ -120,18 +123,15 @@ class Leader:
 
     def renew(self, now: int, task: str, fence: int) -> bool:
         """True is the holder's permit: to start the task, or to go on running it."""
-        return self._holds(task, fence) and self._record([kinds.LeaseRenewed(at=now, task=task)])
+        return self._holds(task, fence) and self._record(
+            [kinds.LeaseRenewed(at=now, task=task)], fence
+        )
 
     def extend(self, now: int, task: str, fence: int) -> bool:
-        """As `renew`, but with an event only if the phase changes.
-
-        The store still confirms the epoch, so a later leader starts after the holder has asked.
-        """
+        """As `renew`, but with an event only if the phase changes."""
         if not self._holds(task, fence) or self.books.phases[task] is Phase.UNKNOWN:
             return self.renew(now, task, fence)
-        self._journal.confirm()
-        self.books.leases[task] = leases.refreshed(self.books.leases[task], now)
-        return True
+        return not self._journal.renew(kinds.LeaseRenewed(at=now, task=task), fence)
 
     def checkpoint(self, now: int, task: str, fence: int) -> bool:
         return self._holds(task, fence) and self._record([kinds.Checkpointed(at=now, task=task)])
@@ -141,7 +141,7 @@ class Leader:
         if not self._holds(task, fence):
             return False
         sequel = self._sequel(task, now, blameless=blameless)
-        return self._record([kinds.Released(at=now, task=task, sequel=sequel)])
+        return self._record([kinds.Released(at=now, task=task, sequel=sequel)], fence)
 
     def lapsed(self, now: int) -> list[str]:
         """Marks the silent holders unknown, and returns the tasks that `expire` would end."""
@@ -208,10 +208,21 @@ class Leader:
         try:
             outcome = self._cycle(now, proposer, scout, abridged=abridged)
         except Exception:
-            self._record(self._cycle(now, None, None, abridged=abridged).events)
+            self.commit(self._cycle(now, None, None, abridged=abridged))
             raise
-        self._record(outcome.events)
-        return outcome
+        return self.commit(outcome)
+
+    def commit(self, outcome: Outcome) -> Outcome:
+        """Store a cycle that ran on the present facts. Returns what was stored.
+
+        If the gate refuses it, that is a fault of ours. The kernel's own pass is then tried alone.
+        """
+        if not (refusal := self._journal.record(outcome.events, ends=outcome.promise_ends())):
+            return outcome
+        alone = run_cycle(outcome.before, None)
+        if self._journal.record(alone.events, ends=alone.promise_ends()):
+            alone = Outcome(outcome.before, Proposal(), None, [], Draft(outcome.before))
+        return dataclasses.replace(alone, refusal=refusal)
 
     def widen(self, outcome: Outcome) -> bool:
         """Whether an abridged cycle saw too few jobs. If so, the next will see more."""
@@ -251,9 +262,8 @@ class Leader:
     def _holds(self, task: str, fence: int) -> bool:
         return task in self.books.leases and leases.is_holder(self.books.leases[task], fence)
 
-    def _record(self, events: Sequence[Event]) -> bool:
-        self._journal.record(events)
-        return True
+    def _record(self, events: Sequence[Event], fence: int = NO_FENCE) -> bool:
+        return not self._journal.record(events, fence)
 
 
 def _admitted(task: Task, cluster: Cluster, now: int) -> Task:

@@ -13,10 +13,10 @@ from apportion.core.state.quota.accounts import HEADROOM
 from apportion.core.state.quota.history import NO_PAST
 from apportion.core.state.rooms import Rooms, Search
 from apportion.core.state.state import State
-from apportion.core.state.tenants import Owner, Tenant
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import total
 from apportion.spec.model.constraints import CORDON, Toleration
+from apportion.spec.model.tenants import Owner, Tenant
 from apportion.spec.output.units import show_amount, show_amounts, show_count, show_duration
 from apportion.spec.rules import rates
 

@@ -11,9 +11,9 @@ from math import lcm
 from apportion.core.state.jobs import Job
 from apportion.core.state.quota.history import NO_PAST, mean_use
 from apportion.core.state.state import State
-from apportion.core.state.tenants import Tenant
 from apportion.spec.model.amounts import add_to
 from apportion.spec.model.cluster import USAGE_UNIT
+from apportion.spec.model.tenants import Tenant
 
 _PROMISED, _GUARANTEED, _BORROWING = range(3)
 

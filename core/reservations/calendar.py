@@ -7,12 +7,12 @@ from msgspec import Struct
 
 from apportion.core.reservations.timeline import Timeline
 from apportion.core.state.affinity.neighbours import Neighbours
-from apportion.core.state.bookings import FOREVER
 from apportion.core.state.draft import Start
 from apportion.core.state.quota.accounts import Account
 from apportion.core.state.rooms import Rooms
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
+from apportion.spec.model.cluster import FOREVER
 from apportion.spec.rules import capacity, reservations
 
 

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from apportion.core.reservations.calendar import Calendar
-from apportion.core.state.bookings import FOREVER, stored
+from apportion.core.state.bookings import stored
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
+from apportion.spec.model.cluster import FOREVER
 from apportion.spec.model.events import Event, Evicted, EvictionReason, Rebooked, TimedOut
 from apportion.spec.rules import preemption, reservations
 

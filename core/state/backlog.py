@@ -9,8 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Set
 from dataclasses import dataclass, field
 
-from apportion.core.state.tenants import Owner, owner_of
 from apportion.spec.model.cluster import Task
+from apportion.spec.model.tenants import Owner, owner_of
 
 _Entry = tuple[int, str, str]  # A time, the job's name, and its unit.
 _LEAST_SHOWN = 2

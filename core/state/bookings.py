@@ -4,10 +4,9 @@ from collections.abc import Container
 
 from apportion.core.state.jobs import Job
 from apportion.core.state.work import Work, least
+from apportion.spec.model.cluster import FOREVER
 from apportion.spec.rules import reservations
 from apportion.spec.rules.reservations import Pace
-
-FOREVER = 2**62
 
 
 class Bookings:
@@ -83,11 +82,9 @@ class Bookings:
         until = self.recorded_end(work)
         if self.shield(work):
             left = None if work.max_runtime is None else work.max_runtime - work.runtime
-            until = (
-                FOREVER
-                if left is None
-                else reservations.booking_end(self._now, left, self.pace(work))
-            )
+            if left is None:
+                return FOREVER
+            until = max(until, reservations.booking_end(self._now, left, self.pace(work)))
         if not work.task.terminating:
             until = max(until, self._now + work.grace)
         # One that has overstayed is still here, so the next pass is the soonest that it can go.

@@ -13,10 +13,10 @@ from apportion.core.state.nodes import NodeSet
 from apportion.core.state.quota.accounts import Account, Postings
 from apportion.core.state.quota.standing import Located
 from apportion.core.state.state import State
-from apportion.core.state.tenants import Tenant
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import Amounts, add_to, total
 from apportion.spec.model.proposal import ProposedStart
+from apportion.spec.model.tenants import Tenant
 
 
 class Start(Struct, frozen=True):

@@ -8,9 +8,9 @@ from operator import attrgetter
 
 from msgspec import Struct
 
-from apportion.core.state.tenants import Tenant
 from apportion.core.state.work import Work
 from apportion.spec.model.cluster import Cluster
+from apportion.spec.model.tenants import Tenant
 from apportion.spec.rules import preemption
 
 _PREEMPTS, _PREEMPTIBLE = attrgetter("preempts"), attrgetter("preemptible")

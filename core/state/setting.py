@@ -4,10 +4,10 @@ from math import lcm
 
 from apportion.core.state.nodes import Nodes
 from apportion.core.state.quota.accounts import Accounts
-from apportion.core.state.tenants import Owner, TenantTree
 from apportion.spec.model.amounts import SLOTS, Amounts
 from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
+from apportion.spec.model.tenants import Owner, TenantTree
 
 
 def _sources(cluster: Cluster, policy: Policy) -> tuple[object, ...]:

@@ -21,12 +21,12 @@ from apportion.core.state.quota.loans import Loans, frozen_accounts
 from apportion.core.state.quota.standing import Guarantees
 from apportion.core.state.quota.tallies import allowance
 from apportion.core.state.setting import Setting
-from apportion.core.state.tenants import Tenant, common_depth, owner_of
 from apportion.core.state.work import Work, eviction_budget, resolve
 from apportion.spec.model.amounts import add_to
 from apportion.spec.model.cluster import Cluster, Promise
 from apportion.spec.model.events import Event, EvictionReason
 from apportion.spec.model.policy import Policy
+from apportion.spec.model.tenants import Tenant, common_depth, owner_of
 from apportion.spec.rules import preemption, reservations
 
 

@@ -6,11 +6,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion.core.state.nodes import NOWHERE
-from apportion.core.state.tenants import Tenant, TenantTree
 from apportion.spec.errors import InputError
 from apportion.spec.model.amounts import Amounts
 from apportion.spec.model.cluster import SYSTEM_CRITICAL, Cluster, PriorityClass, Task
 from apportion.spec.model.policy import ClassPolicy, Policy
+from apportion.spec.model.tenants import Tenant, TenantTree
 from apportion.spec.rules import rates
 
 _PLAIN_CLASS = ClassPolicy()

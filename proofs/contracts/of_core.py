@@ -3,10 +3,10 @@
 from apportion.core.reservations.timeline import Timeline
 from apportion.core.state.bookings import Bookings, stored
 from apportion.core.state.jobs import Job
-from apportion.core.state.tenants import Tenant, TenantTree
 from apportion.core.state.work import Work, resolve
 from apportion.spec.model.cluster import Cluster, Task
 from apportion.spec.model.policy import ClassPolicy, Policy
+from apportion.spec.model.tenants import Tenant, TenantTree
 from apportion.spec.rules import invariants, reservations
 
 _Booking = tuple[int, int, int]  # Begin, until, amount.

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from apportion.core.state.nodes import Nodes
-from apportion.core.state.tenants import TenantTree
 from apportion.core.state.work import forbidder_of
 from apportion.proofs.policy.lints_amounts import amount_warnings, did_you_mean
 from apportion.spec.model.cluster import SYSTEM_CRITICAL, Cluster
 from apportion.spec.model.constraints import Labels
 from apportion.spec.model.policy import ClassPolicy, Policy
+from apportion.spec.model.tenants import TenantTree
 from apportion.spec.output.units import show_duration
 
 

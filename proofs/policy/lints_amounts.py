@@ -6,9 +6,9 @@ from itertools import chain
 
 from apportion.core.state.nodes import Nodes, members
 from apportion.core.state.quota.accounts import asked
-from apportion.core.state.tenants import Tenant, TenantTree
 from apportion.spec.model.amounts import SLOTS, Amounts, split_pool, total
 from apportion.spec.model.policy import Policy
+from apportion.spec.model.tenants import Tenant, TenantTree
 from apportion.spec.output.units import show_amount, show_quantity
 
 

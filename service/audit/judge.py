@@ -13,6 +13,7 @@ from msgspec.structs import asdict, replace
 
 from apportion.adapters.memory_store import MemoryStore
 from apportion.core.cycle import Outcome
+from apportion.core.ledger.journal import NO_FENCE
 from apportion.core.ledger.leader import Leader
 from apportion.core.queue.admission import RefusedError
 from apportion.core.state.jobs import Job
@@ -110,7 +111,7 @@ class Judge(Leader):
 
         return self._cycle(step[0].at, proposer, scout, abridged=abridged)
 
-    def _record(self, events: Sequence[Event]) -> bool:
+    def _record(self, events: Sequence[Event], fence: int = NO_FENCE) -> bool:
         self._intended += events
         return True
 

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
-from apportion.core.state.tenants import Tenant, TenantTree
 from apportion.sim.record import Record
 from apportion.spec.model.policy import Policy
+from apportion.spec.model.tenants import Tenant, TenantTree
 
 
 @dataclass(eq=False)

@@ -10,11 +10,11 @@ import numpy as np
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NOWHERE
 from apportion.core.state.state import Rights
-from apportion.core.state.tenants import Tenant
 from apportion.solver.placement.greedy import Greedy
 from apportion.solver.problem.candidates import possible_holders
 from apportion.solver.problem.node_arrays import Floats, Ints, Mask, fit_table
 from apportion.spec.model.amounts import Amounts, add_to, total
+from apportion.spec.model.tenants import Tenant
 
 _MOST_GROUPS = 64  # Beyond that, tenants are sifted together, each with the rights of all.
 

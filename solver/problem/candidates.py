@@ -13,10 +13,10 @@ from apportion.core.state.nodes import NOWHERE
 from apportion.core.state.quota.accounts import NODE, Account
 from apportion.core.state.quota.claims import claimed
 from apportion.core.state.state import Exposure, Rights
-from apportion.core.state.tenants import Tenant
 from apportion.core.state.work import Work
 from apportion.solver.problem.costs import EXPIRED_DROP, Costs
 from apportion.solver.problem.node_arrays import Board, Floats, Ints, Mask, fits
+from apportion.spec.model.tenants import Tenant
 
 
 def possible_holders(job: Job) -> list[Tenant]:

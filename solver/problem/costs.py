@@ -6,8 +6,8 @@ from copy import copy
 from apportion.core.state.draft import Start
 from apportion.core.state.jobs import Job
 from apportion.core.state.state import Exposure, State
-from apportion.core.state.tenants import Tenant
 from apportion.core.state.work import Work
+from apportion.spec.model.tenants import Tenant
 
 Cost = tuple[int, ...]
 """One figure for each objective, the most important first."""

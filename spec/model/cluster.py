@@ -10,6 +10,7 @@ from apportion.spec.model.policy import Policy
 
 SCHEDULER_NAME = "apportion"
 SYSTEM_CRITICAL = 2_000_000_000
+FOREVER = 2**62  # The end of a booking that has none.
 USAGE_UNIT = 2**16  # Mean use is kept in such parts of a unit.
 
 Tally = tuple[int, ...]

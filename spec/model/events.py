@@ -31,12 +31,12 @@ class GiveUp(Struct, frozen=True, tag=True):
     cause: str
 
 
-class _Event(Struct, frozen=True, kw_only=True, tag=True):
+class BaseEvent(Struct, frozen=True, kw_only=True, tag=True):
     version: int = EVENT_VERSION
     at: int
 
 
-class Placed(_Event, frozen=True, kw_only=True):
+class Placed(BaseEvent, frozen=True, kw_only=True):
     """With an empty `after` the task is bound; otherwise the room is held for it."""
 
     task: str
@@ -45,7 +45,7 @@ class Placed(_Event, frozen=True, kw_only=True):
     until: int | None  # When its booking ends; None for endless work, and until it is bound.
 
 
-class Evicted(_Event, frozen=True, kw_only=True):
+class Evicted(BaseEvent, frozen=True, kw_only=True):
     """The task is told to stop. Its room stays taken until it is released."""
 
     task: str
@@ -55,21 +55,21 @@ class Evicted(_Event, frozen=True, kw_only=True):
     until: int
 
 
-class TimedOut(_Event, frozen=True, kw_only=True):
+class TimedOut(BaseEvent, frozen=True, kw_only=True):
     """The task is told to stop, having reached its maximum runtime."""
 
     task: str
     until: int
 
 
-class Rebooked(_Event, frozen=True, kw_only=True):
+class Rebooked(BaseEvent, frozen=True, kw_only=True):
     """A bound task's booking has a new end, as when its term is renewed."""
 
     task: str
     until: int | None
 
 
-class Promised(_Event, frozen=True, kw_only=True):
+class Promised(BaseEvent, frozen=True, kw_only=True):
     """A job is booked on these nodes from `due`. With a cause, an earlier promise is moved."""
 
     job: str
@@ -79,67 +79,67 @@ class Promised(_Event, frozen=True, kw_only=True):
     cause: str | None = None
 
 
-class Withdrawn(_Event, frozen=True, kw_only=True):
+class Withdrawn(BaseEvent, frozen=True, kw_only=True):
     """A promise cannot be kept, nor moved."""
 
     job: str
     cause: str
 
 
-class PassEnded(_Event, frozen=True, kw_only=True):
+class PassEnded(BaseEvent, frozen=True, kw_only=True):
     """Stands between two passes that would otherwise read as one."""
 
 
-class Submitted(_Event, frozen=True, kw_only=True):
+class Submitted(BaseEvent, frozen=True, kw_only=True):
     task: Task
     min_member: int | None = None  # Of its gang.
 
 
-class Cancelled(_Event, frozen=True, kw_only=True):
+class Cancelled(BaseEvent, frozen=True, kw_only=True):
     task: str
     until: int | None = None  # If it is bound, when it will be gone.
 
 
-class LeaseRenewed(_Event, frozen=True, kw_only=True):
+class LeaseRenewed(BaseEvent, frozen=True, kw_only=True):
     task: str
 
 
-class HolderUnknown(_Event, frozen=True, kw_only=True):
+class HolderUnknown(BaseEvent, frozen=True, kw_only=True):
     task: str
 
 
-class Checkpointed(_Event, frozen=True, kw_only=True):
+class Checkpointed(BaseEvent, frozen=True, kw_only=True):
     task: str
 
 
-class Borrowed(_Event, frozen=True, kw_only=True):
+class Borrowed(BaseEvent, frozen=True, kw_only=True):
     """A running task is not held by its tenant's guarantee. Its reclaiming is an `Evicted`."""
 
     task: str
     since: int
 
 
-class Covered(_Event, frozen=True, kw_only=True):
+class Covered(BaseEvent, frozen=True, kw_only=True):
     """A task that borrowed does so no longer."""
 
     task: str
 
 
-class Released(_Event, frozen=True, kw_only=True):
+class Released(BaseEvent, frozen=True, kw_only=True):
     """The task is really gone, without a result. The kernel never assumes this."""
 
     task: str
     sequel: Retry | GiveUp | None = None
 
 
-class LeaseExpired(_Event, frozen=True, kw_only=True):
+class LeaseExpired(BaseEvent, frozen=True, kw_only=True):
     """The task is gone, since its watchdog has killed it by now."""
 
     task: str
     sequel: Retry | GiveUp | None = None
 
 
-class Finished(_Event, frozen=True, kw_only=True):
+class Finished(BaseEvent, frozen=True, kw_only=True):
     """The task is gone, with a result."""
 
     task: str
@@ -148,35 +148,35 @@ class Finished(_Event, frozen=True, kw_only=True):
     sequel: Retry | GiveUp | None = None
 
 
-class NodeChanged(_Event, frozen=True, kw_only=True):
+class NodeChanged(BaseEvent, frozen=True, kw_only=True):
     """A node joins, or its size, labels or taints change."""
 
     node: Node
 
 
-class NodeLost(_Event, frozen=True, kw_only=True):
+class NodeLost(BaseEvent, frozen=True, kw_only=True):
     node: str
 
 
-class PolicyChanged(_Event, frozen=True, kw_only=True):
+class PolicyChanged(BaseEvent, frozen=True, kw_only=True):
     policy: Policy
 
 
-class LeaderChanged(_Event, frozen=True, kw_only=True):
+class LeaderChanged(BaseEvent, frozen=True, kw_only=True):
     """Every lease counts from now. A leader that has lost touch with its store says so again."""
 
     epoch: int
     lease_seconds: int = 0
 
 
-class BudgetSet(_Event, frozen=True, kw_only=True):
+class BudgetSet(BaseEvent, frozen=True, kw_only=True):
     """A disruption budget, new or not, allows this many evictions from now on."""
 
     budget: str
     allowed: int
 
 
-class Recorded(_Event, frozen=True, kw_only=True):
+class Recorded(BaseEvent, frozen=True, kw_only=True):
     """A fact of the service, which the kernel ignores. A value of None removes it."""
 
     kind: str
@@ -184,7 +184,7 @@ class Recorded(_Event, frozen=True, kw_only=True):
     value: bytes | None
 
 
-class Forgotten(_Event, frozen=True, kw_only=True):
+class Forgotten(BaseEvent, frozen=True, kw_only=True):
     """Tasks that have ended for good leave the books, and their names are free again."""
 
     tasks: tuple[str, ...]
@@ -219,3 +219,6 @@ Event = (
 
 Decision = Placed | Evicted | TimedOut | Rebooked | Promised | Withdrawn | Borrowed | Covered
 """What a pass gives. In a ledger, a run of these with one time is one pass."""
+
+LeaseEvent = LeaseRenewed | Released | LeaseExpired | Finished
+"""What a holder asks for, or its silence leads to."""

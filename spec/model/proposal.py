@@ -32,7 +32,7 @@ class Code(IntEnum):
     """Why a proposal was refused. Once released, a number keeps its meaning.
 
     Names come first (1x), then each start in turn (2x, 3x), then the plan as a whole (4x).
-    Within each of those, the lowest code wins.
+    Within each of those, the lowest code wins. Only the gate gives 5x.
     """
 
     UNKNOWN_TASK = 10
@@ -59,6 +59,11 @@ class Code(IntEnum):
     ROOM_HELD = 43
     ROOM_PROMISED = 44
     VICTIM_NOT_NEEDED = 45
+
+    LEASE_TAKEN = 50
+    NOT_HOLDER = 51
+    LEASE_NOT_EXPIRED = 52
+    MIXED_BATCH = 53
 
 
 class Refusal(Struct, frozen=True):

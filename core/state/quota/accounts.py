@@ -5,10 +5,10 @@ from itertools import combinations
 from typing import NamedTuple
 
 from apportion.core.state.nodes import NOWHERE, Nodes
-from apportion.core.state.tenants import Tenant, TenantTree
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import SLOTS, Amounts, split_pool, total
 from apportion.spec.model.policy import Policy
+from apportion.spec.model.tenants import Tenant, TenantTree
 from apportion.spec.rules import capacity
 
 NODE, TENANT, QUOTA, CLASS, HEADROOM = "node", "tenant", "ResourceQuota", "class", "headroom"

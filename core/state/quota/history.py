@@ -9,10 +9,10 @@ from typing import Literal
 from msgspec.structs import replace
 
 from apportion.core.state.quota import tallies
-from apportion.core.state.tenants import Tenant, TenantTree
 from apportion.spec.model.amounts import Amounts, add_to, total
 from apportion.spec.model.cluster import USAGE_UNIT, Past, Task
 from apportion.spec.model.policy import Policy, Rate
+from apportion.spec.model.tenants import Tenant, TenantTree
 from apportion.spec.rules import rates
 
 NO_PAST = Past()

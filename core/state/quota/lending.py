@@ -12,9 +12,9 @@ from collections.abc import Iterable
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import Nodes
 from apportion.core.state.quota.accounts import PRIVATE, SHARED, Account, Slice, asked
-from apportion.core.state.tenants import Tenant, TenantTree
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import split_pool
+from apportion.spec.model.tenants import Tenant, TenantTree
 from apportion.spec.rules import capacity
 
 

@@ -7,10 +7,10 @@ from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import members
 from apportion.core.state.quota.accounts import LOAN, Accounts, Postings, Slice
 from apportion.core.state.quota.standing import Guarantees
-from apportion.core.state.tenants import Tenant, common_depth
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import Amounts, is_device, split_pool, total
 from apportion.spec.model.events import Borrowed, Covered, Event
+from apportion.spec.model.tenants import Tenant, common_depth
 from apportion.spec.rules import preemption, rates
 
 

@@ -7,9 +7,9 @@ from operator import attrgetter
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NOWHERE, Nodes, NodeSet, is_schedulable, members
 from apportion.core.state.quota.accounts import asked
-from apportion.core.state.tenants import Tenant, TenantTree
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import Amounts, is_device, split_pool
+from apportion.spec.model.tenants import Tenant, TenantTree
 from apportion.spec.rules import capacity, preemption
 
 Located = Sequence[tuple[Work, int]]

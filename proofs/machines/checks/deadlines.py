@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from apportion.core.state.quota.accounts import Account
-from apportion.core.state.tenants import SHARED_LANE
 from apportion.proofs.machines.checks.picture import Picture
 from apportion.proofs.machines.subject import require
 from apportion.spec.model import events as kinds
 from apportion.spec.model.cluster import Task
 from apportion.spec.model.events import Event
+from apportion.spec.model.tenants import SHARED_LANE
 from apportion.spec.rules import invariants, reservations
 
 

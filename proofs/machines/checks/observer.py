@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from apportion.core.state.quota.accounts import NODE
 from apportion.core.state.state import State
-from apportion.core.state.tenants import common_depth
 from apportion.proofs.machines.checks.picture import Picture, share_a_port
 from apportion.proofs.machines.checks.timekeeper import Timekeeper
 from apportion.proofs.machines.subject import require
 from apportion.spec.model import events as kinds
 from apportion.spec.model.events import Event, EvictionReason
+from apportion.spec.model.tenants import common_depth
 from apportion.spec.rules import invariants
 
 

@@ -9,14 +9,13 @@ from msgspec.structs import asdict, replace
 from apportion.core.ledger.books import Books
 from apportion.core.ledger.store import LedgerStore
 from apportion.core.reservations.calendar import Calendar, Span
-from apportion.core.state.bookings import FOREVER
 from apportion.core.state.draft import Draft, Start
 from apportion.core.state.quota.accounts import LOAN, Account
 from apportion.core.state.quota.claims import claimed, is_claim
 from apportion.core.state.state import State
 from apportion.proofs.machines.checks.picture import Picture, share_a_port
 from apportion.proofs.machines.subject import require
-from apportion.spec.model.cluster import Cluster
+from apportion.spec.model.cluster import FOREVER, Cluster
 from apportion.spec.rules import invariants
 
 _MOVES = 12

@@ -7,13 +7,13 @@ from functools import cache
 from hypothesis import strategies as st
 from msgspec import Struct
 
-from apportion.core.state.tenants import Tenant, TenantTree
 from apportion.proofs.machines.team.merging import families, merged_families
 from apportion.proofs.machines.team.view import UNLISTED
 from apportion.spec.errors import InputError
 from apportion.spec.model.amounts import CPU, SLOTS, Amounts, is_device, split_pool
 from apportion.spec.model.cluster import SYSTEM_CRITICAL, Cluster, Node
 from apportion.spec.model.policy import Policy
+from apportion.spec.model.tenants import Tenant, TenantTree
 
 _Shape = tuple[Amounts, int]  # A request, and how many tasks make it.
 

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from apportion.core.state.quota.accounts import Account
-from apportion.core.state.tenants import Tenant
 from apportion.core.state.work import Work
 from apportion.proofs.policy.counterexamples.script import Script
 from apportion.proofs.policy.model.holdings import Counts, Holdings, Kind, Sort, Stake
 from apportion.proofs.policy.model.smt import Clock
 from apportion.proofs.policy.model.survey import Group, Survey, is_spared
 from apportion.spec.model.amounts import split_pool
+from apportion.spec.model.tenants import Tenant
 from apportion.spec.output.units import show_amount, show_names
 from apportion.spec.rules import preemption
 

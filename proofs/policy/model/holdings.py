@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 from apportion.core.state.quota.accounts import NODE, TENANT, Account
 from apportion.core.state.quota.lending import private_parts
-from apportion.core.state.tenants import Tenant
 from apportion.core.state.work import Work
 from apportion.proofs.policy.model.smt import Case, Clock, Questioner, call, no, plus, was_posted
 from apportion.proofs.policy.model.survey import Group, Survey, is_spared
 from apportion.spec.model.amounts import is_device, split_pool
+from apportion.spec.model.tenants import Tenant
 
 _MOST_TRIMS = 12
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from apportion.core.state.quota.accounts import Account
-from apportion.core.state.tenants import Tenant
 from apportion.proofs.policy.model.holdings import Counts, Holdings
 from apportion.proofs.policy.model.smt import all_of, call, plus
+from apportion.spec.model.tenants import Tenant
 from apportion.spec.rules import capacity
 
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from apportion.core.state.tenants import Tenant
 from apportion.proofs.policy.model.survey import Survey
+from apportion.spec.model.tenants import Tenant
 
 
 class Party(NamedTuple):

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
 
-from apportion.core.state.tenants import Tenant, common_depth
 from apportion.core.state.work import Work
 from apportion.proofs.policy.model.smt import Questioner, call, no
 from apportion.proofs.policy.model.standings import Standing, Standings
 from apportion.proofs.policy.model.survey import Survey, is_spared
 from apportion.spec.model.events import EvictionReason
+from apportion.spec.model.tenants import Tenant, common_depth
 from apportion.spec.rules import preemption, reservations
 
 

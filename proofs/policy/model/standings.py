@@ -3,7 +3,6 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from apportion.core.state.tenants import Tenant
 from apportion.core.state.work import Work
 from apportion.proofs.policy.model.smt import (
     Questioner,
@@ -17,6 +16,7 @@ from apportion.proofs.policy.model.smt import (
 )
 from apportion.proofs.policy.model.survey import Group, Survey
 from apportion.spec.model.amounts import split_pool
+from apportion.spec.model.tenants import Tenant
 from apportion.spec.rules import preemption
 
 Asks = list[tuple[str, Group, str]]

@@ -14,11 +14,11 @@ from msgspec.structs import replace
 from apportion.core.state.nodes import contains, is_schedulable, members
 from apportion.core.state.quota.accounts import Account
 from apportion.core.state.state import State
-from apportion.core.state.tenants import Tenant, TenantTree
 from apportion.core.state.work import Work, forbidder_of
 from apportion.spec.model.amounts import SLOTS, Amounts, is_device, split_pool, total
 from apportion.spec.model.cluster import SYSTEM_CRITICAL, Cluster, Node, Task
 from apportion.spec.model.policy import ClassPolicy, Policy, owned_names
+from apportion.spec.model.tenants import Tenant, TenantTree
 
 USUAL_GRACE = 30
 

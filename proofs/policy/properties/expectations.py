@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from functools import partial
 
-from apportion.core.state.tenants import Tenant
 from apportion.core.state.work import Work
 from apportion.proofs.policy.counterexamples.blockers import stage
 from apportion.proofs.policy.counterexamples.script import HOUR, Script, round_unit
@@ -17,6 +16,7 @@ from apportion.proofs.policy.properties.victims import never_evicted
 from apportion.proofs.policy.properties.waits import Waits
 from apportion.spec.model.amounts import split_pool
 from apportion.spec.model.policy import Expectation
+from apportion.spec.model.tenants import Tenant
 from apportion.spec.output.units import show_amount, show_amounts, show_duration
 
 

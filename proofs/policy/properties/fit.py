@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Literal
 
-from apportion.core.state.tenants import Tenant
 from apportion.proofs.policy.findings import Claim, Finding
 from apportion.proofs.policy.model.holdings import most_held
 from apportion.proofs.policy.model.smt import Questioner, call, no, plus, was_posted
 from apportion.proofs.policy.model.survey import Survey
 from apportion.spec.model.amounts import is_device, split_pool
 from apportion.spec.model.constraints import ZONE
+from apportion.spec.model.tenants import Tenant
 from apportion.spec.output.units import show_amount, show_names, show_quantity
 
 Loss = Literal["node", "zone"] | None

@@ -6,7 +6,6 @@ from functools import partial
 from itertools import chain
 
 from apportion.core.explain.start_times import rounded_up
-from apportion.core.state.tenants import Tenant, common_depth
 from apportion.core.state.work import Work
 from apportion.proofs.policy.counterexamples.duels import longer_waits, overtakings
 from apportion.proofs.policy.findings import Claim, Finding, Play
@@ -19,6 +18,7 @@ from apportion.proofs.policy.properties import victims
 from apportion.proofs.policy.properties.waits import Waits
 from apportion.spec.model.amounts import split_pool
 from apportion.spec.model.events import EvictionReason
+from apportion.spec.model.tenants import Tenant, common_depth
 from apportion.spec.output.units import show_amounts, show_duration, show_quantity
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from apportion.core.state.quota.accounts import HEADROOM, NODE, Account
-from apportion.core.state.tenants import Tenant
 from apportion.core.state.work import Work
 from apportion.proofs.policy.counterexamples.blockers import (
     Contender,
@@ -22,6 +21,7 @@ from apportion.proofs.policy.model.leeway import others_leave
 from apportion.proofs.policy.model.smt import Clock, call, plus, some
 from apportion.proofs.policy.model.survey import Group, Survey, is_spared
 from apportion.spec.model.amounts import Amounts, split_pool
+from apportion.spec.model.tenants import Tenant
 from apportion.spec.output.units import show_amount, show_amounts
 
 

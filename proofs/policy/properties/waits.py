@@ -11,7 +11,6 @@ from apportion.core.explain.start_times import cure, rounded_up, wait_bounds
 from apportion.core.reservations.witness import cannot_claim
 from apportion.core.state.quota.accounts import HEADROOM, Account
 from apportion.core.state.state import State
-from apportion.core.state.tenants import Tenant
 from apportion.core.state.work import Work
 from apportion.proofs.policy.counterexamples.blockers import outsiders, stage
 from apportion.proofs.policy.counterexamples.duels import overtakings, starvations
@@ -22,6 +21,7 @@ from apportion.proofs.policy.model.leeway import others_leave
 from apportion.proofs.policy.model.smt import call, no
 from apportion.proofs.policy.model.survey import Group, Survey, show_class, subject_of
 from apportion.spec.model.amounts import split_pool
+from apportion.spec.model.tenants import Tenant
 from apportion.spec.output.units import show_amount, show_names
 from apportion.spec.rules import reservations
 

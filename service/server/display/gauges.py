@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 import prometheus_client
 from prometheus_client.core import GaugeMetricFamily
 
-from apportion.core.state.tenants import TenantTree
 from apportion.service.metrics import Metrics
 from apportion.service.server.display.summary import count_jobs
 from apportion.service.server.display.views import diagnosis_of
 from apportion.service.server.leader import nodes
 from apportion.service.server.leader.office import Office
 from apportion.spec.model.policy import Policy
+from apportion.spec.model.tenants import TenantTree
 from apportion.spec.output.plan import PendingReason
 
 

@@ -12,12 +12,12 @@ from apportion.core.cycle import Outcome
 from apportion.core.explain.diagnoses import Diagnosis
 from apportion.core.explain.waiting import diagnose
 from apportion.core.state.jobs import Job
-from apportion.core.state.tenants import Tenant
 from apportion.service.server.errors import RequestError
 from apportion.service.server.leader import rollout_guards
 from apportion.service.server.leader.leader_thread import Desk
 from apportion.service.server.leader.office import Office
 from apportion.service.server.leader.runs import job_of
+from apportion.spec.model.tenants import Tenant
 from apportion.spec.output.plan import PendingReason
 
 MOST_DIAGNOSED = 200  # Of each tenant, in a cycle.

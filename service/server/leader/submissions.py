@@ -5,7 +5,6 @@ from msgspec.structs import replace
 from apportion.adapters.fields import FieldError, suggest
 from apportion.adapters.quantity import check_resource_name, parse_typed_amount
 from apportion.core.queue.admission import RefusedError
-from apportion.core.state.tenants import owner_of
 from apportion.service.server.display.words import plain
 from apportion.service.server.errors import RequestError, check_name
 from apportion.service.server.leader import attempts, budgets
@@ -16,6 +15,7 @@ from apportion.service.wire.jobs import Submission
 from apportion.spec.model.amounts import CPU, SLOTS
 from apportion.spec.model.cluster import Task
 from apportion.spec.model.constraints import Constraints, NodeFilter, Requirement
+from apportion.spec.model.tenants import owner_of
 
 LONG_QUEUE = 100  # Waiting jobs of one tenant and class.
 

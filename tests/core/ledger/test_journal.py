@@ -9,7 +9,7 @@ from apportion.core.ledger.books import Books, IllegalEventError
 from apportion.core.ledger.leader import Leader
 from apportion.core.ledger.store import DeposedError, StoreError
 from apportion.solver.quick import propose_quickly
-from apportion.spec.model.events import Forgotten, LeaseRenewed
+from apportion.spec.model.events import Forgotten, HolderUnknown
 from apportion.spec.model.lifecycle import Phase
 from support.build import node, pod
 from support.samples.histories import History
@@ -75,7 +75,7 @@ def test_an_error_in_a_batch_leaves_the_requests_before_it_stored(store, leader)
 def test_an_illegal_event_in_a_batch_stores_none_of_it(store, leader):
     with pytest.raises(StoreError), leader.batch():
         leader.put(0, "kind", "key", b"value")
-        leader._record([LeaseRenewed(at=0, task="nobody")])
+        leader._record([HolderUnknown(at=0, task="nobody")])
     leader.reload(1)
     assert Books(store.read()).records == leader.books.records == {}
 

@@ -9,12 +9,12 @@ from hypothesis import given
 from msgspec.structs import replace
 
 from apportion.adapters.workloads import parse_workload
-from apportion.core.state.tenants import TenantTree
 from apportion.sim.engine import run
 from apportion.sim.scenarios.scenario import Scenario
 from apportion.sim.verification.verify import verify
 from apportion.spec.model.constraints import Constraints
 from apportion.spec.model.policy import Expectation
+from apportion.spec.model.tenants import TenantTree
 from apportion.spec.model.workload import Submission, Workload
 from support.build import GPU, selector
 from support.examples import repeatable

@@ -1,0 +1,1 @@
+"""The one check that every event passes before it is stored."""
