@@ -9,7 +9,7 @@ from apportion.adapters.ledger import open_ledger
 from apportion.core.ledger.journal import Journal, Replica
 from apportion.core.ledger.leader import Leader
 from apportion.service.server.leader import agents, attempts, policies, submissions
-from apportion.service.server.leader.office import Office
+from apportion.service.server.leader.server_state import ServerState
 from apportion.service.wire.agent import Ending, Held, NodeReport, Sync
 from apportion.service.wire.jobs import Submission
 from apportion.solver.quick import propose_quickly
@@ -26,20 +26,20 @@ def begin(place: str, policy: str) -> None:
     """A ledger that has its policy, so that no verification runs beside a measurement."""
     with open_ledger(place) as ledger:
         now = int(time.time())
-        policies.begin(office := Office(Leader(ledger, now, 70), now), policy)
-        office.store()
+        policies.begin(server := ServerState(Leader(ledger, now, 70), now), policy)
+        server.store()
 
 
 def write(place: str, events: int) -> tuple[int, int, int]:
     """Every job succeeds and is kept. Returns the events, jobs and events after the snapshot."""
     with open_ledger(place) as ledger:
         replica, now = Replica(ledger), int(time.time()) - 86_400
-        office = Office(Leader(ledger, now, 70, replica=replica), now)
-        policies.begin(office, None)
-        _sync(office, 0)
+        server = ServerState(Leader(ledger, now, 70, replica=replica), now)
+        policies.begin(server, None)
+        _sync(server, 0)
         start = replica.length
-        _run_wave(office)
-        wave, journal = ledger.read(start), Journal(replica, office.leader.epoch)
+        _run_wave(server)
+        wave, journal = ledger.read(start), Journal(replica, server.leader.epoch)
         for number in count(1):
             if replica.length >= events:
                 break
@@ -47,26 +47,26 @@ def write(place: str, events: int) -> tuple[int, int, int]:
         return replica.length, number * _JOBS, replica.length - replica.saved_length
 
 
-def _sync(office: Office, sequence: int, *held: Held) -> list[Held]:
+def _sync(server: ServerState, sequence: int, *held: Held) -> list[Held]:
     message = Sync(node=_NODE, instance="past", sequence=sequence, held=held)
-    orders, _ = agents.hear(office, message)
-    office.store()
+    orders, _ = agents.hear(server, message)
+    server.store()
     return [Held(task=start.task, fence=start.fence) for start in orders.start]
 
 
-def _run_wave(office: Office) -> None:
-    office.runs.next_serial = 100  # Of three digits, so that a wave's number can go in front.
+def _run_wave(server: ServerState) -> None:
+    server.runs.next_serial = 100  # Of three digits, so that a wave's number can go in front.
     for job in range(_JOBS):
         command = ("python", "train.py", "--seed", str(job))
         wanted = Submission(tenant=f"team{job % 8}", name=f"{_FIRST}{job}", command=command)
-        submissions.submit(office, wanted, submissions.checked_request(wanted))
-    office.store()
-    attempts.follow(office, office.leader.decide(office.now, propose_quickly, None, abridged=False))
-    office.store()
-    running = _sync(office, 1)
-    _sync(office, 2, *running)
-    _sync(office, 3, *(replace(each, ended=_SUCCESS) for each in running))
-    submissions.forget_ended_tasks(office)
+        submissions.submit(server, wanted, submissions.checked_request(wanted))
+    server.store()
+    attempts.follow(server, server.leader.decide(server.now, propose_quickly, None, abridged=False))
+    server.store()
+    running = _sync(server, 1)
+    _sync(server, 2, *running)
+    _sync(server, 3, *(replace(each, ended=_SUCCESS) for each in running))
+    submissions.forget_ended_tasks(server)
 
 
 def _repeated(event: Event, wave: int) -> Event:

@@ -67,7 +67,7 @@ def serve(
     from apportion.api import planning
     from apportion.cli.process import surviving_broken_connections
     from apportion.service.server import run
-    from apportion.service.server.hub import Settings
+    from apportion.service.server.backend import Settings
 
     if tls := (tls_cert, tls_key) if tls_cert else None:
         run.check_tls(tls)

@@ -16,9 +16,9 @@ from apportion.core.state.state import State
 from apportion.core.wakeups import next_wakeup
 from apportion.sim.record import Attempt, AttemptOutcome, JobRecord, Record
 from apportion.sim.running import LiveJob
+from apportion.sim.scenario_inputs import NullStore, ScenarioInputs
 from apportion.sim.scenarios.scenario import PolicyChange, Scenario
 from apportion.sim.schedulers import choice
-from apportion.sim.stage import ForgetfulStore, Stage
 from apportion.spec.errors import InputError
 from apportion.spec.model import events as kinds
 from apportion.spec.model.lifecycle import Phase
@@ -60,8 +60,8 @@ class Engine:
         progress: Progress | None,
     ) -> None:
         self._scenario, self._scheduler, self._seed = scenario, scheduler, seed
-        self._progress, self._stage = progress, Stage(scenario)
-        self._leader = Leader(ForgetfulStore(), 0, _NEVER, self._stage.cluster)
+        self._progress, self._inputs = progress, ScenarioInputs(scenario)
+        self._leader = Leader(NullStore(), 0, _NEVER, self._inputs.cluster)
         self._now = self._settled = self._moved_on_at = 0
         self._agenda: list[tuple[int, int, Callable[[], None]]] = []
         self._saves: list[tuple[int, int, LiveJob, Attempt]] = []
@@ -71,14 +71,14 @@ class Engine:
         self._down: Counter[str] = Counter()
         self._record = Record(
             end=0,
-            nodes=self._stage.cluster.nodes,
+            nodes=self._inputs.cluster.nodes,
             outages=scenario.outages,
             policies=(
                 PolicyChange(0, scenario.policy),
                 *sorted(scenario.changes, key=lambda c: c.at),
             ),
             jobs=[],
-            notes=tuple(self._stage.notes()),
+            notes=tuple(self._inputs.notes()),
         )
         self._tenants = TenantTree(scenario.policy, ())
         for change in self._record.policies:
@@ -144,11 +144,11 @@ class Engine:
         self._down.subtract(nodes)
         for name in nodes:
             if not self._down[name]:
-                self._leader.change_node(self._now, self._stage.cluster.nodes[name])
+                self._leader.change_node(self._now, self._inputs.cluster.nodes[name])
         self._pass_by(self._now)
 
     def _submit(self, submission: Submission) -> None:
-        tasks = self._stage.tasks(submission)
+        tasks = self._inputs.tasks(submission)
         record = JobRecord(submission=submission, tenant=self._tenants.of(tasks[0]).name)
         self._record.jobs.append(record)
         job = LiveJob(record, [task.name for task in tasks])

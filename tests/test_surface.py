@@ -22,8 +22,8 @@ from apportion.cli.app import app
 from apportion.proofs.prover.mutants import MutantReport
 from apportion.proofs.prover.verdicts import TheoremResult
 from apportion.service.audit.report import Audit
+from apportion.service.server.application import ROUTES
 from apportion.service.server.display.gauges import ServerMetrics
-from apportion.service.server.http.application import ROUTES
 from apportion.service.server.http.openapi import document
 from support.paths import ROOT
 

@@ -10,6 +10,7 @@ from apportion.adapters.fields import FieldError, printable
 from apportion.adapters.kubernetes.decoding import objects
 from apportion.adapters.kubernetes.decoding.compaction import Compactor
 from apportion.adapters.kubernetes.decoding.inventory import Inventory
+from apportion.adapters.kubernetes.decoding.kinds import KIND_OF
 from apportion.adapters.kubernetes.decoding.objects import (
     Object,
     PersistentVolumeClaim,
@@ -66,7 +67,7 @@ class LiveCluster:
     def put(self, kind: type[Object], served: Served) -> None:
         name, body = served.name, served.body
         if served.fault and body is None:
-            _log.warning("%s %s is left out: %s", kind.__name__, name, printable(served.fault))
+            _log.warning("%s %s is left out: %s", KIND_OF[kind], name, printable(served.fault))
         if kind is Pod:
             self._put_pod(served)
         elif kind is objects.Node:
@@ -143,7 +144,7 @@ class LiveCluster:
         return self._tied.get((what, name), ())
 
     def _put_other(self, kind: type[Object], name: str, body: Object | None) -> None:
-        if body and kind in (objects.Job, objects.Deployment) and not is_marked(body.metadata):
+        if body and kind in (objects.BatchJob, objects.Deployment) and not is_marked(body.metadata):
             body = None
         old = entry.body if (entry := self._inventory.of(kind).get(name)) else None
         if body:

@@ -10,7 +10,7 @@ from apportion.adapters.fields import FieldError
 from apportion.adapters.kubernetes.decoding import objects
 from apportion.adapters.kubernetes.decoding.conform import conform
 from apportion.adapters.kubernetes.decoding.inventory import Entry, Inventory
-from apportion.adapters.kubernetes.decoding.kinds import CLUSTER_SCOPED
+from apportion.adapters.kubernetes.decoding.kinds import CLUSTER_SCOPED, KIND_OF
 from apportion.adapters.kubernetes.decoding.objects import Object, Pod
 from apportion.adapters.kubernetes.decoding.reader import decoder_of
 from apportion.adapters.kubernetes.translation.budgets import read_budgets
@@ -73,7 +73,7 @@ def read_served(kind: type[Object], raw: msgspec.Raw) -> Served:
 
 
 def entry_of(name: str, body: Object) -> Entry[Any]:
-    return Entry(body, type(body).__name__, name, "", None)
+    return Entry(body, KIND_OF[type(body)], name, "", None)
 
 
 def live_pod(name: str, pod: Pod) -> LivePod:

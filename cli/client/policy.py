@@ -19,7 +19,7 @@ policy = Typer(no_args_is_help=True, help="Apply, show and roll back a server's 
 _Note = Annotated[str, Option("--note", metavar="TEXT", help="Why, for the history.")]
 
 
-class Tripwire(StrEnum):
+class GuardTrigger(StrEnum):
     MISSED_PROMISE = "missed_promise"
     SHARE = "share"
     DUPLICATE_EXECUTION = "duplicate_execution"
@@ -38,7 +38,7 @@ def apply(
         str | None, Option(metavar="SECONDS", help="For verifying. [default: 60]")
     ] = None,
     rollback_on: Annotated[
-        list[Tripwire] | None, Option(help="Roll back by itself if this happens. Repeatable.")
+        list[GuardTrigger] | None, Option(help="Roll back by itself if this happens. Repeatable.")
     ] = None,
     within: Annotated[
         str | None, Option(metavar="DURATION", help="How long to watch for that. [default: 1h]")

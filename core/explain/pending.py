@@ -14,8 +14,8 @@ from apportion.core.explain.diagnoses import (
     unready,
     unripe,
 )
+from apportion.core.explain.freed_room import FreedRoom, PreemptionEstimator
 from apportion.core.explain.misses import Misses, count_misses, scarcest_first
-from apportion.core.explain.prospects import Forecaster, Prospect
 from apportion.core.state.draft import Draft, Start
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NodeSet, contains, members
@@ -49,8 +49,8 @@ class Diagnoser:
     def __init__(self, draft: Draft, *, optimal: bool) -> None:
         self._draft, self._state, self._optimal = draft, draft.state, optimal
         self._empty = Rooms(draft.state, {})
-        self._forecaster = Forecaster(draft)
-        self._free = self._forecaster.as_planned.rooms
+        self._estimator = PreemptionEstimator(draft)
+        self._free = self._estimator.as_planned.rooms
         self._holds = [
             (hold, hold.left(draft.entries))
             for hold in holds_of(draft.state).guarantees
@@ -186,23 +186,23 @@ class Diagnoser:
     def _room(self, job: Job, closed: Sequence[NodeSet]) -> Diagnosis | None:
         """None if it seems to have room, or victims, outside the `closed` nodes."""
         rights = Rights.of(job, self._draft.guarantees.best_holder(job)[0])
-        prospects = self._forecaster.of(rights)
+        levels = self._estimator.of(rights)
         self._gave_up = False
-        if not (place := self._find(job, prospects.outranked.rooms, closed)):
+        if not (place := self._find(job, levels.outranked.rooms, closed)):
             return self._shortage(job, closed)
         easy = self._find(job, self._free, closed) or self._find(
-            job, prospects.unbudgeted.rooms, closed
+            job, levels.unbudgeted.rooms, closed
         )
-        if not (legal := easy or self._find(job, prospects.legal.rooms, closed)):
-            if soon := self._find(job, prospects.ripened.rooms, closed):
-                return unripe(job, _beyond(soon, prospects.ripened, prospects.legal))
+        if not (legal := easy or self._find(job, levels.legal.rooms, closed)):
+            if soon := self._find(job, levels.ripened.rooms, closed):
+                return unripe(job, _beyond(soon, levels.ripened, levels.legal))
             return protected(
-                self._state, job, rights, _beyond(place, prospects.outranked, prospects.ripened)
+                self._state, job, rights, _beyond(place, levels.outranked, levels.ripened)
             )
         if claimed := self._claimed(job, rights, legal):
             return claimed
         if not easy:
-            budgets = [b for work in _on(legal, prospects.legal) for b in work.budgets]
+            budgets = [b for work in _on(legal, levels.legal) for b in work.budgets]
             return over_budget(self._draft, budgets) if budgets else self._shortage(job, closed)
         return None
 
@@ -291,14 +291,14 @@ class Diagnoser:
         return min(counted, key=lambda misses: misses.places - misses.wanted)
 
 
-def _beyond(place: tuple[int, ...], wider: Prospect, narrower: Prospect) -> list[Work]:
-    """What has to go from these nodes for the wider prospect, and not for the narrower."""
+def _beyond(place: tuple[int, ...], wider: FreedRoom, narrower: FreedRoom) -> list[Work]:
+    """What has to go from these nodes for the wider level, and not for the narrower."""
     allowed = set(_on(place, narrower))
     return [work for work in _on(place, wider) if work not in allowed] or _on(place, wider)
 
 
-def _on(place: tuple[int, ...], prospect: Prospect) -> list[Work]:
-    return [work for node in dict.fromkeys(place) for work in prospect.gone.get(node, ())]
+def _on(place: tuple[int, ...], freed: FreedRoom) -> list[Work]:
+    return [work for node in dict.fromkeys(place) for work in freed.gone.get(node, ())]
 
 
 def _about(job: Job, misses: Misses) -> str:

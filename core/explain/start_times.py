@@ -24,7 +24,7 @@ from apportion.spec.rules import reservations
 _BEYOND_PROMISES = (Reason.UNSUPPORTED, Reason.BACKOFF, Reason.GANG_INCOMPLETE, Reason.SHAPE)
 
 
-class Assurer:
+class StartTimes:
     def __init__(self, state: State) -> None:
         self._state = state
         self._hindrances: dict[Hashable, str | None] = {}

@@ -3,7 +3,7 @@
 from apportion.core.cycle import Outcome
 from apportion.core.explain.diagnoses import Diagnosis
 from apportion.core.explain.pending import Diagnoser
-from apportion.core.explain.start_times import Assurer
+from apportion.core.explain.start_times import StartTimes
 from apportion.core.memo import memoized
 from apportion.core.state.jobs import Job
 
@@ -22,8 +22,8 @@ def diagnose(outcome: Outcome, jobs: list[Job]) -> dict[Job, Diagnosis]:
     if not outcome.before.ages:
         return waiting
     after = outcome.before.after(outcome.events)
-    assurer = Assurer(after)
+    start_times = StartTimes(after)
     return {
-        job: assurer.annotate(after.job_of[after.works[job.name]], diagnosis)
+        job: start_times.annotate(after.job_of[after.works[job.name]], diagnosis)
         for job, diagnosis in waiting.items()
     }

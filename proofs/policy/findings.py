@@ -39,7 +39,7 @@ class WaitsLonger:
 
 
 @dataclass(frozen=True)
-class Play:
+class Candidate:
     """A workload, and the bad end to which it should come."""
 
     jobs: tuple[Submission, ...]
@@ -48,7 +48,7 @@ class Play:
 
 
 @dataclass(frozen=True)
-class Claim:
+class Property:
     property: str
     subject: str
 
@@ -56,21 +56,23 @@ class Claim:
         return Finding(self._result("proved", message, None, bound, each))
 
     def refuted(
-        self, message: str, fix: str, plays: Callable[[], Iterable[Play]] = tuple
+        self, message: str, fix: str, candidates: Callable[[], Iterable[Candidate]] = tuple
     ) -> "Finding":
-        """Of the policy's numbers: it stands whether or not a play shows its effect."""
-        return Finding(self._result("refuted", message, fix), plays)
+        """Of the policy's numbers: it stands whether or not a candidate shows its effect."""
+        return Finding(self._result("refuted", message, fix), candidates)
 
-    def suspected(self, message: str, fix: str, plays: Callable[[], Iterable[Play]]) -> "Finding":
-        """Of behaviour: it is refuted only once a play has come to its bad end."""
-        return Finding(self._result("refuted", message, fix), plays, needs_replay=True)
+    def suspected(
+        self, message: str, fix: str, candidates: Callable[[], Iterable[Candidate]]
+    ) -> "Finding":
+        """Of behaviour: it is refuted only once a candidate has come to its bad end."""
+        return Finding(self._result("refuted", message, fix), candidates, needs_replay=True)
 
-    def doubted(self, message: str, inquiry: Callable[["Claim"], "Finding"]) -> "Finding":
+    def doubted(self, message: str, inquiry: Callable[["Property"], "Finding"]) -> "Finding":
         """Suspected, with a case that is worked out only if it is to be replayed."""
         result = self._result("refuted", message, None)
         return Finding(result, needs_replay=True, inquiry=lambda: inquiry(self))
 
-    def decide(self, check: Callable[["Claim"], "Finding"]) -> "Finding":
+    def decide(self, check: Callable[["Property"], "Finding"]) -> "Finding":
         try:
             return check(self)
         except UndecidedError:
@@ -99,7 +101,7 @@ class Claim:
 @dataclass(frozen=True)
 class Finding:
     result: Result
-    plays: Callable[[], Iterable[Play]] = tuple  # To be tried in turn.
+    candidates: Callable[[], Iterable[Candidate]] = tuple  # To be tried in turn.
     needs_replay: bool = False
     inquiry: Callable[[], "Finding"] | None = None  # The same finding, in full.
     excess: Mapping[str, int] = field(default_factory=dict)  # By how much guarantees do not fit.

@@ -13,7 +13,7 @@ from msgspec.structs import asdict
 
 from apportion.service.server.errors import RequestError, check_name
 from apportion.service.server.leader import policies
-from apportion.service.server.leader.office import Office
+from apportion.service.server.leader.server_state import ServerState
 from apportion.service.wire.common import TOKEN_VARIABLE, token_file
 from apportion.service.wire.tokens import NewToken, Token, TokenRequest
 from apportion.spec.errors import InputError
@@ -33,24 +33,24 @@ def _new_secret() -> str:
     return f"apn_{secrets.token_urlsafe(32)}"
 
 
-def create(office: Office, request: TokenRequest) -> NewToken:
+def create(server: ServerState, request: TokenRequest) -> NewToken:
     if (request.subject is None) != (request.role == "admin"):
         rule = "give a tenant's token its tenant, an agent's its node, and an administrator's none"
         raise RequestError("invalid", f"subject: {rule}")
     if request.subject is not None:
         check_name("subject", request.subject)
-    token = Token(id=secrets.token_hex(6), created=show_time(office.now), **asdict(request))
-    office.tokens[digest(secret := _new_secret())] = token
+    token = Token(id=secrets.token_hex(6), created=show_time(server.now), **asdict(request))
+    server.tokens[digest(secret := _new_secret())] = token
     tenant = request.subject if request.role == "tenant" else None
-    warning = tenant and policies.unknown_tenant(office, tenant)
+    warning = tenant and policies.unknown_tenant(server, tenant)
     return NewToken(secret=secret, warning=warning, **asdict(token))
 
 
-def revoke(office: Office, token_id: str) -> None:
-    key = next((key for key, token in office.tokens.items() if token.id == token_id), None)
+def revoke(server: ServerState, token_id: str) -> None:
+    key = next((key for key, token in server.tokens.items() if token.id == token_id), None)
     if key is None:
         raise RequestError("not_found", f"there is no token {token_id}")
-    del office.tokens[key]
+    del server.tokens[key]
 
 
 def is_first(secret: str, first_digest: str) -> bool:
@@ -89,7 +89,7 @@ def _write_privately(path: Path, secret: str, *, replace: bool) -> None:
         draft.unlink(missing_ok=True)
 
 
-class Limiter:
+class RateLimiter:
     """A bucket for each caller, which holds one second's worth."""
 
     def __init__(self, per_second: int) -> None:

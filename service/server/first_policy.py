@@ -6,50 +6,50 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from apportion.service.server.backend import Backend
 from apportion.service.server.display.words import plain
 from apportion.service.server.errors import RequestError
-from apportion.service.server.hub import Hub
-from apportion.service.server.leader.office import Office
 from apportion.service.server.leader.policies import BY_FLAG
+from apportion.service.server.leader.server_state import ServerState
 from apportion.service.verifier import LONGEST, Findings, findings
 from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
 from apportion.spec.output.units import show_count
 
 _STEADY_SECONDS = 5  # Agents join one by one, and a verdict on the first alone would mislead.
-_LANE = "the first policy"
+_CALLER = "the first policy"
 _log = logging.getLogger(__name__)
 
 
-async def watch(hub: Hub) -> None:
+async def watch(backend: Backend) -> None:
     """Verifies it again whenever the nodes have changed, until it is proved or replaced."""
     seen = judged = None
     while True:
         await asyncio.sleep(_STEADY_SECONDS)
         with suppress(RequestError):  # It stands by, or the workers are taken.
-            if not (facts := await hub.ask(_LANE, _facts)):
+            if not (facts := await backend.ask(_CALLER, _facts)):
                 return
             cluster, policy = facts
             before, seen = seen, cluster.nodes
             if seen and seen == before != judged:
-                found, judged = await _verify(hub, cluster, policy), seen
+                found, judged = await _verify(backend, cluster, policy), seen
                 _tell(found, show_count(len(seen), "node"))
                 if found.is_proved:
                     return
 
 
-def _facts(office: Office) -> tuple[Cluster, Policy] | None:
+def _facts(server: ServerState) -> tuple[Cluster, Policy] | None:
     """The policy is judged for the machines as they are built, whatever they do now."""
-    if office.version.by != BY_FLAG:
+    if server.version.by != BY_FLAG:
         return None
-    cluster = office.books.cluster_of({})
+    cluster = server.books.cluster_of({})
     nodes = {name: replace(node, taints=()) for name, node in cluster.nodes.items()}
-    return replace(cluster, nodes=nodes, promises={}, observed=office.now), office.books.policy
+    return replace(cluster, nodes=nodes, promises={}, observed=server.now), server.books.policy
 
 
-async def _verify(hub: Hub, cluster: Cluster, policy: Policy) -> Findings:
+async def _verify(backend: Backend, cluster: Cluster, policy: Policy) -> Findings:
     try:
-        return await hub.workers.run(LONGEST, findings, cluster, None, policy)
+        return await backend.workers.run(LONGEST, findings, cluster, None, policy)
     except RequestError as error:
         if error.problem.reason == "busy":
             raise

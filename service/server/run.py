@@ -16,9 +16,9 @@ import uvicorn
 
 from apportion.adapters.ledger import Ledger
 from apportion.service.server import access, first_policy
-from apportion.service.server.http.application import Application
+from apportion.service.server.application import Application
+from apportion.service.server.backend import Backend, Settings
 from apportion.service.server.http.connections import IDLE_SECONDS, bounded_protocol
-from apportion.service.server.hub import Hub, Settings
 from apportion.service.server.leader.leader_thread import PATIENCE
 from apportion.spec.errors import InputError
 
@@ -87,9 +87,9 @@ async def _serve(
     tls: Tls | None,
     settings: Settings,
 ) -> None:
-    hub = Hub(ledger, settings, token)
+    backend = Backend(ledger, settings, token)
     config = uvicorn.Config(
-        Application(hub),
+        Application(backend),
         http=bounded_protocol(),  # Of h11, which limits the size of a request's head.
         ws="none",
         lifespan="off",
@@ -103,40 +103,42 @@ async def _serve(
         ssl_certfile=tls[0] if tls else None,
         ssl_keyfile=tls[1] if tls else None,
     )
-    server = _Server(config)
+    http = _Server(config)
     failures: list[BaseException] = []
 
     def stop() -> None:
-        server.should_exit = True
-        hub.bells.end_all()
-        hub.workers.stop()
+        http.should_exit = True
+        backend.long_polls.end_all()
+        backend.workers.stop()
 
     def lead() -> None:
         try:
-            hub.desk.run()
+            backend.leader_thread.run()
         except BaseException as error:
             failures.append(error)
-            server.should_exit = True
+            http.should_exit = True
 
     for each in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(each, stop)
-    desk = threading.Thread(target=lead, name="desk", daemon=True)
-    desk.start()
-    threading.Thread(target=hub.loop.run, name="loop", daemon=True).start()
-    threading.Thread(target=hub.reasons.run, name="reasons", daemon=True).start()
-    verifying = settings.policy and asyncio.create_task(first_policy.watch(hub))
+    leader_thread = threading.Thread(target=lead, name="leader", daemon=True)
+    leader_thread.start()
+    threading.Thread(target=backend.loop.run, name="loop", daemon=True).start()
+    threading.Thread(target=backend.reasons.run, name="reasons", daemon=True).start()
+    verifying = settings.policy and asyncio.create_task(first_policy.watch(backend))
     try:
-        await asyncio.to_thread(hub.desk.settled.wait)
+        await asyncio.to_thread(backend.leader_thread.settled.wait)
         if not failures:
             listener.listen()
-            _log.info("listening on %s%s", url, "" if hub.desk.office else ", as a standby")
-            await server.serve([listener])
+            _log.info(
+                "listening on %s%s", url, "" if backend.leader_thread.server else ", as a standby"
+            )
+            await http.serve([listener])
     finally:
         if verifying:
             verifying.cancel()
-        hub.loop.stop()
-        hub.desk.stop()
-        hub.workers.stop()
-        await asyncio.to_thread(desk.join, PATIENCE)
+        backend.loop.stop()
+        backend.leader_thread.stop()
+        backend.workers.stop()
+        await asyncio.to_thread(leader_thread.join, PATIENCE)
     if failures:
         raise failures[0]

@@ -11,11 +11,11 @@ from typing import TypeVar
 from apportion.core.cycle import Outcome
 from apportion.service.advisor import is_undecided, replay
 from apportion.service.loop import Loop
-from apportion.service.server.display.reasons import Reasons
+from apportion.service.server.display.reasons import ReasonWorker
 from apportion.service.server.errors import RequestError
 from apportion.service.server.leader import attempts, budgets, rollout_guards
-from apportion.service.server.leader.leader_thread import PATIENCE, Desk
-from apportion.service.server.leader.office import Office
+from apportion.service.server.leader.leader_thread import PATIENCE, LeaderThread
+from apportion.service.server.leader.server_state import ServerState
 from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
 
@@ -43,8 +43,8 @@ class WatchedLoop(Loop):
 
 
 class Scheduling:
-    def __init__(self, desk: Desk, reasons: Reasons) -> None:
-        self._desk, self._reasons = desk, reasons
+    def __init__(self, leader_thread: LeaderThread, reasons: ReasonWorker) -> None:
+        self._leader_thread, self._reasons = leader_thread, reasons
         self._looked_at = 0.0
 
     def observe(self, now: int) -> tuple[Cluster, Policy] | None:
@@ -60,9 +60,9 @@ class Scheduling:
             _load_the_search()
         return committed
 
-    def _ask(self, errand: Callable[[Office], _Answer]) -> _Answer | None:
+    def _ask(self, operation: Callable[[ServerState], _Answer]) -> _Answer | None:
         with suppress(RequestError, TimeoutError):
-            return self._desk.ask("the loop", errand).result(PATIENCE)
+            return self._leader_thread.ask("the loop", operation).result(PATIENCE)
         return None
 
 
@@ -74,19 +74,19 @@ def _load_the_search() -> None:
     ).start()
 
 
-def _facts(office: Office) -> tuple[Cluster, Policy]:
-    budgets.refresh(office)
-    return office.books.abridged(), office.books.policy
+def _facts(server: ServerState) -> tuple[Cluster, Policy]:
+    budgets.refresh(server)
+    return server.books.abridged(), server.books.policy
 
 
-def _commit(outcome: Outcome, office: Office) -> Outcome | None:
-    if outcome.before.policy != office.books.policy or office.leader.widen(outcome):
-        office.stirred = True
+def _commit(outcome: Outcome, server: ServerState) -> Outcome | None:
+    if outcome.before.policy != server.books.policy or server.leader.widen(outcome):
+        server.needs_cycle = True
         return None
     if not outcome.events:
         return outcome
-    budgets.refresh(office)
-    committed = office.leader.decide(office.now, *replay(outcome), abridged=True)
-    attempts.follow(office, committed)
-    rollout_guards.note_promises(office, committed)
+    budgets.refresh(server)
+    committed = server.leader.decide(server.now, *replay(outcome), abridged=True)
+    attempts.follow(server, committed)
+    rollout_guards.note_promises(server, committed)
     return committed

@@ -7,13 +7,13 @@ from msgspec import Meta, Struct
 from apportion.service.wire.common import Ordinal, Seconds
 from apportion.spec.output.verification import Verification
 
-Tripwire = Literal["missed_promise", "share", "duplicate_execution", "failed_recovery"]
+GuardTrigger = Literal["missed_promise", "share", "duplicate_execution", "failed_recovery"]
 
 
 class Guard(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """If one of `on` happens `within` that long of the change, the version before it returns."""
 
-    on: Annotated[tuple[Tripwire, ...], Meta(min_length=1)]
+    on: Annotated[tuple[GuardTrigger, ...], Meta(min_length=1)]
     within: Seconds = 3600
     share_for: Seconds = 300  # How long a tenant may wait for what it is guaranteed.
     recovery_for: Seconds = 600  # How long a lost job may take to run again.

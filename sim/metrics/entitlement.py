@@ -28,7 +28,7 @@ def entitlements(
     }
     for since, until, root in reigns(record, usage):
         within = (since <= edges[:-1]) & (edges[:-1] < until)
-        filling = _Filling(
+        filling = _WaterFilling(
             root,
             {name: amounts[within] for name, amounts in demand.items()},
             capacity.up.at(edges[:-1][within]),
@@ -39,7 +39,7 @@ def entitlements(
     return {name: rounded(share) for name, share in due.items()}
 
 
-class _Filling:
+class _WaterFilling:
     """Progressive filling, of all periods at once. Arrays go by branch, period and resource.
 
     Amounts are fractions of what is up. A tenant grows in the proportions of its demand.

@@ -14,7 +14,7 @@ from apportion.sim.page.headlines import headlines
 from apportion.sim.page.incidents import incidents
 from apportion.sim.page.nodes import timeline
 from apportion.sim.page.shares import shares
-from apportion.sim.page.tenants import Tenants
+from apportion.sim.page.tenants import TenantColours
 from apportion.sim.page.waits import waits
 from apportion.sim.report import Simulation
 from apportion.spec.output.units import show_count, show_duration, show_names
@@ -25,7 +25,7 @@ _LONGEST_NAME = 40
 def render(simulation: Simulation) -> str:
     """The page runs no script and fetches nothing. The same simulation gives the same text."""
     runs = simulation.runs
-    time, tenants = TimeAxis.over(runs), Tenants(runs)
+    time, tenants = TimeAxis.over(runs), TenantColours(runs)
     templates = environment()
     return templates.get_template("page.html").render(
         simulation=simulation,

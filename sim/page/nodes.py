@@ -9,7 +9,7 @@ from msgspec import Struct
 from apportion.sim.metrics.steps import Floats, Steps, Stretch, Times
 from apportion.sim.page.axes import TimeAxis, edges
 from apportion.sim.page.shapes import Layer, area, stack
-from apportion.sim.page.tenants import Tenants
+from apportion.sim.page.tenants import TenantColours
 from apportion.sim.report import Run
 from apportion.spec.model.amounts import CPU, Amounts
 
@@ -41,7 +41,7 @@ class Row(Struct, frozen=True):
     hints: list[Hint]
 
 
-class Timeline(Struct, frozen=True):
+class NodeChart(Struct, frozen=True):
     step: int
     span: float  # The whole axis, in steps.
     nodes: int
@@ -51,7 +51,7 @@ class Timeline(Struct, frozen=True):
     height: int = _HEIGHT
 
 
-def timeline(runs: Sequence[Run], tenants: Tenants, time: TimeAxis) -> Timeline:
+def timeline(runs: Sequence[Run], tenants: TenantColours, time: TimeAxis) -> NodeChart:
     sizes = {name: size for run in runs for name, size in run.nodes.items()}
     resource = runs[0].resource if runs else CPU
     names = sorted(sizes, key=lambda name: -sizes[name].get(resource, 0))
@@ -70,7 +70,7 @@ def timeline(runs: Sequence[Run], tenants: Tenants, time: TimeAxis) -> Timeline:
             ]
         )
     by_cpu = sum(_measure(size, resource) != resource for size in sizes.values())
-    return Timeline(step, time.end / step, len(names), in_row, by_cpu, panels)
+    return NodeChart(step, time.end / step, len(names), in_row, by_cpu, panels)
 
 
 class _Group:
@@ -94,7 +94,7 @@ def _measure(size: Amounts, resource: str) -> str:
 
 
 def _held(
-    run: Run, groups: Sequence[list[str]], sizes: Mapping[str, Amounts], tenants: Tenants
+    run: Run, groups: Sequence[list[str]], sizes: Mapping[str, Amounts], tenants: TenantColours
 ) -> list[list[Steps]]:
     stretches: list[list[list[Stretch]]] = [[[] for _ in tenants.colours] for _ in groups]
     places = {
@@ -124,7 +124,7 @@ def _lost(run: Run) -> dict[str, Steps]:
     return {node: Steps(each.times, np.minimum(each.values, 1)) for node, each in sums.items()}
 
 
-def _row(run: Run, group: _Group, tenants: Tenants, step: int, hint_step: int) -> Row:
+def _row(run: Run, group: _Group, tenants: TenantColours, step: int, hint_step: int) -> Row:
     between, width = edges(run, step), run.seconds / step
     held = group.held(between)
     return Row(
@@ -136,7 +136,7 @@ def _row(run: Run, group: _Group, tenants: Tenants, step: int, hint_step: int) -
     )
 
 
-def _hints(group: _Group, tenants: Tenants, between: Times) -> list[Hint]:
+def _hints(group: _Group, tenants: TenantColours, between: Times) -> list[Hint]:
     times, lost = between.tolist(), group.lost(between).tolist()
     hints = []
     for index, parts in enumerate(group.held(between).T.tolist()):

@@ -8,7 +8,7 @@ from msgspec import Struct
 from apportion.sim.metrics.steps import Floats, Steps
 from apportion.sim.page.axes import TimeAxis, edges, round_share
 from apportion.sim.page.shapes import Layer, area, stack
-from apportion.sim.page.tenants import MOST_ROWS, Tenants
+from apportion.sim.page.tenants import MOST_ROWS, TenantColours
 from apportion.sim.report import Run, TenantFigures
 
 _HEIGHT = 200  # Of the stack, in the units of its paths.
@@ -35,7 +35,7 @@ class Strip(Struct, frozen=True):
     waiting: str  # One unit high wherever it had a job waiting.
 
 
-class Panel(Struct, frozen=True):
+class SharePanel(Struct, frozen=True):
     step: int
     span: float  # The whole axis, in steps.
     layers: list[Layer]
@@ -43,10 +43,10 @@ class Panel(Struct, frozen=True):
     strips: list[Strip]
 
 
-class Shares(Struct, frozen=True):
+class ShareChart(Struct, frozen=True):
     top: float
     one_scale: bool
-    panels: list[Panel]
+    panels: list[SharePanel]
     height: int = _HEIGHT
     row_height: int = _ROW_HEIGHT
 
@@ -54,7 +54,7 @@ class Shares(Struct, frozen=True):
 class _Means:
     """A run's series over whole multiples of its own step, so that the means stay exact."""
 
-    def __init__(self, run: Run, tenants: Tenants, least_step: int) -> None:
+    def __init__(self, run: Run, tenants: TenantColours, least_step: int) -> None:
         self.run = run
         self.step = run.series.step * -(-least_step // run.series.step)
         self.edges = edges(run, self.step)
@@ -65,7 +65,9 @@ class _Means:
         for name, values in self.shares.items():
             self.layers[tenants.layer(name)] += values
 
-    def _merged(self, series: Mapping[str, list[float]], tenants: Tenants) -> dict[str, Floats]:
+    def _merged(
+        self, series: Mapping[str, list[float]], tenants: TenantColours
+    ) -> dict[str, Floats]:
         merged = {}
         for name in tenants.largest_first:
             values = np.array(series.get(name) or [0.0])
@@ -74,7 +76,7 @@ class _Means:
         return merged
 
 
-def shares(runs: Sequence[Run], tenants: Tenants, time: TimeAxis) -> Shares:
+def shares(runs: Sequence[Run], tenants: TenantColours, time: TimeAxis) -> ShareChart:
     least_step = time.step(min(_MOST_STEPS, -(-_STEPS_IN_ALL // max(len(runs), 1))))
     means = [_Means(run, tenants, least_step) for run in runs]
     top = round_share(max((each.layers.sum(axis=0).max() for each in means), default=0))
@@ -83,7 +85,7 @@ def shares(runs: Sequence[Run], tenants: Tenants, time: TimeAxis) -> Shares:
     if one_scale:
         tops = dict.fromkeys(sorted(tops), max(tops.values(), default=0))
     panels = [
-        Panel(
+        SharePanel(
             each.step,
             span=time.end / each.step,
             layers=stack(tenants.colours, each.layers * _HEIGHT / top, each.width),
@@ -92,7 +94,7 @@ def shares(runs: Sequence[Run], tenants: Tenants, time: TimeAxis) -> Shares:
         )
         for each in means
     ]
-    return Shares(top, one_scale, panels)
+    return ShareChart(top, one_scale, panels)
 
 
 def _top(name: str, means: Sequence[_Means]) -> float:

@@ -10,7 +10,7 @@ MOST_ROWS = 60  # Of a chart that has one for each tenant or class.
 _COLOURS = 7  # As many as stay distinct to colour-blind readers.
 
 
-class Tenants:
+class TenantColours:
     """The largest have a colour and a layer each. The rest share one more, which is grey."""
 
     def __init__(self, runs: Sequence[Run]) -> None:

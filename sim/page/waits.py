@@ -15,23 +15,25 @@ _MOST_JOBS = 5
 Row = tuple[str, Figures | None]  # None if the run has no such tenant or class.
 
 
-class Panel(Struct, frozen=True):
+class WaitPanel(Struct, frozen=True):
     tenants: list[Row]
     classes: list[Row]
     slowest: list[tuple[int, JobReport]]  # With its wait.
 
 
-class Waits(Struct, frozen=True):
+class WaitChart(Struct, frozen=True):
     axis: WaitAxis
-    panels: list[Panel]
+    panels: list[WaitPanel]
     classes: int
 
 
-def waits(runs: Sequence[Run]) -> Waits:
+def waits(runs: Sequence[Run]) -> WaitChart:
     tenants = _rows([{each.name: each for each in run.tenants} for run in runs])
     classes = _rows([run.classes for run in runs])
-    panels = list(map(Panel, tenants, classes, map(_slowest, runs)))
-    return Waits(WaitAxis.over(runs), panels, len({name for run in runs for name in run.classes}))
+    panels = list(map(WaitPanel, tenants, classes, map(_slowest, runs)))
+    return WaitChart(
+        WaitAxis.over(runs), panels, len({name for run in runs for name in run.classes})
+    )
 
 
 def _rows(groups: Sequence[Mapping[str, Figures]]) -> list[list[Row]]:

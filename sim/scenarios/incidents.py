@@ -8,7 +8,7 @@ from apportion.sim.scenarios.parts import (
     GPU_NODE,
     HOUR,
     MINUTE,
-    Kind,
+    JobTemplate,
     Size,
     Stream,
     cluster,
@@ -49,7 +49,9 @@ def zone_loss(seed: int) -> Scenario:
         constraints=Constraints(spread=(Spread(workers, ZONE, honours_taints=True),)),
     )
     sizes = (Size(30, cpus(2)), Size(35, cpus(4)), Size(25, cpus(8)), Size(10, cpus(16)))
-    batch = Kind(class_name="batch", sizes=sizes, median=30 * MINUTE, longest=4 * HOUR, failing=3)
+    batch = JobTemplate(
+        class_name="batch", sizes=sizes, median=30 * MINUTE, longest=4 * HOUR, failing=3
+    )
     streams = [
         Stream("analytics", batch, 400, 0, until),
         Stream("billing", batch, 200, 0, until),
@@ -97,9 +99,13 @@ def hot_policy(seed: int) -> Scenario:
         Size(12, gpus(8)),
         Size(3, gpus(8), tasks=2),
     )
-    training = Kind(class_name="training", sizes=sizes, median=90 * MINUTE, longest=16 * HOUR)
+    training = JobTemplate(
+        class_name="training", sizes=sizes, median=90 * MINUTE, longest=16 * HOUR
+    )
     replicas = (Size(50, gpus(1)), Size(30, gpus(2)), Size(20, gpus(4)))
-    urgent = Kind(class_name="urgent", sizes=replicas, median=15 * MINUTE, longest=90 * MINUTE)
+    urgent = JobTemplate(
+        class_name="urgent", sizes=replicas, median=15 * MINUTE, longest=90 * MINUTE
+    )
     streams = [Stream("serving", urgent, 192, 2 * HOUR, until - HOUR, burst=12)]
     for tenant, kind, jobs in (
         ("language", replace(training, checkpoint=HOUR), 120),

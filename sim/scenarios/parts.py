@@ -53,7 +53,7 @@ class Size(Struct, frozen=True):
     tasks: int = 1
 
 
-class Kind(Struct, frozen=True, kw_only=True):
+class JobTemplate(Struct, frozen=True, kw_only=True):
     """Jobs of one class, sized and timed alike."""
 
     class_name: str
@@ -70,7 +70,7 @@ class Stream(Struct, frozen=True):
     """One tenant's jobs, which arrive `burst` at a time at uniformly random instants."""
 
     tenant: str
-    kind: Kind
+    kind: JobTemplate
     jobs: int
     begin: int
     end: int

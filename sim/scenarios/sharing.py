@@ -6,7 +6,7 @@ from apportion.sim.scenarios.parts import (
     GPU_NODE,
     HOUR,
     MINUTE,
-    Kind,
+    JobTemplate,
     Size,
     Stream,
     cluster,
@@ -36,7 +36,7 @@ tenants:
 
 def gpu_rush(seed: int) -> Scenario:
     until = 8 * HOUR
-    training = Kind(class_name="training", sizes=_SMALL, median=HOUR, longest=10 * HOUR)
+    training = JobTemplate(class_name="training", sizes=_SMALL, median=HOUR, longest=10 * HOUR)
     # About 180 of these jobs use up a quarter of the cluster for the whole run.
     demand = {"language": 450, "robotics": 240, "speech": 290, "vision": 360}
     opening = [Stream(tenant, training, 70, 0, 10 * MINUTE, burst=5) for tenant in demand]
@@ -67,9 +67,9 @@ tenants:
 
 def flood(seed: int) -> Scenario:
     until = 10 * HOUR
-    trial = Kind(class_name="batch", sizes=_ONE_GPU, median=15 * MINUTE, longest=4 * HOUR)
-    batch = Kind(class_name="batch", sizes=_SMALL, median=30 * MINUTE, longest=6 * HOUR)
-    notebook = Kind(
+    trial = JobTemplate(class_name="batch", sizes=_ONE_GPU, median=15 * MINUTE, longest=4 * HOUR)
+    batch = JobTemplate(class_name="batch", sizes=_SMALL, median=30 * MINUTE, longest=6 * HOUR)
+    notebook = JobTemplate(
         class_name="notebook", sizes=_ONE_GPU, median=30 * MINUTE, longest=3 * HOUR, estimates=False
     )
     streams = [Stream("automl", trial, 1800, 2 * HOUR, 4 * HOUR, burst=50)]
@@ -102,11 +102,11 @@ tenants:
 def large_gangs(seed: int) -> Scenario:
     until = 24 * HOUR
     whole_nodes = (Size(60, gpus(8), tasks=4), Size(40, gpus(8), tasks=8))
-    gang = Kind(class_name="gang", sizes=whole_nodes, median=HOUR, longest=4 * HOUR)
-    batch = Kind(
+    gang = JobTemplate(class_name="gang", sizes=whole_nodes, median=HOUR, longest=4 * HOUR)
+    batch = JobTemplate(
         class_name="batch", sizes=_SMALL, median=45 * MINUTE, longest=12 * HOUR, estimates=False
     )
-    short = Kind(class_name="short", sizes=_SMALL, median=15 * MINUTE, longest=45 * MINUTE)
+    short = JobTemplate(class_name="short", sizes=_SMALL, median=15 * MINUTE, longest=45 * MINUTE)
     streams = [Stream("pretraining", gang, 8, HOUR, 20 * HOUR)]
     for tenant in ("speech", "vision"):
         streams += [
@@ -135,7 +135,7 @@ tenants:
 
 def five_pods(seed: int) -> Scenario:
     until, policy = 24 * HOUR, parse_policy(_FIVE_PODS)
-    pod = Kind(
+    pod = JobTemplate(
         class_name="pipeline", sizes=(Size(100, cpus(8)),), median=HOUR, longest=8 * HOUR, failing=3
     )
     streams = [Stream(tenant, pod, 5, 0, 5 * MINUTE, burst=5) for tenant in policy.tenants]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from apportion.adapters.workloads import parse_workload, write_workload
-from apportion.proofs.policy.findings import AllRun, Evicts, Play, Starves, WaitsLonger
+from apportion.proofs.policy.findings import AllRun, Candidate, Evicts, Starves, WaitsLonger
 from apportion.sim.engine import run
 from apportion.sim.record import JobRecord, Record, held_by
 from apportion.sim.scenarios.scenario import Scenario
@@ -19,10 +19,12 @@ from apportion.spec.output.verification import Counterexample
 _MOST_LINES = 8
 
 
-def replay(play: Play, cluster: Cluster, policy: Policy, old: Policy) -> Counterexample | None:
+def replay(
+    candidate: Candidate, cluster: Cluster, policy: Policy, old: Policy
+) -> Counterexample | None:
     """It is the file's text that is run, so that a user's run is this one."""
     try:
-        text = write_workload(Workload(jobs=play.jobs))
+        text = write_workload(Workload(jobs=candidate.jobs))
         workload = parse_workload(text)
     except InputError:  # A name, or a size, that a workload file cannot hold.
         return None
@@ -30,10 +32,10 @@ def replay(play: Play, cluster: Cluster, policy: Policy, old: Policy) -> Counter
     def under(which: Policy) -> Record:
         return run(Scenario(workload=workload, cluster=cluster, policy=which))
 
-    record, end = under(policy), play.end
+    record, end = under(policy), candidate.end
     if isinstance(end, WaitsLonger):
         ending = _waits_longer(end, record, under(old))
-    elif (ending := _ending(end, record)) and play.only_now:
+    elif (ending := _ending(end, record)) and candidate.only_now:
         ending = None if _ending(end, under(old)) else f"{ending} Under the old policy it is not."
     return Counterexample(story=(*_story(record), ending), workload=text) if ending else None
 

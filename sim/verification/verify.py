@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from apportion.core.state.state import State
 from apportion.proofs.policy import lints
-from apportion.proofs.policy.examination import Examination
+from apportion.proofs.policy.analysis import Analysis
 from apportion.proofs.policy.findings import Finding
-from apportion.proofs.policy.model.smt import Clock, UndecidedError
+from apportion.proofs.policy.model.smt import Deadline, UndecidedError
 from apportion.proofs.policy.properties.fit import Loss
+from apportion.sim.scenario_inputs import ScenarioInputs
 from apportion.sim.scenarios.scenario import Scenario
-from apportion.sim.stage import Stage
 from apportion.sim.verification.acceptance import Acceptance
 from apportion.sim.verification.replay import replay
 from apportion.spec.model.cluster import Cluster
@@ -37,7 +37,7 @@ def verify(
 ) -> Verification:
     """Of a change, it is the new policy that must have the properties of a policy."""
     old, new = (None, policy) if new_policy is None else (policy, new_policy)
-    return _Case(cluster, old, new, survive, time_limit).report(accept)
+    return _Verifier(cluster, old, new, survive, time_limit).report(accept)
 
 
 def newly_broken(
@@ -47,7 +47,7 @@ def newly_broken(
 
     Guarantees that did not fit, and now exceed their room by more, are not accepted.
     """
-    case = _Case(cluster, old, new, None, time_limit)
+    case = _Verifier(cluster, old, new, None, time_limit)
     change = case.report(())
     if change.verdict == "proved":
         return change
@@ -61,16 +61,16 @@ def newly_broken(
     return replace(change, verdict=_worst(results), results=results)
 
 
-class _Case:
+class _Verifier:
     """A policy or a change, with Z3's findings about it."""
 
     def __init__(
         self, cluster: Cluster, old: Policy | None, new: Policy, survive: Loss, time_limit: float
     ) -> None:
-        self._began, self.clock = time.monotonic(), Clock(time_limit)
+        self._began, self.clock = time.monotonic(), Deadline(time_limit)
         self._cluster, self._old, self._new = cluster, old, new
-        self.examination = Examination(cluster, self._emptied, old, new, self.clock)
-        self.findings = list(self.examination.findings(survive))
+        self.analysis = Analysis(cluster, self._emptied, old, new, self.clock)
+        self.findings = list(self.analysis.findings(survive))
 
     def report(self, accept: Sequence[str]) -> Verification:
         acceptance = Acceptance(self._old, self._new, accept)
@@ -81,21 +81,21 @@ class _Case:
             results=tuple(results),
             warnings=(
                 *lints.warnings(self._cluster, self._new),
-                *self.examination.warnings(),
+                *self.analysis.warnings(),
                 *acceptance.warnings(results),
             ),
-            notes=tuple(self.examination.notes()),
-            assumes=self.examination.assumes(),
+            notes=tuple(self.analysis.notes()),
+            assumes=self.analysis.assumes(),
             seconds=round(time.monotonic() - self._began, 3),
         )
 
     def _emptied(self, policy: Policy) -> Cluster:
         scenario = Scenario(workload=Workload(jobs=()), cluster=self._cluster, policy=policy)
-        return Stage(scenario).cluster
+        return ScenarioInputs(scenario).cluster
 
 
 class _Replayer:
-    def __init__(self, cluster: Cluster, policy: Policy, old: Policy, clock: Clock) -> None:
+    def __init__(self, cluster: Cluster, policy: Policy, old: Policy, clock: Deadline) -> None:
         self._cluster, self._policy, self._old, self._clock = cluster, policy, old, clock
 
     @cached_property
@@ -107,8 +107,10 @@ class _Replayer:
     def pursue(self, finding: Finding) -> Result:
         try:
             finding = finding.inquiry() if finding.inquiry else finding
-            plays = (play for play in finding.plays() if self._clock.left())
-            cases = (replay(play, self._bare, self._policy, self._old) for play in plays)
+            candidates = (candidate for candidate in finding.candidates() if self._clock.left())
+            cases = (
+                replay(candidate, self._bare, self._policy, self._old) for candidate in candidates
+            )
             found = next(filter(None, cases), None)
         except UndecidedError:
             return _unshown(finding, "the time limit came before a replay")
@@ -117,7 +119,7 @@ class _Replayer:
         return _unshown(finding, "no workload that was tried shows it")
 
 
-def _old_faults(case: _Case, results: Sequence[Result], under_old: _Replayer) -> set[str]:
+def _old_faults(case: _Verifier, results: Sequence[Result], under_old: _Replayer) -> set[str]:
     """The names of the results that fail no worse than they did under the old policy."""
     failing = [each for each in results if each.verdict != "proved"]
     # A bound that is lost refutes `no-longer-wait`. Any other wait had none before.
@@ -126,7 +128,7 @@ def _old_faults(case: _Case, results: Sequence[Result], under_old: _Replayer) ->
     failing = [each for each in failing if name_of(each) not in waits]
     shown = {name_of(each) for each in failing if each.verdict == "refuted" and not each.accepted}
     known = {}
-    for was in case.examination.of_old({each.property for each in failing}):
+    for was in case.analysis.of_old({each.property for each in failing}):
         name = name_of(was.result)
         # What was only suspected then does not excuse what is shown now.
         result = under_old.pursue(was) if was.needs_replay and name in shown else was.result

@@ -75,13 +75,13 @@ leases.has_expired = lambda lease, now, terms: lease.held and now > lease.renewe
 
 def test_a_server_that_takes_a_stale_result_is_caught(tmp_path):
     patch = """
-from apportion.service.server import agents, attempts
-def hear(office, sync, rightly=agents._hear_attempts):
+from apportion.service.server.leader import agents, attempts
+def hear(server, sync, rightly=agents._hear_attempts):
     for held in sync.held:
-        run, rank = office.runs.of_task(held.task)
+        run, rank = server.runs.of_task(held.task)
         if held.ended and held.ended.how == "exited" and run.attempt:
-            attempts.end_member(office, run, rank, held.ended)
-    rightly(office, sync)
+            attempts.end_member(server, run, rank, held.ended)
+    rightly(server, sync)
 agents._hear_attempts = hear
 """
     with Site(tmp_path, "sqlite", LEASE, patch=patch) as site:
@@ -99,9 +99,9 @@ def make(self, cluster, policy, *more, rightly=State.__init__):
     rightly(self, cluster, replace(policy, tenants=tenants), *more)
 State.__init__ = make
 from apportion.service.server import scheduling
-def commit(outcome, office, rightly=scheduling._commit):
-    outcome.before.policy = office.books.policy
-    return rightly(outcome, office)
+def commit(outcome, server, rightly=scheduling._commit):
+    outcome.before.policy = server.books.policy
+    return rightly(outcome, server)
 scheduling._commit = commit
 """
     with Site(tmp_path, "sqlite", 70, patch=patch) as site:

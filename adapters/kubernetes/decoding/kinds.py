@@ -15,7 +15,7 @@ _READ_AS: dict[str, dict[str, type[objects.Object]]] = {
     "PersistentVolumeClaim": {"": objects.PersistentVolumeClaim},
     "StorageClass": {"storage.k8s.io": objects.StorageClass},
     "Deployment": {"apps": objects.Deployment, "extensions": objects.Deployment},
-    "Job": {"batch": objects.Job},
+    "Job": {"batch": objects.BatchJob},
     "PriorityClass": {"scheduling.k8s.io": objects.PriorityClass},
     "WorkloadPriorityClass": {"kueue.x-k8s.io": objects.WorkloadPriorityClass},
     "PodDisruptionBudget": {"policy": objects.PodDisruptionBudget},
@@ -27,6 +27,8 @@ _READ_AS: dict[str, dict[str, type[objects.Object]]] = {
         "scheduling.k8s.io": objects.NativeGroup,
     },
 }
+
+KIND_OF = {each: kind for kind, by_group in _READ_AS.items() for each in by_group.values()}
 
 CLUSTER_SCOPED = frozenset(
     (

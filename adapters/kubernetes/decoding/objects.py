@@ -344,7 +344,7 @@ class JobSpec(Part, frozen=True):
     active_deadline_seconds: Seconds | None = None
 
 
-class Job(Object, frozen=True, kw_only=True):
+class BatchJob(Object, frozen=True, kw_only=True):
     spec: JobSpec
 
 

@@ -12,7 +12,7 @@ from apportion.spec.model.cluster import SCHEDULER_NAME
 
 _WRITTEN_BY_HAND = (
     *(objects.Metadata, objects.Container, objects.PodSpec, objects.Pod, objects.Template),
-    *(objects.DeploymentSpec, objects.Deployment, objects.JobSpec, objects.Job),
+    *(objects.DeploymentSpec, objects.Deployment, objects.JobSpec, objects.BatchJob),
     *(objects.NodeSpec, objects.NodeStatus, objects.Node),
 )
 _KEYS_BY_HOME = {

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from apportion.adapters.fields import FieldError
 from apportion.adapters.kubernetes.decoding.inventory import Entry, Inventory
 from apportion.adapters.kubernetes.decoding.objects import (
+    BatchJob,
     Deployment,
-    Job,
     Metadata,
     Object,
     OwnerReference,
@@ -25,7 +25,7 @@ from apportion.spec.model.constraints import Labels
 
 MOST_REPLICAS = 200_000
 
-_Workload = Entry[Deployment] | Entry[Job]
+_Workload = Entry[Deployment] | Entry[BatchJob]
 _NO_STATUS = PodStatus()
 
 
@@ -47,7 +47,10 @@ class LivePod(msgspec.Struct, frozen=True, gc=False):
 def live_pods(inventory: Inventory) -> list[LivePod]:
     admission = Admission(inventory)
     pods = list(_listed(inventory, admission))
-    workloads: list[_Workload] = [*inventory.of(Deployment).values(), *inventory.of(Job).values()]
+    workloads: list[_Workload] = [
+        *inventory.of(Deployment).values(),
+        *inventory.of(BatchJob).values(),
+    ]
     if workloads:
         owners = _Owners(inventory)
         counts = [(each, _replicas(each)) for each in workloads if not owners.has_pods(each)]
@@ -146,7 +149,7 @@ def _stand_ins(workload: _Workload, count: int, admission: Admission) -> Iterato
     except FieldError as error:
         raise workload.fault(error.under("spec.template")) from None
     labels, deadline = template.metadata.labels, None
-    if isinstance(body, Job):
+    if isinstance(body, BatchJob):
         # The API server adds these labels, and a Job's affinity often selects by them.
         labels = {"job-name": name, "batch.kubernetes.io/job-name": name} | labels
         deadline = body.spec.active_deadline_seconds

@@ -2,8 +2,8 @@
 
 from apportion.adapters.kubernetes.decoding.inventory import Inventory
 from apportion.adapters.kubernetes.decoding.objects import (
+    BatchJob,
     Deployment,
-    Job,
     Metadata,
     VolcanoGroup,
     WorkloadPriorityClass,
@@ -33,7 +33,7 @@ class Queues:
         self._has_default_class = bool(default_class(inventory))
         self._marked = {
             (entry.kind, name): metadata
-            for entries in (inventory.of(Job), inventory.of(Deployment))
+            for entries in (inventory.of(BatchJob), inventory.of(Deployment))
             for name, entry in entries.items()
             if is_marked(metadata := entry.body.metadata)
         }

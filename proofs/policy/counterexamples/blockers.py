@@ -1,14 +1,14 @@
-"""The running work that a waiting job cannot get past, and the jobs that would stage it."""
+"""The running work that a waiting job cannot get past, and the jobs that would set it up."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from apportion.core.state.quota.accounts import Account
 from apportion.core.state.work import Work
-from apportion.proofs.policy.counterexamples.script import Script
-from apportion.proofs.policy.model.holdings import Counts, Holdings, Kind, Sort, Stake
-from apportion.proofs.policy.model.smt import Clock
-from apportion.proofs.policy.model.survey import Group, Survey, is_spared
+from apportion.proofs.policy.counterexamples.workload import WorkloadBuilder
+from apportion.proofs.policy.model.holdings import Counts, Holding, HoldingClass, Holdings, Obstacle
+from apportion.proofs.policy.model.policy_model import NodeGroup, PolicyModel, is_spared
+from apportion.proofs.policy.model.smt import Deadline
 from apportion.spec.model.amounts import split_pool
 from apportion.spec.model.tenants import Tenant
 from apportion.spec.output.units import show_amount, show_names
@@ -16,7 +16,7 @@ from apportion.spec.rules import preemption
 
 
 @dataclass(frozen=True)
-class Contender:
+class WaitingJob:
     """A waiting job of a vertex. It is held by that vertex's guarantee, or by none."""
 
     vertex: Tenant
@@ -30,9 +30,9 @@ class Contender:
     def judge(self, holdings: Holdings) -> Counts:
         standing = self.vertex.depth * self.guaranteed
         job = preemption.Challenger(self.priority, standing, self.preempts)
-        is_global = holdings.survey.policy.priority_scope == "global"
+        is_global = holdings.model.policy.priority_scope == "global"
 
-        def stays(sort: Sort, common: int) -> bool:
+        def stays(sort: HoldingClass, common: int) -> bool:
             listed = bool(sort.group.keys(self.vertex.guarantee, holdings.resource))
             victim = preemption.Incumbent(sort.kind.priority, sort.standing, listed)
             right = preemption.eviction_reason(
@@ -43,44 +43,44 @@ class Contender:
         return stays
 
 
-def as_of_now(survey: Survey, resource: str, clock: Clock, rival: Work) -> Holdings:
+def as_of_now(model: PolicyModel, resource: str, clock: Deadline, rival: Work) -> Holdings:
     """Holdings for a job that cannot wait for work to end or to become evictable."""
 
-    def kind_of(work: Work, group: Group) -> Kind:
-        on_promise = work.terms.claims and survey.promises_in(group)
+    def kind_of(work: Work, group: NodeGroup) -> Obstacle:
+        on_promise = work.terms.claims and model.promises_in(group)
         is_exposed = preemption.is_evictable(work.preemptible, 0, work.min_runtime)
         sheltered = on_promise or is_spared(work) or not is_exposed
         priority = rival.priority - (work.priority < rival.priority)
-        return Kind(work.permanent, survey.lasts(work), sheltered, priority)
+        return Obstacle(work.permanent, model.lasts(work), sheltered, priority)
 
-    return Holdings(survey, resource, clock, kind_of)
-
-
-def outsiders(holdings: Holdings, vertex: Tenant) -> list[Stake]:
-    return [stake for stake in holdings.stakes if vertex not in stake.owner.path]
+    return Holdings(model, resource, clock, kind_of)
 
 
-def stage(
+def outsiders(holdings: Holdings, vertex: Tenant) -> list[Holding]:
+    return [holding for holding in holdings.variables if vertex not in holding.owner.path]
+
+
+def add_blockers(
     holdings: Holdings,
-    case: Mapping[Stake, int],
-    script: Script,
+    case: Mapping[Holding, int],
+    builder: WorkloadBuilder,
     duration: int | None = None,
     leave: int = 0,
 ) -> int:
     """Add the jobs of a case, deepest seats first. Returns a time at which they all run."""
-    resource, tick = holdings.resource, holdings.survey.policy.tick
+    resource, tick = holdings.resource, holdings.model.policy.tick
     # Permanent work would take the seat of its tenant's other work, so that is permanent too.
     fixed = {(s.owner, s.sort.group): s.work for s in case if s.sort.kind.permanent}
-    standings = sorted({stake.sort.standing for stake in case if stake.work}, reverse=True)
-    for stake in sorted(case, key=lambda stake: (-stake.sort.standing, stake.owner.name)):
-        group = stake.sort.group
-        if work := stake.work and fixed.get((stake.owner, group), stake.work):
-            at = tick * standings.index(stake.sort.standing)
-            beside = _ticket(stake.holder, resource, group)
-            script.fill(
+    standings = sorted({holding.sort.standing for holding in case if holding.work}, reverse=True)
+    for holding in sorted(case, key=lambda holding: (-holding.sort.standing, holding.owner.name)):
+        group = holding.sort.group
+        if work := holding.work and fixed.get((holding.owner, group), holding.work):
+            at = tick * standings.index(holding.sort.standing)
+            beside = _ticket(holding.holder, resource, group)
+            builder.fill(
                 work,
                 resource,
-                case[stake],
+                case[holding],
                 group.nodes,
                 at=at,
                 duration=duration,
@@ -90,7 +90,7 @@ def stage(
     return tick * len(standings)
 
 
-def _ticket(holder: Tenant, resource: str, group: Group) -> str | None:
+def _ticket(holder: Tenant, resource: str, group: NodeGroup) -> str | None:
     """What a job must also ask for, to be held by a guarantee that omits its resource."""
     if group.keys(holder.guarantee, resource):
         return None
@@ -98,24 +98,26 @@ def _ticket(holder: Tenant, resource: str, group: Group) -> str | None:
     return next((split_pool(key)[0] for key in listed), None)
 
 
-def describe(holdings: Holdings, case: Mapping[Stake, int]) -> str:
+def describe(holdings: Holdings, case: Mapping[Holding, int]) -> str:
     parts = []
-    for stake in sorted(case, key=lambda stake: (-case[stake], stake.owner.name)):
-        if stake.work is None:
+    for holding in sorted(case, key=lambda holding: (-case[holding], holding.owner.name)):
+        if holding.work is None:
             how = "kept private"
-        elif stake.sort.standing and stake.holder is stake.owner:
+        elif holding.sort.standing and holding.holder is holding.owner:
             how = "within its guarantee"
-        elif is_spared(stake.work):
+        elif is_spared(holding.work):
             how = "under an `eviction_budget` of 0"
-        elif stake.sort.kind.permanent:
+        elif holding.sort.kind.permanent:
             how = "that cannot be taken back"
         else:
             how = (
-                f"within the guarantee of {stake.holder.name}" if stake.holder.depth else "borrowed"
+                f"within the guarantee of {holding.holder.name}"
+                if holding.holder.depth
+                else "borrowed"
             )
-        pools = stake.sort.group.pools
+        pools = holding.sort.group.pools
         where = f" in {' and '.join(pools)}" if pools and len(holdings.groups) > 1 else ""
         parts.append(
-            f"{stake.owner.name}'s {show_amount(holdings.resource, case[stake])}{where} ({how})"
+            f"{holding.owner.name}'s {show_amount(holdings.resource, case[holding])}{where} ({how})"
         )
     return show_names(parts)

@@ -1,7 +1,7 @@
 """Every legal set of running work, as amounts of one resource.
 
-A *stake* is an unknown amount: what one tenant runs of one kind of work, in one group of nodes,
-held by one vertex. Rules 1, 2 and 8 bound the stakes. Nothing else does, so whatever can really
+A *holding* is an unknown amount: what one tenant runs of one kind of work, in one group of nodes,
+held by one vertex. Rules 1, 2 and 8 bound the holdings. Nothing else does, so whatever can really
 run is among the cases, and unsat is a proof.
 """
 
@@ -14,8 +14,8 @@ from typing import NamedTuple
 from apportion.core.state.quota.accounts import NODE, TENANT, Account
 from apportion.core.state.quota.lending import private_parts
 from apportion.core.state.work import Work
-from apportion.proofs.policy.model.smt import Case, Clock, Questioner, call, no, plus, was_posted
-from apportion.proofs.policy.model.survey import Group, Survey, is_spared
+from apportion.proofs.policy.model.policy_model import NodeGroup, PolicyModel, is_spared
+from apportion.proofs.policy.model.smt import Case, Deadline, SmtSession, call, no, plus, was_posted
 from apportion.spec.model.amounts import is_device, split_pool
 from apportion.spec.model.tenants import Tenant
 
@@ -23,7 +23,7 @@ _MOST_TRIMS = 12
 
 
 @dataclass(frozen=True)
-class Kind:
+class Obstacle:
     """How work is in others' way. More of any field but the first is only worse for them."""
 
     permanent: bool
@@ -32,83 +32,85 @@ class Kind:
     priority: int = 0
 
 
-class Sort(NamedTuple):
-    kind: Kind
+class HoldingClass(NamedTuple):
+    kind: Obstacle
     standing: int
-    group: Group
+    group: NodeGroup
 
 
 @dataclass(frozen=True, eq=False)
-class Stake:
+class Holding:
     amount: str
     owner: Tenant
     work: Work | None  # None for the private part of a guarantee, which is kept while idle.
     holder: Tenant
-    sort: Sort
+    sort: HoldingClass
     accounts: frozenset[Account]
 
 
-Counts = Callable[[Sort, int], bool]
-"""Whether a sort of stake counts, at a depth of kinship."""
+Counts = Callable[[HoldingClass, int], bool]
+"""Whether a sort of holding counts, at a depth of kinship."""
 
 
 class Holdings:
     def __init__(
         self,
-        survey: Survey,
+        model: PolicyModel,
         resource: str,
-        clock: Clock,
-        kind_of: Callable[[Work, Group], Kind] | None = None,
+        clock: Deadline,
+        kind_of: Callable[[Work, NodeGroup], Obstacle] | None = None,
     ) -> None:
-        self.survey, self.resource, self.ask = survey, resource, Questioner(clock)
-        self._kind_of = kind_of or (lambda w, _: Kind(w.permanent, survey.lasts(w), is_spared(w)))
-        self.groups = [group for group in survey.groups if group.capacity.get(resource)]
-        self._keys = [k for k in survey.tree.guaranteed_keys if split_pool(k)[0] == resource]
+        self.model, self.resource, self.ask = model, resource, SmtSession(clock)
+        self._kind_of = kind_of or (
+            lambda w, _: Obstacle(w.permanent, model.lasts(w), is_spared(w))
+        )
+        self.groups = [group for group in model.groups if group.capacity.get(resource)]
+        self._keys = [k for k in model.tree.guaranteed_keys if split_pool(k)[0] == resource]
         self._ceilings = {self.room(group): group.capacity[resource] for group in self.groups}
-        self.stakes = [*self._running()]
-        self.stakes += self._idle()
-        self._by_account: dict[Account, list[Stake]] = defaultdict(list)
-        self._held: dict[Tenant, list[Stake]] = defaultdict(list)
-        for stake in self.stakes:
-            self._held[stake.holder].append(stake)
-            for account in sorted(stake.accounts):  # Z3's case follows the order of the facts.
-                self._by_account[account].append(stake)
-        self._totals: dict[Account, dict[Tenant, dict[Sort, str]]] = {}
+        self.variables = [*self._running()]
+        self.variables += self._idle()
+        self._by_account: dict[Account, list[Holding]] = defaultdict(list)
+        self._held: dict[Tenant, list[Holding]] = defaultdict(list)
+        for holding in self.variables:
+            self._held[holding.holder].append(holding)
+            for account in sorted(holding.accounts):  # Z3's case follows the order of the facts.
+                self._by_account[account].append(holding)
+        self._totals: dict[Account, dict[Tenant, dict[HoldingClass, str]]] = {}
         # What is given later only names new unknowns, so an answer stands.
         self.always = cache(lambda fact: not self.ask.is_possible(no(fact)))
-        for account, stakes in self._by_account.items():
-            self.ask.given(was_posted(sum_of(stakes), self.ceiling(account)))
+        for account, variables in self._by_account.items():
+            self.ask.given(was_posted(sum_of(variables), self.ceiling(account)))
         for key in self._keys:
-            for family in survey.tree.root.children:
+            for family in model.tree.root.children:
                 self._within_guarantees(family, key)
-            if permanent := self._permanent(survey.tree.root, key):
-                unpromised = survey.state.guarantees.unpromised(survey.tree.root, key)
+            if permanent := self._permanent(model.tree.root, key):
+                unpromised = model.state.guarantees.unpromised(model.tree.root, key)
                 self.ask.given(was_posted(permanent, unpromised))
 
-    def room(self, group: Group) -> Account:
+    def room(self, group: NodeGroup) -> Account:
         """A group's nodes, as one account."""
         return NODE, " and ".join(group.pools), self.resource
 
     def ceiling(self, account: Account) -> int:
-        return self._ceilings[account] if account[0] == NODE else self.survey.ceiling(account)
+        return self._ceilings[account] if account[0] == NODE else self.model.ceiling(account)
 
-    def accounts(self, work: Work, group: Group) -> frozenset[Account]:
-        return frozenset([self.room(group), *self.survey.limits(work, group, self.resource)])
+    def accounts(self, work: Work, group: NodeGroup) -> frozenset[Account]:
+        return frozenset([self.room(group), *self.model.limits(work, group, self.resource)])
 
-    def _running(self) -> Iterator[Stake]:
-        survey = self.survey
+    def _running(self) -> Iterator[Holding]:
+        model = self.model
         for group in self.groups:
-            holders = {v for v in survey.probes if survey.can_hold(v, group, self.resource)}
-            for owner in survey.inhabited:
-                works = [w for w in survey.probes[owner] if not survey.is_barred(w, group)]
+            holders = {v for v in model.probes if model.can_hold(v, group, self.resource)}
+            for owner in model.inhabited:
+                works = [w for w in model.probes[owner] if not model.is_barred(w, group)]
                 for (kind, accounts), work in self._worst(works, group).items():
-                    for holder in (survey.tree.root, *filter(holders.__contains__, owner.path)):
-                        sort = Sort(kind, holder.depth, group)
-                        yield Stake(self.ask.amount(), owner, work, holder, sort, accounts)
+                    for holder in (model.tree.root, *filter(holders.__contains__, owner.path)):
+                        sort = HoldingClass(kind, holder.depth, group)
+                        yield Holding(self.ask.amount(), owner, work, holder, sort, accounts)
 
     def _worst(
-        self, works: list[Work], group: Group
-    ) -> dict[tuple[Kind, frozenset[Account]], Work]:
+        self, works: list[Work], group: NodeGroup
+    ) -> dict[tuple[Obstacle, frozenset[Account]], Work]:
         """Less those for which another can stand in: as much in the way, under fewer limits."""
         works.sort(key=lambda work: (not work.preemptible, work.priority))
         found = {(self._kind_of(w, group), self.accounts(w, group)): w for w in works}
@@ -121,50 +123,50 @@ class Holdings:
             )
         }
 
-    def _idle(self) -> list[Stake]:
+    def _idle(self) -> list[Holding]:
         """Elsewhere, running work can stand in for a private part."""
-        tree, stakes = self.survey.tree, []
-        busy = {(s.holder, s.sort.group) for s in self.stakes if s.sort.kind.lasts}
+        tree, variables = self.model.tree, []
+        busy = {(s.holder, s.sort.group) for s in self.variables if s.sort.kind.lasts}
         for key in (key for key in tree.lent_keys if split_pool(key)[0] == self.resource):
             kept = private_parts(tree, key)
             for vertex in (v for v in kept if kept[v] > sum(kept[child] for child in v.children)):
                 limits = [(TENANT, v.name, key) for v in vertex.path[:-1] if key in v.limit]
                 idle = [
-                    Stake(
+                    Holding(
                         self.ask.amount(),
                         vertex,
                         None,
                         vertex,
-                        Sort(Kind(False, True, True), vertex.depth, group),
+                        HoldingClass(Obstacle(False, True, True), vertex.depth, group),
                         frozenset([self.room(group), *limits]),
                     )
                     for group in self.groups
                     if group.counts_for(key) and (vertex, group) not in busy
                 ]
                 self.ask.given(call("fits_guarantee", 0, sum_of(idle), kept[vertex]))
-                stakes += idle
-        return stakes
+                variables += idle
+        return variables
 
-    def _within_guarantees(self, vertex: Tenant, key: str) -> tuple[list[Stake], int]:
+    def _within_guarantees(self, vertex: Tenant, key: str) -> tuple[list[Holding], int]:
         """Bound what is held here. Returns what is held here or below, and the most that can be."""
         below = [self._within_guarantees(child, key) for child in vertex.children]
-        here = [stake for stake in self._held[vertex] if stake.sort.group.counts_for(key)]
-        stakes = [*here, *(stake for each, _ in below for stake in each)]
-        own = most_held(self.survey, vertex, key) if here else 0
+        here = [holding for holding in self._held[vertex] if holding.sort.group.counts_for(key)]
+        variables = [*here, *(holding for each, _ in below for holding in each)]
+        own = most_held(self.model, vertex, key) if here else 0
         # Deeper seats are taken first, so children that are promised too much do get it.
         most = max(own, sum(each for _, each in below))
         if key in vertex.guarantee and here:
             self.ask.given(call("fits_guarantee", 0, sum_of(here), vertex.guarantee[key]))
-            self.ask.given(call("fits_guarantee", 0, sum_of(stakes), most))
-        return stakes, most
+            self.ask.given(call("fits_guarantee", 0, sum_of(variables), most))
+        return variables, most
 
     def _permanent(self, vertex: Tenant, key: str) -> str | None:
         """The permanent work that is held at a vertex, or spills up to it."""
-        guarantees = self.survey.state.guarantees
+        guarantees = self.model.state.guarantees
         terms = [
-            stake.amount
-            for stake in (self._held[vertex] if guarantees.counts(vertex, key) else ())
-            if stake.sort.kind.permanent and stake.sort.group.counts_for(key)
+            holding.amount
+            for holding in (self._held[vertex] if guarantees.counts(vertex, key) else ())
+            if holding.sort.kind.permanent and holding.sort.group.counts_for(key)
         ]
         for child in vertex.children:
             if below := self._permanent(child, key):
@@ -180,22 +182,24 @@ class Holdings:
 
     def others_by_sort(
         self, account: Account, vertex: Tenant, counts: Counts
-    ) -> Iterator[tuple[Sort, str]]:
-        totals, path = self.totals_on(account), (self.survey.tree.root, *vertex.path)
+    ) -> Iterator[tuple[HoldingClass, str]]:
+        totals, path = self.totals_on(account), (self.model.tree.root, *vertex.path)
         for common in range(vertex.depth):
             for sort, amount in totals.get(path[common], {}).items():
                 own = totals.get(path[common + 1], {}).get(sort, 0)
                 if amount != own and counts(sort, common):
                     yield sort, call("-", amount, own)
 
-    def totals_on(self, account: Account) -> Mapping[Tenant, Mapping[Sort, str]]:
+    def totals_on(self, account: Account) -> Mapping[Tenant, Mapping[HoldingClass, str]]:
         """For each vertex, with those below it. Named sums keep each question short."""
         if account not in self._totals:
-            parts: dict[Tenant, dict[Sort, list[str]]] = defaultdict(lambda: defaultdict(list))
-            for stake in self._by_account[account]:
-                parts[stake.owner][stake.sort].append(stake.amount)
+            parts: dict[Tenant, dict[HoldingClass, list[str]]] = defaultdict(
+                lambda: defaultdict(list)
+            )
+            for holding in self._by_account[account]:
+                parts[holding.owner][holding.sort].append(holding.amount)
             totals = self._totals[account] = {}
-            for vertex in (*reversed(self.survey.probes), self.survey.tree.root):
+            for vertex in (*reversed(self.model.probes), self.model.tree.root):
                 for sort, terms in parts.get(vertex, {}).items():
                     name = terms[0] if len(terms) == 1 else self.ask.named(plus(terms))
                     totals.setdefault(vertex, {})[sort] = name
@@ -203,16 +207,16 @@ class Holdings:
                         parts[vertex.parent][sort].append(name)
         return self._totals[account]
 
-    def fewest(self, facts: Iterable[str], among: list[Stake]) -> dict[Stake, int] | None:
-        """A case in which only these stakes are held, and of them none that could be left out."""
-        facts, names = list(facts), {stake.amount: stake for stake in self.stakes}
+    def fewest(self, facts: Iterable[str], among: list[Holding]) -> dict[Holding, int] | None:
+        """A case in which only these holdings are held, and of them none that could be left out."""
+        facts, names = list(facts), {holding.amount: holding for holding in self.variables}
 
         def only(allowed: Iterable[str]) -> Case | None:
             allowed = list(allowed)
             nothing_else = call("=", plus(sorted(names.keys() - set(allowed))), 0)
             return self.ask.example([*facts, nothing_else], allowed)
 
-        if (case := only(stake.amount for stake in among)) is None:
+        if (case := only(holding.amount for holding in among)) is None:
             return None
         for _, name in sorted((amount, name) for name, amount in case.items())[:_MOST_TRIMS]:
             if name in case and (smaller := only(sorted(case.keys() - {name}))) is not None:
@@ -223,18 +227,18 @@ class Holdings:
 HoldingsOf = Callable[[str], Holdings]
 
 
-def _covers(one: Kind, other: Kind) -> bool:
+def _covers(one: Obstacle, other: Obstacle) -> bool:
     worse = all(a >= b for a, b in zip(astuple(one), astuple(other), strict=True))
     return worse and one.permanent == other.permanent
 
 
-def sum_of(stakes: Iterable[Stake]) -> str:
-    return plus(stake.amount for stake in stakes)
+def sum_of(variables: Iterable[Holding]) -> str:
+    return plus(holding.amount for holding in variables)
 
 
-def most_held(survey: Survey, vertex: Tenant, key: str) -> int:
+def most_held(model: PolicyModel, vertex: Tenant, key: str) -> int:
     """The most under a key that a vertex's own guarantee can hold, also where it omits the key."""
     resource = split_pool(key)[0]
     if stated := [vertex.guarantee[k] for k in (key, resource) if k in vertex.guarantee]:
         return min(stated)
-    return vertex.promised(resource) if is_device(resource) else survey.state.nodes.capacity(key)
+    return vertex.promised(resource) if is_device(resource) else model.state.nodes.capacity(key)

@@ -5,15 +5,15 @@ from functools import cache
 from typing import NamedTuple
 
 from apportion.core.state.work import Work
-from apportion.proofs.policy.model.smt import Questioner, call, no
+from apportion.proofs.policy.model.policy_model import PolicyModel, is_spared
+from apportion.proofs.policy.model.smt import SmtSession, call, no
 from apportion.proofs.policy.model.standings import Standing, Standings
-from apportion.proofs.policy.model.survey import Survey, is_spared
 from apportion.spec.model.events import EvictionReason
 from apportion.spec.model.tenants import Tenant, common_depth
 from apportion.spec.rules import preemption, reservations
 
 
-class Right(NamedTuple):
+class EvictionRight(NamedTuple):
     """One way in which a class can evict another."""
 
     reason: EvictionReason
@@ -30,13 +30,13 @@ class _Role(NamedTuple):
     standings: tuple[Standing, ...]
 
 
-Between = Mapping[tuple[str, str], tuple[Right, ...]]
+Between = Mapping[tuple[str, str], tuple[EvictionRight, ...]]
 """By the victim's class and the evictor's."""
 
 
-class Rights:
-    def __init__(self, survey: Survey, ask: Questioner, standings: Standings) -> None:
-        self.survey, self._ask, self._standings = survey, ask, standings
+class EvictionRights:
+    def __init__(self, model: PolicyModel, ask: SmtSession, standings: Standings) -> None:
+        self.model, self._ask, self._standings = model, ask, standings
         self._casts: dict[tuple[_Role, ...], int] = {}
         self._cast = cache(self._find_cast)
         self._between = cache(self._find_between)
@@ -47,23 +47,23 @@ class Rights:
         kinship = victim is evictor, common_depth(victim, evictor)
         return self._between(self._cast(victim, True), self._cast(evictor, False), *kinship)
 
-    def against(self, victim: Work) -> Iterator[tuple[Work, Right]]:
-        survey = self.survey
-        for tenant in survey.inhabited:
+    def against(self, victim: Work) -> Iterator[tuple[Work, EvictionRight]]:
+        model = self.model
+        for tenant in model.inhabited:
             for (name, by), rights in self.between(victim.tenant, tenant).items():
-                if name == victim.class_name and (evictor := survey.probe(tenant, by)):
+                if name == victim.class_name and (evictor := model.probe(tenant, by)):
                     yield from ((evictor, right) for right in rights)
 
     def claimants(self, victim: Work) -> Iterator[Work]:
         """The work for whose promise it can be evicted."""
-        survey = self.survey
+        model = self.model
         if not reservations.may_starve(victim.may_yield, self.is_exposed(victim), True):
             return
         if victim.max_runtime is not None and victim.max_runtime <= victim.terms.term:
             return  # Its one term ends with it.
-        for work in survey.works:
-            places = filter(survey.promises_in, survey.places(work))
-            if work.terms.claims and any(places) and survey.places(victim):
+        for work in model.works:
+            places = filter(model.promises_in, model.places(work))
+            if work.terms.claims and any(places) and model.places(victim):
                 yield work
 
     def is_exposed(self, work: Work) -> bool:
@@ -79,7 +79,7 @@ class Rights:
         runtime = self._ask.scratch(0)
         facts = [call(">=", runtime, 0), call("is_evictable", preemptible, runtime, least)]
         if most is not None:
-            facts.append(call("<", runtime, most + self.survey.policy.tick))
+            facts.append(call("<", runtime, most + self.model.policy.tick))
         if once_least is not None:
             facts.append(no(call("is_evictable", True, runtime, once_least)))
         return self._ask.is_possible(*facts)
@@ -91,15 +91,15 @@ class Rights:
                 w.class_name,
                 w.priority,
                 w.preempts,
-                self._standings.of(self.survey, w, running=running),
+                self._standings.of(self.model, w, running=running),
             )
-            for w in self.survey.probes[tenant]
+            for w in self.model.probes[tenant]
             if not running or (self.is_exposed(w) and not is_spared(w))
         )
         return self._casts.setdefault(roles, len(self._casts))
 
     def _find_between(self, victims: int, evictors: int, same: bool, common: int) -> Between:
-        kin = preemption.Kinship(same, common, self.survey.policy.priority_scope == "global")
+        kin = preemption.Kinship(same, common, self.model.policy.priority_scope == "global")
         casts = list(self._casts)
         return {
             (victim.class_name, evictor.class_name): rights
@@ -112,18 +112,18 @@ class Rights:
 _Terms = tuple[int, bool, tuple[Standing, ...]]
 
 
-def _rights(victim: _Terms, evictor: _Terms, kin: preemption.Kinship) -> tuple[Right, ...]:
+def _rights(victim: _Terms, evictor: _Terms, kin: preemption.Kinship) -> tuple[EvictionRight, ...]:
     """One for each reason, at the plainest standings."""
-    found: dict[EvictionReason, Right] = {}
+    found: dict[EvictionReason, EvictionRight] = {}
     for held in victim[2]:
         for holder in evictor[2]:
             job = preemption.Challenger(evictor[0], holder.depth, evictor[1])
             holds_listed = not held.holds.isdisjoint(holder.listed)
             incumbent = preemption.Incumbent(victim[0], held.depth, holds_listed)
             if reason := preemption.eviction_reason(job, incumbent, kin):
-                found.setdefault(reason, Right(reason, held, holder))
+                found.setdefault(reason, EvictionRight(reason, held, holder))
             if preemption.may_preempt(job, incumbent, kin):  # It may also hold nothing listed.
                 found.setdefault(
-                    EvictionReason.PRIORITY, Right(EvictionReason.PRIORITY, held, holder)
+                    EvictionReason.PRIORITY, EvictionRight(EvictionReason.PRIORITY, held, holder)
                 )
     return tuple(found.values())

@@ -25,7 +25,7 @@ class UndecidedError(Exception):
     """Z3 gave no answer in the time that was left."""
 
 
-class Clock:
+class Deadline:
     def __init__(self, time_limit: float) -> None:
         self._end = time.monotonic() + time_limit
 
@@ -90,10 +90,10 @@ def was_posted(total: str, ceiling: int) -> str:
     return call("may_post", call("-", total, 1), 1, ceiling)
 
 
-class Questioner:
+class SmtSession:
     """Keeps what is given, and answers one question after another beside it."""
 
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Deadline) -> None:
         self._clock, self._context = clock, z3.Context()
         self._parser = z3.ParserContext(self._context)
         self._solver = new_solver(simple_in=self._context)

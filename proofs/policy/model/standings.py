@@ -4,8 +4,9 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from apportion.core.state.work import Work
+from apportion.proofs.policy.model.policy_model import NodeGroup, PolicyModel
 from apportion.proofs.policy.model.smt import (
-    Questioner,
+    SmtSession,
     all_of,
     any_of,
     call,
@@ -14,12 +15,11 @@ from apportion.proofs.policy.model.smt import (
     some,
     was_posted,
 )
-from apportion.proofs.policy.model.survey import Group, Survey
 from apportion.spec.model.amounts import split_pool
 from apportion.spec.model.tenants import Tenant
 from apportion.spec.rules import preemption
 
-Asks = list[tuple[str, Group, str]]
+Asks = list[tuple[str, NodeGroup, str]]
 """What one job asks of each resource in each group of nodes."""
 
 
@@ -34,33 +34,33 @@ def load(asks: Asks, key: str) -> str:
     return plus(n for r, group, n in asks if r == resource and group.counts_for(key))
 
 
-def has_room(survey: Survey, vertex: Tenant, asks: Asks, taken: dict[str, str]) -> str:
+def has_room(model: PolicyModel, vertex: Tenant, asks: Asks, taken: dict[str, str]) -> str:
     loads = {key: load(asks, key) for key in vertex.guarantee}
     fits = (
         any_of([no(some(n)), call("fits_guarantee", taken.get(key, 0), n, vertex.guarantee[key])])
         for key, n in loads.items()
     )
-    uncovered = (n for r, group, n in asks if not survey.can_hold(vertex, group, r))
+    uncovered = (n for r, group, n in asks if not model.can_hold(vertex, group, r))
     return all_of([some(plus(loads.values())), *fits, no(some(plus(uncovered)))])
 
 
 class Standings:
     """Tenants and classes with equal numbers are asked about once, under either policy."""
 
-    def __init__(self, ask: Questioner) -> None:
+    def __init__(self, ask: SmtSession) -> None:
         self._ask = ask
         self._known: dict[Hashable, tuple[Standing, ...]] = {}
 
-    def of(self, survey: Survey, work: Work, *, running: bool) -> tuple[Standing, ...]:
+    def of(self, model: PolicyModel, work: Work, *, running: bool) -> tuple[Standing, ...]:
         """Deepest first; none if it can run nowhere."""
-        keys, path = survey.tree.guaranteed_keys, work.tenant.path
+        keys, path = model.tree.guaranteed_keys, work.tenant.path
         resources = sorted({split_pool(key)[0] for key in keys})
-        places = survey.places(work)
+        places = model.places(work)
         if not places:
             return ()
-        asks = {(r, group): survey.most(work, group, r) for r in resources for group in places}
+        asks = {(r, group): model.most(work, group, r) for r in resources for group in places}
         totals = [
-            {key: _most_taken(survey, vertex, key, work, running) for key in vertex.guarantee}
+            {key: _most_taken(model, vertex, key, work, running) for key in vertex.guarantee}
             for vertex in path
         ]
         numbers = (
@@ -69,21 +69,21 @@ class Standings:
             *((*v.guarantee.items(), *t.values()) for v, t in zip(path, totals, strict=True)),
         )
         if numbers not in self._known:
-            self._known[numbers] = self._find(survey, path, asks, totals)
+            self._known[numbers] = self._find(model, path, asks, totals)
         return self._known[numbers]
 
     def _find(
         self,
-        survey: Survey,
+        model: PolicyModel,
         path: tuple[Tenant, ...],
-        most: dict[tuple[str, Group], int],
+        most: dict[tuple[str, NodeGroup], int],
         totals: list[dict[str, int]],
     ) -> tuple[Standing, ...]:
-        ask, keys = self._ask, survey.tree.guaranteed_keys
+        ask, keys = self._ask, model.tree.guaranteed_keys
         asks = [(r, group, ask.scratch(number)) for number, (r, group) in enumerate(most)]
         facts = [call("<=", 0, amount, most[r, group]) for r, group, amount in asks]
         found, unknowns = [], len(asks)
-        for vertex, total in reversed([(survey.tree.root, {}), *zip(path, totals, strict=True)]):
+        for vertex, total in reversed([(model.tree.root, {}), *zip(path, totals, strict=True)]):
             taken = {key: ask.scratch(unknowns + number) for number, key in enumerate(total)}
             unknowns += len(taken)
             for key, before in taken.items():
@@ -91,7 +91,7 @@ class Standings:
                     call(">=", before, 0),
                     was_posted(plus([before, load(asks, key)]), total[key]),
                 )
-            held = has_room(survey, vertex, asks, taken) if vertex.depth else "true"
+            held = has_room(model, vertex, asks, taken) if vertex.depth else "true"
             loads = {key: some(load(asks, key)) for key in keys}
             if vertex.depth and not any(vertex.guarantee.values()):
                 continue
@@ -104,16 +104,16 @@ class Standings:
         return tuple(found)
 
 
-def _most_taken(survey: Survey, vertex: Tenant, key: str, work: Work, running: bool) -> int:
+def _most_taken(model: PolicyModel, vertex: Tenant, key: str, work: Work, running: bool) -> int:
     """The most that a job and those seated before it can ask of a guarantee together."""
     both = (key, split_pool(key)[0])
     bounds = [above.limit[k] for above in vertex.path for k in both if k in above.limit]
-    bounds.append(survey.state.nodes.capacity(key))
+    bounds.append(model.state.nodes.capacity(key))
     if running and vertex is work.tenant and not vertex.children and vertex.terms.class_limits:
         seat = preemption.seat_order(work.preemptible, work.priority, 0)
         ahead = [
             vertex.terms.class_limits.get(other.class_name, {})
-            for other in survey.probes[vertex]
+            for other in model.probes[vertex]
             if other.permanent
             or preemption.seat_order(other.preemptible, other.priority, 0) <= seat
         ]

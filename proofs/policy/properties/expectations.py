@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from functools import partial
 
 from apportion.core.state.work import Work
-from apportion.proofs.policy.counterexamples.blockers import stage
-from apportion.proofs.policy.counterexamples.script import HOUR, Script, round_unit
-from apportion.proofs.policy.findings import AllRun, Claim, Finding, Play
-from apportion.proofs.policy.model.holdings import Holdings, HoldingsOf, Kind, Stake, sum_of
-from apportion.proofs.policy.model.rights import Rights
-from apportion.proofs.policy.model.smt import Clock, call, no
+from apportion.proofs.policy.counterexamples.blockers import add_blockers
+from apportion.proofs.policy.counterexamples.workload import HOUR, WorkloadBuilder, round_unit
+from apportion.proofs.policy.findings import AllRun, Candidate, Finding, Property
+from apportion.proofs.policy.model.holdings import Holding, Holdings, HoldingsOf, Obstacle, sum_of
+from apportion.proofs.policy.model.rights import EvictionRights
+from apportion.proofs.policy.model.smt import Deadline, call, no
 from apportion.proofs.policy.properties.reclaim import always_gets
-from apportion.proofs.policy.properties.starts import Starter
+from apportion.proofs.policy.properties.starts import StartCheck
 from apportion.proofs.policy.properties.victims import never_evicted
-from apportion.proofs.policy.properties.waits import Waits
+from apportion.proofs.policy.properties.waits import WaitBounds
 from apportion.spec.model.amounts import split_pool
 from apportion.spec.model.policy import Expectation
 from apportion.spec.model.tenants import Tenant
@@ -36,23 +36,27 @@ def name_for(expectation: Expectation) -> str:
 
 
 class Expectations:
-    def __init__(self, rights: Rights, waits: Waits, holdings_of: HoldingsOf, clock: Clock) -> None:
-        self._rights, self._waits, self._survey = rights, waits, waits.survey
+    def __init__(
+        self, rights: EvictionRights, waits: WaitBounds, holdings_of: HoldingsOf, clock: Deadline
+    ) -> None:
+        self._rights, self._waits, self._model = rights, waits, waits.model
         self._holdings_of, self._clock = holdings_of, clock
 
     def findings(self) -> Iterator[Finding]:
-        for expectation in self._survey.policy.expect:
-            yield Claim("expect", name_for(expectation)).decide(partial(self._check, expectation))
+        for expectation in self._model.policy.expect:
+            yield Property("expect", name_for(expectation)).decide(
+                partial(self._check, expectation)
+            )
 
-    def _check(self, expectation: Expectation, claim: Claim) -> Finding:
-        survey, wanted = self._survey, expectation.class_name
-        vertex = survey.tree.named[expectation.tenant] if expectation.tenant else survey.tree.root
+    def _check(self, expectation: Expectation, claim: Property) -> Finding:
+        model, wanted = self._model, expectation.class_name
+        vertex = model.tree.named[expectation.tenant] if expectation.tenant else model.tree.root
         if expectation.starts_within is not None and wanted is None:
-            wanted = survey.cluster.default_class
-        own = [work for work in survey.probes.get(vertex, ()) if wanted in (None, work.class_name)]
+            wanted = model.cluster.default_class
+        own = [work for work in model.probes.get(vertex, ()) if wanted in (None, work.class_name)]
         below = [
             work
-            for work in survey.subjects
+            for work in model.subjects
             if wanted in (None, work.class_name)
             and (not vertex.depth or vertex in work.tenant.path)
         ]
@@ -66,31 +70,34 @@ class Expectations:
             return self._at_most(vertex, below, expectation, claim)
         if expectation.always_gets:
             amounts = expectation.always_gets
-            return always_gets(survey, self._holdings_of, self._clock, vertex, own, amounts, claim)
+            return always_gets(model, self._holdings_of, self._clock, vertex, own, amounts, claim)
         request = {resource: amount for resource, amount in expectation.request.items() if amount}
         within = expectation.starts_within or 0
-        starter = Starter(self._waits, self._clock, own[0], request, expectation.tasks, within)
+        starter = StartCheck(self._waits, self._clock, own[0], request, expectation.tasks, within)
         return starter.check(claim)
 
     def _at_most(
-        self, vertex: Tenant, works: list[Work], expectation: Expectation, claim: Claim
+        self, vertex: Tenant, works: list[Work], expectation: Expectation, claim: Property
     ) -> Finding:
-        survey, counted = self._survey, set(works)
+        model, counted = self._model, set(works)
         for key, most in expectation.at_most.items():
             resource = split_pool(key)[0]
             # The counted work is marked as sheltered, so that no other stands in for it.
             holdings = Holdings(
-                survey, resource, self._clock, lambda w, _: Kind(w.permanent, False, w in counted)
+                model,
+                resource,
+                self._clock,
+                lambda w, _: Obstacle(w.permanent, False, w in counted),
             )
-            stakes = [
-                s for s in holdings.stakes if s.work in counted and s.sort.group.counts_for(key)
+            variables = [
+                s for s in holdings.variables if s.work in counted and s.sort.group.counts_for(key)
             ]
-            over = no(call("may_post", 0, sum_of(stakes), most))
-            if (case := holdings.fewest([over], stakes)) is not None:
+            over = no(call("may_post", 0, sum_of(variables), most))
+            if (case := holdings.fewest([over], variables)) is not None:
                 just = call(
-                    "=", sum_of(stakes), most + round_unit(resource, sum(case.values()) - most)
+                    "=", sum_of(variables), most + round_unit(resource, sum(case.values()) - most)
                 )
-                case = holdings.fewest([just], stakes) or case
+                case = holdings.fewest([just], variables) or case
                 message = f"{vertex.name} can hold {show_amount(key, sum(case.values()))}"
                 where = (
                     f"class_limits.{expectation.class_name}" if expectation.class_name else "limit"
@@ -102,7 +109,7 @@ class Expectations:
         )
 
 
-def _all_at_once(holdings: Holdings, case: dict[Stake, int]) -> Iterator[Play]:
-    script = Script(holdings.survey)
-    stage(holdings, case, script, HOUR)
-    yield Play(tuple(script.jobs), AllRun())
+def _all_at_once(holdings: Holdings, case: dict[Holding, int]) -> Iterator[Candidate]:
+    builder = WorkloadBuilder(holdings.model)
+    add_blockers(holdings, case, builder, HOUR)
+    yield Candidate(tuple(builder.jobs), AllRun())

@@ -6,10 +6,10 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Literal
 
-from apportion.proofs.policy.findings import Claim, Finding
+from apportion.proofs.policy.findings import Finding, Property
 from apportion.proofs.policy.model.holdings import most_held
-from apportion.proofs.policy.model.smt import Questioner, call, no, plus, was_posted
-from apportion.proofs.policy.model.survey import Survey
+from apportion.proofs.policy.model.policy_model import PolicyModel
+from apportion.proofs.policy.model.smt import SmtSession, call, no, plus, was_posted
 from apportion.spec.model.amounts import is_device, split_pool
 from apportion.spec.model.constraints import ZONE
 from apportion.spec.model.tenants import Tenant
@@ -19,24 +19,24 @@ Loss = Literal["node", "zone"] | None
 _Fault = tuple[str, str, int]  # What is wrong, its fix, and by how much.
 
 
-def guarantees_fit(survey: Survey, ask: Questioner, survive: Loss) -> Iterator[Finding]:
-    fitter, tree = _Fitter(survey, ask, survive), survey.tree
+def guarantees_fit(model: PolicyModel, ask: SmtSession, survive: Loss) -> Iterator[Finding]:
+    fitter, tree = _FitCheck(model, ask, survive), model.tree
     for vertex in (tree.root, *tree.named.values()):
         is_limited = any(vertex.promised(key) for key in vertex.limit)
         if not vertex.depth or is_limited or any(child.guarantee for child in vertex.children):
-            claim = Claim("guarantees-fit", vertex.name or "cluster")
+            claim = Property("guarantees-fit", vertex.name or "cluster")
             yield claim.decide(partial(fitter.check, vertex))
 
 
-class _Fitter:
-    def __init__(self, survey: Survey, ask: Questioner, survive: Loss) -> None:
-        self._survey, self._ask, self._survive = survey, ask, survive
-        listed = survey.tree.guaranteed_keys
+class _FitCheck:
+    def __init__(self, model: PolicyModel, ask: SmtSession, survive: Loss) -> None:
+        self._model, self._ask, self._survive = model, ask, survive
+        listed = model.tree.guaranteed_keys
         self._keys = sorted({*listed, *(split_pool(key)[0] for key in listed)})
         self._owed, self._most = cache(self._find_owed), cache(self._find_most)
         self._capacity = cache(self._find_capacity)
 
-    def check(self, vertex: Tenant, claim: Claim) -> Finding:
+    def check(self, vertex: Tenant, claim: Property) -> Finding:
         faults = {
             key: fault
             for key in self._keys
@@ -70,7 +70,7 @@ class _Fitter:
             return None
         # A child may hold more than it is owed, where its guarantee omits the key.
         greedy = [c for c, n in owed.items() if n < self._most(c, key) and n < promised]
-        if key not in self._survey.tree.guaranteed_keys:
+        if key not in self._model.tree.guaranteed_keys:
             greedy = []  # It is owed only in pools, so what is taken outside them harms nobody.
         held = {child: ask.unknown() for child in greedy}
         legal = [call("fits_guarantee", 0, held[c], self._most(c, key)) for c in greedy]
@@ -103,10 +103,10 @@ class _Fitter:
         """What work at or below a vertex may hold, and be guaranteed towards its siblings."""
         if key in vertex.guarantee:
             return vertex.guarantee[key]
-        survey, resource = self._survey, split_pool(key)[0]
-        groups = [group for group in survey.groups if group.counts_for(key)]
+        model, resource = self._model, split_pool(key)[0]
+        groups = [group for group in model.groups if group.counts_for(key)]
         own = min(
-            most_held(survey, vertex, key),
+            most_held(model, vertex, key),
             sum(
                 min(
                     [
@@ -116,7 +116,7 @@ class _Fitter:
                     ]
                 )
                 for group in groups
-                if survey.can_hold(vertex, group, resource)
+                if model.can_hold(vertex, group, resource)
             ),
         )
         most = max(own, sum(self._most(child, key) for child in vertex.children))
@@ -134,7 +134,7 @@ class _Fitter:
 
     def _find_capacity(self, key: str) -> tuple[int, str]:
         domains: Counter[str] = Counter()
-        for group in self._survey.groups:
+        for group in self._model.groups:
             for node in group.nodes if group.counts_for(key) else ():
                 # Nodes without a zone may all be in one.
                 zone = (

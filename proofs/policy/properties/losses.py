@@ -7,15 +7,20 @@ from itertools import chain
 
 from apportion.core.explain.start_times import rounded_up
 from apportion.core.state.work import Work
-from apportion.proofs.policy.counterexamples.duels import longer_waits, overtakings
-from apportion.proofs.policy.findings import Claim, Finding, Play
-from apportion.proofs.policy.model.parties import Party
-from apportion.proofs.policy.model.rights import Rights
-from apportion.proofs.policy.model.smt import Questioner, call, no
+from apportion.proofs.policy.counterexamples.contention import longer_waits, overtakings
+from apportion.proofs.policy.findings import Candidate, Finding, Property
+from apportion.proofs.policy.model.policy_model import (
+    NodeGroup,
+    PolicyModel,
+    show_class,
+    subject_of,
+)
+from apportion.proofs.policy.model.rights import EvictionRights
+from apportion.proofs.policy.model.smt import SmtSession, call, no
 from apportion.proofs.policy.model.standings import has_room
-from apportion.proofs.policy.model.survey import Group, Survey, show_class, subject_of
+from apportion.proofs.policy.model.tenant_pairs import TenantPair
 from apportion.proofs.policy.properties import victims
-from apportion.proofs.policy.properties.waits import Waits
+from apportion.proofs.policy.properties.waits import WaitBounds
 from apportion.spec.model.amounts import split_pool
 from apportion.spec.model.events import EvictionReason
 from apportion.spec.model.tenants import Tenant, common_depth
@@ -23,15 +28,15 @@ from apportion.spec.output.units import show_amounts, show_duration, show_quanti
 
 
 def no_guarantee_lost(
-    old: Survey, rights: Rights, parties: list[Party], ask: Questioner
+    old: PolicyModel, rights: EvictionRights, tenant_pairs: list[TenantPair], ask: SmtSession
 ) -> Iterator[Finding]:
-    new = rights.survey
+    new = rights.model
     heirs: dict[Tenant, list[Tenant]] = {vertex: [] for vertex in old.tree.named.values()}
-    for party in parties:
-        heirs.get(party.old, []).append(party.new)
+    for pair in tenant_pairs:
+        heirs.get(pair.old, []).append(pair.new)
     overlaps = _overlaps(old, new)
 
-    def check(vertex: Tenant, claim: Claim) -> Finding:
+    def check(vertex: Tenant, claim: Property) -> Finding:
         namesake = new.tree.named.get(vertex.name, new.strangers[0])
         # A parent that is only renamed has lost nothing, if its children's parent is as rich.
         if vertex.name not in new.tree.named and vertex.children:
@@ -52,10 +57,10 @@ def no_guarantee_lost(
 
     for name, vertex in old.tree.named.items():
         if any(vertex.guarantee.values()):
-            yield Claim("no-guarantee-lost", name).decide(partial(check, vertex))
+            yield Property("no-guarantee-lost", name).decide(partial(check, vertex))
 
 
-def _overlaps(old: Survey, new: Survey) -> list[tuple[Group, Group]]:
+def _overlaps(old: PolicyModel, new: PolicyModel) -> list[tuple[NodeGroup, NodeGroup]]:
     before = {node.name: group for group in old.groups for node in group.nodes}
     pairs = ((before[node.name], group) for group in new.groups for node in group.nodes)
     return list(dict.fromkeys(pairs))
@@ -72,12 +77,12 @@ def _lowered(vertex: Tenant, heir: Tenant) -> str | None:
 
 
 def _narrowed(
-    old: Survey,
-    new: Survey,
+    old: PolicyModel,
+    new: PolicyModel,
     vertex: Tenant,
     heir: Tenant,
-    overlaps: list[tuple[Group, Group]],
-    ask: Questioner,
+    overlaps: list[tuple[NodeGroup, NodeGroup]],
+    ask: SmtSession,
 ) -> str | None:
     """A job that the old guarantee held and the new one does not."""
     resources = sorted({split_pool(key)[0] for key in (*vertex.guarantee, *heir.guarantee)})
@@ -110,9 +115,9 @@ def _narrowed(
     return f"a job with {show_amounts(job)} was guaranteed, and would now borrow"
 
 
-def _reclaimed(rights: Rights, tenant: Tenant) -> Iterator[Play]:
+def _reclaimed(rights: EvictionRights, tenant: Tenant) -> Iterator[Candidate]:
     """A guarantee shields only from tenants outside its own, so only they can show its loss."""
-    for work in rights.survey.probes[tenant][:3]:
+    for work in rights.model.probes[tenant][:3]:
         threats = [
             threat
             for threat in victims.threats_to(rights, work)
@@ -120,23 +125,25 @@ def _reclaimed(rights: Rights, tenant: Tenant) -> Iterator[Play]:
         ]
         # From the nearest of them, no guarantee further up shields it either.
         threats.sort(key=lambda threat: -common_depth(tenant, threat.evictor.tenant))
-        for play in victims.plays(rights.survey, work, threats[:1]):
-            yield replace(play, only_now=True)
+        for candidate in victims.candidates(rights.model, work, threats[:1]):
+            yield replace(candidate, only_now=True)
 
 
-def no_longer_wait(old: Waits, new: Waits, parties: list[Party]) -> Iterator[Finding]:
-    def check(work: Work, claim: Claim) -> Finding:
+def no_longer_wait(
+    old: WaitBounds, new: WaitBounds, tenant_pairs: list[TenantPair]
+) -> Iterator[Finding]:
+    def check(work: Work, claim: Property) -> Finding:
         # Its namespaces may come from several tenants, and none of them may wait longer.
         bounds = (bound for was in pasts[work] if (bound := old.bound(was)) is not None)
         if (before := min(bounds, default=None)) is None:
             return claim.proved("its wait had no bound to lose")
         had = f"its wait was at most {rounded_up(before)}"
         if cause := new.unclaimed(work):
-            plays = partial(overtakings, new.survey, work, work, before)
-            return claim.refuted(f"{had}, and has no bound now: {cause}", "undo that", plays)
+            candidates = partial(overtakings, new.model, work, work, before)
+            return claim.refuted(f"{had}, and has no bound now: {cause}", "undo that", candidates)
         if hindrance := new.hindrance(work):
             message = f"{had}, and has no bound now: {hindrance.cause}"
-            return claim.refuted(message, hindrance.fix, hindrance.plays)
+            return claim.refuted(message, hindrance.fix, hindrance.candidates)
         after = new.bound(work) or 0
         if after <= before:
             return claim.proved(f"{had}, and is now at most {rounded_up(after)}", after)
@@ -144,31 +151,31 @@ def no_longer_wait(old: Waits, new: Waits, parties: list[Party]) -> Iterator[Fin
         return claim.refuted(message, _shortening(old, new), partial(_longer, old, new, work))
 
     pasts: dict[Work, list[Work]] = {}
-    for party in parties:
-        for work in new.survey.probes[party.new]:
-            was = old.survey.probe(party.old, work.class_name)
-            if was and not old.unclaimed(was) and party.new is not new.survey.strangers[1]:
+    for pair in tenant_pairs:
+        for work in new.model.probes[pair.new]:
+            was = old.model.probe(pair.old, work.class_name)
+            if was and not old.unclaimed(was) and pair.new is not new.model.strangers[1]:
                 pasts.setdefault(work, []).append(was)
     for work in pasts:
-        yield Claim("no-longer-wait", subject_of(work)).decide(partial(check, work))
+        yield Property("no-longer-wait", subject_of(work)).decide(partial(check, work))
 
 
-def _lengthened(old: Waits, new: Waits) -> list[tuple[int, Work]]:
+def _lengthened(old: WaitBounds, new: WaitBounds) -> list[tuple[int, Work]]:
     """Each class that books its room for longer than it did, longest first."""
     before, after = (
         {
-            work.class_name: (survey.state.bookings.end_if_started(work, 0), work)
-            for work in survey.probes[survey.strangers[0]]
-            if not survey.lasts(work)
+            work.class_name: (model.state.bookings.end_if_started(work, 0), work)
+            for work in model.probes[model.strangers[0]]
+            if not model.lasts(work)
         }
-        for survey in (old.survey, new.survey)
+        for model in (old.model, new.model)
     )
     longer = [each for name, each in after.items() if each[0] > before.get(name, (0,))[0]]
     return sorted(longer, key=lambda each: -each[0])
 
 
-def _shortening(old: Waits, new: Waits) -> str:
-    before, after = old.survey.policy, new.survey.policy
+def _shortening(old: WaitBounds, new: WaitBounds) -> str:
+    before, after = old.model.policy, new.model.policy
     if longer := _lengthened(old, new):
         return f"shorten the `max_runtime`, `term` or `grace` of {show_class(longer[0][1])}"
     if before.aging is not None and (after.aging or 0) > before.aging:
@@ -176,10 +183,10 @@ def _shortening(old: Waits, new: Waits) -> str:
     return "shorten a `max_runtime` or `term`: each tenant's longest adds to the others' bounds"
 
 
-def _longer(old: Waits, new: Waits, work: Work) -> Iterator[Play]:
+def _longer(old: WaitBounds, new: WaitBounds, work: Work) -> Iterator[Candidate]:
     stays = 2 * (new.bound(work) or 0)
-    strangers = new.survey.probes[new.survey.strangers[1]]
+    strangers = new.model.probes[new.model.strangers[1]]
     blockers = [each for _, each in _lengthened(old, new)[:1]]
-    if old.survey.policy.aging != new.survey.policy.aging:
+    if old.model.policy.aging != new.model.policy.aging:
         blockers += [each for each in strangers if each.may_yield][:1]
-    return chain.from_iterable(longer_waits(new.survey, each, work, stays) for each in blockers)
+    return chain.from_iterable(longer_waits(new.model, each, work, stays) for each in blockers)

@@ -8,44 +8,44 @@ from functools import partial
 from apportion.core.state.quota.accounts import HEADROOM, NODE, Account
 from apportion.core.state.work import Work
 from apportion.proofs.policy.counterexamples.blockers import (
-    Contender,
+    WaitingJob,
+    add_blockers,
     as_of_now,
     describe,
     outsiders,
-    stage,
 )
-from apportion.proofs.policy.counterexamples.script import Script
-from apportion.proofs.policy.findings import Claim, Finding, Play, Starves
-from apportion.proofs.policy.model.holdings import Holdings, HoldingsOf, Stake
-from apportion.proofs.policy.model.leeway import others_leave
-from apportion.proofs.policy.model.smt import Clock, call, plus, some
-from apportion.proofs.policy.model.survey import Group, Survey, is_spared
+from apportion.proofs.policy.counterexamples.workload import WorkloadBuilder
+from apportion.proofs.policy.findings import Candidate, Finding, Property, Starves
+from apportion.proofs.policy.model.holdings import Holding, Holdings, HoldingsOf
+from apportion.proofs.policy.model.policy_model import NodeGroup, PolicyModel, is_spared
+from apportion.proofs.policy.model.smt import Deadline, call, plus, some
+from apportion.proofs.policy.model.spare_room import others_leave
 from apportion.spec.model.amounts import Amounts, split_pool
 from apportion.spec.model.tenants import Tenant
 from apportion.spec.output.units import show_amount, show_amounts
 
 
 @dataclass(frozen=True)
-class _Want:
-    """An amount for a contender, in any of some classes."""
+class _Request:
+    """An amount for a waiting job, in any of some classes."""
 
     holdings: Holdings
-    contender: Contender
+    waiter: WaitingJob
     works: list[Work]
     key: str
     amount: int
 
     @property
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[NodeGroup]:
         return [group for group in self.holdings.groups if group.counts_for(self.key)]
 
-    def routes(self) -> list[tuple[Work, Group, frozenset[Account]]]:
+    def routes(self) -> list[tuple[Work, NodeGroup, frozenset[Account]]]:
         """Each way to get some, with the accounts on it. Of equal ways, the strongest class's."""
-        holdings, vertex, found = self.holdings, self.contender.vertex, []
+        holdings, vertex, found = self.holdings, self.waiter.vertex, []
         for group in self.groups:
             held = group.keys(vertex.guarantee, holdings.resource)
-            if held or not self.contender.guaranteed:
-                works = [w for w in self.works if not holdings.survey.is_barred(w, group)]
+            if held or not self.waiter.guaranteed:
+                works = [w for w in self.works if not holdings.model.is_barred(w, group)]
                 works.sort(key=lambda work: (work.permanent, work.preempts, work.priority))
                 ways = {holdings.accounts(work, group): work for work in works}
                 found += [
@@ -57,15 +57,15 @@ class _Want:
 
     def shortfall(self) -> str:
         """What is left unmet once each route in turn has given what it can."""
-        holdings, vertex = self.holdings, self.contender.vertex
+        holdings, vertex = self.holdings, self.waiter.vertex
         taken: dict[Account | str, list[str]] = defaultdict(list)
         lets: list[tuple[str, str]] = []
         left = str(self.amount)
         for _, group, accounts in self.routes():
             ceilings: dict[Account | str, int] = {a: holdings.ceiling(a) for a in sorted(accounts)}
             for account in sorted(accounts - taken.keys()):
-                taken[account].append(self.contender.blockers(holdings, account))
-            if self.contender.guaranteed:
+                taken[account].append(self.waiter.blockers(holdings, account))
+            if self.waiter.guaranteed:
                 ceilings |= {
                     k: vertex.guarantee[k] for k in group.keys(vertex.guarantee, holdings.resource)
                 }
@@ -84,72 +84,76 @@ class _Want:
 
     def _fits_whole(self) -> bool:
         """Enough for `is_sure`, and linear: all of it fits every limit, and the nodes together."""
-        holdings, guarantee = self.holdings, self.contender.vertex.guarantee
+        holdings, guarantee = self.holdings, self.waiter.vertex.guarantee
         ways = {group: accounts for _, group, accounts in self.routes()}
         keys = (key for group in ways for key in group.keys(guarantee, holdings.resource))
         if not ways or any(guarantee[key] < self.amount for key in keys):
             return False
         rooms = [holdings.room(group) for group in ways]
         limits = sorted(frozenset().union(*ways.values()).difference(rooms))
-        vertex, stays = self.contender.vertex, self.contender.judge(holdings)
+        vertex, stays = self.waiter.vertex, self.waiter.judge(holdings)
         together = (rooms, *([limit] for limit in limits))
         return all(
             others_leave(holdings, self.amount, each, vertex, stays, self.key) for each in together
         )
 
-    def case(self) -> dict[Stake, int] | None:
+    def case(self) -> dict[Holding, int] | None:
         """One that lasts, if there is any."""
-        others = outsiders(self.holdings, self.contender.vertex)
+        others = outsiders(self.holdings, self.waiter.vertex)
         facts = [some(self.shortfall())]
-        case = self.holdings.fewest(facts, [stake for stake in others if stake.sort.kind.lasts])
+        case = self.holdings.fewest(
+            facts, [holding for holding in others if holding.sort.kind.lasts]
+        )
         return self.holdings.fewest(facts, others) if case is None else case
 
-    def plays(self, case: dict[Stake, int]) -> Iterator[Play]:
+    def candidates(self, case: dict[Holding, int]) -> Iterator[Candidate]:
         routes = self.routes()
-        if not all(stake.sort.kind.lasts for stake in case):
+        if not all(holding.sort.kind.lasts for holding in case):
             return
         for work in dict.fromkeys([work for work, _, _ in routes] or self.works[:1]):
-            script = Script(self.holdings.survey)
-            at = stage(self.holdings, case, script)
-            wanted = script.ask(work, self.key, self.amount, self.groups, at)
-            yield Play(tuple(script.jobs), Starves(tuple(wanted)))
+            builder = WorkloadBuilder(self.holdings.model)
+            at = add_blockers(self.holdings, case, builder)
+            wanted = builder.ask(work, self.key, self.amount, self.groups, at)
+            yield Candidate(tuple(builder.jobs), Starves(tuple(wanted)))
 
-    def suspicion(self, claim: Claim, of_what: str) -> Finding:
+    def suspicion(self, claim: Property, of_what: str) -> Finding:
         wanted = f"{show_amount(self.key, self.amount)}{of_what}"
-        name, survey, groups = self.contender.vertex.name, self.holdings.survey, self.groups
-        if groups and not any(set(survey.places(work)) & set(groups) for work in self.works):
-            stop = next(filter(None, (survey.stop(work, groups[0]) for work in self.works)), None)
+        name, model, groups = self.waiter.vertex.name, self.holdings.model, self.groups
+        if groups and not any(set(model.places(work)) & set(groups) for work in self.works):
+            stop = next(filter(None, (model.stop(work, groups[0]) for work in self.works)), None)
             message = f"{name} may not run any work that could use {wanted}"
             fix = "raise that" if stop else f"give {name} a class that may run where {self.key} is"
-            return claim.refuted(message + f": {stop}" * bool(stop), fix, partial(self.plays, {}))
+            return claim.refuted(
+                message + f": {stop}" * bool(stop), fix, partial(self.candidates, {})
+            )
         return claim.doubted(f"{name} can be kept from {wanted}", partial(self._inquire, wanted))
 
-    def _inquire(self, wanted: str, claim: Claim) -> Finding:
-        name, case = self.contender.vertex.name, self.case() or {}
+    def _inquire(self, wanted: str, claim: Property) -> Finding:
+        name, case = self.waiter.vertex.name, self.case() or {}
         if case:
             message = f"{name} can be kept from {wanted} by {describe(self.holdings, case)}"
         else:
             message = f"{name} cannot get {wanted} even when nothing else runs"
-        return claim.suspected(message, self._fix(case), partial(self.plays, case))
+        return claim.suspected(message, self._fix(case), partial(self.candidates, case))
 
-    def _fix(self, case: dict[Stake, int]) -> str:
-        vertex, key = self.contender.vertex, self.key
-        if not self.contender.guaranteed:
+    def _fix(self, case: dict[Holding, int]) -> str:
+        vertex, key = self.waiter.vertex, self.key
+        if not self.waiter.guaranteed:
             return f"raise the guarantee of {vertex.name} to {show_amount(key, self.amount)}"
         limits = sorted({a for _, _, accounts in self.routes() for a in accounts if a[0] != NODE})
-        held = {a: sum(n for stake, n in case.items() if a in stake.accounts) for a in limits}
+        held = {a: sum(n for holding, n in case.items() if a in holding.accounts) for a in limits}
         tight = [a for a in limits if self.holdings.ceiling(a) < self.amount + held[a]]
         fixes = []
-        for stake in sorted(case, key=lambda stake: -case[stake])[:1]:
-            if stake.work and is_spared(stake.work) and stake.holder is not stake.owner:
-                fixes.append(f"raise the `eviction_budget` over {stake.owner.name}")
-            elif stake.work and stake.work.permanent and stake.holder is not stake.owner:
-                fixes.append(f"make the class {stake.work.class_name} preemptible")
-            elif not stake.holder.depth or key not in stake.holder.guarantee:
-                owner = stake.holder if stake.holder.depth else stake.owner
+        for holding in sorted(case, key=lambda holding: -case[holding])[:1]:
+            if holding.work and is_spared(holding.work) and holding.holder is not holding.owner:
+                fixes.append(f"raise the `eviction_budget` over {holding.owner.name}")
+            elif holding.work and holding.work.permanent and holding.holder is not holding.owner:
+                fixes.append(f"make the class {holding.work.class_name} preemptible")
+            elif not holding.holder.depth or key not in holding.holder.guarantee:
+                owner = holding.holder if holding.holder.depth else holding.owner
                 fixes.append(f"list {key} in the guarantee or the limit of {owner.name}")
             else:
-                fixes.append(f"lower the guarantee of {stake.holder.name}")
+                fixes.append(f"lower the guarantee of {holding.holder.name}")
         fixes += (
             f"lower the `headroom` of {a[1]}" if a[0] == HEADROOM else f"raise the limit of {a[1]}"
             for a in tight
@@ -159,33 +163,33 @@ class _Want:
 
 def _as_guaranteed(
     holdings_of: HoldingsOf, vertex: Tenant, works: list[Work], key: str, amount: int
-) -> _Want:
-    return _Want(holdings_of(split_pool(key)[0]), Contender(vertex, True), works, key, amount)
+) -> _Request:
+    return _Request(holdings_of(split_pool(key)[0]), WaitingJob(vertex, True), works, key, amount)
 
 
-def guarantees_reclaimable(survey: Survey, holdings_of: HoldingsOf) -> Iterator[Finding]:
+def guarantees_reclaimable(model: PolicyModel, holdings_of: HoldingsOf) -> Iterator[Finding]:
     """A guarantee that is only the sum of its children's is theirs to reclaim."""
 
-    def check(vertex: Tenant, claim: Claim) -> Finding:
+    def check(vertex: Tenant, claim: Property) -> Finding:
         for key, amount in vertex.guarantee.items():
-            want = _as_guaranteed(holdings_of, vertex, survey.probes[vertex], key, amount)
+            want = _as_guaranteed(holdings_of, vertex, model.probes[vertex], key, amount)
             if amount and not want.is_sure():
                 return want.suspicion(claim, " of its guarantee")
         return claim.proved(f"{vertex.name} can always get {show_amounts(vertex.guarantee)}")
 
-    for name, vertex in survey.tree.named.items():
+    for name, vertex in model.tree.named.items():
         if any((vertex.terms.guarantee or {}).values()):
-            yield Claim("guarantee-reclaimable", name).decide(partial(check, vertex))
+            yield Property("guarantee-reclaimable", name).decide(partial(check, vertex))
 
 
 def always_gets(
-    survey: Survey,
+    model: PolicyModel,
     holdings_of: HoldingsOf,
-    clock: Clock,
+    clock: Deadline,
     vertex: Tenant,
     works: list[Work],
     amounts: Amounts,
-    claim: Claim,
+    claim: Property,
 ) -> Finding:
     """By its guarantee; or else by what others cannot hold, or hold at a lower priority."""
     for key, amount in amounts.items():
@@ -194,9 +198,9 @@ def always_gets(
             continue
         if works:
             best = max(works, key=lambda work: (not work.permanent, work.preempts, work.priority))
-            holdings = as_of_now(survey, split_pool(key)[0], clock, best)
-            contender = Contender(vertex, False, best.priority, best.preempts)
-            borrowing = _Want(holdings, contender, [best], key, amount)
+            holdings = as_of_now(model, split_pool(key)[0], clock, best)
+            waiter = WaitingJob(vertex, False, best.priority, best.preempts)
+            borrowing = _Request(holdings, waiter, [best], key, amount)
             if not best.permanent and borrowing.is_sure():
                 continue
             want = want if amount <= vertex.promised(key) else borrowing

@@ -8,9 +8,9 @@ from apportion.core.state.nodes import NOWHERE, contains
 from apportion.core.state.quota.accounts import CLASS, HEADROOM, TENANT
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
-from apportion.proofs.policy.findings import Claim, Finding
-from apportion.proofs.policy.model.smt import Questioner, call, no
-from apportion.proofs.policy.model.survey import show_class
+from apportion.proofs.policy.findings import Finding, Property
+from apportion.proofs.policy.model.policy_model import show_class
+from apportion.proofs.policy.model.smt import SmtSession, call, no
 from apportion.spec.output.units import (
     show_amount,
     show_count,
@@ -30,11 +30,11 @@ class _Fault(NamedTuple):
     fix: str
 
 
-def running_work(old: State, new: State, ask: Questioner) -> Iterator[Finding]:
+def running_work(old: State, new: State, ask: SmtSession) -> Iterator[Finding]:
     """What the old policy would not have admitted either counts only if it gets worse."""
     faults: dict[str, list[_Fault]] = defaultdict(list)
 
-    def check(claim: Claim) -> Finding:
+    def check(claim: Property) -> Finding:
         before = {fault.about: fault.size for fault in _faults(old, ask)}
         for fault in _faults(new, ask):
             if fault.size > before.get(fault.about, 0):
@@ -42,15 +42,15 @@ def running_work(old: State, new: State, ask: Questioner) -> Iterator[Finding]:
         pods = show_count(sum(not work.system for work in new.staying), "running pod")
         return claim.proved(f"the change puts none of the {pods} outside a limit")
 
-    whole = Claim(_PROPERTY, "cluster").decide(check)
+    whole = Property(_PROPERTY, "cluster").decide(check)
     for subject, found in faults.items():
         message, fix = "; ".join(f.message for f in found), "; ".join(f.fix for f in found)
-        yield Claim(_PROPERTY, subject).refuted(message, fix)
+        yield Property(_PROPERTY, subject).refuted(message, fix)
     if not faults:
         yield whole
 
 
-def _faults(state: State, ask: Questioner) -> Iterator[_Fault]:
+def _faults(state: State, ask: SmtSession) -> Iterator[_Fault]:
     accounts = state.plain_accounts
     for account, held in accounts.held_by(state.staying).items():
         (kind, owner, key), ceiling = account, accounts.ceiling(account)
@@ -80,7 +80,7 @@ def _faults(state: State, ask: Questioner) -> Iterator[_Fault]:
         yield _Fault(tenant, (tenant, cause), len(names), f"{show_names(names)}: {cause}", fix)
 
 
-def _exceeds(ask: Questioner, held: int, ceiling: int) -> bool:
+def _exceeds(ask: SmtSession, held: int, ceiling: int) -> bool:
     return ask.is_possible(no(call("may_post", 0, held, ceiling)))
 
 

@@ -14,52 +14,58 @@ from apportion.core.state.quota.accounts import Account
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.proofs.policy.counterexamples.blockers import (
-    Contender,
+    WaitingJob,
+    add_blockers,
     as_of_now,
     describe,
     outsiders,
-    stage,
 )
-from apportion.proofs.policy.counterexamples.script import HOUR, Script
-from apportion.proofs.policy.findings import Claim, Finding, Play, Starves
-from apportion.proofs.policy.model.holdings import Holdings, Stake
-from apportion.proofs.policy.model.smt import Clock, call, no, plus
-from apportion.proofs.policy.model.survey import Group
-from apportion.proofs.policy.properties.waits import Waits
+from apportion.proofs.policy.counterexamples.workload import HOUR, WorkloadBuilder
+from apportion.proofs.policy.findings import Candidate, Finding, Property, Starves
+from apportion.proofs.policy.model.holdings import Holding, Holdings
+from apportion.proofs.policy.model.policy_model import NodeGroup
+from apportion.proofs.policy.model.smt import Deadline, call, no, plus
+from apportion.proofs.policy.properties.waits import WaitBounds
 from apportion.spec.model.amounts import SLOTS, Amounts, is_device
 from apportion.spec.model.cluster import Node
 from apportion.spec.output.units import show_duration
 
 
 @dataclass(frozen=True)
-class _Jam:
+class _Obstruction:
     """Others' work that may leave the job no place."""
 
     holdings: Holdings
-    case: dict[Stake, int]
+    case: dict[Holding, int]
     on_nodes: bool
 
 
-class Starter:
+class StartCheck:
     def __init__(
-        self, waits: Waits, clock: Clock, work: Work, request: Amounts, tasks: int, within: int
+        self,
+        waits: WaitBounds,
+        clock: Deadline,
+        work: Work,
+        request: Amounts,
+        tasks: int,
+        within: int,
     ) -> None:
-        self._waits, self._survey, self._clock = waits, waits.survey, clock
+        self._waits, self._model, self._clock = waits, waits.model, clock
         self._work, self._request, self._tasks, self._within = work, request, tasks, within
-        self._holdings = {r: as_of_now(waits.survey, r, clock, work) for r in request}
+        self._holdings = {r: as_of_now(waits.model, r, clock, work) for r in request}
 
-    def check(self, claim: Claim) -> Finding:
-        survey, tick = self._survey, self._survey.policy.tick
-        stops = [survey.stop(self._work, group) for group in survey.groups]
+    def check(self, claim: Property) -> Finding:
+        model, tick = self._model, self._model.policy.tick
+        stops = [model.stop(self._work, group) for group in model.groups]
         if stops and all(stops):
             message = f"its tenant may not run it: {stops[0]}"
             return claim.refuted(message, "raise that", partial(self._plays, []))
         # Its own victims' grace, after that of victims for a job that was nominated before it.
-        evicting = 2 * (max(work.grace for work in survey.works) + 2 * tick)
+        evicting = 2 * (max(work.grace for work in model.works) + 2 * tick)
         may_evict, jams = evicting <= self._within, []
         alone = "if its tenant has nothing else that runs or waits"
-        for contender, groups in self._routes(may_evict):
-            found = list(self._jams(contender, groups))
+        for waiter, groups in self._routes(may_evict):
+            found = list(self._jams(waiter, groups))
             if not found and tick <= self._within and self._is_free_of_topology():
                 bound = evicting if may_evict else tick
                 return claim.proved(f"starts within {show_duration(bound)}, {alone}", bound)
@@ -70,7 +76,7 @@ class Starter:
                 f"starts within {rounded_up(promised)} on a promise, {alone}", promised
             )
         message = f"it can wait longer than {show_duration(self._within)}"
-        if held := next((jam for jam in jams if jam.case), None):
+        if held := next((obstruction for obstruction in jams if obstruction.case), None):
             message += f", behind {describe(held.holdings, held.case)}"
         if promised is not None:
             message += f"; a promise bounds its wait only at {rounded_up(promised)}"
@@ -83,23 +89,23 @@ class Starter:
         return self._tasks == 1 or not self._work.terms.required_topology
 
     def _can_be_promised(self) -> bool:
-        survey, first = self._survey, replace(self._work.task, request={**self._request, SLOTS: 1})
+        model, first = self._model, replace(self._work.task, request={**self._request, SLOTS: 1})
         tasks = {str(n): replace(first, name=str(n), gang="gang") for n in range(self._tasks)}
-        cluster = replace(survey.cluster, tasks=tasks, gangs={"gang": self._tasks})
-        state = State(cluster, survey.policy, 0)
+        cluster = replace(model.cluster, tasks=tasks, gangs={"gang": self._tasks})
+        state = State(cluster, model.policy, 0)
         return find_place(Calendar(state), state.waiting[0], 0) is not None
 
-    def _routes(self, may_evict: bool) -> Iterator[tuple[Contender, list[Group]]]:
+    def _routes(self, may_evict: bool) -> Iterator[tuple[WaitingJob, list[NodeGroup]]]:
         """As guaranteed work where it is that, and then as a borrower anywhere."""
-        survey, work, guarantees = self._survey, self._work, self._survey.state.guarantees
-        whole = survey.asking({r: amount * self._tasks for r, amount in self._request.items()})
+        model, work, guarantees = self._model, self._work, self._model.state.guarantees
+        whole = model.asking({r: amount * self._tasks for r, amount in self._request.items()})
         groups = [
             group
-            for group in survey.places(work)
+            for group in model.places(work)
             if not any(
-                survey.ceiling(account) < amount
+                model.ceiling(account) < amount
                 for r, amount in whole.request.items()
-                for account in survey.limits(work, group, r)
+                for account in model.limits(work, group, r)
             )
         ]
         located = {group: [(whole, group.index)] for group in groups}
@@ -110,29 +116,29 @@ class Starter:
         ]
         preempts = work.preempts and may_evict
         if held:
-            yield Contender(work.tenant, may_evict, work.priority, preempts), held
+            yield WaitingJob(work.tenant, may_evict, work.priority, preempts), held
         if not work.permanent or not any(guarantees.load(at) for at in located.values()):
-            yield Contender(work.tenant, False, work.priority, preempts), groups
+            yield WaitingJob(work.tenant, False, work.priority, preempts), groups
 
-    def _jams(self, contender: Contender, groups: list[Group]) -> Iterator[_Jam]:
+    def _jams(self, waiter: WaitingJob, groups: list[NodeGroup]) -> Iterator[_Obstruction]:
         spare = sum(self._fit(node) for group in groups for node in group.nodes) - self._tasks
         for resource, holdings in self._holdings.items():
-            others = outsiders(holdings, contender.vertex)
-            accounts = {a for g in groups for a in self._survey.limits(self._work, g, resource)}
+            others = outsiders(holdings, waiter.vertex)
+            accounts = {a for g in groups for a in self._model.limits(self._work, g, resource)}
             for account in sorted(accounts):
                 if (
-                    case := holdings.fewest([self._full(contender, holdings, account)], others)
+                    case := holdings.fewest([self._full(waiter, holdings, account)], others)
                 ) is not None:
-                    yield _Jam(holdings, case, on_nodes=False)
-        spoilt = {r: self._spoilt(contender, groups, r) for r in self._request}
+                    yield _Obstruction(holdings, case, on_nodes=False)
+        spoilt = {r: self._spoilt(waiter, groups, r) for r in self._request}
         if spare < 0 or sum(self._most(r, *each, spare + 1) for r, each in spoilt.items()) > spare:
             for resource, (facts, places) in spoilt.items():
                 holdings, enough = self._holdings[resource], call(">", places, spare)
-                case = holdings.fewest([*facts, enough], outsiders(holdings, contender.vertex))
-                yield _Jam(holdings, case or {}, on_nodes=True)
+                case = holdings.fewest([*facts, enough], outsiders(holdings, waiter.vertex))
+                yield _Obstruction(holdings, case or {}, on_nodes=True)
 
-    def _full(self, contender: Contender, holdings: Holdings, account: Account) -> str:
-        amount, blockers = self._request[holdings.resource], contender.blockers(holdings, account)
+    def _full(self, waiter: WaitingJob, holdings: Holdings, account: Account) -> str:
+        amount, blockers = self._request[holdings.resource], waiter.blockers(holdings, account)
         return no(call("may_post", blockers, amount * self._tasks, holdings.ceiling(account)))
 
     def _fit(self, node: Node) -> int:
@@ -140,7 +146,7 @@ class Starter:
         return min([*fits, node.allocatable.get(SLOTS, self._tasks)])
 
     def _spoilt(
-        self, contender: Contender, groups: list[Group], resource: str
+        self, waiter: WaitingJob, groups: list[NodeGroup], resource: str
     ) -> tuple[list[str], str]:
         """How many places for a task the blockers can spoil, by taking one resource."""
         holdings, amount = self._holdings[resource], self._request[resource]
@@ -155,9 +161,7 @@ class Starter:
                 facts += call("<=", first, count), call("<=", further, call("*", fit - 1, first))
                 costs += call("*", size - fit * amount + 1, first), call("*", amount, further)
                 places += first, further
-            facts.append(
-                call("<=", plus(costs), contender.blockers(holdings, holdings.room(group)))
-            )
+            facts.append(call("<=", plus(costs), waiter.blockers(holdings, holdings.room(group))))
         return facts, plus(places)
 
     def _most(self, resource: str, facts: list[str], places: str, enough: int) -> int:
@@ -168,15 +172,17 @@ class Starter:
             low, high = (middle, high) if possible else (low, middle - 1)
         return low
 
-    def _plays(self, jams: list[_Jam]) -> Iterator[Play]:
-        survey = self._survey
-        nodes = [node for group in survey.groups for node in group.nodes]
-        for jam in (None, *(jam for jam in jams if jam.case)):
-            script, at = Script(survey), 0
-            if jam:
-                leave = (self._request[jam.holdings.resource] - 1) * jam.on_nodes
-                at = stage(jam.holdings, jam.case, script, self._within + HOUR, leave)
-            name = script.add(
+    def _plays(self, jams: list[_Obstruction]) -> Iterator[Candidate]:
+        model = self._model
+        nodes = [node for group in model.groups for node in group.nodes]
+        for obstruction in (None, *(obstruction for obstruction in jams if obstruction.case)):
+            builder, at = WorkloadBuilder(model), 0
+            if obstruction:
+                leave = (self._request[obstruction.holdings.resource] - 1) * obstruction.on_nodes
+                at = add_blockers(
+                    obstruction.holdings, obstruction.case, builder, self._within + HOUR, leave
+                )
+            name = builder.add(
                 self._work, self._request, nodes, at=at + 1, tasks=self._tasks, duration=HOUR
             )
-            yield Play(tuple(script.jobs), Starves((name,), self._within))
+            yield Candidate(tuple(builder.jobs), Starves((name,), self._within))

@@ -7,11 +7,11 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from apportion.core.state.work import Work
-from apportion.proofs.policy.counterexamples.duels import evictions
-from apportion.proofs.policy.findings import Claim, Finding, Play
-from apportion.proofs.policy.model.parties import Party, beside
-from apportion.proofs.policy.model.rights import Between, Right, Rights
-from apportion.proofs.policy.model.survey import Survey, show_class, subject_of
+from apportion.proofs.policy.counterexamples.contention import evictions
+from apportion.proofs.policy.findings import Candidate, Finding, Property
+from apportion.proofs.policy.model.policy_model import PolicyModel, show_class, subject_of
+from apportion.proofs.policy.model.rights import Between, EvictionRight, EvictionRights
+from apportion.proofs.policy.model.tenant_pairs import TenantPair, beside
 from apportion.spec.model.events import EvictionReason as Reason
 from apportion.spec.output.units import show_duration, show_names
 
@@ -25,23 +25,23 @@ class Threat(NamedTuple):
     before: int | None = None  # It is new only for work that has not run this long.
 
 
-def threats_to(rights: Rights, victim: Work) -> Iterator[Threat]:
+def threats_to(rights: EvictionRights, victim: Work) -> Iterator[Threat]:
     for evictor, right in rights.against(victim):
         yield Threat(evictor, right.reason, right.victim.depth)
     yield from (Threat(evictor, Reason.STARVATION) for evictor in rights.claimants(victim))
 
 
-def never_evicted(rights: Rights, works: Iterable[Work], claim: Claim) -> Finding:
+def never_evicted(rights: EvictionRights, works: Iterable[Work], claim: Property) -> Finding:
     for work in works:
         if threats := list(threats_to(rights, work)):
             message = f"{subject_of(work)} can be evicted {_by_whom(work, threats)}"
             return claim.suspected(
-                message, _fix(work), partial(plays, rights.survey, work, threats)
+                message, _fix(work), partial(candidates, rights.model, work, threats)
             )
     return claim.proved("no job has the right to evict it")
 
 
-def plays(survey: Survey, victim: Work, threats: list[Threat]) -> Iterator[Play]:
+def candidates(model: PolicyModel, victim: Work, threats: list[Threat]) -> Iterator[Candidate]:
     """Each reason in turn, with other tenants first."""
     by_reason: dict[Reason, list[Threat]] = defaultdict(list)
     for threat in sorted(threats, key=lambda threat: threat.evictor.tenant is victim.tenant):
@@ -52,7 +52,7 @@ def plays(survey: Survey, victim: Work, threats: list[Threat]) -> Iterator[Play]
         for threat in dict.fromkeys([*group[: _MOST_TRIED - 1], group[-1]])
     )
     return chain.from_iterable(
-        evictions(survey, victim, each.standing, each.evictor, each.reason, each.before)
+        evictions(model, victim, each.standing, each.evictor, each.reason, each.before)
         for each in tried
     )
 
@@ -85,56 +85,58 @@ def _fix(victim: Work) -> str:
 class NewVictims:
     """Work that borrows can be reclaimed by any guarantee, so one more guarantee is no news."""
 
-    def __init__(self, old: Rights, new: Rights, parties: list[Party]) -> None:
-        self._old, self._new, self._parties = old, new, parties
-        self._news: dict[tuple[int, int], list[tuple[str, str, Right]]] = {}
+    def __init__(
+        self, old: EvictionRights, new: EvictionRights, tenant_pairs: list[TenantPair]
+    ) -> None:
+        self._old, self._new, self._pairs = old, new, tenant_pairs
+        self._news: dict[tuple[int, int], list[tuple[str, str, EvictionRight]]] = {}
         self._reclaimed: dict[int, set[str]] = {}
-        self._threats: dict[Party, dict[str, list[Threat]]] = {}
+        self._threats: dict[TenantPair, dict[str, list[Threat]]] = {}
 
     def findings(self) -> Iterator[Finding]:
-        pasts: dict[Work, list[Party]] = defaultdict(list)
-        for party in self._parties:
-            for work in self._new.survey.probes[party.new]:
-                if self._old.survey.probe(party.old, work.class_name):
-                    pasts[work].append(party)
-        for work in filter(pasts.__contains__, self._new.survey.subjects):
-            claim = Claim("no-new-victims", subject_of(work))
+        pasts: dict[Work, list[TenantPair]] = defaultdict(list)
+        for pair in self._pairs:
+            for work in self._new.model.probes[pair.new]:
+                if self._old.model.probe(pair.old, work.class_name):
+                    pasts[work].append(pair)
+        for work in filter(pasts.__contains__, self._new.model.subjects):
+            claim = Property("no-new-victims", subject_of(work))
             yield claim.decide(partial(self._check, work, pasts[work]))
 
-    def _check(self, work: Work, parties: list[Party], claim: Claim) -> Finding:
-        for party in parties:
-            was = self._old.survey.probe(party.old, work.class_name) or work
-            threats, when = self._new_threats(party, was, work), "now"
+    def _check(self, work: Work, tenant_pairs: list[TenantPair], claim: Property) -> Finding:
+        for pair in tenant_pairs:
+            was = self._old.model.probe(pair.old, work.class_name) or work
+            threats, when = self._new_threats(pair, was, work), "now"
             if not threats and self._new.is_exposed_sooner(work, was):
                 threats = [t._replace(before=was.min_runtime) for t in threats_to(self._new, work)]
                 when = f"now, before it has run for {show_duration(was.min_runtime)},"
             if threats:
                 message = f"it can {when} be evicted {_by_whom(work, threats)}"
-                fix = self._undoing(was, work, party, threats[0])
+                fix = self._undoing(was, work, pair, threats[0])
                 return claim.suspected(
-                    message, fix, partial(plays, self._new.survey, work, threats)
+                    message, fix, partial(candidates, self._new.model, work, threats)
                 )
         return claim.proved("nobody can evict it who could not before")
 
-    def _new_threats(self, party: Party, was: Work, work: Work) -> list[Threat]:
-        if party not in self._threats:
-            self._threats[party] = self._compare(party)
-        threats = self._threats[party].get(work.class_name, [])
+    def _new_threats(self, pair: TenantPair, was: Work, work: Work) -> list[Threat]:
+        if pair not in self._threats:
+            self._threats[pair] = self._compare(pair)
+        threats = self._threats[pair].get(work.class_name, [])
         if any(self._new.claimants(work)) and not any(self._old.claimants(was)):
             return [*threats, *(Threat(w, Reason.STARVATION) for w in self._new.claimants(work))]
         return threats
 
-    def _compare(self, party: Party) -> dict[str, list[Threat]]:
+    def _compare(self, pair: TenantPair) -> dict[str, list[Threat]]:
         old, new = self._old, self._new
         threats: dict[str, list[Threat]] = defaultdict(list)
         reclaimed: set[str] = set()
-        for other in self._parties:
-            was = beside(old.survey, party.old, other.old, same_party=other == party)
-            now = beside(new.survey, party.new, other.new, same_party=other == party)
-            before, after = old.between(party.old, was), new.between(party.new, now)
+        for other in self._pairs:
+            was = beside(old.model, pair.old, other.old, same_pair=other == pair)
+            now = beside(new.model, pair.new, other.new, same_pair=other == pair)
+            before, after = old.between(pair.old, was), new.between(pair.new, now)
             reclaimed |= self._reclaimable(before)
             for name, by, right in self._difference(before, after):
-                if evictor := new.survey.probe(now, by):
+                if evictor := new.model.probe(now, by):
                     threats[name].append(Threat(evictor, right.reason, right.victim.depth))
         return {
             name: [t for t in each if t.reason is not Reason.RECLAIM or name not in reclaimed]
@@ -150,7 +152,7 @@ class NewVictims:
             }
         return self._reclaimed[id(rights)]
 
-    def _difference(self, before: Between, after: Between) -> list[tuple[str, str, Right]]:
+    def _difference(self, before: Between, after: Between) -> list[tuple[str, str, EvictionRight]]:
         if (key := (id(before), id(after))) not in self._news:
             self._news[key] = [
                 (*classes, right)
@@ -160,10 +162,10 @@ class NewVictims:
             ]
         return self._news[key]
 
-    def _undoing(self, was: Work, work: Work, party: Party, threat: Threat) -> str:
+    def _undoing(self, was: Work, work: Work, pair: TenantPair, threat: Threat) -> str:
         name, by = work.class_name, threat.evictor
-        former = next((p.old for p in self._parties if p.new is by.tenant), party.old)
-        rival = self._old.survey.probe(former, by.class_name)
+        former = next((p.old for p in self._pairs if p.new is by.tenant), pair.old)
+        rival = self._old.model.probe(former, by.class_name)
         if not was.preemptible:
             return f"set `preemptible: false` on the class {name} again"
         if was.min_runtime > work.min_runtime:
@@ -176,7 +178,7 @@ class NewVictims:
             return f"limit {work.tenant.name} to its guarantee, or {_fix(work)}"
         if rival is None:
             return f"keep {by.class_name} out of tenants' `classes`, or give it `preempts: false`"
-        if self._old.survey.policy.priority_scope != self._new.survey.policy.priority_scope:
+        if self._old.model.policy.priority_scope != self._new.model.policy.priority_scope:
             return "keep `priority_scope: tenant`"
         return (
             f"keep the priority of {show_class(by)} at or below {work.priority}, "

@@ -12,14 +12,19 @@ from apportion.core.reservations.witness import cannot_claim
 from apportion.core.state.quota.accounts import HEADROOM, Account
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
-from apportion.proofs.policy.counterexamples.blockers import outsiders, stage
-from apportion.proofs.policy.counterexamples.duels import overtakings, starvations
-from apportion.proofs.policy.counterexamples.script import Script, round_unit
-from apportion.proofs.policy.findings import Claim, Finding, Play, Starves
-from apportion.proofs.policy.model.holdings import HoldingsOf, Sort
-from apportion.proofs.policy.model.leeway import others_leave
+from apportion.proofs.policy.counterexamples.blockers import add_blockers, outsiders
+from apportion.proofs.policy.counterexamples.contention import overtakings, starvations
+from apportion.proofs.policy.counterexamples.workload import WorkloadBuilder, round_unit
+from apportion.proofs.policy.findings import Candidate, Finding, Property, Starves
+from apportion.proofs.policy.model.holdings import HoldingClass, HoldingsOf
+from apportion.proofs.policy.model.policy_model import (
+    NodeGroup,
+    PolicyModel,
+    show_class,
+    subject_of,
+)
 from apportion.proofs.policy.model.smt import call, no
-from apportion.proofs.policy.model.survey import Group, Survey, show_class, subject_of
+from apportion.proofs.policy.model.spare_room import others_leave
 from apportion.spec.model.amounts import split_pool
 from apportion.spec.model.tenants import Tenant
 from apportion.spec.output.units import show_amount, show_names
@@ -34,41 +39,41 @@ class Hindrance:
 
     cause: str
     fix: str
-    plays: Callable[[], Iterator[Play]]
+    candidates: Callable[[], Iterator[Candidate]]
 
 
-def _is_endless(sort: Sort, _: int) -> bool:
+def _is_endless(sort: HoldingClass, _: int) -> bool:
     return sort.kind.lasts
 
 
-class Waits:
-    def __init__(self, survey: Survey, holdings_of: HoldingsOf) -> None:
-        self.survey, self._holdings_of = survey, holdings_of
+class WaitBounds:
+    def __init__(self, model: PolicyModel, holdings_of: HoldingsOf) -> None:
+        self.model, self._holdings_of = model, holdings_of
         self._is_crowded = cache(self._can_be_crowded)
         self.hindrance = cache(self._find_hindrance)
 
     def findings(self) -> Iterator[Finding]:
-        claimed = [work for work in self.survey.subjects if not self.unclaimed(work)]
+        claimed = [work for work in self.model.subjects if not self.unclaimed(work)]
         for work in claimed:
-            yield Claim(_PROPERTY, subject_of(work)).decide(partial(self._check, work))
+            yield Property(_PROPERTY, subject_of(work)).decide(partial(self._check, work))
         if claimed and self._turns and not self._endless_in_the_pool:
             yield self._delay_by_promises()
 
     def notes(self) -> Iterator[str]:
-        if self.survey.policy.aging is None:
+        if self.model.policy.aging is None:
             yield f"{_PROPERTY} is left out: without `aging`, the policy does not claim it."
             return
-        causes = {show_class(w): why for w in self.survey.subjects if (why := self.unclaimed(w))}
+        causes = {show_class(w): why for w in self.model.subjects if (why := self.unclaimed(w))}
         for name, cause in causes.items():
             yield f"{_PROPERTY} is left out for a job of {name}: {cause}."
 
     def unclaimed(self, work: Work) -> str | None:
-        state = self.survey.state
+        state = self.model.state
         if state.policy.aging is None:
             return "the policy has no `aging`"
         if (cause := cannot_claim(state, state.job_of[work])) or self._places(work):
             return cause
-        stops = filter(None, (self.survey.stop(work, group) for group in self.survey.groups))
+        stops = filter(None, (self.model.stop(work, group) for group in self.model.groups))
         return next(stops, "no node that it may use makes promises")
 
     def bound(self, work: Work) -> int | None:
@@ -78,20 +83,20 @@ class Waits:
     def _find_hindrance(self, work: Work) -> Hindrance | None:
         return self._on_nodes(work) or self._under_limits(work)
 
-    def _check(self, work: Work, claim: Claim) -> Finding:
+    def _check(self, work: Work, claim: Property) -> Finding:
         if hindrance := self.hindrance(work):
             message = f"it can wait for ever: {hindrance.cause}"
-            return claim.suspected(message, hindrance.fix, hindrance.plays)
+            return claim.suspected(message, hindrance.fix, hindrance.candidates)
         bound, turn = self._latest(work), self._turns[work.tenant.lane]
         message = f"starts within {rounded_up(bound)}, plus {rounded_up(turn)} for each job ahead"
         return claim.proved(message, bound, turn)
 
     def _delay_by_promises(self) -> Finding:
         """A promise is due within B, and its job's first booking follows."""
-        bookings = self.survey.state.bookings
-        claimants = [work for work in self.survey.works if not self.unclaimed(work)]
+        bookings = self.model.state.bookings
+        claimants = [work for work in self.model.works if not self.unclaimed(work)]
         delay = max(bookings.end_if_promised(w, self._turns[w.tenant.lane]) for w in claimants)
-        return Claim(_PROPERTY, "behind-a-promise").proved(
+        return Property(_PROPERTY, "behind-a-promise").proved(
             f"one promise keeps any other work, however urgent or guaranteed, "
             f"off its room for at most {rounded_up(delay)}",
             delay,
@@ -99,47 +104,47 @@ class Waits:
 
     @cached_property
     def _turns(self) -> dict[str, int]:
-        survey = self.survey
-        tasks = {work.name: work.task for work in survey.works if survey.places(work)}
-        return wait_bounds(State(replace(survey.cluster, tasks=tasks), survey.policy, 0))
+        model = self.model
+        tasks = {work.name: work.task for work in model.works if model.places(work)}
+        return wait_bounds(State(replace(model.cluster, tasks=tasks), model.policy, 0))
 
     def _latest(self, work: Work) -> int:
         """A cancelled job can leave the lane taken for one turn."""
         turn = self._turns.get(work.tenant.lane, 0)
-        return reservations.latest_start(self.survey.policy.aging or 0, turn, 0, turn)
+        return reservations.latest_start(self.model.policy.aging or 0, turn, 0, turn)
 
-    def _places(self, work: Work) -> list[Group]:
-        return list(filter(self.survey.promises_in, self.survey.places(work)))
+    def _places(self, work: Work) -> list[NodeGroup]:
+        return list(filter(self.model.promises_in, self.model.places(work)))
 
     @cached_property
     def _endless_in_the_pool(self) -> list[Work]:
         """Hardest to evict first; of each class a stranger's, and one guaranteed tenant's."""
         found: dict[tuple[str, bool], Work] = {}
-        for work in reversed(self.survey.works):
-            if self.survey.lasts(work) and self._places(work):
+        for work in reversed(self.model.works):
+            if self.model.lasts(work) and self._places(work):
                 found.setdefault((work.class_name, any(work.tenant.guarantee.values())), work)
         return sorted(found.values(), key=lambda work: (work.preemptible, -work.priority))
 
     def _on_nodes(self, work: Work) -> Hindrance | None:
         if not (endless := self._endless_in_the_pool):
             return None
-        survey = self.survey
+        model = self.model
 
-        def plays() -> Iterator[Play]:
-            alone = (starvations(survey, blocker, work) for blocker in endless[:2])
-            helped = (overtakings(survey, work, work, self._latest(work), b) for b in endless[-2:])
+        def candidates() -> Iterator[Candidate]:
+            alone = (starvations(model, blocker, work) for blocker in endless[:2])
+            helped = (overtakings(model, work, work, self._latest(work), b) for b in endless[-2:])
             return chain(*alone, *helped)
 
         names = show_names(list(dict.fromkeys(map(show_class, endless))))
         cause = f"work that neither ends nor yields ({names}) can stand on its nodes"
-        return Hindrance(cause, f"set `bounded_pool`, or {cure(endless[0])}", plays)
+        return Hindrance(cause, f"set `bounded_pool`, or {cure(endless[0])}", candidates)
 
     def _under_limits(self, work: Work) -> Hindrance | None:
-        survey = self.survey
+        model = self.model
         for group in self._places(work):
-            for resource in survey.resources:
-                most = survey.most(work, group, resource)
-                for account in survey.limits(work, group, resource) if most else ():
+            for resource in model.resources:
+                most = model.most(work, group, resource)
+                for account in model.limits(work, group, resource) if most else ():
                     if self._is_crowded(work.tenant, account, most):
                         return self._crowded(work, group, account, most)
         return None
@@ -153,20 +158,20 @@ class Waits:
         holdings = self._holdings_of(split_pool(account[2])[0])
         return not others_leave(holdings, amount, [account], tenant, _is_endless)
 
-    def _crowded(self, work: Work, group: Group, account: Account, amount: int) -> Hindrance:
-        survey, (kind, owner, key) = self.survey, account
+    def _crowded(self, work: Work, group: NodeGroup, account: Account, amount: int) -> Hindrance:
+        model, (kind, owner, key) = self.model, account
         resource = split_pool(key)[0]
         holdings = self._holdings_of(resource)
 
-        def plays() -> Iterator[Play]:
+        def candidates() -> Iterator[Candidate]:
             others = [s for s in outsiders(holdings, work.tenant) if s.sort.kind.lasts and s.work]
             case = holdings.fewest([self._crowding(work.tenant, account, amount)], others)
             for within in (None, self._latest(work)) if case else ():
-                script, unit = Script(survey), {resource: round_unit(resource, amount)}
-                at = stage(holdings, case or {}, script)
-                if within is None or script.stream(work, unit, group.nodes, within + 2 * at):
-                    wanted = script.ask(work, key, amount, [group], at)
-                    yield Play(tuple(script.jobs), Starves(tuple(wanted), within))
+                builder, unit = WorkloadBuilder(model), {resource: round_unit(resource, amount)}
+                at = add_blockers(holdings, case or {}, builder)
+                if within is None or builder.stream(work, unit, group.nodes, within + 2 * at):
+                    wanted = builder.ask(work, key, amount, [group], at)
+                    yield Candidate(tuple(builder.jobs), Starves(tuple(wanted), within))
 
         limit = (
             f"what the `headroom` of {owner} leaves"
@@ -178,6 +183,6 @@ class Waits:
             f"other tenants' endless work counts under {limit}, so a job that asks for "
             f"{show_amount(key, amount)} may never fit",
             "give the tenants that share it only `classes` that end or yield"
-            + smaller * (work.tenant not in survey.strangers),
-            plays,
+            + smaller * (work.tenant not in model.strangers),
+            candidates,
         )

@@ -28,7 +28,7 @@ class Victim(NamedTuple):
 
 
 @dataclass(slots=True)
-class Room:
+class Assignment:
     """Where one side found room for a pod, and at what cost."""
 
     node: str
@@ -48,23 +48,23 @@ class Case:
     ref: Ref
     priority: int
     arrived: float
-    cluster: Room | None = None
-    apportion: Room | None = None
+    cluster: Assignment | None = None
+    apportion: Assignment | None = None
     tenant: str | None = None  # None until a cycle has seen it.
     gpus: int = 0
     reason: str = ""  # Why apportion last kept it waiting.
     message: str = ""
-    spoilt: bool = False  # The cluster acted on it, and the state before that was not judged.
-    told: bool = False
+    missed: bool = False  # The cluster acted on it, and the state before that was not judged.
+    logged: bool = False
 
     @property
     def is_open(self) -> bool:
         """Whether a cycle could still change what apportion says of it."""
-        return not (self.cluster or self.apportion or self.spoilt)
+        return not (self.cluster or self.apportion or self.missed)
 
     @property
     def is_judged(self) -> bool:
-        return self.tenant is not None and not self.spoilt
+        return self.tenant is not None and not self.missed
 
     @property
     def result(self) -> Result:
@@ -91,7 +91,7 @@ class Case:
             message=None if ours else message,
         )
 
-    def _choice(self, room: Room | None, end: float) -> Choice:
+    def _choice(self, room: Assignment | None, end: float) -> Choice:
         until = end if room is None or room.at is None else min(room.at, end)
         victims = room.victims if room else []
         return Choice(

@@ -13,14 +13,14 @@ from apportion.adapters.kubeapi import Client
 from apportion.service.kube.informer import Mirror
 from apportion.service.kube.policies import Policies, Source
 from apportion.service.kube.probes import Answer, listen
-from apportion.service.kube.shadow.follower import Follower
+from apportion.service.kube.shadow.buffer import ChangeBuffer
 from apportion.service.kube.shadow.gauges import ShadowCollector
-from apportion.service.kube.shadow.journal import Journal
+from apportion.service.kube.shadow.replayer import Replayer
 from apportion.service.kube.shadow.report import Report
 from apportion.service.kube.shadow.text import summary
 from apportion.service.metrics import Metrics
 
-_REST_SECONDS, _LONGEST_SLEEP = 0.1, 1.0  # The journal loses nothing meanwhile.
+_REST_SECONDS, _LONGEST_SLEEP = 0.1, 1.0  # The buffer loses nothing meanwhile.
 _STALLED_AFTER = 120.0
 _SUMMARY_SECONDS = 3600.0
 _LAST_TURN_SECONDS = 15
@@ -35,10 +35,10 @@ class Shadow:
             raise ValueError("the shadow takes only a read-only client")
         self._woken, self._metrics, self._show_pods = threading.Event(), Metrics(), show_pods
         self._policies = Policies(source, self._metrics, self._woken.set)
-        self._journal = journal = Journal(self._woken.set)
-        self._mirror = Mirror(client, None, lambda: None, journal.relay)
-        self._follower = Follower(journal, self._mirror, self._policies, self._metrics, time_limit)
-        self._metrics.registry.register(ShadowCollector(lambda: self._follower.report))
+        self._buffer = buffer = ChangeBuffer(self._woken.set)
+        self._mirror = Mirror(client, None, lambda: None, buffer.relay)
+        self._replayer = Replayer(buffer, self._mirror, self._policies, self._metrics, time_limit)
+        self._metrics.registry.register(ShadowCollector(lambda: self._replayer.report))
         self._turned_at = time.monotonic()
 
     def run(self, addresses: Sequence[tuple[str, int]], stopped: threading.Event) -> None:
@@ -64,24 +64,24 @@ class Shadow:
         while not stopped.is_set():
             self._woken.clear()
             try:
-                self._follower.turn()
+                self._replayer.turn()
             except Exception:
                 _log.exception("a change could not be followed; please report this")
                 self._metrics.failed("shadow")
                 stopped.wait(_LONGEST_SLEEP)
             else:
                 self._turned_at = time.monotonic()
-            if not self._journal.entries or self._follower.report is None:
+            if not self._buffer.entries or self._replayer.report is None:
                 self._woken.wait(_LONGEST_SLEEP)
                 stopped.wait(_REST_SECONDS)
 
     def _log_summary(self) -> None:
-        if report := self._follower.report:
+        if report := self._replayer.report:
             for line in filter(None, summary(replace(report, differences=None)).splitlines()):
                 _log.info("%s", line)
 
     def _page(self, show: Callable[[Report], Answer]) -> Answer:
-        if (report := self._follower.report) is None:
+        if (report := self._replayer.report) is None:
             return Answer(f"{self._not_ready()}\n".encode(), status=503)
         return show(report if self._show_pods else replace(report, differences=None))
 
@@ -89,8 +89,8 @@ class Shadow:
         return None if time.monotonic() < self._turned_at + _STALLED_AFTER else "it has stalled"
 
     def _not_ready(self) -> str | None:
-        follower = self._follower
-        return follower.hindrance or (None if follower.report else "it is starting")
+        replayer = self._replayer
+        return replayer.hindrance or (None if replayer.report else "it is starting")
 
 
 def _as_json(report: Report) -> Answer:

@@ -11,14 +11,14 @@ from apportion.service.metrics import Metrics
 from apportion.service.server.display.summary import count_jobs
 from apportion.service.server.display.views import diagnosis_of
 from apportion.service.server.leader import nodes
-from apportion.service.server.leader.office import Office
+from apportion.service.server.leader.server_state import ServerState
 from apportion.spec.model.policy import Policy
 from apportion.spec.model.tenants import TenantTree
 from apportion.spec.output.plan import PendingReason
 
 
 @dataclass
-class Census:
+class Counts:
     """A cycle sees only the front of a long queue, so the whole is counted here."""
 
     policy: Policy = field(default_factory=Policy)
@@ -28,21 +28,21 @@ class Census:
     version: int = 0
 
 
-def take_census(office: Office) -> Census:
-    census = Census(office.books.policy, version=office.version.version)
-    census.jobs.update(count_jobs(office))
-    census.nodes.update(nodes.state_of(office, name) for name in office.nodes)
-    for run in office.runs.live.values():
+def take_census(server: ServerState) -> Counts:
+    counts = Counts(server.books.policy, version=server.version.version)
+    counts.jobs.update(count_jobs(server))
+    counts.nodes.update(nodes.state_of(server, name) for name in server.nodes)
+    for run in server.runs.live.values():
         if not run.attempt:
-            job, why = run.submission, diagnosis_of(office, run)
+            job, why = run.submission, diagnosis_of(server, run)
             reason = why.reason if why else PendingReason.DEFERRED
-            census.waiting[run.tenant, job.class_name or "", reason.value] += job.tasks
-    return census
+            counts.waiting[run.tenant, job.class_name or "", reason.value] += job.tasks
+    return counts
 
 
 class ServerMetrics(Metrics):
     def __init__(self) -> None:
-        self.census = Census()
+        self.counts = Counts()
         super().__init__()
 
         def counter(name: str, text: str, *labels: str) -> prometheus_client.Counter:
@@ -55,21 +55,21 @@ class ServerMetrics(Metrics):
         self.rollbacks = counter("policy_rollbacks", "Policies that a guard has rolled back.")
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        census = self.census
-        tree, classes = TenantTree(census.policy, ()), census.policy.classes
+        counts = self.counts
+        tree, classes = TenantTree(counts.policy, ()), counts.policy.classes
 
         def tenant(owner: str) -> str:
             name = tree.find((owner, owner, None)).name
-            return self._tenant(name, named=name in census.policy.tenants)
+            return self._tenant(name, named=name in counts.policy.tenants)
 
         values: dict[str, Counter[tuple[str, ...]]] = defaultdict(Counter)
-        for (owner, state), count in census.jobs.items():
+        for (owner, state), count in counts.jobs.items():
             values["jobs"][tenant(owner), state] += count
-        for (owner, name, reason), count in census.waiting.items():
+        for (owner, name, reason), count in counts.waiting.items():
             labels = tenant(owner), self._class(name, named=name in classes), reason
             values["waiting_tasks"][labels] += count
-        values["nodes"].update({(state,): count for state, count in census.nodes.items()})
-        values["policy_version"][()] = census.version
+        values["nodes"].update({(state,): count for state, count in counts.nodes.items()})
+        values["policy_version"][()] = counts.version
         yield from (each for each in super().collect() if each.name != "apportion_waiting_tasks")
         for name, (text, *names) in _GAUGES.items():
             family = GaugeMetricFamily(f"apportion_{name}", text, labels=names)

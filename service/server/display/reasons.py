@@ -14,9 +14,9 @@ from apportion.core.explain.waiting import diagnose
 from apportion.core.state.jobs import Job
 from apportion.service.server.errors import RequestError
 from apportion.service.server.leader import rollout_guards
-from apportion.service.server.leader.leader_thread import Desk
-from apportion.service.server.leader.office import Office
+from apportion.service.server.leader.leader_thread import LeaderThread
 from apportion.service.server.leader.runs import job_of
+from apportion.service.server.leader.server_state import ServerState
 from apportion.spec.model.tenants import Tenant
 from apportion.spec.output.plan import PendingReason
 
@@ -31,9 +31,9 @@ _REST = 9  # Times as long as the work took, so that it takes a tenth of the pro
 _log = logging.getLogger(__name__)
 
 
-class Reasons:
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+class ReasonWorker:
+    def __init__(self, leader_thread: LeaderThread) -> None:
+        self._leader_thread = leader_thread
         self._latest: SimpleQueue[Outcome] = SimpleQueue()
 
     def offer(self, outcome: Outcome) -> None:
@@ -59,7 +59,7 @@ class Reasons:
         by_job = {job_of(job.name): each for job, each in waiting.items()}
         by_job |= {job_of(job.name): _BEHIND for job in behind}
         short = rollout_guards.short_of_guarantee(outcome, waiting)
-        self._desk.ask("the reasons", partial(_publish, by_job, short))
+        self._leader_thread.ask("the reasons", partial(_publish, by_job, short))
 
 
 def _split(outcome: Outcome) -> tuple[list[Job], list[Job]]:
@@ -74,15 +74,15 @@ def _split(outcome: Outcome) -> tuple[list[Job], list[Job]]:
     return front, behind
 
 
-def _publish(by_job: dict[str, Diagnosis], short: set[str], office: Office) -> None:
+def _publish(by_job: dict[str, Diagnosis], short: set[str], server: ServerState) -> None:
     """A job behind its equals is in no cycle. It waits for the same reason as the last."""
     diagnoses: dict[Hashable, Diagnosis] = {}
     for name, diagnosis in by_job.items():
-        if (run := office.runs.live.get(name)) and not run.attempt:
+        if (run := server.runs.live.get(name)) and not run.attempt:
             diagnoses[name] = diagnosis
             if diagnosis is _BEHIND:
                 diagnoses.setdefault(run.kind, diagnosis)
             elif diagnosis.start_by is None and diagnosis.reason is not PendingReason.BACKOFF:
                 diagnoses[run.kind] = diagnosis
-    office.diagnoses = diagnoses
-    office.short_since = {tenant: office.short_since.get(tenant, office.now) for tenant in short}
+    server.diagnoses = diagnoses
+    server.short_since = {tenant: server.short_since.get(tenant, server.now) for tenant in short}

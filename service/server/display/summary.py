@@ -11,8 +11,8 @@ from apportion.core.cycle import run_cycle
 from apportion.core.explain.report import tenant_uses
 from apportion.core.state.state import State
 from apportion.service.server.display.views import Viewer
-from apportion.service.server.leader.office import Office
 from apportion.service.server.leader.runs import Run
+from apportion.service.server.leader.server_state import ServerState
 from apportion.service.wire.jobs import JobState
 from apportion.service.wire.status import Preempted, Share, Status
 from apportion.spec.model.amounts import SLOTS, total
@@ -21,25 +21,25 @@ from apportion.spec.output.units import show_time
 _QUEUE_SHOWN, _PREEMPTIONS_SHOWN = 200, 50
 
 
-def count_jobs(office: Office) -> Counter[tuple[str, JobState]]:
+def count_jobs(server: ServerState) -> Counter[tuple[str, JobState]]:
     """By tenant and state."""
-    return office.runs.results + Counter(
-        (run.tenant, run.state) for run in office.runs.live.values()
+    return server.runs.results + Counter(
+        (run.tenant, run.state) for run in server.runs.live.values()
     )
 
 
 class Summary:
-    """Taken at the desk, and finished elsewhere, since shares need a cycle's work."""
+    """Taken on the leader's thread, and finished elsewhere, since shares need a cycle's work."""
 
-    def __init__(self, office: Office, tenant: str | None) -> None:
-        books, viewer, self._now = office.books, Viewer(office, tenant), office.now
+    def __init__(self, server: ServerState, tenant: str | None) -> None:
+        books, viewer, self._now = server.books, Viewer(server, tenant), server.now
         bound = {name: books.tasks[name] for name in books.leased()}
         self._cluster, self._policy = replace(books.cluster_of(bound), promises={}), books.policy
-        self._counts = count_jobs(office)
+        self._counts = count_jobs(server)
         jobs = dict.fromkeys(get_args(JobState), 0)
         for (owner, state), count in self._counts.items():
             jobs[state] += count if tenant in (None, owner) else 0
-        own = (run for run in office.runs.live.values() if tenant in (None, run.tenant))
+        own = (run for run in server.runs.live.values() if tenant in (None, run.tenant))
         queue = nsmallest(_QUEUE_SHOWN, (run for run in own if not run.attempt), key=self._place)
         preemptions = (
             Preempted(
@@ -50,14 +50,14 @@ class Summary:
                 reason=eviction.reason,
                 for_job=eviction.for_job and viewer.text(eviction.for_job),
             )
-            for run, attempt in reversed(office.evictions)
+            for run, attempt in reversed(server.evictions)
             if (eviction := attempt.eviction) and tenant in (None, run.tenant)
         )
         self._status = Status(
-            now=show_time(office.now),
-            policy_version=office.version.version,
+            now=show_time(server.now),
+            policy_version=server.version.version,
             jobs=jobs,
-            capacity=total(node.resources for node in office.nodes.values()),
+            capacity=total(node.resources for node in server.nodes.values()),
             shares=(),
             queue=tuple(map(viewer.job, queue)),
             nodes=viewer.nodes(),

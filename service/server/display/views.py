@@ -8,9 +8,9 @@ from apportion.core.explain.diagnoses import Diagnosis
 from apportion.service.server.display import node_trouble
 from apportion.service.server.display.words import plain
 from apportion.service.server.leader import nodes
-from apportion.service.server.leader.office import Office
 from apportion.service.server.leader.records import AttemptRecord
 from apportion.service.server.leader.runs import Run
+from apportion.service.server.leader.server_state import ServerState
 from apportion.service.wire.jobs import Attempt, Job, TaskAttempt
 from apportion.service.wire.nodes import NodeView
 from apportion.spec.model.amounts import total
@@ -23,20 +23,20 @@ _LONGEST_NAME = 128
 _RANK = re.compile(r"(/\d+)?")
 
 
-def diagnosis_of(office: Office, run: Run) -> Diagnosis | None:
+def diagnosis_of(server: ServerState, run: Run) -> Diagnosis | None:
     if run.state != "pending":
         return None
-    known = office.diagnoses.get(run.name)
-    if known or office.books.tasks[run.task(0)].nominated:
+    known = server.diagnoses.get(run.name)
+    if known or server.books.tasks[run.task(0)].nominated:
         return known
-    return office.diagnoses.get(run.kind)
+    return server.diagnoses.get(run.kind)
 
 
 class Viewer:
     """`tenant` is None for an administrator. A tenant is not told the names of others' jobs."""
 
-    def __init__(self, office: Office, tenant: str | None) -> None:
-        self._office, self._tenant = office, tenant
+    def __init__(self, server: ServerState, tenant: str | None) -> None:
+        self._office, self._tenant = server, tenant
         self._said: dict[str, str] = {}
 
     def job(self, run: Run, *, whole: bool = False) -> Job:
@@ -68,14 +68,14 @@ class Viewer:
         )
 
     def _why(self, run: Run, why: Diagnosis | None) -> str:
-        office = self._office
+        server = self._office
         if why:
             return why.message
         if run.attempt:
-            return "; ".join(filter(None, (run.attempt.message, node_trouble.silence(office, run))))
+            return "; ".join(filter(None, (run.attempt.message, node_trouble.silence(server, run))))
         if run.progress.result:
             return run.progress.message
-        node = office.books.tasks[run.task(0)].nominated
+        node = server.books.tasks[run.task(0)].nominated
         return f"it starts on {node} once the work there has stopped" if node else ""
 
     def _attempt(self, attempt: AttemptRecord) -> Attempt:
@@ -113,20 +113,20 @@ class Viewer:
         )
 
     def node(self, name: str) -> NodeView:
-        office = self._office
-        node, presence = nodes.find(office, name), office.presence[name]
-        hosted = office.hosted[name].values()
+        server = self._office
+        node, agent_status = nodes.find(server, name), server.agent_status[name]
+        hosted = server.hosted[name].values()
         return NodeView(
             name=name,
-            state=nodes.state_of(office, name),
+            state=nodes.state_of(server, name),
             cordoned=node.cordoned,
             resources=node.resources,
             used=total(run.record.request for run, _ in hosted),
             labels=nodes.labels_of(name, node),
             address=node.address,
             tasks=len(hosted),
-            silent_for=office.now - presence.heard,
-            message=self.text(presence.holdup if node.draining else node.pressure or ""),
+            silent_for=server.now - agent_status.heard,
+            message=self.text(agent_status.drain_blocker if node.draining else node.pressure or ""),
         )
 
     def nodes(self) -> tuple[NodeView, ...]:

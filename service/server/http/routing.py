@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
+from apportion.service.server.backend import Backend
 from apportion.service.server.errors import RequestError
-from apportion.service.server.hub import Hub
-from apportion.service.server.leader.office import Office
+from apportion.service.server.leader.server_state import ServerState
 from apportion.service.wire.common import MAX_BODY, Reason
 from apportion.service.wire.tokens import Role, Token
 
@@ -26,7 +26,7 @@ class Query(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    hub: Hub
+    backend: Backend
     caller: Token
     path: Mapping[str, str]
     query: Any
@@ -37,8 +37,8 @@ class Call:
         """The only one whose jobs the caller may see. None for an administrator."""
         return self.caller.subject if self.caller.role == "tenant" else None
 
-    async def ask(self, errand: Callable[[Office], _Answer]) -> _Answer:
-        return await self.hub.ask(f"token {self.caller.id}", errand)
+    async def ask(self, operation: Callable[[ServerState], _Answer]) -> _Answer:
+        return await self.backend.ask(f"token {self.caller.id}", operation)
 
     def speak_for(self, subject: str | None) -> None:
         if self.caller.role != "admin" and subject != self.caller.subject:

@@ -6,9 +6,9 @@ from apportion.adapters.fields import FieldError
 from apportion.adapters.quantity import check_resource_name
 from apportion.service.server.errors import RequestError, check_name
 from apportion.service.server.leader import attempts, nodes
-from apportion.service.server.leader.office import Office, Presence
 from apportion.service.server.leader.records import NodeRecord
 from apportion.service.server.leader.runs import Run
+from apportion.service.server.leader.server_state import AgentStatus, ServerState
 from apportion.service.wire.agent import AttemptId, Ending, Grant, Held, Orders, Start, Stop, Sync
 from apportion.spec.model.amounts import SLOTS
 
@@ -29,22 +29,28 @@ def check(sync: Sync) -> None:
             raise error.under("node.resources").in_file("") from None
 
 
-def hear(office: Office, sync: Sync) -> tuple[Orders, bool]:
+def hear(server: ServerState, sync: Sync) -> tuple[Orders, bool]:
     """Take in a report. Returns the orders, and whether to send them at once."""
     name, report = sync.node.name, sync.node
-    node = office.nodes.get(name)
+    node = server.nodes.get(name)
     if node and node.instance != sync.instance:
         if sync.leaving or not (node.silent or node.left):
-            _hear_attempts(office, sync)  # A result counts whoever has the name now.
+            _hear_attempts(server, sync)  # A result counts whoever has the name now.
             message = f"another agent speaks for {name}; stop it, or give this one another name"
-            raise RequestError("node_taken", message, int(office.silence))
-        del office.presence[name]
-    presence = office.presence.setdefault(name, Presence(office.now))
-    if presence.sequence is not None and sync.sequence < presence.sequence:
+            raise RequestError("node_taken", message, int(server.silence))
+        del server.agent_status[name]
+    agent_status = server.agent_status.setdefault(name, AgentStatus(server.now))
+    if agent_status.sequence is not None and sync.sequence < agent_status.sequence:
         return Orders(), True
     # After a gap its leases are shorter than they look from here.
-    overdue = presence.sequence is None or office.now - presence.heard > office.longest_hold + 2
-    presence.heard, presence.sequence, presence.ports = office.now, sync.sequence, report.ports
+    overdue = (
+        agent_status.sequence is None or server.now - agent_status.heard > server.longest_hold + 2
+    )
+    agent_status.heard, agent_status.sequence, agent_status.ports = (
+        server.now,
+        sync.sequence,
+        report.ports,
+    )
     fresh = NodeRecord(
         instance=sync.instance,
         resources=report.resources,
@@ -55,15 +61,15 @@ def hear(office: Office, sync: Sync) -> tuple[Orders, bool]:
     )
     if node:
         fresh = replace(fresh, cordoned=node.cordoned, draining=node.draining)
-    nodes.update(office, name, fresh)
-    _hear_attempts(office, sync)
-    orders, urgent = orders_for(office, sync)
+    nodes.update(server, name, fresh)
+    _hear_attempts(server, sync)
+    orders, urgent = orders_for(server, sync)
     return orders, urgent or overdue
 
 
-def _hear_attempts(office: Office, sync: Sync) -> None:
+def _hear_attempts(server: ServerState, sync: Sync) -> None:
     reported = {(held.task, held.fence): held for held in sync.held}
-    hosted = office.hosted.get(sync.node.name, {})
+    hosted = server.hosted.get(sync.node.name, {})
     for task, (run, rank) in list(hosted.items()):
         attempt = run.progress.attempts[-1]
         member, held = attempt.members[rank], reported.get((task, attempt.fence))
@@ -71,35 +77,35 @@ def _hear_attempts(office: Office, sync: Sync) -> None:
             continue
         if held is None:
             if member.seen is not None and sync.sequence > member.seen:
-                attempts.end_member(office, run, rank, _MISSING)
+                attempts.end_member(server, run, rank, _MISSING)
         elif held.ended:
-            attempts.end_member(office, run, rank, held.ended)
+            attempts.end_member(server, run, rank, held.ended)
         elif member.seen is None or held.checkpoints > member.checkpoints:
             if held.checkpoints > member.checkpoints:
-                office.leader.checkpoint(office.now, task, attempt.fence)
-                office.stirred = True
+                server.leader.checkpoint(server.now, task, attempt.fence)
+                server.needs_cycle = True
             member.seen = sync.sequence if member.seen is None else member.seen
             member.checkpoints = held.checkpoints
-            office.runs.save(run)
+            server.runs.save(run)
 
 
-def orders_for(office: Office, sync: Sync) -> tuple[Orders, bool]:
+def orders_for(server: ServerState, sync: Sync) -> tuple[Orders, bool]:
     name = sync.node.name
-    node, presence = office.nodes.get(name), office.presence.get(name)
-    if not (node and presence) or (node.instance, presence.sequence) != (
+    node, agent_status = server.nodes.get(name), server.agent_status.get(name)
+    if not (node and agent_status) or (node.instance, agent_status.sequence) != (
         sync.instance,
         sync.sequence,
     ):
         return Orders(), True
     unknown = {(held.task, held.fence): held for held in sync.held}
-    seconds, leases, starts = office.leader.lease_seconds, [], []
+    seconds, leases, starts = server.leader.lease_seconds, [], []
     stops: list[tuple[Stop, Held | None]] = []
-    for task, (run, rank) in office.hosted[name].items():
+    for task, (run, rank) in server.hosted[name].items():
         attempt = run.progress.attempts[-1]
         member, fence = attempt.members[rank], attempt.fence
         if member.instance is None:
             member.instance = sync.instance
-            office.runs.save(run)
+            server.runs.save(run)
         if member.instance != sync.instance:
             continue
         held = unknown.pop((task, fence), None)
@@ -107,45 +113,45 @@ def orders_for(office: Office, sync: Sync) -> tuple[Orders, bool]:
             stops.append(
                 (Stop(task=task, fence=fence, grace=attempt.grace, reason=attempt.message), held)
             )
-        if held and office.leader.extend(office.now, task, fence):
+        if held and server.leader.extend(server.now, task, fence):
             leases.append(Grant(task=task, fence=fence, seconds=seconds))
-        elif not attempt.outcome and office.leader.extend(office.now, task, fence):
+        elif not attempt.outcome and server.leader.extend(server.now, task, fence):
             starts.append(_start(run, rank, seconds))
     forget = [AttemptId(task=h.task, fence=h.fence) for h in unknown.values() if h.ended]
     for held in unknown.values():
         if not held.ended:
             order = Stop(task=held.task, fence=held.fence, grace=0, reason="it has no lease")
             stops.append((order, held))
-            if not held.gone and (held.task, held.fence) not in presence.duplicates:
-                _watch_for_duplicate(office, sync, held)
-    presence.duplicates &= unknown.keys()
+            if not held.gone and (held.task, held.fence) not in agent_status.duplicates:
+                _watch_for_duplicate(server, sync, held)
+    agent_status.duplicates &= unknown.keys()
     pressing = any(
-        (order.task, order.fence) not in presence.told_to_stop or (held and not held.stopping)
+        (order.task, order.fence) not in agent_status.told_to_stop or (held and not held.stopping)
         for order, held in stops
     )
-    presence.told_to_stop = {(order.task, order.fence) for order, _ in stops}
+    agent_status.told_to_stop = {(order.task, order.fence) for order, _ in stops}
     orders = Orders(
         leases=tuple(leases),
         start=tuple(starts),
         stop=tuple(order for order, _ in stops),
         forget=tuple(forget),
-        at=office.now,
+        at=server.now,
     )
     return orders, bool(starts or forget or pressing)
 
 
-def _watch_for_duplicate(office: Office, sync: Sync, held: Held) -> None:
+def _watch_for_duplicate(server: ServerState, sync: Sync, held: Held) -> None:
     """A report that was held up on its way, from before the later start, is no evidence."""
-    if not (found := office.runs.of_task(held.task)):
+    if not (found := server.runs.of_task(held.task)):
         return
     (run, rank), node = found, sync.node.name
     history = run.progress.attempts
     was_here = any(a.fence == held.fence and a.members[rank].node == node for a in history[:-1])
     is_fresh = was_here and sync.heard >= history[-1].started
     if is_fresh and any(member.instance for member in history[-1].members):
-        office.presence[node].duplicates.add((held.task, held.fence))
+        server.agent_status[node].duplicates.add((held.task, held.fence))
         cause = f"{node} still runs {held.task} under fence {held.fence}, after a later start"
-        office.trips.append(("duplicate_execution", cause))
+        server.violations.append(("duplicate_execution", cause))
 
 
 def _start(run: Run, rank: int, seconds: int) -> Start:

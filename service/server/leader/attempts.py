@@ -9,9 +9,9 @@ from itertools import chain, count
 
 from apportion.core.cycle import Outcome
 from apportion.service.server.leader import rollout_guards
-from apportion.service.server.leader.office import Office
 from apportion.service.server.leader.records import AttemptRecord, Eviction, Member
 from apportion.service.server.leader.runs import Run, job_of
+from apportion.service.server.leader.server_state import ServerState
 from apportion.service.wire.agent import Ending
 from apportion.service.wire.jobs import AttemptOutcome, JobState
 from apportion.spec.model.events import Evicted, Placed, TimedOut
@@ -25,105 +25,107 @@ _LAPSED = Ending(how="lost", message="its lease expired")
 _NEVER_STARTED = Ending(how="stopped", message="it never started")
 
 
-def follow(office: Office, outcome: Outcome) -> None:
+def follow(server: ServerState, outcome: Outcome) -> None:
     """Carry out a cycle that has been committed."""
     placed: dict[str, dict[str, str]] = defaultdict(dict)
-    live = office.runs.live
+    live = server.runs.live
     for event in outcome.events:
         match event:
             case Placed(after=()):
                 placed[job_of(event.task)][event.task] = event.node
     for name, nodes in placed.items():
-        _begin(office, live[name], nodes, outcome.before.works[live[name].task(0)].grace)
+        _begin(server, live[name], nodes, outcome.before.works[live[name].task(0)].grace)
     for event in outcome.events:
         match event:
-            case Evicted() if run := office.runs.started.get(job_of(event.task)):
-                evict(office, run, event.reason.value, job_of(event.for_task))
-            case TimedOut() if run := office.runs.started.get(job_of(event.task)):
-                stop(office, run, "timed_out", "it reached its maximum runtime")
+            case Evicted() if run := server.runs.started.get(job_of(event.task)):
+                evict(server, run, event.reason.value, job_of(event.for_task))
+            case TimedOut() if run := server.runs.started.get(job_of(event.task)):
+                stop(server, run, "timed_out", "it reached its maximum runtime")
 
 
-def _begin(office: Office, run: Run, nodes: dict[str, str], grace: int) -> None:
+def _begin(server: ServerState, run: Run, nodes: dict[str, str], grace: int) -> None:
     earlier = run.progress.attempts
     members = [Member(node=nodes[task]) for task in run.tasks]
     earlier.append(
         AttemptRecord(
             number=earlier[-1].number + 1 if earlier else 1,
-            fence=office.books.leases[run.task(0)].fence,
-            started=office.now,
+            fence=server.books.leases[run.task(0)].fence,
+            started=server.now,
             grace=grace,
             members=members,
-            peers=tuple(office.nodes[member.node].address for member in members),
-            port=_free_port(office, members[0].node),
+            peers=tuple(server.nodes[member.node].address for member in members),
+            port=_free_port(server, members[0].node),
         )
     )
     del earlier[:-ATTEMPTS_KEPT]
     for rank, member in enumerate(members):
-        office.hosted[member.node][run.task(rank)] = run, rank
-        office.news.add(member.node)
-    office.lost.pop(run.name, None)
-    office.diagnoses.pop(run.name, None)
-    office.save(run)
+        server.hosted[member.node][run.task(rank)] = run, rank
+        server.changed.add(member.node)
+    server.lost.pop(run.name, None)
+    server.diagnoses.pop(run.name, None)
+    server.save(run)
 
 
-def _free_port(office: Office, node: str) -> int:
-    taken = {run.progress.attempts[-1].port for run, _ in office.hosted[node].values()}
-    return next(p for p in chain(office.presence[node].ports, count(_USUAL_PORT)) if p not in taken)
+def _free_port(server: ServerState, node: str) -> int:
+    taken = {run.progress.attempts[-1].port for run, _ in server.hosted[node].values()}
+    return next(
+        p for p in chain(server.agent_status[node].ports, count(_USUAL_PORT)) if p not in taken
+    )
 
 
-def evict(office: Office, run: Run, reason: str, for_job: str | None = None) -> None:
+def evict(server: ServerState, run: Run, reason: str, for_job: str | None = None) -> None:
     attempt = run.progress.attempts[-1]
     if not attempt.outcome:
-        attempt.eviction = Eviction(at=office.now, reason=reason, for_job=for_job)
-        office.evictions.append((run, attempt))
+        attempt.eviction = Eviction(at=server.now, reason=reason, for_job=for_job)
+        server.evictions.append((run, attempt))
         cause = f"it was evicted for {for_job} ({reason})" if for_job else "its node is drained"
-        stop(office, run, "evicted", cause)
+        stop(server, run, "evicted", cause)
 
 
-def stop(office: Office, run: Run, outcome: AttemptOutcome, message: str) -> None:
+def stop(server: ServerState, run: Run, outcome: AttemptOutcome, message: str) -> None:
     """The first cause stands."""
     attempt = run.progress.attempts[-1]
     if not attempt.outcome:
         attempt.outcome, attempt.message = outcome, message
         for rank, member in enumerate(attempt.members):
-            office.news.add(member.node)
+            server.changed.add(member.node)
             if member.instance is None and not member.ending:
-                _note_ending(office, run, rank, _NEVER_STARTED)
-        _settle_if_gone(office, run)
+                _note_ending(server, run, rank, _NEVER_STARTED)
+        _settle_if_gone(server, run)
 
 
-def end_member(office: Office, run: Run, rank: int, ending: Ending) -> None:
+def end_member(server: ServerState, run: Run, rank: int, ending: Ending) -> None:
     """Every process of this member is gone."""
     attempt = run.progress.attempts[-1]
-    _note_ending(office, run, rank, ending)
+    _note_ending(server, run, rank, ending)
     if attempt.outcome or _succeeded(ending):
-        _settle_if_gone(office, run)
+        _settle_if_gone(server, run)
     elif ending.how == "exited":
         attempt.exit_code = ending.exit_code
-        stop(office, run, "failed", _told(run, rank, ending))
+        stop(server, run, "failed", _told(run, rank, ending))
     else:
-        stop(office, run, "lost", _told(run, rank, ending))
+        stop(server, run, "lost", _told(run, rank, ending))
 
 
-def expire_leases(office: Office) -> None:
-    for task in office.leader.lapsed(office.now):
-        if (found := office.runs.of_task(task)) and (attempt := found[0].attempt):
+def expire_leases(server: ServerState) -> None:
+    for task in server.leader.lapsed(server.now):
+        if (found := server.runs.of_task(task)) and (attempt := found[0].attempt):
             run, rank = found
             if not attempt.members[rank].ending:
-                end_member(office, run, rank, _LAPSED)
+                end_member(server, run, rank, _LAPSED)
 
 
-def conclude(office: Office, run: Run, result: JobState, message: str) -> None:
-    run.progress.result, run.progress.ended, run.progress.message = result, office.now, message
-    office.lost.pop(run.name, None)
-    office.diagnoses.pop(run.name, None)
-    office.save(run)
+def conclude(server: ServerState, run: Run, result: JobState, message: str) -> None:
+    run.progress.result, run.progress.ended, run.progress.message = result, server.now, message
+    server.lost.pop(run.name, None)
+    server.diagnoses.pop(run.name, None)
+    server.save(run)
 
 
-def _note_ending(office: Office, run: Run, rank: int, ending: Ending) -> None:
+def _note_ending(server: ServerState, run: Run, rank: int, ending: Ending) -> None:
     member = run.progress.attempts[-1].members[rank]
     member.ending = ending
-    del office.hosted[member.node][run.task(rank)]
+    del server.hosted[member.node][run.task(rank)]
 
 
 def _succeeded(ending: Ending | None) -> bool:
@@ -141,7 +143,7 @@ def _told(run: Run, rank: int, ending: Ending) -> str:
     return f"{who} {what}: {ending.message}" if ending.message else f"{who} {what}"
 
 
-def _settle_if_gone(office: Office, run: Run) -> None:
+def _settle_if_gone(server: ServerState, run: Run) -> None:
     attempt = run.progress.attempts[-1]
     endings = [member.ending for member in attempt.members if member.ending]
     if len(endings) == len(attempt.members):
@@ -154,14 +156,14 @@ def _settle_if_gone(office: Office, run: Run) -> None:
             attempt.exit_code = None
         elif attempt.outcome != "failed":
             attempt.exit_code = endings[0].exit_code
-        attempt.ended = office.now
-        _tell_kernel(office, run, attempt)
-        _go_on(office, run, attempt)
-    office.save(run)
+        attempt.ended = server.now
+        _tell_kernel(server, run, attempt)
+        _go_on(server, run, attempt)
+    server.save(run)
 
 
-def _tell_kernel(office: Office, run: Run, attempt: AttemptRecord) -> None:
-    leader, now = office.leader, office.now
+def _tell_kernel(server: ServerState, run: Run, attempt: AttemptRecord) -> None:
+    leader, now = server.leader, server.now
     drained = attempt.eviction is not None and attempt.eviction.reason == DRAIN
     for task, member in zip(run.tasks, attempt.members, strict=True):
         if attempt.outcome in ("succeeded", "failed"):
@@ -170,22 +172,22 @@ def _tell_kernel(office: Office, run: Run, attempt: AttemptRecord) -> None:
             leader.release(now, task, attempt.fence, blameless=drained)
 
 
-def _go_on(office: Office, run: Run, attempt: AttemptRecord) -> None:
-    books = office.books
+def _go_on(server: ServerState, run: Run, attempt: AttemptRecord) -> None:
+    books = server.books
     phases = {books.phases[task] for task in run.tasks}
     if phases == {Phase.PENDING}:
         if attempt.outcome == "lost":
-            rollout_guards.note_loss(office, run.name)
+            rollout_guards.note_loss(server, run.name)
         return
-    office.leader.cancel(office.now, *run.tasks)  # No part of a gang may wait for the rest in vain.
+    server.leader.cancel(server.now, *run.tasks)  # No part of a gang may wait for the rest in vain.
     if run.progress.cancelled:
-        conclude(office, run, "cancelled", "")
+        conclude(server, run, "cancelled", "")
     elif attempt.outcome == "succeeded":
-        conclude(office, run, "succeeded", "")
+        conclude(server, run, "succeeded", "")
     else:
         cause = books.causes.get(run.task(0))
         conclude(
-            office, run, "failed", f"{attempt.message}, and {cause}" if cause else attempt.message
+            server, run, "failed", f"{attempt.message}, and {cause}" if cause else attempt.message
         )
         if attempt.outcome == "lost":
-            office.trips.append(("failed_recovery", f"{run.name} was lost, and has failed"))
+            server.violations.append(("failed_recovery", f"{run.name} was lost, and has failed"))

@@ -13,63 +13,63 @@ from apportion.core.ledger.leader import Leader
 from apportion.core.ledger.store import DeposedError, StoreError
 from apportion.service.server.clock import Clock
 from apportion.service.server.errors import RequestError
-from apportion.service.server.leader.fair_queue import Lanes
-from apportion.service.server.leader.office import Office
+from apportion.service.server.leader.fair_queue import FairQueue
+from apportion.service.server.leader.server_state import ServerState
 from apportion.spec.errors import InputError
 
 PATIENCE = 10.0  # Seconds for which a request waits for the ledger.
 
 _Answer = TypeVar("_Answer")
-_Errand = tuple[Callable[[Office], Any], Future[Any]]
+_Operation = tuple[Callable[[ServerState], Any], Future[Any]]
 _BATCH_SECONDS = 0.05
 _POLL_SECONDS = 0.25
 _log = logging.getLogger(__name__)
 
 
-class Duties(Protocol):
-    """What the desk does besides requests. All but `stored` run within a batch."""
+class Hooks(Protocol):
+    """What the leader's thread does besides requests. All but `stored` run within a batch."""
 
-    def begin(self, office: Office) -> None:
+    def begin(self, server: ServerState) -> None:
         """As this server starts to lead."""
 
-    def tend(self, office: Office) -> None:
+    def tick(self, server: ServerState) -> None:
         """Once a second."""
 
-    def close_batch(self, office: Office) -> None:
+    def close_batch(self, server: ServerState) -> None:
         """After the requests of each batch."""
 
-    def stored(self, office: Office) -> None:
+    def stored(self, server: ServerState) -> None:
         """Once a batch is durable."""
 
 
-class Desk:
-    def __init__(self, ledger: Ledger, clock: Clock, lease_seconds: int, duties: Duties) -> None:
-        self._ledger, self._clock, self._duties = ledger, clock, duties
+class LeaderThread:
+    def __init__(self, ledger: Ledger, clock: Clock, lease_seconds: int, hooks: Hooks) -> None:
+        self._ledger, self._clock, self._hooks = ledger, clock, hooks
         self._lease_seconds = lease_seconds
-        self._errands: Lanes[_Errand] = Lanes()
-        self._in_hand: list[Future[Any]] = []
+        self._operations: FairQueue[_Operation] = FairQueue()
+        self._running: list[Future[Any]] = []
         self._stopped = threading.Event()
         self._replica: Replica | None = None
         self._epoch: int | None = None
         self._leader: Leader | None = None
         self._trouble: str | None = None
-        self._beat_at, self._tended_at = 0.0, 0
-        self.office: Office | None = None  # Other threads may only look up a token in it.
+        self._beat_at, self._ticked_at = 0.0, 0
+        self.server: ServerState | None = None  # Other threads may only look up a token in it.
         self.settled = threading.Event()  # It has led, or found that it cannot yet.
 
-    def backlog(self, lane: str) -> int:
-        return self._errands.length(lane)
+    def backlog(self, caller: str) -> int:
+        return self._operations.length(caller)
 
-    def leading(self) -> Office:
+    def leading(self) -> ServerState:
         """Raises RequestError unless this server leads, and its ledger answers."""
-        if (office := self.office) is None or self._clock() > self._beat_at + PATIENCE:
+        if (server := self.server) is None or self._clock() > self._beat_at + PATIENCE:
             raise self._refusal()
-        return office
+        return server
 
-    def ask(self, lane: str, errand: Callable[[Office], _Answer]) -> Future[_Answer]:
+    def ask(self, caller: str, operation: Callable[[ServerState], _Answer]) -> Future[_Answer]:
         self.leading()
         answer: Future[_Answer] = Future()
-        self._errands.put(lane, (errand, answer))
+        self._operations.put(caller, (operation, answer))
         return answer
 
     def stop(self) -> None:
@@ -79,8 +79,8 @@ class Desk:
         """Returns when stopped. Raises InputError for a ledger that cannot be used at all."""
         while not self._stopped.is_set():
             try:
-                if office := self._take_office():
-                    self._lead(office)
+                if server := self._become_leader():
+                    self._lead(server)
                 self._trouble = None
             except DeposedError:
                 _log.warning("another server has taken over; this one stands by")
@@ -90,7 +90,7 @@ class Desk:
                     _log.error("the ledger fails, so requests get 503 until it works: %s", error)
                 self._trouble = str(error)
             finally:
-                self.office = None
+                self.server = None
                 self.settled.set()
                 self._refuse_all()
             self._stopped.wait(_POLL_SECONDS)
@@ -101,12 +101,12 @@ class Desk:
         return RequestError("unavailable", "the ledger is full or out of reach; try again")
 
     def _refuse_all(self) -> None:
-        while self._next_errand():
+        while self._next_operation():
             pass
-        while self._in_hand:
-            self._in_hand.pop().set_exception(self._refusal())
+        while self._running:
+            self._running.pop().set_exception(self._refusal())
 
-    def _take_office(self) -> Office | None:
+    def _become_leader(self) -> ServerState | None:
         if self._leader:
             self._leader.reload(int(self._clock()))
         else:
@@ -116,7 +116,7 @@ class Desk:
             if self._epoch is None:
                 return None
             self._leader = self._new_leader(replica, self._epoch)
-        return Office(self._leader, int(self._clock()))
+        return ServerState(self._leader, int(self._clock()))
 
     def _new_leader(self, replica: Replica, epoch: int) -> Leader:
         replica.catch_up()
@@ -127,58 +127,60 @@ class Desk:
         self._clock.catch_up(books.cluster_of({}).observed)
         return Leader(self._ledger, int(self._clock()), seconds, epoch=epoch, replica=replica)
 
-    def _lead(self, office: Office) -> None:
-        with office.leader.batch():
-            self._duties.begin(office)
-            office.store()
-        self._beat(office)
-        self.office, self._trouble = office, None
+    def _lead(self, server: ServerState) -> None:
+        with server.leader.batch():
+            self._hooks.begin(server)
+            server.store()
+        self._beat(server)
+        self.server, self._trouble = server, None
         self.settled.set()
-        _log.info("this server leads, in epoch %d", office.leader.epoch)
-        self._duties.stored(office)
+        _log.info("this server leads, in epoch %d", server.leader.epoch)
+        self._hooks.stored(server)
         while not self._stopped.is_set():
-            self._errands.wait(_POLL_SECONDS)
+            self._operations.wait(_POLL_SECONDS)
             if self._clock() >= self._beat_at + HEARTBEAT_SECONDS:
-                self._beat(office)
-            results = self._run_batch(office)
-            self._duties.stored(office)
-            answers, self._in_hand = self._in_hand, []
+                self._beat(server)
+            results = self._run_batch(server)
+            self._hooks.stored(server)
+            answers, self._running = self._running, []
             for answer, (value, error) in zip(answers, results, strict=True):
                 answer.set_exception(error) if error else answer.set_result(value)
 
-    def _beat(self, office: Office) -> None:
-        if not self._ledger.heartbeat(office.leader.epoch):
+    def _beat(self, server: ServerState) -> None:
+        if not self._ledger.heartbeat(server.leader.epoch):
             raise DeposedError
         self._beat_at = self._clock()
 
-    def _next_errand(self) -> Callable[[Office], Any] | None:
-        while taken := self._errands.take():
-            errand, answer = taken
+    def _next_operation(self) -> Callable[[ServerState], Any] | None:
+        while taken := self._operations.take():
+            operation, answer = taken
             if answer.set_running_or_notify_cancel():
-                self._in_hand.append(answer)
-                return errand
+                self._running.append(answer)
+                return operation
         return None
 
-    def _run_batch(self, office: Office) -> list[tuple[Any, Exception | None]]:
+    def _run_batch(self, server: ServerState) -> list[tuple[Any, Exception | None]]:
         began, results = self._clock(), []
-        with office.leader.batch():
-            while self._clock() < began + _BATCH_SECONDS and (errand := self._next_errand()):
+        with server.leader.batch():
+            while self._clock() < began + _BATCH_SECONDS and (operation := self._next_operation()):
                 # Read anew: a lease must not count from before its holder asked for it.
-                office.now = int(self._clock())
-                results.append(_attempt(errand, office))
-            office.now = int(self._clock())
-            if office.now != self._tended_at:
-                self._tended_at = office.now
-                _attempt(self._duties.tend, office)
-            _attempt(self._duties.close_batch, office)
-            office.store()
+                server.now = int(self._clock())
+                results.append(_attempt(operation, server))
+            server.now = int(self._clock())
+            if server.now != self._ticked_at:
+                self._ticked_at = server.now
+                _attempt(self._hooks.tick, server)
+            _attempt(self._hooks.close_batch, server)
+            server.store()
         return results
 
 
-def _attempt(errand: Callable[[Office], Any], office: Office) -> tuple[Any, Exception | None]:
+def _attempt(
+    operation: Callable[[ServerState], Any], server: ServerState
+) -> tuple[Any, Exception | None]:
     """One request's fault must not stop the leases of the whole cluster."""
     try:
-        return errand(office), None
+        return operation(server), None
     except (RequestError, InputError) as error:
         return None, error
     except (StoreError, DeposedError):

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 
-class Wait:
+class LongPoll:
     def __init__(self, seconds: float) -> None:
-        self.rung, self._loop = asyncio.Event(), asyncio.get_running_loop()
+        self.notified, self._loop = asyncio.Event(), asyncio.get_running_loop()
         self.deadline = self._loop.time() + seconds
 
     async def again(self) -> bool:
@@ -17,22 +17,22 @@ class Wait:
             return False
         with suppress(TimeoutError):
             async with asyncio.timeout_at(self.deadline):
-                await self.rung.wait()
-        self.rung.clear()
+                await self.notified.wait()
+        self.notified.clear()
         return True
 
 
-class Bells:
+class LongPolls:
     """For the event loop's thread only."""
 
     def __init__(self) -> None:
-        self._waits: dict[str, set[Wait]] = defaultdict(set)
+        self._waits: dict[str, set[LongPoll]] = defaultdict(set)
         self._ended = False
 
     @contextmanager
-    def listening(self, topic: str, seconds: float) -> Iterator[Wait]:
+    def listening(self, topic: str, seconds: float) -> Iterator[LongPoll]:
         """Begin before the first look, so that no news is missed."""
-        self._waits[topic].add(wait := Wait(0 if self._ended else seconds))
+        self._waits[topic].add(wait := LongPoll(0 if self._ended else seconds))
         try:
             yield wait
         finally:
@@ -40,10 +40,10 @@ class Bells:
             if not self._waits[topic]:
                 del self._waits[topic]
 
-    def ring(self, topics: Iterable[str]) -> None:
+    def notify(self, topics: Iterable[str]) -> None:
         for topic in topics:
             for wait in self._waits.get(topic, ()):
-                wait.rung.set()
+                wait.notified.set()
 
     def end_all(self) -> None:
         """Those still to come too: a request may be on its way as the server stops."""
@@ -51,4 +51,4 @@ class Bells:
         for waits in self._waits.values():
             for wait in waits:
                 wait.deadline = 0
-                wait.rung.set()
+                wait.notified.set()

@@ -5,9 +5,9 @@ from msgspec.structs import replace
 from apportion.core.state.state import State
 from apportion.service.server.errors import RequestError
 from apportion.service.server.leader import attempts, budgets
-from apportion.service.server.leader.office import Office
 from apportion.service.server.leader.records import NodeRecord
 from apportion.service.server.leader.runs import Run
+from apportion.service.server.leader.server_state import ServerState
 from apportion.service.wire.agent import Ending
 from apportion.service.wire.nodes import NodeState
 from apportion.spec.model.cluster import Node
@@ -20,15 +20,15 @@ _CAUSES = {"silent": "silent", "pressure": "under pressure"}
 _UNCLAIMED = Ending(how="lost", message="no agent came for it")
 
 
-def find(office: Office, name: str) -> NodeRecord:
-    if name not in office.nodes:
+def find(server: ServerState, name: str) -> NodeRecord:
+    if name not in server.nodes:
         raise RequestError("not_found", f"there is no node {name}")
-    return office.nodes[name]
+    return server.nodes[name]
 
 
-def state_of(office: Office, name: str) -> NodeState:
-    node = office.nodes[name]
-    if node.draining and not office.hosted[name]:
+def state_of(server: ServerState, name: str) -> NodeState:
+    node = server.nodes[name]
+    if node.draining and not server.hosted[name]:
         return "drained"
     if node.silent or node.left:
         return "silent"
@@ -41,75 +41,75 @@ def labels_of(name: str, node: NodeRecord) -> dict[str, str]:
     return {HOSTNAME: name, **node.labels}
 
 
-def update(office: Office, name: str, node: NodeRecord) -> None:
+def update(server: ServerState, name: str, node: NodeRecord) -> None:
     """A node that is not ready has the taint of a cordon. Its value gives any other cause."""
-    if office.nodes.get(name) == node:
+    if server.nodes.get(name) == node:
         return
-    office.nodes[name] = node
-    state = state_of(office, name)
+    server.nodes[name] = node
+    state = state_of(server, name)
     taints = () if state == "ready" else (replace(CORDON, value=_CAUSES.get(state, "")),)
     facts = Node(name, node.resources, labels_of(name, node), taints)
-    if office.books.cluster_of({}).nodes.get(name) != facts:
-        office.leader.change_node(office.now, facts)
-        office.stirred = True
+    if server.books.cluster_of({}).nodes.get(name) != facts:
+        server.leader.change_node(server.now, facts)
+        server.needs_cycle = True
     if node.silent or node.left:
-        _take_back(office, name)
+        _take_back(server, name)
 
 
-def _take_back(office: Office, name: str) -> None:
+def _take_back(server: ServerState, name: str) -> None:
     """What no agent has been told to start cannot be running, so it need not wait out a lease."""
-    for task, (run, rank) in list(office.hosted[name].items()):
-        if task in office.hosted[name] and not run.progress.attempts[-1].members[rank].instance:
-            attempts.end_member(office, run, rank, _UNCLAIMED)
+    for task, (run, rank) in list(server.hosted[name].items()):
+        if task in server.hosted[name] and not run.progress.attempts[-1].members[rank].instance:
+            attempts.end_member(server, run, rank, _UNCLAIMED)
 
 
-def close(office: Office, name: str, *, cordoned: bool, draining: bool | None) -> None:
+def close(server: ServerState, name: str, *, cordoned: bool, draining: bool | None) -> None:
     """None leaves a drain as it is."""
-    node = find(office, name)
+    node = find(server, name)
     draining = node.draining if draining is None else draining
-    update(office, name, replace(node, cordoned=cordoned, draining=draining))
+    update(server, name, replace(node, cordoned=cordoned, draining=draining))
     if draining:
-        _drain(office, name)
+        _drain(server, name)
 
 
-def remove(office: Office, name: str) -> None:
-    node = find(office, name)
+def remove(server: ServerState, name: str) -> None:
+    node = find(server, name)
     if not (node.silent or node.left):
         message = f"the agent of {name} is alive, and would join again; drain it and stop the agent"
         raise RequestError("conflict", message)
-    office.leader.lose_node(office.now, name)
-    del office.nodes[name], office.presence[name]
-    office.stirred = True
+    server.leader.lose_node(server.now, name)
+    del server.nodes[name], server.agent_status[name]
+    server.needs_cycle = True
 
 
-def tend(office: Office) -> None:
-    for name, node in list(office.nodes.items()):
-        if not node.silent and office.now - office.presence[name].heard > office.silence:
-            update(office, name, replace(node, silent=True))
+def tick(server: ServerState) -> None:
+    for name, node in list(server.nodes.items()):
+        if not node.silent and server.now - server.agent_status[name].heard > server.silence:
+            update(server, name, replace(node, silent=True))
         if node.draining:
-            _drain(office, name)
+            _drain(server, name)
 
 
-def _drain(office: Office, name: str) -> None:
+def _drain(server: ServerState, name: str) -> None:
     holdups = []
-    for run in dict.fromkeys(run for run, _ in office.hosted[name].values()):
+    for run in dict.fromkeys(run for run, _ in server.hosted[name].values()):
         if run.state != "running":
             continue
-        if cause := _protection(office, run):
+        if cause := _protection(server, run):
             holdups.append(f"{run.name} {cause}")
         else:
-            attempts.evict(office, run, attempts.DRAIN)
+            attempts.evict(server, run, attempts.DRAIN)
     more = f", and {len(holdups) - 1} more must wait" if holdups[1:] else ""
-    office.presence[name].holdup = holdups[0] + more if holdups else ""
+    server.agent_status[name].drain_blocker = holdups[0] + more if holdups else ""
 
 
-def _protection(office: Office, run: Run) -> str | None:
+def _protection(server: ServerState, run: Run) -> str | None:
     """A drain may stop what the scheduler could evict, if it can run again."""
     if run.budget:
-        budgets.refresh(office)
-    books = office.books
+        budgets.refresh(server)
+    books = server.books
     cluster = replace(books.cluster_of(books.unit(run.task(0))), promises={})
-    state = State(cluster, books.policy, office.now)
+    state = State(cluster, books.policy, server.now)
     work = state.works[run.task(0)]
     if not work.preemptible:
         return "is not preemptible"

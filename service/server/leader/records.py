@@ -74,7 +74,7 @@ class NodeRecord(Struct, frozen=True, kw_only=True):
     draining: bool = False
 
 
-class Shelf(MutableMapping[str, _Record]):
+class RecordTable(MutableMapping[str, _Record]):
     """The records of one kind. One that is changed in place must be assigned again."""
 
     def __init__(self, leader: Leader, kind: str, record: type[_Record]) -> None:

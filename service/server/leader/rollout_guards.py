@@ -1,11 +1,11 @@
-"""What a guard on a new policy watches for. Each finding goes into `Office.trips`."""
+"""What a guard on a new policy watches for. Each finding goes into `ServerState.violations`."""
 
 from datetime import datetime
 
 from apportion.core.cycle import Outcome
 from apportion.core.explain.diagnoses import Diagnosis
 from apportion.core.state.jobs import Job
-from apportion.service.server.leader.office import Office
+from apportion.service.server.leader.server_state import ServerState
 from apportion.service.wire.policy import Guard
 from apportion.spec.model.events import Promised, Withdrawn
 from apportion.spec.output.plan import PendingReason as Reason
@@ -15,27 +15,27 @@ from apportion.spec.output.units import show_duration
 _NOT_FOR_WANT_OF_SHARE = (Reason.BACKOFF, Reason.SHAPE, Reason.CONSTRAINT)
 
 
-def guard(office: Office) -> Guard | None:
+def guard(server: ServerState) -> Guard | None:
     """That of the current version, while it lasts."""
-    version = office.version
+    version = server.version
     if not version.guard:
         return None
     applied = datetime.fromisoformat(version.applied).timestamp()
-    return version.guard if office.now <= applied + version.guard.within else None
+    return version.guard if server.now <= applied + version.guard.within else None
 
 
-def note_promises(office: Office, outcome: Outcome) -> None:
+def note_promises(server: ServerState, outcome: Outcome) -> None:
     for event in outcome.events:
         match event:
             # A job that was cancelled has been let down by nobody.
-            case Promised(cause=str()) | Withdrawn() if event.job in office.books.tasks:
+            case Promised(cause=str()) | Withdrawn() if event.job in server.books.tasks:
                 cause = f"the promise to {event.job} was not kept: {event.cause}"
-                office.trips.append(("missed_promise", cause))
+                server.violations.append(("missed_promise", cause))
 
 
-def note_loss(office: Office, job: str) -> None:
-    if guard(office):
-        office.lost[job] = office.now
+def note_loss(server: ServerState, job: str) -> None:
+    if guard(server):
+        server.lost[job] = server.now
 
 
 def short_of_guarantee(outcome: Outcome, waiting: dict[Job, Diagnosis]) -> set[str]:
@@ -51,17 +51,17 @@ def short_of_guarantee(outcome: Outcome, waiting: dict[Job, Diagnosis]) -> set[s
     }
 
 
-def note_delays(office: Office) -> None:
-    if not (terms := guard(office)):
+def note_delays(server: ServerState) -> None:
+    if not (terms := guard(server)):
         return
-    for tenant, since in office.short_since.items():
-        if office.now - since > terms.share_for:
-            waited = show_duration(office.now - since)
-            office.trips.append(("share", f"{tenant} has waited {waited} for its guarantee"))
-    for job, since in list(office.lost.items()):
-        if office.now - since > terms.recovery_for:
-            del office.lost[job]
-            waited = show_duration(office.now - since)
-            office.trips.append(
+    for tenant, since in server.short_since.items():
+        if server.now - since > terms.share_for:
+            waited = show_duration(server.now - since)
+            server.violations.append(("share", f"{tenant} has waited {waited} for its guarantee"))
+    for job, since in list(server.lost.items()):
+        if server.now - since > terms.recovery_for:
+            del server.lost[job]
+            waited = show_duration(server.now - since)
+            server.violations.append(
                 ("failed_recovery", f"{job} was lost {waited} ago, and still waits")
             )

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator
 from hashlib import sha256
 
 from apportion.service.server.errors import RequestError
-from apportion.service.server.leader.records import AttemptRecord, JobRecord, Progress, Shelf
+from apportion.service.server.leader.records import AttemptRecord, JobRecord, Progress, RecordTable
 from apportion.service.wire.jobs import JobState
 
 
@@ -64,7 +64,7 @@ def job_of(task: str) -> str:
 
 
 class Runs:
-    def __init__(self, jobs: Shelf[JobRecord], progress: Shelf[Progress]) -> None:
+    def __init__(self, jobs: RecordTable[JobRecord], progress: RecordTable[Progress]) -> None:
         self._jobs, self._progress = jobs, progress
         self._by_id: dict[str, Run] = {}
         self._order: list[Run] = []

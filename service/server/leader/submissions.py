@@ -8,9 +8,9 @@ from apportion.core.queue.admission import RefusedError
 from apportion.service.server.display.words import plain
 from apportion.service.server.errors import RequestError, check_name
 from apportion.service.server.leader import attempts, budgets
-from apportion.service.server.leader.office import Office
 from apportion.service.server.leader.records import JobRecord, Progress
 from apportion.service.server.leader.runs import Run
+from apportion.service.server.leader.server_state import ServerState
 from apportion.service.wire.jobs import Submission
 from apportion.spec.model.amounts import CPU, SLOTS
 from apportion.spec.model.cluster import Task
@@ -51,11 +51,11 @@ def checked_request(job: Submission) -> dict[str, int]:
     return {name: amount for name, amount in request.items() if amount} if request else {CPU: 1000}
 
 
-def submit(office: Office, job: Submission, request: dict[str, int]) -> tuple[Run, bool]:
+def submit(server: ServerState, job: Submission, request: dict[str, int]) -> tuple[Run, bool]:
     """Also returns whether the run is new."""
     name, wanted, job = f"{job.tenant}/{job.name}", job.run, replace(job, run=None)
-    last = office.runs.latest.get(name)
-    known = last if wanted is None else office.runs.numbered(name, wanted)
+    last = server.runs.latest.get(name)
+    known = last if wanted is None else server.runs.numbered(name, wanted)
     if known and _is_same(known.record, job, request):
         return known, False
     number = last.record.run + 1 if last else 1
@@ -68,21 +68,21 @@ def submit(office: Office, job: Submission, request: dict[str, int]) -> tuple[Ru
         submission=job,
         request=request,
         run=number,
-        serial=office.runs.next_serial,
-        submitted=office.now,
+        serial=server.runs.next_serial,
+        submitted=server.now,
     )
-    _admit(office, run := Run(record, Progress()))
-    if is_behind(office, run):
-        office.lengthened = True
+    _admit(server, run := Run(record, Progress()))
+    if is_behind(server, run):
+        server.queue_grew = True
     else:
-        office.stirred, office.newcomer_at = True, office.now
-    return office.runs.add(record), True
+        server.needs_cycle, server.newcomer_at = True, server.now
+    return server.runs.add(record), True
 
 
-def is_behind(office: Office, run: Run) -> bool:
+def is_behind(server: ServerState, run: Run) -> bool:
     """Whether the queue that it waits in is long."""
-    queue = owner_of(office.books.tasks[run.task(0)]), run.submission.class_name or ""
-    return office.books.backlog.waiting()[queue] > LONG_QUEUE
+    queue = owner_of(server.books.tasks[run.task(0)]), run.submission.class_name or ""
+    return server.books.backlog.waiting()[queue] > LONG_QUEUE
 
 
 def _is_same(record: JobRecord, job: Submission, request: dict[str, int]) -> bool:
@@ -92,12 +92,12 @@ def _is_same(record: JobRecord, job: Submission, request: dict[str, int]) -> boo
     )
 
 
-def _admit(office: Office, run: Run) -> None:
-    job, classes = run.submission, office.books.policy.classes
+def _admit(server: ServerState, run: Run) -> None:
+    job, classes = run.submission, server.books.policy.classes
     if job.class_name is not None and job.class_name not in classes:
         hint = suggest(job.class_name, tuple(classes)) if classes else "it names none"
         raise RequestError("invalid", f"class: the policy has no class {job.class_name!r}; {hint}")
-    tenants = office.books.tenants
+    tenants = server.books.tenants
     # No verdict of `verify` covers a job there.
     if (vertex := tenants.named.get(run.tenant)) and not tenants.takes_work(vertex):
         cause = f"the policy gives {run.tenant} no `namespaces`, so it runs no jobs of its own"
@@ -119,13 +119,13 @@ def _admit(office: Office, run: Run) -> None:
         repeatable=job.repeatable,
         budgets=(run.budget,) if run.budget else (),
     )
-    if run.name in office.runs.latest:
-        forget_ended_tasks(office)
+    if run.name in server.runs.latest:
+        forget_ended_tasks(server)
     if run.budget:
-        budgets.declare(office, run.budget)
+        budgets.declare(server, run.budget)
     tasks = [replace(first, name=name) for name in run.tasks]
     try:
-        stored = office.leader.submit(office.now, tasks, job.tasks if first.gang else None)
+        stored = server.leader.submit(server.now, tasks, job.tasks if first.gang else None)
     except RefusedError as error:
         reason = "unfit" if error.retry_after is None else error.reason
         raise RequestError(reason, plain(str(error)), error.retry_after) from None
@@ -133,22 +133,22 @@ def _admit(office: Office, run: Run) -> None:
         raise RequestError("busy", f"the promise to the last run of {run.name} is being withdrawn")
 
 
-def cancel(office: Office, run: Run) -> None:
+def cancel(server: ServerState, run: Run) -> None:
     if run.progress.result or run.progress.cancelled:
         return
     run.progress.cancelled = True
-    office.leader.cancel(office.now, *run.tasks)
+    server.leader.cancel(server.now, *run.tasks)
     if attempt := run.attempt:
         attempt.outcome = None  # This outranks any other cause.
-        attempts.stop(office, run, "cancelled", "it was cancelled")
+        attempts.stop(server, run, "cancelled", "it was cancelled")
     else:
-        attempts.conclude(office, run, "cancelled", "")
+        attempts.conclude(server, run, "cancelled", "")
 
 
-def forget_ended_tasks(office: Office) -> None:
+def forget_ended_tasks(server: ServerState) -> None:
     """Their records stay. The kernel needs a task only until any promise to it is withdrawn."""
-    if ended := office.books.ended:
-        promises = office.books.cluster_of({}).promises.values()
+    if ended := server.books.ended:
+        promises = server.books.cluster_of({}).promises.values()
         promised = {task for promise in promises for task in promise.nodes}
         if tasks := [task for task in ended if task not in promised]:
-            office.leader.forget(office.now, tasks)
+            server.leader.forget(server.now, tasks)

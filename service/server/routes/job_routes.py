@@ -13,8 +13,8 @@ from apportion.service.server.display.views import Viewer
 from apportion.service.server.errors import RequestError
 from apportion.service.server.http.routing import USERS, Call, Created, Query, Routes
 from apportion.service.server.leader import policies, submissions
-from apportion.service.server.leader.office import Office
 from apportion.service.server.leader.runs import Run
+from apportion.service.server.leader.server_state import ServerState
 from apportion.service.wire.common import MAX_PAGE, MAX_TASKS, MAX_WAIT, Count, Name, Ordinal
 from apportion.service.wire.jobs import Explanation, Job, JobPage, JobState, LogChunk, Submission
 from apportion.spec.model.cluster import Cluster
@@ -74,18 +74,20 @@ async def submit_job(call: Call) -> Job | Created:
         message = "only an administrator may name a budget, since it can bar every eviction"
         raise RequestError("forbidden", message)
     request = submissions.checked_request(job)
-    lane = f"tenant {job.tenant}"
-    if call.hub.desk.backlog(lane) >= MOST_BACKLOG:
+    caller = f"tenant {job.tenant}"
+    if call.backend.leader_thread.backlog(caller) >= MOST_BACKLOG:
         raise RequestError("busy", f"{MOST_BACKLOG:,} jobs of {job.tenant} wait to be stored")
 
-    def submit(office: Office) -> tuple[Job | Created, bool]:
-        run, is_new = submissions.submit(office, job, request)
-        view = Viewer(office, call.tenant).job(run, whole=True)
-        view = replace(view, warning=policies.unknown_tenant(office, run.tenant))
-        gives_way = is_new and call.hub.is_pressed(office) and submissions.is_behind(office, run)
+    def submit(server: ServerState) -> tuple[Job | Created, bool]:
+        run, is_new = submissions.submit(server, job, request)
+        view = Viewer(server, call.tenant).job(run, whole=True)
+        view = replace(view, warning=policies.unknown_tenant(server, run.tenant))
+        gives_way = (
+            is_new and call.backend.is_pressed(server) and submissions.is_behind(server, run)
+        )
         return Created(view) if is_new else view, gives_way
 
-    answer, gives_way = await call.hub.ask(lane, submit)
+    answer, gives_way = await call.backend.ask(caller, submit)
     if gives_way:  # So that a flood leaves the processor to the cycle.
         await asyncio.sleep(_GIVE_WAY_SECONDS)
     return answer
@@ -106,11 +108,11 @@ async def list_jobs(call: Call) -> JobPage:
             and (not wanted.node or any(member.node == wanted.node for member in members))
         )
 
-    def page(office: Office) -> JobPage:
-        runs = list(islice(filter(matches, office.runs.after(wanted.after)), wanted.limit + 1))
+    def page(server: ServerState) -> JobPage:
+        runs = list(islice(filter(matches, server.runs.after(wanted.after)), wanted.limit + 1))
         more = str(runs[-2].record.serial) if len(runs) > wanted.limit else None
         return JobPage(
-            jobs=tuple(map(Viewer(office, call.tenant).job, runs[: wanted.limit])), next=more
+            jobs=tuple(map(Viewer(server, call.tenant).job, runs[: wanted.limit])), next=more
         )
 
     return await call.ask(page)
@@ -121,10 +123,10 @@ async def get_job(call: Call) -> Job:
     """Get a job. With `wait`, the answer is held for that many seconds or until the job ends."""
     name, number = _name(call), call.query.run
 
-    def look(office: Office) -> Job:
-        return Viewer(office, call.tenant).job(office.runs.find(name, number), whole=True)
+    def look(server: ServerState) -> Job:
+        return Viewer(server, call.tenant).job(server.runs.find(name, number), whole=True)
 
-    with call.hub.bells.listening(name, call.query.wait) as wait:
+    with call.backend.long_polls.listening(name, call.query.wait) as wait:
         while not (job := await call.ask(look)).ended and await wait.again():
             number = job.run
     return job
@@ -135,9 +137,9 @@ async def cancel_job(call: Call) -> Job:
     """Cancel a job. It is `stopping` until its last process is gone."""
     name = _name(call)
 
-    def cancel(office: Office) -> Job:
-        submissions.cancel(office, run := office.runs.find(name, call.query.run))
-        return Viewer(office, call.tenant).job(run, whole=True)
+    def cancel(server: ServerState) -> Job:
+        submissions.cancel(server, run := server.runs.find(name, call.query.run))
+        return Viewer(server, call.tenant).job(run, whole=True)
 
     return await call.ask(cancel)
 
@@ -145,36 +147,36 @@ async def cancel_job(call: Call) -> Job:
 @routes.add(f"GET {_JOB}/explain", USERS, Explanation)
 async def explain_job(call: Call) -> Explanation:
     """Tell why a job waits or runs, as `apportion plan --explain` does."""
-    name, hub = _name(call), call.hub
+    name, backend = _name(call), call.backend
 
-    def facts(office: Office) -> tuple[Job, Run, Cluster | None, Policy, int]:
-        run, books, cluster = office.runs.find(name), office.books, None
+    def facts(server: ServerState) -> tuple[Job, Run, Cluster | None, Policy, int]:
+        run, books, cluster = server.runs.find(name), server.books, None
         if not run.progress.result:
             cluster = books.cluster_of({**books.abridged().tasks, **books.unit(run.task(0))})
-        job = Viewer(office, call.tenant).job(run, whole=True)
-        return job, run, cluster, books.policy, office.now
+        job = Viewer(server, call.tenant).job(run, whole=True)
+        return job, run, cluster, books.policy, server.now
 
-    async with hub.explaining:  # One at a time, since each is a search beside the loop's.
+    async with backend.explaining:  # One at a time, since each is a search beside the loop's.
         job, run, cluster, policy, now = await call.ask(facts)
         if cluster is None:
             return Explanation(job=job, story=None)
-        explain = partial(hub.settings.explain, time_limit=hub.settings.time_limit)
+        explain = partial(backend.settings.explain, time_limit=backend.settings.time_limit)
         instant = datetime.fromtimestamp(now, UTC)
         story = await asyncio.to_thread(explain, cluster, run.task(0), policy, now=instant)
-    story = await call.ask(lambda office: Viewer(office, call.tenant).story(story, run))
+    story = await call.ask(lambda server: Viewer(server, call.tenant).story(story, run))
     return Explanation(job=job, story=story)
 
 
 @routes.add(f"GET {_JOB}/logs", USERS, LogChunk, query=_WhichLog)
 async def get_log(call: Call) -> LogChunk:
     """Read a task's output. With `wait`, the answer is held until there is more, or it ends."""
-    name, hub = _name(call), call.hub
+    name, backend = _name(call), call.backend
     wanted: _WhichLog = call.query
-    with hub.bells.listening(name, wanted.wait) as wait:
+    with backend.long_polls.listening(name, wanted.wait) as wait:
         while True:
             key, chunk = await call.ask(partial(_log_place, name, wanted))
             place = key, chunk.attempt, wanted.task, wanted.offset
-            data, at_end = await asyncio.to_thread(hub.logs.read, *place)
+            data, at_end = await asyncio.to_thread(backend.logs.read, *place)
             if data or chunk.ended or not await wait.again():
                 break
             # The offset is one of this attempt, so a later attempt must not take its place.
@@ -188,8 +190,8 @@ async def get_log(call: Call) -> LogChunk:
     )
 
 
-def _log_place(name: str, wanted: _WhichLog, office: Office) -> tuple[str, LogChunk]:
-    run = office.runs.find(name, wanted.run)
+def _log_place(name: str, wanted: _WhichLog, server: ServerState) -> tuple[str, LogChunk]:
+    run = server.runs.find(name, wanted.run)
     if wanted.task >= run.submission.tasks:
         raise RequestError("not_found", f"the last task of {name} is {run.submission.tasks - 1}")
     started = run.progress.attempts[-1].number if run.progress.attempts else 0

@@ -7,7 +7,7 @@ from apportion.service.server.display.views import Viewer
 from apportion.service.server.errors import RequestError
 from apportion.service.server.http.routing import ADMIN, AGENTS, USERS, Call, Routes
 from apportion.service.server.leader import agents, nodes
-from apportion.service.server.leader.office import Office
+from apportion.service.server.leader.server_state import ServerState
 from apportion.service.wire.agent import LogReceipt, LogUpload, Orders, Sync
 from apportion.service.wire.nodes import NodeList, NodeView
 
@@ -17,13 +17,13 @@ routes = Routes()
 @routes.add("GET /v1/nodes", USERS, NodeList)
 async def list_nodes(call: Call) -> NodeList:
     """List the nodes."""
-    return await call.ask(lambda office: NodeList(nodes=Viewer(office, call.tenant).nodes()))
+    return await call.ask(lambda server: NodeList(nodes=Viewer(server, call.tenant).nodes()))
 
 
 async def _close(call: Call, *, cordoned: bool, draining: bool | None) -> NodeView:
-    def close(office: Office) -> NodeView:
-        nodes.close(office, call.path["name"], cordoned=cordoned, draining=draining)
-        return Viewer(office, None).node(call.path["name"])
+    def close(server: ServerState) -> NodeView:
+        nodes.close(server, call.path["name"], cordoned=cordoned, draining=draining)
+        return Viewer(server, None).node(call.path["name"])
 
     return await call.ask(close)
 
@@ -49,23 +49,27 @@ async def drain_node(call: Call) -> NodeView:
 @routes.add("DELETE /v1/nodes/{name}", ADMIN, statuses=(204,), refusals=("conflict",))
 async def remove_node(call: Call) -> None:
     """Forget a node whose agent is gone."""
-    await call.ask(lambda office: nodes.remove(office, call.path["name"]))
+    await call.ask(lambda server: nodes.remove(server, call.path["name"]))
 
 
 @routes.add("POST /v1/agent/sync", AGENTS, Orders, body=Sync, refusals=("node_taken",))
 async def sync_agent(call: Call) -> Orders:
     """Report a node and its attempts, and get leases and orders."""
     sync: Sync = call.body
-    hub, lane = call.hub, f"node {sync.node.name}"
+    backend, caller = call.backend, f"node {sync.node.name}"
     call.speak_for(sync.node.name)
     agents.check(sync)
-    hub.bells.ring([sync.node.name])  # An older Sync looks again, behind this one, and so ends.
-    with hub.bells.listening(
-        sync.node.name, min(sync.wait, hub.desk.leading().longest_hold)
+    backend.long_polls.notify(
+        [sync.node.name]
+    )  # An older Sync looks again, behind this one, and so ends.
+    with backend.long_polls.listening(
+        sync.node.name, min(sync.wait, backend.leader_thread.leading().longest_hold)
     ) as wait:
-        orders, urgent = await hub.ask(lane, lambda office: agents.hear(office, sync))
+        orders, urgent = await backend.ask(caller, lambda server: agents.hear(server, sync))
         while not urgent and await wait.again():
-            orders, urgent = await hub.ask(lane, lambda office: agents.orders_for(office, sync))
+            orders, urgent = await backend.ask(
+                caller, lambda server: agents.orders_for(server, sync)
+            )
     return orders
 
 
@@ -75,13 +79,13 @@ async def upload_log(call: Call) -> LogReceipt:
     upload: LogUpload = call.body
     call.speak_for(upload.node)
     name, place = await call.ask(partial(_log_place, upload))
-    receipt = await asyncio.to_thread(call.hub.logs.append, *place, upload.offset, upload.data)
-    call.hub.bells.ring([name])
+    receipt = await asyncio.to_thread(call.backend.logs.append, *place, upload.offset, upload.data)
+    call.backend.long_polls.notify([name])
     return receipt
 
 
-def _log_place(upload: LogUpload, office: Office) -> tuple[str, tuple[str, int, int]]:
-    if found := office.runs.of_task(upload.task):
+def _log_place(upload: LogUpload, server: ServerState) -> tuple[str, tuple[str, int, int]]:
+    if found := server.runs.of_task(upload.task):
         run, rank = found
         for attempt in run.progress.attempts:
             if (attempt.fence, attempt.members[rank].node) == (upload.fence, upload.node):

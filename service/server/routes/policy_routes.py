@@ -6,7 +6,7 @@ from apportion.adapters.policy.load import parse_policy
 from apportion.service.server.display.words import plain_verification
 from apportion.service.server.http.routing import ADMIN, Call, Query, Routes
 from apportion.service.server.leader import policies
-from apportion.service.server.leader.office import Office
+from apportion.service.server.leader.server_state import ServerState
 from apportion.service.wire.common import Ordinal
 from apportion.service.wire.policy import (
     PolicyChange,
@@ -31,13 +31,13 @@ class _WhichVersion(Query, frozen=True, kw_only=True):
 @routes.add("GET /v1/policy", ADMIN, PolicyVersion, query=_WhichVersion, refusals=("not_found",))
 async def get_policy(call: Call) -> PolicyVersion:
     """Get a version of the policy: by default, the current one."""
-    return await call.ask(lambda office: policies.find(office, call.query.version))
+    return await call.ask(lambda server: policies.find(server, call.query.version))
 
 
 @routes.add("GET /v1/policy/versions", ADMIN, PolicyHistory)
 async def list_policies(call: Call) -> PolicyHistory:
     """List the versions of the policy, oldest first."""
-    versions = await call.ask(lambda office: list(office.versions.values()))
+    versions = await call.ask(lambda server: list(server.versions.values()))
     return PolicyHistory(versions=tuple(sorted(versions, key=lambda each: each.version)))
 
 
@@ -45,17 +45,17 @@ async def list_policies(call: Call) -> PolicyHistory:
 async def apply_policy(call: Call) -> Rollout:
     """Verify a policy against the cluster as it is, and apply it unless it breaks something."""
     change: PolicyChange = call.body
-    hub = call.hub
+    backend = call.backend
     # A large policy takes seconds to read.
-    new = await hub.workers.run(_SPARE_SECONDS, parse_policy, change.text, "policy")
+    new = await backend.workers.run(_SPARE_SECONDS, parse_policy, change.text, "policy")
 
-    def facts(office: Office) -> tuple[PolicyVersion, Cluster, Policy]:
-        policies.expect_version(office, change.replaces)
-        policies.check_classes(office, new)
+    def facts(server: ServerState) -> tuple[PolicyVersion, Cluster, Policy]:
+        policies.expect_version(server, change.replaces)
+        policies.check_classes(server, new)
         return (
-            office.version,
-            replace(office.books.cluster, observed=office.now),
-            office.books.policy,
+            server.version,
+            replace(server.books.cluster, observed=server.now),
+            server.books.policy,
         )
 
     current, cluster, old = await call.ask(facts)
@@ -66,15 +66,17 @@ async def apply_policy(call: Call) -> Rollout:
     old = replace(old, accept=tuple(name for name in old.accept if name not in change.accept))
     limit = change.time_limit
     found = plain_verification(
-        await hub.workers.run(limit + _SPARE_SECONDS, newly_broken, cluster, old, accepting, limit)
+        await backend.workers.run(
+            limit + _SPARE_SECONDS, newly_broken, cluster, old, accepting, limit
+        )
     )
     if change.dry_run or (found.verdict != "proved" and not change.force):
         return Rollout(applied=False, current=current, verification=found)
 
-    def apply(office: Office) -> PolicyVersion:
-        policies.expect_version(office, current.version)  # The proof is about a change from that.
+    def apply(server: ServerState) -> PolicyVersion:
+        policies.expect_version(server, current.version)  # The proof is about a change from that.
         by, note = call.caller.id, change.note
-        return policies.apply(office, change.text, new, by=by, note=note, guard=change.guard)
+        return policies.apply(server, change.text, new, by=by, note=note, guard=change.guard)
 
     return Rollout(applied=True, current=await call.ask(apply), verification=found)
 
@@ -85,7 +87,7 @@ async def apply_policy(call: Call) -> Rollout:
 async def roll_back_policy(call: Call) -> Rollout:
     """Return to an earlier version at once, without verifying it."""
 
-    def roll_back(office: Office) -> PolicyVersion:
-        return policies.roll_back(office, call.body.to, by=call.caller.id, note=call.body.note)
+    def roll_back(server: ServerState) -> PolicyVersion:
+        return policies.roll_back(server, call.body.to, by=call.caller.id, note=call.body.note)
 
     return Rollout(applied=True, current=await call.ask(roll_back))

@@ -10,8 +10,8 @@ import pytest
 from apportion.adapters.kubeapi.resources import NODES, PODS
 from apportion.service.kube import informer
 from apportion.service.kube.policies import Policies, Source
-from apportion.service.kube.shadow.follower import MOST_LAG, Follower
-from apportion.service.kube.shadow.journal import Journal
+from apportion.service.kube.shadow.buffer import ChangeBuffer
+from apportion.service.kube.shadow.replayer import MOST_LAG, Replayer
 from apportion.service.kube.shadow.text import summary
 from apportion.service.metrics import MOST_TENANTS, OTHER, Metrics
 from apportion.spec.output.units import show_time
@@ -38,11 +38,11 @@ class Stage:
         return self.watches.setdefault(path, watch)
 
     def start(self, nodes, policy=""):
-        self.metrics, self.journal = Metrics(), Journal(lambda: None, lambda: self.now)
+        self.metrics, self.buffer = Metrics(), ChangeBuffer(lambda: None, lambda: self.now)
         source = Source("policy", lambda: f"version: 1\n{policy.replace('GPU', GPU)}")
         policies = Policies(source, self.metrics, lambda: None)
-        seen = informer.Mirror(None, None, lambda: None, self.journal.relay)
-        self._follower = Follower(self.journal, seen, policies, self.metrics, 2)
+        seen = informer.Mirror(None, None, lambda: None, self.buffer.relay)
+        self._replayer = Replayer(self.buffer, seen, policies, self.metrics, 2)
         self.watches[NODES.path].sink.replace([raw(node(f"n{n + 1}")) for n in range(nodes)])
         self.relist()
         self.look()
@@ -52,11 +52,11 @@ class Stage:
 
     def look(self, after=0):
         self.now += after
-        self._follower.turn()
-        while self.journal.entries:
-            self._follower.turn()
+        self._replayer.turn()
+        while self.buffer.entries:
+            self._replayer.turn()
         assert b"apportion_failures_total{" not in self.metrics.render()
-        return self._follower.report
+        return self._replayer.report
 
     def make(self, name, gpus, **spec):
         """Unseen, until it is told or listed."""

@@ -14,8 +14,8 @@ import msgspec
 import pytest
 
 from apportion import api
+from apportion.service.server.application import ROUTES
 from apportion.service.server.errors import STATUS
-from apportion.service.server.http.application import ROUTES
 from apportion.service.wire.common import MAX_BODY
 from support.paths import ROOT
 from support.service.server import TOKEN, Puppet, Server, submission

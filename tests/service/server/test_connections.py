@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from support.service.server import TOKEN, Puppet
 from support.waiting import PATIENCE, until
 
-LIMITS = "from apportion.service.server import connections\nconnections."
+LIMITS = "from apportion.service.server.http import connections\nconnections."
 
 
 def connect(server):

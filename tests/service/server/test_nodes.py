@@ -23,10 +23,10 @@ def test_a_held_sync_is_answered_when_there_is_work_and_when_a_newer_one_comes(s
 def test_a_held_sync_is_not_woken_by_its_own_report(serve):
     patch = """
 import sys
-from apportion.service.server import agents
+from apportion.service.server.leader import agents
 look = agents.orders_for
-agents.orders_for = lambda office, sync: print("look", sync.sequence, file=sys.stderr) or look(
-    office, sync
+agents.orders_for = lambda state, sync: print("look", sync.sequence, file=sys.stderr) or look(
+    state, sync
 )"""
     server = serve(patch=patch)
     agent = Puppet(server)

@@ -12,7 +12,7 @@ from apportion.sim.page.headlines import headlines
 from apportion.sim.page.nodes import timeline
 from apportion.sim.page.shapes import stack
 from apportion.sim.page.shares import shares
-from apportion.sim.page.tenants import Tenants
+from apportion.sim.page.tenants import TenantColours
 from apportion.sim.page.waits import waits
 from apportion.sim.record import JobRecord
 from apportion.sim.report import Promises, Simulation
@@ -25,7 +25,7 @@ def text(page):
 
 
 def drawn(chart, *runs):
-    return chart(runs, Tenants(runs), TimeAxis.over(runs))
+    return chart(runs, TenantColours(runs), TimeAxis.over(runs))
 
 
 @pytest.mark.parametrize(

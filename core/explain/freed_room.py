@@ -12,39 +12,39 @@ from apportion.spec.rules import preemption
 
 
 @dataclass(frozen=True, slots=True)
-class Prospect:
+class FreedRoom:
     rooms: Rooms
     gone: dict[int, list[Work]]  # By node.
 
 
 @dataclass(frozen=True, slots=True)
-class Prospects:
+class PreemptionLevels:
     """Each holds more room than the one before."""
 
-    unbudgeted: Prospect  # Without the legal victims that no budget covers.
-    legal: Prospect  # Without any legal victim.
-    ripened: Prospect  # Also without those that only their `min_runtime` protects.
-    outranked: Prospect  # Without anything that the job outranks, protected or not.
+    unbudgeted: FreedRoom  # Without the legal victims that no budget covers.
+    legal: FreedRoom  # Without any legal victim.
+    ripened: FreedRoom  # Also without those that only their `min_runtime` protects.
+    outranked: FreedRoom  # Without anything that the job outranks, protected or not.
 
 
-class Forecaster:
+class PreemptionEstimator:
     def __init__(self, draft: Draft) -> None:
         self._draft, self._state = draft, draft.state
-        self.as_planned = Prospect(Rooms(draft.state, draft.used), {})
+        self.as_planned = FreedRoom(Rooms(draft.state, draft.used), {})
         self._by_exposure: dict[Exposure, list[Work]] = defaultdict(list)
         for work, exposure in draft.state.exposures.items():
             if work not in draft.gone:
                 self._by_exposure[exposure].append(work)
-        self._by_rights: dict[Rights, Prospects] = {}
-        self._by_targets: dict[tuple[tuple[Exposure, ...], ...], Prospects] = {}
+        self._by_rights: dict[Rights, PreemptionLevels] = {}
+        self._by_targets: dict[tuple[tuple[Exposure, ...], ...], PreemptionLevels] = {}
 
-    def of(self, rights: Rights) -> Prospects:
+    def of(self, rights: Rights) -> PreemptionLevels:
         if rights not in self._by_rights:
             exposed = self._state.exposed_to(rights)
             legal = tuple(filter(exposed.__contains__, self._by_exposure))
             lower = self._lower(rights)
             if (legal, lower) not in self._by_targets:
-                self._by_targets[legal, lower] = self._forecast(legal, lower)
+                self._by_targets[legal, lower] = self._estimate(legal, lower)
             self._by_rights[rights] = self._by_targets[legal, lower]
         return self._by_rights[rights]
 
@@ -56,7 +56,9 @@ class Forecaster:
             if victim.priority < rights.priority and (across or victim.tenant is rights.tenant)
         )
 
-    def _forecast(self, legal: tuple[Exposure, ...], lower: tuple[Exposure, ...]) -> Prospects:
+    def _estimate(
+        self, legal: tuple[Exposure, ...], lower: tuple[Exposure, ...]
+    ) -> PreemptionLevels:
         state = self._state
         exposed = [work for exposure in legal for work in self._by_exposure[exposure]]
         evictable = dict.fromkeys(filter(state.is_evictable, exposed))
@@ -70,7 +72,7 @@ class Forecaster:
             second,
             list({**dict.fromkeys(victims), **dict.fromkeys(self._keeping_gangs_whole(ripe))}),
         )
-        return Prospects(first, second, third, self._without(third, list(outranked)))
+        return PreemptionLevels(first, second, third, self._without(third, list(outranked)))
 
     def _keeping_gangs_whole(self, works: dict[Work, None]) -> list[Work]:
         """Those that can go together: all of a gang, or as many as leave it a quorum."""
@@ -83,7 +85,7 @@ class Forecaster:
                     del going[leaving.pop(0)]
         return list(going)
 
-    def _without(self, narrower: Prospect, works: list[Work]) -> Prospect:
+    def _without(self, narrower: FreedRoom, works: list[Work]) -> FreedRoom:
         if len(works) == sum(map(len, narrower.gone.values())):
             return narrower
         used = dict(self._draft.used)
@@ -91,4 +93,4 @@ class Forecaster:
         gone: dict[int, list[Work]] = defaultdict(list)
         for work in works:
             gone[work.node].append(work)
-        return Prospect(Rooms(self._state, used), dict(gone))
+        return FreedRoom(Rooms(self._state, used), dict(gone))

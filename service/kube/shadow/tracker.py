@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from apportion.service.kube.shadow.cases import Case, Room, Victim
-from apportion.service.kube.shadow.journal import Sighting
+from apportion.service.kube.shadow.buffer import PodUpdate
+from apportion.service.kube.shadow.cases import Assignment, Case, Victim
 from apportion.service.kube.shadow.report import Comparison, Tallies
 from apportion.service.kube.shadow.text import describe
 from apportion.service.kube.writes import Ref
@@ -19,7 +19,7 @@ _CLAIMED_WITHIN = 60.0  # A nomination comes within moments of its victims, befo
 _log = logging.getLogger(__name__)
 
 
-class _Mark(NamedTuple):
+class _ClusterVictim(NamedTuple):
     """A victim of the cluster. Nothing on it says for which pod it goes."""
 
     victim: Victim
@@ -30,7 +30,7 @@ class _Mark(NamedTuple):
     judged: bool  # Whether the state just before it was.
 
 
-class Casebook:
+class CaseTracker:
     def __init__(self, victim: Callable[[Ref, float], Victim]) -> None:
         self.cases: dict[Ref, Case] = {}
         self.policy = Policy()
@@ -40,19 +40,19 @@ class Casebook:
         self._held_back: dict[Ref, int] = {}
         self._victim = victim
         self._marked: set[Ref] = set()
-        self._unclaimed: deque[_Mark] = deque()
+        self._unclaimed: deque[_ClusterVictim] = deque()
         self._nominees: dict[Ref, tuple[str, float]] = {}  # To which node, and since when.
         self._tenants: dict[str, Tallies] = {}
         self._differences: deque[Comparison] = deque(maxlen=MOST_DIFFERENCES)
 
-    def needs_a_cycle(self, pod: Sighting) -> bool:
+    def needs_a_cycle(self, pod: PodUpdate) -> bool:
         """Whether apportion must have its say before it learns of this."""
         if self._is_new_victim(pod):
             return any(each.is_open for each in self.cases.values())
         case = self.cases.get(pod.ref)
         return case is not None and case.is_open and bool(pod.nominated or not pod.waits)
 
-    def see(self, pod: Sighting, at: float, *, judged: bool) -> None:
+    def see(self, pod: PodUpdate, at: float, *, judged: bool) -> None:
         """`judged` is False if a cycle was needed first, and none was run."""
         while self._unclaimed and self._unclaimed[0].at < at - _CLAIMED_WITHIN:
             self._unclaimed.popleft()
@@ -64,10 +64,10 @@ class Casebook:
             self._marked.discard(pod.ref)
         if (case := self.cases.get(pod.ref)) is None:
             if pod.waits:
-                self.cases[pod.ref] = Case(pod.ref, pod.priority, at, spoilt=bool(pod.nominated))
+                self.cases[pod.ref] = Case(pod.ref, pod.priority, at, missed=bool(pod.nominated))
             return
         if node := pod.node or pod.nominated:
-            case.spoilt |= case.is_open and not judged
+            case.missed |= case.is_open and not judged
             self._give_room(case, node, at)
         else:
             self._nominees.pop(pod.ref, None)
@@ -77,7 +77,7 @@ class Casebook:
                 self.held_back_gpus += case.gpus
             self._settle(case, at)
 
-    def relist(self, pods: list[Sighting], at: float, is_new: Callable[[Ref], bool]) -> None:
+    def relist(self, pods: list[PodUpdate], at: float, is_new: Callable[[Ref], bool]) -> None:
         """What happened in a gap of the watch has no time and no order, so it is not judged."""
         self._marked = {pod.ref for pod in pods if pod.preempted}
         present = {pod.ref for pod in pods if not pod.gone}
@@ -85,13 +85,13 @@ class Casebook:
             self.held_back_gpus -= self._held_back.pop(ref)
         for pod in pods:
             if case := self.cases.get(pod.ref):
-                case.spoilt |= case.cluster is None and bool(pod.node or pod.nominated)
+                case.missed |= case.cluster is None and bool(pod.node or pod.nominated)
             elif pod.node and is_new(pod.ref):
                 self.unjudged += 1
             self.see(pod, at, judged=True)
         for ref in self.cases.keys() - present:
             case = self.cases[ref]
-            case.spoilt |= case.cluster is None
+            case.missed |= case.cluster is None
             self._settle(case, at)
 
     def review(self, now: float) -> tuple[dict[str, Tallies], tuple[Comparison, ...]]:
@@ -107,18 +107,20 @@ class Casebook:
                 tenants[label].waiting[pod.result].count(pod)
                 if pod.differs(self.policy.tick):
                     differences.append(pod)
-                    if pod.result == "apportion_only" and not case.told:
-                        case.told = True
+                    if pod.result == "apportion_only" and not case.logged:
+                        case.logged = True
                         _log.info("%s", describe(pod))
         return tenants, (*differences[:MOST_DIFFERENCES], *self._differences)
 
-    def _is_new_victim(self, pod: Sighting) -> bool:
+    def _is_new_victim(self, pod: PodUpdate) -> bool:
         return pod.preempted and pod.ref not in self._marked
 
-    def _mark(self, pod: Sighting, at: float, judged: bool) -> None:
+    def _mark(self, pod: PodUpdate, at: float, judged: bool) -> None:
         self._marked.add(pod.ref)
         self.cluster_victims += 1
-        mark = _Mark(self._victim(pod.ref, at), pod.node, pod.priority, at, self.cycle, judged)
+        mark = _ClusterVictim(
+            self._victim(pod.ref, at), pod.node, pod.priority, at, self.cycle, judged
+        )
         nominees = (
             self.cases[ref]
             for ref, (node, since) in reversed(self._nominees.items())
@@ -143,11 +145,11 @@ class Casebook:
         for mark in marks:
             self._unclaimed.remove(mark)
         if case.cluster is None:
-            case.cluster = Room(node, marks[0].at if marks else at)
+            case.cluster = Assignment(node, marks[0].at if marks else at)
             if marks:
                 if case.apportion and case.apportion.cycle > marks[0].cycle:
                     case.apportion = None  # That room was of the cluster's making.
-                case.spoilt |= not (marks[0].judged or case.apportion)
+                case.missed |= not (marks[0].judged or case.apportion)
         case.cluster.node = node
         case.cluster.victims += (mark.victim for mark in marks)
 

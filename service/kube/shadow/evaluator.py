@@ -12,8 +12,8 @@ from apportion.core.state.fold import fold
 from apportion.core.state.state import State
 from apportion.core.wakeups import next_wakeup
 from apportion.service.advisor import has_same_facts, solve
-from apportion.service.kube.shadow.casebook import Casebook
-from apportion.service.kube.shadow.cases import Room, Victim
+from apportion.service.kube.shadow.cases import Assignment, Victim
+from apportion.service.kube.shadow.tracker import CaseTracker
 from apportion.service.kube.stored_state import Attempt, Pledge
 from apportion.service.kube.view import View
 from apportion.service.kube.writes import Ref
@@ -27,19 +27,26 @@ from apportion.spec.output.units import show_duration
 _log = logging.getLogger(__name__)
 
 
-class Judge:
-    def __init__(self, view: View, book: Casebook, metrics: Metrics, time_limit: float) -> None:
-        self._view, self._book, self._metrics, self._time_limit = view, book, metrics, time_limit
+class Evaluator:
+    def __init__(
+        self, view: View, tracker: CaseTracker, metrics: Metrics, time_limit: float
+    ) -> None:
+        self._view, self._tracker, self._metrics, self._time_limit = (
+            view,
+            tracker,
+            metrics,
+            time_limit,
+        )
         self._last: Outcome | None = None
         self._alarm = math.inf
         self._overdue: set[Ref] = set()
         self.overdue = 0  # Pods that would have been stopped at their class's max_runtime.
 
-    def judge(self, real: Cluster, at: float) -> Outcome:
+    def evaluate(self, real: Cluster, at: float) -> Outcome:
         """`real` is the view's cluster. If nothing has changed, the last outcome stands."""
         view, cluster, last = self._view, self._with_rooms(real), self._last
         # A pod made again under its old name can leave the facts just as they were.
-        are_heard = all(case.tenant or case.spoilt for case in self._book.cases.values())
+        are_heard = all(case.tenant or case.missed for case in self._tracker.cases.values())
         may_stand = are_heard and view.now < self._alarm
         if last and may_stand and has_same_facts(last.before, cluster, view.policy):
             return last
@@ -50,7 +57,7 @@ class Judge:
         if outcome.refusal:
             _log.error("the kernel refused a proposal; please report this: %s", outcome.refusal)
             self._metrics.refused()
-        self._book.cycle += 1
+        self._tracker.cycle += 1
         self._hear(outcome, at)
         self._remember(outcome)
         self._last, self._alarm = outcome, next_wakeup(state) or math.inf
@@ -59,7 +66,7 @@ class Judge:
     def _with_rooms(self, real: Cluster) -> Cluster:
         """Room that has been found stays held, or the next pod would be given it too."""
         tasks, budgets = dict(real.tasks), dict(real.budgets)
-        for case in self._book.cases.values():
+        for case in self._tracker.cases.values():
             name, room = case.ref.name, case.cluster or case.apportion
             if room is None or name not in tasks:
                 continue
@@ -76,9 +83,9 @@ class Judge:
         state, view = outcome.before, self._view
         rooms = self._rooms(outcome, at)
         reasons = {w.name: why for job, why in why_waiting(outcome).items() for w in job.tasks}
-        for case in self._book.cases.values():
+        for case in self._tracker.cases.values():
             if (work := state.works.get(case.ref.name)) is None:
-                case.spoilt = True  # It cannot be read at all.
+                case.missed = True  # It cannot be read at all.
                 continue
             case.tenant, case.gpus = work.tenant.name, count_gpus(work.request)
             room = case.apportion
@@ -95,9 +102,9 @@ class Judge:
             if isinstance(event, kinds.TimedOut):
                 self._time_out(outcome, view.ref(event.task))
 
-    def _rooms(self, outcome: Outcome, at: float) -> dict[str, Room]:
+    def _rooms(self, outcome: Outcome, at: float) -> dict[str, Assignment]:
         """A job has found room once it is placed, or once a pod is evicted for its promise."""
-        state, view, cycle = outcome.before, self._view, self._book.cycle
+        state, view, cycle = outcome.before, self._view, self._tracker.cycle
         victims: defaultdict[str, list[Victim]] = defaultdict(list)
         for work, eviction in outcome.evicted.items():
             victims[eviction.for_task].append(Victim.of(view.ref(work.name), work.task, at))
@@ -105,7 +112,9 @@ class Judge:
         for promise in outcome.draft.state.cluster.promises.values():
             if victims.keys() & promise.nodes.keys():
                 nodes = dict(promise.nodes) | nodes
-        rooms = {name: Room(node, at, cycle, victims.get(name, [])) for name, node in nodes.items()}
+        rooms = {
+            name: Assignment(node, at, cycle, victims.get(name, [])) for name, node in nodes.items()
+        }
         evicting = {state.job_of[state.works[name]] for name in victims}
         for work, event in outcome.placed.items():
             # The cluster binds only once these are gone, so counting sooner would flatter us.

@@ -24,7 +24,7 @@ USUAL_GRACE = 30
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class NodeGroup:
     """The schedulable nodes that are in the same pools."""
 
     pools: tuple[str, ...]
@@ -60,7 +60,7 @@ def free_names(policies: Collection[Policy]) -> Iterator[str]:
     return (name for name in names if name not in taken)
 
 
-class Survey:
+class PolicyModel:
     def __init__(
         self,
         cluster: Cluster,
@@ -88,7 +88,7 @@ class Survey:
         for work in self.state.works.values():
             self.probes[work.tenant].append(work)
         self.inhabited = list(filter(self.tree.takes_work, self.probes))
-        self._accounts: dict[tuple[Work, Group], list[Account]] = {}
+        self._accounts: dict[tuple[Work, NodeGroup], list[Account]] = {}
 
     def _probe(self, tenant: str, class_name: str, name: str) -> Task:
         grace = self.policy.classes.get(class_name, ClassPolicy()).grace
@@ -103,12 +103,14 @@ class Survey:
         )
 
     @cached_property
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[NodeGroup]:
         nodes, groups = self.state.nodes, []
         for pools, among in nodes.by_pools.items():
             if usable := [n for n in members(among) if is_schedulable(nodes.all[n])]:
                 hosts = tuple(nodes.all[n] for n in usable)
-                groups.append(Group(pools, hosts, usable[0], total(n.allocatable for n in hosts)))
+                groups.append(
+                    NodeGroup(pools, hosts, usable[0], total(n.allocatable for n in hosts))
+                )
         return groups
 
     @cached_property
@@ -124,15 +126,15 @@ class Survey:
     def probe(self, tenant: Tenant, class_name: str) -> Work | None:
         return next((work for work in self.probes[tenant] if work.class_name == class_name), None)
 
-    def places(self, work: Work, resource: str | None = None) -> list[Group]:
+    def places(self, work: Work, resource: str | None = None) -> list[NodeGroup]:
         """Where it may run, and get some of a resource."""
         groups = [group for group in self.groups if not self.is_barred(work, group)]
         return [g for g in groups if resource is None or self.most(work, g, resource)]
 
-    def is_barred(self, work: Work, group: Group) -> bool:
+    def is_barred(self, work: Work, group: NodeGroup) -> bool:
         return contains(self.state.barred(work), group.index) or bool(self.stop(work, group))
 
-    def stop(self, work: Work, group: Group) -> str | None:
+    def stop(self, work: Work, group: NodeGroup) -> str | None:
         """What lets none of this work start there, whatever it asks for."""
         for vertex in work.tenant.path:
             if vertex.terms.max_pending == 0 and not work.terms.reserved_pending:
@@ -140,10 +142,10 @@ class Survey:
         full = (a for a in self.limits(work, group, SLOTS) if not self.ceiling(a))
         return next((f"{owner} is limited to 0 {key}" for _, owner, key in full), None)
 
-    def promises_in(self, group: Group) -> bool:
+    def promises_in(self, group: NodeGroup) -> bool:
         return self.policy.aging is not None and contains(self.state.promising_nodes, group.index)
 
-    def limits(self, work: Work, group: Group, resource: str) -> list[Account]:
+    def limits(self, work: Work, group: NodeGroup, resource: str) -> list[Account]:
         """Without the slices of lending limits, which are cut anew for each cycle's jobs."""
         if (work, group) not in self._accounts:
             postings = self.state.plain_accounts.limit_postings(work, group.pools)
@@ -153,12 +155,12 @@ class Survey:
     def ceiling(self, account: Account) -> int:
         return self.state.plain_accounts.ceiling(account)
 
-    def most(self, work: Work, group: Group, resource: str) -> int:
+    def most(self, work: Work, group: NodeGroup, resource: str) -> int:
         """What such work could hold there, were it alone."""
         ceilings = map(self.ceiling, self.limits(work, group, resource))
         return min([group.capacity.get(resource, 0), *ceilings])
 
-    def can_hold(self, vertex: Tenant, group: Group, resource: str) -> bool:
+    def can_hold(self, vertex: Tenant, group: NodeGroup, resource: str) -> bool:
         """Whether a guarantee can hold a job that asks for a resource there, beside others."""
         covered = self.state.guarantees.covers(vertex, self.asking({resource: 1}), group.index)
         return covered and any(vertex.guarantee.values())

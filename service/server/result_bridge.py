@@ -1,4 +1,4 @@
-"""Brings the desk's answers to the event loop, which is woken once for each batch of them."""
+"""Brings the leader's answers to the event loop, which is woken once for each batch of them."""
 
 import asyncio
 from collections import deque
@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 _Answer = TypeVar("_Answer")
 
 
-class Handover:
-    """`asyncio.wrap_future` would wake it for each, and the desk would wait its turn each time."""
+class ResultBridge:
+    """`asyncio.wrap_future` would wake it for each, and the leader would wait each time."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()

@@ -1,4 +1,4 @@
-"""Replays the journal, and gives apportion its turn before each move of the cluster's scheduler."""
+"""Replays the changes, and gives apportion its turn before each move of the cluster's scheduler."""
 
 import logging
 import time
@@ -7,12 +7,12 @@ from msgspec.structs import astuple, replace
 
 from apportion.service.kube.informer import Mirror
 from apportion.service.kube.policies import Policies
-from apportion.service.kube.shadow.casebook import Casebook
+from apportion.service.kube.shadow.buffer import Change, ChangeBuffer, PodUpdate
 from apportion.service.kube.shadow.cases import Victim
+from apportion.service.kube.shadow.evaluator import Evaluator
 from apportion.service.kube.shadow.idle import idle_gpus
-from apportion.service.kube.shadow.journal import Entry, Journal, Sighting
-from apportion.service.kube.shadow.judge import Judge
 from apportion.service.kube.shadow.report import Idle, Report, Tallies
+from apportion.service.kube.shadow.tracker import CaseTracker
 from apportion.service.kube.stored_state import Memory
 from apportion.service.kube.view import View
 from apportion.service.kube.writes import Ref
@@ -26,21 +26,21 @@ _MEASURE_SECONDS = 1.0  # While changes queue up, idle GPUs are counted no more 
 _log = logging.getLogger(__name__)
 
 
-class Follower:
+class Replayer:
     """One thread calls `turn`. Any may read `report`, which is replaced and never changed."""
 
     def __init__(
         self,
-        journal: Journal,
+        buffer: ChangeBuffer,
         mirror: Mirror,
         policies: Policies,
         metrics: Metrics,
         time_limit: float,
     ) -> None:
-        self._journal, self._policies, self._metrics = journal, policies, metrics
+        self._buffer, self._policies, self._metrics = buffer, policies, metrics
         self._view = view = View(mirror, Memory())
-        self._book = Casebook(self._victim)
-        self._judge = Judge(view, self._book, metrics, time_limit)
+        self._tracker = CaseTracker(self._victim)
+        self._evaluator = Evaluator(view, self._tracker, metrics, time_limit)
         self._since: float | None = None
         self._at = 0.0  # How far the replay has come.
         self._idle_gpus = self._idle_seconds = Idle()
@@ -50,7 +50,7 @@ class Follower:
         self.report: Report | None = None
 
     def turn(self) -> None:
-        entries, clock = self._journal.entries, self._journal.clock
+        entries, clock = self._buffer.entries, self._buffer.clock
         self.hindrance = self._view.mirror.behind()
         if self._since is None:
             if self.hindrance:
@@ -70,22 +70,22 @@ class Follower:
         self._metrics.passed(self._at)
         self.report = self._report(self._since)
 
-    def _take(self, entry: Entry, *, may_judge: bool) -> None:
-        view, book = self._view, self._book
+    def _take(self, entry: Change, *, may_judge: bool) -> None:
+        view, tracker = self._view, self._tracker
         if entry.pod:
             # Before the clock moves on: apportion would have acted on the last change.
-            judged = not book.needs_a_cycle(entry.pod) or (may_judge and self._hear(entry.pod))
+            judged = not tracker.needs_a_cycle(entry.pod) or (may_judge and self._hear(entry.pod))
             self._advance(entry.at)
-            book.see(entry.pod, self._at, judged=judged)
+            tracker.see(entry.pod, self._at, judged=judged)
         else:
             self._advance(entry.at)
         if entry.listed is not None:
             self._catch_up()
             is_first, self._has_listed = not self._has_listed, True
-            book.relist(entry.listed, self._at, lambda pod: not (is_first or view.current(pod)))
+            tracker.relist(entry.listed, self._at, lambda pod: not (is_first or view.current(pod)))
         entry.deliver()
 
-    def _hear(self, pod: Sighting) -> bool:
+    def _hear(self, pod: PodUpdate) -> bool:
         """Kinds are watched apart, so news of a bind can overtake news of its node."""
         node = pod.node or pod.nominated
         is_done = self._cycle(measure=self._at >= self._measured_at + _MEASURE_SECONDS)
@@ -96,16 +96,16 @@ class Follower:
         return Victim.of(pod, self._view.tasks.get(pod.name), at)
 
     def _catch_up(self) -> None:
-        self._book.policy = policy = self._policies.in_force[1]
+        self._tracker.policy = policy = self._policies.in_force[1]
         self._view.catch_up(int(self._at), policy)
 
     def _cycle(self, *, measure: bool) -> bool:
         try:
             self._catch_up()
             self._policies.cluster = cluster = self._view.cluster()
-            outcome = self._judge.judge(cluster, self._at)
+            outcome = self._evaluator.evaluate(cluster, self._at)
             if measure:
-                self._idle_gpus = idle_gpus(self._view, self._book.cases, outcome)
+                self._idle_gpus = idle_gpus(self._view, self._tracker.cases, outcome)
                 self._measured_at = self._at
         except Exception:
             _log.exception("a cycle failed; please report this")
@@ -120,18 +120,18 @@ class Follower:
             self._idle_seconds = Idle(*(so_far + gpus * seconds for so_far, gpus in pairs))
 
     def _idle(self) -> Idle:
-        return replace(self._idle_gpus, held_back=self._book.held_back_gpus)
+        return replace(self._idle_gpus, held_back=self._tracker.held_back_gpus)
 
     def _report(self, since: float) -> Report:
-        tenants, differences = self._book.review(self._at)
+        tenants, differences = self._tracker.review(self._at)
         return Report(
             since=show_time(int(since)),
             until=show_time(int(self._at)),
             total=Tallies.of(list(tenants.values())),
             tenants=dict(sorted(tenants.items())),
-            unjudged=self._book.unjudged,
-            cluster_victims=self._book.cluster_victims,
-            overdue=self._judge.overdue,
+            unjudged=self._tracker.unjudged,
+            cluster_victims=self._tracker.cluster_victims,
+            overdue=self._evaluator.overdue,
             idle_gpus=self._idle(),
             idle_gpu_seconds=Idle(*map(int, astuple(self._idle_seconds))),
             differences=differences,

@@ -13,10 +13,10 @@ from starlette.routing import compile_path
 from starlette.types import Receive, Scope, Send
 
 from apportion.service.server import access
+from apportion.service.server.backend import Backend
 from apportion.service.server.errors import STATUS, RequestError
 from apportion.service.server.http import bodies, openapi
 from apportion.service.server.http.routing import JSON, Call, Created, Route, Routes
-from apportion.service.server.hub import Hub
 from apportion.service.server.routes import cluster_routes, job_routes, node_routes, policy_routes
 from apportion.service.wire.tokens import Token
 from apportion.spec.errors import InputError
@@ -47,11 +47,11 @@ async def get_openapi(call: Call) -> dict[str, Any]:
 
 
 class Application:
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
         self._routes = [(compile_path(route.path)[0], route) for route in ROUTES]
-        self._limiter = access.Limiter(hub.settings.rate)
-        self._guesses = access.Limiter(WRONG_TOKENS_A_SECOND)
+        self._limiter = access.RateLimiter(backend.settings.rate)
+        self._guesses = access.RateLimiter(WRONG_TOKENS_A_SECOND)
         self._open: Counter[str] = Counter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -78,7 +78,7 @@ class Application:
             body: Any = await bodies.read(request, route.most_bytes) if route.body else None
             if route.body and not route.decodes_itself:
                 body = bodies.decode(body, route.body)
-            answer = await route.handler(Call(self._hub, caller, path, query, body))
+            answer = await route.handler(Call(self._backend, caller, path, query, body))
         finally:
             self._open[caller.id] -= 1
         if answer is None:
@@ -90,8 +90,8 @@ class Application:
     def _admit(self, request: Request, route: Route) -> Token:
         secret = _secret(request.headers.get("authorization", ""), browser=route.browser)
         caller: Token | None = access.FIRST
-        if not access.is_first(secret, self._hub.first_digest):
-            caller = self._hub.desk.leading().tokens.get(access.digest(secret))
+        if not access.is_first(secret, self._backend.first_digest):
+            caller = self._backend.leader_thread.leading().tokens.get(access.digest(secret))
         if caller is None:
             self._guesses.spend(request.client.host if request.client else "")
             cause = "the token is unknown, or revoked" if secret else "a token is needed"
@@ -110,7 +110,7 @@ class Application:
             _log.error("a request failed; please report this", exc_info=error)
             error = RequestError("internal", "the server has a fault, which is in its log")
         problem, headers = error.problem, dict(_HEADERS)
-        self._hub.metrics.refusals.labels(problem.reason).inc()
+        self._backend.metrics.refusals.labels(problem.reason).inc()
         if problem.retry_after is not None:
             headers["Retry-After"] = str(problem.retry_after)
         if problem.reason == "method_not_allowed":

@@ -26,7 +26,7 @@ def others_leave(
     if not others:
         return capacity.may_post(0, amount, ceiling)
     # First a harder question that many tenants share: everybody's, and more room.
-    root = holdings.survey.tree.root
+    root = holdings.model.tree.root
     everybody = sorted({holdings.totals_on(a)[root][sort] for a, sort, _ in others})
     if holdings.always(call("may_post", plus(everybody), 1 << amount.bit_length(), ceiling)):
         return True

@@ -13,7 +13,7 @@ from apportion.adapters.kubernetes.decoding.objects import Object, Pod
 from apportion.service.kube.writes import Ref
 
 
-class Sighting(NamedTuple):
+class PodUpdate(NamedTuple):
     """What one version of a pod says of its scheduler's work."""
 
     ref: Ref
@@ -26,40 +26,40 @@ class Sighting(NamedTuple):
     deleted: bool = False
 
 
-class Entry(NamedTuple):
+class Change(NamedTuple):
     at: float
     deliver: Callable[[], None]  # Lets the mirror see it.
-    pod: Sighting | None = None
-    listed: list[Sighting] | None = None  # Every pod. What led to this was not seen.
+    pod: PodUpdate | None = None
+    listed: list[PodUpdate] | None = None  # Every pod. What led to this was not seen.
 
 
-class Journal:
+class ChangeBuffer:
     """Every change of every kind, in the order of arrival. None is merged with the next."""
 
     def __init__(self, wake: Callable[[], None], clock: Callable[[], float] = time.time) -> None:
-        self.entries: deque[Entry] = deque()
+        self.entries: deque[Change] = deque()
         self._wake, self.clock = wake, clock
 
     def relay(self, kind: type[Object], sink: Sink) -> Sink:
-        return _Tap(self, sink, of_pods=kind is Pod)
+        return _BufferedSink(self, sink, of_pods=kind is Pod)
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: Change) -> None:
         self.entries.append(entry)
         self._wake()
 
 
-class _Tap:
-    def __init__(self, journal: Journal, sink: Sink, *, of_pods: bool) -> None:
-        self._journal, self._sink, self._of_pods = journal, sink, of_pods
+class _BufferedSink:
+    def __init__(self, buffer: ChangeBuffer, sink: Sink, *, of_pods: bool) -> None:
+        self._buffer, self._sink, self._of_pods = buffer, sink, of_pods
 
     def replace(self, objects: list[msgspec.Raw], /) -> None:
-        listed = [_sight(raw, deleted=False) for raw in objects] if self._of_pods else None
+        listed = [_read_pod(raw, deleted=False) for raw in objects] if self._of_pods else None
         deliver = partial(self._sink.replace, objects)
-        self._journal.add(Entry(self._journal.clock(), deliver, listed=listed))
+        self._buffer.add(Change(self._buffer.clock(), deliver, listed=listed))
 
     def change(self, type: str, raw: msgspec.Raw, /) -> None:
-        pod = _sight(raw, deleted=type == "DELETED") if self._of_pods else None
-        self._journal.add(Entry(self._journal.clock(), partial(self._sink.change, type, raw), pod))
+        pod = _read_pod(raw, deleted=type == "DELETED") if self._of_pods else None
+        self._buffer.add(Change(self._buffer.clock(), partial(self._sink.change, type, raw), pod))
 
 
 # So little of a pod that one which cannot be read in full is still followed.
@@ -100,11 +100,11 @@ _PREEMPTED = _Condition("DisruptionTarget", "True", "PreemptionByScheduler")
 _pods = msgspec.json.Decoder(_Pod)
 
 
-def _sight(raw: msgspec.Raw, *, deleted: bool) -> Sighting:
+def _read_pod(raw: msgspec.Raw, *, deleted: bool) -> PodUpdate:
     pod = _pods.decode(raw)
     metadata, spec, status = pod.metadata, pod.spec, pod.status
     gone = deleted or status.phase in ("Succeeded", "Failed")
-    return Sighting(
+    return PodUpdate(
         Ref(f"{metadata.namespace}/{metadata.name}", metadata.uid),
         spec.priority,
         spec.node_name,

@@ -1,4 +1,4 @@
-"""All that a leading server knows. Only the desk's thread may touch it."""
+"""All that a leading server knows. Only the leader's thread may touch it."""
 
 from collections import defaultdict, deque
 from collections.abc import Hashable
@@ -12,17 +12,17 @@ from apportion.service.server.leader.records import (
     JobRecord,
     NodeRecord,
     Progress,
-    Shelf,
+    RecordTable,
 )
 from apportion.service.server.leader.runs import Run, Runs
-from apportion.service.wire.policy import PolicyVersion, Tripwire
+from apportion.service.wire.policy import GuardTrigger, PolicyVersion
 from apportion.service.wire.tokens import Token
 
 _EVICTIONS_KEPT = 1000
 
 
 @dataclass(slots=True)
-class Presence:
+class AgentStatus:
     """What is known of an agent, and not worth storing."""
 
     heard: int
@@ -30,21 +30,24 @@ class Presence:
     ports: tuple[int, ...] = ()
     told_to_stop: set[tuple[str, int]] = field(default_factory=set)
     duplicates: set[tuple[str, int]] = field(default_factory=set)  # Those already counted.
-    holdup: str = ""  # Of a drain.
+    drain_blocker: str = ""  # Of a drain.
 
 
-class Office:
+class ServerState:
     def __init__(self, leader: Leader, now: int) -> None:
         self.leader, self.now = leader, now
-        jobs, progress = Shelf(leader, "job", JobRecord), Shelf(leader, "progress", Progress)
+        jobs, progress = (
+            RecordTable(leader, "job", JobRecord),
+            RecordTable(leader, "progress", Progress),
+        )
         self.runs = Runs(jobs, progress)
-        self.nodes = Shelf(leader, "node", NodeRecord)
-        self.tokens = Shelf(leader, "token", Token)  # By hash.
-        self.versions = Shelf(leader, "policy", PolicyVersion)  # By number.
-        self.lost = Shelf(leader, "lost", int)  # When each job that a guard watches was lost.
-        self._shelves = (jobs, progress, self.nodes, self.tokens, self.versions, self.lost)
+        self.nodes = RecordTable(leader, "node", NodeRecord)
+        self.tokens = RecordTable(leader, "token", Token)  # By hash.
+        self.versions = RecordTable(leader, "policy", PolicyVersion)  # By number.
+        self.lost = RecordTable(leader, "lost", int)  # When each job that a guard watches was lost.
+        self._tables = (jobs, progress, self.nodes, self.tokens, self.versions, self.lost)
 
-        self.presence = {name: Presence(now) for name in self.nodes}
+        self.agent_status = {name: AgentStatus(now) for name in self.nodes}
         self.hosted: dict[str, dict[str, tuple[Run, int]]] = defaultdict(dict)
         """By node and task: the run and rank of each member that may be alive."""
         for run in self.runs.started.values():
@@ -57,10 +60,10 @@ class Office:
 
         self.diagnoses: dict[Hashable, Diagnosis] = {}  # By job's name, and by kind.
         self.short_since: dict[str, int] = {}  # Tenants that wait for what they are guaranteed.
-        self.trips: list[tuple[Tripwire, str]] = []
-        self.news: set[str] = set()  # Jobs and nodes whose waiters are woken once it is stored.
-        self.stirred = True  # Whether a cycle may be needed.
-        self.lengthened = False  # Whether one is wanted, but only for jobs behind a long queue.
+        self.violations: list[tuple[GuardTrigger, str]] = []
+        self.changed: set[str] = set()  # Jobs and nodes whose waiters are woken once it is stored.
+        self.needs_cycle = True  # Whether a cycle may be needed.
+        self.queue_grew = False  # Whether one is wanted, but only for jobs behind a long queue.
         self.newcomer_at = 0  # When a job last joined a short one.
 
     @property
@@ -83,9 +86,9 @@ class Office:
 
     def save(self, run: Run) -> None:
         self.runs.save(run)
-        self.news.add(run.name)
-        self.stirred = True
+        self.changed.add(run.name)
+        self.needs_cycle = True
 
     def store(self) -> None:
-        for shelf in self._shelves:
-            shelf.store(self.now)
+        for table in self._tables:
+            table.store(self.now)

@@ -1,4 +1,4 @@
-"""Writes the jobs of a play, and finds them room on the nodes."""
+"""Writes the jobs of a candidate, and finds them room on the nodes."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from apportion.core.state.work import Work
-from apportion.proofs.policy.model.survey import Group, Survey
+from apportion.proofs.policy.model.policy_model import NodeGroup, PolicyModel
 from apportion.spec.model.amounts import SLOTS, Amounts, is_device, split_pool
 from apportion.spec.model.cluster import Node
 from apportion.spec.model.constraints import (
@@ -32,9 +32,9 @@ def round_unit(resource: str, most: int) -> int:
     return max(1, min(most, _UNITS.get(resource, 1)))
 
 
-class Script:
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
+class WorkloadBuilder:
+    def __init__(self, model: PolicyModel) -> None:
+        self._model = model
         self.jobs: list[Submission] = []
         self._used: Counter[tuple[str, str]] = Counter()
 
@@ -95,7 +95,9 @@ class Script:
                 self.add(work, request, [node], at=at, duration=duration)
                 amount -= part
 
-    def ask(self, work: Work, key: str, amount: int, groups: Sequence[Group], at: int) -> list[str]:
+    def ask(
+        self, work: Work, key: str, amount: int, groups: Sequence[NodeGroup], at: int
+    ) -> list[str]:
         """Jobs that want an amount in small tasks, so that no node's shape is in their way."""
         resource = split_pool(key)[0]
         nodes = [node for group in groups for node in group.nodes]
@@ -114,14 +116,14 @@ class Script:
             self.add(work, request, nodes, duration=until + HOUR)
             return True
         step = work.max_runtime // 2
-        if step < 4 * self._survey.policy.tick or until // step > _LONGEST_STREAM:
+        if step < 4 * self._model.policy.tick or until // step > _LONGEST_STREAM:
             return False
         for at in range(0, until + 1, step):
             self.add(work, request, nodes, at=at, duration=step * 3 // 2)
         return True
 
-    def copy(self) -> "Script":
-        twin = Script(self._survey)
+    def copy(self) -> "WorkloadBuilder":
+        twin = WorkloadBuilder(self._model)
         twin.jobs, twin._used = list(self.jobs), Counter(self._used)
         return twin
 
@@ -136,7 +138,7 @@ class Script:
                 self.jobs[at] = replace(job, constraints=constraints)
 
     def _choice_of(self, nodes: Sequence[Node]) -> tuple[NodeFilter, ...]:
-        if len(nodes) in (0, len(self._survey.cluster.nodes)):
+        if len(nodes) in (0, len(self._model.cluster.nodes)):
             return ()
         selector = (Requirement(NODE_NAME, "In", tuple(sorted(node.name for node in nodes))),)
         return (NodeFilter("nodeSelector", (selector,)),)

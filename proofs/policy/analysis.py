@@ -8,18 +8,23 @@ from apportion.core.state.nodes import is_schedulable
 from apportion.core.state.state import State
 from apportion.proofs.policy.findings import Finding
 from apportion.proofs.policy.model.holdings import Holdings
-from apportion.proofs.policy.model.parties import parties
-from apportion.proofs.policy.model.rights import Rights
-from apportion.proofs.policy.model.smt import Clock, Questioner
+from apportion.proofs.policy.model.policy_model import (
+    USUAL_GRACE,
+    PolicyModel,
+    classes_of,
+    free_names,
+)
+from apportion.proofs.policy.model.rights import EvictionRights
+from apportion.proofs.policy.model.smt import Deadline, SmtSession
 from apportion.proofs.policy.model.standings import Standings
-from apportion.proofs.policy.model.survey import USUAL_GRACE, Survey, classes_of, free_names
+from apportion.proofs.policy.model.tenant_pairs import tenant_pairs
 from apportion.proofs.policy.properties.expectations import Expectations, name_for
 from apportion.proofs.policy.properties.fit import Loss, guarantees_fit
 from apportion.proofs.policy.properties.losses import no_guarantee_lost, no_longer_wait
 from apportion.proofs.policy.properties.reclaim import guarantees_reclaimable
 from apportion.proofs.policy.properties.running import running_work
 from apportion.proofs.policy.properties.victims import NewVictims
-from apportion.proofs.policy.properties.waits import Waits
+from apportion.proofs.policy.properties.waits import WaitBounds
 from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
 from apportion.spec.output.units import show_duration, show_names
@@ -39,42 +44,47 @@ ASSUMES_OF_WAITS = (
 )
 
 
-class _Side:
+class _PolicyAnalysis:
     """One policy, with all that is worked out about it."""
 
-    def __init__(self, survey: Survey, clock: Clock, ask: Questioner, standings: Standings) -> None:
-        self.survey, self._clock, self._ask = survey, clock, ask
-        self.holdings_of = cache(partial(Holdings, survey, clock=clock))
-        self.rights, self.waits = Rights(survey, ask, standings), Waits(survey, self.holdings_of)
+    def __init__(
+        self, model: PolicyModel, clock: Deadline, ask: SmtSession, standings: Standings
+    ) -> None:
+        self.model, self._clock, self._ask = model, clock, ask
+        self.holdings_of = cache(partial(Holdings, model, clock=clock))
+        self.rights, self.waits = (
+            EvictionRights(model, ask, standings),
+            WaitBounds(model, self.holdings_of),
+        )
 
     def properties(self, survive: Loss) -> dict[str, Iterator[Finding]]:
         """Those of a policy by itself. Nothing is asked until its findings are read."""
         expectations = Expectations(self.rights, self.waits, self.holdings_of, self._clock)
         return {
-            "guarantees-fit": guarantees_fit(self.survey, self._ask, survive),
-            "guarantee-reclaimable": guarantees_reclaimable(self.survey, self.holdings_of),
+            "guarantees-fit": guarantees_fit(self.model, self._ask, survive),
+            "guarantee-reclaimable": guarantees_reclaimable(self.model, self.holdings_of),
             "bounded-wait": self.waits.findings(),
             "expect": expectations.findings(),
         }
 
 
-class Examination:
+class Analysis:
     def __init__(
         self,
         cluster: Cluster,
         emptied: Callable[[Policy], Cluster],
         old: Policy | None,
         new: Policy,
-        clock: Clock,
+        clock: Deadline,
     ) -> None:
         """`emptied` gives the cluster without its pods, or the room that the system's take."""
-        self._cluster, self._ask = cluster, Questioner(clock)
+        self._cluster, self._ask = cluster, SmtSession(clock)
         names = free_names([new, old or new])
         strangers, standings = (next(names), next(names)), Standings(self._ask)
 
-        def side(policy: Policy) -> _Side:
-            survey = Survey(emptied(policy), policy, classes_of(cluster, policy), strangers)
-            return _Side(survey, clock, self._ask, standings)
+        def side(policy: Policy) -> _PolicyAnalysis:
+            model = PolicyModel(emptied(policy), policy, classes_of(cluster, policy), strangers)
+            return _PolicyAnalysis(model, clock, self._ask, standings)
 
         self._new, self._old = side(new), None if old is None else side(old)
 
@@ -84,12 +94,12 @@ class Examination:
         expectations = properties.pop("expect")
         yield from chain.from_iterable(properties.values())
         if old:
-            both = parties(old.survey, new.survey)
-            yield from no_guarantee_lost(old.survey, new.rights, both, ask)
+            both = tenant_pairs(old.model, new.model)
+            yield from no_guarantee_lost(old.model, new.rights, both, ask)
             yield from NewVictims(old.rights, new.rights, both).findings()
             yield from no_longer_wait(old.waits, new.waits, both)
             now = self._cluster.observed
-            before, after = (State(self._cluster, each.survey.policy, now) for each in (old, new))
+            before, after = (State(self._cluster, each.model.policy, now) for each in (old, new))
             yield from running_work(before, after, ask)
         yield from expectations
 
@@ -99,35 +109,35 @@ class Examination:
         return chain.from_iterable(each for name, each in properties.items() if name in wanted)
 
     def notes(self) -> Iterator[str]:
-        survey = self._new.survey
-        if closed := [name for name, n in survey.cluster.nodes.items() if not is_schedulable(n)]:
+        model = self._new.model
+        if closed := [name for name, n in model.cluster.nodes.items() if not is_schedulable(n)]:
             yield f"Nodes that take no work now are left out: {show_names(closed)}."
         yield from self._new.waits.notes()
-        if self._old and self._old.survey.policy.aging is None:
+        if self._old and self._old.model.policy.aging is None:
             yield "no-longer-wait is left out: without `aging`, the old policy has no bound."
         opting = {
-            w.class_name or "(none)" for w in survey.works if w.preemptible and w.terms.opt_out
+            w.class_name or "(none)" for w in model.works if w.preemptible and w.terms.opt_out
         }
         if names := ", ".join(sorted(opting)):
             yield (
                 "The policy is taken at its word, but pods of these classes could mark themselves "
                 f'`preemptible: "false"`, unless they get `opt_out: false`: {names}.'
             )
-        if empty := [v.name for v in survey.tree.named.values() if v not in survey.inhabited]:
+        if empty := [v.name for v in model.tree.named.values() if v not in model.inhabited]:
             yield (
                 "Tenants with no `namespaces` or `queues` are taken to run no work of their own: "
                 f"{show_names(empty)}."
             )
-        first, second = (stranger.name for stranger in survey.strangers)
+        first, second = (stranger.name for stranger in model.strangers)
         yield f"{first} and {second} stand for the namespaces that no tenant owns."
 
     def warnings(self) -> Iterator[str]:
-        kept = set(map(name_for, self._new.survey.policy.expect))
-        for name in map(name_for, self._old.survey.policy.expect if self._old else ()):
+        kept = set(map(name_for, self._new.model.policy.expect))
+        for name in map(name_for, self._old.model.policy.expect if self._old else ()):
             if name not in kept:
                 yield f"expect: the new policy drops the expectation '{name}'."
-        for name, terms in self._new.survey.policy.classes.items():
-            was = self._old.survey.policy.classes.get(name) if self._old else None
+        for name, terms in self._new.model.policy.classes.items():
+            was = self._old.model.policy.classes.get(name) if self._old else None
             if was and terms.max_runtime is not None and terms.max_runtime < (was.max_runtime or 0):
                 yield (
                     f"classes.{name}.max_runtime: it falls to {show_duration(terms.max_runtime)}, "
@@ -136,5 +146,5 @@ class Examination:
 
     def assumes(self) -> tuple[str, ...]:
         sides = filter(None, (self._old, self._new))
-        ages = any(side.survey.policy.aging is not None for side in sides)
+        ages = any(side.model.policy.aging is not None for side in sides)
         return ASSUMES + ASSUMES_OF_WAITS * ages

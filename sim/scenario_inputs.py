@@ -15,7 +15,7 @@ from apportion.spec.model.workload import Submission
 from apportion.spec.output.units import show_count, show_names
 
 
-class ForgetfulStore:
+class NullStore:
     """A ledger for one leader that never restarts, and so never reads."""
 
     def take_over(self) -> int:
@@ -28,7 +28,7 @@ class ForgetfulStore:
         return ()
 
 
-class Stage:
+class ScenarioInputs:
     """The cluster starts empty, but for the room that the system's own pods take."""
 
     def __init__(self, scenario: Scenario) -> None:

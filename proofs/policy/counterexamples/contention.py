@@ -1,0 +1,119 @@
+"""Candidates in which two jobs want the same node. The likely ones come first; a replay decides."""
+
+from collections.abc import Iterator
+from itertools import product
+
+from apportion.core.state.work import Work
+from apportion.proofs.policy.counterexamples.workload import HOUR, WorkloadBuilder, round_unit
+from apportion.proofs.policy.findings import Candidate, Evicts, Starves, WaitsLonger
+from apportion.proofs.policy.model.policy_model import NodeGroup, PolicyModel
+from apportion.spec.model.amounts import SLOTS
+from apportion.spec.model.cluster import Node
+from apportion.spec.model.events import EvictionReason
+
+
+def _arenas(model: PolicyModel, one: Work, other: Work) -> Iterator[tuple[str, NodeGroup, Node]]:
+    """A resource that both can get, devices first, and the node that has most of it."""
+    for resource in model.resources:
+        shared = set(model.places(other, resource)) if resource != SLOTS else set()
+        for group in (group for group in model.places(one, resource) if group in shared):
+            yield resource, group, max(group.nodes, key=lambda n: n.allocatable.get(resource, 0))
+
+
+def _challenges(
+    model: PolicyModel,
+    builder: WorkloadBuilder,
+    work: Work,
+    resource: str,
+    group: NodeGroup,
+    node: Node,
+) -> Iterator[tuple[dict[str, int], bool]]:
+    """Requests that do not fit beside what runs on the node; or do, but for a port."""
+    free, size = builder.free(node, resource), node.allocatable[resource]
+    unit = round_unit(resource, size - free)
+    if free + unit <= min(size, model.most(work, group, resource)):
+        yield {resource: free + unit}, False
+    held = (
+        r for v in reversed(work.tenant.path) for r in model.resources if group.keys(v.guarantee, r)
+    )
+    for wanted in dict.fromkeys([resource, *held]):
+        if most := min(model.most(work, group, wanted), node.allocatable.get(wanted, 0)):
+            yield {wanted: round_unit(wanted, most)}, True
+
+
+def _bouts(
+    model: PolicyModel,
+    holder: Work,
+    standing: int | None,
+    challenger: Work,
+    at: int,
+    durations: tuple[int | None, int | None],
+) -> Iterator[tuple[WorkloadBuilder, list[str], str]]:
+    """The workload, the holder's jobs and the challenger's. The holder has no deeper `standing`."""
+    deeper = () if standing is None else holder.tenant.path[standing:]
+    arenas = list(_arenas(model, holder, challenger))
+    for by_port, (resource, group, node) in product((False, True), arenas):
+        seated = [v.guarantee[key] for v in deeper for key in group.keys(v.guarantee, resource)]
+        size = min(node.allocatable[resource], model.most(holder, group, resource))
+        unit, ballast = round_unit(resource, size), max(seated, default=0)
+        for amount in dict.fromkeys((unit,) if by_port else (size, unit)):
+            builder = WorkloadBuilder(model)
+            last = builder.add(holder, {resource: amount}, [node], duration=durations[0])
+            if amount <= ballast:  # It comes second, so that the rest takes the seats.
+                builder.delay(last, model.policy.tick)
+                rest = ballast + unit - amount
+                builder.fill(holder, resource, rest, group.nodes, duration=durations[0])
+            held = [job.name for job in builder.jobs]
+            for request, clashes in _challenges(model, builder, challenger, resource, group, node):
+                if clashes == by_port:
+                    bout = builder.copy()
+                    name = bout.add(challenger, request, [node], at=at, duration=durations[1])
+                    if clashes:
+                        bout.clash(last, name)
+                    yield bout, held, name
+
+
+def evictions(
+    model: PolicyModel,
+    victim: Work,
+    standing: int | None,
+    evictor: Work,
+    reason: EvictionReason,
+    before: int | None,
+) -> Iterator[Candidate]:
+    tick = model.policy.tick
+    at = victim.min_runtime + -victim.min_runtime % tick + tick * (1 + (before is None))
+    wait = (model.policy.aging or 0) + 2 * victim.terms.term
+    stays = at + HOUR + wait * (reason is EvictionReason.STARVATION)
+    for builder, held, _ in _bouts(model, victim, standing, evictor, at, (stays, tick)):
+        yield Candidate(tuple(builder.jobs), Evicts(tuple(held), reason, before))
+
+
+def starvations(model: PolicyModel, blocker: Work, starved: Work) -> Iterator[Candidate]:
+    """One job that never goes."""
+    tick = model.policy.tick
+    for builder, _, name in _bouts(model, blocker, None, starved, 2 * tick, (None, tick)):
+        yield Candidate(tuple(builder.jobs), Starves((name,)))
+
+
+def longer_waits(
+    model: PolicyModel, blocker: Work, waiter: Work, stays: int
+) -> Iterator[Candidate]:
+    tick = model.policy.tick
+    for builder, _, name in _bouts(model, blocker, None, waiter, 2 * tick, (stays, tick)):
+        yield Candidate(tuple(builder.jobs), WaitsLonger(name))
+
+
+def overtakings(
+    model: PolicyModel, small: Work, large: Work, within: int, endless: Work | None = None
+) -> Iterator[Candidate]:
+    """A job that needs a whole node never finds it empty. `endless` work there bars a promise."""
+    tick = model.policy.tick
+    for resource, group, node in _arenas(model, small, large):
+        if 2 < (size := node.allocatable[resource]) <= model.most(large, group, resource):
+            builder, unit = WorkloadBuilder(model), round_unit(resource, size // 3)
+            if endless:
+                builder.add(endless, {resource: unit}, [node])
+            if builder.stream(small, {resource: unit}, [node], within + 2 * tick):
+                name = builder.add(large, {resource: size}, [node], at=tick, duration=tick)
+                yield Candidate(tuple(builder.jobs), Starves((name,), within))
