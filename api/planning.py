@@ -23,6 +23,7 @@ from apportion.spec.model.cluster import SCHEDULER_NAME, Cluster
 from apportion.spec.model.policy import Policy
 from apportion.spec.model.proposal import Proposal
 from apportion.spec.output.plan import Plan, Story
+from apportion.spec.output.vocabulary import PLAN, Vocabulary
 
 DEFAULT_TIME_LIMIT = 5.0
 
@@ -59,6 +60,17 @@ def explain(
     time_limit: float = DEFAULT_TIME_LIMIT,
 ) -> Story:
     """Plan as `plan` does, and tell the part of one task, named `namespace/name`."""
+    return explain_in(PLAN, cluster, task, policy, now, time_limit)
+
+
+def explain_in(
+    words: Vocabulary,
+    cluster: Cluster,
+    task: str,
+    policy: Policy | None,
+    now: datetime | None,
+    time_limit: float,
+) -> Story:
     if task not in cluster.tasks:
         named = [name for name in cluster.tasks if name.partition("/")[2] == task]
         similar = [name for name in cluster.tasks if name[-2:] == task[-2:] or name[:3] == task[:3]]
@@ -66,7 +78,7 @@ def explain(
         fix = f"try {near[0]}" if near else "name an unfinished pod as NAMESPACE/POD"
         raise InputError("", f"the input holds no unfinished pod {task!r}", fix=fix)
     outcome, _ = _decide(cluster, policy, now, time_limit)
-    story = tell(outcome, outcome.before.works[task])
+    story = tell(outcome, outcome.before.works[task], words)
     story = replace(story, warnings=tuple(warnings(outcome)))
     if scheduler := cluster.other_schedulers.get(task):
         return replace(story, decision=(*story.decision, _left_to(scheduler)))

@@ -87,7 +87,7 @@ def serve(
             rate=rate,
             time_limit=seconds,
             plan=planning.plan,
-            explain=planning.explain,
+            explain=planning.explain_in,
         )
         run.serve(ledger, identity, listener, tls, settings)
 

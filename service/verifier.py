@@ -17,6 +17,7 @@ from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
 from apportion.spec.output.units import show_names
 from apportion.spec.output.verification import Result, name_of
+from apportion.spec.output.vocabulary import PLAN, Vocabulary
 
 TIME_LIMIT = 60.0
 LONGEST = 3 * TIME_LIMIT
@@ -78,13 +79,15 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def findings(cluster: Cluster, old: Policy | None, new: Policy) -> Findings:
+def findings(
+    cluster: Cluster, old: Policy | None, new: Policy, words: Vocabulary = PLAN
+) -> Findings:
     from apportion.sim.verification.verify import newly_broken, verify
 
     if old is None:
-        found = verify(cluster, new, time_limit=TIME_LIMIT)
+        found = verify(cluster, new, time_limit=TIME_LIMIT, words=words)
     else:
-        found = newly_broken(cluster, old, new, TIME_LIMIT)
+        found = newly_broken(cluster, old, new, TIME_LIMIT, words)
     refuted, unknown = (
         [each for each in found.results if each.verdict == verdict and not each.accepted]
         for verdict in ("refuted", "unknown")

@@ -25,6 +25,7 @@ from apportion.spec.model.lifecycle import Phase
 from apportion.spec.model.policy import Policy
 from apportion.spec.model.tenants import TenantTree
 from apportion.spec.model.workload import Submission
+from apportion.spec.output.phrases import show
 from apportion.spec.output.plan import PendingReason
 from apportion.spec.output.units import show_duration
 from apportion.spec.rules import reservations
@@ -270,5 +271,5 @@ class Engine:
         last = run_cycle(State(books.cluster, books.policy, end), None)
         for waiting, why in why_waiting(last).items():
             if why.reason is not PendingReason.DEFERRED:
-                self._jobs[waiting.name].record.cause = f"{why.reason}: {why.message}"
+                self._jobs[waiting.name].record.cause = f"{why.reason}: {show(why.cause)}"
         return self._record

@@ -43,7 +43,7 @@ class LiveCluster:
         self.tasks: dict[str, Task] = {}
         self.gangs: dict[str, int | None] = {}
         self.setting = Cluster()  # All but the tasks and the gangs. Its parts never change.
-        self._inventory, self._compactor = Inventory(), Compactor()
+        self._inventory, self._compactor = Inventory(watched=True), Compactor()
         self._nodes: dict[str, Node] = {}
         self._pods: dict[str, LivePod] = {}
         self._faults: dict[str, str] = {}

@@ -9,32 +9,27 @@ from apportion.core.state.rooms import Rooms, Search
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import SLOTS, Amounts, is_device
-from apportion.spec.output.units import show_amount, show_count, show_names
+from apportion.spec.output.phrases import Phrase, Say
 
 
 @dataclass(frozen=True, slots=True)
 class Misses:
     nodes: int
     fitting: int
-    causes: list[tuple[str, int]]  # Each node is counted once, under its first cause.
+    causes: list[tuple[Phrase, int]]  # Each node is counted once, under its first cause.
     nearest: str | None
     shortfall: Amounts
     wanted: int = 1  # Of a gang: how many tasks are like this one,
     places: int = 0  # and for how many of them there is room.
-    aside: str = ""
+    nominee: str | None = None  # A task for which the nearest node is held.
 
-    def tally(self) -> str:
-        causes = show_names([f"{count:,} {cause}" for cause, count in self.causes], most=5)
-        fits = f"{self.fitting:,} of {show_count(self.nodes, 'node')} can take it"
-        return f"{fits}: {causes}" if causes else fits
-
-    def lack(self) -> str:
-        *others, last = (show_amount(*short) for short in self.shortfall.items())
-        return f"{', '.join(others)} and {last}" if others else last
-
-    def __str__(self) -> str:
-        nearest = f"; nearest is {self.nearest}, short of {self.lack()}" if self.nearest else ""
-        return self.tally() + nearest + self.aside
+    def phrase(self) -> Phrase:
+        said = Say.FITTING(fitting=self.fitting, nodes=self.nodes)
+        if causes := tuple(Say.SO_MANY(count=count, cause=cause) for cause, count in self.causes):
+            said = Say.TALLY(fitting=said, causes=causes)
+        if self.nearest:
+            said = Say.NEAREST(tally=said, node=self.nearest, lack=tuple(self.shortfall.items()))
+        return Say.NOMINATED(nearest=said, task=self.nominee) if self.nominee else said
 
 
 def scarcest_first(request: Amounts) -> list[str]:
@@ -45,11 +40,11 @@ def count_misses(
     state: State,
     alike: Sequence[Work],
     rooms: Rooms,
-    objections: Iterable[tuple[str, NodeSet]],
+    objections: Iterable[tuple[Phrase, NodeSet]],
     empty: Rooms,
 ) -> Misses:
     work = alike[0]
-    causes: Counter[str] = Counter()
+    causes: Counter[Phrase] = Counter()
     left = state.nodes.everything
     for cause, nodes in objections:
         causes[cause] += (left & nodes).bit_count()
@@ -57,7 +52,7 @@ def count_misses(
     usable = left
     for resource in scarcest_first(work.request):
         enough = rooms.having(resource, work.request[resource])
-        causes[f"short of {resource}"] += (left & ~enough).bit_count()
+        causes[Say.SHORT_OF(resource=resource)] += (left & ~enough).bit_count()
         left &= enough
     counted = [(cause, count) for cause, count in causes.most_common() if count]
     if left or not usable:

@@ -34,13 +34,8 @@ from apportion.core.state.rooms import Rooms, Search
 from apportion.core.state.state import Rights
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import total
+from apportion.spec.output.phrases import Phrase, Say
 from apportion.spec.output.plan import PendingReason as Reason
-from apportion.spec.output.units import (
-    show_amount,
-    show_amounts,
-    show_quantity,
-    show_time,
-)
 
 _FOR_OTHERS = (HEADROOM, LOAN, PRIVATE, SHARED)
 
@@ -81,8 +76,7 @@ class Diagnoser:
             return shortage or (self._shortage(job, closed) if self._optimal else DEFERRED)
         # So that nobody changes a policy for a job that has no room anyway.
         if (behind := self._room(job, ())) and behind is not DEFERRED:
-            still = f"it may then still wait, as `{behind.reason}`"
-            return replace(quota, remedy=f"{quota.remedy}; {still}")
+            return replace(quota, remedy=Say.STILL_WAITS(remedy=quota.remedy, reason=behind.reason))
         return quota
 
     def _shape(self, job: Job) -> Diagnosis | None:
@@ -90,11 +84,11 @@ class Diagnoser:
         if search.find(job) or search.gave_up:
             return None
         if not self._state.nodes.all:
-            return Diagnosis(Reason.SHAPE, "the input holds no node", "add the nodes to the input")
+            return Diagnosis(Reason.SHAPE, Say.NO_NODES(), Say.ADD_NODES())
         misses = self._misses(job, self._empty, lambda _: ())
-        message = f"too large even for the empty cluster; {_about(job, misses)}"
-        remedy = unknown_resource(self._state, job) or "ask for less, or add larger or more nodes"
-        return Diagnosis(Reason.SHAPE, message, remedy)
+        cause = Say.TOO_LARGE(misses=_about(job, misses))
+        remedy = unknown_resource(self._state, job) or Say.ASK_LESS()
+        return Diagnosis(Reason.SHAPE, cause, remedy)
 
     def _constraint(self, job: Job) -> Diagnosis | None:
         search = Search(self._empty, self._state.permitted, neighbours=self._draft.neighbours)
@@ -102,17 +96,17 @@ class Diagnoser:
             return None
         misses = self._misses(job, self._empty, self._objections)
         misses = replace(misses, nearest=None)
-        message = f"its constraints leave no place that is large enough; {_about(job, misses)}"
-        remedy = "relax its constraints, or add or open a node that meets them"
+        cause = Say.CONSTRAINED(misses=_about(job, misses))
+        remedy = Say.RELAX()
         if any(map(self._state.barred, job.tasks)):
-            remedy = f"give it a class with `max_runtime` or `yields: true`, or {remedy}"
-        return Diagnosis(Reason.CONSTRAINT, message, remedy)
+            remedy = Say.EITHER(one=Say.END_OR_YIELD(), other=remedy)
+        return Diagnosis(Reason.CONSTRAINT, cause, remedy)
 
     def _quota(self, job: Job) -> Diagnosis | None:
         if forbidden := job.forbidden_class():
             tenant, name = forbidden[0].name, forbidden[1] or "(none)"
-            remedy = f"use a class in the `classes` of {tenant}, or add {name} to them"
-            return Diagnosis(Reason.QUOTA, f"{tenant} may not use the class {name}", remedy)
+            cause = Say.CLASS_FORBIDDEN(tenant=tenant, name=name)
+            return Diagnosis(Reason.QUOTA, cause, Say.ALLOW_CLASS(tenant=tenant, name=name))
         closed = self._closed_pools(job)
         if not closed:
             return None
@@ -141,47 +135,32 @@ class Diagnoser:
                 tasks = [(work, next(members(nodes))) for work in job.tasks]
                 load = guarantees.load(tasks)
                 if key := guarantees.overborrowed(guarantees.holder(job.tenant, tasks, load), load):
-                    closed[nodes] = Diagnosis(
-                        Reason.QUOTA,
-                        f"it cannot be taken back, so it may not borrow {key} "
-                        "that is guaranteed to others",
-                        "make it preemptible, give its class a `max_runtime`, "
-                        f"or raise the guarantee of {job.tenant.name}",
-                    )
+                    more = Say.RAISE_GUARANTEE(tenant=job.tenant.name)
+                    remedy = Say.EITHER(one=Say.BE_RECLAIMABLE(), other=more)
+                    closed[nodes] = Diagnosis(Reason.QUOTA, Say.BORROWS_FOR_GOOD(key=key), remedy)
         return closed
 
     def _over_limit(self, job: Job, account: Account, amount: int) -> Diagnosis:
         kind, owner, key = account
         used, ceiling = self._draft.used.get(account, 0), self._state.accounts.ceiling(account)
         if kind == HEADROOM:
-            message = (
-                f"it would take the `headroom` of the class {owner}: other classes hold "
-                f"{show_quantity(key, used)} of the {show_amount(key, ceiling)} left to them"
-            )
-            return Diagnosis(Reason.CLAIMED, message, "lower that `headroom`, or add nodes")
+            cause = Say.HEADROOM(name=owner, used=(key, used), limit=(key, ceiling))
+            return Diagnosis(Reason.CLAIMED, cause, Say.LOWER_HEADROOM())
         if kind == LOAN:
-            message = (
-                f"{owner} has borrowed for longer than `borrow_for`, and others wait for {key}"
-            )
-            return Diagnosis(Reason.CLAIMED, message, f"wait, or raise the guarantee of {owner}")
+            remedy = Say.EITHER(one=Say.WAIT(), other=Say.RAISE_GUARANTEE(tenant=owner))
+            return Diagnosis(Reason.CLAIMED, Say.LOAN_IS_UP(tenant=owner, key=key), remedy)
         if kind in (PRIVATE, SHARED):
-            where = f"under the limit of {owner}" if owner else "in the cluster"
-            message = f"what is left of {key} {where} is private to tenants with a `lending_limit`"
-            if kind == PRIVATE:
-                message = (
-                    f"the private {key} of {owner} is taken, and too little of the rest is free"
-                )
-            return Diagnosis(Reason.CLAIMED, message, "raise a `lending_limit`, or wait")
+            shared = Say.PRIVATE_UNDER if owner else Say.PRIVATE
+            code = Say.PRIVATE_TAKEN if kind == PRIVATE else shared
+            return Diagnosis(Reason.CLAIMED, code(key=key, tenant=owner), Say.LEND_MORE())
         who = owner if kind == TENANT else f"{kind} {owner}"
-        asker = "its gang" if len(job.tasks) > 1 else "it"
-        message = (
-            f"{who} holds {show_quantity(key, used)} of its {show_amount(key, ceiling)}, "
-            f"and {asker} asks for {show_quantity(key, amount)}"
-        )
-        remedy = f"raise the limit of {who} to {show_amount(key, used + amount)}"
+        code = Say.GANG_OVER_LIMIT if len(job.tasks) > 1 else Say.OVER_LIMIT
+        cause = code(who=who, used=(key, used), limit=(key, ceiling), ask=(key, amount))
+        remedy = Say.RAISE_LIMIT(who=who, limit=(key, used + amount))
         if amount <= ceiling:
-            remedy += f", or free {show_quantity(key, used + amount - ceiling)} under it"
-        return Diagnosis(Reason.QUOTA, message, remedy)
+            free = Say.FREE_UNDER(excess=(key, used + amount - ceiling))
+            remedy = Say.EITHER(one=remedy, other=free)
+        return Diagnosis(Reason.QUOTA, cause, remedy)
 
     def _room(self, job: Job, closed: Sequence[NodeSet]) -> Diagnosis | None:
         """None if it seems to have room, or victims, outside the `closed` nodes."""
@@ -210,21 +189,14 @@ class Diagnoser:
         postings = self._state.accounts.posted_by(Start(job, place).tasks)
         if claimant := self._claimant(Start(job, place), postings):
             promise = self._state.promises[self._state.job_of[claimant]]
-            when = show_time(promise.due)
-            message = (
-                f"it would not be gone by {when}, when its room is promised to {claimant.name}"
-            )
-            remedy = f"wait for {claimant.name}, or give it a maximum runtime that ends before then"
-            return Diagnosis(Reason.CLAIMED, message, remedy)
+            cause = Say.ROOM_PROMISED(due=promise.due, task=claimant.name)
+            return Diagnosis(Reason.CLAIMED, cause, Say.END_SOONER(task=claimant.name))
         for hold, left in self._holds:
             taken = [a for a in left if postings.get(a, 0) > max(left[a], 0)]
             if taken and hold.binds(job.tenant, rights.holder):
-                where = f"on {taken[0][1]}" if taken[0][0] == NODE else "under a limit"
-                message = (
-                    f"it would borrow room {where} that is kept for {hold.job.name}, "
-                    f"which {hold.holder.name} is guaranteed"
-                )
-                return Diagnosis(Reason.CLAIMED, message, f"wait until {hold.job.name} has started")
+                code = Say.NODE_KEPT if taken[0][0] == NODE else Say.LIMIT_KEPT
+                cause = code(node=taken[0][1], job=hold.job.name, by=hold.holder.name)
+                return Diagnosis(Reason.CLAIMED, cause, Say.AWAIT_START(job=hold.job.name))
         return None
 
     def _claimant(self, start: Start, postings: Postings) -> Work | None:
@@ -245,23 +217,23 @@ class Diagnoser:
         for work in job.tasks:
             usable |= self._draft.open_to(work) & ~shut
         request = total(work.request for work in job.tasks)
-        at_limit = ("in a pool that is at its limit", shut)
+        at_limit = (Say.POOL_AT_LIMIT(), shut)
         misses = self._misses(job, self._free, lambda work: [*self._objections(work), at_limit])
-        remedy = f"free or add room for {show_amounts(request)}"
+        remedy = Say.MAKE_ROOM(request=tuple(request.items()))
         if misses.nearest and len(job.tasks) == 1:
-            remedy = f"free {misses.lack()} on {misses.nearest}"
-            remedy += "" if job.tasks[0].task.immovable else ", or add a node"
-            if nominee := self._nominees.get(misses.nearest):
-                misses = replace(misses, aside=f", where {nominee} is nominated")
+            remedy = Say.FREE_ON(lack=tuple(misses.shortfall.items()), node=misses.nearest)
+            if not job.tasks[0].task.immovable:
+                remedy = Say.EITHER(one=remedy, other=Say.ADD_NODE())
+            misses = replace(misses, nominee=self._nominees.get(misses.nearest))
         for resource in scarcest_first(request):
             if (free := self._free.total(resource, usable)) < request[resource]:
-                lack = f"needs {show_amount(resource, request[resource])}"
-                left = f"{show_quantity(resource, free)} free where it may run"
-                return Diagnosis(Reason.CAPACITY, f"{lack}, {left}; {_about(job, misses)}", remedy)
+                ask, left = (resource, request[resource]), (resource, free)
+                cause = Say.TOO_LITTLE(ask=ask, free=left, misses=_about(job, misses))
+                return Diagnosis(Reason.CAPACITY, cause, remedy)
         if self._gave_up and not self._optimal:
             return DEFERRED
-        message = f"enough is free in total, but not in one place; {_about(job, misses)}"
-        return Diagnosis(Reason.FRAGMENTATION, message, remedy)
+        cause = Say.FRAGMENTED(misses=_about(job, misses))
+        return Diagnosis(Reason.FRAGMENTATION, cause, remedy)
 
     def _find(self, job: Job, rooms: Rooms, closed: Iterable[NodeSet]) -> tuple[int, ...] | None:
         state, shut = self._state, sum(closed)
@@ -272,13 +244,13 @@ class Diagnoser:
         self._gave_up |= search.gave_up
         return place
 
-    def _objections(self, work: Work) -> list[tuple[str, NodeSet]]:
+    def _objections(self, work: Work) -> list[tuple[Phrase, NodeSet]]:
         static = self._state.nodes.objections(work.task.constraints)
-        barred = ("kept for work that ends or yields", self._state.barred(work))
+        barred = (Say.BOUNDED(), self._state.barred(work))
         return [*static, barred, *self._draft.neighbours.objections(work)]
 
     def _misses(
-        self, job: Job, rooms: Rooms, objections: Callable[[Work], Iterable[tuple[str, NodeSet]]]
+        self, job: Job, rooms: Rooms, objections: Callable[[Work], Iterable[tuple[Phrase, NodeSet]]]
     ) -> Misses:
         """Those of the member that fits the fewest nodes."""
         alike: dict[Hashable, list[Work]] = defaultdict(list)
@@ -301,13 +273,13 @@ def _on(place: tuple[int, ...], freed: FreedRoom) -> list[Work]:
     return [work for node in dict.fromkeys(place) for work in freed.gone.get(node, ())]
 
 
-def _about(job: Job, misses: Misses) -> str:
+def _about(job: Job, misses: Misses) -> Phrase:
     if job.gang is None or len(job.tasks) == 1:
-        return str(misses)
-    whole = f"gang {job.gang.name} starts {len(job.tasks)} pods at once"
+        return misses.phrase()
+    gang = Say.GANG(gang=job.gang.name, size=len(job.tasks))
     if misses.places < misses.wanted:
-        alike = "them" if misses.wanted == len(job.tasks) else f"{misses.wanted} that are alike"
-        return f"{whole}, with room for {misses.places:,} of {alike}; for each, {misses}"
+        code = Say.ROOM_FOR_SOME if misses.wanted == len(job.tasks) else Say.ROOM_FOR_SOME_ALIKE
+        return code(gang=gang, places=misses.places, alike=misses.wanted, misses=misses.phrase())
     rules = {
         "pod affinity": any(work.task.constraints.affinity for work in job.tasks),
         "`required_topology`": any(work.terms.required_topology for work in job.tasks),
@@ -315,7 +287,5 @@ def _about(job: Job, misses: Misses) -> str:
         "spread": any(work.task.constraints.spread for work in job.tasks),
         "host ports": any(work.task.constraints.host_ports for work in job.tasks),
     }
-    under = " and ".join(name for name, used in rules.items() if used)
-    return f"{whole}, which fit singly but not together" + (
-        f", under their {under}" if under else ""
-    )
+    singly, under = Say.ONLY_SINGLY(gang=gang), tuple(name for name, used in rules.items() if used)
+    return Say.UNDER_RULES(singly=singly, rules=under) if under else singly

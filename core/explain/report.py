@@ -11,6 +11,7 @@ from apportion.core.state.quota.accounts import asked
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import CPU, add_to, count_gpus, total
 from apportion.spec.model.tenants import Tenant
+from apportion.spec.output.phrases import show
 from apportion.spec.output.plan import (
     Pending,
     Placement,
@@ -84,11 +85,11 @@ def _pending(outcome: Outcome) -> Iterator[Pending]:
             yield Pending(
                 task=work.name,
                 reason=diagnosis.reason,
-                message=diagnosis.message,
+                message=show(diagnosis.cause),
                 start_by=None if diagnosis.start_by is None else show_time(diagnosis.start_by),
                 tenant=work.tenant.name,
                 gpus=count_gpus(work.request),
-                remedy=diagnosis.remedy,
+                remedy=show(diagnosis.remedy),
             )
 
 

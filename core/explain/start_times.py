@@ -16,9 +16,10 @@ from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.spec.model.cluster import FOREVER
 from apportion.spec.model.tenants import SHARED_LANE
+from apportion.spec.output.phrases import Phrase, Say
 from apportion.spec.output.plan import PendingReason as Reason
 from apportion.spec.output.plan import Waiting
-from apportion.spec.output.units import show_duration, show_names, show_time
+from apportion.spec.output.units import show_duration
 from apportion.spec.rules import reservations
 
 _BEYOND_PROMISES = (Reason.UNSUPPORTED, Reason.BACKOFF, Reason.GANG_INCOMPLETE, Reason.SHAPE)
@@ -27,42 +28,34 @@ _BEYOND_PROMISES = (Reason.UNSUPPORTED, Reason.BACKOFF, Reason.GANG_INCOMPLETE, 
 class StartTimes:
     def __init__(self, state: State) -> None:
         self._state = state
-        self._hindrances: dict[Hashable, str | None] = {}
+        self._hindrances: dict[Hashable, Phrase | None] = {}
 
     def annotate(self, job: Job, diagnosis: Diagnosis) -> Diagnosis:
         if promise := self._state.promises.get(job):
             start_by = reservations.start_by(promise.due, self._state.policy.tick)
-            nodes = show_names(sorted(set(promise.nodes.values())))
-            when = show_time(start_by)
-            return replace(
-                diagnosis,
-                message=f"promised {nodes}, to start by {when}; not now: {diagnosis.message}",
-                remedy=f"nothing is needed; to start before {when}, {diagnosis.remedy}",
-                start_by=start_by,
-            )
+            nodes = tuple(sorted(set(promise.nodes.values())))
+            cause = Say.PROMISED(nodes=nodes, start_by=start_by, cause=diagnosis.cause)
+            remedy = Say.NOTHING_NEEDED(start_by=start_by, remedy=diagnosis.remedy)
+            return Diagnosis(diagnosis.reason, cause, remedy, start_by)
         if diagnosis.reason in _BEYOND_PROMISES:
             return diagnosis
-        return replace(diagnosis, message=f"{diagnosis.message}; {self._no_promise(job)}")
+        return replace(diagnosis, cause=Say.BOTH(one=diagnosis.cause, other=self._no_promise(job)))
 
-    def _no_promise(self, job: Job) -> str:
+    def _no_promise(self, job: Job) -> Phrase:
         state = self._state
         if cause := cannot_claim(state, job):
-            return f"no promise: {cause}"
+            return Say.CANNOT_CLAIM(cause=cause)
         if job.aging is None:
-            return "no promise: the policy that it is under has no `aging`"
+            return Say.NO_AGING()
         if not has_aged(job, state.now):
-            return f"no promise until it has waited {show_duration(job.aging)}"
+            return Say.TOO_YOUNG(aging=job.aging)
         if (signature := state.signature(job)) not in self._hindrances:
             self._hindrances[signature] = self._hindrance(job)
-        if cause := self._hindrances[signature]:
-            return f"no promise is possible: {cause}"
+        if hindrance := self._hindrances[signature]:
+            return Say.HINDERED(cause=hindrance)
         free = state.cluster.lanes.get(job.tenant.lane, state.now)
-        until = show_time(free) if free > state.now else "the next pass"
-        if job.tenant.lane == SHARED_LANE:
-            lane = "the lane of all namespaces that the policy does not name"
-        else:
-            lane = f"the lane of {job.tenant.lane}"
-        return f"no promise yet: {lane} is taken until {until}"
+        lane = Say.SHARED_LANE() if job.tenant.lane == SHARED_LANE else job.tenant.lane
+        return (Say.LANE_TAKEN if free > state.now else Say.LANE_IN_USE)(lane=lane, until=free)
 
     @cached_property
     def _calendar(self) -> Calendar:
@@ -88,7 +81,7 @@ class StartTimes:
             crowding[node] += self._state.share(work.request) * (not work.system)
         return crowding
 
-    def _hindrance(self, job: Job) -> str | None:
+    def _hindrance(self, job: Job) -> Phrase | None:
         """The endless work that keeps a job from a promise, and the setting that would help."""
         state, accounts = self._state, self._state.plain_accounts
         if find_place(self._calendar, job, self._horizon):
@@ -100,10 +93,10 @@ class StartTimes:
         )
         if not (nodes := search.find(job)):
             pool = state.policy.bounded_pool
-            return f"it does not fit the `bounded_pool` {pool}" if pool else "no node can take it"
+            return Say.OUTSIDE_POOL(pool=pool) if pool else Say.FITS_NOWHERE()
         postings = accounts.posted_by(Start(job, nodes).tasks)
         if any(accounts.exceeded({}, postings)):
-            return "it asks for more than a limit allows"
+            return Say.PAST_A_LIMIT()
         endless = accounts.posted_by(self._endless)
         full = set(accounts.exceeded(endless, postings))
         rivals = {
@@ -115,31 +108,30 @@ class StartTimes:
             if work in rivals or not full.isdisjoint(accounts.postings(work, node))
         ]
         if not works:
-            return "a limit, or the rule on borrowing, forbids it"
+            return Say.FORBIDDEN()
         works.sort(key=lambda work: (work.system, -state.share(work.request), work.name))
-        names = show_names([work.name for work in works])
+        names = tuple(work.name for work in works)
         if works[0].system:
-            return f"it does not fit beside the system's own pods ({names})"
+            return Say.BESIDE_SYSTEM(tasks=names)
         for work in filter(state.bookings.shield, works):
-            budget = state.bookings.shield(work)
-            return f"the disruption budget {budget} keeps {work.name} from yielding"
-        pool = "" if state.policy.bounded_pool else ", or set `bounded_pool`"
-        return f"work that neither ends nor yields is in the way ({names}); {cure(works[0])}{pool}"
+            return Say.SHIELDED(budget=state.bookings.shield(work), task=work.name)
+        found = Say.ENDLESS(tasks=names, cure=cure(works[0]))
+        return found if state.policy.bounded_pool else Say.EITHER(one=found, other=Say.SET_POOL())
 
 
-def cure(work: Work) -> str:
+def cure(work: Work) -> Phrase:
     """The setting that would make endless work end or yield."""
     if not work.class_name:
-        return "give such work a class with a `max_runtime` or `yields: true`"
-    cure = f"give the class {work.class_name} a `max_runtime`"
+        return Say.GIVE_A_CLASS()
     missing = {
         "`yields: true`": not work.terms.yields,
         "`preemptible: true`": not work.terms.preemptible,
         "`opt_out: false`": work.task.opts_out and work.terms.opt_out,
     }
     # With none missing, it is another member of its gang that does not yield.
-    settings = " and ".join(setting for setting, lacks in missing.items() if lacks)
-    return f"{cure} or {settings}" if settings else cure
+    settings = tuple(setting for setting, lacks in missing.items() if lacks)
+    code = Say.BOUND_OR_YIELD if settings else Say.BOUND_CLASS
+    return code(name=work.class_name, settings=settings)
 
 
 def wait_bounds(state: State) -> dict[str, int]:

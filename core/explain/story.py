@@ -9,11 +9,13 @@ from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.spec.model.events import EvictionReason, Placed
 from apportion.spec.model.tenants import Tenant
+from apportion.spec.output.phrases import show
 from apportion.spec.output.plan import Story
 from apportion.spec.output.units import show_amounts, show_duration, show_names
+from apportion.spec.output.vocabulary import Vocabulary
 
 
-def tell(outcome: Outcome, work: Work) -> Story:
+def tell(outcome: Outcome, work: Work, words: Vocabulary) -> Story:
     """`work` is one of the tasks of `outcome.before`."""
     state = outcome.before
     kind: Literal["placed", "pending", "evicted", "running", "terminating"]
@@ -23,29 +25,31 @@ def tell(outcome: Outcome, work: Work) -> Story:
     elif work in outcome.placed:
         kind, decision = "placed", list(_placed(outcome, work))
     elif work in outcome.evicted:
-        kind, decision = "evicted", list(_evicted(outcome, work))
+        kind, decision = "evicted", list(_evicted(outcome, work, words))
     elif work.task.node:
         kind, decision = "running", list(_running(state, work))
     else:
         later = outcome.draft.state
         diagnosis = why_waiting(outcome)[later.job_of[later.works[work.name]]]
-        kind, decision = "pending", [f"It waits ({diagnosis.reason}): {diagnosis.message}."]
-        remedy = diagnosis.remedy
-    facts = tuple(_facts(state, work))
+        cause, remedy = show(diagnosis.cause, words), show(diagnosis.remedy, words)
+        kind, decision = "pending", [f"It waits ({diagnosis.reason}): {cause}."]
+    facts = tuple(_facts(state, work, words))
     return Story(task=work.name, outcome=kind, facts=facts, decision=tuple(decision), remedy=remedy)
 
 
-def _facts(state: State, work: Work) -> Iterator[str]:
-    yield f"It asks for {show_amounts(work.request)}."
+def _facts(state: State, work: Work, words: Vocabulary) -> Iterator[str]:
+    yield f"It asks for {show_amounts(work.request, words)}."
     for vertex in reversed(work.tenant.path):
         role = "Its tenant is" if vertex is work.tenant else "Above that is"
-        guarantee = show_amounts(vertex.guarantee) if vertex.guarantee else "nothing"
-        limit = f" and limited to {show_amounts(vertex.limit)}" if vertex.limit else ""
+        guarantee = show_amounts(vertex.guarantee, words) if vertex.guarantee else "nothing"
+        limit = f" and limited to {show_amounts(vertex.limit, words)}" if vertex.limit else ""
         yield f"{role} {vertex.name}, which is guaranteed {guarantee}{limit}."
     named = f"Its class {work.class_name} has" if work.class_name else "It has no class, and"
     preempts = "may preempt" if work.preempts else "never preempts"
     preemptible = "is preemptible" if work.preemptible else "is not preemptible"
-    if work.system:
+    if work.system and not words.kubernetes:
+        preemptible = "at a system-critical priority is never a victim"
+    elif work.system:
         preemptible = "as a DaemonSet, static or system-critical pod is never a victim"
     elif work.terms.preemptible and not work.preemptible:
         preemptible = "is itself marked as not preemptible"
@@ -54,7 +58,7 @@ def _facts(state: State, work: Work) -> Iterator[str]:
         gang = state.gangs[work.task.gang]
         needs = "an unknown number of" if gang.min_member is None else gang.min_member
         yield (
-            f"Its gang {gang.name} needs {needs} pods: "
+            f"Its gang {gang.name} needs {needs} {words.task}s: "
             f"{len(gang.running)} run and {len(gang.waiting)} wait."
         )
     if work.task.node:
@@ -86,7 +90,7 @@ def _placed(outcome: Outcome, work: Work) -> Iterator[str]:
         yield f"It has no place without victims, so it evicts {show_names(victims, most=8)}."
 
 
-def _evicted(outcome: Outcome, work: Work) -> Iterator[str]:
+def _evicted(outcome: Outcome, work: Work, words: Vocabulary) -> Iterator[str]:
     event, before = outcome.evicted[work], outcome.before
     if event.reason is EvictionReason.RECLAIM:
         why = f"it borrows room that {outcome.holder(event.for_task).name} is guaranteed"
@@ -97,8 +101,12 @@ def _evicted(outcome: Outcome, work: Work) -> Iterator[str]:
         job = before.job_of[before.works[event.for_task]]
         why = f"priority {job.priority} outranks its {work.priority}"
     yield f"It is evicted for {event.for_task} ({event.reason}): {why}."
-    owner = work.task.owner or ""
-    yield f"{owner} can recreate it." if owner else "It has no owner, so nothing will recreate it."
+    if owner := work.task.owner:
+        yield f"{owner} can recreate it." if words.kubernetes else "It can run again."
+    elif words.kubernetes:
+        yield "It has no owner, so nothing will recreate it."
+    else:
+        yield "It is not safe to repeat, so it ends."
 
 
 def _running(state: State, work: Work) -> Iterator[str]:

@@ -17,7 +17,7 @@ from apportion.core.state.work import Work
 from apportion.spec.model.amounts import total
 from apportion.spec.model.constraints import CORDON, Toleration
 from apportion.spec.model.tenants import Owner, Tenant
-from apportion.spec.output.units import show_amount, show_amounts, show_count, show_duration
+from apportion.spec.output.phrases import Phrase, Say, show
 from apportion.spec.rules import rates
 
 Cause = Literal["unfit", "max_pending", "submit_rate"]
@@ -26,9 +26,11 @@ Cause = Literal["unfit", "max_pending", "submit_rate"]
 class RefusedError(Exception):
     """Nothing was stored. `retry_after` is in seconds, or None if waiting would not help."""
 
-    def __init__(self, reason: Cause, message: str, retry_after: int | None) -> None:
-        super().__init__(message)
-        self.reason, self.retry_after = reason, retry_after
+    def __init__(self, reason: Cause, why: Phrase, retry_after: int | None) -> None:
+        self.reason, self.why, self.retry_after = reason, why, retry_after
+
+    def __str__(self) -> str:
+        return show(self.why)
 
 
 def admit(arriving: State, waiting: Mapping[tuple[Owner, str], int]) -> None:
@@ -36,7 +38,7 @@ def admit(arriving: State, waiting: Mapping[tuple[Owner, str], int]) -> None:
     jobs = [job for job in arriving.waiting if not job.follows]
     for job in jobs if arriving.policy.refuse_unfit else ():
         if cause := _never_starts(arriving, job):
-            raise RefusedError("unfit", f"{job.name} could never start: {cause}", None)
+            raise RefusedError("unfit", Say.NEVER_STARTS(job=job.name, cause=cause), None)
     ordinary = [job for job in jobs if not _has_a_reserved_place(arriving, job, jobs, waiting)]
     refusals: list[RefusedError] = []
     for vertex in dict.fromkeys(vertex for job in ordinary for vertex in job.tenant.path):
@@ -67,10 +69,9 @@ def _check_queue(
         return
     before = sum(n for (who, _), n in waiting.items() if vertex in state.tenants.find(who).path)
     if not rates.may_queue(before, count, most):
-        jobs = show_count(before, "job")
-        message = f"{vertex.name} has {jobs} waiting, and its `max_pending` is {most:,}"
+        why = Say.QUEUE_FULL(tenant=vertex.name, waiting=before, most=most)
         # A place comes free no sooner than the next pass.
-        yield RefusedError("max_pending", message, state.policy.tick if count <= most else None)
+        yield RefusedError("max_pending", why, state.policy.tick if count <= most else None)
 
 
 def _check_rate(state: State, vertex: Tenant, count: int) -> Iterator[RefusedError]:
@@ -78,24 +79,21 @@ def _check_rate(state: State, vertex: Tenant, count: int) -> Iterator[RefusedErr
         return
     tally = state.cluster.history.get(vertex.name, NO_PAST).submitted
     if not rates.may_queue(0, count, tallies.allowance(tally, rate, state.now)):
-        message = (
-            f"the `submit_rate` of {vertex.name} is "
-            f"{show_count(rate.count, 'job')} in {show_duration(rate.per)}"
-        )
+        why = Say.TOO_FAST(tenant=vertex.name, count=rate.count, per=rate.per)
         slot = tallies.next_slot(tally, rate, state.now, count) if count <= rate.count else None
-        yield RefusedError("submit_rate", message, None if slot is None else slot - state.now)
+        yield RefusedError("submit_rate", why, None if slot is None else slot - state.now)
 
 
-def _never_starts(state: State, job: Job) -> str | None:
+def _never_starts(state: State, job: Job) -> Phrase | None:
     if forbidden := job.forbidden_class():
-        return f"{forbidden[0].name} may not use the class {forbidden[1] or '(none)'}"
+        return Say.CLASS_FORBIDDEN(tenant=forbidden[0].name, name=forbidden[1] or "(none)")
     accounts = state.plain_accounts
     limits = total(accounts.limit_postings(work, ()) for work in job.tasks)
     for kind, owner, key in accounts.exceeded({}, limits):
         if kind == HEADROOM and not _all_open(state):
             continue
-        most = show_amount(key, accounts.ceiling((kind, owner, key)))
-        return f"it asks for more than the {most} that {kind} {owner} allows"
+        limit = key, accounts.ceiling((kind, owner, key))
+        return Say.PAST_THE_LIMIT(limit=limit, kind=kind, owner=owner)
     if not state.nodes.all:  # Nodes may simply not have joined yet.
         return None
     # What it wants to be near may yet come, so only its own members bear on it here.
@@ -104,8 +102,7 @@ def _never_starts(state: State, job: Job) -> str | None:
     search = Search(Rooms(state, {}), partial(_suitable, state), neighbours=neighbours)
     if search.find(job) or search.gave_up:
         return None
-    request = show_amounts(total(work.request for work in job.tasks))
-    return f"even the empty cluster has no place for {request} where it may run"
+    return Say.NO_PLACE(request=tuple(total(work.request for work in job.tasks).items()))
 
 
 def _all_open(state: State) -> bool:

@@ -14,6 +14,7 @@ from apportion.spec.model.constraints import (
     Selector,
     Taint,
 )
+from apportion.spec.output.phrases import Phrase, Say
 
 NodeSet = int
 
@@ -107,23 +108,25 @@ class Nodes:
         values = set(requirement.values) if requirement.operator == "In" else groups
         return sum(groups.get(value, 0) for value in values if requirement.accepts(value))
 
-    def filtered_out(self, constraints: Constraints) -> Iterator[tuple[str, NodeSet]]:
+    def filtered_out(self, constraints: Constraints) -> Iterator[tuple[Phrase, NodeSet]]:
         for node_filter in constraints.node_filters:
             passing = 0
             for selector in node_filter.any_of:
                 passing |= self.matching(selector)
-            yield f"excluded by its {node_filter.origin}", self.everything & ~passing
+            origin = node_filter.origin
+            cause = Say.NOT_SELECTED() if origin == "nodeSelector" else Say.FILTERED(origin=origin)
+            yield cause, self.everything & ~passing
 
     def untolerated(
         self, constraints: Constraints, effects: tuple[str, ...] = ("NoSchedule", "NoExecute")
-    ) -> Iterator[tuple[str, NodeSet]]:
+    ) -> Iterator[tuple[Phrase, NodeSet]]:
         for taint, nodes in self._tainted.items():
             tolerated = any(each.tolerates(taint) for each in constraints.tolerations)
             if taint.effect in effects and not tolerated:
-                closed = taint.value or "cordoned"
-                yield closed if taint.key == CORDON.key else f"tainted {taint.key}", nodes
+                closed = Say.CLOSED(why=taint.value or "cordoned")
+                yield closed if taint.key == CORDON.key else Say.TAINTED(key=taint.key), nodes
 
-    def objections(self, constraints: Constraints) -> list[tuple[str, NodeSet]]:
+    def objections(self, constraints: Constraints) -> list[tuple[Phrase, NodeSet]]:
         """Each cause that rules nodes out whatever runs on them, with those nodes."""
         return [*self.filtered_out(constraints), *self.untolerated(constraints)]
 
@@ -132,7 +135,7 @@ class Nodes:
             self._eligible[constraints] = self.without(self.objections(constraints))
         return self._eligible[constraints]
 
-    def without(self, objections: Iterable[tuple[str, NodeSet]]) -> NodeSet:
+    def without(self, objections: Iterable[tuple[Phrase, NodeSet]]) -> NodeSet:
         nodes = self.everything
         for _, ruled_out in objections:
             nodes &= ~ruled_out

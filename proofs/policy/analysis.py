@@ -28,20 +28,7 @@ from apportion.proofs.policy.properties.waits import WaitBounds
 from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
 from apportion.spec.output.units import show_duration, show_names
-
-ASSUMES = (
-    "The nodes stay as they are, and tenants' work may use every schedulable one.",
-    "Running work was started under this policy, and obeys rules 1 and 8.",
-    "A guarantee is an amount. A job may still wait for a node of its shape, a port or a pod slot; "
-    "for a limit on another resource, a disruption budget, an `eviction_budget` above 0 or a "
-    "ResourceQuota; or behind a promise. `max_pending` and `submit_rate` may refuse it for a time.",
-)
-ASSUMES_OF_WAITS = (
-    "Those of the theorem `bounded-wait`, which `apportion prove` lists.",
-    "A job fits the pool, and its limits beside its own tenant's endless work.",
-    f"A pod's grace is at most its class's, or else {USUAL_GRACE}s. It has no deadline of its own "
-    "unless its class has a `max_runtime`.",
-)
+from apportion.spec.output.vocabulary import Vocabulary
 
 
 class _PolicyAnalysis:
@@ -76,9 +63,10 @@ class Analysis:
         old: Policy | None,
         new: Policy,
         clock: Deadline,
+        words: Vocabulary,
     ) -> None:
         """`emptied` gives the cluster without its pods, or the room that the system's take."""
-        self._cluster, self._ask = cluster, SmtSession(clock)
+        self._cluster, self._ask, self._words = cluster, SmtSession(clock), words
         names = free_names([new, old or new])
         strangers, standings = (next(names), next(names)), Standings(self._ask)
 
@@ -100,7 +88,7 @@ class Analysis:
             yield from no_longer_wait(old.waits, new.waits, both)
             now = self._cluster.observed
             before, after = (State(self._cluster, each.model.policy, now) for each in (old, new))
-            yield from running_work(before, after, ask)
+            yield from running_work(before, after, ask, self._words)
         yield from expectations
 
     def of_old(self, wanted: Collection[str]) -> Iterator[Finding]:
@@ -120,8 +108,9 @@ class Analysis:
         }
         if names := ", ".join(sorted(opting)):
             yield (
-                "The policy is taken at its word, but pods of these classes could mark themselves "
-                f'`preemptible: "false"`, unless they get `opt_out: false`: {names}.'
+                f"The policy is taken at its word, but {self._words.job}s of these classes could "
+                'mark themselves `preemptible: "false"`, unless they get `opt_out: false`: '
+                f"{names}."
             )
         if empty := [v.name for v in model.tree.named.values() if v not in model.inhabited]:
             yield (
@@ -129,7 +118,9 @@ class Analysis:
                 f"{show_names(empty)}."
             )
         first, second = (stranger.name for stranger in model.strangers)
-        yield f"{first} and {second} stand for the namespaces that no tenant owns."
+        whom = "namespaces that no tenant owns"
+        whom = whom if self._words.kubernetes else "tenants that the policy does not name"
+        yield f"{first} and {second} stand for the {whom}."
 
     def warnings(self) -> Iterator[str]:
         kept = set(map(name_for, self._new.model.policy.expect))
@@ -144,7 +135,20 @@ class Analysis:
                     "and jobs that need longer will be stopped."
                 )
 
-    def assumes(self) -> tuple[str, ...]:
-        sides = filter(None, (self._old, self._new))
-        ages = any(side.model.policy.aging is not None for side in sides)
-        return ASSUMES + ASSUMES_OF_WAITS * ages
+    def assumes(self) -> Iterator[str]:
+        yield "The nodes stay as they are, and tenants' work may use every schedulable one."
+        yield "Running work was started under this policy, and obeys rules 1 and 8."
+        words, budget = self._words, "an `eviction_budget` above 0"
+        more = f", {budget} or a ResourceQuota" if words.kubernetes else f" or {budget}"
+        yield (
+            "A guarantee is an amount. A job may still wait for a node of its shape, a port or a "
+            f"{words.task} slot; for a limit on another resource, a disruption budget{more}; or "
+            "behind a promise. `max_pending` and `submit_rate` may refuse it for a time."
+        )
+        if any(side and side.model.policy.aging is not None for side in (self._old, self._new)):
+            yield "Those of the theorem `bounded-wait`, which `apportion prove` lists."
+            yield "A job fits the pool, and its limits beside its own tenant's endless work."
+            yield (
+                f"A {words.job}'s grace is at most its class's, or else {USUAL_GRACE}s. It has no "
+                "deadline of its own unless its class has a `max_runtime`."
+            )

@@ -10,9 +10,10 @@ from apportion.spec.model.constraints import Labels
 from apportion.spec.model.policy import ClassPolicy, Policy
 from apportion.spec.model.tenants import TenantTree
 from apportion.spec.output.units import show_duration
+from apportion.spec.output.vocabulary import PLAN, Vocabulary
 
 
-def warnings(cluster: Cluster, policy: Policy) -> list[str]:
+def warnings(cluster: Cluster, policy: Policy, words: Vocabulary = PLAN) -> list[str]:
     """Each begins with its place in the policy file."""
     nodes, tree = Nodes(cluster.nodes.values(), policy.pools), TenantTree(policy, ())
     found = [
@@ -20,11 +21,11 @@ def warnings(cluster: Cluster, policy: Policy) -> list[str]:
         *amount_warnings(nodes, tree, policy),
         *_unknown_classes(cluster, policy),
         *_forbidden_classes(tree),
-        *_unusable_classes(cluster, policy, tree),
-        *_idle_bounding(nodes, policy),
+        *_unusable_classes(cluster, policy, tree, words),
+        *_idle_bounding(nodes, policy, words),
     ]
     for name, terms in policy.classes.items():
-        faults = (*_priority(cluster, name, terms), *_terms(terms), *_topology(nodes, terms))
+        faults = (*_priority(cluster, name, terms, words), *_terms(terms), *_topology(nodes, terms))
         found += (f"classes.{name}{fault}" for fault in faults)
     return list(dict.fromkeys(found))
 
@@ -73,7 +74,9 @@ def _forbidden_classes(tree: TenantTree) -> Iterator[str]:
                     )
 
 
-def _unusable_classes(cluster: Cluster, policy: Policy, tree: TenantTree) -> Iterator[str]:
+def _unusable_classes(
+    cluster: Cluster, policy: Policy, tree: TenantTree, words: Vocabulary
+) -> Iterator[str]:
     # A parent owns the namespace of its name by default, but is seldom meant to run work.
     busy = {task.namespace for task in cluster.tasks.values()}
     users = [
@@ -86,8 +89,8 @@ def _unusable_classes(cluster: Cluster, policy: Policy, tree: TenantTree) -> Ite
         is_exempt = name in in_use or _is_system(cluster, name)
         if users and not is_exempt and all(forbidder_of(vertex, name) for vertex in users):
             yield (
-                f"classes.{name}: no tenant's `classes` allow it, so only a namespace that the"
-                " policy does not list can use it."
+                f"classes.{name}: no tenant's `classes` allow it, so only a {words.namespace} that"
+                " the policy does not list can use it."
             )
 
 
@@ -96,7 +99,7 @@ def _is_system(cluster: Cluster, name: str) -> bool:
     return name.startswith("system-") or (listed is not None and listed.priority >= SYSTEM_CRITICAL)
 
 
-def _idle_bounding(nodes: Nodes, policy: Policy) -> Iterator[str]:
+def _idle_bounding(nodes: Nodes, policy: Policy, words: Vocabulary) -> Iterator[str]:
     if policy.aging is None:
         if policy.bounded_pool is not None:
             yield "bounded_pool: without `aging` nothing is promised there, so no wait is bounded."
@@ -107,20 +110,21 @@ def _idle_bounding(nodes: Nodes, policy: Policy) -> Iterator[str]:
             if terms.max_runtime is None and not (terms.yields and terms.preemptible):
                 yield (
                     f"classes.{name}: it neither ends nor yields, and the `bounded_pool` is every"
-                    " node, so only its pods that set a deadline can run."
+                    f" node, so only its {words.job}s that set a deadline can run."
                 )
 
 
-def _priority(cluster: Cluster, name: str, terms: ClassPolicy) -> Iterator[str]:
+def _priority(cluster: Cluster, name: str, terms: ClassPolicy, words: Vocabulary) -> Iterator[str]:
     if _is_system(cluster, name):
         return
     if terms.priority is None and name not in cluster.classes:
         hint = did_you_mean(name, cluster.classes)
-        yield f": it has no `priority`, and the cluster has no such PriorityClass.{hint}"
+        listed = ", and the cluster has no such PriorityClass" if words.kubernetes else ""
+        yield f": it has no `priority`{listed}.{hint}"
     if (terms.priority or 0) >= SYSTEM_CRITICAL:
         yield (
-            f".priority: from {SYSTEM_CRITICAL:,} up, pods are system-critical. They are never"
-            " evicted, and escape `classes` and `max_runtime`."
+            f".priority: from {SYSTEM_CRITICAL:,} up, {words.job}s are system-critical. They are"
+            " never evicted, and escape `classes` and `max_runtime`."
         )
 
 

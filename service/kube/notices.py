@@ -1,6 +1,5 @@
 """What the status of each waiting pod should say."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,8 +10,10 @@ from apportion.core.state.jobs import Job
 from apportion.service.kube.writes import Showing
 from apportion.spec.model.amounts import add_to, total
 from apportion.spec.model.events import Placed
+from apportion.spec.output.phrases import show
 from apportion.spec.output.plan import PendingReason as Reason
 from apportion.spec.output.units import show_names, show_time
+from apportion.spec.output.vocabulary import KUBE
 
 # In a placement's `after`, where no pod can have such a name.
 AWAITS_VOLUME, AWAITS_RETRY = "a volume", "another try"
@@ -25,7 +26,6 @@ _NODES_WOULD_HELP = (
     *(Reason.DISRUPTION_BUDGET, Reason.PROTECTED),
 )
 _LONGEST_MESSAGE = 1000
-_ABOUT_A_DUMP = re.compile(r"; add [a-z,]+ to the dump")
 
 
 class Notice(NamedTuple):
@@ -69,7 +69,7 @@ def _reason(
 def _of_waiting(diagnosis: Diagnosis, reason: str) -> Notice:
     promise = "" if diagnosis.start_by is None else f", start_by {show_time(diagnosis.start_by)}"
     headline = f"{diagnosis.reason}{promise}: "
-    message = _ABOUT_A_DUMP.sub("", diagnosis.message).replace("the input", "the cluster")
+    message = show(diagnosis.cause, KUBE)
     if diagnosis.reason in _NODES_WOULD_HELP and reason != UNSCHEDULABLE:
         message += "; new nodes would not help, as a limit would stop it then"
     return Notice(headline, Showing(reason, (headline + message)[:_LONGEST_MESSAGE]))

@@ -20,7 +20,9 @@ from apportion.spec.model.amounts import SLOTS, Amounts, total
 from apportion.spec.model.cluster import Cluster, Node
 from apportion.spec.model.constraints import CORDON
 from apportion.spec.model.policy import Policy
+from apportion.spec.output.phrases import show
 from apportion.spec.output.units import show_time
+from apportion.spec.output.vocabulary import KUBE
 
 _QUEUE_SHOWN, _PREEMPTIONS_SHOWN = 200, 50
 _FRESH_SECONDS = 2.0  # However often it is asked for, drawing must leave time to schedule.
@@ -116,7 +118,11 @@ def _queue(outcome: Outcome) -> Iterator[Job]:
             request=_without_slots(first.request),
             submitted=show_time(job.since),
             reason=why.reason if why else None,
-            message=why.message if why else f"Room is held on {placed.node}." if placed else "",
+            message=show(why.cause, KUBE)
+            if why
+            else f"Room is held on {placed.node}."
+            if placed
+            else "",
             start_by=show_time(why.start_by) if why and why.start_by else None,
         )
 

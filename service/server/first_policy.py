@@ -7,7 +7,6 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from apportion.service.server.backend import Backend
-from apportion.service.server.display.words import plain
 from apportion.service.server.errors import RequestError
 from apportion.service.server.leader.policies import BY_FLAG
 from apportion.service.server.leader.server_state import ServerState
@@ -15,6 +14,7 @@ from apportion.service.verifier import LONGEST, Findings, findings
 from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
 from apportion.spec.output.units import show_count
+from apportion.spec.output.vocabulary import SERVE
 
 _STEADY_SECONDS = 5  # Agents join one by one, and a verdict on the first alone would mislead.
 _CALLER = "the first policy"
@@ -49,7 +49,7 @@ def _facts(server: ServerState) -> tuple[Cluster, Policy] | None:
 
 async def _verify(backend: Backend, cluster: Cluster, policy: Policy) -> Findings:
     try:
-        return await backend.workers.run(LONGEST, findings, cluster, None, policy)
+        return await backend.workers.run(LONGEST, findings, cluster, None, policy, SERVE)
     except RequestError as error:
         if error.problem.reason == "busy":
             raise
@@ -59,9 +59,9 @@ async def _verify(backend: Backend, cluster: Cluster, policy: Policy) -> Finding
 def _tell(found: Findings, nodes: str) -> None:
     for verdict, results in (("refuted", found.refuted), ("undecided", found.unknown)):
         if results:
-            said = plain(" ".join(results))
+            said = " ".join(results)
             _log.warning("--policy runs, though on %s this is %s: %s", nodes, verdict, said)
     for warning in found.warnings:
-        _log.warning("--policy: %s", plain(warning))
+        _log.warning("--policy: %s", warning)
     if found.is_proved:
         _log.info("--policy is verified on %s", nodes)

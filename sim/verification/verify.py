@@ -21,6 +21,7 @@ from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
 from apportion.spec.model.workload import Workload
 from apportion.spec.output.verification import Result, Verdict, Verification, name_of
+from apportion.spec.output.vocabulary import PLAN, Vocabulary
 
 _MOST_ILLUSTRATIONS = 5  # For each property, of results that stand without one.
 _MOST_REPLAYS = 20  # For each property, once more of them could not change the verdict.
@@ -34,20 +35,21 @@ def verify(
     survive: Loss = None,
     accept: Sequence[str] = (),
     time_limit: float = 60,
+    words: Vocabulary = PLAN,
 ) -> Verification:
     """Of a change, it is the new policy that must have the properties of a policy."""
     old, new = (None, policy) if new_policy is None else (policy, new_policy)
-    return _Verifier(cluster, old, new, survive, time_limit).report(accept)
+    return _Verifier(cluster, old, new, survive, time_limit, words).report(accept)
 
 
 def newly_broken(
-    cluster: Cluster, old: Policy, new: Policy, time_limit: float = 60
+    cluster: Cluster, old: Policy, new: Policy, time_limit: float = 60, words: Vocabulary = PLAN
 ) -> Verification:
     """The verification of a change, which accepts what was refuted of the old policy already.
 
     Guarantees that did not fit, and now exceed their room by more, are not accepted.
     """
-    case = _Verifier(cluster, old, new, None, time_limit)
+    case = _Verifier(cluster, old, new, None, time_limit, words)
     change = case.report(())
     if change.verdict == "proved":
         return change
@@ -65,11 +67,17 @@ class _Verifier:
     """A policy or a change, with Z3's findings about it."""
 
     def __init__(
-        self, cluster: Cluster, old: Policy | None, new: Policy, survive: Loss, time_limit: float
+        self,
+        cluster: Cluster,
+        old: Policy | None,
+        new: Policy,
+        survive: Loss,
+        time_limit: float,
+        words: Vocabulary,
     ) -> None:
         self._began, self.clock = time.monotonic(), Deadline(time_limit)
-        self._cluster, self._old, self._new = cluster, old, new
-        self.analysis = Analysis(cluster, self._emptied, old, new, self.clock)
+        self._cluster, self._old, self._new, self._words = cluster, old, new, words
+        self.analysis = Analysis(cluster, self._emptied, old, new, self.clock, words)
         self.findings = list(self.analysis.findings(survive))
 
     def report(self, accept: Sequence[str]) -> Verification:
@@ -80,12 +88,12 @@ class _Verifier:
             verdict=_worst(results),
             results=tuple(results),
             warnings=(
-                *lints.warnings(self._cluster, self._new),
+                *lints.warnings(self._cluster, self._new, self._words),
                 *self.analysis.warnings(),
                 *acceptance.warnings(results),
             ),
             notes=tuple(self.analysis.notes()),
-            assumes=self.analysis.assumes(),
+            assumes=tuple(self.analysis.assumes()),
             seconds=round(time.monotonic() - self._began, 3),
         )
 

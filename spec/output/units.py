@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from apportion.spec.model.amounts import CPU, SLOTS, Amounts, is_bytes, is_device, split_pool
+from apportion.spec.output.vocabulary import PLAN, Vocabulary
 
 _BINARY = (("Pi", 2**50), ("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10))
 _DECIMAL = (("T", 10**12), ("G", 10**9), ("M", 10**6))
@@ -27,13 +28,15 @@ def show_quantity(key: str, amount: int) -> str:
     return str(amount)
 
 
-def show_amount(key: str, amount: int) -> str:
+def show_amount(key: str, amount: int, words: Vocabulary = PLAN) -> str:
+    if key == SLOTS and not words.kubernetes:
+        return show_count(amount, "task slot")
     return f"{show_quantity(key, amount)} {key}"
 
 
-def show_amounts(amounts: Amounts) -> str:
+def show_amounts(amounts: Amounts, words: Vocabulary = PLAN) -> str:
     keys = sorted(amounts.keys() - {SLOTS}, key=lambda key: (not is_device(key), key))
-    return ", ".join(show_amount(key, amounts[key]) for key in keys) or "only a pod slot"
+    return ", ".join(show_amount(key, amounts[key]) for key in keys) or f"only a {words.task} slot"
 
 
 def show_duration(seconds: int) -> str:

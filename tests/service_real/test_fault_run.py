@@ -62,7 +62,7 @@ Journal._append = lambda self, events: None
 
 def test_a_server_that_cuts_a_lease_short_is_caught(tmp_path):
     patch = """
-from apportion.spec import leases
+from apportion.spec.rules import leases
 leases.has_expired = lambda lease, now, terms: lease.held and now > lease.renewed + 6
 """
     with Site(tmp_path, "sqlite", 70, patch=patch) as site:

@@ -38,7 +38,8 @@ class Entry(msgspec.Struct, Generic[_Object], frozen=True, gc=False):
 
 
 class Inventory:
-    def __init__(self) -> None:
+    def __init__(self, *, watched: bool = False) -> None:
+        self._watched = watched
         self._entries: defaultdict[type, dict[str, Entry[Any]]] = defaultdict(dict)
         self._skipped: set[tuple[str, str, str]] = set()
         self._generated: Counter[tuple[str, str, str]] = Counter()
@@ -64,6 +65,12 @@ class Inventory:
     @property
     def warnings(self) -> tuple[str, ...]:
         return tuple(sorted(self._warnings))
+
+    def missing(self, what: str, kinds: str) -> str:
+        """Says that something is not there. Only a dump can have left it out."""
+        if self._watched:
+            return f"the cluster {what}"
+        return f"the input {what}; add {kinds} to the dump"
 
     def warn(self, message: str) -> None:
         self._warnings[printable(message)] = None

@@ -78,7 +78,9 @@ class TaskMaker:
         self._demands = Demands()
         self._queues = Queues(inventory)
         labels = {name: each.body.metadata.labels for name, each in inventory.of(Namespace).items()}
-        self._placements = Placements(Namespaces(labels, {pod.namespace for pod in pods}))
+        self._placements = Placements(
+            inventory, Namespaces(labels, {pod.namespace for pod in pods})
+        )
         self.only_by_claim = only_by_claim(inventory, nodes)
 
     def turn_to(self, pods: list[LivePod]) -> None:

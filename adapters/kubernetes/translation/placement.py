@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from apportion.adapters.fields import FieldError, show
 from apportion.adapters.kubernetes.decoding import objects
+from apportion.adapters.kubernetes.decoding.inventory import Inventory
 from apportion.adapters.kubernetes.translation.namespaces import Namespaces
 from apportion.adapters.kubernetes.translation.selectors import (
     equalities,
@@ -44,8 +45,8 @@ class Placement(NamedTuple):
 class Placements:
     """Translates each distinct set of constraints once, so that equal pods share it."""
 
-    def __init__(self, namespaces: Namespaces) -> None:
-        self._namespaces = namespaces
+    def __init__(self, inventory: Inventory, namespaces: Namespaces) -> None:
+        self._inventory, self._namespaces = inventory, namespaces
         self._by_text: dict[bytes, Placement] = {}
         self._shared: dict[Constraints, Constraints] = {}
 
@@ -54,7 +55,7 @@ class Placements:
         context = (namespace, _labels_used(labels, spec)) if spec.affinity or spread else None
         key = _encode((spec.node_selector, spec.tolerations, spec.affinity, spread, ports, context))
         if (placement := self._by_text.get(key)) is None:
-            translation = _Translation(self._namespaces, namespace, labels)
+            translation = _Translation(self._inventory, self._namespaces, namespace, labels)
             constraints = self._share(translation.constraints(spec, ports))
             placement = self._by_text[key] = Placement(constraints, tuple(translation.unsupported))
         return placement
@@ -86,7 +87,10 @@ def _host_ports(spec: objects.PodSpec) -> tuple[HostPort, ...]:
 
 
 class _Translation:
-    def __init__(self, namespaces: Namespaces, namespace: str, labels: Labels) -> None:
+    def __init__(
+        self, inventory: Inventory, namespaces: Namespaces, namespace: str, labels: Labels
+    ) -> None:
+        self._inventory = inventory
         self._namespaces, self._namespace, self._labels = namespaces, namespace, labels
         self.unsupported: list[str] = []
 
@@ -129,10 +133,9 @@ class _Translation:
             field = f"spec.affinity.{name}.{objects.REQUIRED}[{index}]"
             tasks, undecided = self._tasks(term, field)
             if undecided:
-                self.unsupported.append(
-                    f"{field}.namespaceSelector: the input lacks the labels of namespace"
-                    f" {show_names(sorted(undecided))}; add namespaces to the dump"
-                )
+                lack = f"lacks the labels of namespace {show_names(sorted(undecided))}"
+                cause = self._inventory.missing(lack, "namespaces")
+                self.unsupported.append(f"{field}.namespaceSelector: {cause}")
                 # For a bound pod, keeping too many away is the safe error.
                 tasks = TaskSelector(None, tasks.labels)
             yield AffinityTerm(tasks, term.topology_key)

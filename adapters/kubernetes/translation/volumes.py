@@ -29,6 +29,7 @@ _IN_NO_ZONE = tuple(Requirement(key, "DoesNotExist") for key in _CURRENT_LABEL)
 
 class Volumes:
     def __init__(self, inventory: Inventory, pods: Iterable[LivePod]) -> None:
+        self._missing = inventory.missing
         self._claims = inventory.of(PersistentVolumeClaim)
         self._volumes = inventory.of(PersistentVolume)
         self._classes = inventory.of(StorageClass)
@@ -75,10 +76,10 @@ class Volumes:
             return f"the claim {name} is being deleted"
         if claim is not None and claim.spec.volume_name:
             if (volume := self._volumes.get(claim.spec.volume_name)) is None:
-                return f"the input lacks the volume of the claim {name}; add pv to the dump"
+                return self._missing(f"lacks the volume of the claim {name}", "pv")
         elif (volume := self._by_claim_ref.get(name)) is None:
             if claim is None:
-                return f"the input has no volume bound to the claim {name}; add pvc,pv to the dump"
+                return self._missing(f"has no volume bound to the claim {name}", "pvc,pv")
             if cause := self._cannot_provision(claim):
                 return f"the claim {name} is not bound yet, and {cause}"
         modes = (claim and claim.spec.access_modes) or (
@@ -94,7 +95,7 @@ class Volumes:
         if not (name := claim.spec.storage_class_name):
             return "it has no StorageClass"
         if name not in self._classes:
-            return f"the input lacks its StorageClass {name}; add storageclasses to the dump"
+            return self._missing(f"lacks its StorageClass {name}", "storageclasses")
         if self._classes[name].body.volume_binding_mode == "Immediate":
             return f"its StorageClass {name} binds before a node is chosen"
         if self._classes[name].body.provisioner == _NO_PROVISIONER:

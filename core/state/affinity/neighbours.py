@@ -5,8 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from apportion.core.state.affinity.relations import NO_DOMAIN, UNTIED, Mark, Ties
 from apportion.core.state.nodes import NodeSet
 from apportion.core.state.work import Work
+from apportion.spec.output.phrases import Phrase, Say
 
 _EMPTY: dict[int, dict[Work, None]] = {}
+
+_PORT_TAKEN, _SHUNNED = Say.PORT_TAKEN(), Say.SHUNNED()
+_TOO_FAR, _SKEWED = Say.TOO_FAR(), Say.SKEWED()
 
 
 class Neighbours:
@@ -54,10 +58,9 @@ class Neighbours:
         rivals = (other for mark in self.ties(work).avoids for other in self.near(mark, node))
         return [other for other in dict.fromkeys(rivals) if other is not work]
 
-    def clashing(self, work: Work) -> Iterator[tuple[str, NodeSet]]:
+    def clashing(self, work: Work) -> Iterator[tuple[Phrase, NodeSet]]:
         for mark in self.ties(work).avoids:
-            cause = "with its host port taken" if mark.kind == "port" else "closed by anti-affinity"
-            yield cause, self._occupied.get(mark, 0)
+            yield _PORT_TAKEN if mark.kind == "port" else _SHUNNED, self._occupied.get(mark, 0)
 
     def meeting_affinity(self, work: Work) -> NodeSet:
         ties, nodes = self.ties(work), self._everything
@@ -99,12 +102,12 @@ class Neighbours:
                     nodes &= ~topology.domains[domain]
         return nodes
 
-    def objections(self, work: Work) -> list[tuple[str, NodeSet]]:
+    def objections(self, work: Work) -> list[tuple[Phrase, NodeSet]]:
         """Each way in which other tasks close nodes to an unplaced task, with those nodes."""
         if work not in self._ties:
             return []
         return [
             *self.clashing(work),
-            ("away from its pod affinity or gang", self._everything & ~self.meeting_affinity(work)),
-            ("against its spread", self._everything & ~self.within_skew(work)),
+            (_TOO_FAR, self._everything & ~self.meeting_affinity(work)),
+            (_SKEWED, self._everything & ~self.within_skew(work)),
         ]

@@ -18,6 +18,7 @@ from apportion.spec.output.units import (
     show_names,
     show_quantity,
 )
+from apportion.spec.output.vocabulary import Vocabulary
 
 _PROPERTY = "running-work-within-limits"
 
@@ -30,7 +31,7 @@ class _Fault(NamedTuple):
     fix: str
 
 
-def running_work(old: State, new: State, ask: SmtSession) -> Iterator[Finding]:
+def running_work(old: State, new: State, ask: SmtSession, words: Vocabulary) -> Iterator[Finding]:
     """What the old policy would not have admitted either counts only if it gets worse."""
     faults: dict[str, list[_Fault]] = defaultdict(list)
 
@@ -39,7 +40,7 @@ def running_work(old: State, new: State, ask: SmtSession) -> Iterator[Finding]:
         for fault in _faults(new, ask):
             if fault.size > before.get(fault.about, 0):
                 faults[fault.subject].append(fault)
-        pods = show_count(sum(not work.system for work in new.staying), "running pod")
+        pods = show_count(sum(not work.system for work in new.staying), f"running {words.task}")
         return claim.proved(f"the change puts none of the {pods} outside a limit")
 
     whole = Property(_PROPERTY, "cluster").decide(check)

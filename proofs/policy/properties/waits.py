@@ -27,6 +27,7 @@ from apportion.proofs.policy.model.smt import call, no
 from apportion.proofs.policy.model.spare_room import others_leave
 from apportion.spec.model.amounts import split_pool
 from apportion.spec.model.tenants import Tenant
+from apportion.spec.output.phrases import show
 from apportion.spec.output.units import show_amount, show_names
 from apportion.spec.rules import reservations
 
@@ -137,7 +138,7 @@ class WaitBounds:
 
         names = show_names(list(dict.fromkeys(map(show_class, endless))))
         cause = f"work that neither ends nor yields ({names}) can stand on its nodes"
-        return Hindrance(cause, f"set `bounded_pool`, or {cure(endless[0])}", candidates)
+        return Hindrance(cause, f"set `bounded_pool`, or {show(cure(endless[0]))}", candidates)
 
     def _under_limits(self, work: Work) -> Hindrance | None:
         model = self.model

@@ -22,7 +22,9 @@ from apportion.solver.scout import SCOUT_SHARE, EarliestScout
 from apportion.spec.model import events as kinds
 from apportion.spec.model.amounts import count_gpus
 from apportion.spec.model.cluster import Cluster, Promise
+from apportion.spec.output.phrases import show
 from apportion.spec.output.units import show_duration
+from apportion.spec.output.vocabulary import KUBE
 
 _log = logging.getLogger(__name__)
 
@@ -94,7 +96,7 @@ class Evaluator:
             if case.is_open:
                 case.apportion = rooms.get(work.name)
                 if not case.apportion and (why := reasons.get(work.name)):
-                    case.reason, case.message = why.reason.value, why.message
+                    case.reason, case.message = why.reason.value, show(why.cause, KUBE)
             elif room and room.at is None and work.name in rooms:
                 room.at = None if any(map(self._is_there, room.awaits)) else at
         self._overdue = {pod for pod in self._overdue if view.current(pod)}

@@ -18,15 +18,12 @@ from apportion.service.server.leader.leader_thread import LeaderThread
 from apportion.service.server.leader.runs import job_of
 from apportion.service.server.leader.server_state import ServerState
 from apportion.spec.model.tenants import Tenant
+from apportion.spec.output.phrases import Say
 from apportion.spec.output.plan import PendingReason
 
 MOST_DIAGNOSED = 200  # Of each tenant, in a cycle.
 
-_BEHIND = Diagnosis(
-    PendingReason.DEFERRED,
-    f"it is behind {MOST_DIAGNOSED} or more jobs of its tenant; `explain` says what it lacks",
-    "",
-)
+_BEHIND = Diagnosis(PendingReason.DEFERRED, Say.BEHIND(count=MOST_DIAGNOSED), Say.WAIT())
 _REST = 9  # Times as long as the work took, so that it takes a tenth of the processor at most.
 _log = logging.getLogger(__name__)
 

@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from apportion.core.explain.diagnoses import Diagnosis
 from apportion.service.server.display import node_trouble
-from apportion.service.server.display.words import plain
 from apportion.service.server.leader import nodes
 from apportion.service.server.leader.records import AttemptRecord
 from apportion.service.server.leader.runs import Run
@@ -14,8 +13,10 @@ from apportion.service.server.leader.server_state import ServerState
 from apportion.service.wire.jobs import Attempt, Job, TaskAttempt
 from apportion.service.wire.nodes import NodeView
 from apportion.spec.model.amounts import total
+from apportion.spec.output.phrases import show
 from apportion.spec.output.plan import Story
 from apportion.spec.output.units import show_time
+from apportion.spec.output.vocabulary import SERVE
 
 ANOTHER = "another tenant's job"
 
@@ -70,7 +71,7 @@ class Viewer:
     def _why(self, run: Run, why: Diagnosis | None) -> str:
         server = self._office
         if why:
-            return why.message
+            return show(why.cause, SERVE)
         if run.attempt:
             return "; ".join(filter(None, (run.attempt.message, node_trouble.silence(server, run))))
         if run.progress.result:
@@ -107,7 +108,6 @@ class Viewer:
         return replace(
             story,
             warnings=(),  # They are about a dump, and may name any tenant's jobs.
-            facts=tuple(map(plain, story.facts)),
             decision=tuple(map(self.text, story.decision)),
             remedy=story.remedy and self.text(story.remedy),
         )
@@ -134,9 +134,9 @@ class Viewer:
 
     def text(self, text: str) -> str:
         if self._tenant is None or "/" not in text:
-            return plain(text)
+            return text
         if text not in self._said:
-            self._said[text] = plain(self._without_others(text))
+            self._said[text] = self._without_others(text)
         return self._said[text]
 
     def _without_others(self, text: str) -> str:

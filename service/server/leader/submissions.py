@@ -5,7 +5,6 @@ from msgspec.structs import replace
 from apportion.adapters.fields import FieldError, suggest
 from apportion.adapters.quantity import check_resource_name, parse_typed_amount
 from apportion.core.queue.admission import RefusedError
-from apportion.service.server.display.words import plain
 from apportion.service.server.errors import RequestError, check_name
 from apportion.service.server.leader import attempts, budgets
 from apportion.service.server.leader.records import JobRecord, Progress
@@ -16,6 +15,8 @@ from apportion.spec.model.amounts import CPU, SLOTS
 from apportion.spec.model.cluster import Task
 from apportion.spec.model.constraints import Constraints, NodeFilter, Requirement
 from apportion.spec.model.tenants import owner_of
+from apportion.spec.output.phrases import show
+from apportion.spec.output.vocabulary import SERVE
 
 LONG_QUEUE = 100  # Waiting jobs of one tenant and class.
 
@@ -128,7 +129,7 @@ def _admit(server: ServerState, run: Run) -> None:
         stored = server.leader.submit(server.now, tasks, job.tasks if first.gang else None)
     except RefusedError as error:
         reason = "unfit" if error.retry_after is None else error.reason
-        raise RequestError(reason, plain(str(error)), error.retry_after) from None
+        raise RequestError(reason, show(error.why, SERVE), error.retry_after) from None
     if not stored:
         raise RequestError("busy", f"the promise to the last run of {run.name} is being withdrawn")
 

@@ -19,6 +19,7 @@ from apportion.service.wire.common import MAX_PAGE, MAX_TASKS, MAX_WAIT, Count, 
 from apportion.service.wire.jobs import Explanation, Job, JobPage, JobState, LogChunk, Submission
 from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
+from apportion.spec.output.vocabulary import SERVE
 
 MOST_BACKLOG = 1000
 
@@ -160,7 +161,7 @@ async def explain_job(call: Call) -> Explanation:
         job, run, cluster, policy, now = await call.ask(facts)
         if cluster is None:
             return Explanation(job=job, story=None)
-        explain = partial(backend.settings.explain, time_limit=backend.settings.time_limit)
+        explain = partial(backend.settings.explain, SERVE, time_limit=backend.settings.time_limit)
         instant = datetime.fromtimestamp(now, UTC)
         story = await asyncio.to_thread(explain, cluster, run.task(0), policy, now=instant)
     story = await call.ask(lambda server: Viewer(server, call.tenant).story(story, run))

@@ -3,7 +3,6 @@
 from msgspec.structs import replace
 
 from apportion.adapters.policy.load import parse_policy
-from apportion.service.server.display.words import plain_verification
 from apportion.service.server.http.routing import ADMIN, Call, Query, Routes
 from apportion.service.server.leader import policies
 from apportion.service.server.leader.server_state import ServerState
@@ -18,6 +17,7 @@ from apportion.service.wire.policy import (
 from apportion.sim.verification.verify import newly_broken
 from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
+from apportion.spec.output.vocabulary import SERVE
 
 _SPARE_SECONDS = 60  # Beyond the time limit, before the work is stopped.
 
@@ -65,10 +65,8 @@ async def apply_policy(call: Call) -> Rollout:
     # What the old policy accepted is spent, unless this request names it again.
     old = replace(old, accept=tuple(name for name in old.accept if name not in change.accept))
     limit = change.time_limit
-    found = plain_verification(
-        await backend.workers.run(
-            limit + _SPARE_SECONDS, newly_broken, cluster, old, accepting, limit
-        )
+    found = await backend.workers.run(
+        limit + _SPARE_SECONDS, newly_broken, cluster, old, accepting, limit, SERVE
     )
     if change.dry_run or (found.verdict != "proved" and not change.force):
         return Rollout(applied=False, current=current, verification=found)

@@ -1,11 +1,14 @@
 """A cluster kept up to date object by object equals the dump of the same objects."""
 
 import random
+from functools import partial
 
 import msgspec
 import pytest
 from msgspec.structs import replace
 
+from apportion.adapters.kubernetes import load as dumps
+from apportion.adapters.kubernetes.decoding.inventory import Inventory
 from apportion.adapters.kubernetes.decoding.kinds import type_of
 from apportion.adapters.kubernetes.live import LiveCluster
 from apportion.adapters.kubernetes.served import read_served
@@ -86,7 +89,8 @@ def random_other(pick):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_it_equals_a_dump_after_any_changes(seed):
+def test_it_equals_a_dump_after_any_changes(seed, monkeypatch):
+    monkeypatch.setattr(dumps, "Inventory", partial(Inventory, watched=True))  # For its wording.
     rng, live = random.Random(seed), LiveCluster()
     present = {("Namespace", "ml"): thing("Namespace", "ml")}
     put(live, *present.values())
@@ -128,3 +132,12 @@ def test_a_field_newer_than_this_program_is_skipped():
     put(live, thing("Node", "odd", status={"allocatable": {"cpu": "much"}}))
     live.refresh()
     assert (live.tasks["ml/p"].unsupported, live.setting.nodes) == ((), {})
+
+
+def test_only_the_reader_of_a_dump_is_told_to_add_to_it():
+    claimant = pod(volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}])
+    put(live := LiveCluster(), claimant)
+    live.refresh()
+    (watched,), (dumped,) = (each.tasks["ml/p"].unsupported for each in (live, load(claimant)))
+    assert watched.endswith("the cluster has no volume bound to the claim ml/data")
+    assert dumped.endswith("the claim ml/data; add pvc,pv to the dump")

@@ -1,0 +1,214 @@
+"""Why work waits or is refused: a code with values, and the sentence that is made at display."""
+
+from collections.abc import Hashable
+from enum import Enum, unique
+from functools import lru_cache
+from string import Formatter
+from typing import Any, NamedTuple
+
+from apportion.spec.model.amounts import SLOTS
+from apportion.spec.output import units
+from apportion.spec.output.vocabulary import PLAN, Vocabulary
+
+
+@unique
+class Say(Enum):
+    """A code, and its sentence on Kubernetes. A value may be a phrase; see `_Writer`."""
+
+    def __call__(self, **values: Hashable) -> "Phrase":
+        return Phrase(self, tuple(values.items()))
+
+    EITHER = "{one}, or {other}"
+    BOTH = "{one}; {other}"
+
+    # Why nodes are ruled out, and how many.
+    FILTERED = "excluded by its {origin}"
+    NOT_SELECTED = "excluded by its nodeSelector"
+    CLOSED = "{why}"
+    TAINTED = "tainted {key}"
+    PORT_TAKEN = "with its host port taken"
+    SHUNNED = "closed by anti-affinity"
+    TOO_FAR = "away from its pod affinity or gang"
+    SKEWED = "against its spread"
+    BOUNDED = "kept for work that ends or yields"
+    POOL_AT_LIMIT = "in a pool that is at its limit"
+    SHORT_OF = "short of {resource:resource}"
+    SO_MANY = "{count:,} {cause}"
+    FITTING = "{fitting:,} of {nodes:count node} can take it"
+    TALLY = "{fitting}: {causes:names 5}"
+    NEAREST = "{tally}; nearest is {node}, short of {lack:each}"
+    NOMINATED = "{nearest}, where {task} is nominated"
+    GANG = "gang {gang} starts {size} {words.task}s at once"
+    ROOM_FOR_SOME = "{gang}, with room for {places:,} of them; for each, {misses}"
+    ROOM_FOR_SOME_ALIKE = (
+        "{gang}, with room for {places:,} of {alike} that are alike; for each, {misses}"
+    )
+    ONLY_SINGLY = "{gang}, which fit singly but not together"
+    UNDER_RULES = "{singly}, under their {rules:and}"
+
+    # Why a job waits.
+    OF_MEMBER = "gang member {task}: {cause}"
+    UNSUPPORTED = "{fields:semicolons}"
+    GATED = "held by the scheduling gate {gates:names 3}"
+    COOLS_DOWN = "it was evicted, and cools down until {until:time}"
+    BACKS_OFF = "it will be retried, but not until {until:time}"
+    GANG_UNSIZED = "{words.source} does not give the size of gang {gang}"
+    GANG_SHORT = "gang {gang} has {exist} of the {size} {words.task}s that it needs"
+    NO_NODES = "{words.source} holds no node"
+    TOO_LARGE = "too large even for the empty cluster; {misses}"
+    CONSTRAINED = "its constraints leave no place that is large enough; {misses}"
+    CLASS_FORBIDDEN = "{tenant} may not use the class {name}"
+    BORROWS_FOR_GOOD = (
+        "it cannot be taken back, so it may not borrow {key:resource} that is guaranteed to others"
+    )
+    OVER_LIMIT = "{who} holds {used:quantity} of its {limit:amount}, and it asks for {ask:quantity}"
+    GANG_OVER_LIMIT = (
+        "{who} holds {used:quantity} of its {limit:amount}, and its gang asks for {ask:quantity}"
+    )
+    HEADROOM = (
+        "it would take the `headroom` of the class {name}: "
+        "other classes hold {used:quantity} of the {limit:amount} left to them"
+    )
+    LOAN_IS_UP = "{tenant} has borrowed for longer than `borrow_for`, and others wait for {key}"
+    PRIVATE_TAKEN = "the private {key} of {tenant} is taken, and too little of the rest is free"
+    PRIVATE = "what is left of {key} in the cluster is private to tenants with a `lending_limit`"
+    PRIVATE_UNDER = (
+        "what is left of {key} under the limit of {tenant} "
+        "is private to tenants with a `lending_limit`"
+    )
+    ROOM_PROMISED = "it would not be gone by {due:time}, when its room is promised to {task}"
+    NODE_KEPT = "it would borrow room on {node} that is kept for {job}, which {by} is guaranteed"
+    LIMIT_KEPT = (
+        "it would borrow room under a limit that is kept for {job}, which {by} is guaranteed"
+    )
+    OVER_BUDGET = "it would fit by evicting, but the {budget} allows {allowed:count eviction}"
+    DISRUPTION_BUDGET = "disruption budget {name}"
+    PARTLY_SPENT = "{budget}, of which this plan uses {spent}"
+    BLOCKED = "it would fit by evicting, but {task} on {node} {cause}"
+    ONE_OF_MANY = "{blocked}, one of {count:,} protected {words.task}s where it would go"
+    UNRIPE = "is within its `min_runtime` for another {wait:duration}"
+    SYSTEM = "is part of the system"
+    NOT_PREEMPTIBLE = "is not preemptible"
+    GUARANTEED = "is held by the guarantee of {tenant}"
+    GANG_STAYS = "belongs to a gang that cannot be evicted whole"
+    DEFERRED = "it may fit, but the search ended before it found how"
+    BEHIND = "it is behind {count} or more jobs of its tenant; `explain` says what it lacks"
+    TOO_LITTLE = "needs {ask:amount}, {free:quantity} free where it may run; {misses}"
+    FRAGMENTED = "enough is free in total, but not in one place; {misses}"
+
+    # Its promise, or why it has none.
+    PROMISED = "promised {nodes:names 3}, to start by {start_by:time}; not now: {cause}"
+    CANNOT_CLAIM = "no promise: {cause}"
+    NO_AGING = "no promise: the policy that it is under has no `aging`"
+    TOO_YOUNG = "no promise until it has waited {aging:duration}"
+    HINDERED = "no promise is possible: {cause}"
+    LANE_TAKEN = "no promise yet: the lane of {lane} is taken until {until:time}"
+    LANE_IN_USE = "no promise yet: the lane of {lane} is taken until the next pass"
+    SHARED_LANE = "all {words.namespace}s that the policy does not name"
+    OUTSIDE_POOL = "it does not fit the `bounded_pool` {pool}"
+    FITS_NOWHERE = "no node can take it"
+    PAST_A_LIMIT = "it asks for more than a limit allows"
+    FORBIDDEN = "a limit, or the rule on borrowing, forbids it"
+    BESIDE_SYSTEM = "it does not fit beside the system's own {words.task}s ({tasks:names 3})"
+    SHIELDED = "the disruption budget {budget} keeps {task} from yielding"
+    ENDLESS = "work that neither ends nor yields is in the way ({tasks:names 3}); {cure}"
+
+    # Why a submission is refused.
+    NEVER_STARTS = "{job} could never start: {cause}"
+    PAST_THE_LIMIT = "it asks for more than the {limit:amount} that {kind} {owner} allows"
+    NO_PLACE = "even the empty cluster has no place for {request:amounts} where it may run"
+    QUEUE_FULL = "{tenant} has {waiting:count job} waiting, and its `max_pending` is {most:,}"
+    TOO_FAST = "the `submit_rate` of {tenant} is {count:count job} in {per:duration}"
+
+    # What would help.
+    COMPLETE_INPUT = "add what the message names to the input, or leave the pod to its scheduler"
+    YIELD_TOO = "let it yield too"
+    UNGATE = "have the gate's controller remove it"
+    WAIT = "wait"
+    WAIT_UP_TO = "wait up to {wait:duration}"
+    AWAIT_END = "wait for {task} to end"
+    AWAIT_ENDS = "wait for such work to end"
+    AWAIT_START = "wait until {job} has started"
+    END_SOONER = "wait for {task}, or give it a maximum runtime that ends before then"
+    ADD_GROUP = "add its PodGroup to the input"
+    ADD_MEMBERS = "create {missing:count more pod}, or lower its minMember"
+    ADD_NODES = "add the nodes to the input"
+    ADD_NODE = "add a node"
+    ADD_RESOURCE = "add a node that has {resource}, or do not ask for it"
+    RESPELL = "ask for {near}, if that is what you meant: no node has {resource}"
+    ASK_LESS = "ask for less, or add larger or more nodes"
+    RELAX = "relax its constraints, or add or open a node that meets them"
+    END_OR_YIELD = "give it a class with `max_runtime` or `yields: true`"
+    ALLOW_CLASS = "use a class in the `classes` of {tenant}, or add {name} to them"
+    BE_RECLAIMABLE = "make it preemptible, give its class a `max_runtime`"
+    RAISE_GUARANTEE = "raise the guarantee of {tenant}"
+    RAISE_LIMIT = "raise the limit of {who} to {limit:amount}"
+    FREE_UNDER = "free {excess:quantity} under it"
+    LOWER_HEADROOM = "lower that `headroom`, or add nodes"
+    LEND_MORE = "raise a `lending_limit`, or wait"
+    RAISE_BUDGET = "wait, or raise the {budget}"
+    LOOSEN_BUDGET = "loosen the PodDisruptionBudget {name}, or wait until it allows more"
+    RAISE_TIME_LIMIT = "raise the time limit"
+    MAKE_ROOM = "free or add room for {request:amounts}"
+    FREE_ON = "free {lack:each} on {node}"
+    STILL_WAITS = "{remedy}; it may then still wait, as `{reason}`"
+    NOTHING_NEEDED = "nothing is needed; to start before {start_by:time}, {remedy}"
+    GIVE_A_CLASS = "give such work a class with a `max_runtime` or `yields: true`"
+    BOUND_CLASS = "give the class {name} a `max_runtime`"
+    BOUND_OR_YIELD = "give the class {name} a `max_runtime` or {settings:and}"
+    SET_POOL = "set `bounded_pool`"
+
+
+_WITHOUT_KUBERNETES = {
+    Say.NOT_SELECTED: "excluded by its `node_selector`",
+    Say.TOO_FAR: "away from the rest of its gang",
+    Say.NO_NODES: "no node has joined",
+    Say.ADD_NODES: "start an agent",
+    Say.LOOSEN_BUDGET: "wait for jobs of the budget {name} to end or to run again",
+}
+
+
+class Phrase(NamedTuple):
+    code: Say
+    values: tuple[tuple[str, Hashable], ...] = ()
+
+
+@lru_cache(maxsize=4096)
+def show(phrase: Phrase, words: Vocabulary = PLAN) -> str:
+    code = phrase.code
+    template = code.value if words.kubernetes else _WITHOUT_KUBERNETES.get(code, code.value)
+    return _Writer(words).vformat(template, (), {**dict(phrase.values), "words": words})
+
+
+class _Writer(Formatter):
+    """An amount is a (key, amount) pair, and amounts are a tuple of such pairs."""
+
+    def __init__(self, words: Vocabulary) -> None:
+        self._words = words
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        kind, _, detail = format_spec.partition(" ")
+        match kind:
+            case "resource":
+                return "task slots" if value == SLOTS and not self._words.kubernetes else value
+            case "quantity":
+                return units.show_quantity(*value)
+            case "amount":
+                return units.show_amount(value[0], value[1], self._words)
+            case "amounts":
+                return units.show_amounts(dict(value), self._words)
+            case "each":
+                *others, last = (self.format_field(each, "amount") for each in value)
+                return f"{', '.join(others)} and {last}" if others else last
+            case "time":
+                return units.show_time(value)
+            case "duration":
+                return units.show_duration(value)
+            case "count":
+                return units.show_count(value, detail)
+            case "names":
+                shown = [self.format_field(each, "") for each in value]
+                return units.show_names(shown, most=int(detail))
+            case "and" | "semicolons":
+                return (" and " if kind == "and" else "; ").join(value)
+        return show(value, self._words) if isinstance(value, Phrase) else format(value, format_spec)
