@@ -27,3 +27,12 @@ def parse_duration(text: str) -> int:
     if seconds > MOST_DAYS * _UNIT_SECONDS[0]:
         raise FieldError("", f"{show(text)} is longer than the limit of {MOST_DAYS}d")
     return int(seconds)
+
+
+def write_duration(seconds: int) -> str:
+    """Exact, unlike `show_duration`."""
+    text = ""
+    for suffix, unit in zip("dhms", _UNIT_SECONDS, strict=True):
+        count, seconds = divmod(seconds, unit)
+        text += f"{count}{suffix}" if count else ""
+    return text or "0s"

@@ -14,24 +14,24 @@ import yaml
 from msgspec import NODEFAULT, Struct
 from msgspec.structs import FieldInfo, fields
 
-from apportion.adapters.policy import values as values
-from apportion.adapters.policy.load import (
+from apportion.adapters.duration import write_duration
+from apportion.adapters.policy.keys import (
     CLASS_KEYS,
     EXPECTATION_KEYS,
     POLICY_KEYS,
     TENANT_KEYS,
     VERSION,
 )
+from apportion.adapters.policy.kinds import DURATION, POSITIVE_DURATION
 from apportion.adapters.quantity import LEAST_BARE_BYTES, few_bytes
 from apportion.spec.model.amounts import CPU, Amounts, is_bytes, split_pool
 from apportion.spec.model.policy import Policy, Rate
 
 _DURATIONS = {
     key
-    for key, reader in {**POLICY_KEYS, **CLASS_KEYS, **TENANT_KEYS, **EXPECTATION_KEYS}.items()
-    if reader in (values.duration, values.positive_duration)
+    for key, (kind, _) in {**POLICY_KEYS, **CLASS_KEYS, **TENANT_KEYS, **EXPECTATION_KEYS}.items()
+    if kind in (DURATION, POSITIVE_DURATION)
 }
-_TIME_UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 _BYTE_UNITS = {
     **{f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)},
     **{letter: 1000**power for power, letter in enumerate("kMGTPE", 1)},
@@ -93,7 +93,7 @@ def _written(key: str, value: object, kind: object) -> object:
         kind = get_args(kind)[0]
     match value:
         case Rate():
-            return f"{value.count}/{_duration(value.per)}"
+            return f"{value.count}/{write_duration(value.per)}"
         case Struct():
             return _record(value)
         case Mapping() if kind == Amounts:
@@ -105,16 +105,8 @@ def _written(key: str, value: object, kind: object) -> object:
         case Fraction():
             return _decimal(value)
         case int() if key in _DURATIONS:
-            return _duration(value)
+            return write_duration(value)
     return value
-
-
-def _duration(seconds: int) -> str:
-    text = ""
-    for suffix, unit in _TIME_UNITS:
-        count, seconds = divmod(seconds, unit)
-        text += f"{count}{suffix}" if count else ""
-    return text or "0s"
 
 
 def _quantity(key: str, amount: int) -> _Number:

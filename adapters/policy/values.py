@@ -17,10 +17,10 @@ Reader = Callable[[object], _Value]
 
 _NAME = re.compile(r"[^\s@,\u2018-\u201f]{1,253}")
 _LABEL = re.compile(r"[^\s,={}\u2018-\u201f]*")
-_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _RATE = re.compile(r"([0-9]{1,20}) ?/ ?(\S+)")
 _MOST_PER_WINDOW = 100_000
-_LONGEST_PHRASE = 1000
+LONGEST_PHRASE = 1000
 _DECIMAL = re.compile(r"\+?([0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})([eE][+-]?[0-9]{1,2})?")
 
 
@@ -124,14 +124,14 @@ def name(value: object) -> str:
 
 
 def phrase(value: object) -> str:
-    if not ((words := text(value)).strip() and words.isprintable()) or len(words) > _LONGEST_PHRASE:
-        cause = f"expected one line of 1 to {_LONGEST_PHRASE:,} characters, not {show(words)}"
+    if not ((words := text(value)).strip() and words.isprintable()) or len(words) > LONGEST_PHRASE:
+        cause = f"expected one line of 1 to {LONGEST_PHRASE:,} characters, not {show(words)}"
         raise FieldError("", cause)
     return words
 
 
 def namespace(value: object) -> str:
-    if not _NAMESPACE.fullmatch(word := text(value)):
+    if not NAMESPACE.fullmatch(word := text(value)):
         fix = "list each namespace, in lower-case letters, digits and hyphens"
         raise FieldError("", f"{show(word)} cannot be a namespace", fix)
     return word

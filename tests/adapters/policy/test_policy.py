@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft7Validator
 
-from apportion.adapters.policy import load
+from apportion.adapters.policy import keys as tables
 from apportion.adapters.policy.load import load_policy, parse_policy, policy_schema
 from apportion.adapters.yaml_tree import read_yaml
 from apportion.spec.errors import InputError
@@ -156,9 +156,9 @@ def test_any_damaged_policy_is_read_or_refused(start, length, junk):
 @pytest.mark.parametrize(
     ("part", "keys", "record"),
     [
-        (SCHEMA, load.POLICY_KEYS, Policy),
-        (SCHEMA["definitions"]["class"], load.CLASS_KEYS, ClassPolicy),
-        (SCHEMA["definitions"]["tenant"], load.TENANT_KEYS, TenantPolicy),
+        (SCHEMA, tables.POLICY_KEYS, Policy),
+        (SCHEMA["definitions"]["class"], tables.CLASS_KEYS, ClassPolicy),
+        (SCHEMA["definitions"]["tenant"], tables.TENANT_KEYS, TenantPolicy),
     ],
 )
 def test_schema_loader_and_types_have_the_same_keys(part, keys, record):
@@ -168,12 +168,12 @@ def test_schema_loader_and_types_have_the_same_keys(part, keys, record):
     for key, each in part["properties"].items():
         if "default" in each:
             default = next(read_yaml([str(each["default"]).encode()], "")).value
-            assert keys[key](default) == getattr(record(), key)
+            assert keys[key][0].read(default) == getattr(record(), key)
 
 
 def test_expectations_have_the_same_keys_everywhere():
     keys = SCHEMA["definitions"]["expectation"]["properties"].keys()
-    assert keys == load.EXPECTATION_KEYS.keys() == set(Expectation.__struct_encode_fields__)
+    assert keys == tables.EXPECTATION_KEYS.keys() == set(Expectation.__struct_encode_fields__)
 
 
 def test_the_schema_accepts_what_the_loader_does():
@@ -189,10 +189,10 @@ def test_the_schema_refuses_what_the_loader_does(old, new):
 def test_the_reference_page_has_every_key_and_a_valid_example():
     page = (ROOT / "docs" / "policy.md").read_text(encoding="utf-8")
     for key in (
-        *load.POLICY_KEYS,
-        *load.CLASS_KEYS,
-        *load.TENANT_KEYS,
-        *load.EXPECTATION_KEYS,
+        *tables.POLICY_KEYS,
+        *tables.CLASS_KEYS,
+        *tables.TENANT_KEYS,
+        *tables.EXPECTATION_KEYS,
     ):
         assert f"| `{key}` |" in page
     example = page.split("```yaml")[1].split("```")[0]

@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import fields, replace
 
-from apportion.adapters.policy import values as values
-from apportion.adapters.policy.load import CLASS_KEYS, POLICY_KEYS, TENANT_KEYS, parse_policy
+from apportion.adapters.policy.keys import CLASS_KEYS, POLICY_KEYS, TENANT_KEYS
+from apportion.adapters.policy.kinds import DURATION, POSITIVE_DURATION
+from apportion.adapters.policy.load import parse_policy
 from apportion.adapters.policy.text import write_policy
 from apportion.spec.model.amounts import Amounts
 from apportion.spec.model.policy import ClassPolicy, Expectation, Policy, Rate, TenantPolicy
@@ -37,19 +38,19 @@ BY_TYPE = {
 }
 
 
-def records(kind, readers, **special):
+def records(kind, keys, **special):
     """Every key of the file takes part, by its type, so a new one is tested or fails here."""
     strategies = {}
-    for field in (each for each in fields(kind) if each.name in readers):
+    for field in (each for each in fields(kind) if each.name in keys):
         options = get_args(field.type)
         plain = options[0] if type(None) in options else field.type
         if field.name in special:
             strategies[field.name] = special[field.name]
-        elif readers[field.name] in (values.duration, values.positive_duration):
+        elif keys[field.name][0] in (DURATION, POSITIVE_DURATION):
             strategies[field.name] = SECONDS
         else:
             strategies[field.name] = BY_TYPE.get(plain, st.from_type(plain))
-    return st.fixed_dictionaries({}, optional=strategies).map(lambda keys: kind(**keys))
+    return st.fixed_dictionaries({}, optional=strategies).map(lambda given: kind(**given))
 
 
 EXPECTATIONS = (
