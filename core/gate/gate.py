@@ -23,7 +23,8 @@ from apportion.spec.model.proposal import Code, Refusal
 from apportion.spec.rules import capacity, leases, reservations
 from apportion.spec.rules.leases import Lease, LeaseTerms
 
-Postings = dict[AccountKey, int]
+Postings = Mapping[AccountKey, int]
+Sums = dict[AccountKey, int]
 
 
 class Row(Struct, frozen=True, gc=False):
@@ -34,7 +35,7 @@ class Row(Struct, frozen=True, gc=False):
     until: int
 
 
-def add_postings(sums: Postings, postings: Postings, times: int) -> None:
+def add_postings(sums: Sums, postings: Postings, times: int) -> None:
     for account, amount in postings.items():
         sums[account] = sums.get(account, 0) + amount * times
 
@@ -45,19 +46,26 @@ def booked_until(until: int | None) -> int:
 
 class Gate:
     def __init__(self) -> None:
-        self.limits = Limits(Policy())
-        self.default_class = ""
+        self.limits: Limits = Limits(Policy())
+        self.default_class: str = ""
         self.quotas: Mapping[str, Amounts] = {}
         self.rooms: dict[str, Amounts] = {}  # Of the nodes that take tasks.
         self.labels: dict[str, Labels] = {}  # Of lost nodes too: their tasks stay in their pools.
         self.tasks: dict[str, Task] = {}
         self.bound: dict[str, Row] = {}  # Each counts in `used` until it is really released.
         self.live: dict[str, Postings] = {}
-        self.used: Postings = {}
+        self.used: Sums = {}
         self.reserved: dict[str, Row] = {}  # Where and from when each task was last promised.
         self.leases: dict[str, Lease] = {}
-        self.lease_seconds = 0
-        self.least_fence = 0  # The highest that any forgotten task had.
+        self.lease_seconds: int = 0
+        self.least_fence: int = 0  # The highest that any forgotten task had.
+
+    def restore(self, saved: Mapping[str, Lease], seconds: int, forgotten_fence: int) -> None:
+        """Take over the leases of a snapshot, once its cluster has been applied."""
+        self.lease_seconds = seconds
+        self.least_fence = forgotten_fence
+        for task, lease in saved.items():
+            self.leases[task] = lease
 
     def admit(
         self, events: Sequence[AnyEvent], fence: int, ends: Mapping[str, int]
@@ -116,9 +124,10 @@ class Gate:
                     promised[task] = Row(node, event.due, event.due)
             elif isinstance(event, kinds.Rebooked | kinds.Evicted | kinds.TimedOut):
                 rebooked[event.task] = booked_until(event.until)
-        if refusal := self._check_starts(starts):
-            return refusal
-        if refusal := self._check_promises(starts, promised, rebooked, ends, now):
+        refusal = self._check_starts(starts)
+        if refusal is None:
+            refusal = self._check_promises(starts, promised, rebooked, ends, now)
+        if refusal is not None:
             return refusal
         for task, row in starts.items():
             self._start(task, row)
@@ -129,13 +138,13 @@ class Gate:
         return None
 
     def _check_starts(self, starts: dict[str, Row]) -> Refusal | None:
-        added: Postings = {}
+        added: Sums = {}
         for task, row in starts.items():
             if task not in self.tasks:
                 return Refusal(Code.UNKNOWN_TASK, task)
             if row.node not in self.rooms:
                 return Refusal(Code.UNKNOWN_NODE, task, row.node)
-            if not leases.may_grant(self.leases[task]):
+            if task in self.bound or not leases.may_grant(self.leases[task]):
                 return Refusal(Code.LEASE_TAKEN, task)
             add_postings(added, self.postings(self.tasks[task], row.node), 1)
         for account, amount in added.items():
@@ -153,7 +162,9 @@ class Gate:
         now: int,
     ) -> Refusal | None:
         """Booked use rises only where a promise begins, so only those instants are checked."""
-        new, ahead, instants = dict(starts), dict[str, Row](), set[int]()
+        new = dict(starts)
+        ahead: dict[str, Row] = {}
+        instants: set[int] = set()
         for task, until in ends.items():
             if task in self.tasks and (task in promised or task in self.reserved):
                 row = promised[task] if task in promised else self.reserved[task]
@@ -163,28 +174,29 @@ class Gate:
                     if task in promised:
                         new[task] = ahead[task]
         for instant in instants:
-            added, owed = self._level(new, instant), self._level(ahead, instant)
-            contested: Postings = {}
+            added = self._level(new, instant)
+            owed = self._level(ahead, instant)
+            contested: Sums = {}
             for account, amount in added.items():
                 if account in owed:
                     contested[account] = amount
             if contested:
                 booked = self._level(starts, instant)
-                add_postings(booked, owed, 1)
                 self._add_bound(booked, rebooked, instant)
                 for account, amount in contested.items():
-                    if not self._has_room(account, booked.get(account, 0) - amount, amount):
+                    rest = booked.get(account, 0) + owed[account] - amount
+                    if not self._has_room(account, rest, amount):
                         return Refusal(Code.ROOM_PROMISED, account.owner, account.resource)
         return None
 
-    def _level(self, rows: dict[str, Row], instant: int) -> Postings:
-        level: Postings = {}
+    def _level(self, rows: dict[str, Row], instant: int) -> Sums:
+        level: Sums = {}
         for task, row in rows.items():
             if row.begin <= instant and reservations.outlasts(row.until, instant):
                 add_postings(level, self.postings(self.tasks[task], row.node), 1)
         return level
 
-    def _add_bound(self, level: Postings, rebooked: dict[str, int], instant: int) -> None:
+    def _add_bound(self, level: Sums, rebooked: dict[str, int], instant: int) -> None:
         """A booking that this pass lengthens is a fact, for which the next moves the promise."""
         for task, row in self.bound.items():
             if reservations.outlasts(min(row.until, rebooked.get(task, row.until)), instant):
@@ -194,20 +206,16 @@ class Gate:
         """A node has none of what it does not list, but for pod slots. All else is unlimited."""
         if account.kind == NODE:
             room = self.rooms.get(account.owner, {})
-            if account.resource == SLOTS and SLOTS not in room:
-                return True
-            return capacity.may_post(used, amount, room.get(account.resource, 0))
-        if account.kind == QUOTA:
-            quota = self.quotas.get(account.owner, {})
-            if account.resource not in quota:
-                return True
-            return capacity.may_post(used, amount, quota[account.resource])
-        ceilings = self.limits.ceilings.get(account.owner, {})
-        return account not in ceilings or capacity.may_post(used, amount, ceilings[account])
+            ceiling = room.get(account.resource, None if account.resource == SLOTS else 0)
+        elif account.kind == QUOTA:
+            ceiling = self.quotas.get(account.owner, {}).get(account.resource)
+        else:
+            ceiling = self.limits.ceilings.get(account.owner, {}).get(account)
+        return ceiling is None or capacity.may_post(used, amount, ceiling)
 
     def postings(self, task: Task, node: str) -> Postings:
         """What a task counts for on its node, in its quotas, and under every limit above it."""
-        postings: Postings = {}
+        postings: Sums = {}
         for resource, amount in task.request.items():
             if amount > 0:
                 postings[AccountKey(NODE, node, resource)] = amount
@@ -217,20 +225,14 @@ class Gate:
                     postings[AccountKey(QUOTA, quota, resource)] = amount
         is_classless = task.class_name == "" and task.priority is None
         class_name = self.default_class if is_classless else task.class_name
-        for tenant in self._lineage(self.limits.tenant_of(task)):
+        tenant: str | None = self.limits.tenant_of(task)
+        while tenant is not None:
             for account in self.limits.ceilings.get(tenant, {}):
                 amount = task.request.get(account.resource, 0)
                 if amount > 0 and self._applies(account, class_name, node):
                     postings[account] = amount
+            tenant = self.limits.parents.get(tenant)
         return postings
-
-    def _lineage(self, tenant: str) -> set[str]:
-        """The tenant, and every one above it."""
-        found: set[str] = set()
-        while tenant not in found:
-            found.add(tenant)
-            tenant = self.limits.parents.get(tenant, tenant)
-        return found
 
     def _applies(self, account: AccountKey, class_name: str, node: str) -> bool:
         if account.class_name is not None and account.class_name != class_name:
@@ -319,13 +321,14 @@ class Gate:
         """One that is shown waiting stays bound, since its bind may still be on the way."""
         self._enter(task)
         name = task.name
-        if name in self.tasks:
+        if name in self.bound:
+            row = self.bound[name]
+            self._unpost(name)
             self.tasks[name] = task
-            if name in self.bound:
-                row = self.bound[name]
-                self._unpost(name)
-                self._post(name, Row(task.node or row.node, row.begin, row.until))
-            elif task.node:
+            self._post(name, Row(task.node or row.node, row.begin, row.until))
+        elif name in self.tasks:
+            self.tasks[name] = task
+            if task.node:
                 self._start(name, Row(task.node, now, booked_until(task.until)))
 
     def _start(self, task: str, row: Row) -> None:

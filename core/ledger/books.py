@@ -44,8 +44,7 @@ class Books:
         self.policy = start.policy
         self.epoch, self.lease_seconds = start.epoch, start.lease_seconds
         self.gate = gate_for(start.cluster, start.policy)
-        self.gate.leases.update(start.leases)
-        self.gate.lease_seconds, self.gate.least_fence = start.lease_seconds, start.forgotten_fence
+        self.gate.restore(start.leases, start.lease_seconds, start.forgotten_fence)
         self.phases = dict(start.phases)
         self.leases: Mapping[str, Lease] = self.gate.leases
         self.attempts = dict(start.attempts)  # How often each task has started, if it has.

@@ -26,18 +26,20 @@ class AccountKey(Struct, frozen=True, gc=False):
 class Limits:
     """It never changes. Every tenant's account is in `ceilings`, under its owner."""
 
+    parents: Mapping[str, str]  # From the tree, so following them always ends.
+    ceilings: Mapping[str, Mapping[AccountKey, int]]
+
     def __init__(self, policy: Policy) -> None:
         self._pools, self._tree = policy.pools, TenantTree(policy, ())
-        self.parents: Mapping[str, str] = {
-            name: terms.parent for name, terms in policy.tenants.items() if terms.parent
-        }
-        self.ceilings: Mapping[str, Mapping[AccountKey, int]] = {
+        named = self._tree.named.items()
+        self.parents = {name: each.terms.parent for name, each in named if each.terms.parent}
+        self.ceilings = {
             name: {
                 AccountKey(TENANT, name, *split_pool(key), class_name): most
                 for class_name, limit in [(None, vertex.limit), *vertex.terms.class_limits.items()]
                 for key, most in limit.items()
             }
-            for name, vertex in self._tree.named.items()
+            for name, vertex in named
         }
 
     def tenant_of(self, task: Task) -> str:
