@@ -1,4 +1,4 @@
-"""A ledger store that lasts as long as its process."""
+"""Ledger stores that last as long as their process."""
 
 import threading
 from collections.abc import Sequence
@@ -27,3 +27,16 @@ class MemoryStore:
     def read(self, start: int = 0) -> Sequence[Event]:
         with self._lock:
             return self._events[start:]
+
+
+class NullStore:
+    """A ledger for one leader that never restarts, and so never reads."""
+
+    def take_over(self) -> int:
+        return 1
+
+    def append(self, epoch: int, length: int, events: Sequence[Event]) -> bool:
+        return True
+
+    def read(self, start: int = 0) -> Sequence[Event]:
+        return ()

@@ -13,6 +13,7 @@ from apportion.api.arguments import expect
 from apportion.core.cycle import Outcome, run_cycle
 from apportion.core.explain.report import report, warnings
 from apportion.core.explain.story import tell
+from apportion.core.ledger.gating import admitted, dry_run
 from apportion.core.state.state import State
 from apportion.solver.autoscale.demand import demand
 from apportion.solver.defragment.advice import defragmentations
@@ -121,4 +122,5 @@ def _decide(
         seconds = time.monotonic() - begin
         return proposal
 
-    return run_cycle(state, proposer, EarliestScout(time_limit * SCOUT_SHARE)), seconds
+    outcome = run_cycle(state, proposer, EarliestScout(time_limit * SCOUT_SHARE))
+    return admitted(outcome, dry_run), seconds

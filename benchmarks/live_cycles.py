@@ -8,12 +8,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from apportion.adapters.memory_store import NullStore
 from apportion.core.cycle import Outcome
-from apportion.core.state.fold import Folding, unbound
+from apportion.core.ledger.leader import Leader
+from apportion.core.ledger.snapshot import Snapshot
+from apportion.core.state.fold import unbound
+from apportion.core.state.state import State
 from apportion.service.loop import Loop
 from apportion.service.metrics import Metrics
 from apportion.spec.model.cluster import Cluster
-from apportion.spec.model.events import Finished, Submitted
+from apportion.spec.model.lifecycle import Phase
 from apportion.spec.model.policy import Policy
 
 _WARMING_SECONDS = 5
@@ -29,39 +33,42 @@ class _Site:
     """The loop's adapter. As on Kubernetes, each cycle sees every task that waits."""
 
     def __init__(self, cluster: Cluster, policy: Policy) -> None:
-        self._folding, self._policy = Folding(cluster, policy), policy
-        self._random, self._serials = random.Random(0), count()
-        self._shapes = [task for task in cluster.tasks.values() if not task.node]
-        self._waiting = len(self._shapes)
+        phases = {n: Phase.RUNNING if t.node else Phase.PENDING for n, t in cluster.tasks.items()}
+        leased = tuple(name for name, task in cluster.tasks.items() if task.node)
+        found = Snapshot(cluster=cluster, policy=policy, phases=phases, leased=leased)
         self.now = cluster.observed
+        self._leader = Leader(NullStore(), self.now, 0, found)
+        self._tasks = self._leader.books.tasks.values()
+        self._random, self._serials = random.Random(0), count()
+        self._shapes = [task for task in self._tasks if not task.node]
+        self._waiting = len(self._shapes)
 
     @property
     def running(self) -> int:
-        return sum(bool(task.node) for task in self._folding.tasks.values())
+        return sum(bool(task.node) for task in self._tasks)
 
-    def observe(self, now: int) -> tuple[Cluster, Policy]:
-        return self._folding.result(), self._policy
+    def observe(self, now: int) -> State:
+        return self._leader.books.state_at(now)
 
     def apply(self, outcome: Outcome) -> Outcome:
-        if outcome.refusal:
-            raise SystemExit(f"the kernel refused a proposal: {outcome.refusal}")
-        for event in outcome.events:
-            self._folding.apply(event)
+        if (outcome := self._leader.commit(outcome)).refusal:
+            raise SystemExit(f"a decision was refused: {outcome.refusal}")
         return outcome
 
     def churn(self) -> None:
         """A second passes: victims leave and wait again, a job ends, and the queue is refilled."""
         self.now += 1
-        folding, choose = self._folding, self._random.choice
-        for task in [task for task in folding.tasks.values() if task.terminating]:
-            folding.requeue(task.name, self.now, None)
-        jobs = [t for t in folding.tasks.values() if t.node and (t.owner or "").startswith("Job/")]
-        folding.apply(Finished(at=self.now, task=choose(jobs).name, fence=0, succeeded=True))
-        for _ in range(self._waiting - sum(not task.node for task in folding.tasks.values())):
+        leader, leases, choose = self._leader, self._leader.books.leases, self._random.choice
+        for task in [task for task in self._tasks if task.terminating]:
+            leader.release(self.now, task.name, leases[task.name].fence)
+        name = choose(
+            [t.name for t in self._tasks if t.node and (t.owner or "").startswith("Job/")]
+        )
+        leader.finish(self.now, name, leases[name].fence, succeeded=True)
+        for _ in range(self._waiting - sum(not task.node for task in self._tasks)):
             like = unbound(choose(self._shapes))
             name = f"{like.namespace}/later-{next(self._serials)}"
-            task = replace(like, name=name, created=self.now)
-            folding.apply(Submitted(at=self.now, task=task, min_member=None))
+            leader.submit(self.now, [replace(like, name=name)])
 
 
 class _SteppedLoop(Loop):

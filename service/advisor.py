@@ -18,9 +18,7 @@ from apportion.core.state.state import State
 from apportion.core.wakeups import next_wakeup
 from apportion.solver.quick import propose_quickly
 from apportion.solver.search import propose
-from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.events import Promised
-from apportion.spec.model.policy import Policy
 from apportion.spec.model.proposal import Offer, Proposal, ProposedStart, Refusal
 
 Solver = Callable[[State, float], Proposal]
@@ -134,16 +132,11 @@ class Advisor:
         return answer.result()
 
 
-def has_same_facts(state: State, cluster: Cluster, policy: Policy) -> bool:
-    unchanged = replace(cluster, observed=state.cluster.observed) == state.cluster
-    return unchanged and policy == state.policy
-
-
 def _is_as_good(earlier: State, state: State) -> bool:
     """Whether an answer for the earlier state is one for this."""
     alarm = next_wakeup(earlier)
     in_time = alarm is None or state.now < alarm
-    return in_time and has_same_facts(earlier, state.cluster, state.policy)
+    return in_time and earlier.has_same_facts(state)
 
 
 def still_valid(state: State, proposal: Proposal) -> Proposal:

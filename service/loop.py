@@ -10,12 +10,10 @@ from typing import Protocol
 from apportion.core.cycle import Outcome, run_cycle
 from apportion.core.state.state import State
 from apportion.core.wakeups import next_wakeup
-from apportion.service.advisor import Advisor, Solver, has_same_facts, is_undecided, solve
+from apportion.service.advisor import Advisor, Solver, is_undecided, solve
 from apportion.service.metrics import Metrics
 from apportion.solver.scout import SCOUT_SHARE, EarliestScout
-from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.events import Event, Placed
-from apportion.spec.model.policy import Policy
 
 DEFAULT_TIME_LIMIT = 1.0
 
@@ -28,8 +26,8 @@ _log = logging.getLogger(__name__)
 class Adapter(Protocol):
     """The loop's thread calls both methods. Between the two it solves, and holds no lock."""
 
-    def observe(self, now: int) -> tuple[Cluster, Policy] | None:
-        """The facts, which must never change once returned; None while another process leads.
+    def observe(self, now: int) -> State | None:
+        """The state, which must never change once returned; None while another process leads.
 
         It is called at each wake and at least each tick, even when no cycle follows.
         """
@@ -102,25 +100,27 @@ class Loop:
         """Observe, and run a cycle if one is needed. Returns the seconds until the next turn."""
         begin = self._clock()
         now = self._now = max(self._now, int(begin))  # A clock that steps back undoes nothing.
-        facts = self._adapter.observe(now)
-        self._metrics.lead(facts is not None)
+        state = self._adapter.observe(now)
+        self._metrics.lead(state is not None)
         pause: float = _LONGEST_SLEEP
-        if facts is None:
+        if state is None:
             self._last = None
         else:
-            cluster, policy = facts
-            changed = not (self._last and has_same_facts(self._last, cluster, policy))
+            changed = not (self._last and self._last.has_same_facts(state))
             if changed or now >= self._idle_until:
-                self._cycle(State(cluster, policy, now, self._last), changed=changed)
+                self._cycle(state, changed=changed)
             self._metrics.passed(begin)
             due = self._idle_until if self._idle_until > now else math.inf
-            pause = min(pause, min(due, now + policy.tick) - max(now, self._clock()))
-        self.ready, self._turned_at = facts is not None, time.monotonic()
+            pause = min(pause, min(due, now + state.policy.tick) - max(now, self._clock()))
+        self.ready, self._turned_at = state is not None, time.monotonic()
         return max(0, pause)
 
     def _cycle(self, state: State, *, changed: bool) -> None:
         begin, self._last, self._idle_until = time.monotonic(), state, 0
         committed = self._adapter.apply(outcome := self._decide(state))
+        if refusal := outcome.refusal or (committed and committed.refusal):
+            _log.error("a decision was refused, and dropped; please report this: %s", refusal)
+            self._metrics.refused()
         if committed is None:
             return
         self._metrics.record(committed, time.monotonic() - begin)
@@ -131,7 +131,7 @@ class Loop:
                 self.wake()
             if self._advisor.answered and all(map(_is_nomination, events)):
                 self._idle_until = state.now + state.policy.tick  # Each cycle would repeat them.
-        elif self._advisor.answered and not outcome.refusal:
+        elif self._advisor.answered and not refusal:
             self._idle_until = next_wakeup(state) or math.inf
 
     def _decide(self, state: State) -> Outcome:
@@ -145,9 +145,6 @@ class Loop:
             return run_cycle(state, None)
         if self._advisor.failures > failures:
             self._metrics.failed("solver")
-        if outcome.refusal:
-            _log.error("the kernel refused a proposal; please report this: %s", outcome.refusal)
-            self._metrics.refused()
         return outcome
 
 

@@ -8,15 +8,15 @@ from itertools import count
 
 from msgspec.structs import replace
 
+from apportion.adapters.memory_store import NullStore
 from apportion.core.cycle import Outcome, run_cycle
 from apportion.core.explain.waiting import why_waiting
 from apportion.core.ledger.leader import Leader
 from apportion.core.queue.admission import RefusedError
-from apportion.core.state.state import State
 from apportion.core.wakeups import next_wakeup
 from apportion.sim.record import Attempt, AttemptOutcome, JobRecord, Record
 from apportion.sim.running import LiveJob
-from apportion.sim.scenario_inputs import NullStore, ScenarioInputs
+from apportion.sim.scenario_inputs import ScenarioInputs
 from apportion.sim.scenarios.scenario import PolicyChange, Scenario
 from apportion.sim.schedulers import choice
 from apportion.spec.errors import InputError
@@ -168,7 +168,9 @@ class Engine:
         self._pass_due, self._last_pass = _NEVER, self._now
         self._report_saves()
         scheduler = self._scheduler
-        outcome = self._leader.tick(self._now, scheduler.proposer, scheduler.scout(), abridged=True)
+        outcome = self._leader.decide(
+            self._now, scheduler.proposer, scheduler.scout(), abridged=True
+        )
         self._record.cycles += 1
         self._record.refused_proposals += outcome.refusal is not None
         for event in outcome.events:
@@ -268,7 +270,7 @@ class Engine:
                 job.end(end, "running")
             job.close_promise(end, "open")
         books = self._leader.books
-        last = run_cycle(State(books.cluster, books.policy, end), None)
+        last = run_cycle(books.state_at(end), None)
         for waiting, why in why_waiting(last).items():
             if why.reason is not PendingReason.DEFERRED:
                 self._jobs[waiting.name].record.cause = f"{why.reason}: {show(why.cause)}"

@@ -1,7 +1,5 @@
 """A scenario's cluster and jobs, as the leader is given them."""
 
-from collections.abc import Sequence
-
 from msgspec.structs import replace
 
 from apportion.core.state.state import State
@@ -9,23 +7,9 @@ from apportion.sim.scenarios.scenario import Scenario
 from apportion.spec.model.amounts import SLOTS, add_to
 from apportion.spec.model.cluster import Cluster, PriorityClass, Task
 from apportion.spec.model.constraints import Constraints
-from apportion.spec.model.events import Event
 from apportion.spec.model.policy import owned_names
 from apportion.spec.model.workload import Submission
 from apportion.spec.output.units import show_count, show_names
-
-
-class NullStore:
-    """A ledger for one leader that never restarts, and so never reads."""
-
-    def take_over(self) -> int:
-        return 1
-
-    def append(self, epoch: int, length: int, events: Sequence[Event]) -> bool:
-        return True
-
-    def read(self, start: int = 0) -> Sequence[Event]:
-        return ()
 
 
 class ScenarioInputs:

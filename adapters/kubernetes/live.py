@@ -42,6 +42,7 @@ class LiveCluster:
     def __init__(self) -> None:
         self.tasks: dict[str, Task] = {}
         self.gangs: dict[str, int | None] = {}
+        self.awaiting_volumes: set[str] = set()  # The pods that have an unbound claim.
         self.setting = Cluster()  # All but the tasks and the gangs. Its parts never change.
         self._inventory, self._compactor = Inventory(watched=True), Compactor()
         self._nodes: dict[str, Node] = {}
@@ -93,11 +94,15 @@ class LiveCluster:
             return set()
         stale, self._stale, self._budgeted = self._stale, set(), set()
         changed = {name for name in stale - self._pods.keys() if self.tasks.pop(name, None)}
+        self.awaiting_volumes -= changed
         stale = self._with_mates(stale & self._pods.keys(), "gang")
         maker.turn_to([self._pods[name] for name in self._with_mates(stale, "claim")])
         for name in stale:
             if (task := self._task(maker, self._pods[name])) != self.tasks.get(name):
                 self.tasks[name] = task
+                changed.add(name)
+            if bool(self.unbound_claims(name)) != (name in self.awaiting_volumes):
+                self.awaiting_volumes ^= {name}
                 changed.add(name)
             if task.gang:
                 self.gangs[task.gang] = maker.gangs.sizes[task.gang]

@@ -123,9 +123,9 @@ def _delay(state: State, work: Work) -> int | None:
     """How long until a running task can be evicted or has ended: 0 for now, None for never."""
     if state.is_evictable(work):
         return 0
-    delays = [] if work.max_runtime is None else [work.max_runtime - work.runtime]
+    delays = [] if work.max_runtime is None else [work.max_runtime - work.runtime(state.now)]
     if state.job_of[work].preemptible:
-        delays.append(work.min_runtime - work.runtime)
+        delays.append(work.min_runtime - work.runtime(state.now))
     return max(1, min(delays)) if delays else None
 
 

@@ -74,7 +74,7 @@ def _preemptions(outcome: Outcome) -> Iterator[Preemption]:
             tenant=work.tenant.name,
             priority=work.priority,
             gpus=count_gpus(work.request),
-            runtime_seconds=work.runtime,
+            runtime_seconds=work.runtime(outcome.before.now),
             owner=work.task.owner,
         )
 
@@ -109,8 +109,13 @@ def _summary(outcome: Outcome) -> Summary:
         started_gpus=_gpus(outcome.placed),
         evicted=len(outcome.evicted),
         evicted_gpus=_gpus(outcome.evicted),
-        lost_gpu_seconds=sum(count_gpus(work.request) * work.unsaved for work in outcome.evicted),
-        lost_cpu_seconds=sum(w.request.get(CPU, 0) * w.unsaved for w in outcome.evicted) // 1000,
+        lost_gpu_seconds=sum(
+            count_gpus(work.request) * work.unsaved(outcome.before.now) for work in outcome.evicted
+        ),
+        lost_cpu_seconds=sum(
+            w.request.get(CPU, 0) * w.unsaved(outcome.before.now) for w in outcome.evicted
+        )
+        // 1000,
         waiting=len(waiting),
         waiting_gpus=_gpus(waiting),
     )

@@ -62,7 +62,7 @@ def _facts(state: State, work: Work, words: Vocabulary) -> Iterator[str]:
             f"{len(gang.running)} run and {len(gang.waiting)} wait."
         )
     if work.task.node:
-        yield f"It has run on {work.task.node} for {show_duration(work.runtime)}."
+        yield f"It has run on {work.task.node} for {show_duration(work.runtime(state.now))}."
     else:
         yield _waited(work, state.now)
 
@@ -113,7 +113,8 @@ def _running(state: State, work: Work) -> Iterator[str]:
     job = state.job_of[work]
     yield f"It keeps running, {_standing(state.holders[job])}."
     if job.preemptible and not state.is_evictable(work):
-        yield f"It cannot be evicted for {show_duration(work.min_runtime - work.runtime)}."
+        left = work.min_runtime - work.runtime(state.now)
+        yield f"It cannot be evicted for {show_duration(left)}."
 
 
 def _leaving(outcome: Outcome, work: Work) -> Iterator[str]:

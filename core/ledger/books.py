@@ -5,11 +5,14 @@ from collections.abc import Iterable, Mapping
 from apportion.core.gate.restore import gate_for
 from apportion.core.ledger.snapshot import Snapshot
 from apportion.core.state.backlog import Backlog, unit_of
-from apportion.core.state.fold import Folding
+from apportion.core.state.fold import Requeued
+from apportion.core.state.state import State
 from apportion.spec.model import events as kinds
 from apportion.spec.model.cluster import Cluster, Task
 from apportion.spec.model.events import Event
 from apportion.spec.model.lifecycle import FINAL, TRANSITIONS, Phase, Trigger
+from apportion.spec.model.observations import AnyEvent
+from apportion.spec.model.policy import Policy
 from apportion.spec.model.tenants import TenantTree
 from apportion.spec.rules import leases
 from apportion.spec.rules.leases import Lease
@@ -35,13 +38,13 @@ class Books:
         self, events: Iterable[Event] = (), base: Cluster | Snapshot | None = None
     ) -> None:
         start = base if isinstance(base, Snapshot) else Snapshot(cluster=base or Cluster())
-        self._folding = folding = Folding(start.cluster, start.policy)
+        self.state = State(start.cluster, start.policy, start.cluster.observed)
+        self._folding = folding = self.state.facts
         self.tasks: Mapping[str, Task] = folding.tasks
         self.backlog = Backlog(folding.gangs)
         folding.on_change = self.backlog.note
         for task in folding.tasks.values():
             self.backlog.note(None, task)
-        self.policy = start.policy
         self.epoch, self.lease_seconds = start.epoch, start.lease_seconds
         self.gate = gate_for(start.cluster, start.policy)
         self.gate.restore(start.leases, start.lease_seconds, start.forgotten_fence)
@@ -54,6 +57,10 @@ class Books:
         self._leased = dict.fromkeys(start.leased)
         for event in events:
             self.apply(event)
+
+    @property
+    def policy(self) -> Policy:
+        return self.state.policy
 
     @property
     def tenants(self) -> TenantTree:
@@ -83,13 +90,16 @@ class Books:
         """The cluster, with these tasks in place of its own."""
         return self._folding.result(tasks)
 
-    def abridged(self) -> Cluster:
-        """The cluster, less the waiting jobs that are well behind their equals."""
+    def state_at(self, now: int, *, abridged: bool = False) -> State:
+        """For one cycle. An abridged one lacks the waiting jobs that are well behind equals."""
+        return self.state.at(now, self.shown() if abridged else None)
+
+    def shown(self) -> dict[str, Task]:
         tasks = self.backlog.shown()
         for promise in self._folding.promises.values():
             for name in promise.nodes:
                 tasks.update(self.unit(name) if name in self.tasks else {})
-        return self.cluster_of(tasks)
+        return tasks
 
     def unit(self, task: str) -> dict[str, Task]:
         """A task, with the rest of its gang."""
@@ -108,9 +118,11 @@ class Books:
         self.gate.apply(event)
         self.follow(event)
 
-    def follow(self, event: Event) -> None:
+    def follow(self, event: AnyEvent) -> None:
         """An event that the gate has taken in."""
         folding = self._folding
+        if folding.is_reported:  # A cluster that reports its tasks keeps their life cycle itself.
+            return self.state.apply(event)
         match event:
             case kinds.Recorded():
                 return self._note(event)
@@ -141,7 +153,6 @@ class Books:
                 stranded = [name for name, task in folding.tasks.items() if task.node == event.node]
                 self._step_all(stranded, Trigger.NODE_LOST)
             case kinds.PolicyChanged():
-                self.policy = event.policy
                 self._step_all(folding.tasks, Trigger.POLICY_CHANGED)
             case kinds.LeaderChanged():
                 self.epoch, self.lease_seconds = event.epoch, event.lease_seconds
@@ -149,7 +160,7 @@ class Books:
             case kinds.Forgotten():
                 for name in event.tasks:
                     self._forget(name)
-        return folding.apply(event)
+        return self.state.apply(event)
 
     def leased(self) -> list[str]:
         return list(self._leased)
@@ -181,11 +192,10 @@ class Books:
         if self.phases[name] in FINAL:
             self.gate.close(name)
             self.ended[name] = event.at
-            self._folding.apply(event)
+            self.state.apply(event)
         else:
-            self._folding.requeue(
-                name, event.at, sequel if isinstance(sequel, kinds.Retry) else None
-            )
+            retry = sequel if isinstance(sequel, kinds.Retry) else None
+            self.state.apply(Requeued(at=event.at, task=name, retry=retry))
 
     def _step_all(self, tasks: Iterable[str], trigger: Trigger) -> None:
         for task in tasks:

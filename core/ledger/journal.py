@@ -4,9 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from apportion.core.ledger.books import Books
+from apportion.core.ledger.snapshot import Snapshot
 from apportion.core.ledger.store import DeposedError, LedgerStore, SnapshotStore, StoreError
 from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.events import Decision, Event, LeaseRenewed, PassEnded
+from apportion.spec.model.observations import AnyEvent, Observation
 from apportion.spec.model.proposal import Refusal
 
 NO_FENCE = -1
@@ -16,7 +18,7 @@ SNAPSHOT_EVERY = 20_000  # Events; or a quarter of the books' entries, so that t
 class Replica:
     """The fold of the first `length` events of a store. A standby keeps one up to date."""
 
-    def __init__(self, store: LedgerStore, base: Cluster | None = None) -> None:
+    def __init__(self, store: LedgerStore, base: Cluster | Snapshot | None = None) -> None:
         self.store, self.base = store, base
         saved = store.load_snapshot() if isinstance(store, SnapshotStore) else None
         self.length = self.saved_length = saved[0] if saved else 0
@@ -38,7 +40,7 @@ class Journal:
         self.replica, self._epoch = replica, epoch
         self._batch: list[Event] | None = None
         self._must_confirm = False
-        self._last: Event | None = None
+        self._last: AnyEvent | None = None
         self._ahead = False  # The books hold what the store may not.
         self._in_doubt = False  # The store may hold what the books do not.
 
@@ -58,7 +60,10 @@ class Journal:
         self._snapshot_if_due()
 
     def record(
-        self, events: Sequence[Event], fence: int = NO_FENCE, ends: Mapping[str, int] | None = None
+        self,
+        events: Sequence[AnyEvent],
+        fence: int = NO_FENCE,
+        ends: Mapping[str, int] | None = None,
     ) -> Refusal | None:
         """Store a batch, unless the gate refuses it. The arguments are those of `Gate.admit`."""
         self._require_certainty()
@@ -67,12 +72,13 @@ class Journal:
         books = self.replica.books
         if refusal := books.gate.admit(events, fence, ends or {}):
             return refusal
+        stored = [event for event in events if not isinstance(event, Observation)]
         last, first, self._last = self._last, events[0], events[-1]
         if isinstance(last, Decision) and isinstance(first, Decision) and last.at == first.at:
-            events = [PassEnded(at=last.at), *events]
+            stored.insert(0, PassEnded(at=last.at))
         self._ahead = True
         if self._batch is None:
-            self._append(events)
+            self._append(stored)
         self._in_doubt = True  # It stays so if an event is illegal.
         for event in events:
             books.follow(event)
@@ -81,7 +87,7 @@ class Journal:
             self._ahead = False
             self._snapshot_if_due()
         else:
-            self._batch += events
+            self._batch += stored
         return None
 
     def renew(self, renewal: LeaseRenewed, fence: int) -> Refusal | None:

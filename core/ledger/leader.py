@@ -9,21 +9,24 @@ from msgspec.structs import replace
 from apportion.core.commit.holds import holds_of
 from apportion.core.cycle import Outcome, Proposer, run_cycle
 from apportion.core.ledger.books import Books
+from apportion.core.ledger.delays import feasible, sequels
+from apportion.core.ledger.gating import admitted
 from apportion.core.ledger.journal import NO_FENCE, Journal, Replica
+from apportion.core.ledger.snapshot import Snapshot
 from apportion.core.ledger.store import LedgerStore
 from apportion.core.queue.admission import admit
 from apportion.core.queue.retries import after_eviction, after_mishap
 from apportion.core.reservations.promises import Scout
-from apportion.core.state.draft import Draft
 from apportion.core.state.fold import fold, has_node, unbound
+from apportion.core.state.observed.memory import Memory
 from apportion.core.state.state import State
 from apportion.spec.errors import InputError
 from apportion.spec.model import events as kinds
 from apportion.spec.model.cluster import Cluster, Node, Task
-from apportion.spec.model.events import Event
 from apportion.spec.model.lifecycle import Phase, Trigger
+from apportion.spec.model.observations import AnyEvent, GangUndone, TimePassed
 from apportion.spec.model.policy import Policy
-from apportion.spec.model.proposal import Proposal
+from apportion.spec.model.proposal import Refusal
 from apportion.spec.rules import leases
 from apportion.spec.rules.leases import LeaseTerms
 
@@ -41,7 +44,7 @@ class Leader:
         store: LedgerStore,
         now: int,
         lease_seconds: int,
-        base: Cluster | None = None,
+        base: Cluster | Snapshot | None = None,
         *,
         epoch: int | None = None,
         replica: Replica | None = None,
@@ -54,7 +57,6 @@ class Leader:
         self.lease_seconds = lease_seconds
         self.epoch = store.take_over() if epoch is None else epoch
         self._journal = Journal(replica or Replica(store, base), self.epoch)
-        self._last: State | None = None
         self.reload(now)
 
     @property
@@ -78,10 +80,10 @@ class Leader:
 
     def put(self, now: int, kind: str, key: str, value: bytes | None) -> bool:
         """Set `books.records[kind][key]`, or with None remove it."""
-        return self._record([kinds.Recorded(at=now, kind=kind, key=key, value=value)])
+        return self.record([kinds.Recorded(at=now, kind=kind, key=key, value=value)])
 
     def set_budget(self, now: int, budget: str, allowed: int) -> bool:
-        return self._record([kinds.BudgetSet(at=now, budget=budget, allowed=allowed)])
+        return self.record([kinds.BudgetSet(at=now, budget=budget, allowed=allowed)])
 
     def forget(self, now: int, tasks: Sequence[str]) -> bool:
         """Drop tasks of `books.ended`, or the books and every snapshot grow without limit.
@@ -89,7 +91,7 @@ class Leader:
         Later tasks' fences start above theirs, so count attempts by `books.attempts`.
         """
         names = tuple(dict.fromkeys(tasks))
-        return all(name in self.books.ended for name in names) and self._record(
+        return all(name in self.books.ended for name in names) and self.record(
             [kinds.Forgotten(at=now, tasks=names)]
         )
 
@@ -103,11 +105,11 @@ class Leader:
         if len(names) < len(tasks) or not all(self.books.allows(n, Trigger.SUBMIT) for n in names):
             return False
         cluster = self.books.cluster_of({})
-        fresh = {task.name: _admitted(task, cluster, now) for task in tasks}
+        fresh = {task.name: _as_submitted(task, cluster, now) for task in tasks}
         gangs = {task.gang: min_member for task in tasks if task.gang}
         arriving = replace(cluster, tasks=fresh, gangs=gangs, promises={})
         admit(self._state(arriving, now), self.books.backlog.waiting())
-        return self._record(
+        return self.record(
             [kinds.Submitted(at=now, task=task, min_member=min_member) for task in fresh.values()]
         )
 
@@ -119,11 +121,11 @@ class Leader:
         for work in (state.works[name] for name in names):
             until = state.bookings.end_if_stopped(work) if work.task.node else None
             events.append(kinds.Cancelled(at=now, task=work.name, until=until))
-        return self._record(events)
+        return self.record(events)
 
     def renew(self, now: int, task: str, fence: int) -> bool:
         """True is the holder's permit: to start the task, or to go on running it."""
-        return self._holds(task, fence) and self._record(
+        return self._holds(task, fence) and self.record(
             [kinds.LeaseRenewed(at=now, task=task)], fence
         )
 
@@ -134,14 +136,14 @@ class Leader:
         return not self._journal.renew(kinds.LeaseRenewed(at=now, task=task), fence)
 
     def checkpoint(self, now: int, task: str, fence: int) -> bool:
-        return self._holds(task, fence) and self._record([kinds.Checkpointed(at=now, task=task)])
+        return self._holds(task, fence) and self.record([kinds.Checkpointed(at=now, task=task)])
 
     def release(self, now: int, task: str, fence: int, *, blameless: bool = False) -> bool:
         """A `blameless` end, as for a drain, spends no retry."""
         if not self._holds(task, fence):
             return False
         sequel = self._sequel(task, now, blameless=blameless)
-        return self._record([kinds.Released(at=now, task=task, sequel=sequel)], fence)
+        return self.record([kinds.Released(at=now, task=task, sequel=sequel)], fence)
 
     def lapsed(self, now: int) -> list[str]:
         """Marks the silent holders unknown, and returns the tasks that `expire` would end."""
@@ -151,29 +153,29 @@ class Leader:
             if leases.has_expired(lease, now, terms):
                 gone.append(name)
             elif leases.is_silent(lease, now, terms) and books.phases[name] is Phase.RUNNING:
-                self._record([kinds.HolderUnknown(at=now, task=name)])
+                self.record([kinds.HolderUnknown(at=now, task=name)])
         return gone
 
     def expire(self, now: int, task: str) -> bool:
         books = self.books
         if not leases.has_expired(books.leases[task], now, self.terms(books.tasks[task])):
             return False
-        return self._record([kinds.LeaseExpired(at=now, task=task, sequel=self._sequel(task, now))])
+        return self.record([kinds.LeaseExpired(at=now, task=task, sequel=self._sequel(task, now))])
 
     def finish(self, now: int, task: str, fence: int, *, succeeded: bool) -> bool:
         if not self._holds(task, fence):
             return False
         sequel = None if succeeded else self._sequel(task, now, failed=True)
-        return self._record(
+        return self.record(
             [kinds.Finished(at=now, task=task, fence=fence, succeeded=succeeded, sequel=sequel)]
         )
 
     def change_node(self, now: int, node: Node) -> bool:
-        return self._record([kinds.NodeChanged(at=now, node=node)])
+        return self.record([kinds.NodeChanged(at=now, node=node)])
 
     def lose_node(self, now: int, node: str) -> bool:
         """Its tasks may still be running, so they keep their leases until those expire."""
-        return has_node(self.books.cluster_of({}), node) and self._record(
+        return has_node(self.books.cluster_of({}), node) and self.record(
             [kinds.NodeLost(at=now, node=node)]
         )
 
@@ -181,7 +183,39 @@ class Leader:
         """Raises InputError, and stores nothing, if it leaves a task's class without a priority."""
         change = [kinds.PolicyChanged(at=now, policy=policy)]
         State(fold(self.books.cluster, change, self.books.policy), policy, now)
-        return self._record(change)
+        return self.record(change)
+
+    def resume(self, now: int, memory: Memory, policy: Policy) -> None:
+        """Go on from what the last leader of a cluster remembered. Call it before `observe`."""
+        self.books.state.facts.restore(memory, policy, now)
+        for job, each in ((job, pledge.promise) for job, pledge in memory.promises.items()):
+            promised = kinds.Promised(
+                at=now, job=job, lane=each.lane, due=each.due, nodes=each.nodes
+            )
+            self.books.gate.apply(promised)
+
+    def observe(self, now: int, reports: Sequence[AnyEvent]) -> None:
+        """Take in all that a cluster has reported by now."""
+        facts, rows = self.books.state.facts, self.books.gate.bound
+        unsettled = set(facts.unsettled)
+        with self.batch():
+            self.record([*reports, TimePassed(at=now)])
+            leaving = (facts.tasks[name] for name in sorted(facts.timed) if name in rows)
+            self.record(
+                [
+                    kinds.Rebooked(at=now, task=task.name, until=task.until)
+                    for task in leaving
+                    if task.until is not None and task.until < rows[task.name].until
+                ]
+            )
+            if facts.unsettled.keys() != unsettled:
+                self._journal.confirm()
+
+    def stop_stranded(self, now: int) -> list[GangUndone]:
+        """The members of gangs that a failed write, or a lost node, has left too small."""
+        if undone := list(self.books.state.facts.stranded()):
+            self.observe(now, undone)
+        return undone
 
     def tick(
         self,
@@ -213,16 +247,20 @@ class Leader:
         return self.commit(outcome)
 
     def commit(self, outcome: Outcome) -> Outcome:
-        """Store a cycle that ran on the present facts. Returns what was stored.
+        """Store a cycle that ran on the present facts. Returns what was stored."""
+        self.books.backlog.narrow()
+        return admitted(outcome, self._store_pass)
 
-        If the gate refuses it, that is a fault of ours. The kernel's own pass is then tried alone.
-        """
-        if not (refusal := self._journal.record(outcome.events, ends=outcome.promise_ends())):
-            return outcome
-        alone = run_cycle(outcome.before, None)
-        if self._journal.record(alone.events, ends=alone.promise_ends()):
-            alone = Outcome(outcome.before, Proposal(), None, [], Draft(outcome.before))
-        return dataclasses.replace(alone, refusal=refusal)
+    def _store_pass(self, outcome: Outcome) -> Outcome | Refusal:
+        if not (facts := self.books.state.facts).is_reported:
+            return self._journal.record(outcome.events, ends=outcome.promise_ends()) or outcome
+        outcome = dataclasses.replace(outcome, events=list(feasible(facts, outcome)))
+        with self.batch():
+            if refusal := self._journal.record(outcome.events, ends=outcome.promise_ends()):
+                return refusal
+            self.record(list(sequels(outcome)))
+            self._journal.confirm()  # What was observed may have changed the stored state too.
+        return outcome
 
     def widen(self, outcome: Outcome) -> bool:
         """Whether an abridged cycle saw too few jobs. If so, the next will see more."""
@@ -232,10 +270,8 @@ class Leader:
         self, now: int, proposer: Proposer | None, scout: Scout | None, *, abridged: bool
     ) -> Outcome:
         books = self.books
-        books.backlog.narrow()
         while True:
-            self._last = self._state(books.abridged() if abridged else books.cluster, now)
-            outcome = run_cycle(self._last, proposer, scout)
+            outcome = run_cycle(books.state_at(now, abridged=abridged), proposer, scout)
             if not abridged or not self.widen(outcome):
                 return outcome
 
@@ -254,7 +290,7 @@ class Leader:
         return after_mishap(state, state.works[task], failed=failed)
 
     def _state(self, cluster: Cluster, now: int) -> State:
-        return State(cluster, self.books.policy, now, self._last)
+        return State(cluster, self.books.policy, now, self.books.state)
 
     def _state_of(self, tasks: dict[str, Task], now: int) -> State:
         return self._state(replace(self.books.cluster_of(tasks), promises={}), now)
@@ -262,11 +298,11 @@ class Leader:
     def _holds(self, task: str, fence: int) -> bool:
         return task in self.books.leases and leases.is_holder(self.books.leases[task], fence)
 
-    def _record(self, events: Sequence[Event], fence: int = NO_FENCE) -> bool:
+    def record(self, events: Sequence[AnyEvent], fence: int = NO_FENCE) -> bool:
         return not self._journal.record(events, fence)
 
 
-def _admitted(task: Task, cluster: Cluster, now: int) -> Task:
+def _as_submitted(task: Task, cluster: Cluster, now: int) -> Task:
     for budget in set(task.budgets) - cluster.budgets.keys():
         cause = f"there is no disruption budget {budget!r}"
         raise InputError(task.source, cause, subject=task.name, field="budgets")

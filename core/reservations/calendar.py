@@ -27,29 +27,30 @@ class Calendar:
     def __init__(self, state: State) -> None:
         self.state = state
         self.guarantees = state.guarantees.copy()  # With the promised work that is permanent.
-        self._spans: dict[Work, Span] = {}
+        self._changed: dict[Work, Span | None] = {}  # The rest are bound, and booked as they were.
         self._present = Neighbours(state.ties, state.nodes.everything)
         self._timelines: dict[Account, Timeline] = {}
         self._promised: dict[Account, dict[Work, None]] = defaultdict(dict)
-        self._initial: dict[Account, list[tuple[int, int]]] = defaultdict(list)
         self._outlook: tuple[int, Rooms] | None = None  # Until the next change.
-        for work in (*state.staying, *state.terminating):
-            span = self._spans[work] = Span(work, work.node, state.now, state.bookings.end(work))
-            for account, amount in state.plain_accounts.holdings(work).items():
-                self._initial[account].append((span.until, amount))
-        for work in filter(state.ties.__contains__, self._spans):
-            self._present.add(work, work.node)
+        for work in state.index.bound if state.ties else ():
+            if work in state.ties:
+                self._present.add(work, work.node)
 
     def timeline(self, account: Account) -> Timeline:
         if account not in self._timelines:
-            self._timelines[account] = Timeline(self.state.now, self._initial.get(account, ()))
+            state = self.state
+            bookings = [(state.bookings.end(work), n) for work, n in state.holding(account)]
+            self._timelines[account] = Timeline(state.now, bookings)
         return self._timelines[account]
 
     def span(self, work: Work) -> Span:
-        return self._spans[work]
+        state = self.state
+        return self._changed.get(work) or Span(work, work.node, state.now, state.bookings.end(work))
 
     def spans(self) -> Iterator[Span]:
-        return iter(self._spans.values())
+        bound = self.state.index.bound
+        yield from (self.span(work) for work in bound if work not in self._changed)
+        yield from filter(None, self._changed.values())
 
     def horizon(self) -> int:
         if self._outlook is None:
@@ -65,7 +66,7 @@ class Calendar:
 
     def _find_horizon(self) -> int:
         horizon = self.state.now
-        for span in self._spans.values():
+        for span in self.spans():
             # An endless booking counts until it begins: from then on it is part of the landscape.
             end = span.until if span.until < FOREVER else span.begin
             horizon = reservations.extended_horizon(horizon, end)
@@ -78,7 +79,7 @@ class Calendar:
     def book(self, spans: list[Span], *, promise: bool = False) -> None:
         self._outlook = None
         for span in spans:
-            self._spans[span.work] = span
+            self._changed[span.work] = span
             self._present.add(span.work, span.node)
             for account, amount in self._postings(span).items():
                 self.timeline(account).book(span.begin, span.until, amount)
@@ -95,14 +96,14 @@ class Calendar:
     def unbook(self, works: tuple[Work, ...]) -> None:
         self._outlook = None
         for work in works:
-            span = self._spans.pop(work)
+            span, self._changed[work] = self.span(work), None
             self._present.remove(work, span.node)
             for account, amount in self._postings(span).items():
                 self.timeline(account).book(span.begin, span.until, -amount)
                 self._promised[account].pop(work, None)
 
     def rebook(self, work: Work, until: int) -> None:
-        span = self._spans[work]
+        span = self.span(work)
         self.unbook((work,))
         self.book([Span(work, span.node, span.begin, until)])
 
@@ -136,16 +137,16 @@ class Calendar:
         return None
 
     def rivals(self, work: Work, node: int) -> list[Span]:
-        return [self._spans[rival] for rival in self._present.clashes(work, node)]
+        return [self.span(rival) for rival in self._present.clashes(work, node)]
 
     def next_claim(self, work: Work) -> Span | None:
         """The first promise that needs a bound task's room after its booking ends."""
-        own = self._spans[work]
+        own = self.span(work)
         claims = [span for span in self.rivals(work, own.node) if span.begin >= own.until]
         for account, amount in self._postings(own).items():
             ceiling = self.state.plain_accounts.ceiling(account)
             for promised in self._promised.get(account, ()):
-                span = self._spans[promised]
+                span = self.span(promised)
                 level = self.timeline(account).level(span.begin)
                 booked = reservations.outlasts(own.until, span.begin)
                 if not booked and not capacity.may_post(level, amount, ceiling):

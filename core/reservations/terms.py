@@ -12,24 +12,34 @@ from apportion.spec.model.events import Event, Evicted, EvictionReason, Rebooked
 from apportion.spec.rules import preemption, reservations
 
 
-def _is_overdue(work: Work) -> bool:
-    return work.max_runtime is not None and work.runtime >= work.max_runtime
+def _is_overdue(work: Work, now: int) -> bool:
+    return work.max_runtime is not None and work.runtime(now) >= work.max_runtime
 
 
 def time_outs(state: State) -> Iterator[TimedOut]:
     """Stop every task that has reached its maximum runtime."""
-    for work in filter(_is_overdue, state.staying):
-        yield TimedOut(at=state.now, task=work.name, until=state.bookings.end_if_stopped(work))
+    for work in state.staying:
+        if _is_overdue(work, state.now):
+            until = state.bookings.end_if_stopped(work)
+            yield TimedOut(at=state.now, task=work.name, until=until)
 
 
 def end_terms(state: State, calendar: Calendar | None) -> Iterator[Event]:
     """Without a calendar nothing is promised, so every term is renewed."""
     bookings, now = state.bookings, state.now
     stopper = _Stopper(state, calendar) if calendar else None
-    booked = [work for work in state.staying if calendar or work.task.until is not None]
+    booked = [
+        work
+        for work in state.staying
+        if (
+            calendar and not bookings.is_endless(work)
+            if work.task.until is None
+            else reservations.term_is_over(now, work.task.until, bookings.pace(work))
+        )
+    ]
     # The last to be renewed finds the least room, so the order is that of the cheapest victim last.
-    for work in sorted(booked, key=lambda work: (-work.priority, -work.runtime, work.name)):
-        if _is_overdue(work) or (stopper and work in stopper.stopped):
+    for work in sorted(booked, key=lambda work: (-work.priority, -work.runtime(now), work.name)):
+        if _is_overdue(work, now) or (stopper and work in stopper.stopped):
             continue
         until = bookings.recorded_end(work)
         if reservations.term_is_over(now, until, bookings.pace(work)):

@@ -95,6 +95,7 @@ class Backlog:
         return bool(used_up)
 
     def narrow(self) -> None:
+        self._refile()
         for group in self._groups.values():
             if group.shown > _LEAST_SHOWN:
                 group.shown, group.tasks = group.shown * 7 // 8, None

@@ -1,6 +1,6 @@
 """How long each task's room is booked: firm, renewable or endless."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
 from apportion.core.state.jobs import Job
 from apportion.core.state.work import Work, least
@@ -13,10 +13,11 @@ class Bookings:
     """Work is *firm* if it has a maximum runtime, *renewable* if it yields, else *endless*."""
 
     def __init__(
-        self, now: int, tick: int, job_of: dict[Work, Job], spent: Container[str] = ()
+        self, now: int, tick: int, job_of: Mapping[Work, Job], spent: Container[str] = ()
     ) -> None:
         """`spent` holds the disruption budgets that allow no eviction."""
         self._now, self._tick, self._job_of, self._spent = now, tick, job_of, spent
+        self._ends: dict[Work, int] = {}
 
     def shield(self, work: Work) -> str | None:
         """The budget that keeps a running task from yielding, if there is one."""
@@ -39,7 +40,7 @@ class Bookings:
         return least(term, work.max_runtime)
 
     def next_term(self, work: Work) -> int | None:
-        left = None if work.max_runtime is None else work.max_runtime - work.runtime
+        left = None if work.max_runtime is None else work.max_runtime - work.runtime(self._now)
         return least(work.terms.term if self.yields(work) else None, left)
 
     def is_endless(self, work: Work) -> bool:
@@ -71,17 +72,26 @@ class Bookings:
         first = self.first_term(work)
         if first is None:
             return FOREVER
-        renewals = max(0, -((first - work.runtime) // work.terms.term)) * self.yields(work)
+        renewals = max(0, -((first - work.runtime(self._now)) // work.terms.term)) * self.yields(
+            work
+        )
         runtime = least(first + renewals * work.terms.term, work.max_runtime) or 0
-        return reservations.booking_end(self._now - work.runtime, runtime, self.pace(work))
+        return reservations.booking_end(
+            self._now - work.runtime(self._now), runtime, self.pace(work)
+        )
 
     def end(self, work: Work) -> int:
         """When a task will be gone, counting a waiting one as if it started now."""
+        if work not in self._ends:
+            self._ends[work] = self._end(work)
+        return self._ends[work]
+
+    def _end(self, work: Work) -> int:
         if not work.task.node:
             return self.end_if_started(work, self._now)
         until = self.recorded_end(work)
         if self.shield(work):
-            left = None if work.max_runtime is None else work.max_runtime - work.runtime
+            left = None if work.max_runtime is None else work.max_runtime - work.runtime(self._now)
             if left is None:
                 return FOREVER
             until = max(until, reservations.booking_end(self._now, left, self.pace(work)))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -11,10 +12,18 @@ from apportion.spec.model.amounts import SLOTS
 from apportion.spec.model.cluster import Cluster, Node, Promise, Task
 from apportion.spec.model.constraints import Taint
 from apportion.spec.model.events import Event
+from apportion.spec.model.observations import AnyEvent
 from apportion.spec.model.policy import Policy
 from apportion.spec.rules import reservations
 
 _LOST = Taint("apportion/lost")
+
+
+class Requeued(event_types.BaseEvent, frozen=True, kw_only=True):
+    """The end of an attempt, where the life cycle says that its task waits again."""
+
+    task: str
+    retry: event_types.Retry | None = None
 
 
 def lost(node: Node) -> Node:
@@ -54,39 +63,46 @@ class Folding:
     """A cluster that events change in place. A task that is gone leaves it."""
 
     def __init__(self, cluster: Cluster, policy: Policy) -> None:
-        self._cluster, self._observed = cluster, cluster.observed
+        self._cluster, self.now = cluster, cluster.observed
         self.tasks, self.nodes = dict(cluster.tasks), dict(cluster.nodes)
-        self.promises, self._lanes = dict(cluster.promises), dict(cluster.lanes)
+        self.promises, self.lanes = dict(cluster.promises), dict(cluster.lanes)
         self._budgets, self.gangs = dict(cluster.budgets), dict(cluster.gangs)
         self._version, self._policies = cluster.policy_version, dict(cluster.policies)
-        self._members = Counter(task.gang for task in self.tasks.values())
+        self._nodes_shown: Mapping[str, Node] | None = cluster.nodes  # Until one changes.
+        self.changed: set[str] = set()  # Tasks, since whoever reads this last cleared it.
         self.historian = Historian(cluster.history, policy)
         if policy.half_life and not cluster.history:
             self.historian.change_policy(policy, self.tasks.values(), cluster.observed)
         self.on_change: Callable[[Task | None, Task | None], None] = lambda before, after: None
 
+    @cached_property
+    def _members(self) -> Counter[str | None]:
+        return Counter(task.gang for task in self.tasks.values())
+
     def result(self, tasks: Mapping[str, Task] | None = None) -> Cluster:
         """With only these of its tasks, if any are given."""
         tasks = dict(self.tasks) if tasks is None else tasks
         gangs = self.gangs
+        if self._nodes_shown is None:
+            self._nodes_shown = dict(self.nodes)
         if len(gangs) > len(tasks):
             gangs = {t.gang: gangs[t.gang] for t in tasks.values() if t.gang in gangs}
         return replace(
             self._cluster,
             tasks=tasks,
-            nodes=dict(self.nodes),
+            nodes=self._nodes_shown,
             promises=dict(self.promises),
-            lanes=dict(self._lanes),
+            lanes=dict(self.lanes),
             budgets=dict(self._budgets),
             gangs=dict(gangs),
             history=dict(self.historian.history),
             policy_version=self._version,
             policies=dict(self._policies),
-            observed=self._observed,
+            observed=self.now,
         )
 
-    def apply(self, event: Event) -> None:
-        self._observed = max(self._observed, event.at)
+    def apply(self, event: AnyEvent | Requeued) -> None:
+        self.now = max(self.now, event.at)
         kinds = event_types
         match event:
             case kinds.Placed(after=()):
@@ -110,28 +126,28 @@ class Folding:
                 self._change(event.task, borrows=False, judged=event.at)
             case kinds.Promised():
                 self.promises[event.job] = Promise(event.lane, event.due, event.nodes)
-                taken_until = self._lanes.get(event.lane, event.due)
-                self._lanes[event.lane] = reservations.lane_taken_until(taken_until, event.due)
+                taken_until = self.lanes.get(event.lane, event.due)
+                self.lanes[event.lane] = reservations.lane_taken_until(taken_until, event.due)
             case kinds.Withdrawn():
                 del self.promises[event.job]
             case kinds.Submitted():
                 self._submit(event)
             case kinds.Cancelled() | kinds.Released() | kinds.LeaseExpired() | kinds.Finished():
                 self._drop(event.task, event.at, done=getattr(event, "succeeded", False))
+            case Requeued():
+                self._requeue(event.task, event.at, event.retry)
             case kinds.NodeChanged():
-                self.nodes[event.node.name] = event.node
+                self._put_node(event.node.name, event.node)
             case kinds.NodeLost():
-                self.nodes[event.node] = lost(self.nodes[event.node])
+                self._put_node(event.node, lost(self.nodes[event.node]))
                 self._drop_if_lost_and_empty(event.node)
             case kinds.PolicyChanged():
                 self._change_policy(event.policy, event.at)
             case kinds.BudgetSet():
                 self._budgets[event.budget] = event.allowed
 
-    def requeue(self, name: str, now: int, retry: event_types.Retry | None) -> None:
-        """An attempt is over, and its task waits again."""
+    def _requeue(self, name: str, now: int, retry: event_types.Retry | None) -> None:
         task = self.tasks[name]
-        self._observed = max(self._observed, now)
         again = replace(unbound(task), since=now)
         if retry:
             again = replace(
@@ -156,9 +172,9 @@ class Folding:
         self._put(event.task)
 
     def _drop(self, name: str, now: int, *, done: bool) -> None:
-        task = self.tasks.pop(name)
-        self.on_change(task, None)
+        task = self.tasks[name]
         self._members[task.gang] -= 1
+        self._take_out(name)
         if task.gang and not self._members[task.gang]:
             del self._members[task.gang]
             self.gangs.pop(task.gang, None)
@@ -175,7 +191,7 @@ class Folding:
     def _drop_if_lost_and_empty(self, name: str) -> None:
         node = self.nodes.get(name)
         if node and _LOST in node.taints and all(t.node != name for t in self.tasks.values()):
-            del self.nodes[node.name]
+            self._put_node(name, None)
 
     def _bind(self, event: event_types.Placed) -> None:
         held = next((job for job, p in self.promises.items() if event.task in p.nodes), None)
@@ -212,3 +228,15 @@ class Folding:
     def _put(self, task: Task) -> None:
         self.on_change(self.tasks.get(task.name), task)
         self.tasks[task.name] = task
+        self.changed.add(task.name)
+
+    def _take_out(self, name: str) -> None:
+        self.on_change(self.tasks.pop(name), None)
+        self.changed.add(name)
+
+    def _put_node(self, name: str, node: Node | None) -> None:
+        self._nodes_shown = None
+        if node:
+            self.nodes[name] = node
+        else:
+            self.nodes.pop(name, None)

@@ -1,15 +1,14 @@
 """The jobs that tasks form."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from apportion.core.state.work import Work
-from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.tenants import Tenant
 from apportion.spec.rules import preemption
 
@@ -46,6 +45,8 @@ class Job(Struct, eq=False, gc=False):
     tenant: Tenant
     priority: int
     created: int
+    ready: bool  # Nothing but room and rights keeps it from starting.
+    rank: tuple[bool, int, str, int]  # Orders a state's lists of jobs.
     gang: Gang | None = None
     follows: "Job | None" = None  # The waiting gang to which this is an extra member.
 
@@ -92,12 +93,6 @@ class Job(Struct, eq=False, gc=False):
     def permanent(self) -> bool:
         return any(work.permanent for work in self.tasks)
 
-    @property
-    def ready(self) -> bool:
-        if self.gang is None:
-            return not _is_held_back(self.tasks[0])
-        return not self.gang.incomplete and not any(map(_is_held_back, self.tasks))
-
     def forbidden_class(self) -> tuple[Tenant, str] | None:
         """A vertex that does not allow one of its classes, with that class."""
         for work in self.tasks:
@@ -112,65 +107,50 @@ class Job(Struct, eq=False, gc=False):
         agings = [work.aging for work in self.tasks if work.aging is not None]
         return max(agings) if len(agings) == len(self.tasks) else None
 
-    def is_evictable(self, work: Work) -> bool:
-        return preemption.is_evictable(self.preemptible, work.runtime, work.min_runtime)
+    def is_evictable(self, work: Work, now: int) -> bool:
+        return preemption.is_evictable(self.preemptible, work.runtime(now), work.min_runtime)
 
 
 def _is_held_back(work: Work) -> bool:
     return bool(work.task.gates or work.task.unsupported or work.misfit or work.resting)
 
 
-def form_jobs(
-    works: Iterable[Work], cluster: Cluster
-) -> tuple[list[Job], list[Job], dict[str, Gang]]:
-    """The running jobs, the waiting jobs and the gangs. Terminating tasks are in none.
-
-    `works` are in the order of their names, which then breaks ties of age.
-    """
-    running: list[Job] = []
-    waiting: list[Job] = []
-    by_gang: dict[str, list[Work]] = defaultdict(list)
-    for work in sorted(works, key=attrgetter("created")):
-        if (task := work.task).terminating:
-            continue
-        if task.gang:
-            by_gang[task.gang].append(work)
-        else:
-            (running if task.node else waiting).append(_single(work))
-    gangs = {name: Gang(name, cluster.gangs.get(name)) for name in by_gang}
-    for name, gang in gangs.items():
-        for work in by_gang[name]:
-            (gang.running if work.task.node else gang.waiting).append(work)
-        for work in gang.waiting if gang.running and gang.yields else ():
-            work.misfit = work.aging is not None and not work.may_yield
-        running += _running_jobs(gang)
-        waiting += _waiting_jobs(gang)
-    return running, waiting, gangs
+def single_job(work: Work) -> Job:
+    rank = False, work.created, work.name, 0
+    ready = not _is_held_back(work)
+    return Job((work,), work.name, work.tenant, work.priority, work.created, ready, rank)
 
 
-def _single(work: Work, gang: Gang | None = None, follows: Job | None = None) -> Job:
-    return Job((work,), work.name, work.tenant, work.priority, work.created, gang, follows)
+def form_gang(name: str, min_member: int | None, members: Iterable[Work]) -> tuple[Gang, list[Job]]:
+    """A gang and its jobs, from its members that are not terminating."""
+    gang, members = Gang(name, min_member), sorted(members, key=attrgetter("created", "name"))
+    for work in members:
+        (gang.running if work.task.node else gang.waiting).append(work)
+    for place, work in enumerate(gang.waiting):
+        misfit = bool(gang.running) and gang.yields and work.aging is not None
+        if (misfit := misfit and not work.may_yield) != work.misfit:
+            gang.waiting[place] = replace(work, misfit=misfit)
+    jobs: list[Job] = []
 
+    def add(works: Sequence[Work], priority: int, created: int, follows: Job | None = None) -> Job:
+        ready = not gang.incomplete and not any(map(_is_held_back, works))
+        rank = True, members[0].created, members[0].name, len(jobs)
+        first, tenant = min(work.name for work in works), works[0].tenant
+        job = Job(tuple(works), first, tenant, priority, created, ready, rank, gang, follows)
+        jobs.append(job)
+        return job
 
-def _together(works: Sequence[Work], gang: Gang, priority: int) -> Job:
-    created = min(work.created for work in gang.running + gang.waiting)
-    name = min(work.name for work in works)
-    return Job(tuple(works), name, works[0].tenant, priority, created, gang)
-
-
-# Where members differ, a gang attacks with its lowest priority and defends with its highest.
-# The other way round, two such gangs could evict each other for ever.
-def _running_jobs(gang: Gang) -> list[Job]:
-    core, extras = gang.running[: gang.quorum], gang.running[gang.quorum :]
-    jobs = [_together(core, gang, max(work.priority for work in core))] if core else []
-    return jobs + [_single(work, gang) for work in extras]
-
-
-def _waiting_jobs(gang: Gang) -> list[Job]:
+    # Where members differ, a gang attacks with its lowest priority and defends with its highest.
+    # The other way round, two such gangs could evict each other for ever.
+    if core := gang.running[: gang.quorum]:
+        add(core, max(work.priority for work in core), members[0].created)
+    for work in gang.running[gang.quorum :]:
+        add([work], work.priority, work.created)
     missing = len(gang.waiting) if gang.incomplete else max(0, gang.quorum - len(gang.running))
     candidates = sorted(gang.waiting, key=_is_held_back)
-    core, extras = candidates[:missing], candidates[missing:]
     # Members with an affinity are placed last, when what they want to be near has a place.
-    core.sort(key=lambda work: bool(work.task.constraints.affinity))
-    job = _together(core, gang, min(work.priority for work in core)) if core else None
-    return ([job] if job else []) + [_single(work, gang, job) for work in extras]
+    core = sorted(candidates[:missing], key=lambda work: bool(work.task.constraints.affinity))
+    leader = add(core, min(work.priority for work in core), members[0].created) if core else None
+    for work in candidates[missing:]:
+        add([work], work.priority, work.created, leader)
+    return gang, jobs

@@ -33,6 +33,7 @@ class Setting:
         }
         pools = self.nodes.by_pools.items()
         self.bounded_nodes = sum(nodes for names, nodes in pools if policy.bounded_pool in names)
+        self.promising_nodes = self.bounded_nodes if policy.bounded_pool else self.nodes.everything
         totals = {r: amount for r, amount in self.nodes.totals.items() if amount and r != SLOTS}
         self.whole_share = lcm(*totals.values())
         self._share_per_unit = {r: self.whole_share // amount for r, amount in totals.items()}

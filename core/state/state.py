@@ -2,32 +2,37 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
+
+from msgspec import structs
 
 from apportion.core.state.affinity.neighbours import Neighbours
-from apportion.core.state.affinity.relations import find_ties
 from apportion.core.state.bookings import Bookings
-from apportion.core.state.fold import fold
-from apportion.core.state.jobs import Job, form_jobs
+from apportion.core.state.fold import Requeued
+from apportion.core.state.index import Index
+from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NodeSet
-from apportion.core.state.quota.accounts import Accounts
+from apportion.core.state.observed.facts import Facts
+from apportion.core.state.quota.accounts import NODE, Account, Accounts, Postings
 from apportion.core.state.quota.claims import ClaimedAccounts
 from apportion.core.state.quota.history import NO_PAST
 from apportion.core.state.quota.lending import Cutter
 from apportion.core.state.quota.loans import Loans, frozen_accounts
-from apportion.core.state.quota.standing import Guarantees
 from apportion.core.state.quota.tallies import allowance
 from apportion.core.state.setting import Setting
-from apportion.core.state.work import Work, eviction_budget, resolve
+from apportion.core.state.work import Work, eviction_budget
 from apportion.spec.model.amounts import add_to
-from apportion.spec.model.cluster import Cluster, Promise
+from apportion.spec.model.cluster import Cluster, Promise, Task
 from apportion.spec.model.events import Event, EvictionReason
+from apportion.spec.model.observations import AnyEvent
 from apportion.spec.model.policy import Policy
 from apportion.spec.model.tenants import Tenant, common_depth, owner_of
 from apportion.spec.rules import preemption, reservations
+
+_Part = TypeVar("_Part")
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,109 +59,182 @@ class Exposure:
     holds: frozenset[str]
 
 
+def _indexed(
+    cluster: Cluster, policy: Policy, now: int, known: Index | None, changed: Set[str] | None
+) -> Index:
+    if not known or not known.setting.suits(cluster, policy):
+        known = Index(Setting(cluster, policy, set(map(owner_of, cluster.tasks.values()))))
+    return known.updated(cluster, now, changed)
+
+
+def _of_index(read: Callable[[Index], _Part]) -> cached_property[_Part]:
+    return cached_property(lambda state: read(state.index))
+
+
 class State:
-    """Read-only once built. A Draft holds what a plan changes."""
+    """Events change it through `apply`. All that follows from them is worked out when it is read.
+
+    A cycle gets its own from `at`, and only reads that: a Draft holds what a plan changes.
+    """
 
     def __init__(
-        self, cluster: Cluster, policy: Policy, now: int, earlier: "State | None" = None
+        self,
+        cluster: Cluster,
+        policy: Policy,
+        now: int,
+        earlier: "State | None" = None,
+        changed: Set[str] | None = None,
     ) -> None:
-        """What has not changed since an `earlier` state is not worked out again."""
-        self.cluster, self.policy, self.now = cluster, policy, now
-        if earlier and earlier.setting.suits(cluster, policy):
-            self.setting: Setting = earlier.setting
-            self.works: dict[str, Work] = self._resolve(earlier.works)
-        else:
-            self.setting = Setting(cluster, policy, set(map(owner_of, cluster.tasks.values())))
-            self.works = self._resolve({})
-        self.nodes, self.tenants = self.setting.nodes, self.setting.tenants
-        self.whole_share, self.share = self.setting.whole_share, self.setting.share
-        works = list(self.works.values())
-        self.running, self.waiting, self.gangs = form_jobs(works, cluster)
-        self.job_of = {work: job for job in self.running + self.waiting for work in job.tasks}
-        self.terminating = [work for work in works if work.task.terminating and work.task.node]
+        """What is as in an `earlier` state is not worked out again. See `Index.updated`."""
+        self.policy, self.now, self.cluster = policy, now, cluster
+        known = earlier._known if earlier else None
+        self.index = _indexed(cluster, policy, now, known, changed)
+        self._known: Index = self.index  # The last that was worked out.
 
-        self.staying = [work for job in self.running for work in job.tasks]
-        spent = {
-            name
-            for name, allowed in cluster.budgets.items()
-            if not preemption.may_disrupt(1, allowed)
-        }
-        self.bookings = Bookings(now, policy.tick, self.job_of, spent)
-        self.bounded_nodes = self.setting.bounded_nodes
-        self.promising_nodes = self.bounded_nodes if policy.bounded_pool else self.nodes.everything
-        self.promises = {
+    @cached_property
+    def facts(self) -> Facts:
+        return Facts(self.cluster, self.policy)
+
+    def apply(self, event: AnyEvent | Requeued) -> None:
+        facts, known, now = self.facts, self._known, max(self.now, event.at)
+        facts.apply(event)
+        vars(self).clear()
+        self.facts, self._known, self.now, self.policy = facts, known, now, facts.historian.policy
+
+    def at(self, now: int, tasks: Mapping[str, Task] | None = None) -> "State":
+        """A copy that later events leave alone, with only these of its tasks if any are given."""
+        state = State(self.facts.result(tasks), self.policy, now, self, self.facts.changed)
+        self._known, self.facts.changed = state.index, set()
+        return state
+
+    def after(self, events: Sequence[Event]) -> "State":
+        if not events:
+            return self
+        self._known = self.index
+        state = State(self.cluster, self.policy, self.now, self, set())
+        for event in events:
+            state.apply(event)
+        return state
+
+    def has_same_facts(self, other: "State") -> bool:
+        unchanged = structs.replace(other.cluster, observed=self.cluster.observed) == self.cluster
+        return unchanged and other.policy == self.policy
+
+    @cached_property
+    def cluster(self) -> Cluster:
+        return self.facts.result()
+
+    @cached_property
+    def index(self) -> Index:
+        self._known = _indexed(self.cluster, self.policy, self.now, self._known, self.facts.changed)
+        self.facts.changed = set()
+        return self._known
+
+    @cached_property
+    def memo(self) -> dict[object, Any]:
+        return {}
+
+    nodes = _of_index(lambda index: index.setting.nodes)
+    tenants = _of_index(lambda index: index.setting.tenants)
+    plain_accounts = _of_index(lambda index: index.setting.accounts)
+    bounded_nodes = _of_index(lambda index: index.setting.bounded_nodes)
+    promising_nodes = _of_index(lambda index: index.setting.promising_nodes)
+    whole_share = _of_index(lambda index: index.setting.whole_share)
+    share = _of_index(lambda index: index.setting.share)
+    works = _of_index(lambda index: index.works)
+    job_of = _of_index(lambda index: index.job_of)
+    gangs = _of_index(lambda index: index.gangs)
+    running = _of_index(lambda index: index.running)
+    waiting = _of_index(lambda index: index.waiting)
+    staying = _of_index(lambda index: index.staying)
+    terminating = _of_index(lambda index: index.terminating)
+    ties = _of_index(lambda index: index.ties)
+    guarantees = _of_index(lambda index: index.standing.guarantees)
+    holders = _of_index(lambda index: index.standing.holders)
+
+    @cached_property
+    def bookings(self) -> Bookings:
+        budgets = self.cluster.budgets.items()
+        spent = {name for name, allowed in budgets if not preemption.may_disrupt(1, allowed)}
+        return Bookings(self.now, self.policy.tick, self.job_of, spent)
+
+    @cached_property
+    def promises(self) -> dict[Job, Promise]:
+        return {
             job: promise
-            for promise in cluster.promises.values()
+            for promise in self.cluster.promises.values()
             if (job := self.promised_job(promise))
             and all(node in self.nodes.index for node in promise.nodes.values())
         }
-        # A job that is due books nothing: no proposal is accepted unless it starts that job.
-        self.due = [
-            job for job, promise in self.promises.items() if reservations.is_due(now, promise.due)
-        ]
-        promised = [
+
+    @cached_property
+    def due(self) -> list[Job]:
+        return [job for job, p in self.promises.items() if reservations.is_due(self.now, p.due)]
+
+    @cached_property
+    def _promised(self) -> list[tuple[Work, int, int]]:
+        """A job that is due books nothing: no proposal is accepted unless it starts that job."""
+        return [
             (work, self.nodes.index[promise.nodes[work.name]], promise.due)
             for job, promise in self.promises.items()
             if job not in self.due
             for work in job.tasks
         ]
 
-        self.guarantees = Guarantees(self.tenants, self.nodes)
-        self.holders = self.guarantees.settle(self.running)
-        self.loans = Loans(self.guarantees, self.holders, now)
-        self.plain_accounts = self.setting.accounts
-        present = self._present_accounts()
-        self.claims = ClaimedAccounts(present, self.plain_accounts, self.bookings, promised)
-        self.accounts = self.claims if promised else present
-        self.used = self.accounts.held_by(self.staying)  # Once terminating tasks are gone.
-        add_to(self.used, self.claims.promised())
+    @cached_property
+    def loans(self) -> Loans:
+        return Loans(self.guarantees, self.holders, self.now)
 
-        self.ties = find_ties(works, self.nodes)
-        self.neighbours = Neighbours(self.ties, self.nodes.everything)
+    @cached_property
+    def claims(self) -> ClaimedAccounts:
+        return ClaimedAccounts(self._present, self.plain_accounts, self.bookings, self._promised)
+
+    @cached_property
+    def accounts(self) -> Accounts:
+        return self.claims if self._promised else self._present
+
+    @cached_property
+    def used(self) -> Postings:
+        """Once the terminating tasks are gone."""
+        if not self._promised and not self._present.slices:
+            return self.index.used
+        present = self._present
+        used = present.held_by(self.staying) if present.slices else dict(self.index.used)
+        add_to(used, self.claims.booked(self.holding))
+        return used
+
+    def holding(self, account: Account) -> list[tuple[Work, int]]:
+        """The bound tasks that post to a lasting account, terminating or not, with how much."""
+        is_node = account[0] == NODE
+        works = self.index.on_node.get(account[1], ()) if is_node else self.index.bound
+        return [(work, work.held[account]) for work in works if work.held and account in work.held]
+
+    @cached_property
+    def neighbours(self) -> Neighbours:
+        neighbours = Neighbours(self.ties, self.nodes.everything)
         for work, ties in self.ties.items():
             # As in Kubernetes, a terminating task still satisfies an affinity.
             marks = [m for m in ties.leaves if not work.task.terminating or m.kind == "affinity"]
-            self.neighbours.add(work, work.node, marks)
+            neighbours.add(work, work.node, marks)
+        return neighbours
 
-        self._promised = Neighbours(self.ties, self.nodes.everything)
-        self._due = {work: due for work, _, due in promised if work in self.ties}
-        for work, node, _ in promised:
-            self._promised.add(work, node)
+    @cached_property
+    def _due(self) -> dict[Work, int]:
+        return {work: due for work, _, due in self._promised if work in self.ties}
 
-        self._strangers: dict[Hashable, set[Exposure]] = {}
-        self.memo: dict[object, Any] = {}
+    @cached_property
+    def _promised_neighbours(self) -> Neighbours:
+        neighbours = Neighbours(self.ties, self.nodes.everything)
+        for work, node, _ in self._promised:
+            neighbours.add(work, node)
+        return neighbours
 
-    def after(self, events: list[Event]) -> "State":
-        if not events:
-            return self
-        return State(fold(self.cluster, events, self.policy), self.policy, self.now, self)
+    @cached_property
+    def _strangers(self) -> dict[Hashable, set[Exposure]]:
+        return {}
 
-    def _resolve(self, known: Mapping[str, Work]) -> dict[str, Work]:
-        cluster, setting, now = self.cluster, self.setting, self.now
-        current = (self.policy, setting.tenants)
-        works, tasks = {}, cluster.tasks
-        shares: dict[int, int] = {}  # Many tasks have one request between them.
-        for name in sorted(tasks):
-            task, work = tasks[name], known.get(name)
-            if work is not None and work.task is not task:
-                work = work.rebooked(task)
-            if work is not None and task.created is not None:
-                works[name] = work.at(now)
-            else:
-                version, node = task.policy_version, setting.nodes.index.get(task.node or "")
-                admission = current if version is None else setting.earlier[version]
-                work = resolve(task, cluster, admission, setting.tenants.of(task), node, now)
-                if id(task.request) not in shares:
-                    shares[id(task.request)] = setting.share(task.request)
-                work.share = shares[id(task.request)]
-                work.held = setting.accounts.postings(work, work.node) if task.node else None
-                works[name] = work
-        for promise in cluster.promises.values():  # No cooldown delays a promise.
-            for name in promise.nodes.keys() & works.keys():
-                works[name].resting = False
-        return works
-
-    def _present_accounts(self) -> Accounts:
+    @cached_property
+    def _present(self) -> Accounts:
         """With the limits of expired loans and of lending, which no promise has to heed."""
         accounts = plain = self.plain_accounts
         if not self.loans.expired and not self.tenants.lent_keys:
@@ -165,10 +243,10 @@ class State:
         for key in self.tenants.lent_keys:
             cutter = Cutter(self.tenants, self.nodes, key)
             cutter.cut_bound(self.running, self.terminating)
-            cutter.cut_waiting(waiting, self.loans.borrowers)
+            cutter.cut_waiting(waiting, self.loans.borrowers, self.now)
             accounts = accounts.with_further(cutter.ceilings, cutter.slices)
         if self.loans.expired:
-            freezes = self.loans.freezes(self.waiting, plain, plain.held_by(self.staying))
+            freezes = self.loans.freezes(self.waiting, plain, self.index.used)
             works = [*self.staying, *self.terminating, *(w for job in waiting for w in job.tasks)]
             accounts = accounts.with_further(*frozen_accounts(freezes, works))
         return accounts
@@ -196,7 +274,7 @@ class State:
         }
 
     def lost_work(self, work: Work) -> int:
-        return work.unsaved * work.share
+        return work.unsaved(self.now) * work.share
 
     def promised_job(self, promise: Promise) -> Job | None:
         """The waiting job that has exactly the tasks of a promise."""
@@ -219,8 +297,8 @@ class State:
 
     def promised_rivals(self, work: Work) -> Iterator[tuple[Work, NodeSet]]:
         """Promised tasks that it would clash with if it started now, and where."""
-        for mark in self._promised.ties(work).avoids if self._due else ():
-            for domain, rivals in self._promised.present(mark).items():
+        for mark in self._promised_neighbours.ties(work).avoids if self._due else ():
+            for domain, rivals in self._promised_neighbours.present(mark).items():
                 for rival in rivals:
                     mates = self.job_of[rival] is self.job_of[work]
                     if not mates and reservations.outlasts(
@@ -255,7 +333,7 @@ class State:
         return tasks, job.tenant, job.priority, job.preempts, job.permanent, rejoins, promised
 
     def is_evictable(self, work: Work) -> bool:
-        return self.job_of[work].is_evictable(work)
+        return self.job_of[work].is_evictable(work, self.now)
 
     @cached_property
     def exposures(self) -> Mapping[Work, Exposure]:

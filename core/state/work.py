@@ -39,29 +39,27 @@ class Work(Struct, eq=False, kw_only=True, gc=False):
     started: int
     share: int = 0  # Its dominant share of the cluster.
     held: Mapping[tuple[str, str, str], int] | None = None  # Its lasting postings, if it is bound.
-
-    # These change with the time.
-    runtime: int = 0
     resting: bool = False
-    misfit: bool = False
+    misfit: bool = False  # It does not yield, and waits to join a running gang that does.
 
     def __repr__(self) -> str:
         return self.name
 
-    def at(self, now: int) -> "Work":
-        """For another state: a copy, unless nothing about it can change."""
-        if self.task.node:
-            return replace(self, runtime=now - self.started if now > self.started else 0)
-        if self.rests_until is None and not self.task.gang:
-            return self
-        resting = self.rests_until is not None and rates.is_resting(now, self.rests_until)
-        return replace(self, resting=resting, misfit=False)
+    def at(self, now: int, *, promised: bool) -> "Work":
+        """Itself, unless it begins or ceases to rest. No cooldown delays a promise."""
+        until = None if promised or self.task.node else self.rests_until
+        resting = until is not None and rates.is_resting(now, until)
+        return self if resting == self.resting else replace(self, resting=resting)
 
     def rebooked(self, task: Task) -> "Work | None":
         """For a later version of its task, if no more than the booking or the loan differs."""
-        own = self.task
+        if (own := self.task) is task:
+            return self
         same = replace(task, until=own.until, borrows=own.borrows, judged=own.judged) == own
         return replace(self, task=task, request=task.request) if same else None
+
+    def runtime(self, now: int) -> int:
+        return now - self.started if now > self.started and self.task.node else 0
 
     @property
     def may_yield(self) -> bool:
@@ -78,12 +76,12 @@ class Work(Struct, eq=False, kw_only=True, gc=False):
         )
         return (*self.task.unsupported, cause) if self.misfit else self.task.unsupported
 
-    @property
-    def unsaved(self) -> int:
+    def unsaved(self, now: int) -> int:
         """The seconds of work that an eviction would lose. Its own word outranks its class's."""
+        runtime = self.runtime(now)
         if (saved := self.task.checkpointed) is not None and saved >= self.started:
-            return max(0, self.runtime - (saved - self.started))
-        return self.runtime % self.terms.checkpoint if self.terms.checkpoint else self.runtime
+            return max(0, runtime - (saved - self.started))
+        return runtime % self.terms.checkpoint if self.terms.checkpoint else runtime
 
     @property
     def permanent(self) -> bool:
@@ -96,6 +94,10 @@ def eviction_budget(vertex: Tenant) -> str:
     return f"`eviction_budget` of {vertex.name}"
 
 
+def class_of(task: Task, default_class: str) -> str:
+    return task.class_name or (default_class if task.priority is None else "")
+
+
 def resolve(
     task: Task,
     cluster: Cluster,
@@ -106,7 +108,7 @@ def resolve(
 ) -> Work:
     """`admission` is the policy whose classes the task keeps, with its tenants."""
     policy, tenants = admission
-    name = task.class_name or (cluster.default_class if task.priority is None else "")
+    name = class_of(task, cluster.default_class)
     terms = policy.classes.get(name, _PLAIN_CLASS)
     listed = cluster.classes.get(name)
     if name and listed is None and task.priority is None and terms.priority is None:
@@ -149,7 +151,7 @@ def resolve(
         rests_until=_rests_until(task, terms, policy.aging) if task.since is not None else None,
         created=created,
         started=created if task.started is None else task.started,
-    ).at(now)
+    )
 
 
 def least(one: int | None, other: int | None) -> int | None:

@@ -2,7 +2,7 @@
 
 from apportion.core.reservations.timeline import Timeline
 from apportion.core.state.bookings import Bookings, stored
-from apportion.core.state.jobs import Job
+from apportion.core.state.jobs import single_job
 from apportion.core.state.work import Work, resolve
 from apportion.spec.model.cluster import Cluster, Task
 from apportion.spec.model.policy import ClassPolicy, Policy
@@ -95,7 +95,7 @@ def _booked(
     )
     tenant = Tenant("a")
     work = resolve(task, Cluster(), (Policy(classes={"c": terms}), _NO_TENANTS), tenant, None, now)
-    return Bookings(now, tick, {work: Job((work,), work.name, tenant, 0, now)}), work
+    return Bookings(now, tick, {work: single_job(work)}), work
 
 
 def only_work_that_neither_ends_nor_yields_is_booked_for_ever(

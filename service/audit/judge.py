@@ -22,6 +22,7 @@ from apportion.core.state.work import Work
 from apportion.spec.errors import InputError
 from apportion.spec.model import events as kinds
 from apportion.spec.model.events import Decision, Event, EvictionReason
+from apportion.spec.model.observations import AnyEvent
 from apportion.spec.model.proposal import Offer, Proposal, ProposedStart
 
 
@@ -35,7 +36,7 @@ class Judge(Leader):
 
     def __init__(self) -> None:
         super().__init__(MemoryStore(), 0, 0, epoch=0)
-        self._intended: list[Event] = []
+        self._intended: list[AnyEvent] = []
 
     def works(self, names: Iterable[str], now: int) -> dict[str, Work]:
         """These tasks, with their tenants and classes applied."""
@@ -84,6 +85,7 @@ class Judge(Leader):
     def _check_pass(self, step: Sequence[Event]) -> Fault | None:
         """The events do not say how much of the backlog was shown, nor who started a due job."""
         faults = []
+        self.books.backlog.narrow()
         for abridged, leaves_due in ((True, False), (True, True), (False, False), (False, True)):
             outcome = self._replay(step, abridged=abridged, leaves_due=leaves_due)
             if not (fault := _difference(step, outcome.events)):
@@ -111,7 +113,7 @@ class Judge(Leader):
 
         return self._cycle(step[0].at, proposer, scout, abridged=abridged)
 
-    def _record(self, events: Sequence[Event], fence: int = NO_FENCE) -> bool:
+    def record(self, events: Sequence[AnyEvent], fence: int = NO_FENCE) -> bool:
         self._intended += events
         return True
 
@@ -135,7 +137,7 @@ def _proposal(state: State, step: Sequence[Event]) -> Proposal:
     )
 
 
-def _difference(stored: Sequence[Event], intended: Sequence[Event]) -> Fault | None:
+def _difference(stored: Sequence[Event], intended: Sequence[AnyEvent]) -> Fault | None:
     for one, other in zip_longest(stored, intended):
         if one != other and not _wait_alike(one, other):
             detail = f"the ledger has {_show(one, other)}, where the rules give {_show(other, one)}"
@@ -143,7 +145,7 @@ def _difference(stored: Sequence[Event], intended: Sequence[Event]) -> Fault | N
     return None
 
 
-def _wait_alike(one: Event | None, other: Event | None) -> bool:
+def _wait_alike(one: AnyEvent | None, other: AnyEvent | None) -> bool:
     """Which of equal victims a task waits for follows their order, which is not stored."""
     return (
         isinstance(one, kinds.Placed)
@@ -153,7 +155,7 @@ def _wait_alike(one: Event | None, other: Event | None) -> bool:
     )
 
 
-def _show(event: Event | None, beside: Event | None) -> str:
+def _show(event: AnyEvent | None, beside: AnyEvent | None) -> str:
     if event is None:
         return "nothing"
     fields, others = _fields(event), _fields(beside) if type(beside) is type(event) else {}
@@ -165,7 +167,7 @@ def _show(event: Event | None, beside: Event | None) -> str:
     return f"{type(event).__name__}({', '.join(shown)})"
 
 
-def _fields(event: Event | None) -> dict[str, object]:
+def _fields(event: AnyEvent | None) -> dict[str, object]:
     if isinstance(event, kinds.Submitted):
         return asdict(event.task) | {"min_member": event.min_member}
     return {k: v for k, v in asdict(event).items() if k not in ("version", "at")} if event else {}

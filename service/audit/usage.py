@@ -138,7 +138,7 @@ class Meter:
                 for_task=cause.name if cause else None,
                 for_tenant=cause.tenant.name if cause else None,
                 for_priority=cause.priority if cause else None,
-                lost_seconds=victim.unsaved,
+                lost_seconds=victim.unsaved(at),
             )
         )
 

@@ -1,4 +1,4 @@
-"""Kubernetes as the loop's adapter: a term for each epoch in which this replica leads."""
+"""Kubernetes as the loop's adapter: a leadership for each epoch in which this replica leads."""
 
 import logging
 import time
@@ -7,15 +7,14 @@ from contextlib import suppress
 
 from apportion.adapters.kubeapi import Client, KubeError
 from apportion.core.cycle import Outcome
+from apportion.core.state.state import State
 from apportion.service.kube.election import LEASE_NAME
-from apportion.service.kube.leadership import KubeMetrics, Term
+from apportion.service.kube.leadership import KubeMetrics, Leadership
 from apportion.service.kube.policies import News, Policies
 from apportion.service.kube.stored_state import TooLargeError
 from apportion.service.kube.writes import Note, Ref, Writer
 from apportion.service.metrics import Metrics
 from apportion.spec.errors import InputError
-from apportion.spec.model.cluster import Cluster
-from apportion.spec.model.policy import Policy
 
 _PAUSE_AFTER_FAILURE = 2.0
 _DRAIN_SECONDS = 5.0
@@ -43,29 +42,30 @@ class KubeAdapter:
         self._namespace, self._scheduler_name = namespace, scheduler_name
         self._epoch, self._writer, self._wake = epoch, writer, wake
         self._abandon = abandon
-        self._term: Term | None = None
+        self._leadership: Leadership | None = None
         self._retry_at = 0.0
         self.hindrance: str | None = None  # Why a replica that leads does not schedule.
         self.fatal: InputError | None = None  # The stored state cannot be read.
 
     def give_way(self) -> None:
-        if self._term:
-            self._term.give_way()
+        if self._leadership:
+            self._leadership.give_way()
 
-    def observe(self, now: int) -> tuple[Cluster, Policy] | None:
-        if self._term and not self._term.leads():
+    def observe(self, now: int) -> State | None:
+        if self._leadership and not self._leadership.leads():
             self._end("it leads no more")
         if (epoch := self._epoch()) is None or time.monotonic() < self._retry_at:
             return None
         try:
-            term = self._term = self._term or self._begin(epoch)
-            if term.couriers.fault:
-                raise term.couriers.fault
-            self.hindrance = term.mirror.behind()
+            leadership = self._leadership = self._leadership or self._begin(epoch)
+            if leadership.binder.fault:
+                raise leadership.binder.fault
+            self.hindrance = leadership.informer.behind()
             if self.hindrance:
                 return None
-            term.memory.policy, policy = self._policies.in_force
-            self._policies.cluster = cluster = term.observe(now, policy)
+            leadership.policy_text, policy = self._policies.in_force
+            state = leadership.observe(now, policy)
+            self._policies.cluster = state.cluster
         except InputError as error:
             self.fatal = error
         except (KubeError, TooLargeError) as error:
@@ -75,33 +75,35 @@ class KubeAdapter:
             raise
         else:
             while self._policies.news:
-                term.herald.announce(self._about_the_policy(self._policies.news.popleft(), now))
-            return cluster, policy
+                leadership.status_writer.announce(
+                    self._about_the_policy(self._policies.news.popleft(), now)
+                )
+            return state
         return None
 
     def apply(self, outcome: Outcome) -> Outcome | None:
-        if not self._term or not self._term.leads():
+        if not self._leadership or not self._leadership.leads():
             return None
         try:
-            return self._term.apply(outcome)
+            return self._leadership.apply(outcome)
         except (KubeError, TooLargeError) as error:
             self._fail(error)
             return None
         except Exception as error:
-            self._fail(error)  # The view may hold decisions that were never sent.
+            self._fail(error)  # The books may hold decisions that were never sent.
             raise
 
     def close(self) -> None:
         """Lets the writes under way finish, so that a gang is seldom left to the next leader."""
-        if self._term:
-            self._term.wait_for_writes(0, _DRAIN_SECONDS)
-            if self._term.leads() and not self.hindrance:
+        if self._leadership:
+            self._leadership.wait_for_writes(0, _DRAIN_SECONDS)
+            if self._leadership.leads() and not self.hindrance:
                 with suppress(KubeError, TooLargeError):
-                    self._term.observe(int(time.time()), self._policies.in_force[1])
+                    self._leadership.observe(int(time.time()), self._policies.in_force[1])
         self._end("it is stopping")
 
-    def _begin(self, epoch: int) -> Term:
-        term = Term(
+    def _begin(self, epoch: int) -> Leadership:
+        leadership = Leadership(
             self._client,
             self._writer(epoch),
             self._metrics,
@@ -110,23 +112,23 @@ class KubeAdapter:
             leads=lambda: self._epoch() == epoch,
             wake=self._wake,
         )
-        self._policies.resume(term.memory.policy)
-        return term
+        self._policies.resume(leadership.policy_text)
+        return leadership
 
     def _fail(self, error: Exception) -> None:
         cause = f"cannot keep the state: {error}"
         if cause != self.hindrance:
             _log.warning("%s; everything will be read anew", cause)
-        if self._term and self._term.couriers.backlog and self._term.leads():
-            # One of those writes could land after the next term's list.
+        if self._leadership and self._leadership.binder.backlog and self._leadership.leads():
+            # One of those writes could land after the next leadership's list.
             self._abandon(self._epoch() or 0)
         self._end(cause)
         self._retry_at = time.monotonic() + _PAUSE_AFTER_FAILURE
 
     def _end(self, why: str) -> None:
-        if self._term:
-            self._term.close()
-        self._term, self._policies.cluster, self.hindrance = None, None, why
+        if self._leadership:
+            self._leadership.close()
+        self._leadership, self._policies.cluster, self.hindrance = None, None, why
 
     def _about_the_policy(self, news: News, now: int) -> Note:
         lease = Ref(f"{self._namespace}/{LEASE_NAME}", "")

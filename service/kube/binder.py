@@ -17,7 +17,7 @@ from apportion.service.kube.writes import Note, Ref, Writer
 
 BINDS_AT_ONCE = 16
 
-_ERRANDS_AT_ONCE = 4
+_OTHERS_AT_ONCE = 4
 _PAUSE = 1.0
 _ATTEMPTS = 3
 _GONE_OR_TAKEN = (404, 409)
@@ -35,7 +35,6 @@ class Stop(NamedTuple):
     grace: int
     note: Note
     forced: bool = False  # No disruption budget holds it back.
-    counted: int | None = None  # When it was charged to its tenant's `eviction_budget`.
 
 
 class Receipt(NamedTuple):
@@ -46,7 +45,7 @@ class Receipt(NamedTuple):
     cause: str = ""
 
 
-class Couriers:
+class Binder:
     """Each order gets exactly one receipt, while this replica leads and there is no `fault`."""
 
     def __init__(
@@ -63,7 +62,7 @@ class Couriers:
         self._client, self._writer = client, writer
         self._leads, self._has_node, self._wake, self._announce = leads, has_node, wake, announce
         self._binders = ThreadPoolExecutor(BINDS_AT_ONCE, "bind")
-        self._runners = ThreadPoolExecutor(_ERRANDS_AT_ONCE, "errand")
+        self._runners = ThreadPoolExecutor(_OTHERS_AT_ONCE, "write")
         self._lock = threading.Lock()
         self.backlog = 0  # Orders without a receipt.
         self.fault: Exception | None = None  # One that was not foreseen.

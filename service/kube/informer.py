@@ -66,7 +66,7 @@ class _Inbox:
         return changes
 
 
-class Mirror:
+class Informer:
     """Only one thread calls `catch_up`, and nothing changes but in that call."""
 
     def __init__(

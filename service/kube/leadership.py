@@ -2,27 +2,28 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 from prometheus_client import Counter, Gauge
 
 from apportion.adapters.kubeapi import Client
 from apportion.core.cycle import Outcome
+from apportion.core.ledger.leader import Leader
+from apportion.core.state.state import State
 from apportion.service.advisor import is_undecided
-from apportion.service.kube import gangs
-from apportion.service.kube.binder import Bind, Couriers, Receipt, Stop
-from apportion.service.kube.informer import Mirror
-from apportion.service.kube.orders import Orders
-from apportion.service.kube.pod_status import Herald
-from apportion.service.kube.stored_state import Store, Unsettled
-from apportion.service.kube.view import View, patience
-from apportion.service.kube.writes import Note, Writer
+from apportion.service.kube.binder import Bind, Binder
+from apportion.service.kube.feed import Feed
+from apportion.service.kube.informer import Informer
+from apportion.service.kube.orders import Orders, undo
+from apportion.service.kube.pod_status import StatusWriter
+from apportion.service.kube.provisioning import Provisioning
+from apportion.service.kube.stored_state import Store
+from apportion.service.kube.writes import Note, Ref, Writer
 from apportion.service.metrics import Metrics
-from apportion.spec.model.cluster import Cluster
+from apportion.spec.model.observations import BindFailed, Observation, StopFailed
 from apportion.spec.model.policy import Policy
 
-_LONGEST_BIND_PAUSE, _LONGEST_EVICTION_PAUSE = 60, 600
 _AMPLE_BACKLOG = 200  # With so many binds waiting, another cycle would only slow them down.
 _LONGEST_WAIT_FOR_BINDS = 5.0
 _log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ class KubeMetrics:
         )
 
 
-class Term:
+class Leadership:
     """Its methods raise KubeError if the state cannot be stored. It must then be closed."""
 
     def __init__(
@@ -57,26 +58,31 @@ class Term:
         wake: Callable[[], None],
     ) -> None:
         self._metrics, self._leads, self._closed = metrics, leads, False
-        self._store = Store(client, writer, namespace)
-        self.memory = self._store.load()
-        self._store.save(self.memory)  # From here on, no earlier leader can store anything.
-        self.mirror = mirror = Mirror(client, scheduler_name, wake)
-        self._view = View(mirror, self.memory)
-        self._is_new = True
-        self.herald = Herald(
+        self._store = store = Store(client, writer, namespace)
+        memory = store.load()
+        self.policy_text = memory.policy  # Of the one in force.
+        store.snapshot = lambda: memory
+        # It stores that again, and from then on no earlier leader can store anything.
+        self._leader = Leader(store, 0, 0)
+        self._facts = facts = self._leader.books.state.facts
+        store.snapshot = lambda: replace(facts.remembered(), policy=self.policy_text)
+        self.informer = informer = Informer(client, scheduler_name, wake)
+        self._feed = Feed(informer, self._leader, memory)
+        self._provisioning = Provisioning(self._feed)
+        self.status_writer = StatusWriter(
             writer,
-            mirror.pods,
+            informer.pods,
             leads=self.leads,
-            is_busy=lambda: self.couriers.backlog > 0,
+            is_busy=lambda: self.binder.backlog > 0,
             dropped=metrics.dropped.inc,
         )
-        self.couriers: Couriers = Couriers(
+        self.binder: Binder = Binder(
             client,
             writer,
             leads=self.leads,
-            has_node=lambda node: node in mirror.live.setting.nodes,
+            has_node=lambda node: node in informer.live.setting.nodes,
             wake=wake,
-            announce=self.herald.announce,
+            announce=self.status_writer.announce,
         )
 
     def leads(self) -> bool:
@@ -84,97 +90,65 @@ class Term:
 
     def close(self) -> None:
         self._closed = True
-        self.couriers.close()
-        self.herald.close()
-        self.mirror.stop()
+        self.binder.close()
+        self.status_writer.close()
+        self.informer.stop()
 
     def wait_for_writes(self, backlog: int, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        while self.couriers.backlog > backlog and time.monotonic() < deadline and self.leads():
+        while self.binder.backlog > backlog and time.monotonic() < deadline and self.leads():
             time.sleep(0.02)
 
     def give_way(self) -> None:
         """To a long queue of binds, though never for so long that a promise is missed for it."""
-        seconds = self._view.policy.tick / (4 if self.memory.promises else 2)
+        seconds = self._leader.books.policy.tick / (4 if self._facts.promises else 2)
         self.wait_for_writes(_AMPLE_BACKLOG, min(seconds, _LONGEST_WAIT_FOR_BINDS))
 
-    def observe(self, now: int, policy: Policy) -> Cluster:
-        view, unsettled = self._view, set(self.memory.gangs)
-        view.catch_up(now, policy)
-        while self.couriers.receipts:
-            self._take(self.couriers.receipts.popleft())
-        view.update()
-        if self._is_new:
-            gangs.resume(view)
-            self._is_new = False
-        for stranded in gangs.stranded(view):
-            self._stop_gang(*stranded)
-        gangs.note_losses(view)
-        if self.memory.gangs.keys() != unsettled:
-            self._save()
-        return view.cluster()
+    def observe(self, now: int, policy: Policy) -> State:
+        self._feed.catch_up(now, policy, self._failures(now))
+        for event in self._leader.stop_stranded(now):
+            self.binder.stop([undo(self._feed, event)])
+        return self._leader.books.state_at(now)
 
     def apply(self, outcome: Outcome) -> Outcome:
-        orders = Orders(self._view, outcome)
-        self._save()
+        committed = self._leader.commit(outcome)
+        self._metrics.state_bytes.set(self._store.size)
+        orders = Orders(self._feed, committed)
         for victims in orders.stops.values():
-            self.couriers.stop(victims)
+            self.binder.stop(victims)
         for job in orders.binds.values():
-            self.couriers.bind(job)
-        for selection in orders.selections:
-            self.couriers.select_node(*selection)
+            self.binder.bind(job)
+        for selection in self._provisioning.claims_to_tell(committed):
+            self.binder.select_node(*selection)
         for note in orders.notes:
             self._tell(note)
         if not is_undecided(outcome):
-            self.herald.publish(orders.outcome)
-        return orders.outcome
+            self.status_writer.publish(committed)
+        return committed
 
-    def _save(self) -> None:
-        self._store.save(self._view.remembered())
-        self._metrics.state_bytes.set(self._store.size)
+    def _failures(self, now: int) -> Iterator[Observation]:
+        while self._provisioning.failures:
+            pod, failure = self._provisioning.failures.popitem()
+            if self._is_live(pod):
+                yield failure
+        while self.binder.receipts:
+            order, result, cause = self.binder.receipts.popleft()
+            is_bind, refused, pod = isinstance(order, Bind), result == "refused", order.pod
+            self._metrics.writes.labels("bind" if is_bind else "evict", result).inc()
+            if result == "done" or not self._is_live(pod):
+                continue
+            if not is_bind:
+                yield StopFailed(at=now, task=pod.name, refused=refused)
+            elif not self.informer.pods[pod.name].bound:
+                yield BindFailed(at=now, task=pod.name, refused=refused)
+            if refused:
+                reason = "FailedBinding" if is_bind else "FailedEviction"
+                self._tell(Note(pod, reason, cause, now, warning=True))
 
-    def _take(self, receipt: Receipt) -> None:
-        order, view = receipt.order, self._view
-        is_bind, name = isinstance(order, Bind), order.pod.name
-        self._metrics.writes.labels("bind" if is_bind else "evict", receipt.result).inc()
-        if receipt.result == "done" or not view.current(order.pod) or name not in view.tasks:
-            return
-        dealing = view.dealing(name)
-        if isinstance(order, Stop):
-            dealing.stopping = None
-            self._refund(order)
-            pause = min(patience(view.policy) << min(dealing.refusals, 9), _LONGEST_EVICTION_PAUSE)
-        else:
-            dealing.binding = None
-            pause = min(2 << min(dealing.refusals, 9), _LONGEST_BIND_PAUSE)
-        if receipt.result == "refused":
-            dealing.refusals, dealing.left_until = dealing.refusals + 1, view.now + pause
-            reason = "FailedBinding" if is_bind else "FailedEviction"
-            self._tell(Note(order.pod, reason, receipt.cause, view.now, warning=True))
-
-    def _refund(self, stop: Stop) -> None:
-        """An eviction that did not happen spends no `eviction_budget`."""
-        historian = self._view.historian
-        for vertex in historian.tenants.of(self._view.tasks[stop.pod.name]).path:
-            past = historian.history.get(vertex.name)
-            if past and stop.counted is not None and stop.counted in past.evicted:
-                index = past.evicted.index(stop.counted)
-                tally = past.evicted[:index] + past.evicted[index + 1 :]
-                historian.history[vertex.name] = replace(past, evicted=tally)
-
-    def _stop_gang(self, gang: str, running: list[str], unsettled: Unsettled) -> None:
-        view, starting = self._view, unsettled.starting
-        cause = "could not be bound whole" if starting else "has been evicted"
-        cause = "has lost a node, and is too small to run" if unsettled.lost else cause
-        for name in running:
-            dealing, task = view.dealing(name), view.tasks[name]
-            if view.now >= dealing.left_until and not task.immovable:
-                dealing.stopping = view.now + task.grace
-                message = f"Stopped, as its gang {gang} {cause}"
-                note = Note(view.ref(name), "GangUndone", message, view.now, warning=True)
-                self.couriers.stop([Stop(note.about, task.grace, note, forced=starting)])
+    def _is_live(self, pod: Ref) -> bool:
+        return self._feed.current(pod) is not None and pod.name in self.informer.live.tasks
 
     def _tell(self, note: Note) -> None:
         if note.warning:
             _log.warning("%s: %s: %s", note.about.name, note.reason, note.message)
-        self.herald.announce(note)
+        self.status_writer.announce(note)

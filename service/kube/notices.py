@@ -6,6 +6,7 @@ from typing import NamedTuple
 from apportion.core.cycle import Outcome
 from apportion.core.explain.diagnoses import Diagnosis
 from apportion.core.explain.waiting import why_waiting
+from apportion.core.ledger.delays import AWAITS_RETRY, AWAITS_VOLUME
 from apportion.core.state.jobs import Job
 from apportion.service.kube.writes import Showing
 from apportion.spec.model.amounts import add_to, total
@@ -14,9 +15,6 @@ from apportion.spec.output.phrases import show
 from apportion.spec.output.plan import PendingReason as Reason
 from apportion.spec.output.units import show_names, show_time
 from apportion.spec.output.vocabulary import KUBE
-
-# In a placement's `after`, where no pod can have such a name.
-AWAITS_VOLUME, AWAITS_RETRY = "a volume", "another try"
 
 UNSCHEDULABLE = "Unschedulable"
 """The cluster autoscaler adds nodes for a pod whose PodScheduled is False for just this reason."""

@@ -24,7 +24,7 @@ _ROUTINE = ("Scheduled", "FailedScheduling")
 _log = logging.getLogger(__name__)
 
 
-class Herald:
+class StatusWriter:
     def __init__(
         self,
         writer: Writer,

@@ -11,7 +11,7 @@ from apportion.service.kube.adapter import KubeAdapter
 from apportion.service.kube.election import Election
 from apportion.service.kube.policies import Policies, Source
 from apportion.service.kube.probes import listen
-from apportion.service.kube.status import Board
+from apportion.service.kube.status import StatusPage
 from apportion.service.kube.writes import ApiWriter
 from apportion.service.loop import Loop
 from apportion.service.metrics import Metrics
@@ -42,9 +42,9 @@ class Scheduler:
             wake=self._wake,
             abandon=election.abandon,
         )
-        board = Board(self._adapter)
-        self._pages = {"/": board.page} if show_pods else {}
-        self._loop = Loop(board, metrics, time_limit=time_limit, give_way=self._adapter.give_way)
+        status = StatusPage(self._adapter)
+        self._pages = {"/": status.page} if show_pods else {}
+        self._loop = Loop(status, metrics, time_limit=time_limit, give_way=self._adapter.give_way)
 
     def run(self, addresses: Sequence[tuple[str, int]], stopped: threading.Event) -> None:
         """Until `stopped` is set. Raises InputError if the stored state cannot be read."""

@@ -9,6 +9,7 @@ from itertools import islice
 from apportion.core.cycle import Outcome
 from apportion.core.explain.report import tenant_uses
 from apportion.core.explain.waiting import why_waiting
+from apportion.core.state.state import State
 from apportion.service import status_page
 from apportion.service.advisor import is_undecided
 from apportion.service.kube.probes import Answer
@@ -17,9 +18,8 @@ from apportion.service.wire.jobs import Job
 from apportion.service.wire.nodes import NodeState, NodeView
 from apportion.service.wire.status import Preempted, Share, Status
 from apportion.spec.model.amounts import SLOTS, Amounts, total
-from apportion.spec.model.cluster import Cluster, Node
+from apportion.spec.model.cluster import Node
 from apportion.spec.model.constraints import CORDON
-from apportion.spec.model.policy import Policy
 from apportion.spec.output.phrases import show
 from apportion.spec.output.units import show_time
 from apportion.spec.output.vocabulary import KUBE
@@ -36,7 +36,7 @@ _STATES: dict[str, NodeState] = {
 }
 
 
-class Board:
+class StatusPage:
     """Stands between the loop and its adapter, and keeps what the page shows."""
 
     def __init__(self, adapter: Adapter) -> None:
@@ -46,7 +46,7 @@ class Board:
         self._drawing = threading.Lock()
         self._page, self._fresh_until = b"", 0.0
 
-    def observe(self, now: int) -> tuple[Cluster, Policy] | None:
+    def observe(self, now: int) -> State | None:
         if (facts := self._adapter.observe(now)) is None:
             self._shown = None
         return facts

@@ -1,75 +1,26 @@
-"""What the scheduler knows that the cluster's objects do not say, kept in one ConfigMap."""
+"""What the leader remembers, kept in one ConfigMap."""
 
 import gzip
 import logging
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion.adapters.kubeapi import ApiError, Client
+from apportion.core.state.observed.memory import FORMAT, Memory
 from apportion.service.kube.writes import STATE_KEY, STATE_NAME, Writer
 from apportion.spec.errors import InputError
-from apportion.spec.model.cluster import Past, Promise
+from apportion.spec.model.events import Event
 
-FORMAT = 1
 MOST_BYTES = 1_000_000  # A ConfigMap holds 1 MiB.
 
 _BYTES_PER_SECOND = 500_000  # etcd keeps every version for some minutes.
 _MOST_UNPACKED = 256 * 2**20
 _log = logging.getLogger(__name__)
-
-
-class Attempt(Struct, frozen=True, array_like=True, gc=False):
-    """What the kernel has recorded of a bound pod, as in Task."""
-
-    started: int | None
-    until: int | None = None
-    on_promise: bool = False
-    borrows: bool = False
-    judged: int | None = None
-
-
-class Pledge(Struct, frozen=True):
-    promise: Promise
-    uids: dict[str, str]  # By the name of the pod.
-
-
-class Unsettled(Struct):
-    """A gang that is being bound or evicted, one write at a time, or that has lost a node."""
-
-    starting: bool
-    members: dict[str, str]  # The uids of those to evict, lost, or not yet known to be bound.
-    deadline: int | None  # None until a lost member is gone.
-    lost: bool = False
-    was_split: bool = False  # It may have been partial before these evictions.
-
-
-class Cooldown(Struct):
-    """An eviction that holds back the pod which replaces its victim."""
-
-    job: str
-    victim: str
-    at: int
-    seconds: int
-    gone: int  # When the victim left or, until it `has_left`, when it should.
-    has_left: bool = False
-
-
-class Memory(Struct, kw_only=True):
-    format: int = FORMAT
-    policy: str | None = None  # The text of the one in force.
-    promises: dict[str, Pledge] = {}  # Each stays until its pods are seen to be bound.
-    lanes: dict[str, int] = {}
-    history: dict[str, Past] = {}
-    gangs: dict[str, Unsettled] = {}
-    # These go by the pod's uid.
-    attempts: dict[str, Attempt] = {}
-    nominated: dict[str, str] = {}
-    cooldowns: dict[str, Cooldown] = {}
 
 
 class TooLargeError(Exception):
@@ -90,14 +41,29 @@ class _ConfigMap(Struct, rename="camel"):
 
 
 class Store:
-    """Each write is conditional on the last, so a leader that has been replaced stores nothing."""
+    """A ledger that keeps no events, only the last snapshot.
+
+    Each write is conditional on the last, so a leader that has been replaced stores nothing.
+    """
 
     def __init__(self, client: Client, writer: Writer, namespace: str) -> None:
         self._client, self._writer, self._namespace = client, writer, namespace
         self._version: str | None = None
         self._stored, self._free_at = b"", 0.0
+        self.snapshot: Callable[[], Memory] = Memory
         self.size = 0
         self.left_out: tuple[str, ...] = ()
+
+    def take_over(self) -> int:
+        """The election has done that."""
+        return 0
+
+    def read(self, start: int = 0) -> Sequence[Event]:
+        return ()
+
+    def append(self, epoch: int, length: int, events: Sequence[Event]) -> bool:
+        self._save(self.snapshot())
+        return True
 
     def load(self) -> Memory:
         """Raises InputError for a state that is damaged or newer, and leaves it as it is."""
@@ -112,15 +78,8 @@ class Store:
         source = f"ConfigMap {self._namespace}/{STATE_NAME}"
         return unpack(found.binary_data.get(STATE_KEY, b""), source)
 
-    def save(self, memory: Memory) -> None:
+    def _save(self, memory: Memory) -> None:
         """Writes only what has changed. After an error, nothing is known until the next `load`."""
-        # The rest are what a pod's own start time gives.
-        attempts = {
-            uid: each
-            for uid, each in memory.attempts.items()
-            if each.until is not None or each.on_promise or each.borrows
-        }
-        memory = replace(memory, attempts=attempts)
         if (text := msgspec.json.encode(memory)) == self._stored:
             return
         data, left_out = pack(memory)

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TypeVar
 
 from apportion.core.cycle import Outcome
+from apportion.core.state.state import State
 from apportion.service.advisor import is_undecided, replay
 from apportion.service.loop import Loop
 from apportion.service.server.display.reasons import ReasonWorker
@@ -16,8 +17,6 @@ from apportion.service.server.errors import RequestError
 from apportion.service.server.leader import attempts, budgets, rollout_guards
 from apportion.service.server.leader.leader_thread import PATIENCE, LeaderThread
 from apportion.service.server.leader.server_state import ServerState
-from apportion.spec.model.cluster import Cluster
-from apportion.spec.model.policy import Policy
 
 _Answer = TypeVar("_Answer")
 _LEAST_GAP = 0.03  # Between looks, so that a flood's requests are seen many at a time.
@@ -47,10 +46,10 @@ class Scheduling:
         self._leader_thread, self._reasons = leader_thread, reasons
         self._looked_at = 0.0
 
-    def observe(self, now: int) -> tuple[Cluster, Policy] | None:
+    def observe(self, now: int) -> State | None:
         time.sleep(max(0, self._looked_at + _LEAST_GAP - time.monotonic()))
         self._looked_at = time.monotonic()
-        return self._ask(_facts)
+        return self._ask(partial(_state, now))
 
     def apply(self, outcome: Outcome) -> Outcome | None:
         committed = self._ask(partial(_commit, outcome))
@@ -74,9 +73,9 @@ def _load_the_search() -> None:
     ).start()
 
 
-def _facts(server: ServerState) -> tuple[Cluster, Policy]:
+def _state(now: int, server: ServerState) -> State:
     budgets.refresh(server)
-    return server.books.abridged(), server.books.policy
+    return server.books.state_at(now, abridged=True)
 
 
 def _commit(outcome: Outcome, server: ServerState) -> Outcome | None:
@@ -85,8 +84,11 @@ def _commit(outcome: Outcome, server: ServerState) -> Outcome | None:
         return None
     if not outcome.events:
         return outcome
-    budgets.refresh(server)
-    committed = server.leader.decide(server.now, *replay(outcome), abridged=True)
+    leader, before = server.leader, outcome.before
+    if before.has_same_facts(_state(server.now, server)) and before.now == server.now:
+        committed = leader.commit(outcome)
+    else:
+        committed = leader.decide(server.now, *replay(outcome), abridged=True)
     attempts.follow(server, committed)
     rollout_guards.note_promises(server, committed)
     return committed

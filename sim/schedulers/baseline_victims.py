@@ -58,7 +58,7 @@ class Preemptor:
                     tasks,
                     state.accounts.held_by(tasks),
                     max(work.priority for work in tasks),
-                    max(work.runtime for work in tasks),
+                    max(work.runtime(state.now) for work in tasks),
                 )
                 for tasks in groups
                 if all(state.exposures[w] in exposed and state.is_evictable(w) for w in tasks)

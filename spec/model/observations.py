@@ -1,9 +1,11 @@
-"""What a cluster that runs tasks by itself reports, as Kubernetes does.
+"""What a cluster that runs tasks by itself reports, as Kubernetes does, and what follows.
 
-These are facts, so none can be refused. No ledger keeps them: a new leader observes anew.
+None of these takes any room, or else it is a fact, so none can be refused.
+No ledger keeps them: a new leader observes anew.
 """
 
 from collections.abc import Mapping
+from typing import Literal
 
 from apportion.spec.model.amounts import Amounts
 from apportion.spec.model.cluster import PriorityClass, Task
@@ -14,7 +16,7 @@ class TaskSeen(BaseEvent, frozen=True, kw_only=True):
     """A task has come or changed. It may not yet show a bind or an eviction that is on its way."""
 
     task: Task
-    min_member: int | None = None  # Of its gang.
+    uid: str = ""  # Tells it from other tasks that have had its name.
     deleted: int | None = None  # When its grace ends, if it has been told to stop.
     awaits_volume: bool = False
 
@@ -23,6 +25,8 @@ class TaskGone(BaseEvent, frozen=True, kw_only=True):
     """It has finished, or exists no more. Another task may take its name."""
 
     task: str
+    uid: str = ""
+    finished: bool = False  # It ran to its own end.
 
 
 class BindFailed(BaseEvent, frozen=True, kw_only=True):
@@ -60,10 +64,49 @@ class SettingsSeen(BaseEvent, frozen=True, kw_only=True):
     default_class: str = ""
     quotas: Mapping[str, Amounts] = {}
     budgets: Mapping[str, int] = {}
+    gangs: Mapping[str, int | None] = {}
+
+
+class TimePassed(BaseEvent, frozen=True, kw_only=True):
+    """All that was known by this time has been reported."""
+
+
+class Nominated(BaseEvent, frozen=True, kw_only=True):
+    """The node on which room stays held for a task, even if its bind fails; or none any more."""
+
+    task: str
+    node: str | None
+
+
+class GangUnsettled(BaseEvent, frozen=True, kw_only=True):
+    """These members are about to be bound, or evicted, one at a time."""
+
+    gang: str
+    members: tuple[str, ...]
+    starting: bool
+
+
+class GangUndone(BaseEvent, frozen=True, kw_only=True):
+    """A task is told to stop, since too little of its gang runs."""
+
+    task: str
+    gang: str
+    cause: Literal["bind", "eviction", "node"]
+    until: int
 
 
 Observation = (
-    TaskSeen | TaskGone | BindFailed | StopFailed | VolumeFailed | NodeRemoved | SettingsSeen
+    TaskSeen
+    | TaskGone
+    | BindFailed
+    | StopFailed
+    | VolumeFailed
+    | NodeRemoved
+    | SettingsSeen
+    | TimePassed
+    | Nominated
+    | GangUnsettled
+    | GangUndone
 )
 
 AnyEvent = Event | Observation

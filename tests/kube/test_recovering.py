@@ -10,8 +10,8 @@ import pytest
 
 from apportion.adapters.kubeapi import ApiError, UnreachableError
 from apportion.service.kube.adapter import KubeAdapter
-from apportion.service.kube.binder import Bind, Couriers
-from apportion.service.kube.informer import Mirror
+from apportion.service.kube.binder import Bind, Binder
+from apportion.service.kube.informer import Informer
 from apportion.service.kube.policies import Policies, Source
 from apportion.service.kube.writes import ApiWriter, Note, Ref
 from apportion.service.loop import Loop
@@ -139,7 +139,7 @@ def test_a_bind_without_an_answer_is_looked_into(cluster, arrives, result):
             raise UnreachableError("no answer", may_have_written=True)
 
     ref, notes = Ref("default/p", cluster.create(pod("p"))["metadata"]["uid"]), []
-    couriers = Couriers(
+    binder = Binder(
         cluster.client,
         Deaf(cluster.client, NAMESPACE, 2**40),
         leads=lambda: True,
@@ -147,13 +147,13 @@ def test_a_bind_without_an_answer_is_looked_into(cluster, arrives, result):
         wake=lambda: None,
         announce=notes.append,
     )
-    couriers.bind([Bind(ref, "n1", Note(ref, "Scheduled", "", 0))])
-    assert wait_for(lambda: couriers.receipts)[0].result == result
-    couriers.close()
+    binder.bind([Bind(ref, "n1", Note(ref, "Scheduled", "", 0))])
+    assert wait_for(lambda: binder.receipts)[0].result == result
+    binder.close()
     assert bool(cluster.node_of("p")) == bool(notes) == arrives
 
 
-@pytest.mark.parametrize(("owner", "method"), [(ApiWriter, "bind"), (Mirror, "_seen")])
+@pytest.mark.parametrize(("owner", "method"), [(ApiWriter, "bind"), (Informer, "_seen")])
 def test_a_fault_that_nobody_foresaw_loses_no_pod(
     cluster, scheduler_kubeconfig, monkeypatch, owner, method
 ):

@@ -275,7 +275,7 @@ def store_before_refusing(real, leader, now, tasks, min_member):
     try:
         return real(leader, now, tasks, min_member)
     except RefusedError:
-        leader._record([Submitted(at=now, task=tasks[0], min_member=min_member)])
+        leader.record([Submitted(at=now, task=tasks[0], min_member=min_member)])
         raise
 
 

@@ -5,6 +5,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from apportion.core.cycle import run_cycle
 from apportion.core.state.fold import fold
+from apportion.core.state.state import State
 from apportion.service import advisor
 from apportion.service import metrics as metrics_module
 from apportion.service.advisor import replay, solve
@@ -23,7 +24,7 @@ class Desk:
         self.loop = Loop(self, self.metrics, clock=lambda: self.now, **options)
 
     def observe(self, now):
-        return self.cluster and (self.cluster, self.policy)
+        return self.cluster and State(self.cluster, self.policy, now)
 
     def apply(self, outcome):
         self.cycles += 1

@@ -5,8 +5,9 @@ about one mark: is it absent here, is it present here, how often is it here?
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Literal
 
 from apportion.core.state.nodes import NOWHERE, Nodes, NodeSet, members
@@ -15,13 +16,13 @@ from apportion.spec.model.constraints import (
     ANY_ADDRESS,
     NODE_NAME,
     AffinityTerm,
-    Constraints,
     Spread,
     TaskSelector,
 )
 
 NO_DOMAIN = -1
 
+_NAME = attrgetter("name")
 _GANG_WEIGHT = 100  # The most that a preferred affinity can have.
 
 
@@ -107,26 +108,38 @@ class _Gathered:
         )
 
 
-def find_ties(works: Sequence[Work], nodes: Nodes) -> dict[Work, Ties]:
+def is_tying(work: Work) -> bool:
+    """Whether a task can tie itself to others. Any task can be tied by one that does."""
+    own = work.task.constraints
+    return bool(own.host_ports or own.anti_affinity) or _seeks(work) or _has_topology(work)
+
+
+def find_ties(works: Collection[Work], tying: Sequence[Work], nodes: Nodes) -> dict[Work, Ties]:
     """The ties that bear on some waiting task. A task without any is left out."""
-    builder = _Builder(works, nodes)
+    builder = _Builder(works, tying, nodes)
     builder.tie_ports()
     builder.tie_anti_affinity()
     builder.tie_gangs()
-    for work in works:
-        if not work.task.node and _looks_to_others(work.task.constraints):
-            builder.tie_waiting(work)
+    for work in filter(_seeks, tying):
+        builder.tie_waiting(work)
     return {work: gathered.frozen() for work, gathered in builder.ties.items()}
 
 
-def _looks_to_others(own: Constraints) -> bool:
-    return bool(own.affinity or own.spread or own.preferred_spread or own.preferred_neighbours)
+def _seeks(work: Work) -> bool:
+    own = work.task.constraints
+    wishes = own.affinity or own.spread or own.preferred_spread or own.preferred_neighbours
+    return bool(wishes) and not work.task.node
+
+
+def _has_topology(work: Work) -> bool:
+    terms = work.terms
+    return bool(work.task.gang and (terms.required_topology or terms.preferred_topology))
 
 
 class _Finder:
     """Finds the tasks that a selector matches without testing them all."""
 
-    def __init__(self, works: Sequence[Work]) -> None:
+    def __init__(self, works: Collection[Work]) -> None:
         self._works = works
         self._by_label: dict[str, dict[str | None, list[Work]]] = {}
 
@@ -135,7 +148,8 @@ class _Finder:
         if listed := next((each for each in selector.labels if each.operator == "In"), None):
             index = self._index(listed.key)
             candidates = [w for value in dict.fromkeys(listed.values) for w in index.get(value, ())]
-        return [w for w in candidates if selector.matches(w.task.namespace, w.task.labels)]
+        found = (w for w in candidates if selector.matches(w.task.namespace, w.task.labels))
+        return sorted(found, key=_NAME)
 
     def _index(self, key: str) -> dict[str | None, list[Work]]:
         if key not in self._by_label:
@@ -146,9 +160,9 @@ class _Finder:
 
 
 class _Builder:
-    def __init__(self, works: Sequence[Work], nodes: Nodes) -> None:
+    def __init__(self, works: Collection[Work], tying: Sequence[Work], nodes: Nodes) -> None:
         self.ties: dict[Work, _Gathered] = defaultdict(_Gathered)
-        self._works, self._nodes = works, nodes
+        self._works, self._tying, self._nodes = works, tying, nodes
         self._everyone = _Finder(works)
         self._waiting = _Finder([work for work in works if not work.task.node])
         self._topologies: dict[tuple[str, NodeSet], Topology] = {}
@@ -156,7 +170,7 @@ class _Builder:
 
     def tie_ports(self) -> None:
         users: dict[tuple[int, str], dict[str, list[Work]]] = defaultdict(lambda: defaultdict(list))
-        for work in self._works:
+        for work in self._tying:
             for port in work.task.constraints.host_ports:
                 users[port.port, port.protocol][port.address].append(work)
         for by_address in users.values():
@@ -171,7 +185,7 @@ class _Builder:
 
     def tie_anti_affinity(self) -> None:
         owners: dict[AffinityTerm, list[Work]] = defaultdict(list)
-        for work in self._works:
+        for work in self._tying:
             for term in work.task.constraints.anti_affinity:
                 owners[term].append(work)
         for term, works in owners.items():
@@ -188,7 +202,9 @@ class _Builder:
     def tie_gangs(self) -> None:
         """A gang's topology is an affinity of each member for the others."""
         gangs: dict[str, list[Work]] = defaultdict(list)
-        for work in self._works:
+        names = {work.task.gang for work in self._tying if _has_topology(work)}
+        members = [work for work in self._works if work.task.gang in names] if names else []
+        for work in sorted(members, key=_NAME):
             if work.task.gang and not work.task.terminating:
                 gangs[work.task.gang].append(work)
         for works in gangs.values():

@@ -5,12 +5,12 @@ instant: a second account with the same ceiling, to which go the bookings that c
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from apportion.core.state.bookings import Bookings
 from apportion.core.state.quota.accounts import Account, Accounts, Postings
 from apportion.core.state.work import Work
-from apportion.spec.model.amounts import add_to
+from apportion.spec.model.amounts import total
 from apportion.spec.rules import reservations
 
 
@@ -53,11 +53,15 @@ class ClaimedAccounts(Accounts):
             for work, node, due in promised
         }
 
-    def promised(self) -> dict[Account, int]:
-        """What the promises themselves hold."""
-        held: dict[Account, int] = {}
-        for claims in self._own.values():
-            add_to(held, claims)
+    def booked(self, holding: Callable[[Account], Iterable[tuple[Work, int]]]) -> Postings:
+        """What the promises hold of the claims, and the running tasks that outlast them."""
+        held = total(self._own.values())
+        for account, instants in self._instants.items():
+            running = (each for each in holding(account) if not each[0].task.terminating)
+            ends = [(self._bookings.end(work), amount) for work, amount in running]
+            for instant in instants:
+                level = sum(n for until, n in ends if reservations.outlasts(until, instant))
+                held[_claim(account, instant)] += level
         return held
 
     def ceiling(self, account: Account) -> int:

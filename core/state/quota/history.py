@@ -1,7 +1,7 @@
 """Each tenant's past, as far as the policy asks for it: its fading use, and its tallies."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from math import isqrt
 from typing import Literal
@@ -72,7 +72,10 @@ def retry_slot(history: Mapping[str, Past], paces: Sequence[tuple[str, Rate]], n
 class Historian:
     def __init__(self, history: Mapping[str, Past], policy: Policy) -> None:
         self.history, self.policy = dict(history), policy
-        self.tenants = TenantTree(policy, ())
+
+    @cached_property
+    def tenants(self) -> TenantTree:
+        return TenantTree(self.policy, ())
 
     def change_policy(self, policy: Policy, tasks: Iterable[Task], now: int) -> None:
         """Tasks may now be other tenants', so what each holds is added up afresh."""
@@ -94,6 +97,14 @@ class Historian:
         for vertex in self.tenants.of(task).path:
             if rate := vertex.terms.eviction_budget:
                 self._mark(vertex.name, "evicted", rate, now, now)
+
+    def refund(self, task: Task, at: int) -> None:
+        """An eviction that did not happen spends no `eviction_budget`."""
+        for vertex in self.tenants.of(task).path:
+            if at in (past := self.history.get(vertex.name, NO_PAST)).evicted:
+                place = past.evicted.index(at)
+                tally = past.evicted[:place] + past.evicted[place + 1 :]
+                self.history[vertex.name] = replace(past, evicted=tally)
 
     def submitted(self, task: Task, now: int) -> None:
         for vertex in self.tenants.of(task).path:

@@ -56,9 +56,11 @@ class Cutter:
         for work in terminating:
             self._take([work], until_gone)
 
-    def cut_waiting(self, waiting: Iterable[Job], borrowers: Iterable[Job]) -> None:
+    def cut_waiting(self, waiting: Iterable[Job], borrowers: Iterable[Job], now: int) -> None:
         slack, holds = self._free, Counter(self._holds)
-        lent = sum(self._amount(w) for job in borrowers for w in job.tasks if job.is_evictable(w))
+        lent = sum(
+            self._amount(w) for job in borrowers for w in job.tasks if job.is_evictable(w, now)
+        )
         for job in sorted(waiting, key=lambda job: (-job.priority, job.created, job.name)):
             free, asks = dict(self._free), sum(map(self._amount, job.tasks))
             posted = self._take(job.tasks, free)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
 
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import members
@@ -23,7 +24,7 @@ def borrowed_since(work: Work, now: int) -> int:
     """A task that no cycle has judged yet, as in a dump, has borrowed for as long as it has run."""
     task = work.task
     if task.judged is None:
-        return now - work.runtime
+        return now - work.runtime(now)
     return task.judged if task.borrows else now
 
 
@@ -57,7 +58,14 @@ class Loans:
 
     def changes(self) -> Iterator[Event]:
         """An event for each running task that has begun or ceased to borrow."""
-        for job in self._holders if self._guarantees.keys or self._any_marked() else ():
+        changed = [
+            job
+            for job in self._holders
+            for work in job.tasks
+            if work.task.borrows != (job in self.borrowers)
+        ]
+        order = attrgetter("seat" if self._guarantees.keys else "rank")
+        for job in sorted(dict.fromkeys(changed), key=order):
             borrows = job in self.borrowers
             for work in job.tasks:
                 if borrows and not work.task.borrows:
@@ -66,9 +74,6 @@ class Loans:
                     )
                 elif work.task.borrows and not borrows:
                     yield Covered(at=self._now, task=work.name)
-
-    def _any_marked(self) -> bool:
-        return any(work.task.borrows for job in self._holders for work in job.tasks)
 
     def freezes(
         self, waiting: Sequence[Job], accounts: Accounts, used: Postings

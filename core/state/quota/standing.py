@@ -1,6 +1,6 @@
 """Standing: which tenant's guarantee holds each job (rule 2), and what may be borrowed for good."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from copy import copy
 from operator import attrgetter
 
@@ -8,7 +8,7 @@ from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NOWHERE, Nodes, NodeSet, is_schedulable, members
 from apportion.core.state.quota.accounts import asked
 from apportion.core.state.work import Work
-from apportion.spec.model.amounts import Amounts, is_device, split_pool
+from apportion.spec.model.amounts import Amounts, add_to, is_device, split_pool
 from apportion.spec.model.tenants import Tenant, TenantTree
 from apportion.spec.rules import capacity, preemption
 
@@ -37,10 +37,14 @@ class Guarantees:
         twin._taken, twin._permanent = dict(self._taken), dict(self._permanent)
         return twin
 
+    def include(self, family: "Guarantees") -> None:
+        """Add what another top-level tenant and those below it have taken up."""
+        self._taken |= family._taken
+        self.loads |= family.loads
+        add_to(self._permanent, family._permanent)
+
     def settle(self, running: Iterable[Job]) -> dict[Job, Tenant]:
         """Let running jobs take up the guarantees, deepest first. Returns each job's holder."""
-        if not self.keys:
-            return dict.fromkeys(running, self.root)
         holders = dict.fromkeys(sorted(running, key=attrgetter("seat")), self.root)
         self.loads = {job: load for job in holders if (load := self.load(located(job)))}
         for depth in range(max((job.tenant.depth for job in self.loads), default=0), -1, -1):
@@ -167,3 +171,36 @@ class Guarantees:
             before, room = self.permanent(vertex, key), self.unpromised(vertex, key)
             amount = capacity.spill(before + amount, room) - capacity.spill(before, room)
         return {**rises, self.root: amount}
+
+
+class Standing:
+    """The holder of each running job. It never changes.
+
+    Jobs under different top-level tenants share no guarantee, so each family is settled alone.
+    """
+
+    def __init__(self, tenants: TenantTree, nodes: Nodes) -> None:
+        self._tenants, self._nodes = tenants, nodes
+        self._families: dict[Tenant, tuple[Guarantees, dict[Job, Tenant]]] = {}
+        self.guarantees = Guarantees(tenants, nodes)
+        self.holders: dict[Job, Tenant] = {}
+
+    def updated(self, running: Sequence[Job], changed: Set[Tenant]) -> "Standing":
+        """`changed` holds the top-level tenants under which running jobs differ."""
+        new = Standing(self._tenants, self._nodes)
+        if not new.guarantees.keys:
+            new.holders = dict.fromkeys(running, self._tenants.root)
+            return new
+        jobs: dict[Tenant, list[Job]] = {top: [] for top in changed}
+        for job in running:
+            if (top := job.tenant.path[0]) in jobs:
+                jobs[top].append(job)
+        new._families = dict(self._families)
+        for top, family in jobs.items():
+            guarantees = Guarantees(self._tenants, self._nodes)
+            new._families[top] = guarantees, guarantees.settle(family)
+        for top in sorted(new._families, key=attrgetter("name")):
+            guarantees, holders = new._families[top]
+            new.guarantees.include(guarantees)
+            new.holders |= holders
+        return new

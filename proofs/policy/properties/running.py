@@ -96,6 +96,6 @@ def _misfits(state: State, work: Work) -> Iterator[tuple[str, str]]:
         cause = f"endless work of {what} runs in the `bounded_pool`"
         yield cause, "let that class end or yield, or move the work"
     most = work.terms.max_runtime
-    if most is not None and not work.system and work.runtime >= most:
+    if most is not None and not work.system and work.runtime(state.now) >= most:
         cause = f"past the `max_runtime` of {what}, {show_duration(most)}, so stopped at once"
         yield cause, "raise that `max_runtime` until the work has ended"

@@ -28,7 +28,7 @@ class PodUpdate(NamedTuple):
 
 class Change(NamedTuple):
     at: float
-    deliver: Callable[[], None]  # Lets the mirror see it.
+    deliver: Callable[[], None]  # Lets the informer see it.
     pod: PodUpdate | None = None
     listed: list[PodUpdate] | None = None  # Every pod. What led to this was not seen.
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from apportion.service.kube.feed import Feed
 from apportion.service.kube.shadow.report import Choice, Comparison, Result
-from apportion.service.kube.view import View
 from apportion.service.kube.writes import Ref
 from apportion.spec.model.amounts import count_gpus
 from apportion.spec.model.cluster import Task
@@ -37,9 +37,9 @@ class Assignment:
     victims: list[Victim] = field(default_factory=list)
     awaits: tuple[Ref, ...] = ()  # They were leaving anyway.
 
-    def staying(self, view: View) -> list[Task]:
+    def staying(self, feed: Feed) -> list[Task]:
         """Its victims that in fact run on."""
-        tasks = (view.tasks.get(each.ref.name) for each in self.victims if view.current(each.ref))
+        tasks = (feed.tasks.get(each.ref.name) for each in self.victims if feed.current(each.ref))
         return [task for task in tasks if task and not task.terminating]
 
 

@@ -8,33 +8,32 @@ from msgspec.structs import replace
 
 from apportion.core.cycle import Outcome, run_cycle
 from apportion.core.explain.waiting import why_waiting
-from apportion.core.state.fold import fold
 from apportion.core.state.state import State
 from apportion.core.wakeups import next_wakeup
-from apportion.service.advisor import has_same_facts, solve
+from apportion.service.advisor import solve
+from apportion.service.kube.feed import Feed
 from apportion.service.kube.shadow.cases import Assignment, Victim
 from apportion.service.kube.shadow.tracker import CaseTracker
-from apportion.service.kube.stored_state import Attempt, Pledge
-from apportion.service.kube.view import View
 from apportion.service.kube.writes import Ref
 from apportion.service.metrics import Metrics
 from apportion.solver.scout import SCOUT_SHARE, EarliestScout
 from apportion.spec.model import events as kinds
 from apportion.spec.model.amounts import count_gpus
-from apportion.spec.model.cluster import Cluster, Promise
+from apportion.spec.model.cluster import Cluster
 from apportion.spec.output.phrases import show
 from apportion.spec.output.units import show_duration
 from apportion.spec.output.vocabulary import KUBE
 
+_OF_RUNNING = kinds.Rebooked | kinds.Borrowed | kinds.Covered
 _log = logging.getLogger(__name__)
 
 
 class Evaluator:
     def __init__(
-        self, view: View, tracker: CaseTracker, metrics: Metrics, time_limit: float
+        self, feed: Feed, tracker: CaseTracker, metrics: Metrics, time_limit: float
     ) -> None:
-        self._view, self._tracker, self._metrics, self._time_limit = (
-            view,
+        self._feed, self._tracker, self._metrics, self._time_limit = (
+            feed,
             tracker,
             metrics,
             time_limit,
@@ -44,17 +43,17 @@ class Evaluator:
         self._overdue: set[Ref] = set()
         self.overdue = 0  # Pods that would have been stopped at their class's max_runtime.
 
-    def evaluate(self, real: Cluster, at: float) -> Outcome:
-        """`real` is the view's cluster. If nothing has changed, the last outcome stands."""
-        view, cluster, last = self._view, self._with_rooms(real), self._last
+    def evaluate(self, real: State, at: float) -> Outcome:
+        """If nothing has changed, the last outcome stands."""
+        last = self._last
+        state = State(self._with_rooms(real.cluster), real.policy, real.now, real)
         # A pod made again under its old name can leave the facts just as they were.
         are_heard = all(case.tenant or case.missed for case in self._tracker.cases.values())
-        may_stand = are_heard and view.now < self._alarm
-        if last and may_stand and has_same_facts(last.before, cluster, view.policy):
+        may_stand = are_heard and real.now < self._alarm
+        if last and may_stand and last.before.has_same_facts(state):
             return last
-        state = State(cluster, view.policy, view.now, last.before if last else None)
         self._last = None  # Until the cycle has ended well.
-        limit = min(self._time_limit, view.policy.tick / 4)
+        limit = min(self._time_limit, real.policy.tick / 4)
         outcome = run_cycle(state, lambda s: solve(s, limit), EarliestScout(limit * SCOUT_SHARE))
         if outcome.refusal:
             _log.error("the kernel refused a proposal; please report this: %s", outcome.refusal)
@@ -73,16 +72,16 @@ class Evaluator:
             if room is None or name not in tasks:
                 continue
             tasks[name] = replace(tasks[name], nominated=room.node)
-            for task in () if case.cluster else room.staying(self._view):
+            for task in () if case.cluster else room.staying(self._feed):
                 tasks[task.name] = replace(task, terminating=True, until=None)
                 budgets |= {name: max(0, budgets.get(name, 0) - 1) for name in task.budgets}
         return replace(real, tasks=tasks, budgets=budgets)
 
     def _is_there(self, pod: Ref) -> bool:
-        return pod.name in self._view.tasks and self._view.current(pod) is not None
+        return pod.name in self._feed.tasks and self._feed.current(pod) is not None
 
     def _hear(self, outcome: Outcome, at: float) -> None:
-        state, view = outcome.before, self._view
+        state, feed = outcome.before, self._feed
         rooms = self._rooms(outcome, at)
         reasons = {w.name: why for job, why in why_waiting(outcome).items() for w in job.tasks}
         for case in self._tracker.cases.values():
@@ -99,17 +98,17 @@ class Evaluator:
                     case.reason, case.message = why.reason.value, show(why.cause, KUBE)
             elif room and room.at is None and work.name in rooms:
                 room.at = None if any(map(self._is_there, room.awaits)) else at
-        self._overdue = {pod for pod in self._overdue if view.current(pod)}
+        self._overdue = {pod for pod in self._overdue if feed.current(pod)}
         for event in outcome.events:
             if isinstance(event, kinds.TimedOut):
-                self._time_out(outcome, view.ref(event.task))
+                self._time_out(outcome, feed.ref(event.task))
 
     def _rooms(self, outcome: Outcome, at: float) -> dict[str, Assignment]:
         """A job has found room once it is placed, or once a pod is evicted for its promise."""
-        state, view, cycle = outcome.before, self._view, self._tracker.cycle
+        state, feed, cycle = outcome.before, self._feed, self._tracker.cycle
         victims: defaultdict[str, list[Victim]] = defaultdict(list)
         for work, eviction in outcome.evicted.items():
-            victims[eviction.for_task].append(Victim.of(view.ref(work.name), work.task, at))
+            victims[eviction.for_task].append(Victim.of(feed.ref(work.name), work.task, at))
         nodes = {work.name: event.node for work, event in outcome.placed.items()}
         for promise in outcome.draft.state.cluster.promises.values():
             if victims.keys() & promise.nodes.keys():
@@ -120,7 +119,7 @@ class Evaluator:
         evicting = {state.job_of[state.works[name]] for name in victims}
         for work, event in outcome.placed.items():
             # The cluster binds only once these are gone, so counting sooner would flatter us.
-            leaving = tuple(view.ref(name) for name in event.after if view.tasks[name].terminating)
+            leaving = tuple(feed.ref(name) for name in event.after if feed.tasks[name].terminating)
             if leaving and state.job_of[work] not in evicting:
                 rooms[work.name].at, rooms[work.name].awaits = None, leaving
         return rooms
@@ -137,25 +136,12 @@ class Evaluator:
 
     def _remember(self, outcome: Outcome) -> None:
         """Promises, and the terms and loans of pods that really run."""
-        view, memory = self._view, self._view.memory
-        kept: list[kinds.Event] = []
-        for event in outcome.events:
-            match event:
-                case kinds.Promised():
-                    uids = {name: view.ref(name).uid for name in event.nodes}
-                    promise = Promise(event.lane, event.due, event.nodes)
-                    memory.promises[event.job] = Pledge(promise, uids)
-                    kept.append(event)
-                case kinds.Withdrawn():
-                    memory.promises.pop(event.job, None)
-                case kinds.Rebooked() | kinds.Borrowed() | kinds.Covered():
-                    kept += [event] if view.tasks[event.task].node else []
-        if not kept:
-            return
-        after = fold(outcome.before.cluster, kept)
-        memory.lanes = {lane: until for lane, until in after.lanes.items() if until > view.now}
-        for name in {name for event in kept if (name := getattr(event, "task", None))}:
-            task = after.tasks[name]
-            attempt = Attempt(task.started, task.until, False, task.borrows, task.judged)
-            memory.attempts[view.ref(name).uid] = attempt
-            view.touch(name)
+        tasks = self._feed.tasks
+        self._feed.leader.record(
+            [
+                event
+                for event in outcome.events
+                if isinstance(event, kinds.Promised | kinds.Withdrawn)
+                or (isinstance(event, _OF_RUNNING) and tasks[event.task].node)
+            ]
+        )

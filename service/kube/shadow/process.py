@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from apportion.adapters.kubeapi import Client
-from apportion.service.kube.informer import Mirror
+from apportion.service.kube.informer import Informer
 from apportion.service.kube.policies import Policies, Source
 from apportion.service.kube.probes import Answer, listen
 from apportion.service.kube.shadow.buffer import ChangeBuffer
@@ -36,7 +36,7 @@ class Shadow:
         self._woken, self._metrics, self._show_pods = threading.Event(), Metrics(), show_pods
         self._policies = Policies(source, self._metrics, self._woken.set)
         self._buffer = buffer = ChangeBuffer(self._woken.set)
-        self._mirror = Mirror(client, None, lambda: None, buffer.relay)
+        self._mirror = Informer(client, None, lambda: None, buffer.relay)
         self._replayer = Replayer(buffer, self._mirror, self._policies, self._metrics, time_limit)
         self._metrics.registry.register(ShadowCollector(lambda: self._replayer.report))
         self._turned_at = time.monotonic()

@@ -5,7 +5,11 @@ import time
 
 from msgspec.structs import astuple, replace
 
-from apportion.service.kube.informer import Mirror
+from apportion.adapters.memory_store import NullStore
+from apportion.core.ledger.leader import Leader
+from apportion.core.state.observed.memory import Memory
+from apportion.service.kube.feed import Feed
+from apportion.service.kube.informer import Informer
 from apportion.service.kube.policies import Policies
 from apportion.service.kube.shadow.buffer import Change, ChangeBuffer, PodUpdate
 from apportion.service.kube.shadow.cases import Victim
@@ -13,8 +17,6 @@ from apportion.service.kube.shadow.evaluator import Evaluator
 from apportion.service.kube.shadow.idle import idle_gpus
 from apportion.service.kube.shadow.report import Idle, Report, Tallies
 from apportion.service.kube.shadow.tracker import CaseTracker
-from apportion.service.kube.stored_state import Memory
-from apportion.service.kube.view import View
 from apportion.service.kube.writes import Ref
 from apportion.service.metrics import Metrics
 from apportion.spec.output.units import show_time
@@ -32,15 +34,15 @@ class Replayer:
     def __init__(
         self,
         buffer: ChangeBuffer,
-        mirror: Mirror,
+        informer: Informer,
         policies: Policies,
         metrics: Metrics,
         time_limit: float,
     ) -> None:
         self._buffer, self._policies, self._metrics = buffer, policies, metrics
-        self._view = view = View(mirror, Memory())
+        self._feed = feed = Feed(informer, Leader(NullStore(), 0, 0), Memory())
         self._tracker = CaseTracker(self._victim)
-        self._evaluator = Evaluator(view, self._tracker, metrics, time_limit)
+        self._evaluator = Evaluator(feed, self._tracker, metrics, time_limit)
         self._since: float | None = None
         self._at = 0.0  # How far the replay has come.
         self._idle_gpus = self._idle_seconds = Idle()
@@ -51,7 +53,7 @@ class Replayer:
 
     def turn(self) -> None:
         entries, clock = self._buffer.entries, self._buffer.clock
-        self.hindrance = self._view.mirror.behind()
+        self.hindrance = self._feed.informer.behind()
         if self._since is None:
             if self.hindrance:
                 return
@@ -71,7 +73,7 @@ class Replayer:
         self.report = self._report(self._since)
 
     def _take(self, entry: Change, *, may_judge: bool) -> None:
-        view, tracker = self._view, self._tracker
+        feed, tracker = self._feed, self._tracker
         if entry.pod:
             # Before the clock moves on: apportion would have acted on the last change.
             judged = not tracker.needs_a_cycle(entry.pod) or (may_judge and self._hear(entry.pod))
@@ -82,30 +84,31 @@ class Replayer:
         if entry.listed is not None:
             self._catch_up()
             is_first, self._has_listed = not self._has_listed, True
-            tracker.relist(entry.listed, self._at, lambda pod: not (is_first or view.current(pod)))
+            tracker.relist(entry.listed, self._at, lambda pod: not (is_first or feed.current(pod)))
         entry.deliver()
 
     def _hear(self, pod: PodUpdate) -> bool:
         """Kinds are watched apart, so news of a bind can overtake news of its node."""
         node = pod.node or pod.nominated
         is_done = self._cycle(measure=self._at >= self._measured_at + _MEASURE_SECONDS)
-        return is_done and (not node or node in self._view.mirror.live.setting.nodes)
+        return is_done and (not node or node in self._feed.informer.live.setting.nodes)
 
     def _victim(self, pod: Ref, at: float) -> Victim:
         self._catch_up()
-        return Victim.of(pod, self._view.tasks.get(pod.name), at)
+        return Victim.of(pod, self._feed.tasks.get(pod.name), at)
 
     def _catch_up(self) -> None:
         self._tracker.policy = policy = self._policies.in_force[1]
-        self._view.catch_up(int(self._at), policy)
+        self._feed.catch_up(int(self._at), policy)
 
     def _cycle(self, *, measure: bool) -> bool:
         try:
             self._catch_up()
-            self._policies.cluster = cluster = self._view.cluster()
-            outcome = self._evaluator.evaluate(cluster, self._at)
+            state = self._feed.leader.books.state_at(int(self._at))
+            self._policies.cluster = state.cluster
+            outcome = self._evaluator.evaluate(state, self._at)
             if measure:
-                self._idle_gpus = idle_gpus(self._view, self._tracker.cases, outcome)
+                self._idle_gpus = idle_gpus(self._feed, self._tracker.cases, outcome)
                 self._measured_at = self._at
         except Exception:
             _log.exception("a cycle failed; please report this")

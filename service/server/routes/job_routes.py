@@ -153,7 +153,7 @@ async def explain_job(call: Call) -> Explanation:
     def facts(server: ServerState) -> tuple[Job, Run, Cluster | None, Policy, int]:
         run, books, cluster = server.runs.find(name), server.books, None
         if not run.progress.result:
-            cluster = books.cluster_of({**books.abridged().tasks, **books.unit(run.task(0))})
+            cluster = books.cluster_of({**books.shown(), **books.unit(run.task(0))})
         job = Viewer(server, call.tenant).job(run, whole=True)
         return job, run, cluster, books.policy, server.now
 

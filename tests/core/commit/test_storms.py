@@ -152,7 +152,7 @@ def test_a_raised_budget_remembers_what_went_beyond_the_old_one():
 
 def unsaved(story, name):
     story.tick()
-    return story.outcome.before.works[name].unsaved
+    return story.outcome.before.works[name].unsaved(story.outcome.before.now)
 
 
 def test_lost_work_counts_from_a_report_or_else_from_the_interval():
@@ -201,6 +201,6 @@ def test_a_pod_reports_a_checkpoint_by_annotation(tmp_path, saved, lost, warned)
     )
     facts = api.load_cluster([dump])
     started = facts.tasks["default/p"].started
-    assert State(facts, policy(), started + 3600).works["default/p"].unsaved == lost
+    assert State(facts, policy(), started + 3600).works["default/p"].unsaved(started + 3600) == lost
     assert any("checkpointed-at" in warning for warning in facts.warnings) is warned
     assert facts.observed == started

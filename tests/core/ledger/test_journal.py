@@ -75,7 +75,7 @@ def test_an_error_in_a_batch_leaves_the_requests_before_it_stored(store, leader)
 def test_an_illegal_event_in_a_batch_stores_none_of_it(store, leader):
     with pytest.raises(StoreError), leader.batch():
         leader.put(0, "kind", "key", b"value")
-        leader._record([HolderUnknown(at=0, task="nobody")])
+        leader.record([HolderUnknown(at=0, task="nobody")])
     leader.reload(1)
     assert Books(store.read()).records == leader.books.records == {}
 
@@ -165,5 +165,8 @@ def test_books_from_a_snapshot_at_any_point_end_the_same(seed):
         if position % 7 == 0:
             restored = Books(events[position:], books.snapshot())
             assert restored.snapshot() == whole.snapshot()
-            assert restored.abridged() == whole.abridged()
+            assert (
+                restored.state_at(0, abridged=True).cluster
+                == whole.state_at(0, abridged=True).cluster
+            )
         books.apply(event)

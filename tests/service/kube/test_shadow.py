@@ -41,7 +41,7 @@ class Stage:
         self.metrics, self.buffer = Metrics(), ChangeBuffer(lambda: None, lambda: self.now)
         source = Source("policy", lambda: f"version: 1\n{policy.replace('GPU', GPU)}")
         policies = Policies(source, self.metrics, lambda: None)
-        seen = informer.Mirror(None, None, lambda: None, self.buffer.relay)
+        seen = informer.Informer(None, None, lambda: None, self.buffer.relay)
         self._replayer = Replayer(self.buffer, seen, policies, self.metrics, 2)
         self.watches[NODES.path].sink.replace([raw(node(f"n{n + 1}")) for n in range(nodes)])
         self.relist()

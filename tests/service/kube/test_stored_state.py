@@ -6,17 +6,9 @@ import uuid
 
 import pytest
 
-from apportion.service.kube.cooldowns import heirs, job_of
-from apportion.service.kube.stored_state import (
-    MOST_BYTES,
-    Attempt,
-    Cooldown,
-    Memory,
-    Pledge,
-    Unsettled,
-    pack,
-    unpack,
-)
+from apportion.core.state.observed.cooldowns import heirs, job_of
+from apportion.core.state.observed.memory import Attempt, Cooldown, Memory, Pledge, Unsettled
+from apportion.service.kube.stored_state import MOST_BYTES, pack, unpack
 from apportion.spec.errors import InputError
 from apportion.spec.model.cluster import Past, Promise
 from support.build import NOW, pod

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from apportion.service.kube.stored_state import Cooldown
+from apportion.core.state.observed.memory import Cooldown
 from apportion.spec.model.cluster import Task
 
 _SKEW = 1  # Between this clock and the API server's.

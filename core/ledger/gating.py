@@ -1,0 +1,36 @@
+"""What becomes of a cycle that the gate refuses, and its verdict on one that is only shown."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from msgspec import structs
+
+from apportion.core.cycle import Outcome, run_cycle
+from apportion.core.gate.restore import gate_for
+from apportion.core.state.draft import Draft
+from apportion.spec.model.observations import TaskGone
+from apportion.spec.model.proposal import Proposal, Refusal
+
+
+def admitted(outcome: Outcome, admit: Callable[[Outcome], Outcome | Refusal]) -> Outcome:
+    """A refusal is a fault of ours. The kernel's own pass is then tried alone, and else nothing."""
+    if not isinstance(first := admit(outcome), Refusal):
+        return first
+    if isinstance(alone := admit(run_cycle(outcome.before, None)), Refusal):
+        alone = Outcome(outcome.before, Proposal(), None, [], Draft(outcome.before))
+    return replace(alone, refusal=first)
+
+
+def dry_run(outcome: Outcome) -> Outcome | Refusal:
+    """Also starts each placement that waits, once just the tasks that it names are gone."""
+    if not outcome.events:
+        return outcome
+    gate = gate_for(outcome.before.cluster, outcome.before.policy)
+    if refusal := gate.admit(outcome.events, 0, outcome.promise_ends()):
+        return refusal
+    for event in (event for event in outcome.placed.values() if event.after):
+        for name in event.after:
+            gate.apply(TaskGone(at=event.at, task=name))
+        if refusal := gate.admit([structs.replace(event, after=())], 0, {}):
+            return refusal
+    return outcome

@@ -1,0 +1,84 @@
+"""Gives the leader what the watches bring, as observations."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from msgspec.structs import replace
+
+from apportion.core.ledger.leader import Leader
+from apportion.core.state.observed.memory import Memory
+from apportion.service.kube.informer import Informer, Seen
+from apportion.service.kube.writes import Ref
+from apportion.spec.model import observations as seen
+from apportion.spec.model.cluster import Node, Task
+from apportion.spec.model.events import NodeChanged, PolicyChanged
+from apportion.spec.model.observations import AnyEvent
+from apportion.spec.model.policy import Policy
+
+
+class Feed:
+    def __init__(self, informer: Informer, leader: Leader, memory: Memory) -> None:
+        self.informer, self.leader = informer, leader
+        self.tasks: Mapping[str, Task] = leader.books.tasks
+        self._memory = memory
+        self._policy: Policy | None = None
+        self._nodes: Mapping[str, Node] = {}
+        self._settings: seen.SettingsSeen | None = None
+
+    def ref(self, name: str) -> Ref:
+        return self.informer.pods[name].ref
+
+    def current(self, pod: Ref) -> Seen | None:
+        found = self.informer.pods.get(pod.name)
+        return found if found and found.ref == pod else None
+
+    def catch_up(self, now: int, policy: Policy, failures: Iterable[AnyEvent] = ()) -> None:
+        """`failures` is read once the pods are up to date."""
+        changed, departed = self.informer.catch_up()
+        events: list[AnyEvent] = []
+        if policy != self._policy:
+            # Pods are made by others, so no policy admits them, and none can be kept for them.
+            in_force = replace(policy, versioned=False)
+            if self._policy is None:
+                self.leader.resume(now, self._memory, in_force)
+            self._policy = policy
+            events.append(PolicyChanged(at=now, policy=in_force))
+        events += (seen.TaskGone(at=now, task=name, uid=uid) for name, uid in departed)
+        events += (*self._setting(now), *self._pods(now, changed), *failures)
+        self.leader.observe(now, events)
+
+    def _setting(self, now: int) -> Iterator[AnyEvent]:
+        live = self.informer.live
+        if (nodes := live.setting.nodes) is not self._nodes:
+            for name in sorted(self._nodes.keys() - nodes.keys()):
+                yield seen.NodeRemoved(at=now, node=name)
+            for name, node in nodes.items():
+                if node is not self._nodes.get(name):
+                    yield NodeChanged(at=now, node=node)
+            self._nodes = nodes
+        parts = ("classes", "default_class", "quotas", "budgets")
+        settings = seen.SettingsSeen(
+            at=0, gangs=dict(live.gangs), **{part: getattr(live.setting, part) for part in parts}
+        )
+        if settings != self._settings:
+            self._settings = settings
+            yield replace(settings, at=now)
+
+    def _pods(self, now: int, changed: set[str]) -> Iterator[AnyEvent]:
+        live = self.informer.live
+        for name in sorted(changed):
+            if not (pod := self.informer.pods.get(name)):
+                continue
+            if not (task := live.tasks.get(name)):
+                finished = pod.bound and not pod.deleted
+                yield seen.TaskGone(at=now, task=name, uid=pod.ref.uid, finished=finished)
+                continue
+            if task.node:
+                immovable = task.immovable or not pod.ours
+                task = replace(task, started=pod.since or task.started, immovable=immovable)
+            yield seen.TaskSeen(
+                at=now,
+                task=task,
+                uid=pod.ref.uid,
+                deleted=pod.deleted,
+                awaits_volume=name in live.awaiting_volumes,
+            )
