@@ -20,6 +20,14 @@ groups:
         annotations:
           summary: A promised start was moved or withdrawn.
           description: Look for a lost node, a pod that outstays its grace, or a disruption budget.
+      - alert: ApportionWaitUnbounded
+        expr: >-
+          sum by (namespace)
+          (increase(apportion_alarms_total{namespace!="apportion-shadow"}[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A promised job was overdue, or the next job of a lane was passed over.
+          description: The leader's log names the job. Unless cycles were late, please report it.
       - alert: ApportionPreemptionStorm
         expr: >-
           sum by (namespace)

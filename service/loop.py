@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
+from apportion.core.alarms import alarms
 from apportion.core.cycle import Outcome, run_cycle
 from apportion.core.state.state import State
 from apportion.core.wakeups import next_wakeup
@@ -20,6 +21,10 @@ DEFAULT_TIME_LIMIT = 1.0
 _LONGEST_SLEEP = 10
 _PAUSE_AFTER_FAILURE = 1.0
 _STALLED_AFTER = 120.0
+_ALARMS = {
+    "overdue": "was still waiting after the time by which it was promised to start",
+    "passed_over": "was next in its lane and fits, but got no promise; please report this",
+}
 _log = logging.getLogger(__name__)
 
 
@@ -124,6 +129,9 @@ class Loop:
         if committed is None:
             return
         self._metrics.record(committed, time.monotonic() - begin)
+        for alarm in alarms(committed):
+            _log.error("%s %s", alarm.job, _ALARMS[alarm.kind])
+            self._metrics.alarm(alarm.kind)
         if not is_undecided(outcome):
             self._metrics.show(committed)
         if events := outcome.events + committed.events:

@@ -3,12 +3,14 @@
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.process_collector import ProcessCollector
 from prometheus_client.registry import Collector
 
+from apportion.core.alarms import AlarmKind
 from apportion.core.cycle import Outcome
 from apportion.core.explain.report import tenant_uses
 from apportion.core.explain.waiting import why_waiting
@@ -70,7 +72,10 @@ class Metrics(Collector):
         self._preemptions = counter("preemptions", "Tasks chosen as victims.", *whose, "reason")
         self._time_outs = counter("time_outs", "Tasks stopped at their maximum runtime.", *whose)
         self._missed = counter("promises_missed", "Promises moved or withdrawn.")
-        self._refused = counter("proposals_refused", "Proposals that the kernel refused.")
+        self._refused = counter("proposals_refused", "Cycles that the kernel or the gate refused.")
+        self._alarms = counter("alarms", "Times that the bound on waiting was not kept.", "kind")
+        for kind in get_args(AlarmKind):
+            self._alarms.labels(kind)  # Or an alert on its increase would miss the first.
         self._failures = counter("failures", "Errors that the loop outlived.", "part")
         self._waits = Histogram(
             "apportion_wait_seconds",
@@ -110,6 +115,9 @@ class Metrics(Collector):
 
     def refused(self) -> None:
         self._refused.inc()
+
+    def alarm(self, kind: AlarmKind) -> None:
+        self._alarms.labels(kind).inc()
 
     def show(self, outcome: Outcome) -> None:
         """The tenants' gauges are now those of this outcome."""

@@ -8,7 +8,7 @@ from apportion.core.state.draft import Draft
 from apportion.core.state.jobs import Gang, Job
 from apportion.core.state.state import Rights, State
 from apportion.core.state.work import Work
-from apportion.spec.model.amounts import SLOTS, total
+from apportion.spec.model.amounts import SLOTS
 from apportion.spec.output.phrases import Phrase, Say
 from apportion.spec.output.plan import PendingReason as Reason
 
@@ -53,7 +53,7 @@ def _incomplete(gang: Gang) -> Diagnosis:
 
 def unknown_resource(state: State, job: Job) -> Phrase | None:
     """The remedy, if it asks for something that no node has."""
-    asked = {resource for work in job.tasks for resource in work.request}
+    asked = set(job.request)
     if not (lacking := min(asked - {SLOTS, *state.nodes.totals}, default=None)):
         return None
     if near := get_close_matches(lacking, sorted(state.nodes.totals), n=1, cutoff=0.8):
@@ -95,7 +95,7 @@ def protected(state: State, job: Job, rights: Rights, works: list[Work]) -> Diag
 
 
 def _most_in_the_way(job: Job, works: list[Work]) -> Work:
-    resources = scarcest_first(total(work.request for work in job.tasks))
+    resources = scarcest_first(job.request)
     return min(works, key=lambda w: (w.system, [-w.request.get(r, 0) for r in resources], w.name))
 
 

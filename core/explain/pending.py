@@ -33,7 +33,6 @@ from apportion.core.state.quota.claims import is_claim
 from apportion.core.state.rooms import Rooms, Search
 from apportion.core.state.state import Rights
 from apportion.core.state.work import Work
-from apportion.spec.model.amounts import total
 from apportion.spec.output.phrases import Phrase, Say
 from apportion.spec.output.plan import PendingReason as Reason
 
@@ -127,7 +126,7 @@ class Diagnoser:
         """The groups of nodes in which a limit or rule 8 would stop the whole job."""
         state, guarantees, closed = self._state, self._draft.guarantees, {}
         for pools, nodes in state.nodes.by_pools.items():
-            postings = total(state.accounts.limit_postings(work, pools) for work in job.tasks)
+            postings = state.accounts.job_limits(job, pools)
             exceeded = state.accounts.exceeded(self._draft.used, postings)
             if account := min(exceeded, key=lambda each: each[0] in _FOR_OTHERS, default=None):
                 closed[nodes] = self._over_limit(job, account, postings[account])
@@ -216,7 +215,7 @@ class Diagnoser:
         usable, shut = 0, sum(closed)
         for work in job.tasks:
             usable |= self._draft.open_to(work) & ~shut
-        request = total(work.request for work in job.tasks)
+        request = job.request
         at_limit = (Say.POOL_AT_LIMIT(), shut)
         misses = self._misses(job, self._free, lambda work: [*self._objections(work), at_limit])
         remedy = Say.MAKE_ROOM(request=tuple(request.items()))

@@ -60,10 +60,7 @@ class StartTimes:
     @cached_property
     def _calendar(self) -> Calendar:
         calendar = Calendar(self._state)
-        for job, promise in self._state.promises.items():
-            nodes = self._state.promised_nodes(job, promise)
-            calendar.book(calendar.promised_spans(Start(job, nodes), promise.due))
-            calendar.take_guarantee(Start(job, nodes))
+        calendar.book_promises(self._state.promises)
         return calendar
 
     @cached_property

@@ -14,7 +14,6 @@ from apportion.core.state.quota.history import NO_PAST
 from apportion.core.state.rooms import Rooms, Search
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
-from apportion.spec.model.amounts import total
 from apportion.spec.model.constraints import CORDON, Toleration
 from apportion.spec.model.tenants import Owner, Tenant
 from apportion.spec.output.phrases import Phrase, Say, show
@@ -88,7 +87,7 @@ def _never_starts(state: State, job: Job) -> Phrase | None:
     if forbidden := job.forbidden_class():
         return Say.CLASS_FORBIDDEN(tenant=forbidden[0].name, name=forbidden[1] or "(none)")
     accounts = state.plain_accounts
-    limits = total(accounts.limit_postings(work, ()) for work in job.tasks)
+    limits = accounts.job_limits(job, ())
     for kind, owner, key in accounts.exceeded({}, limits):
         if kind == HEADROOM and not _all_open(state):
             continue
@@ -102,7 +101,7 @@ def _never_starts(state: State, job: Job) -> Phrase | None:
     search = Search(Rooms(state, {}), partial(_suitable, state), neighbours=neighbours)
     if search.find(job) or search.gave_up:
         return None
-    return Say.NO_PLACE(request=tuple(total(work.request for work in job.tasks).items()))
+    return Say.NO_PLACE(request=tuple(job.request.items()))
 
 
 def _all_open(state: State) -> bool:

@@ -8,11 +8,12 @@ from msgspec import Struct
 from apportion.core.reservations.timeline import Timeline
 from apportion.core.state.affinity.neighbours import Neighbours
 from apportion.core.state.draft import Start
+from apportion.core.state.jobs import Job
 from apportion.core.state.quota.accounts import Account
 from apportion.core.state.rooms import Rooms
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
-from apportion.spec.model.cluster import FOREVER
+from apportion.spec.model.cluster import FOREVER, Promise
 from apportion.spec.rules import capacity, reservations
 
 
@@ -75,6 +76,19 @@ class Calendar:
     def promised_spans(self, start: Start, due: int) -> list[Span]:
         end = self.state.bookings.end_if_promised
         return [Span(work, node, due, end(work, due)) for work, node in start.tasks]
+
+    def nominated_spans(self, start: Start) -> list[Span]:
+        """It holds its room from now, and starts once all that is leaving has gone."""
+        state = self.state
+        begin = state.now + max((work.grace for work in state.terminating), default=0)
+        end = state.bookings.end_if_started
+        return [Span(work, node, state.now, end(work, begin)) for work, node in start.tasks]
+
+    def book_promises(self, promises: Mapping[Job, Promise]) -> None:
+        for job, promise in promises.items():
+            start = Start(job, self.state.promised_nodes(job, promise))
+            self.book(self.promised_spans(start, promise.due))
+            self.take_guarantee(start)
 
     def book(self, spans: list[Span], *, promise: bool = False) -> None:
         self._outlook = None

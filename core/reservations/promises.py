@@ -148,11 +148,9 @@ class _Keeper:
     def _book_nominations(self) -> dict[Job, Start]:
         """Room that is being freed for a job (rule 7) is not promised to another."""
         state = self._state
-        begin = self._now + max((work.grace for work in state.terminating), default=0)
         nominees = {s.job: s for s in holds_of(state).nominations if s.job not in self._served}
         for start in nominees.values():
-            end = state.bookings.end_if_started
-            self.calendar.book([Span(w, node, self._now, end(w, begin)) for w, node in start.tasks])
+            self.calendar.book(self.calendar.nominated_spans(start))
         return nominees
 
     def _promise(self, job: Job, cause: str | None = None) -> Promised | None:

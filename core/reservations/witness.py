@@ -10,7 +10,6 @@ from apportion.core.state.nodes import NodeSet, contains
 from apportion.core.state.rooms import Search
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
-from apportion.spec.model.amounts import total
 from apportion.spec.rules import reservations
 
 
@@ -61,7 +60,7 @@ def find_place(
     peaks = Peaks(calendar, due, until)
     scopes = []
     for pools, nodes in state.nodes.by_pools.items():
-        postings = total(state.plain_accounts.limit_postings(work, pools) for work in job.tasks)
+        postings = state.plain_accounts.job_limits(job, pools)
         if not any(state.plain_accounts.exceeded(peaks, postings)):
             scopes.append(nodes)
     mixed = [state.nodes.everything] if len(job.tasks) > 1 and len(state.nodes.by_pools) > 1 else []

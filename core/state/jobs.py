@@ -1,6 +1,7 @@
 """The jobs that tasks form."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
@@ -9,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion.core.state.work import Work
+from apportion.spec.model.amounts import Amounts, add_to
 from apportion.spec.model.tenants import Tenant
 from apportion.spec.rules import preemption
 
@@ -37,10 +39,15 @@ class Gang:
         return self.min_member is None or len(self.running) + len(self.waiting) < self.min_member
 
 
+Role = tuple[Work, ...]
+"""Tasks of one job that ask for the same, of the same nodes and under the same limits."""
+
+
 class Job(Struct, eq=False, gc=False):
     """Tasks that start, or take up a guarantee, together. Without a gang it is one task."""
 
-    tasks: tuple[Work, ...]
+    tasks: tuple[Work, ...]  # In the order in which they are placed.
+    roles: tuple[Role, ...]
     name: str
     tenant: Tenant
     priority: int
@@ -52,6 +59,14 @@ class Job(Struct, eq=False, gc=False):
 
     def __repr__(self) -> str:
         return self.name
+
+    @property
+    def request(self) -> Amounts:
+        """Of all its tasks together."""
+        request: dict[str, int] = {}
+        for role in self.roles:
+            add_to(request, role[0].request, len(role))
+        return request
 
     @property
     def since(self) -> int:
@@ -115,10 +130,20 @@ def _is_held_back(work: Work) -> bool:
     return bool(work.task.gates or work.task.unsupported or work.misfit or work.resting)
 
 
+def _roles(works: Sequence[Work]) -> tuple[Role, ...]:
+    roles: dict[Hashable, list[Work]] = defaultdict(list)
+    for work in works:
+        quotas = tuple((name, *charge.items()) for name, charge in work.task.quotas.items())
+        limits = work.tenant, work.class_name, work.system, quotas
+        roles[frozenset(work.request.items()), work.task.constraints, limits].append(work)
+    return tuple(map(tuple, roles.values()))
+
+
 def single_job(work: Work) -> Job:
     rank = False, work.created, work.name, 0
     ready = not _is_held_back(work)
-    return Job((work,), work.name, work.tenant, work.priority, work.created, ready, rank)
+    tasks = (work,)
+    return Job(tasks, (tasks,), work.name, work.tenant, work.priority, work.created, ready, rank)
 
 
 def form_gang(name: str, min_member: int | None, members: Iterable[Work]) -> tuple[Gang, list[Job]]:
@@ -136,7 +161,18 @@ def form_gang(name: str, min_member: int | None, members: Iterable[Work]) -> tup
         ready = not gang.incomplete and not any(map(_is_held_back, works))
         rank = True, members[0].created, members[0].name, len(jobs)
         first, tenant = min(work.name for work in works), works[0].tenant
-        job = Job(tuple(works), first, tenant, priority, created, ready, rank, gang, follows)
+        job = Job(
+            tuple(works),
+            _roles(works),
+            first,
+            tenant,
+            priority,
+            created,
+            ready,
+            rank,
+            gang,
+            follows,
+        )
         jobs.append(job)
         return job
 

@@ -129,13 +129,10 @@ class Search:
         return sum(self._copies(work, node) for node in members(self._candidates(work)))
 
     def _passes_counting(self, job: Job) -> bool:
-        """Whether each group of equal tasks would fit, were it alone."""
-        groups: dict[object, list[Work]] = defaultdict(list)
-        for work in job.tasks:
-            groups[_kind(work)].append(work)
-        for first, *others in groups.values():
-            places = (self._copies(first, node) for node in members(self._candidates(first)))
-            if not any(count > len(others) for count in accumulate(places)):
+        """Whether each role would fit, were it alone."""
+        for role in job.roles:
+            places = (self._copies(role[0], node) for node in members(self._candidates(role[0])))
+            if not any(count >= len(role) for count in accumulate(places)):
                 return False
         return True
 

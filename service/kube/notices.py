@@ -9,7 +9,7 @@ from apportion.core.explain.waiting import why_waiting
 from apportion.core.ledger.delays import AWAITS_RETRY, AWAITS_VOLUME
 from apportion.core.state.jobs import Job
 from apportion.service.kube.writes import Showing
-from apportion.spec.model.amounts import add_to, total
+from apportion.spec.model.amounts import add_to
 from apportion.spec.model.events import Placed
 from apportion.spec.output.phrases import show
 from apportion.spec.output.plan import PendingReason as Reason
@@ -57,7 +57,7 @@ def _reason(
     if diagnosis.reason not in _NODES_WOULD_HELP:
         return diagnosis.reason.title().replace("_", "")
     accounts = outcome.draft.state.plain_accounts
-    postings = total(accounts.limit_postings(work, ()) for work in job.tasks)
+    postings = accounts.job_limits(job, ())
     if job.forbidden_class() or any(accounts.exceeded(used, postings)):
         return Reason.QUOTA.title()
     add_to(used, postings)

@@ -109,6 +109,7 @@ def test_the_alerts_are_well_formed_and_use_metrics_that_exist():
 FAIRNESS, MISSED = "apportion_fairness_index", "apportion_promises_missed_total"
 PREEMPTED, LEADER = "apportion_preemptions_total", "apportion_leader"
 CYCLE = "apportion_last_cycle_timestamp_seconds"
+ALARMS = "apportion_alarms_total"
 REFUSED = "apportion_policy_refused"
 DAY = 24 * 60
 
@@ -127,6 +128,7 @@ DAY = 24 * 60
         ),
         ("PromiseMissed", [(MISSED, "a", "0x9 1x30")], {9: False, 11: True, 30: False}),
         ("PromiseMissed", [(MISSED, "a", "5x9 0x30")], {11: False}),
+        ("WaitUnbounded", [(ALARMS, "a", "0x9 1x30")], {9: False, 11: True, 30: False}),
         ("PreemptionStorm", [(PREEMPTED, "a", "0+20x40")], {10: False, 30: True}),
         ("PreemptionStorm", [(PREEMPTED, "a", "0+5x40")], {30: False}),
         ("PreemptionStorm", [(PREEMPTED, "a", "0x9 900x40")], {19: False, 26: False}),

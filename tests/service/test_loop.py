@@ -172,3 +172,14 @@ def test_labels_are_bounded():
     desk.loop.turn()
     assert len(desk.samples("tenant_share")) == most + 1
     assert desk.samples("tenant_held")["cpu", metrics_module.OTHER] == 9
+
+
+def test_an_overdue_promise_is_logged_and_counted(caplog):
+    long = pod("a/long", 1, on="n", max_runtime=600)
+    desk = Desk(cluster(node("n", 1), long, pod("a/x", 1, age=60)), "aging: 1m")
+    desk.loop.turn()
+    assert desk.samples("alarms_total") == {("overdue",): 0, ("passed_over",): 0}
+    desk.now += 3600
+    desk.loop.turn()
+    assert desk.samples("alarms_total") == {("overdue",): 1, ("passed_over",): 0}
+    assert "a/x was still waiting" in caplog.text

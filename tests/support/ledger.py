@@ -1,6 +1,7 @@
 """A real leader with the real solver, for stories that take time. Time starts at 0."""
 
 from apportion.adapters.memory_store import MemoryStore
+from apportion.core.alarms import alarms
 from apportion.core.explain.waiting import why_waiting
 from apportion.core.ledger.books import Books
 from apportion.core.ledger.leader import Leader
@@ -47,6 +48,7 @@ class Story:
         """One pass, after which the ledger must replay to the same books. Returns what runs."""
         self.outcome = self.leader.tick(self.now, lambda state: propose(state, 60))
         assert self.outcome.refusal is None
+        assert "passed_over" not in dict(alarms(self.outcome))
         books, replayed = self.leader.books, Books(self.store.read())
         for part in ("cluster", "policy", "phases", "leases", "causes"):
             assert getattr(replayed, part) == getattr(books, part)

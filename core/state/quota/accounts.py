@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
+from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NOWHERE, Nodes
 from apportion.core.state.work import Work
-from apportion.spec.model.amounts import SLOTS, Amounts, split_pool, total
+from apportion.spec.model.amounts import SLOTS, Amounts, add_to, split_pool, total
 from apportion.spec.model.policy import Policy
 from apportion.spec.model.tenants import Tenant, TenantTree
 from apportion.spec.rules import capacity
@@ -117,6 +118,13 @@ class Accounts:
             for key, amount in charge.items():
                 if amount and (QUOTA, quota, key) in self.ceilings:
                     postings[QUOTA, quota, key] = amount
+        return postings
+
+    def job_limits(self, job: Job, pools: tuple[str, ...]) -> dict[Account, int]:
+        """What a whole job posts to limits, on nodes that are in these pools."""
+        postings: dict[Account, int] = {}
+        for role in zip(job.tasks) if self.slices else job.roles:  # Slices are cut task by task.
+            add_to(postings, self.limit_postings(role[0], pools), len(role))
         return postings
 
     def postings(self, work: Work, node: int) -> dict[Account, int]:

@@ -9,7 +9,7 @@ from apportion.core.state.nodes import members
 from apportion.core.state.quota.accounts import LOAN, Accounts, Postings, Slice
 from apportion.core.state.quota.standing import Guarantees
 from apportion.core.state.work import Work
-from apportion.spec.model.amounts import Amounts, is_device, split_pool, total
+from apportion.spec.model.amounts import Amounts, is_device, split_pool
 from apportion.spec.model.events import Borrowed, Covered, Event
 from apportion.spec.model.tenants import Tenant, common_depth
 from apportion.spec.rules import preemption, rates
@@ -84,7 +84,7 @@ class Loans:
             loans[job.tenant].append(job)
         wants: dict[Tenant, set[str]] = defaultdict(set)
         for job in waiting if loans else ():
-            asks = {resource for work in job.tasks for resource in work.request}
+            asks = set(job.request)
             if job.tenant not in loans and not asks <= wants[job.tenant]:
                 wants[job.tenant] |= asks if _lacks_only_room(job, accounts, used) else set()
         freezes = {}
@@ -133,8 +133,8 @@ def _lacks_only_room(job: Job, accounts: Accounts, used: Postings) -> bool:
     nodes = accounts.nodes
     if not job.ready or job.forbidden_class():
         return False
-    limits = total(accounts.limit_postings(work, ()) for work in job.tasks)
-    request = total(work.request for work in job.tasks)
+    limits = accounts.job_limits(job, ())
+    request = job.request
     return (
         not any(accounts.exceeded(used, limits))
         and all(n <= nodes.totals.get(resource, n) for resource, n in request.items())
@@ -143,6 +143,6 @@ def _lacks_only_room(job: Job, accounts: Accounts, used: Postings) -> bool:
                 not any(accounts.exceeded({}, accounts.postings(work, node)))
                 for node in members(nodes.eligible(work.task.constraints))
             )
-            for work in job.tasks
+            for work, *_ in job.roles
         )
     )

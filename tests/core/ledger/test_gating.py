@@ -1,0 +1,53 @@
+"""With a fault planted in the kernel, the gate alone stands between a cycle and the ledger."""
+
+import pytest
+
+from apportion import api
+from apportion.core.commit import kernel
+from apportion.core.state.quota.accounts import Accounts
+from apportion.spec.model.events import Placed
+from apportion.spec.model.proposal import Code, Proposal
+from support.build import cluster, node, pod, policy, start
+from support.ledger import Story
+
+LIMITED = "tenants: {org: {limit: {GPU: 2}}, a: {parent: org}}"
+
+
+@pytest.fixture
+def blind_to_limits(monkeypatch):
+    monkeypatch.setattr(Accounts, "limit_postings", lambda *_: {})
+
+
+def test_a_refused_cycle_is_dropped_and_promises_are_kept_all_the_same(blind_to_limits):
+    story = Story(f"aging: 1m\n{LIMITED}")
+    story.submit("b/old", 1)
+    story.at(60).submit("a/greedy", 3)
+    both = Proposal((start({"b/old": "n"}), start({"a/greedy": "n"})))
+    outcome = story.leader.tick(60, lambda _: both)
+    assert outcome.refusal.code is Code.LIMIT_EXCEEDED
+    assert [event.task for event in story.events(Placed)] == ["b/old"]
+
+
+def test_if_the_kernels_own_pass_is_refused_nothing_is_stored(blind_to_limits):
+    story = Story(f"aging: 1m\n{LIMITED}")
+    story.submit("a/greedy", 3)
+    stored = len(story.store.read())
+    outcome = story.leader.tick(60)
+    assert (outcome.refusal.code, outcome.events) == (Code.LIMIT_EXCEEDED, [])
+    assert len(story.store.read()) == stored
+
+
+def test_a_plan_passes_the_gate_too(blind_to_limits):
+    shown = api.plan(cluster(node("n", 8), pod("a/greedy", 3)), policy(LIMITED))
+    assert (shown.placements, shown.solver.refusals) == ((), 1)
+    assert "LIMIT_EXCEEDED" in shown.warnings[-1]
+
+
+def test_a_placement_that_waits_for_too_few_victims_is_not_shown(monkeypatch):
+    awaited = kernel.awaited
+    monkeypatch.setattr(
+        kernel, "awaited", lambda draft: {job: w[:1] for job, w in awaited(draft).items()}
+    )
+    victims = pod("a/x", 1, on="n"), pod("a/y", 1, on="n")
+    shown = api.plan(cluster(node("n", 2), *victims, pod("a/urgent", 2, priority=9)))
+    assert (shown.preemptions, shown.solver.refusals) == ((), 1)

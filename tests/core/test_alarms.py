@@ -1,0 +1,52 @@
+from apportion.core.alarms import Alarm, alarms
+from apportion.core.reservations import promises
+from support.ledger import Story
+
+
+def behind_a_long_job():
+    story = Story("aging: 1m")
+    story.start("a/long", 8, max_runtime=600)
+    story.submit("a/first", 8, max_runtime=60)
+    story.at(1).submit("a/second", 4, max_runtime=60)
+    return story
+
+
+def rung(story, now):
+    return list(alarms(story.leader.tick(now)))
+
+
+def test_a_promise_that_is_made_and_kept_rings_nothing():
+    story = behind_a_long_job()
+    assert rung(story, 100) == []
+    assert list(story.leader.books.cluster.promises) == ["a/first"]
+    story.at(630).finish("a/long")
+    assert rung(story, 650) == []
+    assert story.task("a/first").node == "n"
+
+
+def test_a_pass_that_comes_after_start_by_rings():
+    story = behind_a_long_job()
+    rung(story, 100)
+    story.at(630).finish("a/long")
+    assert rung(story, 651) == [Alarm("overdue", "a/first")]
+
+
+def test_a_kernel_that_serves_a_lane_out_of_turn_rings(monkeypatch):
+    in_turn = promises.lanes
+    monkeypatch.setattr(
+        promises, "lanes", lambda jobs: {lane: q[::-1] for lane, q in in_turn(jobs).items()}
+    )
+    assert rung(behind_a_long_job(), 100) == [Alarm("passed_over", "a/first")]
+
+
+def test_a_kernel_that_promises_nothing_rings(monkeypatch):
+    monkeypatch.setattr(promises, "find_place", lambda *_: None)
+    assert rung(behind_a_long_job(), 100) == [Alarm("passed_over", "a/first")]
+
+
+def test_a_job_that_endless_work_keeps_out_rings_nothing():
+    story = Story("aging: 1m")
+    story.start("a/service", 1)
+    story.submit("a/large", 8, max_runtime=60)
+    assert rung(story, 100) == []
+    assert not story.leader.books.cluster.promises
