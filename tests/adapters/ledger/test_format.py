@@ -23,6 +23,8 @@ from apportion.adapters.memory_store import MemoryStore
 from apportion.core.ledger import journal
 from apportion.core.ledger.books import Books
 from apportion.core.ledger.leader import Leader
+from apportion.service.audit.replay import Auditor
+from apportion.service.audit.usage import Window
 from apportion.spec.model.cluster import Node
 from apportion.spec.model.events import (
     BudgetSet,
@@ -81,6 +83,12 @@ def test_a_stored_ledger_folds_to_its_snapshot_and_takes_a_new_leader(stored, co
         assert leader.books.tasks["a/picky"].constraints == CONSTRAINED.constraints
         assert leader.books.cluster.budgets["huge"] == 10**5000
         leader.tick(1_800_000_000)
+
+
+def test_the_audit_finds_nothing_wrong_in_a_ledger_of_the_first_release(copy_of):
+    with open_ledger(copy_of(FOLDER / "format-1-version-0.1.0.sqlite")) as ledger:
+        audit = Auditor(ledger, Window()).run(0)
+        assert (audit.events, list(audit.violations)) == (len(ledger.read()), [])
 
 
 @pytest.mark.parametrize("stored", STORED, ids=lambda path: path.stem)

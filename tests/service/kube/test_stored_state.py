@@ -3,15 +3,23 @@
 import gzip
 import random
 import uuid
+from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
+from apportion import api
+from apportion.adapters.memory_store import NullStore
+from apportion.core.cycle import run_cycle
+from apportion.core.ledger.leader import Leader
 from apportion.core.state.observed.cooldowns import heirs, job_of
 from apportion.core.state.observed.memory import Attempt, Cooldown, Memory, Pledge, Unsettled
 from apportion.service.kube.stored_state import MOST_BYTES, pack, unpack
 from apportion.spec.errors import InputError
 from apportion.spec.model.cluster import Past, Promise
-from support.build import NOW, pod
+from apportion.spec.model.events import NodeChanged, PolicyChanged
+from apportion.spec.model.observations import TaskSeen
+from support.build import NOW, node, pod
 
 FORMAT_1 = b"""{"format": 1, "policy": "version: 1",
 "promises": {"a/x": {"promise": {"lane": "a", "due": 9, "nodes": {"a/x": "n"}},
@@ -71,3 +79,33 @@ def test_a_cooldown_passes_to_one_pod_of_the_same_job_made_since():
         pod("a/later", age=1, **owner),
     ]
     assert heirs([cooldown], waiting) == {"a/heir": NOW - 5}
+
+
+def test_a_new_leader_takes_over_all_that_the_first_release_stored():
+    """That release wrote it while a gang left for an urgent pod, and another pod had a promise."""
+    text = Path(__file__).with_name("state-format-1.json").read_bytes()
+    stored = unpack(gzip.compress(text), "the state")
+    now, (nominee,) = stored.history["default"].at, stored.nominated
+    (long,) = stored.attempts.keys() - stored.cooldowns.keys()
+    reports = [
+        PolicyChanged(at=now, policy=(rules := api.parse_policy(stored.policy))),
+        *(NodeChanged(at=now, node=node(name, 8)) for name in ("n1", "n2")),
+        TaskSeen(at=now, uid=long, task=pod("default/long", 8, on="n1", class_name="firm")),
+        TaskSeen(at=now, uid=nominee, task=pod("lab/urgent", 8, class_name="high")),
+        *(
+            TaskSeen(at=now, uid=uid, task=pod(name, 8, class_name="firm"))
+            for name, uid in stored.promises["default/next"].uids.items()
+        ),
+        *(
+            TaskSeen(at=now, uid=uid, task=pod(each.victim, 4, on="n2"), deleted=each.gone)
+            for uid, each in stored.cooldowns.items()
+        ),
+    ]
+    leader = Leader(NullStore(), now, 0)
+    leader.resume(now, unpack(gzip.compress(text), "the state"), rules)
+    leader.observe(now, reports)
+    assert replace(leader.books.state.facts.remembered(), policy=stored.policy) == stored
+    outcome = leader.commit(run_cycle(leader.books.state_at(now), None))
+    assert outcome.refusal is None
+    assert leader.books.cluster.promises["default/next"].due == stored.lanes["default"]
+    assert leader.books.tasks["lab/urgent"].nominated == "n2"
