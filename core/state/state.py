@@ -3,11 +3,12 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
-from msgspec import structs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from apportion.core.state.affinity.neighbours import Neighbours
 from apportion.core.state.bookings import Bookings
@@ -35,8 +36,7 @@ from apportion.spec.rules import preemption, reservations
 _Part = TypeVar("_Part")
 
 
-@dataclass(frozen=True, slots=True)
-class Rights:
+class Rights(Struct, frozen=True, gc=False):
     """All about a starting job that decides whom it may evict."""
 
     tenant: Tenant
@@ -117,7 +117,7 @@ class State:
         return state
 
     def has_same_facts(self, other: "State") -> bool:
-        unchanged = structs.replace(other.cluster, observed=self.cluster.observed) == self.cluster
+        unchanged = replace(other.cluster, observed=self.cluster.observed) == self.cluster
         return unchanged and other.policy == self.policy
 
     @cached_property
@@ -228,6 +228,10 @@ class State:
         for work, node, _ in self._promised:
             neighbours.add(work, node)
         return neighbours
+
+    @cached_property
+    def _reasons(self) -> dict[tuple[Rights, Exposure], EvictionReason | None]:
+        return {}
 
     @cached_property
     def _strangers(self) -> dict[Hashable, set[Exposure]]:
@@ -366,7 +370,9 @@ class State:
         return self._strangers[kind] - family | {e for e in family if self.right_over(rights, e)}
 
     def right_over(self, rights: Rights, victim: Exposure) -> EvictionReason | None:
-        return preemption.eviction_reason(*self.confront(rights, victim))
+        if (pair := (rights, victim)) not in self._reasons:
+            self._reasons[pair] = preemption.eviction_reason(*self.confront(rights, victim))
+        return self._reasons[pair]
 
     def confront(
         self, rights: Rights, victim: Exposure

@@ -127,9 +127,9 @@ class Accounts:
             add_to(postings, self.limit_postings(role[0], pools), len(role))
         return postings
 
-    def postings(self, work: Work, node: int) -> dict[Account, int]:
+    def postings(self, work: Work, node: int) -> Postings:
         if work.held is not None and node == work.node and not self.slices:
-            return dict(work.held)
+            return work.held
         postings = self.limit_postings(work, self.nodes.pools(node))
         if node != NOWHERE:
             host = self.nodes.all[node]

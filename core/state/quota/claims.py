@@ -5,7 +5,7 @@ instant: a second account with the same ceiling, to which go the bookings that c
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from apportion.core.state.bookings import Bookings
 from apportion.core.state.quota.accounts import Account, Accounts, Postings
@@ -42,6 +42,7 @@ class ClaimedAccounts(Accounts):
         super().__init__(present.nodes, present.ceilings, present.headrooms, present.slices)
         self._plain, self._bookings = plain, bookings
         self._instants: dict[Account, dict[int, None]] = defaultdict(dict)
+        self._postings: dict[tuple[Work, int], Postings] = {}
         self.claimants: dict[Account, Work] = {}
         for work, node, due in promised:
             for account in plain.postings(work, node):
@@ -76,14 +77,15 @@ class ClaimedAccounts(Accounts):
                     yield _claim(account, instant), amount
 
     def holdings(self, work: Work) -> Postings:
-        plain = super().holdings(work)
-        return plain if self._instants.keys().isdisjoint(plain) else self.postings(work, work.node)
+        return self.postings(work, work.node)
 
-    def postings(self, work: Work, node: int) -> dict[Account, int]:
+    def postings(self, work: Work, node: int) -> Postings:
         """A promised task that starts early is not charged for what its promise already holds."""
-        postings = super().postings(work, node)
-        if not self._instants.keys().isdisjoint(postings):
-            own: Mapping[Account, int] = self._own.get(work, {})
-            claims = self.claims(work, node, self.instants[0], self._bookings.end(work))
-            postings.update((claim, amount) for claim, amount in claims if claim not in own)
+        if (postings := self._postings.get((work, node))) is None:
+            postings = super().postings(work, node)
+            if not self._instants.keys().isdisjoint(postings):
+                own: Postings = self._own.get(work, {})
+                claims = self.claims(work, node, self.instants[0], self._bookings.end(work))
+                postings = {**postings, **{claim: n for claim, n in claims if claim not in own}}
+            self._postings[work, node] = postings
         return postings
