@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
 
 import numpy as np
+from msgspec.structs import replace
 
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NOWHERE
