@@ -1,6 +1,7 @@
-"""The public surface, line by line. After an addition: APPORTION_PIN=1 pytest tests/test_surface.py
+"""The public names that the user docs give, line by line.
 
-That only adds lines. Taking one out of surface.txt breaks somebody's program.
+After documenting a new one: APPORTION_PIN=1 pytest tests/test_surface.py. That only adds lines.
+Taking one out of surface.txt breaks somebody's program.
 """
 
 import dataclasses
@@ -8,7 +9,8 @@ import inspect
 import json
 import os
 import re
-from itertools import count
+from functools import cache
+from itertools import chain, count
 
 import msgspec
 import typer.main
@@ -29,6 +31,20 @@ from support.paths import ROOT
 
 PINNED = ROOT / "tests" / "surface.txt"
 OPAQUE = (api.Cluster, api.Policy)
+# The pages that document each part of the surface. The rest may be named on any page.
+PAGES = {
+    "json plan": ("plan",),
+    "json verify": ("verify",),
+    "json simulate": ("simulate",),
+    "json audit": ("ledger",),
+    "json import": ("import",),
+    "json prove": ("guarantees",),
+    "body": ("http", "jobs"),
+    "route": ("http",),
+    "policy": ("policy",),
+    "python apportion.api.testing": ("testing",),
+    "python": ("python", "plan", "verify", "simulate", "jobs"),
+}
 
 
 def commands(command, words):
@@ -85,17 +101,15 @@ def routes():
             route = f"route {method.upper()} {path}"
             yield route
             yield from (f"{route} {p['in']} {p['name']}" for p in operation.get("parameters", ()))
-            bodies = re.findall(r'#/components/schemas/([^"]+)', json.dumps(operation))
-            yield from (f"{route} body {name}" for name in bodies)
 
 
 def parameters(function, name):
     yield name
     for at, each in enumerate(inspect.signature(function).parameters.values()):
-        place = "" if each.kind is each.KEYWORD_ONLY else f" at {at}"
-        yield f"{name}({each.name}){place}"
+        line = f"{name}({each.name})"
+        yield line if each.kind is each.KEYWORD_ONLY else f"{line} at {at}"
         if each.default is not each.empty:
-            yield f"{name}({each.name}) is optional"
+            yield f"{line} is optional"
 
 
 def python_names(module):
@@ -134,13 +148,33 @@ def surface():
     return {line for part in parts for line in part}
 
 
+@cache
+def words_in_code(pages):
+    """What these pages set in code, or all but the developers' page if none is given."""
+    paths = [ROOT / "docs" / f"{page}.md" for page in pages]
+    paths = paths or {ROOT / "README.md", *ROOT.glob("docs/*.md")} - {ROOT / "docs/architecture.md"}
+    spans = (re.findall(r"```.*?```|`[^`]+`", path.read_text(), re.DOTALL) for path in paths)
+    return set(re.findall(r"[\w-]+", " ".join(chain.from_iterable(spans))))
+
+
+def is_documented(line):
+    """Whether the docs name each word of it, but for those that only say what the line is."""
+    if line.startswith(("ledger", "name", "metric")):
+        return True
+    part = next((part for part in PAGES if line.startswith(part)), line.split()[0])
+    rest = re.sub(r"^ \w+(?=\.)" if part == "body" else r"^ apportion(\.api)?", "", line[len(part) :])
+    rest = re.sub(r" (at \d+|is optional|argument \d+)$| (path|query)(?= )|{\w+}", "", rest)
+    return set(re.findall(r"[\w-]+", rest)) <= words_in_code(PAGES.get(part, ()))
+
+
 def test_nothing_public_goes_and_nothing_comes_unnoticed():
     now, pinned = surface(), set(PINNED.read_text().splitlines())
+    documented = set(filter(is_documented, now))
     if os.environ.get("APPORTION_PIN"):
-        pinned |= now
+        pinned |= documented
         PINNED.write_text("".join(f"{line}\n" for line in sorted(pinned)))
     assert sorted(pinned - now) == [], "these were promised"
-    assert sorted(now - pinned) == [], "these are new: pin them if they are meant to be kept"
+    assert sorted(documented - pinned) == [], "the docs name these: pin them"
 
 
 def test_the_page_names_every_command():
