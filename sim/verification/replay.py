@@ -36,7 +36,9 @@ def replay(
     if isinstance(end, WaitsLonger):
         ending = _waits_longer(end, record, under(old))
     elif (ending := _ending(end, record)) and candidate.only_now:
-        ending = None if _ending(end, under(old)) else f"{ending} Under the old policy it is not."
+        if _ending(end, under(old)):
+            return None
+        ending += " Under the old policy it is not." * isinstance(end, Evicts)
     return Counterexample(story=(*_story(record), ending), workload=text) if ending else None
 
 

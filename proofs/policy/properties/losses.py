@@ -1,6 +1,6 @@
 """`no-guarantee-lost` and `no-longer-wait`: what a change takes from whom."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -139,11 +139,11 @@ def no_longer_wait(
             return claim.proved("its wait had no bound to lose")
         had = f"its wait was at most {rounded_up(before)}"
         if cause := new.unclaimed(work):
-            candidates = partial(overtakings, new.model, work, work, before)
+            candidates = _only_now(partial(overtakings, new.model, work, work, before))
             return claim.refuted(f"{had}, and has no bound now: {cause}", "undo that", candidates)
         if hindrance := new.hindrance(work):
             message = f"{had}, and has no bound now: {hindrance.cause}"
-            return claim.refuted(message, hindrance.fix, hindrance.candidates)
+            return claim.refuted(message, hindrance.fix, _only_now(hindrance.candidates))
         after = new.bound(work) or 0
         if after <= before:
             return claim.proved(f"{had}, and is now at most {rounded_up(after)}", after)
@@ -158,6 +158,11 @@ def no_longer_wait(
                 pasts.setdefault(work, []).append(was)
     for work in pasts:
         yield Property("no-longer-wait", subject_of(work)).decide(partial(check, work))
+
+
+def _only_now(candidates: Callable[[], Iterator[Candidate]]) -> Callable[[], Iterator[Candidate]]:
+    """A job that the old bound never covered would show no change."""
+    return lambda: (replace(each, only_now=True) for each in candidates())
 
 
 def _lengthened(old: WaitBounds, new: WaitBounds) -> list[tuple[int, Work]]:

@@ -318,3 +318,11 @@ def test_the_verdict_follows_the_rules_that_the_kernel_runs(monkeypatch):
 def test_the_fix_for_a_tenant_renamed_by_mistake_names_no_stand_in():
     old, new = (f"tenants: {{{name}: {{guarantee: {{GPU: 4}}}}}}" for name in ("nlp", "npl"))
     assert results(old, new)["no-guarantee-lost:nlp"].fix.startswith("keep the tenant nlp, or")
+
+
+def test_a_lost_bound_is_not_shown_by_a_job_that_waited_as_long_before():
+    text = POOL + "aging: 5m\nbounded_pool: fast\nclasses: {batch: {priority: 0, yields: %s}}"
+    old, new = text % "true", text % "false"
+    lost = results(old, new)["no-longer-wait:other-namespace/batch"]
+    assert lost.verdict == "refuted"
+    assert lost.counterexample is None  # Outside the pool, nothing was ever promised.
