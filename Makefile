@@ -1,8 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LAYERS := spec core solver proofs adapters sim service api cli
+# One more than the cores, as many tests wait for a process or a lease.
+WORKERS ?= $(shell expr $$(nproc 2>/dev/null || sysctl -n hw.ncpu) + 1)
+PARALLEL = $(BIN)/pytest -q --numprocesses $(WORKERS) --dist worksteal
 
-.PHONY: setup demo demo-service test test-browser test-kube test-service test-install contracts lint clean
+# The tests start hundreds of processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: setup demo demo-service test test-long test-browser test-kube test-service test-install contracts lint clean
 
 setup: .venv/installed
 
@@ -25,8 +31,11 @@ demo: .venv/installed
 demo-service: .venv/installed-serve
 	$(BIN)/python demo/service.py
 
-test: lint contracts
-	$(BIN)/pytest -q
+test: lint
+	$(PARALLEL) -m 'not long'
+
+test-long: contracts
+	APPORTION_LONG=1 $(PARALLEL) -m 'long or search'
 
 contracts: .venv/installed-dev
 	$(BIN)/python -m apportion.proofs.contracts

@@ -162,7 +162,9 @@ def is_documented(line):
     if line.startswith(("ledger", "name", "metric")):
         return True
     part = next((part for part in PAGES if line.startswith(part)), line.split()[0])
-    rest = re.sub(r"^ \w+(?=\.)" if part == "body" else r"^ apportion(\.api)?", "", line[len(part) :])
+    rest = re.sub(
+        r"^ \w+(?=\.)" if part == "body" else r"^ apportion(\.api)?", "", line[len(part) :]
+    )
     rest = re.sub(r" (at \d+|is optional|argument \d+)$| (path|query)(?= )|{\w+}", "", rest)
     return set(re.findall(r"[\w-]+", rest)) <= words_in_code(PAGES.get(part, ()))
 

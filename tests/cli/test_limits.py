@@ -108,8 +108,12 @@ def test_a_file_that_is_too_large_is_not_read(command, tmp_path, line):
     ("line", "start", "more", "words", "memory"),
     [
         (PLAN, b"", b"y\n", "one YAML object is larger", GIB),
-        (PLAN, b"a: [", b"~,", "more values than the limit", GIB),
-        (PLAN, b'{"a": "', b"xx", "JSON with no break", 2 * GIB),
+        pytest.param(
+            PLAN, b"a: [", b"~,", "more values than the limit", GIB, marks=pytest.mark.long
+        ),
+        pytest.param(
+            PLAN, b'{"a": "', b"xx", "JSON with no break", 2 * GIB, marks=pytest.mark.long
+        ),
         (SIMULATE, b"name,duration\n", b"a,1\n", "larger than the limit", GIB),
     ],
 )

@@ -46,9 +46,13 @@ def commands_in(text):
                 yield words, shown
 
 
+def marks_of(words):
+    return pytest.mark.long if {"--mutants", "--scenario"} & set(words) else ()
+
+
 def cases(on_files):
     return [
-        pytest.param(words, shown, id=f"{page.name}: {' '.join(words)}")
+        pytest.param(words, shown, marks=marks_of(words), id=f"{page.name}: {' '.join(words)}")
         for page in PAGES
         for words, shown in commands_in(page.read_text())
         if (words[0] in ON_FILES and "--kubeconfig" not in words) == on_files

@@ -16,7 +16,7 @@ from apportion.sim.schedulers import choice
 from apportion.spec.errors import InputError
 from apportion.spec.model.workload import Submission, Workload
 from support.build import GPU, cluster, node, pod, policy
-from support.examples import repeatable
+from support.examples import search
 
 CLASSES = "classes: {low: {priority: 0}, high: {priority: 9}}\n"
 
@@ -217,8 +217,9 @@ def test_a_name_that_clashes_with_a_gangs_member_is_bad_input():
 
 def test_the_same_seed_gives_the_same_bytes_in_any_process():
     code = (
-        "import msgspec, sys; from apportion.sim import engine, scenarios;"
-        "flood = msgspec.structs.replace(scenarios.BUILT_IN['flood'].build(3), until=9000);"
+        "import msgspec, sys; from apportion.sim import engine;"
+        "from apportion.sim.scenarios.built_in import BUILT_IN;"
+        "flood = msgspec.structs.replace(BUILT_IN['flood'].build(3), until=9000);"
         "sys.stdout.buffer.write(msgspec.json.encode(engine.run(flood).jobs, enc_hook=str))"
     )
     outputs = {
@@ -292,7 +293,7 @@ class Plodder(Engine):
         self._pass_by(self._now)
 
 
-@repeatable(25)
+@search(25, quick=6)
 @given(crowds())
 def test_skipping_passes_and_hiding_jobs_changes_nothing(crowd):
     plain = Plodder(crowd, choice.scheduler("apportion", None), 0, None).run()

@@ -1,8 +1,14 @@
-"""Seeded Hypothesis settings. APPORTION_EXAMPLES makes a run longer."""
+"""Seeded Hypothesis settings, and how far a search goes.
+
+`make test-long` sets APPORTION_LONG. APPORTION_EXAMPLES sets the length of every search.
+"""
 
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
+
+IS_LONG = "APPORTION_LONG" in os.environ
 
 
 def repeatable(examples):
@@ -13,3 +19,8 @@ def repeatable(examples):
         deadline=None,
         suppress_health_check=[HealthCheck.too_slow],
     )
+
+
+def search(examples, *, quick):
+    """For a property test that `make test` cuts short, and `make test-long` runs in full."""
+    return lambda test: pytest.mark.search(repeatable(examples if IS_LONG else quick)(test))

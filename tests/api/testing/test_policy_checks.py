@@ -142,6 +142,7 @@ def test_merged_nodes_keep_the_totals_of_each_pool():
     assert sum(each.allocatable[GPU] for each in nodes if each.labels.get("kind") == "h") == 2400
 
 
+@pytest.mark.long
 def test_one_careless_tenant_among_200_is_found_on_500_nodes_with_the_default_runs():
     def no_team_holds_over_24(view):
         teams = {job.tenant for job in view.running} - {"others"}

@@ -9,7 +9,8 @@ import pytest
 
 from apportion.adapters.job_file import KEYS
 from support.paths import ROOT
-from support.service.lab import Lab, free_port
+from support.ports import reserve_port
+from support.service.lab import Lab
 from support.waiting import lines_of, until
 
 DOCS = ROOT / "docs"
@@ -161,7 +162,7 @@ def test_bad_input_gets_one_clear_line(lab, line, feed, words):
 
 
 def test_a_server_that_is_not_there_is_named(lab):
-    done = lab.run(f"status --server {(url := f'http://127.0.0.1:{free_port()}')}")
+    done = lab.run(f"status --server {(url := f'http://127.0.0.1:{reserve_port()}')}")
     assert done.returncode == 69
     assert f"{url}: Connection refused" in done.stderr
 

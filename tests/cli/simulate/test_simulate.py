@@ -207,6 +207,7 @@ def test_the_docs_name_every_metric_and_flag_and_their_python_runs(output_of, ca
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it names x86 kernels of OpenBLAS")
+@pytest.mark.long
 def test_a_run_is_the_same_on_an_older_processor(command):
     words = ("simulate", "--scenario", "hot-policy", "--scheduler", "priority", "-o", "json")
     older = {"OPENBLAS_CORETYPE": "Nehalem", "NPY_DISABLE_CPU_FEATURES": "X86_V3 X86_V4"}

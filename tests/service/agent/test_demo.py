@@ -39,6 +39,7 @@ def processes_in(folder):
                 yield each
 
 
+@pytest.mark.long
 def test_the_borrower_is_preempted_and_resumes_where_it_saved(demo):
     told = demo.stdout.read()
     assert demo.wait() == 0
@@ -47,6 +48,7 @@ def test_the_borrower_is_preempted_and_resumes_where_it_saved(demo):
     assert "evicted for speech/asr (reclaim)" in told
 
 
+@pytest.mark.long
 def test_ctrl_c_leaves_nothing_behind(demo):
     assert any("--name sweep" in line for line in demo.stdout)
     os.killpg(demo.pid, signal.SIGINT)

@@ -6,7 +6,8 @@ import socket
 import pytest
 
 from apportion.service.agent.offer import Offer, Reporter
-from support.service.lab import Lab, free_port
+from support.ports import reserve_port
+from support.service.lab import Lab
 from support.waiting import is_alive, lines_of, until
 
 UNTIL_TOLD = "echo $$ >> starts; until [ -e go ]; do sleep 0.05; done; echo over; exit {}"
@@ -94,7 +95,7 @@ def test_ctrl_c_stops_the_tasks_and_hands_them_back(lab):
 def test_an_agent_passes_over_a_dead_server_and_a_hung_one(lab):
     lab.serve()
     with socket.create_server(("127.0.0.1", 0)) as hung:
-        ports = (free_port(), hung.getsockname()[1], lab.port)
+        ports = (reserve_port(), hung.getsockname()[1], lab.port)
         lab.agent(flags=" ".join(f"--server http://127.0.0.1:{port}" for port in ports))
         lab.submit("a", "echo hello")
         assert (lab.ended("a").state, lab.log("a")) == ("succeeded", "hello\n")

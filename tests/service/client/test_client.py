@@ -14,7 +14,8 @@ from apportion.service.client.connection import ServiceError, is_loopback
 from apportion.service.wire.jobs import Submission
 from apportion.service.wire.policy import Rollback
 from apportion.spec.errors import InputError
-from support.service.lab import TOKEN, Lab, free_port
+from support.ports import reserve_port
+from support.service.lab import TOKEN, Lab
 
 NODES = (200, {"nodes": []})
 STANDBY = (503, {"reason": "standby", "message": "it does not lead"})
@@ -55,7 +56,7 @@ def scripted():
 
 def test_it_finds_the_leader_and_stays_with_it(scripted):
     (standby, asked), (leader, _) = scripted(STANDBY), scripted(NODES)
-    client = AdminClient([f"http://127.0.0.1:{free_port()}", standby, leader])
+    client = AdminClient([f"http://127.0.0.1:{reserve_port()}", standby, leader])
     assert client.nodes().nodes == client.nodes().nodes == ()
     assert len(asked) == 1
 

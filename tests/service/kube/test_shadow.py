@@ -347,7 +347,7 @@ classes:
 """
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.long)])
 def test_whatever_the_cluster_does_every_pod_is_counted_once(stage, seed):
     chance, arrivals = random.Random(seed), 0
     stage.start(2, BUSY_POLICY)

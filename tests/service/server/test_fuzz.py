@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from support.examples import repeatable
+from support.examples import IS_LONG, repeatable
 from support.service.server import Puppet, Server
 
 POLICY = "version: 1\ntenants: {lab: {guarantee: {cpu: 1}}, ops: {}}\nclasses: {batch: {}}\n"
@@ -107,6 +107,7 @@ def server(tmp_path_factory):
         yield server
 
 
+@pytest.mark.search
 def test_every_answer_is_one_that_the_document_describes(server):
     document = server.ok("GET", "/openapi.json")
     operations = [
@@ -127,7 +128,7 @@ def fuzz(server, document, method, path, operation):
     """Returns the path, if any request to it succeeded."""
     served, components = set(), document["components"]
 
-    @repeatable(15)
+    @repeatable(15 if IS_LONG else 5)
     @given(requests(path, operation, components["schemas"]))
     def check(request):
         answer = server.request(method, *request)

@@ -175,7 +175,9 @@ def test_the_same_figures_give_the_same_page_in_any_order_of_keys():
     assert render(simulation(replace(shuffled.runs[0], series=series))) == render(given)
 
 
-@pytest.mark.parametrize(("tenants", "nodes"), [(50, 64), (200, 1500)])
+@pytest.mark.parametrize(
+    ("tenants", "nodes"), [(50, 64), pytest.param(200, 1500, marks=pytest.mark.long)]
+)
 def test_the_page_stays_small(tenants, nodes):
     busy = busy_run(tenants, nodes, 8000, prefix="machine-learning-")
     assert len(render(simulation(*[busy] * 6)).encode()) < 2_000_000

@@ -11,7 +11,7 @@ from apportion.core.state.state import State
 from apportion.sim.schedulers.baselines import baseline_policy, fifo, priority
 from support import scenario_inputs
 from support.build import NOW, cluster, node, pod, policy, selector, spread, state, term
-from support.examples import repeatable
+from support.examples import search
 from support.scenario_strategy import scenarios
 
 both = pytest.mark.parametrize("proposer", [fifo, priority])
@@ -183,7 +183,7 @@ tenants:
     assert baseline_policy(policy(full)) == policy(text % ("", "", ""))
 
 
-@repeatable(150)
+@search(150, quick=30)
 @given(scenarios())
 def test_the_kernel_accepts_both_on_tiny_clusters(scenario):
     facts = cluster_from_objects(scenario_inputs.kubernetes_objects(scenario))

@@ -5,6 +5,7 @@ Each property is read here from a run's record, with no help from the verifier.
 
 from collections import Counter
 
+import pytest
 from hypothesis import given
 from msgspec.structs import replace
 
@@ -16,7 +17,8 @@ from apportion.spec.model.constraints import Constraints
 from apportion.spec.model.policy import Expectation
 from apportion.spec.model.tenants import TenantTree
 from apportion.spec.model.workload import Submission, Workload
-from support.build import GPU, selector
+from support.build import GPU, cluster, node, selector
+from support.build import policy as policy_of
 from support.examples import repeatable
 from support.samples.small_policies import CLASSES, POOL_GPU, changes, clusters, workloads
 
@@ -155,6 +157,7 @@ def compare(facts, change, jobs):
     return results
 
 
+@pytest.mark.long
 def test_verify_and_the_simulator_agree():
     seen = Counter()
 
@@ -165,3 +168,26 @@ def test_verify_and_the_simulator_agree():
 
     check()
     assert all(seen[name, verdict] for name in BEHAVIOURS for verdict in ("proved", "refuted"))
+
+
+def test_they_agree_on_one_change_that_keeps_some_promises_and_breaks_others():
+    text = """
+aging: 5m
+bounded_pool: fast
+pools: {fast: {tier: fast}}
+classes:
+  one: {priority: 0, yields: true, term: 5m}
+  two: {priority: 1, preemptible: %s}
+  three: {priority: 2, max_runtime: 10m}
+tenants: {a: {guarantee: {GPU: 2}}, b: {guarantee: {GPU: 2}}}
+"""
+    facts = cluster(node("n0", 2, tier="fast"), node("n1", 2, tier="slow"))
+    jobs = [
+        Submission(
+            name=name, tenant=tenant, class_name=name, submit=at, duration=900, request={GPU: 2}
+        )
+        for at, (tenant, name) in enumerate(zip("aab", CLASSES, strict=True))
+    ]
+    results = compare(facts, (policy_of(text % "false"), policy_of(text % "true")), jobs)
+    seen = {(result.property, result.verdict) for result in results}
+    assert seen >= {("bounded-wait", "proved"), ("no-new-victims", "refuted")}

@@ -4,12 +4,12 @@ import json
 import os
 import shlex
 import signal
-import socket
 import subprocess
 import sys
 
 from apportion.service.client.admin import AdminClient
 from apportion.service.wire.jobs import Submission
+from support.ports import reserve_port
 from support.waiting import PATIENCE, until
 
 APPORTION = [sys.executable, "-m", "apportion.cli"]
@@ -17,16 +17,11 @@ TOKEN = "a-token-for-these-tests-0123456789"
 SIZE = "cpu=8,memory=8Gi,nvidia.com/gpu=2"
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 class Lab:
     """Everything runs in `folder`, and keeps its state there."""
 
     def __init__(self, folder, token=TOKEN):
-        self.folder, self.port = folder, free_port()
+        self.folder, self.port = folder, reserve_port()
         self.url = f"http://127.0.0.1:{self.port}"
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("APPORTION_")}
         self.environment = inherited | {

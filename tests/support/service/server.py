@@ -6,9 +6,11 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import suppress
 from itertools import count
 from typing import Any, NamedTuple
 
+from support.ports import reserve_port
 from support.waiting import PATIENCE, until
 
 TOKEN = "the-first-token"
@@ -70,6 +72,8 @@ class Server:
             self.process.kill()
             self.process.wait(PATIENCE)
             self._copier.wait(PATIENCE)
+            with suppress(OSError):  # Another server may have been started on it.
+                reserve_port(self.port)
 
     def restart(self):
         self.kill()
