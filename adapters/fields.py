@@ -1,6 +1,7 @@
 """A fault in one field, raised where the file and the object are not known yet."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 from apportion.spec.errors import InputError
@@ -29,6 +30,15 @@ class FieldError(Exception):
             field=printable(self.field),
             fix=self.fix,
         )
+
+
+@contextmanager
+def blaming(field: str) -> Iterator[None]:
+    """Makes a fault an InputError in this flag, or field of a request."""
+    try:
+        yield
+    except FieldError as error:
+        raise error.under(field).in_file("") from None
 
 
 def printable(text: str) -> str:

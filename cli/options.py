@@ -1,4 +1,4 @@
-"""Flag values, checked before any file is read."""
+"""Flags that commands share, and values that are checked before any file is read."""
 
 import math
 import re
@@ -6,6 +6,9 @@ import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from enum import StrEnum
+from typing import Annotated
+
+from typer import Option
 
 from apportion.cli.terminal.streams import is_terminal
 from apportion.spec.errors import InputError
@@ -20,6 +23,12 @@ DEFAULT_LEDGER = "apportion.db"
 class Output(StrEnum):
     TEXT = "text"
     JSON = "json"
+
+
+OutputFlag = Annotated[
+    Output, Option("--output", "-o", help="Text for people, or one JSON document.")
+]
+AllFlag = Annotated[bool, Option("--all", help="List every row, however long the text gets.")]
 
 
 def parse_instant(flag: str, text: str) -> datetime:

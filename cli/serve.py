@@ -102,13 +102,11 @@ def _address(text: str) -> tuple[str, int]:
 
 def _duration(flag: str, text: str, least: int) -> int:
     from apportion.adapters.duration import parse_duration
-    from apportion.adapters.fields import FieldError
+    from apportion.adapters.fields import blaming
     from apportion.service.wire.common import MAX_SECONDS
 
-    try:
+    with blaming(flag):
         seconds = parse_duration(text)
-    except FieldError as error:
-        raise error.under(flag).in_file("") from None
     if not least <= seconds <= MAX_SECONDS:
         raise InputError("", f"{text!r} is not between {least}s and ten years", field=flag)
     return seconds

@@ -1,4 +1,8 @@
-"""Connections that are kept alive between requests, and shared between threads."""
+"""Connections that are kept alive between requests, and shared between threads.
+
+Not urllib3's pool, which has no limit on idle time: a write sent on a connection that a load
+balancer has forgotten would be left in doubt.
+"""
 
 import select
 import ssl

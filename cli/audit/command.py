@@ -9,7 +9,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from apportion.cli.options import DEFAULT_LEDGER, Output, parse_instant
+from apportion.cli.options import DEFAULT_LEDGER, AllFlag, Output, OutputFlag, parse_instant
 from apportion.cli.terminal.progress import progress
 from apportion.cli.terminal.streams import complain, print_json, print_text
 from apportion.spec.errors import InputError
@@ -33,12 +33,8 @@ def audit(
     nodes: Annotated[
         Path | None, Option(metavar="FILE", help="Also write the nodes, for simulate and verify.")
     ] = None,
-    output: Annotated[
-        Output, Option("--output", "-o", help="Text for people, or one JSON document.")
-    ] = Output.TEXT,
-    everything: Annotated[
-        bool, Option("--all", help="List every row, however long the text gets.")
-    ] = False,
+    output: OutputFlag = Output.TEXT,
+    everything: AllFlag = False,
 ) -> None:
     """Replay a ledger through the kernel, and report its use.
 
@@ -84,15 +80,13 @@ def audit(
 
 def _instant(flag: str, text: str | None, now: int) -> int | None:
     from apportion.adapters.duration import parse_duration
-    from apportion.adapters.fields import FieldError
+    from apportion.adapters.fields import blaming
 
     if text is None:
         return None
     if re.fullmatch(r"[0-9.dhms]*[dhms]", text):
-        try:
+        with blaming(flag):
             return now - parse_duration(text)
-        except FieldError as error:
-            raise error.under(flag).in_file("", "") from None
     whole = f"{text}T00:00:00Z" if re.fullmatch(r"\d{4}-\d\d-\d\d", text) else text
     return int(parse_instant(flag, whole).timestamp())
 

@@ -8,14 +8,13 @@ from typer import Argument, Option
 from apportion.cli.client.remote import (
     CaFlag,
     JobArgument,
-    OutputFlag,
     RunFlag,
     ServerFlag,
     TenantFlag,
     connected,
     locate,
 )
-from apportion.cli.options import Output
+from apportion.cli.options import Output, OutputFlag
 from apportion.cli.terminal.streams import print_json, print_text, printable
 
 

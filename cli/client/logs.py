@@ -11,14 +11,13 @@ from typer import Option
 from apportion.cli.client.remote import (
     CaFlag,
     JobArgument,
-    OutputFlag,
     RunFlag,
     ServerFlag,
     TenantFlag,
     connected,
     locate,
 )
-from apportion.cli.options import Output
+from apportion.cli.options import Output, OutputFlag
 from apportion.cli.terminal.streams import complain, is_terminal, print_bytes, print_json, printable
 from apportion.spec.errors import InputError
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option, Typer
 
-from apportion.cli.client.remote import CaFlag, OutputFlag, ServerFlag, connected
-from apportion.cli.options import Output
+from apportion.cli.client.remote import CaFlag, ServerFlag, connected
+from apportion.cli.options import Output, OutputFlag
 from apportion.cli.terminal.streams import complain, print_json, print_text, printable
 from apportion.spec.errors import InputError
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option, Typer
 
 from apportion.cli.client.logs import print_foreign
-from apportion.cli.client.remote import CaFlag, OutputFlag, ServerFlag, connected
-from apportion.cli.options import Output, check_stdin, parse_seconds
+from apportion.cli.client.remote import CaFlag, ServerFlag, connected
+from apportion.cli.options import Output, OutputFlag, check_stdin, parse_seconds
 from apportion.cli.terminal.streams import print_json, print_text
 from apportion.spec.errors import InputError
 

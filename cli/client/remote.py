@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from apportion.cli.options import Output
 from apportion.cli.process import surviving_broken_connections
 from apportion.cli.terminal.streams import complain
 from apportion.spec.errors import InputError
@@ -33,9 +32,6 @@ CaFlag = Annotated[
         metavar="FILE",
         help="The certificate to trust for https. [default: $APPORTION_CA_FILE]",
     ),
-]
-OutputFlag = Annotated[
-    Output, Option("--output", "-o", help="Text for people, or one JSON document.")
 ]
 JobArgument = Annotated[
     str, Argument(metavar="JOB", help="TENANT/NAME, or a NAME that only one tenant uses.")

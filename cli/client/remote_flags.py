@@ -1,25 +1,16 @@
 """The values of the service's flags, checked before anything is sent."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 import msgspec
 
 from apportion.adapters.duration import parse_duration
-from apportion.adapters.fields import FieldError, show
+from apportion.adapters.fields import blaming, show
 from apportion.adapters.quantity import check_resource_name, parse_typed_amount
 from apportion.spec.errors import InputError
 
 _Body = TypeVar("_Body")
-
-
-@contextmanager
-def blaming(flag: str) -> Iterator[None]:
-    try:
-        yield
-    except FieldError as error:
-        raise error.under(flag).in_file("") from None
 
 
 def pairs(flag: str, texts: Iterable[str] | None) -> dict[str, str]:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from apportion.cli.client.remote import CaFlag, OutputFlag, ServerFlag, connected
-from apportion.cli.options import Output, check_stdin
+from apportion.cli.client.remote import CaFlag, ServerFlag, connected
+from apportion.cli.options import Output, OutputFlag, check_stdin
 from apportion.cli.terminal.streams import complain, print_json, print_text, printable
 from apportion.spec.errors import InputError
 

@@ -7,7 +7,15 @@ from typing import Annotated
 from typer import Argument, Option
 
 from apportion.cli.cluster_source import ClusterSource, Context, Kubeconfig
-from apportion.cli.options import STDIN, Output, check_stdin, parse_instant, parse_seconds
+from apportion.cli.options import (
+    STDIN,
+    AllFlag,
+    Output,
+    OutputFlag,
+    check_stdin,
+    parse_instant,
+    parse_seconds,
+)
 from apportion.cli.process import stop_collecting_cycles
 from apportion.cli.terminal.progress import progress
 from apportion.cli.terminal.streams import print_json, print_text
@@ -32,9 +40,7 @@ def plan(
     time_limit: Annotated[
         str | None, Option(metavar="SECONDS", help="How long the solver may search. [default: 5]")
     ] = None,
-    output: Annotated[
-        Output, Option("--output", "-o", help="Text for people, or one JSON document.")
-    ] = Output.TEXT,
+    output: OutputFlag = Output.TEXT,
     explain: Annotated[
         str | None,
         Option(metavar="NAMESPACE/POD", help="Tell one pod's story instead of the whole plan."),
@@ -42,9 +48,7 @@ def plan(
     defragment: Annotated[
         bool, Option("--defragment", help="Name the moves that would start fragmented jobs.")
     ] = False,
-    everything: Annotated[
-        bool, Option("--all", help="List every row, however long the text gets.")
-    ] = False,
+    everything: AllFlag = False,
 ) -> None:
     """Show what would start, be evicted or wait, and why.
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from apportion.cli.options import STDIN, Output, parse_seconds
+from apportion.cli.options import STDIN, AllFlag, Output, OutputFlag, parse_seconds
 from apportion.cli.terminal.progress import progress
 from apportion.cli.terminal.streams import print_json, print_text
 
@@ -86,12 +86,8 @@ def simulate(
     html: Annotated[
         str | None, Option(metavar="FILE", help="Also write one self-contained page.")
     ] = None,
-    output: Annotated[
-        Output, Option("--output", "-o", help="Text for people, or one JSON document.")
-    ] = Output.TEXT,
-    everything: Annotated[
-        bool, Option("--all", help="List every row, however long the text gets.")
-    ] = False,
+    output: OutputFlag = Output.TEXT,
+    everything: AllFlag = False,
 ) -> None:
     """Replay a workload under each policy and scheduler.
 

@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from apportion.adapters.duration import parse_duration
-from apportion.adapters.fields import FieldError, show
+from apportion.adapters.fields import FieldError, blaming, show
 from apportion.adapters.workloads.cells import parse_name
 from apportion.spec.errors import InputError
 
@@ -26,10 +26,8 @@ class Change(NamedTuple):
 
 
 def parse_time(flag: str, text: str, least: int = 0) -> int:
-    try:
+    with blaming(flag):
         seconds = parse_duration(text)
-    except FieldError as error:
-        raise error.under(flag).in_file("") from None
     if seconds < least:
         raise InputError("", f"{show(text)} is no time at all", field=flag, fix="make it longer")
     return seconds
@@ -53,11 +51,9 @@ def parse_tenants(text: str) -> dict[str, Fraction]:
     weights: dict[str, Fraction] = {}
     for part in text.split(","):
         name, equals, weight = (word.strip() for word in part.partition("="))
-        try:
+        with blaming("--tenants"):
             if parse_name(name) in weights:
                 raise FieldError("", f"{show(name)} is named twice", "name it once")
-        except FieldError as error:
-            raise error.under("--tenants").in_file("") from None
         weights[name] = parse_positive("--tenants", weight) if equals else Fraction(1)
     return weights
 

@@ -1,4 +1,7 @@
-"""Text laid out for people. All of it is made printable here, and none is read as markup."""
+"""Text laid out for people. All of it is made printable here, and none is read as markup.
+
+Not with rich's tables, which split or cut a long name to make it fit.
+"""
 
 import shutil
 import sys

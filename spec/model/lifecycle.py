@@ -1,6 +1,5 @@
 """The life cycle of a task and its lease, as a table. A gang's tasks each go through it."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from enum import StrEnum
 
@@ -79,16 +78,3 @@ TRANSITIONS: Mapping[tuple[Phase, Trigger], Phase] = {
     for phase in phases
     for trigger in triggers
 }
-
-
-def diagram() -> str:
-    """The transitions that change the phase, as a Mermaid state diagram."""
-    arrows: dict[tuple[Phase, Phase], list[Trigger]] = defaultdict(list)
-    for (phase, trigger), target in TRANSITIONS.items():
-        if target is not phase:
-            arrows[phase, target].append(trigger)
-    lines = [
-        f"    {'[*]' if phase is Phase.NEW else phase} --> {target}: {', '.join(triggers)}"
-        for (phase, target), triggers in arrows.items()
-    ]
-    return "\n".join(["stateDiagram-v2", *lines])

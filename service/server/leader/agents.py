@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from apportion.adapters.fields import FieldError
+from apportion.adapters.fields import blaming
 from apportion.adapters.quantity import check_resource_name
 from apportion.service.server.errors import RequestError, check_name
 from apportion.service.server.leader import attempts, nodes
@@ -23,10 +23,8 @@ def check(sync: Sync) -> None:
             "invalid", f"a node has at most {_MOST_ENTRIES} resources, labels, ports"
         )
     for resource in sync.node.resources:
-        try:
+        with blaming("node.resources"):
             check_resource_name(resource, (SLOTS,))
-        except FieldError as error:
-            raise error.under("node.resources").in_file("") from None
 
 
 def hear(server: ServerState, sync: Sync) -> tuple[Orders, bool]:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from apportion.adapters.fields import FieldError, suggest
+from apportion.adapters.fields import FieldError, blaming, suggest
 from apportion.adapters.quantity import check_resource_name, parse_typed_amount
 from apportion.core.queue.admission import RefusedError
 from apportion.service.server.errors import RequestError, check_name
@@ -42,13 +42,11 @@ def checked_request(job: Submission) -> dict[str, int]:
         raise RequestError("invalid", f"give at most {_MOST_ENTRIES} resources, and as many labels")
     request = {}
     for resource, quantity in job.resources.items():
-        try:
+        with blaming(f"resources.{resource}"):
             check_resource_name(resource)
             request[resource] = parse_typed_amount(resource, str(quantity))
             if request[resource] > _LARGEST_AMOUNT:
                 raise FieldError("", f"{quantity} is more than any node can have")
-        except FieldError as error:
-            raise error.under(f"resources.{resource}").in_file("") from None
     return {name: amount for name, amount in request.items() if amount} if request else {CPU: 1000}
 
 

@@ -1,6 +1,7 @@
 """The table of transitions, and the page that draws it."""
 
 import re
+from collections import defaultdict
 
 import pytest
 
@@ -11,7 +12,6 @@ from apportion.spec.model.lifecycle import (
     WAITING,
     Phase,
     Trigger,
-    diagram,
 )
 from support.paths import ROOT
 
@@ -23,6 +23,19 @@ def reachable(origin):
     for phase in found:
         found += {to for (of, _), to in TRANSITIONS.items() if of is phase} - set(found)
     return set(found)
+
+
+def diagram():
+    """The transitions that change the phase, as a Mermaid state diagram."""
+    arrows: dict[tuple[Phase, Phase], list[Trigger]] = defaultdict(list)
+    for (phase, trigger), target in TRANSITIONS.items():
+        if target is not phase:
+            arrows[phase, target].append(trigger)
+    lines = [
+        f"    {'[*]' if phase is Phase.NEW else phase} --> {target}: {', '.join(triggers)}"
+        for (phase, target), triggers in arrows.items()
+    ]
+    return "\n".join(["stateDiagram-v2", *lines])
 
 
 def test_the_page_holds_the_diagram_of_the_table():
