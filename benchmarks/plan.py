@@ -19,7 +19,7 @@ from apportion.api.planning import DEFAULT_TIME_LIMIT
 from apportion.core.cycle import run_cycle
 from apportion.core.queue.order import Queue
 from apportion.core.state.state import State
-from apportion.solver.quick import propose_quickly
+from apportion.solver.search import propose_quickly
 from apportion.spec.model.policy import Policy
 
 URGENT = 50

@@ -12,7 +12,7 @@ from apportion.service.server.leader import agents, attempts, policies, submissi
 from apportion.service.server.leader.server_state import ServerState
 from apportion.service.wire.agent import Ending, Held, NodeReport, Sync
 from apportion.service.wire.jobs import Submission
-from apportion.solver.quick import propose_quickly
+from apportion.solver.search import propose_quickly
 from apportion.spec.model import events as kinds
 from apportion.spec.model.events import Event
 

@@ -2,13 +2,9 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 
-from msgspec.structs import replace
-
-from apportion.core.commit.holds import holds_of
 from apportion.core.commit.kernel import commit
 from apportion.core.cycle import Outcome, Proposer
 from apportion.core.reservations.calendar import Calendar
@@ -16,63 +12,15 @@ from apportion.core.reservations.promises import Scout
 from apportion.core.state.jobs import Job
 from apportion.core.state.state import State
 from apportion.core.wakeups import next_wakeup
-from apportion.solver.quick import propose_quickly
-from apportion.solver.search import propose
 from apportion.spec.model.events import Promised
 from apportion.spec.model.proposal import Offer, Proposal, ProposedStart, Refusal
 
 Solver = Callable[[State, float], Proposal]
 """Takes a time limit in seconds."""
 
-LONG_QUEUE = 1000
-
-_SECONDS_PER_TASK = 0.05
 _MOST_DROPPED = 8
 _STILL_SOLVING = Proposal()
 _log = logging.getLogger(__name__)
-
-
-def solve(state: State, time_limit: float) -> Proposal:
-    """One greedy pass, and then a search unless that pass is enough or leaves no time for one."""
-    begin, quick = time.monotonic(), propose_quickly(state)
-    if not any(start.victims for start in quick.starts):
-        if len(quick.starts) == sum(job.ready for job in state.waiting):
-            return quick
-        if quick.starts and time.monotonic() - begin > time_limit / 2:
-            return quick
-    if len(state.waiting) > LONG_QUEUE:
-        return _search_among_few(state, quick, time_limit)
-    return propose(state, time_limit)
-
-
-def _search_among_few(state: State, quick: Proposal, time_limit: float) -> Proposal:
-    """A search would spend its time failing once more to start each plain job of a long queue.
-
-    So it sees only the jobs that the greedy pass started, and those that such a pass can miss.
-    """
-    started = _started(quick)
-    intricate = [
-        job
-        for job in state.waiting
-        if (job.gang or job.tasks[0] in state.ties) and job.ready and job.name not in started
-    ]
-    at_stake = sum(len(job.tasks) for job in intricate)
-    at_stake += sum(len(start.nodes) for start in quick.starts if start.victims)
-    if not at_stake:
-        return quick
-    holds = holds_of(state)
-    jobs = [*intricate, *state.promises, *(start.job for start in holds.nominations)]
-    jobs += [hold.job for hold in holds.guarantees]
-    shown = started | {work.name for job in jobs for work in job.tasks}
-    tasks = {n: t for n, t in state.cluster.tasks.items() if t.node or t.gang or n in shown}
-    few = State(replace(state.cluster, tasks=tasks), state.policy, state.now, state)
-    searched = Proposal(propose(few, min(time_limit, at_stake * _SECONDS_PER_TASK)).starts)
-    is_worse = _started(searched) < started or isinstance(commit(state, searched), Refusal)
-    return quick if is_worse else searched
-
-
-def _started(proposal: Proposal) -> set[str]:
-    return {name for start in proposal.starts for name in start.nodes}
 
 
 def is_undecided(outcome: Outcome) -> bool:

@@ -11,9 +11,10 @@ from apportion.core.alarms import alarms
 from apportion.core.cycle import Outcome, run_cycle
 from apportion.core.state.state import State
 from apportion.core.wakeups import next_wakeup
-from apportion.service.advisor import Advisor, Solver, is_undecided, solve
+from apportion.service.advisor import Advisor, Solver, is_undecided
 from apportion.service.metrics import Metrics
 from apportion.solver.scout import SCOUT_SHARE, EarliestScout
+from apportion.solver.search import propose
 from apportion.spec.model.events import Event, Placed
 
 DEFAULT_TIME_LIMIT = 1.0
@@ -53,7 +54,7 @@ class Loop:
         metrics: Metrics,
         *,
         time_limit: float = DEFAULT_TIME_LIMIT,
-        solver: Solver = solve,
+        solver: Solver = propose,
         clock: Callable[[], float] = time.time,
         give_way: Callable[[], None] = lambda: None,
     ) -> None:

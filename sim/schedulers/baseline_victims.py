@@ -31,7 +31,7 @@ _Units = Mapping[int, Sequence[_Unit]]
 """By node, the most important first. A gang is listed on each of its nodes."""
 
 
-class Preemptor:
+class DefaultPreemption:
     def __init__(self, greedy: Greedy) -> None:
         self._greedy, self._draft, self._state = greedy, greedy.draft, greedy.state
         self._lowest = min((job.priority for job in greedy.state.running), default=None)
@@ -82,11 +82,11 @@ class Preemptor:
             taken += going
             for victim in _tasks(going):
                 draft.evict(victim, job)
-                greedy.board.evict(victim)
-            greedy.pencil(work, chosen[work])
+                greedy.arrays.evict(victim)
+            greedy.place_on_trial(work, chosen[work])
         victims = _tasks(taken)
         for victim in victims:
-            greedy.board.evict(victim, -1)
+            greedy.arrays.evict(victim, -1)
         if len(chosen) == len(job.tasks):
             # The kernel refuses a victim that only an earlier member needed, or an elastic
             # gang that could have shrunk.
@@ -94,7 +94,7 @@ class Preemptor:
             spare(draft, victims, posted, chosen, greedy.costs)
         for victim in victims:
             draft.restore(victim)
-        nodes = greedy.erase(job, chosen)
+        nodes = greedy.end_trial(job, chosen)
         return (Start(job, nodes, tuple(victims)), taken) if nodes else None
 
     def _choose(

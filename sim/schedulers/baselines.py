@@ -8,7 +8,7 @@ from apportion.core.state.draft import Draft, Start
 from apportion.core.state.jobs import Job
 from apportion.core.state.rooms import Rooms, Search
 from apportion.core.state.state import State
-from apportion.sim.schedulers.baseline_victims import Preemptor
+from apportion.sim.schedulers.baseline_victims import DefaultPreemption
 from apportion.solver.placement.greedy import Greedy
 from apportion.solver.preemption.tidy import acceptable, without_spare_victims
 from apportion.spec.model.amounts import total
@@ -36,7 +36,7 @@ def priority(state: State) -> Proposal:
     if not state.waiting:
         return Proposal()
     greedy = Greedy(state)
-    preemptor = Preemptor(greedy)
+    preemptor = DefaultPreemption(greedy)
     queue = sorted(state.waiting, key=lambda job: (-job.priority, job.created, job.name))
     failed: set[Hashable] = set()
     for job, signature in _turns(greedy.draft, queue, failed):

@@ -7,9 +7,8 @@ from functools import partial
 from apportion.core.cycle import Proposer
 from apportion.core.reservations.promises import Scout
 from apportion.sim.schedulers.baselines import baseline_policy, fifo, priority
-from apportion.solver.quick import propose_quickly
 from apportion.solver.scout import EarliestScout
-from apportion.solver.search import propose
+from apportion.solver.search import QUICK, propose
 from apportion.spec.model.policy import Policy
 
 NAMES = ("apportion", "fifo", "priority")
@@ -30,5 +29,5 @@ class Scheduler:
 def scheduler(name: str, time_limit: float | None) -> Scheduler:
     if name != "apportion":
         return Scheduler({"fifo": fifo, "priority": priority}[name], baseline_policy)
-    thorough = partial(propose, time_limit=time_limit or 0, clocked=False)
-    return Scheduler(propose_quickly if time_limit is None else thorough, lambda p: p, scouts=True)
+    limit = QUICK if time_limit is None else time_limit
+    return Scheduler(partial(propose, time_limit=limit, clocked=False), lambda p: p, scouts=True)

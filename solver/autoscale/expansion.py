@@ -19,29 +19,29 @@ class Expansion:
 
     def __init__(self, state: State, stock: Stock, most_nodes: int) -> None:
         self._state, self._stock, self._greedy = state, stock, Greedy(state)
-        self._shelves = {
+        self._by_kind = {
             kind: node_set(state.nodes.index[name] for name in names)
             for kind, names in stock.names.items()
         }
-        self._new = sum(self._shelves.values())
+        self._new = sum(self._by_kind.values())
         self._untaken = self._new
         self._most_nodes, self._tries = most_nodes, 0
         self.out_of_nodes = self.out_of_work = False
 
     def run(self) -> list[Start]:
         turns = Turns(self._greedy.draft, self._admit)
-        while not self.out_of_work and turns.take_next():
-            pass
+        while not self.out_of_work and (job := turns.queue.pop()):
+            turns.give(job)
         return self._greedy.draft.starts
 
     def _admit(self, job: Job) -> bool:
         if any(work.name not in self._stock.choices for work in job.tasks):
             return False
-        draft, board = self._greedy.draft, self._greedy.board
+        draft, arrays = self._greedy.draft, self._greedy.arrays
         within = [
             part
             for scope in scopes(draft, job, within_limits=True)
-            for part in parts(draft, board, job, scope, None)
+            for part in parts(draft, arrays, job, scope, None)
         ]
         if len(within) > 1:
             if any(self._start(job, scope & ~self._untaken) for scope in within):
@@ -53,7 +53,7 @@ class Expansion:
 
     def _best_choice(self, work: Work, scope: NodeSet) -> int:
         kinds = self._stock.choices[work.name]
-        return next((n for n, kind in enumerate(kinds) if self._shelves[kind] & scope), len(kinds))
+        return next((n for n, kind in enumerate(kinds) if self._by_kind[kind] & scope), len(kinds))
 
     def _start(self, job: Job, scope: NodeSet) -> bool:
         greedy, untaken = self._greedy, self._untaken
@@ -64,8 +64,8 @@ class Expansion:
             untaken &= ~(1 << node)
             chosen[work] = node
             if len(job.tasks) > 1:
-                greedy.pencil(work, node)
-        nodes = greedy.erase(job, chosen) if len(job.tasks) > 1 else tuple(chosen.values())
+                greedy.place_on_trial(work, node)
+        nodes = greedy.end_trial(job, chosen) if len(job.tasks) > 1 else tuple(chosen.values())
         if not nodes or not greedy.attempt(Start(job, nodes)):
             return False
         self._untaken = untaken
@@ -76,19 +76,19 @@ class Expansion:
         if self._tries > MOST_TRIES:
             self.out_of_work = True
             return None
-        greedy, board = self._greedy, self._greedy.board
+        greedy, arrays = self._greedy, self._greedy.arrays
         allowed = scope & greedy.draft.open_to(work) & greedy.reserved.open_to(job, work)
-        roomy = fits(board.vector(work), board.free)
-        if (ready := roomy & board.mask(allowed & ~untaken)).any():
+        roomy = fits(arrays.vector(work), arrays.free)
+        if (ready := roomy & arrays.mask(allowed & ~untaken)).any():
             return int(ready.argmax())
         kinds = self._stock.choices[work.name]
         for kind in kinds:
-            if (fresh := roomy & board.mask(allowed & untaken & self._shelves[kind])).any():
+            if (fresh := roomy & arrays.mask(allowed & untaken & self._by_kind[kind])).any():
                 if (self._new & ~untaken).bit_count() < self._most_nodes:
                     return int(fresh.argmax())
                 self.out_of_nodes = True
                 return None
         self.out_of_nodes |= any(
-            kind in self._stock.short and not self._shelves[kind] & untaken for kind in kinds
+            kind in self._stock.short and not self._by_kind[kind] & untaken for kind in kinds
         )
         return None

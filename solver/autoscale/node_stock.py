@@ -26,10 +26,10 @@ class Stock:
     ) -> None:
         self._state = state
         self._samples = {kind.new_name(0): kind for kind in kinds}
-        self._showroom = State(
+        self._sample_state = State(
             grown(Cluster(classes=state.cluster.classes), self._samples), state.policy, state.now
         )
-        self._rooms = Rooms(self._showroom, self._showroom.used)
+        self._rooms = Rooms(self._sample_state, self._sample_state.used)
         self._sizes = {kind: state.share(kind.example.allocatable) for kind in kinds}
         alike: dict[Hashable, list[Work]] = defaultdict(list)
         for work in works:
@@ -53,7 +53,7 @@ class Stock:
 
     def _ranked(self, work: Work, count: int) -> list[NodeKind]:
         """Without devices that would idle; then the least hardware for `count` such tasks."""
-        nodes, costs = self._showroom.nodes, {}
+        nodes, costs = self._sample_state.nodes, {}
         fitting = nodes.eligible(work.task.constraints) & self._rooms.fitting(work.request)
         for index in members(fitting):
             node = nodes.all[index]

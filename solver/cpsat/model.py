@@ -18,8 +18,9 @@ from apportion.core.state.jobs import Gang, Job
 from apportion.core.state.quota.accounts import NODE, Account
 from apportion.core.state.work import Work
 from apportion.solver.placement.greedy import Greedy
-from apportion.solver.problem.layout import Layout, Scope
-from apportion.solver.problem.node_arrays import Mask, copies
+from apportion.solver.preemption.layout import Layout, Scope
+from apportion.solver.problem.node_arrays import copies
+from apportion.solver.problem.node_table import Mask
 
 Terms = list[tuple[IntVar, int]]
 
@@ -31,7 +32,7 @@ class TooLargeError(Exception):
 
 
 @dataclass(slots=True)
-class Ledger:
+class Row:
     """One account that the jobs could overdraw, in units of `unit`."""
 
     room: int
@@ -49,13 +50,13 @@ class Model:
         self.cp = cp_model.CpModel()
         self.greedy, self.draft, self.state = greedy, greedy.draft, greedy.state
         self.groups = groups
-        self._in_play = scope.victims & greedy.targets.present
+        self._in_play = scope.victims & greedy.candidates.present
         self.gone: dict[Work, IntVar] = {}
         self.whole: dict[Gang, IntVar] = {}  # Whether a gang is evicted whole.
         self._most: dict[int, int] = {}
-        room = greedy.board.free + greedy.targets.freed(self._in_play)
+        room = greedy.arrays.free + greedy.candidates.freed(self._in_play)
         self.counts = [self._place(group, scope.nodes, room) for group in groups]
-        self.ledgers = self._open_ledgers()
+        self.rows = self._open_rows()
         self._limit_accounts()
         self._keep_apart()
         self._keep_gangs_whole()
@@ -81,12 +82,12 @@ class Model:
         return Layout(slots, [work for work, var in self.gone.items() if solver.value(var)])
 
     def _place(self, group: Sequence[Work], nodes: Mask, room: np.ndarray) -> dict[int, IntVar]:
-        board, work = self.greedy.board, group[0]
+        arrays, work = self.greedy.arrays, group[0]
         ties = self.draft.neighbours.ties(work)
-        most = np.minimum(copies(board.vector(work), room), len(group))
+        most = np.minimum(copies(arrays.vector(work), room), len(group))
         counts = {}
         for node in np.flatnonzero(
-            nodes & board.mask(self.state.eligible(work)) & (most > 0)
+            nodes & arrays.mask(self.state.eligible(work)) & (most > 0)
         ).tolist():
             alone = any(
                 m in ties.leaves and m.topology.domain(node) != NO_DOMAIN for m in ties.avoids
@@ -99,19 +100,19 @@ class Model:
 
     def victim(self, work: Work) -> IntVar | None:
         """Whether a running task goes, or None if it cannot."""
-        index = self.greedy.targets.index.get(work)
+        index = self.greedy.candidates.index.get(work)
         if work not in self.gone and index is not None and self._in_play[index]:
             self.gone[work] = self.flag()
         return self.gone.get(work)
 
-    def _open_ledgers(self) -> dict[Account, Ledger]:
-        accounts, targets = self.state.accounts, self.greedy.targets
+    def _open_rows(self) -> dict[Account, Row]:
+        accounts, candidates = self.state.accounts, self.greedy.candidates
         arriving: dict[Account, list[tuple[int, IntVar, int]]] = defaultdict(list)
         for number, (group, counts) in enumerate(zip(self.groups, self.counts, strict=True)):
             for node, var in counts.items():
                 for account, amount in accounts.postings(group[0], node).items():
                     arriving[account].append((number, var, amount))
-        ledgers = {}
+        rows = {}
         for account, terms in arriving.items():
             room = accounts.ceiling(account) - self.draft.used.get(account, 0)
             if account[0] == NODE:
@@ -121,27 +122,27 @@ class Model:
                     len(self.groups[n]) * amount for n, amount in {(n, a) for n, _, a in terms}
                 )
             if most > room:
-                holders = [targets.works[i] for i in targets.holding(account) if self._in_play[i]]
+                holders = [
+                    candidates.works[i] for i in candidates.holding(account) if self._in_play[i]
+                ]
                 held = {
                     work: accounts.postings(work, work.node).get(account, 0) for work in holders
                 }
-                ledgers[account] = _ledger(room, terms, {w: n for w, n in held.items() if n}, most)
-                for work in ledgers[account].leaving:
+                rows[account] = _row(room, terms, {w: n for w, n in held.items() if n}, most)
+                for work in rows[account].leaving:
                     self.victim(work)
-        return ledgers
+        return rows
 
-    def balance(self, ledger: Ledger) -> LinearExpr:
+    def balance(self, row: Row) -> LinearExpr:
         """What the jobs add to an account, less what the victims free."""
-        arriving = [(var, amount) for _, var, amount in ledger.arriving]
-        return weighted(
-            arriving + [(self.gone[w], -amount) for w, amount in ledger.leaving.items()]
-        )
+        arriving = [(var, amount) for _, var, amount in row.arriving]
+        return weighted(arriving + [(self.gone[w], -amount) for w, amount in row.leaving.items()])
 
     def _limit_accounts(self) -> None:
-        for ledger in self.ledgers.values():
-            constraint = self.cp.add(self.balance(ledger) <= ledger.room)
-            if ledger.room < 0:  # It is over already, which is allowed while nothing is added.
-                constraint.only_enforce_if(self.any_of([var for _, var, _ in ledger.arriving]))
+        for row in self.rows.values():
+            constraint = self.cp.add(self.balance(row) <= row.room)
+            if row.room < 0:  # It is over already, which is allowed while nothing is added.
+                constraint.only_enforce_if(self.any_of([var for _, var, _ in row.arriving]))
 
     def limit_leftovers(self, latecomers: Container[int]) -> None:
         """A cut, for groups that come after every job that evicts.
@@ -153,15 +154,15 @@ class Model:
             by_node[work.node].append(work)
         for victims in by_node.values():
             accounts = {a: None for w in victims for a in self.state.accounts.postings(w, w.node)}
-            ledgers = {a: self.ledgers[a] for a in accounts if a in self.ledgers}
+            rows = {a: self.rows[a] for a in accounts if a in self.rows}
             tied = any(w in self.state.ties or self.state.job_of[w].gang for w in victims)
-            if tied or any(account[0] != NODE for account in ledgers):
+            if tied or any(account[0] != NODE for account in rows):
                 continue
-            tight = [self.flag() for _ in ledgers]
-            for flag, ledger in zip(tight, ledgers.values(), strict=True):
-                late = weighted((v, n) for group, v, n in ledger.arriving if group in latecomers)
-                level = self.balance(ledger) - late + max(ledger.leaving.values())
-                self.cp.add(level > ledger.room).only_enforce_if(flag)
+            tight = [self.flag() for _ in rows]
+            for flag, row in zip(tight, rows.values(), strict=True):
+                late = weighted((v, n) for group, v, n in row.arriving if group in latecomers)
+                level = self.balance(row) - late + max(row.leaving.values())
+                self.cp.add(level > row.room).only_enforce_if(flag)
             for work in victims:
                 self.cp.add_bool_or(tight).only_enforce_if(self.gone[work])
 
@@ -209,14 +210,14 @@ class Model:
             self.cp.add(sum(flags) <= max(0, min(left, len(flags))))
 
 
-def _ledger(
+def _row(
     room: int, arriving: Collection[tuple[int, IntVar, int]], leaving: dict[Work, int], most: int
-) -> Ledger:
+) -> Row:
     unit = gcd(*(amount for _, _, amount in arriving), *leaving.values())
     freed = sum(leaving.values())
     if (most * len(arriving) + freed) // unit > LARGEST_SUM:
         raise TooLargeError
-    return Ledger(
+    return Row(
         max(room, -freed - unit) // unit,
         [(number, var, amount // unit) for number, var, amount in arriving],
         {work: amount // unit for work, amount in leaving.items()},

@@ -14,23 +14,15 @@ from apportion.solver.cpsat.model import Model, TooLargeError, one_by_one
 from apportion.solver.cpsat.sequence import Sequenced
 from apportion.solver.cpsat.stages import Solved, optimise, solve, suggest
 from apportion.solver.placement.greedy import Greedy
+from apportion.solver.preemption.layout import Layout, Scope, realise
 from apportion.solver.preemption.tidy import without_spare_victims
+from apportion.solver.problem.answer import UNKNOWN, Answer
 from apportion.solver.problem.costs import victims_of
 from apportion.solver.problem.effort import Effort
-from apportion.solver.problem.layout import Layout, Scope, equal_tasks, realise
+from apportion.solver.problem.shapes import equal_tasks
 from apportion.spec.model.proposal import Refusal
 
 _LARGEST_SEQUENCE = 6000  # Jobs times victims, plus tasks times nodes.
-
-
-@dataclass(frozen=True, slots=True)
-class Answer:
-    starts: list[Start] | None  # Every start of the draft, with the jobs added.
-    proved: bool
-    fewest_victims: int = 0
-
-
-_UNKNOWN = Answer(None, proved=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +45,7 @@ class Query:
 
     def _ask(self, run: Callable[[Model], Solved]) -> Answer:
         greedy = self.greedy
-        reach = greedy.targets.within_reach(job for job in self.jobs if job not in self.quiet)
+        reach = greedy.candidates.within_reach(job for job in self.jobs if job not in self.quiet)
         scope = Scope(self.scope.nodes, self.scope.victims & reach)
         try:
             relaxed = self._relaxed(scope)
@@ -64,10 +56,10 @@ class Query:
                 return Answer(starts, solved.proved, solved.fewest_victims)
             size = sum(len(g) * len(c) for g, c in zip(relaxed.groups, relaxed.counts, strict=True))
             if size + len(self.jobs) * len(relaxed.gone) > _LARGEST_SEQUENCE:
-                return _UNKNOWN
+                return UNKNOWN
             return self._ask_in_sequence(run, scope)
         except TooLargeError:
-            return _UNKNOWN
+            return UNKNOWN
 
     def _relaxed(self, scope: Scope) -> Model:
         cut = max((n + 1 for n, job in enumerate(self.jobs) if job not in self.quiet), default=0)
@@ -98,9 +90,9 @@ class Query:
         starts = [*greedy.draft.starts, *sequenced.starts(solved.solver)]
         if victims_of(greedy.draft.starts):  # The new victims may have made earlier ones needless.
             count = len(greedy.draft.entries)
-            greedy.replace(count, starts[count:])
+            greedy.load(starts)
             starts = without_spare_victims(greedy.draft, greedy.costs)
             greedy.rewind(count)
         if isinstance(review(greedy.state, starts), Refusal):
-            return _UNKNOWN
+            return UNKNOWN
         return Answer(starts, solved.proved, solved.fewest_victims)

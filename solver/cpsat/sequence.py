@@ -15,7 +15,7 @@ from apportion.core.state.jobs import Gang, Job
 from apportion.core.state.quota.accounts import Account
 from apportion.core.state.state import Rights
 from apportion.core.state.work import Work
-from apportion.solver.cpsat.model import Ledger, Model, Terms, spare_members, weighted
+from apportion.solver.cpsat.model import Model, Row, Terms, spare_members, weighted
 from apportion.solver.cpsat.sequence_neighbours import add_neighbour_rules
 from apportion.solver.cpsat.sequence_standing import Standings
 
@@ -25,11 +25,13 @@ class Sequenced:
         self._model, self._cp, self._state, self._jobs = model, model.cp, model.state, jobs
         self._nodes = {g[0]: counts for g, counts in zip(model.groups, model.counts, strict=True)}
         self.evicts: dict[Job, dict[Work, IntVar]] = {job: {} for job in jobs}
-        targets = model.greedy.targets
+        candidates = model.greedy.candidates
         for job in jobs:
             if job not in quiet:
-                reach = targets.within_reach([job])
-                self.evicts[job] = {v: model.flag() for v in model.gone if reach[targets.index[v]]}
+                reach = candidates.within_reach([job])
+                self.evicts[job] = {
+                    v: model.flag() for v in model.gone if reach[candidates.index[v]]
+                }
         for victim, gone in model.gone.items():
             self._cp.add(
                 gone == sum(each[victim] for each in self.evicts.values() if victim in each)
@@ -98,7 +100,7 @@ class Sequenced:
         returning: dict[Account, list[tuple[IntVar, int]]] = defaultdict(list)
         for victim, goes in going.items():
             for account in self._state.accounts.postings(victim, victim.node):
-                if amount := account in model.ledgers and model.ledgers[account].leaving[victim]:
+                if amount := account in model.rows and model.rows[account].leaving[victim]:
                     returning[account].append((goes, amount))
             marks = neighbours.ties(victim).avoids
             tasks = job.tasks if job else self._nodes
@@ -117,7 +119,7 @@ class Sequenced:
         for account, terms in returning.items():
             if balance := self._balance(job, account):
                 yield (flag := model.flag())
-                room = model.ledgers[account].room
+                room = model.rows[account].room
                 self._cp.add(balance[0] + weighted(terms) > room).only_enforce_if(flag)
                 self._cp.add_implication(flag, balance[1])
                 self._cp.add_bool_or([var for var, _ in terms]).only_enforce_if(flag)
@@ -125,30 +127,28 @@ class Sequenced:
     def _balance(self, job: Job | None, account: Account) -> tuple[IntVar, IntVar] | None:
         """At most the account's change that a job answers for, and whether the job posts to it."""
         if (job, account) not in self._balances:
-            model, ledger = self._model, self._model.ledgers[account]
+            model, row = self._model, self._model.rows[account]
             own = [job] if job else self._jobs
             earlier = self._jobs[: self._jobs.index(job)] if job else []
             self._balances[job, account] = None
-            if posts := self._posts(own, ledger):
-                least = -sum(ledger.leaving.values())
-                most = sum(amount for _, _, amount in ledger.arriving)
+            if posts := self._posts(own, row):
+                least = -sum(row.leaving.values())
+                most = sum(amount for _, _, amount in row.arriving)
                 before, change = (self._cp.new_int_var(least, most, "") for _ in range(2))
-                freed = weighted(self._frees(earlier, ledger))
-                self._cp.add(before <= weighted(self._posts(earlier, ledger)) - freed)
+                freed = weighted(self._frees(earlier, row))
+                self._cp.add(before <= weighted(self._posts(earlier, row)) - freed)
                 # What earlier jobs could not fit is discounted, as the kernel does.
-                full = self._cp.new_int_var(min(least, ledger.room), most, "")
-                self._cp.add_max_equality(full, [ledger.room, -freed])
+                full = self._cp.new_int_var(min(least, row.room), most, "")
+                self._cp.add_max_equality(full, [row.room, -freed])
                 self._cp.add(before <= full)
-                self._cp.add(
-                    change <= before + weighted(posts) - weighted(self._frees(own, ledger))
-                )
+                self._cp.add(change <= before + weighted(posts) - weighted(self._frees(own, row)))
                 self._balances[job, account] = (change, model.any_of([var for var, _ in posts]))
         return self._balances[job, account]
 
-    def _posts(self, jobs: Container[Job], ledger: Ledger) -> Terms:
+    def _posts(self, jobs: Container[Job], row: Row) -> Terms:
         job_of, groups = self._state.job_of, self._model.groups
-        return [(var, amount) for n, var, amount in ledger.arriving if job_of[groups[n][0]] in jobs]
+        return [(var, amount) for n, var, amount in row.arriving if job_of[groups[n][0]] in jobs]
 
-    def _frees(self, jobs: Sequence[Job], ledger: Ledger) -> Terms:
+    def _frees(self, jobs: Sequence[Job], row: Row) -> Terms:
         flags = (self.evicts[job] for job in jobs)
-        return [(each[v], n) for each in flags for v, n in ledger.leaving.items() if v in each]
+        return [(each[v], n) for each in flags for v, n in row.leaving.items() if v in each]

@@ -18,21 +18,21 @@ def add_neighbour_rules(
     nodes: Mapping[Work, Mapping[int, IntVar]],
     evicts: Mapping[Job, Mapping[Work, IntVar]],
 ) -> None:
-    census = _Census(model)
+    counts = _MarkCounts(model)
     for job, victims in evicts.items():
         for victim, evicted in victims.items():
-            census.note(victim, victim.node, evicted, -1)
+            counts.note(victim, victim.node, evicted, -1)
         for work in job.tasks:
             ties = model.draft.neighbours.ties(work)
             for marks in filter(None, ties.need_groups()):
-                census.require_affinity(ties, marks, nodes[work])
+                counts.require_affinity(ties, marks, nodes[work])
             for skew in ties.skews:
-                census.require_spread(skew, skew.mark in ties.leaves, nodes[work])
+                counts.require_spread(skew, skew.mark in ties.leaves, nodes[work])
             for node, var in nodes[work].items():
-                census.note(work, node, var, 1)
+                counts.note(work, node, var, 1)
 
 
-class _Census:
+class _MarkCounts:
     """How many tasks bear each mark in each domain, after the steps noted so far."""
 
     def __init__(self, model: Model) -> None:

@@ -10,7 +10,7 @@ from apportion.core.state.jobs import Job
 from apportion.core.state.quota.accounts import Account
 from apportion.core.state.work import Work
 from apportion.solver.cpsat.model import LARGEST_SUM, Model, Terms, TooLargeError, weighted
-from apportion.solver.problem.candidates import possible_holders
+from apportion.solver.problem.rights import possible_holders
 from apportion.spec.model.tenants import Tenant
 
 

@@ -16,7 +16,7 @@ from apportion.solver.cpsat.model import Model, Terms, weighted
 from apportion.solver.placement.packing import WAITS, WASTES_DEVICE_NODE
 from apportion.solver.problem.costs import victims_of
 from apportion.solver.problem.effort import Effort
-from apportion.solver.problem.node_arrays import Ints
+from apportion.solver.problem.node_table import Ints
 
 _LARGEST_COST = 2**48
 _SECONDS_PER_WORK = 2.5  # What a unit of CP-SAT's deterministic time takes, at most.
@@ -116,15 +116,15 @@ def _cost(model: Model, prices: Mapping[Work, int]) -> tuple[LinearExpr, bool]:
 
 def _packing(model: Model) -> LinearExpr:
     """The packer's penalties, as far as they are linear."""
-    greedy, board = model.greedy, model.greedy.board
+    greedy, arrays = model.greedy, model.greedy.arrays
     terms: Terms = []
     openers: dict[int, list[IntVar]] = defaultdict(list)
     penalties: dict[int, int] = {}
     for group, counts in zip(model.groups, model.counts, strict=True):
         work = group[0]
         penalty, opening = greedy.packer.slack(work), greedy.packer.opening(work)
-        if not board.vector(work)[board.devices].any():
-            penalty = penalty + WASTES_DEVICE_NODE * board.has_device
+        if not arrays.vector(work)[arrays.devices].any():
+            penalty = penalty + WASTES_DEVICE_NODE * arrays.table.has_device
         penalty = penalty + _UNGUARANTEED * _standing_lost(model, work)
         if (dislike := greedy.packer.dislike(work, greedy.draft.neighbours)) is not None:
             penalty = penalty + dislike
@@ -141,29 +141,29 @@ def _packing(model: Model) -> LinearExpr:
 def _standing_lost(model: Model, work: Work) -> Ints:
     """For each node, how much less standing the job has there than in its best pool."""
     guarantees, job = model.draft.guarantees, model.state.job_of[work]
-    depths = np.zeros(len(model.greedy.board.free), dtype=np.int64)
+    depths = np.zeros(len(model.greedy.arrays.free), dtype=np.int64)
     for nodes in model.state.nodes.by_pools.values() if guarantees.names_pools else ():
-        depths[model.greedy.board.mask(nodes)] = guarantees.holder_in(job, nodes).depth
+        depths[model.greedy.arrays.mask(nodes)] = guarantees.holder_in(job, nodes).depth
     lost: Ints = depths.max() - depths
     return lost
 
 
 def _waiting(model: Model) -> Iterator[IntVar]:
     """Counts of the tasks that need the room of something that leaves, or clash with it."""
-    board, neighbours = model.greedy.board, model.draft.neighbours
+    arrays, neighbours = model.greedy.arrays, model.draft.neighbours
     vacated = {work.node for work in model.gone}
     for node in sorted({node for counts in model.counts for node in counts}):
-        is_left = node in vacated or board.leaving[node].any()
+        is_left = node in vacated or arrays.leaving[node].any()
         at_once = []
         for group, counts in zip(model.groups, model.counts, strict=True):
             if node not in counts:
                 continue
-            if contains(board.held_up(group[0]), node) or neighbours.clashes(group[0], node):
+            if contains(arrays.held_up(group[0]), node) or neighbours.clashes(group[0], node):
                 yield counts[node]
             elif is_left:
                 yield (waiting := model.cp.new_int_var(0, len(group), ""))
                 model.cp.add(waiting <= counts[node])
-                at_once.append((counts[node] - waiting, board.vector(group[0]).tolist()))
-        free_now = (board.free[node] - board.leaving[node]).tolist() if at_once else ()
+                at_once.append((counts[node] - waiting, arrays.vector(group[0]).tolist()))
+        free_now = (arrays.free[node] - arrays.leaving[node]).tolist() if at_once else ()
         for column, free in enumerate(free_now):
             model.cp.add(sum(count * request[column] for count, request in at_once) <= max(free, 0))

@@ -11,7 +11,7 @@ from apportion.core.state.jobs import Job
 from apportion.core.state.state import State
 from apportion.solver.aftermath import aftermath, commit_places
 from apportion.solver.defragment.movable import Movable
-from apportion.solver.defragment.moves import Places, Shuffle
+from apportion.solver.defragment.moves import MoveSearch, Places
 from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.proposal import Refusal
 from apportion.spec.output.plan import Defragmentation, Move, PendingReason
@@ -58,13 +58,13 @@ class _Adviser:
             loose.works[name]: loose.nodes.index[cluster.tasks[name].node or ""]
             for name in movable.names
         }
-        self._shuffle = Shuffle(loose, homes, movable, self._accepts)
+        self._search = MoveSearch(loose, homes, movable, self._accepts)
 
     def advise(self, job: Job) -> Defragmentation:
-        found = self._shuffle.find([self._loose.works[work.name] for work in job.tasks])
+        found = self._search.find([self._loose.works[work.name] for work in job.tasks])
         if found is None:
             return Defragmentation(job=job.name)
-        self._shuffle.keep(found.places)
+        self._search.keep(found.places)
         places = self._by_name(found.places)
         moves = tuple(
             Move(task=name, from_node=home, to_node=node)

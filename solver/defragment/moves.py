@@ -16,7 +16,7 @@ from apportion.core.state.draft import Draft
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.solver.defragment.movable import Movable
-from apportion.solver.problem.node_arrays import Board, fits
+from apportion.solver.problem.node_arrays import NodeArrays, fits
 
 MOST_MOVES = 16
 MOST_PODS = 200  # In one job.
@@ -27,26 +27,26 @@ Places = Mapping[Work, int]
 
 
 @dataclass(frozen=True, slots=True)
-class Shuffled:
+class Moves:
     places: Places  # The job's tasks, then those that move.
     fewest: bool
 
 
-class Shuffle:
+class MoveSearch:
     """In `state` the movable tasks wait, so that their own constraints are known."""
 
     def __init__(
         self, state: State, homes: Places, movable: Movable, accepts: Callable[[Places], bool]
     ) -> None:
         self._state, self._movable, self._accepts = state, movable, accepts
-        self._draft, self._board = Draft(state), Board(state)
+        self._draft, self._arrays = Draft(state), NodeArrays(state)
         for work, node in homes.items():
             self._put(work, node)
         self._homes = {work: node for work, node in homes.items() if movable.allows([work])}
         self._steps, self._doubt = 0, False
         self._offer(list(self._homes))
 
-    def find(self, tasks: Sequence[Work]) -> Shuffled | None:
+    def find(self, tasks: Sequence[Work]) -> Moves | None:
         if len(tasks) > MOST_PODS:
             return None
         # First only with tasks that have somewhere to go as things stand, which is quick.
@@ -56,16 +56,16 @@ class Shuffle:
         self._offer(list(self._homes))
         self._steps = _STEPS
         # Booked tasks count here as if they started now, so promises blur what fits.
-        self._doubt = bool(self._state.promises) or not self._board.exact
+        self._doubt = bool(self._state.promises) or not self._arrays.exact
         most = len(best) - len(tasks) if best else min(MOST_MOVES, len(self._homes)) + 1
         for size in range(most):
             proved = size <= 1 or not self._doubt
             if found := self._descend(tasks, {}, (), size, chains=size):
-                return Shuffled(found, proved and not (size and self._state.promises))
+                return Moves(found, proved and not (size and self._state.promises))
             if self._steps <= 0:
-                return Shuffled(best, fewest=False) if best else None
+                return Moves(best, fewest=False) if best else None
         proved = not most or not self._doubt or (most == 1 and not self._state.promises)
-        return Shuffled(best, proved) if best else None
+        return Moves(best, proved) if best else None
 
     def keep(self, places: Places) -> None:
         """Carry out an answer. No task moves twice."""
@@ -83,17 +83,17 @@ class Shuffle:
         for work in sorted(works, key=self._state.lost_work):
             self._offered[self._homes[work]].append(work)
         nodes = np.array([self._homes[work] for work in works], dtype=np.int64)
-        vectors = self._board.vectors(works)
-        self._largest, self._total = (np.zeros_like(self._board.free) for _ in range(2))
+        vectors = self._arrays.vectors(works)
+        self._largest, self._total = (np.zeros_like(self._arrays.free) for _ in range(2))
         np.maximum.at(self._largest, nodes, vectors)
         np.add.at(self._total, nodes, vectors)
 
     def _with_a_way_out(self) -> list[Work]:
-        board, state = self._board, self._state
+        arrays, state = self._arrays, self._state
         shapes = {work: state.shape(work) for work in self._homes}
         rooms = {
             shape: np.flatnonzero(
-                board.mask(state.eligible(work)) & fits(board.vector(work), board.free)
+                arrays.mask(state.eligible(work)) & fits(arrays.vector(work), arrays.free)
             )[:2].tolist()
             for shape, work in {shape: work for work, shape in shapes.items()}.items()
         }
@@ -135,13 +135,13 @@ class Shuffle:
 
     def _options(self, work: Work, most: int) -> Iterator[tuple[int, tuple[Work, ...]]]:
         """Nodes, each with a least set of tasks to turn out; the smallest sets first."""
-        board, request = self._board, self._board.vector(work)
-        allowed = board.mask(self._state.eligible(work))
+        arrays, request = self._arrays, self._arrays.vector(work)
+        allowed = arrays.mask(self._state.eligible(work))
         for count in range(most + 1):
             self._steps -= _STEPS_TO_SCAN
             if self._steps <= 0:
                 return
-            hope = board.free + np.minimum(self._total, count * self._largest)
+            hope = arrays.free + np.minimum(self._total, count * self._largest)
             for node in np.flatnonzero(allowed & fits(request, hope)).tolist():
                 if node != self._homes.get(work):
                     yield from ((node, out) for out in self._least_sets(work, node, count))
@@ -149,18 +149,18 @@ class Shuffle:
                     return
 
     def _least_sets(self, work: Work, node: int, count: int) -> Iterator[tuple[Work, ...]]:
-        board, request = self._board, self._board.vector(work)
+        arrays, request = self._arrays, self._arrays.vector(work)
         self._steps -= 1
         rivals = tuple(self._draft.neighbours.clashes(work, node))
         if len(rivals) > count or not all(map(self._is_at_home, rivals)):
             return
         here = [other for other in self._offered[node] if self._is_at_home(other)]
-        room = board.free[node] + board.vectors(w for w in rivals if w in here).sum(axis=0)
+        room = arrays.free[node] + arrays.vectors(w for w in rivals if w in here).sum(axis=0)
         for chosen in combinations([w for w in here if w not in rivals], count - len(rivals)):
             self._steps -= 1
             if self._steps <= 0:
                 return
-            freed = board.vectors(chosen)
+            freed = arrays.vectors(chosen)
             after = room + freed.sum(axis=0)
             if fits(request, after) and not fits(request, after - freed).any():
                 yield rivals + chosen
@@ -178,8 +178,8 @@ class Shuffle:
 
     def _put(self, work: Work, node: int) -> None:
         self._draft.place(work, node)
-        self._board.add(work, node)
+        self._arrays.add(work, node)
 
     def _lift(self, work: Work) -> None:
-        self._board.add(work, self._draft.placed[work], -1)
+        self._arrays.add(work, self._draft.placed[work], -1)
         self._draft.unplace(work)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from apportion.solver.problem.node_arrays import Ints, Mask
+from apportion.solver.problem.node_table import Ints, Mask
 
 _MOST_BUNDLES = 60_000
 _GRID_CELLS = 150_000

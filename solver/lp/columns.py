@@ -9,7 +9,7 @@ import numpy as np
 
 from apportion.solver.lp.patterns import Column, Offers, Patterns
 from apportion.solver.problem.effort import Effort
-from apportion.solver.problem.node_arrays import Ints
+from apportion.solver.problem.node_table import Ints
 
 if TYPE_CHECKING:
     from ortools.linear_solver import pywraplp
@@ -110,7 +110,7 @@ class Master:
         solved: bool = lp.Solve() == lp.OPTIMAL
         self._effort.spend(len(self._columns) * 3e-6 + lp.iterations() * 2e-5 + 3e-4)
         if solved:
-            nodes = np.zeros(len(self._patterns.greedy.board.free), dtype=np.int64)
+            nodes = np.zeros(len(self._patterns.greedy.arrays.free), dtype=np.int64)
             nodes[list(self._sharing)] = _duals(list(self._sharing.values()), -1)
             self._duals = _Prices(_duals(self._covering, 1), nodes, _duals(self._capping, -1))
             values = ((column, var.solution_value()) for column, var in self._columns.items())

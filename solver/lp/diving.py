@@ -11,9 +11,9 @@ from apportion.core.state.work import Work
 from apportion.solver.lp.columns import UNIT, Cap, Master
 from apportion.solver.lp.patterns import Column, Patterns
 from apportion.solver.placement.greedy import Greedy
+from apportion.solver.preemption.layout import realise
 from apportion.solver.problem.effort import Effort
-from apportion.solver.problem.layout import realise
-from apportion.solver.problem.node_arrays import Ints, Mask
+from apportion.solver.problem.node_table import Ints, Mask
 
 _LEVEL_RATIO = 12  # When one price has to rank all levels, each costs this many of the one below.
 _SECONDS_TO_FOLLOW, _SECONDS_TO_SEARCH = 5e-4, 1.5e-3  # For a task in a layout, and one left out.
@@ -22,7 +22,7 @@ _EXPIRED_PRICE, _SOUND_PRICE = 0.003, 0.1  # By work: a factor for one, a floor 
 _DEAREST = 400  # In units; below the LP's price for leaving a task out.
 
 
-class Diver:
+class PatternLp:
     """Places `jobs` on top of the draft, with victims from `among`."""
 
     def __init__(
@@ -35,12 +35,12 @@ class Diver:
         confined: Mapping[Work, NodeSet] | None = None,
     ) -> None:
         self._greedy, self._jobs, self._among, self._quiet = greedy, jobs, among, quiet
-        self._effort, self._targets = effort, greedy.targets
+        self._effort, self._candidates = effort, greedy.candidates
         self._patterns = Patterns(greedy, jobs, among, confined or {}, effort)
         self._costs = greedy.costs.starting([*greedy.draft.entries, *jobs])
         self._random = np.random.default_rng(0)
         self._budgets = []
-        for budget, covered in self._targets.by_budget.items():
+        for budget, covered in self._candidates.by_budget.items():
             left = greedy.state.budgets[budget] - greedy.draft.spent[budget]
             if among[covered].sum() > left:
                 covers = np.zeros(len(among), dtype=np.int64)
@@ -53,7 +53,10 @@ class Diver:
     def is_faithful(self) -> bool:
         """Whether the floor's LP describes real plans: no notional opening, no gang to go whole."""
         openings = self._patterns.openings
-        return openings.real == len(openings.nodes) and self._targets.toll[self._among].max() == 1
+        return (
+            openings.real == len(openings.nodes)
+            and self._candidates.group_sizes[self._among].max() == 1
+        )
 
     def master(
         self, prices: Ints, caps: Sequence[Cap], effort: Effort, *, notional: bool = False
@@ -85,19 +88,21 @@ class Diver:
 
     def blended(self, tie_weight: float, noise: float = 0.0) -> Ints:
         """One price for each victim that roughly follows the whole order of objectives."""
-        targets = self._targets
-        weights = targets.weights(self._costs)
+        candidates = self._candidates
+        weights = candidates.weights(self._costs)
         heaviest = int(weights[self._among].max())
-        lost = targets.lost / max(float(targets.lost[self._among].mean()), 1e-9)
+        lost = candidates.lost / max(float(candidates.lost[self._among].mean()), 1e-9)
         if self._costs.by_work:
             prices = np.minimum(lost, 30) + tie_weight / 100
-            if len(np.unique(targets.expired[self._among])) > 1:
-                prices = np.where(targets.expired, prices * _EXPIRED_PRICE, prices + _SOUND_PRICE)
+            if len(np.unique(candidates.expired[self._among])) > 1:
+                prices = np.where(
+                    candidates.expired, prices * _EXPIRED_PRICE, prices + _SOUND_PRICE
+                )
         else:
-            levels = np.unique(targets.levels[self._among])
-            rank = np.minimum(np.searchsorted(levels, targets.levels), len(levels) - 1)
+            levels = np.unique(candidates.levels[self._among])
+            rank = np.minimum(np.searchsorted(levels, candidates.levels), len(levels) - 1)
             ratio = min(_LEVEL_RATIO * heaviest, 100 ** (1 / max(1, len(levels) - 1)))
             prices = ratio**rank + tie_weight * lost / (lost + 4)
-        prices = (prices + noise * self._random.random(len(lost))) * targets.toll
+        prices = (prices + noise * self._random.random(len(lost))) * candidates.group_sizes
         prices *= weights / heaviest
         return np.asarray(np.minimum(prices, _DEAREST) * UNIT, dtype=np.int64)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from apportion.core.state.nodes import NOWHERE
-from apportion.solver.problem.candidates import Targets
-from apportion.solver.problem.node_arrays import Ints, Mask, fits
+from apportion.solver.problem.candidates import Candidates
+from apportion.solver.problem.node_arrays import fits
+from apportion.solver.problem.node_table import Ints, Mask
 
 _MOST_OPENINGS = 600_000
 _MOST_ENUMERATED = 12
@@ -29,18 +30,18 @@ class Openings:
     """
 
     def __init__(
-        self, targets: Targets, free: Ints, among: Mask, requests: Ints, fit: Mask
+        self, candidates: Candidates, free: Ints, among: Mask, requests: Ints, fit: Mask
     ) -> None:
         """`fit[shape, node]` says where each of `requests` is eligible."""
-        self._targets, self._free = targets, free
+        self._candidates, self._free = candidates, free
         useful = np.zeros(len(free), dtype=np.bool_)
-        cleared = free + targets.freed(among)
+        cleared = free + candidates.freed(among)
         for request, eligible in zip(requests, fit, strict=True):
             useful |= eligible & fits(request, cleared)
-        rows = np.flatnonzero(among & (targets.nodes != NOWHERE) & useful[targets.nodes])
-        bulk = (targets.sizes[rows] / np.maximum(cleared[targets.nodes[rows]], 1)).sum(axis=1)
-        self._rows = rows[np.lexsort((-bulk, targets.nodes[rows]))]
-        self._held = np.bincount(targets.nodes[rows], minlength=len(free))
+        rows = np.flatnonzero(among & (candidates.nodes != NOWHERE) & useful[candidates.nodes])
+        bulk = (candidates.sizes[rows] / np.maximum(cleared[candidates.nodes[rows]], 1)).sum(axis=1)
+        self._rows = rows[np.lexsort((-bulk, candidates.nodes[rows]))]
+        self._held = np.bincount(candidates.nodes[rows], minlength=len(free))
         self._first = np.cumsum(self._held) - self._held
         depth = _MOST_ENUMERATED
         while depth and (2 ** np.minimum(self._held[useful], depth)).sum() > _MOST_OPENINGS:
@@ -93,19 +94,19 @@ class Openings:
         listed = min(held, depth)
         # The bulkiest are tried in every mix; the rest join in turn, the lowest priority first.
         rest = victims[:, listed:]
-        order = np.argsort(self._targets.levels[rest], axis=1, kind="stable")
+        order = np.argsort(self._candidates.levels[rest], axis=1, kind="stable")
         victims = np.hstack([victims[:, :listed], np.take_along_axis(rest, order, axis=1)])
         chain = np.tri(held, dtype=np.int64)[listed:]
         subsets = (np.arange(2**listed)[:, None] >> np.arange(held).clip(max=listed)) & 1
         subsets = np.concatenate([subsets, chain, chain * (np.arange(held) >= listed)])
-        rooms = self._free[nodes, None, :] + subsets @ self._targets.sizes[victims]
+        rooms = self._free[nodes, None, :] + subsets @ self._candidates.sizes[victims]
         node, subset = np.nonzero(fits(smallest, rooms))
         opening, position = np.nonzero(subsets.astype(np.bool_)[subset])
         counts = subsets.sum(axis=1)[subset]
         return _Block(nodes[node], rooms[node, subset], counts, victims[node[opening], position])
 
     def _notional(self, victims: Ints) -> tuple[Ints, Ints]:
-        nodes = self._targets.nodes[victims[:, 0]]
-        most = -np.sort(-self._targets.sizes[victims], axis=1)
+        nodes = self._candidates.nodes[victims[:, 0]]
+        most = -np.sort(-self._candidates.sizes[victims], axis=1)
         rooms = self._free[nodes, None, :] + most.cumsum(axis=1)
         return np.repeat(nodes, victims.shape[1]), rooms.reshape(-1, rooms.shape[2])

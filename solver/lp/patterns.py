@@ -14,9 +14,10 @@ from apportion.core.state.work import Work
 from apportion.solver.lp.bundles import Pricer, enumerate_bundles
 from apportion.solver.lp.openings import Openings
 from apportion.solver.placement.greedy import Greedy
+from apportion.solver.preemption.layout import Layout
 from apportion.solver.problem.effort import Effort
-from apportion.solver.problem.layout import Layout, equal_tasks
-from apportion.solver.problem.node_arrays import Ints, Mask
+from apportion.solver.problem.node_table import Ints, Mask
+from apportion.solver.problem.shapes import equal_tasks
 
 Column = tuple[int, int]
 """An opening and the bundle put in it."""
@@ -34,7 +35,7 @@ class Patterns:
         effort: Effort,
     ) -> None:
         """Tasks in `confined` may use only those nodes. A floor then speaks of such plans."""
-        state, board = greedy.state, greedy.board
+        state, arrays = greedy.state, greedy.arrays
         self.greedy = greedy
         groups = [
             [work for work in group if confined.get(work) == nodes]
@@ -42,12 +43,12 @@ class Patterns:
             for nodes in dict.fromkeys(map(confined.get, group))
         ]
         groups.sort(
-            key=lambda g: (-board.vector(g[0])[board.devices].sum(), -state.share(g[0].request))
+            key=lambda g: (-arrays.vector(g[0])[arrays.devices].sum(), -state.share(g[0].request))
         )
         del groups[_MOST_SHAPES:]  # Leaving tasks out only relaxes the problem.
-        requests = board.vectors(group[0] for group in groups)
-        fit = np.array([board.mask(state.eligible(g[0]) & confined.get(g[0], -1)) for g in groups])
-        largest = np.maximum(board.free + greedy.targets.freed(among), 0)[fit.any(axis=0)].max(
+        requests = arrays.vectors(group[0] for group in groups)
+        fit = np.array([arrays.mask(state.eligible(g[0]) & confined.get(g[0], -1)) for g in groups])
+        largest = np.maximum(arrays.free + greedy.candidates.freed(among), 0)[fit.any(axis=0)].max(
             axis=0
         )
         most = np.array([1 if self._shuns_itself(g[0]) else len(g) for g in groups], dtype=np.int64)
@@ -56,7 +57,7 @@ class Patterns:
         self.counts = counts[:, included]
         self.demand = np.array([len(group) for group in self.groups], dtype=np.int64)
         self.openings = Openings(
-            greedy.targets, board.free, among, requests[included], fit[included]
+            greedy.candidates, arrays.free, among, requests[included], fit[included]
         )
         self.pricer = Pricer(self.counts @ requests[included], self.openings.rooms)
         kinds, kind_of = np.unique(fit[included].T, axis=0, return_inverse=True)
@@ -77,7 +78,7 @@ class Patterns:
         for opening, bundle in columns:
             for shape, count in enumerate(self.counts[bundle].tolist()):
                 slots[shape] += [int(self.openings.nodes[opening])] * count
-            victims += [self.greedy.targets.works[v] for v in self.openings.victims(opening)]
+            victims += [self.greedy.candidates.works[v] for v in self.openings.victims(opening)]
         return Layout(list(zip(self.groups, slots, strict=True)), victims)
 
 

@@ -1,8 +1,10 @@
 """Adds one job at a time to a draft, without victims. Every search builds on it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import takewhile
+from operator import eq
 
 from apportion.core.commit.checks import try_start
 from apportion.core.commit.holds import holds_of
@@ -14,28 +16,36 @@ from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.solver.placement.packing import Packer
 from apportion.solver.placement.scopes import parts, scopes
-from apportion.solver.problem.candidates import Targets
+from apportion.solver.problem.candidates import Candidates
 from apportion.solver.problem.costs import Costs
-from apportion.solver.problem.node_arrays import Board
+from apportion.solver.problem.node_arrays import NodeArrays
 from apportion.solver.problem.reserved import Reserved
 
 
 class Greedy:
-    """A draft, with a board that is kept in step with it."""
+    """A draft, with node arrays that are kept in step with it."""
 
     def __init__(self, state: State) -> None:
-        self.state, self.draft, self.board = state, Draft(state), Board(state)
-        self.packer, self.costs = Packer(self.board), Costs(state)
+        self.state, self.draft, self.arrays = state, Draft(state), NodeArrays(state)
         self.arrivals: dict[int, dict[Job, None]] = defaultdict(dict)  # By node.
-        self.coveted: tuple[NodeSet, ...] = ()  # Nodes to use last; the innermost, very last.
-        self.reserved = Reserved(self.draft, self.board, self.arrivals)
+        self.scarce: tuple[NodeSet, ...] = ()  # Nodes to use last; the innermost, very last.
+        self.reserved = Reserved(self.draft, self.arrays, self.arrivals)
         for start in holds_of(state).nominations:
             self.push(start)
         self.pinned = len(self.draft.entries)
 
+    # Many cycles start nothing, and need none of these three.
     @cached_property
-    def targets(self) -> Targets:
-        return Targets(self.board)
+    def packer(self) -> Packer:
+        return Packer(self.arrays)
+
+    @cached_property
+    def costs(self) -> Costs:
+        return Costs(self.state)
+
+    @cached_property
+    def candidates(self) -> Candidates:
+        return Candidates(self.arrays)
 
     def push(self, start: Start) -> None:
         self.draft.push(start)
@@ -49,9 +59,11 @@ class Greedy:
             self._mirror(undone[-1], -1)
         return undone[::-1]
 
-    def replace(self, count: int, starts: Iterable[Start]) -> None:
-        self.rewind(count)
-        for start in starts:
+    def load(self, starts: Sequence[Start]) -> None:
+        """Make these the draft's starts."""
+        same = sum(takewhile(bool, map(eq, self.draft.starts, starts)))
+        self.rewind(same)
+        for start in starts[same:]:
             self.push(start)
 
     def move(self, job: Job, node: int) -> None:
@@ -61,10 +73,10 @@ class Greedy:
 
     def _mirror(self, start: Start, times: int) -> None:
         for victim in start.victims:
-            self.board.evict(victim, times)
-            self.targets.present[self.targets.index[victim]] = times < 0
+            self.arrays.evict(victim, times)
+            self.candidates.present[self.candidates.index[victim]] = times < 0
         for work, node in start.tasks:
-            self.board.add(work, node, times)
+            self.arrays.add(work, node, times)
             if times > 0:
                 self.arrivals[node][start.job] = None
             else:
@@ -91,7 +103,7 @@ class Greedy:
                 return True
         for scope in scopes(self.draft, job, within_limits=True):
             spots = (
-                self._spots(job, part) for part in parts(self.draft, self.board, job, scope, None)
+                self._spots(job, part) for part in parts(self.draft, self.arrays, job, scope, None)
             )
             nodes = next(filter(None, spots), None) or self._search(job, scope)
             if nodes and self.attempt(Start(job, nodes)):
@@ -107,20 +119,20 @@ class Greedy:
         return any(
             (state.guarantees.keys and victim.tenant.path[0] is job.tenant.path[0])
             or (limits and not limits.isdisjoint(state.accounts.postings(victim, victim.node)))
-            or (victim.node != NOWHERE and self.targets.could_clear(job, victim.node))
+            or (victim.node != NOWHERE and self.candidates.could_clear(job, victim.node))
             for victim in victims
         )
 
     def best_node(self, job: Job, work: Work, scope: NodeSet) -> int | None:
         nodes = self.draft.open_to(work) & scope & self.reserved.open_to(job, work)
-        for part in self.coveted_last(nodes):
-            node = self.packer.best(work, self.board.mask(part), self.draft.neighbours)
+        for part in self.scarce_last(nodes):
+            node = self.packer.best(work, self.arrays.mask(part), self.draft.neighbours)
             if node is not None:
                 return node
         return None
 
-    def coveted_last(self, nodes: NodeSet) -> Iterator[NodeSet]:
-        for layer in self.coveted:
+    def scarce_last(self, nodes: NodeSet) -> Iterator[NodeSet]:
+        for layer in self.scarce:
             if nodes & ~layer:
                 yield nodes & ~layer
             nodes &= layer
@@ -142,18 +154,18 @@ class Greedy:
             if (node := self.best_node(job, work, scope)) is None:
                 break
             chosen[work] = node
-            self.pencil(work, node)
-        return self.erase(job, chosen)
+            self.place_on_trial(work, node)
+        return self.end_trial(job, chosen)
 
-    def pencil(self, work: Work, node: int) -> None:
+    def place_on_trial(self, work: Work, node: int) -> None:
         self.draft.place(work, node)
-        self.board.add(work, node)
+        self.arrays.add(work, node)
 
-    def erase(self, job: Job, chosen: dict[Work, int]) -> tuple[int, ...] | None:
-        """Take back the tasks pencilled in. Returns their nodes if they are the whole job."""
+    def end_trial(self, job: Job, chosen: dict[Work, int]) -> tuple[int, ...] | None:
+        """Take back the tasks placed on trial. Returns their nodes if they are the whole job."""
         for work, node in chosen.items():
             self.draft.unplace(work)
-            self.board.add(work, node, -1)
+            self.arrays.add(work, node, -1)
         return tuple(chosen[work] for work in job.tasks) if len(chosen) == len(job.tasks) else None
 
     def _search(self, job: Job, scope: NodeSet) -> tuple[int, ...] | None:

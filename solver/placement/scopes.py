@@ -8,7 +8,8 @@ import numpy as np
 from apportion.core.state.draft import Draft
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NodeSet
-from apportion.solver.problem.node_arrays import Board, Ints
+from apportion.solver.problem.node_arrays import NodeArrays, copies
+from apportion.solver.problem.node_table import Ints
 from apportion.spec.model.amounts import total
 
 
@@ -32,7 +33,7 @@ def scopes(draft: Draft, job: Job, *, within_limits: bool) -> Iterator[NodeSet]:
 
 
 def parts(
-    draft: Draft, board: Board, job: Job, scope: NodeSet, freed: Ints | None
+    draft: Draft, arrays: NodeArrays, job: Job, scope: NodeSet, freed: Ints | None
 ) -> list[NodeSet]:
     """The domains that could hold a gang which should share one; then the scope, if allowed.
 
@@ -46,15 +47,34 @@ def parts(
         ]
         if liked and len(job.tasks) > 1 and not draft.neighbours.present(liked[0]):
             enclosures = liked[0].topology.domains
+    if len(job.tasks) > 1 and not _holds_enough(draft, arrays, job, scope, freed):
+        return []
     if enclosures is None:
         return anywhere
-    asked = board.vectors(job.tasks).sum(axis=0)
-    free = np.maximum(board.free, 0)
+    asked = arrays.vectors(job.tasks).sum(axis=0)
+    free = np.maximum(arrays.free, 0)
     most = free if freed is None else free + freed
     within = (part & scope for part in enclosures)
-    roomy = [part for part in within if (most[board.mask(part)].sum(axis=0) >= asked).all()]
+    roomy = [part for part in within if (most[arrays.mask(part)].sum(axis=0) >= asked).all()]
 
     def plenty(part: NodeSet) -> float:
-        return float((free[board.mask(part)].sum(axis=0)[asked > 0] / asked[asked > 0]).min())
+        return float((free[arrays.mask(part)].sum(axis=0)[asked > 0] / asked[asked > 0]).min())
 
     return sorted(roomy, key=plenty, reverse=freed is not None) + anywhere
+
+
+def _holds_enough(
+    draft: Draft, arrays: NodeArrays, job: Job, scope: NodeSet, freed: Ints | None
+) -> bool:
+    """Whether there are places for each role of a gang, were it alone."""
+    rooms, eligible = (
+        arrays.free if freed is None else arrays.free + freed,
+        draft.state.nodes.eligible,
+    )
+    return all(
+        copies(
+            arrays.vector(work), rooms[arrays.mask(eligible(work.task.constraints) & scope)]
+        ).sum()
+        > len(mates)
+        for work, *mates in job.roles
+    )

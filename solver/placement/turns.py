@@ -15,18 +15,17 @@ class Turns:
         draft: Draft,
         admit: Callable[[Job], bool],
         may_gain: Callable[[Job, Sequence[Work]], bool] = lambda _job, _victims: True,
+        among: Iterable[Job] | None = None,
     ) -> None:
         """`may_gain` says whether another's victims earn a job that was passed over a new try."""
         self._draft, self._state, self._admit, self._may_gain = draft, draft.state, admit, may_gain
-        self.queue = Queue(draft.state, draft.entries)
+        self.queue = Queue(draft.state, draft.entries, among)
         self._passed: dict[Hashable, list[tuple[int, Job]]] = {}  # By signature, in turn.
         self._order_matters: dict[Hashable, None] = {}
         self._turn = 0
 
-    def take_next(self) -> bool:
-        """Returns False once every job has had its turn."""
-        if not (job := self.queue.pop()):
-            return False
+    def give(self, job: Job) -> None:
+        """The turn of a job that the queue has handed out."""
         is_like_a_failure = self._passed and self._state.signature(job) in self._passed
         if not is_like_a_failure and self._admit(job):
             self.queue.chose(job)
@@ -37,7 +36,6 @@ class Turns:
             self._passed.setdefault(signature, []).append((self._turn, job))
             if any(self._draft.neighbours.ties(work).order_matters for work in job.tasks):
                 self._order_matters[signature] = None
-        return True
 
     def retry_all(self) -> None:
         self._retry(self._passed)

@@ -1,7 +1,7 @@
 """Cheap proofs by counting: that a job cannot start, and that some victims cannot be avoided."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from math import inf
 
 import numpy as np
@@ -12,21 +12,22 @@ from apportion.core.state.work import Work
 from apportion.solver.placement.greedy import Greedy
 from apportion.solver.problem.costs import victims_of
 from apportion.solver.problem.effort import Effort
-from apportion.solver.problem.layout import equal_tasks
-from apportion.solver.problem.node_arrays import Ints, Mask, copies, fit_table, fits
+from apportion.solver.problem.node_arrays import copies, fits
+from apportion.solver.problem.node_table import Ints, Mask
+from apportion.solver.problem.shapes import equal_tasks
 from apportion.spec.model.amounts import add_to, total
 
 
-def is_hopeless(greedy: Greedy, job: Job, effort: Effort) -> bool:
+def is_hopeless(greedy: Greedy, job: Job, quiet: Container[Job], effort: Effort) -> bool:
     """Whether the job cannot start beside those chosen, even with all that they may evict gone."""
     jobs = [*greedy.draft.entries, job]
     effort.spend(3e-4 + len(jobs) * 1e-6)
-    reach = greedy.targets.within_reach(jobs)
+    reach = greedy.candidates.within_reach(each for each in jobs if each not in quiet)
     return _exceeds_a_limit(greedy, jobs, reach) or _lacks_room(greedy, jobs, reach, effort)
 
 
 def _exceeds_a_limit(greedy: Greedy, jobs: list[Job], reach: Mask) -> bool:
-    accounts, targets = greedy.state.accounts, greedy.targets
+    accounts, candidates = greedy.state.accounts, greedy.candidates
     own = total(accounts.limit_postings(work, ()) for work in jobs[-1].tasks)
     if not own:
         return False
@@ -35,31 +36,32 @@ def _exceeds_a_limit(greedy: Greedy, jobs: list[Job], reach: Mask) -> bool:
         for work in job.tasks:
             add_to(used, accounts.limit_postings(work, ()))
     for account in own:
-        holders = [targets.works[i] for i in targets.holding(account) if reach[i]]
+        holders = [candidates.works[i] for i in candidates.holding(account) if reach[i]]
         used[account] -= accounts.held_by(holders).get(account, 0)
     return any(accounts.exceeded(used, own))
 
 
 def _lacks_room(greedy: Greedy, jobs: list[Job], reach: Mask, effort: Effort) -> bool:
-    state, board = greedy.state, greedy.board
-    if not board.exact:
+    state, arrays = greedy.state, greedy.arrays
+    if not arrays.exact:
         return False
-    rooms = np.maximum(board.initially_free + greedy.targets.freed(reach), 0)
+    rooms = np.maximum(arrays.initially_free + greedy.candidates.freed(reach), 0)
 
     def possible(work: Work) -> Mask:
-        return board.mask(state.eligible(work)) & fits(board.vector(work), rooms)
+        return arrays.mask(state.eligible(work)) & fits(arrays.vector(work), rooms)
 
     own = [group[0] for group in equal_tasks(state, jobs[-1:], by_limits=False)]
     if not all(possible(work).any() for work in own):
         return True
     groups = equal_tasks(state, jobs, by_limits=False)
-    requests: Ints = board.vectors(group[0] for group in groups)
+    requests: Ints = arrays.vectors(group[0] for group in groups)
     counts = np.array([len(group) for group in groups], dtype=np.int64)
-    eligible = np.array([board.mask(state.eligible(group[0])) for group in groups])
-    where = eligible & fit_table(requests, rooms)
+    where = np.array([arrays.mask(state.eligible(group[0])) for group in groups])
+    for asked, room in zip(requests.T, rooms.T.copy(), strict=True):
+        where &= asked[:, None] <= room
     effort.spend(len(jobs) * 3e-6 + where.size * 1e-8)
     for work in own:
-        request, nodes = board.vector(work), possible(work)
+        request, nodes = arrays.vector(work), possible(work)
         for among in (nodes, where[(requests[:, request > 0] > 0).all(axis=1)].any(axis=0)):
             confined = ~(where & ~among).any(axis=1)
             if (counts[confined] @ requests[confined] > rooms[among].sum(axis=0)).any():
@@ -75,19 +77,21 @@ def unavoidable_victims(greedy: Greedy, starts: Sequence[Start]) -> int:
 
     Above the lowest priority that the plan evicts, no more may go than it has.
     """
-    board, targets = greedy.board, greedy.targets
-    if not board.exact:
+    arrays, candidates = greedy.arrays, greedy.candidates
+    if not arrays.exact:
         return 0
     jobs = [start.job for start in starts]
-    asked = board.vectors(work for job in jobs for work in job.tasks).sum(axis=0)
-    lack = asked - np.maximum(board.initially_free, 0).sum(axis=0)
-    reach = targets.within_reach(jobs)
+    asked = arrays.vectors(work for job in jobs for work in job.tasks).sum(axis=0)
+    lack = asked - np.maximum(arrays.initially_free, 0).sum(axis=0)
+    reach = candidates.within_reach(jobs)
     counts = Counter(map(greedy.costs.level, victims_of(starts)))
     lowest = min(counts) if greedy.costs.counts_plainly else inf
-    pools = [targets.sizes[reach & (targets.levels <= lowest)]]
+    pools = [candidates.sizes[reach & (candidates.levels <= lowest)]]
     for level, count in counts.items():
         if level > lowest:
-            pools.append(_descending(targets.sizes[reach & (targets.levels == level)])[:count])
+            pools.append(
+                _descending(candidates.sizes[reach & (candidates.levels == level)])[:count]
+            )
     largest = _descending(np.concatenate(pools))
     return int(((largest.cumsum(axis=0) < lack).sum(axis=0) + (lack > 0)).max())
 

@@ -10,18 +10,20 @@ from apportion.core.state.quota.accounts import NODE, Account, Postings
 from apportion.core.state.quota.claims import claimed
 from apportion.core.state.quota.standing import Located
 from apportion.core.state.work import Work
-from apportion.solver.problem.candidates import Targets
+from apportion.solver.problem.candidates import Candidates
 from apportion.solver.problem.costs import Costs
-from apportion.solver.problem.node_arrays import Mask
+from apportion.solver.problem.node_table import Mask
 from apportion.spec.model.amounts import add_to
 from apportion.spec.rules import preemption
 
 
-class Clearing:
+class VictimSelection:
     """One attempt. It evicts in the draft as it goes; `undo` puts the victims back."""
 
-    def __init__(self, draft: Draft, targets: Targets, costs: Costs, job: Job, among: Mask) -> None:
-        self._draft, self._state, self._targets = draft, draft.state, targets
+    def __init__(
+        self, draft: Draft, candidates: Candidates, costs: Costs, job: Job, among: Mask
+    ) -> None:
+        self._draft, self._state, self._candidates = draft, draft.state, candidates
         self._costs, self._job, self._among = costs, job, among
         self._postings: dict[Work, Postings] = {}
         self.victims: list[Work] = []
@@ -47,8 +49,8 @@ class Clearing:
         return cleared
 
     def _clear(self, posted: Postings) -> bool:
-        holding = {i for account in posted for i in self._targets.holding(account)}
-        pool = [self._targets.works[i] for i in sorted(holding) if self._among[i]]
+        holding = {i for account in posted for i in self._candidates.holding(account)}
+        pool = [self._candidates.works[i] for i in sorted(holding) if self._among[i]]
         ranked = [(self._costs.rank(work), work) for work in pool]
         ranks = sorted({rank for rank, _ in ranked})
         # At each rank, from the top, take only what all the work below cannot make up for.
@@ -99,7 +101,7 @@ class Clearing:
 
     def _unit(self, work: Work) -> list[Work]:
         """What has to go if this task does; empty if that is not allowed."""
-        draft, index = self._draft, self._targets.index
+        draft, index = self._draft, self._candidates.index
         if work in draft.gone or work not in index:
             return []
         unit = [work]

@@ -3,71 +3,78 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
-from operator import attrgetter
 
 import numpy as np
-from msgspec.structs import replace
 
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NOWHERE
-from apportion.core.state.quota.accounts import NODE, Account
+from apportion.core.state.quota import accounts
+from apportion.core.state.quota.accounts import Account
 from apportion.core.state.quota.claims import claimed
-from apportion.core.state.state import Exposure, Rights
+from apportion.core.state.state import Rights
 from apportion.core.state.work import Work
 from apportion.solver.problem.costs import EXPIRED_DROP, Costs
-from apportion.solver.problem.node_arrays import Board, Floats, Ints, Mask, fits
+from apportion.solver.problem.node_arrays import NodeArrays, fits
+from apportion.solver.problem.node_table import (
+    EVICTABLE,
+    NODE,
+    PRIORITY,
+    REQUEST,
+    Floats,
+    Ints,
+    Mask,
+)
+from apportion.solver.problem.rights import RightsTable, possible_holders, rights_table
 from apportion.spec.model.tenants import Tenant
 
 
-def possible_holders(job: Job) -> list[Tenant]:
-    """Every vertex that might hold a waiting job, the deepest first and the root last."""
-    root = job.tenant.path[0].parent or job.tenant
-    return [*(vertex for vertex in reversed(job.tenant.path) if vertex.guarantee), root]
-
-
-class Targets:
+class Candidates:
     """Evictable tasks, sorted by node. A mask over them says which are in play.
 
     Most cycles ask only whether any is within reach, so the other columns wait until needed.
     """
 
-    def __init__(self, board: Board) -> None:
-        state = self._state = board.state
-        self._board = board
-        self.works = sorted(
-            filter(state.is_evictable, state.staying), key=attrgetter("node", "name")
+    def __init__(self, arrays: NodeArrays) -> None:
+        state = self._state = arrays.state
+        self._arrays = arrays
+        evictable, staying = arrays.running[:, EVICTABLE] > 0, state.staying
+        young = (~evictable).nonzero()[0].tolist()
+        evictable[young] = [state.is_evictable(staying[index]) for index in young]
+        order = evictable.nonzero()[0]
+        self._order = order[arrays.running[order, NODE].argsort(kind="stable")]
+        rows = arrays.running.take(self._order, 0)
+        self.nodes, self.priorities, self.requests = (
+            rows[:, NODE],
+            rows[:, PRIORITY],
+            rows[:, REQUEST],
         )
-        self.present = np.ones(len(self.works), dtype=np.bool_)
-        exposures = state.exposures
-        self._kinds = {kind: index for index, kind in enumerate(dict.fromkeys(exposures.values()))}
-        self._kind = np.array([self._kinds[exposures[w]] for w in self.works], dtype=np.int64)
-        # These three hold masks over the kinds, which are far fewer than the tasks.
-        self._strangers: dict[Hashable, Mask] = {}
-        self._legal: dict[Rights, Mask] = {}
+        self.sizes: Ints = self.requests * (self.nodes != NOWHERE)[:, None]  # Held on a node.
+        self._columns = self.sizes.T.copy()
+        self.present = np.ones(len(order), dtype=np.bool_)
         self._reach: dict[Hashable, Mask] = {}
-        self._families: dict[Tenant, list[Exposure]] = defaultdict(list)
-        for kind in self._kinds:
-            self._families[kind.tenant.path[0]].append(kind)
         self._by_limit: dict[Account, list[int]] | None = None
 
     @cached_property
-    def index(self) -> dict[Work, int]:
-        return {work: index for index, work in enumerate(self.works)}
+    def works(self) -> list[Work]:
+        return list(map(self._state.staying.__getitem__, self._order.tolist()))
 
     @cached_property
-    def nodes(self) -> Ints:
-        return np.array([work.node for work in self.works], dtype=np.int64)
+    def _kinds(self) -> tuple[RightsTable, Ints]:
+        """The table of rights, and each task's column in it."""
+        exposures = list(map(self._state.exposures.__getitem__, self.works))
+        distinct = dict.fromkeys(exposures)
+        table = rights_table(self._state, distinct)
+        columns = {kind: table.column(kind) for kind in distinct}
+        return table, np.fromiter(map(columns.__getitem__, exposures), np.int64, len(exposures))
+
+    @cached_property
+    def index(self) -> dict[Work, int]:
+        return dict(zip(self.works, range(len(self.works)), strict=True))
 
     @cached_property
     def _firsts(self) -> list[int]:
-        firsts: list[int] = self.nodes.searchsorted(np.arange(len(self._board.free) + 1)).tolist()
+        firsts: list[int] = self.nodes.searchsorted(np.arange(len(self._arrays.free) + 1)).tolist()
         return firsts
-
-    @cached_property
-    def sizes(self) -> Ints:
-        sizes = self._board.vectors(self.works)
-        sizes[self.nodes == NOWHERE] = 0
-        return sizes
 
     @cached_property
     def expired(self) -> Mask:
@@ -86,29 +93,30 @@ class Targets:
         return sorted(set(self.levels.tolist()))
 
     @cached_property
-    def _columns(self) -> Ints:
-        return self.sizes.T.copy()
-
-    @cached_property
     def lost(self) -> Floats:
         state, whole = self._state, max(1, self._state.whole_share)
         return np.array([min(state.lost_work(work) / whole, 1e18) for work in self.works])
 
     @cached_property
-    def toll(self) -> Ints:
-        return np.array([self._toll(work) for work in self.works], dtype=np.int64)
+    def group_sizes(self) -> Ints:
+        """How many tasks go if each does."""
+        sizes = np.ones(len(self.nodes), dtype=np.int64)
+        for gang in self._state.gangs.values():
+            if len(gang.running) <= gang.quorum:
+                sizes[[self.index[w] for w in gang.running if w in self.index]] = len(gang.running)
+        return sizes
 
     @cached_property
     def by_budget(self) -> dict[str, list[int]]:
         by_budget: dict[str, list[int]] = defaultdict(list)
-        for index, work in enumerate(self.works):
+        for index, work in enumerate(self.works if self._state.budgets else ()):
             for budget in work.budgets:
                 by_budget[budget].append(index)
         return by_budget
 
     @cached_property
     def _bulk(self) -> Floats:
-        shares = [self._state.share(work.request) for work in self.works]
+        shares = [work.share for work in self.works]
         most = max(shares, default=1) or 1
         return np.array([share / most for share in shares])
 
@@ -117,51 +125,42 @@ class Targets:
 
     def weights(self, costs: Costs) -> Ints:
         if costs.strangers_weight == 1:
-            return np.ones(len(self.works), dtype=np.int64)
-        return np.array(list(map(costs.weight, self._kinds)), dtype=np.int64)[self._kind]
-
-    def _toll(self, work: Work) -> int:
-        """How many tasks go if this one does."""
-        gang = self._state.job_of[work].gang
-        return len(gang.running) if gang and len(gang.running) <= gang.quorum else 1
+            return np.ones(len(self.nodes), dtype=np.int64)
+        table, columns = self._kinds
+        return np.array(list(map(costs.weight, table.kinds)), dtype=np.int64)[columns]
 
     def legal(self, rights: Rights) -> Mask:
-        return self._exposed_to(rights)[self._kind]
+        table, columns = self._kinds
+        return table.exposed_to(self._state, rights)[columns]
+
+    def held_under(self, vertex: Tenant) -> Mask:
+        """Those that take up some of its guarantee."""
+        table, columns = self._kinds
+        return np.array([vertex in kind.holder.path for kind in table.kinds], np.bool_)[columns]
 
     def within_reach(self, jobs: Iterable[Job]) -> Mask:
         """Those that some of the jobs could evict, at the best standing that it might have."""
-        reach = np.zeros(len(self._kinds), dtype=np.bool_)
-        for job in {(job.tenant, job.priority, job.preempts): job for job in jobs}.values():
-            reach |= self._reach_of(job)
-        return reach[self._kind]
+        table, columns = self._kinds
+        reach = np.zeros(len(table.kinds), dtype=np.bool_)
+        for key, job in {(job.tenant, job.priority, job.preempts): job for job in jobs}.items():
+            if key not in self._reach:
+                rights = [Rights.of(job, holder) for holder in possible_holders(job)]
+                self._reach[key] = np.logical_or.reduce(
+                    [table.exposed_to(self._state, r) for r in rights]
+                )
+            reach |= self._reach[key]
+        return reach[columns]
 
     def could_clear(self, job: Job, node: int) -> bool:
         """Whether the job's first task would fit the node, were all within its reach gone."""
-        here = self.on(node)
-        rows = slice(here.start, here.stop)
-        prey = self._reach_of(job)[self._kind[rows]] & self.present[rows]
-        room = self._board.free[node] + prey @ self.sizes[rows]
-        return bool((np.maximum(room, 0) >= self._board.vector(job.tasks[0])).all())
-
-    def _reach_of(self, job: Job) -> Mask:
-        if (key := (job.tenant, job.priority, job.preempts)) not in self._reach:
-            each = [self._exposed_to(Rights.of(job, holder)) for holder in possible_holders(job)]
-            self._reach[key] = np.logical_or.reduce(each)
-        return self._reach[key]
-
-    def _exposed_to(self, rights: Rights) -> Mask:
-        """Only the tenant's own family is judged afresh: a thousand tenants share the rest."""
-        if rights not in self._legal:
-            state, holder = self._state, rights.holder
-            key = (holder.depth, *holder.guarantee), rights.priority, rights.preempts
-            if key not in self._strangers:
-                nobody = replace(rights, tenant=state.tenants.root)
-                verdicts = [bool(state.right_over(nobody, kind)) for kind in self._kinds]
-                self._strangers[key] = np.array(verdicts, dtype=np.bool_)
-            legal = self._legal[rights] = self._strangers[key].copy()
-            for kind in self._families.get(rights.tenant.path[0], ()):
-                legal[self._kinds[kind]] = bool(state.right_over(rights, kind))
-        return self._legal[rights]
+        rows = slice(self._firsts[node], self._firsts[node + 1])
+        victims = self.within_reach([job])[rows] & self.present[rows]
+        return bool(
+            fits(
+                self._arrays.vector(job.tasks[0]),
+                self._arrays.free[node] + victims @ self.sizes[rows],
+            )
+        )
 
     def on(self, node: int) -> range:
         return range(self._firsts[node], self._firsts[node + 1])
@@ -175,7 +174,7 @@ class Targets:
 
     def holding(self, account: Account) -> Iterable[int]:
         account = claimed(account)
-        if account[0] == NODE:
+        if account[0] == accounts.NODE:
             return self.on(self._state.nodes.index[account[1]])
         if self._by_limit is None:
             self._by_limit = defaultdict(list)
@@ -187,24 +186,21 @@ class Targets:
 
     def freed(self, among: Mask) -> Ints:
         """What each node would gain if these went."""
-        freed = np.zeros_like(self._board.free)
-        rows = np.flatnonzero(among & (self.nodes != NOWHERE))
-        nodes, firsts = _runs(self.nodes[rows])
-        freed[nodes] = np.add.reduceat(self.sizes.take(rows, 0), firsts)
-        return freed
+        rows = among.nonzero()[0]
+        return self._arrays.by_node(self.nodes[rows], self._columns.take(rows, 1).T)
 
     def promising(
         self, work: Work, among: Mask, allowed: Mask, costs: Costs, *, roomy: bool = False
     ) -> Iterator[int]:
         """The allowed nodes that these victims could clear for the task, the likely best first."""
-        request = self._board.vector(work)
-        free = allowed & fits(request, self._board.free)
+        request = self._arrays.vector(work)
+        free = allowed & fits(request, self._arrays.free)
         yield from np.flatnonzero(free).tolist()
         left = np.append(allowed & ~free, False)  # The last is NOWHERE.
         ranks = self.ranks(costs)
-        candidates = np.flatnonzero(among & left[self.nodes])
+        pool = np.flatnonzero(among & left[self.nodes])
         for rank in (0, 1) if costs.by_work else self._distinct_levels:
-            rows = candidates[(ranks[candidates] <= rank) & left[self.nodes[candidates]]]
+            rows = pool[(ranks[pool] <= rank) & left[self.nodes[pool]]]
             if (ranks[rows] == rank).any():
                 nodes = self._clearable(request, rows, costs, ranks[rows] == rank, roomy=roomy)
                 left[nodes] = False
@@ -215,9 +211,9 @@ class Targets:
     ) -> Ints:
         """The nodes that these victims could clear, by a guess at the price. Resources are rows."""
         nodes, firsts = _runs(self.nodes[rows])
-        counts, asked = np.diff(firsts, append=len(rows)), request > 0
+        counts, asked = np.append(firsts[1:], len(rows)) - firsts, request > 0
         sizes = self._columns.take(rows, 1)[asked]
-        lack = request[asked, None] - self._board.free.take(nodes, 0).T[asked]
+        lack = request[asked, None] - self._arrays.free.take(nodes, 0).T[asked]
         enough = (np.add.reduceat(sizes, firsts, 1) >= lack).all(axis=0)
         if not enough.any():
             return nodes[:0]
@@ -225,11 +221,11 @@ class Targets:
         largest = np.maximum(np.maximum.reduceat(sizes, firsts, 1), 1)
         several = (lack / largest).max(axis=0, initial=1.5)
         if costs.by_work:
-            prices = lost * self.toll[rows] * weights
+            prices = lost * self.group_sizes[rows] * weights
             several *= np.add.reduceat(lost * dearest, firsts) / counts
         else:
             ties = 1 - self._bulk[rows] if roomy else lost / (lost + 1e4)
-            prices = self.toll[rows] * weights + ties / 4
+            prices = self.group_sizes[rows] * weights + ties / 4
         if costs.strangers_weight > 1:
             own = (np.add.reduceat(sizes * (weights == 1), firsts, 1) >= lack).all(axis=0)
             several *= np.where(own, 1, np.add.reduceat(weights, firsts) / counts)

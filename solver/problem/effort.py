@@ -2,6 +2,9 @@
 
 import time
 
+AMPLE = 0.3
+"""The least work for which proofs are tried. CP-SAT takes this long to load."""
+
 
 class Effort:
     """Work is counted in estimated seconds. The clock is only a backstop for slow machines."""

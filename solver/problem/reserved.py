@@ -9,19 +9,19 @@ from apportion.core.state.nodes import NodeSet
 from apportion.core.state.quota.accounts import NODE, Account
 from apportion.core.state.quota.claims import claimed, is_claim
 from apportion.core.state.work import Work
-from apportion.solver.problem.node_arrays import Board
+from apportion.solver.problem.node_arrays import NodeArrays
 
 
 class Reserved:
     def __init__(
-        self, draft: Draft, board: Board, arrivals: Mapping[int, Mapping[Job, None]]
+        self, draft: Draft, arrays: NodeArrays, arrivals: Mapping[int, Mapping[Job, None]]
     ) -> None:
-        self._draft, self._board, self._arrivals = draft, board, arrivals
+        self._draft, self._arrays, self._arrivals = draft, arrays, arrivals
         state = self._state = draft.state
         self._holds = holds_of(state).guarantees
         promises = (promise for job, promise in state.promises.items() if job not in state.due)
         self._promised = {state.nodes.index[name] for p in promises for name in p.nodes.values()}
-        # By shape: the nodes closed to it, and how many of the board's changes that includes.
+        # By shape: the nodes closed to it, and how many of the node changes that includes.
         self._claimed: dict[Hashable, tuple[NodeSet, int]] = {}
 
     @property
@@ -64,7 +64,7 @@ class Reserved:
         """The nodes on which the task would outstay a promise that needs its room."""
         if not self._promised:
             return 0
-        accounts, changes = self._state.accounts, self._board.changes
+        accounts, changes = self._state.accounts, self._arrays.changes
         key = work if job in self._state.promises else self._state.shape(work)
         closed, seen = self._claimed.get(key, (0, -1))
         for node in self._promised if seen < 0 else self._promised.intersection(changes[seen:]):

@@ -6,13 +6,12 @@ from prometheus_client.parser import text_string_to_metric_families
 from apportion.core.cycle import run_cycle
 from apportion.core.state.fold import fold
 from apportion.core.state.state import State
-from apportion.service import advisor
 from apportion.service import metrics as metrics_module
-from apportion.service.advisor import replay, solve
+from apportion.service.advisor import replay
 from apportion.service.loop import Loop
 from apportion.service.metrics import Metrics
 from apportion.solver.search import propose
-from support.build import GPU, NOW, cluster, node, pod, policy, start, state
+from support.build import GPU, NOW, cluster, node, pod, policy, state
 
 
 class Desk:
@@ -80,7 +79,7 @@ def test_a_slow_solver_delays_no_pass_and_its_answer_is_used_later():
 
     def slow(state, time_limit):
         release.wait()
-        return solve(state, time_limit)
+        return propose(state, time_limit)
 
     facts = cluster(node("n", 2), pod("a/x", 1), pod("a/old", 1, on="n", age=9, max_runtime=5))
     desk = Desk(facts, "tick: 1s", solver=slow)
@@ -100,7 +99,7 @@ def test_a_solver_that_is_always_late_still_tells_why_jobs_wait_and_then_rests()
     def slow(state, time_limit):
         release.wait()
         release.clear()
-        return solve(state, 60)
+        return propose(state, 60)
 
     desk = Desk(cluster(node("n", 1), pod("a/x", 2)), "tick: 1s", solver=slow)
     desk.loop.turn()
@@ -113,28 +112,9 @@ def test_a_solver_that_is_always_late_still_tells_why_jobs_wait_and_then_rests()
     assert (desk.samples("waiting_tasks"), desk.cycles) == ({("", "shape", "a"): 1}, 2)
 
 
-def test_behind_a_long_queue_only_what_a_search_could_improve_is_searched(monkeypatch):
-    seen = []
-
-    def spy(few, time_limit):
-        seen.append({job.name for job in few.waiting})
-        return propose(few, time_limit)
-
-    monkeypatch.setattr(advisor, "LONG_QUEUE", 3)
-    monkeypatch.setattr(advisor, "propose", spy)
-    queue = [pod(f"a/large-{n}", 9) for n in range(4)]
-    assert len(solve(state(cluster(node("n", 2), pod("a/x", 1), *queue)), 5).starts) == 1
-    assert not seen
-    urgent = pod("a/old", 2, on="n"), pod("a/x", 1, priority=9)
-    assert solve(state(cluster(node("n", 2), *urgent, *queue)), 5).starts == (
-        start({"a/x": "n"}, "a/old"),
-    )
-    assert seen == [{"a/x"}]
-
-
 def test_a_replay_keeps_the_starts_that_newer_facts_allow():
     pods = pod("a/x", 1), pod("a/y", 2), pod("a/z", 4)
-    outcome = run_cycle(state(cluster(node("n", 7), *pods)), lambda each: solve(each, 5))
+    outcome = run_cycle(state(cluster(node("n", 7), *pods)), lambda each: propose(each, 5))
     newer = run_cycle(state(cluster(node("n", 3), *pods[1:])), *replay(outcome))
     assert ({work.name for work in newer.placed}, newer.refusal) == ({"a/y"}, None)
 

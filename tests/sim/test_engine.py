@@ -304,7 +304,7 @@ def test_skipping_passes_and_hiding_jobs_changes_nothing(crowd):
 def test_the_whole_solver_needs_no_clock_on_its_large_route():
     jobs = [job(f"a{n}", 2, class_name="low") for n in range(4)]
     jobs += [job(f"b{n}", 2, submit=50, class_name="high") for n in range(2)]
-    with patch("apportion.solver.search.small_scope", return_value=None):
+    with patch("apportion.solver.improve.improver.whole_scope", return_value=None):
         record = run(scenario(jobs, CLASSES, nodes=(4, 4)), time_limit=1)
     assert sum(each.outcome == "evicted" for j in record.jobs for each in j.attempts) == 2
 

@@ -7,8 +7,7 @@ from unittest.mock import patch
 import pytest
 
 from apportion.solver.placement.greedy import Greedy
-from apportion.solver.quick import propose_quickly
-from apportion.solver.search import propose
+from apportion.solver.search import propose, propose_quickly
 from apportion.spec.model.constraints import CORDON
 from support.build import cluster, node, placed, plan, pod, spread, state, term, victims
 

@@ -17,9 +17,9 @@ from apportion.core.state.draft import Draft, Start
 from apportion.core.state.fold import fold
 from apportion.solver.cpsat.queries import Query
 from apportion.solver.placement.greedy import Greedy
+from apportion.solver.preemption.layout import Scope
 from apportion.solver.problem.costs import victims_of
 from apportion.solver.problem.effort import Effort
-from apportion.solver.problem.layout import Scope
 from apportion.spec.model.constraints import HostPort
 from support.build import cluster, node, plan, pod, spread, state, term
 from support.examples import repeatable
@@ -106,7 +106,9 @@ def test_what_the_model_proves_is_true_of_the_kernel(facts, text):
     costs = [
         greedy.costs.of(victims_of(s)) for s in accepted_plans(built, greedy.draft.starts, jobs)
     ]
-    scope = Scope(np.ones(len(NODES), dtype=bool), np.ones(len(greedy.targets.works), dtype=bool))
+    scope = Scope(
+        np.ones(len(NODES), dtype=bool), np.ones(len(greedy.candidates.works), dtype=bool)
+    )
     answer = Query(greedy, jobs, scope).cheapest(Effort(60, 60), [])
 
     event(f"possible: {bool(costs)}, proved: {answer.proved}")
@@ -120,7 +122,7 @@ def test_what_the_model_proves_is_true_of_the_kernel(facts, text):
 @repeatable(150)
 @given(CLUSTERS, POLICIES, st.booleans())
 def test_no_proposal_is_refused_on_either_route(facts, text, large):
-    with patch("apportion.solver.exact._MOST_TASKS", 0 if large else 400):
+    with patch("apportion.solver.improve.neighbourhoods._MOST_TASKS", 0 if large else 400):
         result = plan(facts, text)
     listed = sorted(entry.task for entry in (*result.placements, *result.pending))
     assert listed == sorted(name for name, task in facts.tasks.items() if not task.node)

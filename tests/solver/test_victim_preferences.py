@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 import pytest
 
-from apportion.solver.quick import propose_quickly
+from apportion.solver.search import propose_quickly
 from support.build import cluster, node, plan, pod, state, victims
 
 LOANS = "borrow_for: 1000\ntenants: {idle: {guarantee: {GPU: 1}}}\n"
@@ -13,7 +13,7 @@ URGENT = pod("a/new", 4, priority=9)
 
 
 def on_the_large_route(facts, text):
-    with patch("apportion.solver.search.small_scope", return_value=None):
+    with patch("apportion.solver.improve.improver.whole_scope", return_value=None):
         return plan(facts, text)
 
 

@@ -10,13 +10,13 @@ from apportion.core.cycle import Outcome, run_cycle
 from apportion.core.explain.waiting import why_waiting
 from apportion.core.state.state import State
 from apportion.core.wakeups import next_wakeup
-from apportion.service.advisor import solve
 from apportion.service.kube.feed import Feed
 from apportion.service.kube.shadow.cases import Assignment, Victim
 from apportion.service.kube.shadow.tracker import CaseTracker
 from apportion.service.kube.writes import Ref
 from apportion.service.metrics import Metrics
 from apportion.solver.scout import SCOUT_SHARE, EarliestScout
+from apportion.solver.search import propose
 from apportion.spec.model import events as kinds
 from apportion.spec.model.amounts import count_gpus
 from apportion.spec.model.cluster import Cluster
@@ -54,7 +54,7 @@ class Evaluator:
             return last
         self._last = None  # Until the cycle has ended well.
         limit = min(self._time_limit, real.policy.tick / 4)
-        outcome = run_cycle(state, lambda s: solve(s, limit), EarliestScout(limit * SCOUT_SHARE))
+        outcome = run_cycle(state, lambda s: propose(s, limit), EarliestScout(limit * SCOUT_SHARE))
         if outcome.refusal:
             _log.error("the kernel refused a proposal; please report this: %s", outcome.refusal)
             self._metrics.refused()

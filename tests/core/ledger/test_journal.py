@@ -8,7 +8,7 @@ from apportion.adapters.memory_store import MemoryStore
 from apportion.core.ledger.books import Books, IllegalEventError
 from apportion.core.ledger.leader import Leader
 from apportion.core.ledger.store import DeposedError, StoreError
-from apportion.solver.quick import propose_quickly
+from apportion.solver.search import propose_quickly
 from apportion.spec.model.events import Forgotten, HolderUnknown
 from apportion.spec.model.lifecycle import Phase
 from support.build import node, pod

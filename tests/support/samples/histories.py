@@ -5,8 +5,8 @@ from contextlib import nullcontext, suppress
 
 from apportion.core.ledger.leader import Leader
 from apportion.core.queue.admission import RefusedError
-from apportion.solver.quick import propose_quickly
 from apportion.solver.scout import EarliestScout
+from apportion.solver.search import propose_quickly
 from apportion.spec.model.lifecycle import LEAVING
 from support.build import node, pod, policy
 

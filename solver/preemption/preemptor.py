@@ -1,5 +1,6 @@
 """Adds one job at a time to a draft, with victims."""
 
+from collections.abc import Sequence
 from itertools import chain, islice
 from math import inf
 
@@ -11,39 +12,37 @@ from apportion.core.state.state import Rights
 from apportion.core.state.work import Work
 from apportion.solver.placement.greedy import Greedy
 from apportion.solver.placement.scopes import parts, scopes
-from apportion.solver.preemption.victim_sets import Clearing, spare
-from apportion.solver.problem.candidates import possible_holders
+from apportion.solver.preemption.victim_sets import VictimSelection, spare
 from apportion.solver.problem.costs import Cost
-from apportion.solver.problem.node_arrays import Mask
+from apportion.solver.problem.node_table import Mask
+from apportion.solver.problem.rights import possible_holders
 from apportion.spec.model.amounts import total
+from apportion.spec.model.tenants import Tenant
 
 _NODES_COMPARED = 4
 _DOMAINS_COMPARED = 16
+_ORDERS_TRIED = 4
 
 
-class Raider:
+class Preemptor:
     def __init__(self, greedy: Greedy, *, roomy: bool = False) -> None:
         """With `roomy`, of equally many victims the largest go: what they leave saves others."""
         self._roomy = roomy and not greedy.costs.by_work
         self._greedy, self.state, self.draft = greedy, greedy.state, greedy.draft
-        self.board, self.targets, self.costs = greedy.board, greedy.targets, greedy.costs
+        self.arrays, self.candidates, self.costs = greedy.arrays, greedy.candidates, greedy.costs
 
-    def evict_for(self, job: Job) -> bool:
-        """Start the job with victims, if a way can be found."""
+    def evict_for(self, job: Job, holders: Sequence[Tenant] = ()) -> bool:
+        """Start the job with victims, with the rights of one of these holders, or of any."""
         self._price_for(job)
-        for holder in possible_holders(job):
-            among = self._within_budgets(self.targets.legal(Rights.of(job, holder)))
+        for holder in holders or possible_holders(job):
+            among = self._within_budgets(self.candidates.legal(Rights.of(job, holder)))
+            freed = self.candidates.freed(among) if len(job.tasks) > 1 else None
             for scope in scopes(self.draft, job, within_limits=False) if among.any() else ():
-                freed = self.targets.freed(among) if len(job.tasks) > 1 else None
-                domains = parts(self.draft, self.board, job, scope, freed)
-                raids = (self._raid(job, among, part) for part in domains)
-                compared = islice(filter(None, raids), _DOMAINS_COMPARED)
-                if any(
-                    map(
-                        self._greedy.attempt,
-                        sorted(compared, key=lambda s: self.costs.of(s.victims)),
-                    )
-                ):
+                domains = parts(self.draft, self.arrays, job, scope, freed)
+                options = filter(None, (self._place(job, among, part) for part in domains))
+                compared = islice(options, _DOMAINS_COMPARED)
+                ranked = sorted(compared, key=lambda start: self.costs.of(start.victims))
+                if any(map(self._greedy.attempt, ranked)):
                     return True
         return False
 
@@ -55,7 +54,7 @@ class Raider:
             return False
         self._price_for(job)
         for holder in possible_holders(job):
-            among = self.targets.legal(Rights.of(job, holder)) & pool
+            among = self.candidates.legal(Rights.of(job, holder)) & pool
             victims = self._victims(job, Start(job, nodes).tasks, among)
             if victims and self._greedy.attempt(Start(job, nodes, tuple(victims))):
                 return True
@@ -66,35 +65,51 @@ class Raider:
         self.costs = self._greedy.costs.starting(chain(self.draft.entries, [job]))
 
     def _within_budgets(self, among: Mask) -> Mask:
-        among = among & self.targets.present
-        for budget, covered in self.targets.by_budget.items():
+        among = among & self.candidates.present
+        for budget, covered in self.candidates.by_budget.items():
             if self.draft.spent[budget] >= self.state.budgets[budget]:
                 among[covered] = False
         return among
 
-    def _raid(self, job: Job, among: Mask, scope: NodeSet) -> Start | None:
+    def _place(self, job: Job, among: Mask, scope: NodeSet) -> Start | None:
+        """A role of a gang that is left without a place goes first in the next try."""
+        order = self._greedy.largest_first(job)
+        for _ in range(min(len(job.roles), _ORDERS_TRIED)):
+            outcome = self._place_in_order(job, order, among, scope)
+            if isinstance(outcome, Start):
+                return outcome
+            role = next(role for role in job.roles if outcome in role)
+            if order[0] in role:
+                break
+            order = sorted(order, key=lambda work: work not in role)
+        return None
+
+    def _place_in_order(
+        self, job: Job, order: Sequence[Work], among: Mask, scope: NodeSet
+    ) -> Start | Work:
+        """The start, or the task that found no place."""
         chosen: dict[Work, int] = {}
         victims: list[Work] = []
         among = among.copy()
-        for work in self._greedy.largest_first(job):
+        for work in order:
             if not (found := self._cheapest(job, work, among, scope)):
                 break
             chosen[work], evicted = found
-            self._greedy.pencil(work, chosen[work])
+            self._greedy.place_on_trial(work, chosen[work])
             for victim in evicted:
                 self.draft.evict(victim, job)
-                self.board.evict(victim)
-                among[self.targets.index[victim]] = False
+                self.arrays.evict(victim)
+                among[self.candidates.index[victim]] = False
             victims += evicted
         for victim in victims:
-            self.board.evict(victim, -1)
+            self.arrays.evict(victim, -1)
         if len(chosen) == len(job.tasks) > 1:
             posted = self.state.accounts.posted_by(chosen.items())
             spare(self.draft, victims, posted, chosen, self.costs)
         for victim in victims:
             self.draft.restore(victim)
-        nodes = self._greedy.erase(job, chosen)
-        return Start(job, nodes, tuple(victims)) if nodes else None
+        nodes = self._greedy.end_trial(job, chosen)
+        return Start(job, nodes, tuple(victims)) if nodes else order[len(chosen)]
 
     def _cheapest(
         self, job: Job, work: Work, among: Mask, scope: NodeSet
@@ -108,12 +123,12 @@ class Raider:
             victims = self._victims(job, [(work, free)], among)
             return None if victims is None else (free, victims)
         best: tuple[int, list[Work]] | None = None
-        for part in map(self.board.mask, self._greedy.coveted_last(nodes)):
-            if best:  # A coveted node is still better than victims of a higher rank.
-                among = among & (self.targets.ranks(self.costs) < self._top_rank(best[1]))
+        for part in map(self.arrays.mask, self._greedy.scarce_last(nodes)):
+            if best:  # A scarce node is still better than victims of a higher rank.
+                among = among & (self.candidates.ranks(self.costs) < self._top_rank(best[1]))
                 if not among.any():
                     break
-            ranked = self.targets.promising(work, among, part, self.costs, roomy=self._roomy)
+            ranked = self.candidates.promising(work, among, part, self.costs, roomy=self._roomy)
             tried = ((node, self._victims(job, [(work, node)], among)) for node in ranked)
             cleared = ((node, victims) for node, victims in tried if victims is not None)
             options = islice(cleared, _NODES_COMPARED)
@@ -133,9 +148,9 @@ class Raider:
         if not all(contains(self.state.eligible(work), node) for work, node in tasks):
             return None
         posted = total([self.draft.place(work, node) for work, node in tasks])
-        clearing = Clearing(self.draft, self.targets, self.costs, job, among)
-        victims = list(clearing.victims) if clearing.clear(tasks, posted) else None
-        clearing.undo()
+        selection = VictimSelection(self.draft, self.candidates, self.costs, job, among)
+        victims = list(selection.victims) if selection.clear(tasks, posted) else None
+        selection.undo()
         for work, _ in tasks:
             self.draft.unplace(work)
         return victims

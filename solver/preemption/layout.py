@@ -1,7 +1,6 @@
 """A layout says how many tasks of each kind go on each node, and who may go to make room."""
 
-from collections import defaultdict
-from collections.abc import Container, Hashable, Iterable, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,12 +8,12 @@ import numpy as np
 from apportion.core.commit.kernel import review
 from apportion.core.state.draft import Start
 from apportion.core.state.jobs import Job
-from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.solver.placement.greedy import Greedy
-from apportion.solver.preemption.evictor import Raider
+from apportion.solver.preemption.preemptor import Preemptor
 from apportion.solver.preemption.tidy import without_spare_victims
-from apportion.solver.problem.node_arrays import Mask, fits
+from apportion.solver.problem.node_arrays import fits
+from apportion.solver.problem.node_table import Mask
 from apportion.spec.model.proposal import Refusal
 
 
@@ -32,21 +31,6 @@ class Layout:
     victims: list[Work]
 
 
-def equal_tasks(state: State, jobs: Iterable[Job], *, by_limits: bool) -> list[list[Work]]:
-    groups: dict[Hashable, list[Work]] = defaultdict(list)
-    for job in jobs:
-        for work in job.tasks:
-            limits = state.limit_kind(work) if by_limits else None
-            booked = by_limits and job in state.promises and job not in state.due
-            key = (
-                limits,
-                by_limits and state.guarantees.names_pools and work.tenant,
-                booked and work,
-            )
-            groups[state.shape(work), key].append(work)
-    return list(groups.values())
-
-
 def realise(
     greedy: Greedy, jobs: Sequence[Job], layout: Layout, quiet: Container[Job]
 ) -> list[Start] | None:
@@ -54,9 +38,9 @@ def realise(
 
     Jobs that the layout leaves out are added greedily. The draft is left as it was.
     """
-    count, raider = len(greedy.draft.entries), Raider(greedy)
-    pool = np.zeros(len(greedy.targets.works), dtype=np.bool_)
-    pool[[greedy.targets.index[victim] for victim in layout.victims]] = True
+    count, preemptor = len(greedy.draft.entries), Preemptor(greedy)
+    pool = np.zeros(len(greedy.candidates.works), dtype=np.bool_)
+    pool[[greedy.candidates.index[victim] for victim in layout.victims]] = True
     slots: dict[Work, list[int]] = {}
     for works, nodes in layout.slots:
         shared = list(nodes)
@@ -66,10 +50,10 @@ def realise(
 
     def as_laid_out(job: Job) -> bool:
         nodes = tuple(_take_slot(greedy, work, slots[work]) for work in job.tasks)
-        return raider.settle_on(job, nodes, None if job in quiet else pool)
+        return preemptor.settle_on(job, nodes, None if job in quiet else pool)
 
     done = all(as_laid_out(job) for job in jobs if job not in skipped) and all(
-        greedy.fit(job) or (job not in quiet and raider.evict_for(job)) for job in left_out
+        greedy.fit(job) or (job not in quiet and preemptor.evict_for(job)) for job in left_out
     )
     starts = without_spare_victims(greedy.draft, greedy.costs) if done else None
     greedy.rewind(count)
@@ -78,12 +62,12 @@ def realise(
 
 def _take_slot(greedy: Greedy, work: Work, nodes: list[int]) -> int:
     """Earlier jobs get the slots that are free now, then those that need no more victims."""
-    board, request = greedy.board, greedy.board.vector(work)
-    free = board.free[nodes]
-    now = fits(request, free - board.leaving[nodes]) & ~board.mask(board.held_up(work))[nodes]
+    arrays, request = greedy.arrays, greedy.arrays.vector(work)
+    free = arrays.free[nodes]
+    now = fits(request, free - arrays.leaving[nodes]) & ~arrays.mask(arrays.held_up(work))[nodes]
     ease = fits(request, free).astype(np.int64) + now
     if (neighbours := greedy.draft.neighbours).ties(work).order_matters:
         ease += (
-            4 * board.mask(neighbours.within_skew(work) & neighbours.meeting_affinity(work))[nodes]
+            4 * arrays.mask(neighbours.within_skew(work) & neighbours.meeting_affinity(work))[nodes]
         )
     return nodes.pop(int(ease.argmax()))

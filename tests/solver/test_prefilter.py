@@ -1,16 +1,16 @@
 import random
 
 from apportion.solver.placement.greedy import Greedy
-from apportion.solver.placement.sieve import Sieve
-from apportion.solver.quick import propose_quickly
+from apportion.solver.placement.prefilter import Prefilter
+from apportion.solver.search import propose_quickly
 from support.build import cluster, node, pod, state
 
 GUARANTEE = "tenants: {a: {guarantee: {GPU: 2}}}"
 
 
 def hopeful(*objects):
-    chances = Sieve(Greedy(state(cluster(*objects), GUARANTEE))).sift()
-    return {job.name for job, has_one in chances.items() if has_one}
+    gained, _ = Prefilter(Greedy(state(cluster(*objects), GUARANTEE))).refresh()
+    return {job.name for job in gained}
 
 
 def test_only_a_job_that_fits_the_guarantee_may_hope_to_reclaim():
@@ -23,7 +23,7 @@ def test_evicting_its_tenants_own_work_makes_room_in_the_guarantee():
     assert hopeful(node("n", 4), *running, pod("a/large", 2, priority=5)) == {"a/large"}
 
 
-def test_sifting_by_guarantee_changes_no_plan(monkeypatch):
+def test_filtering_by_guarantee_changes_no_plan(monkeypatch):
     dice = random.Random(0)
     tree = "tenants:\n  p: {}\n  a: {parent: p, guarantee: {GPU: 3}}\n"
     tree += "  b: {parent: p, guarantee: {GPU: 2, cpu: 2}}"
@@ -37,7 +37,7 @@ def test_sifting_by_guarantee_changes_no_plan(monkeypatch):
         running = [any_pod(n, on=f"n{n % 2}") for n in range(6)]
         waiting = [any_pod(n) for n in range(6, 11)]
         states.append(state(cluster(node("n0", 4), node("n1", 4), *running, *waiting), tree))
-    sifted = list(map(propose_quickly, states))
-    assert sum(any(start.victims for start in each.starts) for each in sifted) > 15
-    monkeypatch.setattr(Sieve, "_could_hold", lambda *_: None)
-    assert list(map(propose_quickly, states)) == sifted
+    filtered = [propose_quickly(each).starts for each in states]
+    assert sum(any(start.victims for start in starts) for starts in filtered) > 15
+    monkeypatch.setattr(Prefilter, "_fit_their_guarantees", lambda *_: True)
+    assert [propose_quickly(each).starts for each in states] == filtered

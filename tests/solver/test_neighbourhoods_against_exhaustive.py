@@ -27,7 +27,7 @@ def test_they_do_under_the_rules_over_time(scenario):
 
 def assert_claims_hold(scenario):
     cluster, policy = cluster_of(scenario), parse_policy(policy_text(scenario))
-    with patch("apportion.solver.search.small_scope", return_value=None):
+    with patch("apportion.solver.improve.improver.whole_scope", return_value=None):
         solved = plan(cluster, policy, now=NOW, time_limit=60)
     legal = legal_plans(scenario)
     best = cheapest(scenario, legal)

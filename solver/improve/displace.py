@@ -1,0 +1,85 @@
+"""Room for one stuck task, made by moving the newcomers on one node. It needs no model."""
+
+from itertools import islice
+
+import numpy as np
+
+from apportion.core.state.jobs import Job
+from apportion.core.state.nodes import NodeSet
+from apportion.solver.placement.greedy import Greedy
+from apportion.solver.preemption.layout import Layout, realise
+from apportion.solver.problem.effort import Effort
+from apportion.solver.problem.node_arrays import fits
+
+_NODES_TRIED = 8
+
+
+def displace(greedy: Greedy, job: Job, effort: Effort) -> bool:
+    """Empty part of one node by moving its newcomers elsewhere, and start the job there.
+
+    Nothing may be evicted yet.
+    """
+    if greedy.reserved.holds:
+        return False
+    arrays, (work,) = greedy.arrays, job.tasks
+    request = arrays.vector(work)
+    nodes = np.flatnonzero(
+        arrays.mask(greedy.draft.open_to(work)) & fits(request, arrays.initially_free)
+    )
+    lack = (np.maximum(request - arrays.free[nodes], 0) / np.maximum(request, 1)).sum(axis=1)
+    largest = [
+        max((j.tasks[0].share for j in greedy.arrivals[node]), default=0) for node in nodes.tolist()
+    ]
+    effort.spend(len(nodes) * 5e-6)
+    ranked = sorted(zip(largest, lack.tolist(), nodes.tolist(), strict=True))
+    by_lack = sorted(ranked, key=lambda option: option[1])
+    options = dict.fromkeys(node for *_, node in (*by_lack[:_NODES_TRIED], *ranked[:_NODES_TRIED]))
+    return any(_vacate(greedy, job, node, effort) for node in options)
+
+
+def _vacate(greedy: Greedy, job: Job, node: int, effort: Effort) -> bool:
+    state, arrays = greedy.state, greedy.arrays
+    elsewhere: NodeSet = state.nodes.by_pools[state.nodes.pools(node)] & ~(1 << node)
+    pinned = set(islice(greedy.draft.entries, greedy.pinned))
+    moved = []
+    for other in list(greedy.arrivals[node]):
+        if fits(arrays.vector(job.tasks[0]), arrays.free[node]):
+            break
+        work, *mates = other.tasks
+        if not (mates or work in state.ties or other in pinned):
+            effort.spend(3e-4)
+            if (target := greedy.best_node(other, work, elsewhere)) is not None:
+                greedy.move(other, target)
+                moved.append(other)
+    if moved and greedy.fit(job):
+        return True
+    for other in moved:
+        greedy.move(other, node)
+    return False
+
+
+def eject(greedy: Greedy, job: Job, since: int, effort: Effort) -> bool:
+    """Give the job a node that starts from the `since`th on have used, and start those again."""
+    arrays, candidates, starts = greedy.arrays, greedy.candidates, greedy.draft.starts
+    reach = candidates.within_reach([job])
+    rooms = arrays.initially_free + candidates.freed(reach)
+    possible = arrays.mask(greedy.state.eligible(job.tasks[0])) & fits(
+        arrays.vector(job.tasks[0]), rooms
+    )
+    possible[[node for start in starts[:since] for node in start.nodes]] = False
+    cleared = {victim.node for victim in greedy.draft.gone}
+    used = [node for node in np.flatnonzero(possible).tolist() if greedy.arrivals[node]]
+    used.sort(key=lambda node: max(other.tasks[0].share for other in greedy.arrivals[node]))
+    for node in used[:_NODES_TRIED]:
+        if effort.spent:
+            break
+        out = dict(greedy.arrivals[node])
+        effort.spend((len(starts) - since) * 5e-5 + len(out) * 1e-3)
+        greedy.load([start for start in starts if start.job not in out])
+        victims = [candidates.works[i] for i in candidates.on(node) if reach[i]]
+        layout = Layout([(job.tasks, [node])], victims)
+        if found := realise(greedy, [job, *out], layout, () if node in cleared else out):
+            greedy.load(found)
+            return True
+        greedy.load(starts)
+    return False
