@@ -1,14 +1,13 @@
-"""A policy's limits as flat tables, which is how the gate reads them."""
+"""A policy's limits as flat tables. The gate reads them, and the tenant tree is built on them."""
 
 from collections.abc import Mapping
 
 from msgspec import Struct
 
-from apportion.spec.model.amounts import split_pool
+from apportion.spec.model.amounts import Amounts, split_pool
 from apportion.spec.model.cluster import Task
 from apportion.spec.model.constraints import Labels
 from apportion.spec.model.policy import Policy
-from apportion.spec.model.tenants import TenantTree, owner_of
 
 NODE, TENANT, QUOTA = "node", "tenant", "ResourceQuota"
 
@@ -23,27 +22,58 @@ class AccountKey(Struct, frozen=True, gc=False):
     class_name: str | None = None
 
 
+def promised(guarantee: Amounts, key: str) -> int:
+    """How much of `key` a guarantee keeps; guarantees on pools count for their resource."""
+    if key in guarantee:
+        return guarantee[key]
+    return sum(amount for own, amount in guarantee.items() if split_pool(own)[0] == key)
+
+
 class Limits:
     """It never changes. Every tenant's account is in `ceilings`, under its owner."""
 
-    parents: Mapping[str, str]  # From the tree, so following them always ends.
+    parents: Mapping[str, str]
     ceilings: Mapping[str, Mapping[AccountKey, int]]
 
     def __init__(self, policy: Policy) -> None:
-        self._pools, self._tree = policy.pools, TenantTree(policy, ())
-        named = self._tree.named.items()
-        self.parents = {name: each.terms.parent for name, each in named if each.terms.parent}
-        self.ceilings = {
-            name: {
+        below: dict[str | None, list[str]] = {}
+        for name in sorted(policy.tenants):
+            below.setdefault(policy.tenants[name].parent, []).append(name)
+        names = list(below.get(None, ()))
+        for name in names:
+            names += below.get(name, ())
+        self.terms = terms = {name: policy.tenants[name] for name in names}  # Parents first.
+        self.parents = {name: each.parent for name, each in terms.items() if each.parent}
+        self.guarantees, self.most, self.ceilings = dict[str, Amounts](), dict[str, Amounts](), {}
+        for name, each in reversed(terms.items()):
+            children = [self.guarantees[child] for child in below.get(name, ())]
+            keys = sorted({key for child in children for key in child})
+            summed = {key: sum(promised(child, key) for child in children) for key in keys}
+            self.guarantees[name] = summed if each.guarantee is None else each.guarantee
+            self.most[name] = limit = dict(each.limit)
+            for key, amount in each.borrowing_limit.items():
+                most = promised(self.guarantees[name], key) + amount
+                limit[key] = min(most, limit.get(key, most))
+            self.ceilings[name] = {
                 AccountKey(TENANT, name, *split_pool(key), class_name): most
-                for class_name, limit in [(None, vertex.limit), *vertex.terms.class_limits.items()]
-                for key, most in limit.items()
+                for class_name, amounts in [(None, limit), *each.class_limits.items()]
+                for key, most in amounts.items()
             }
-            for name, vertex in named
-        }
+        # An explicit list outranks the default of a tenant that only shares the namespace's name.
+        self.owners = {name: name for name, each in terms.items() if each.namespaces is None}
+        self.owners |= {n: name for name, each in terms.items() for n in each.namespaces or ()}
+        self._queues = {queue: name for name, each in terms.items() for queue in each.queues}
+        self._pools = policy.pools
 
-    def tenant_of(self, task: Task) -> str:
-        return self._tree.find(owner_of(task)).name
+    def find(self, namespace: str, tenant: str | None, queue: str | None) -> str | None:
+        """The tenant of such a task, if the policy has one."""
+        if tenant in self.terms:
+            return tenant
+        by_queue = queue and (self._queues.get(f"{namespace}/{queue}") or self._queues.get(queue))
+        return by_queue or self.owners.get(namespace)
+
+    def tenant_of(self, task: Task) -> str | None:
+        return self.find(task.namespace, task.tenant, task.queue)
 
     def is_in_pool(self, labels: Labels, pool: str) -> bool:
         return self._pools[pool].items() <= labels.items()

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from apportion.spec.model.amounts import Amounts, split_pool
+from apportion.spec.model.amounts import Amounts
 from apportion.spec.model.cluster import Task
+from apportion.spec.model.limits import Limits, promised
 from apportion.spec.model.policy import Policy, TenantPolicy
 
 SHARED_LANE = ""
@@ -42,10 +43,7 @@ class Tenant:
         return self.terms.weight
 
     def promised(self, key: str) -> int:
-        """How much of `key` its guarantee keeps; guarantees on pools count for their resource."""
-        if key in self.guarantee:
-            return self.guarantee[key]
-        return sum(amount for own, amount in self.guarantee.items() if split_pool(own)[0] == key)
+        return promised(self.guarantee, key)
 
     def descendants(self) -> Iterator["Tenant"]:
         """Each parent just before its children."""
@@ -62,32 +60,18 @@ def common_depth(one: Tenant, other: Tenant) -> int:
 class TenantTree:
     def __init__(self, policy: Policy, owners: Iterable[Owner]) -> None:
         self.root = Tenant("", borrow_for=policy.borrow_for)
-        self.owner: dict[str, Tenant] = {}
-        below: dict[str | None, list[str]] = {}
-        for name in sorted(policy.tenants):
-            below.setdefault(policy.tenants[name].parent, []).append(name)
-        parents = [self.root]
-        for parent in parents:
-            for name in below.get(parent.name if parent.depth else None, ()):
-                parents.append(self._add(name, parent, policy.tenants[name]))
-                parents[-1].lane = name
-        for vertex in reversed(parents[1:]):
-            if policy.tenants[vertex.name].guarantee is None:
-                keys = sorted({key for child in vertex.children for key in child.guarantee})
-                vertex.guarantee = {
-                    key: sum(child.promised(key) for child in vertex.children) for key in keys
-                }
-            vertex.limit = limit = dict(vertex.terms.limit)
-            for key, amount in vertex.terms.borrowing_limit.items():
-                most = vertex.promised(key) + amount
-                limit[key] = min(most, limit.get(key, most))
-        # An explicit list outranks the default of a tenant that only shares the namespace's name.
-        for vertex in parents[1:]:
-            self.owner.update(dict.fromkeys(vertex.terms.namespaces or (), vertex))
-        self.named = {vertex.name: vertex for vertex in parents[1:]}
-        self._queues = {queue: vertex for vertex in parents for queue in vertex.terms.queues}
-        self.lent_keys = sorted({key for vertex in parents for key in vertex.terms.lending_limit})
-        self.guaranteed_keys = sorted({key for vertex in parents for key in vertex.guarantee})
+        self._limits = limits = Limits(policy)
+        self.named: dict[str, Tenant] = {}
+        for name, terms in limits.terms.items():
+            parent = self.root if terms.parent is None else self.named[terms.parent]
+            vertex = self.named[name] = self._add(name, parent, terms)
+            vertex.guarantee, vertex.limit = limits.guarantees[name], limits.most[name]
+            vertex.lane = name
+        self.owner = {namespace: self.named[name] for namespace, name in limits.owners.items()}
+        self.lent_keys = sorted(
+            {key for each in limits.terms.values() for key in each.lending_limit}
+        )
+        self.guaranteed_keys = sorted({key for each in limits.guarantees.values() for key in each})
         for owner in sorted(owners, key=lambda owner: owner[0]):
             self.find(owner)
 
@@ -101,22 +85,18 @@ class TenantTree:
 
     def find(self, owner: Owner) -> Tenant:
         """A namespace that no tenant owns becomes one."""
-        namespace, tenant, queue = owner
-        if tenant in self.named:
-            return self.named[tenant]
-        for name in (f"{namespace}/{queue}", queue) if queue else ():
-            if name in self._queues:
-                return self._queues[name]
-        if namespace not in self.owner:
+        if (name := self._limits.find(*owner)) is not None:
+            return self.named[name]
+        if (namespace := owner[0]) not in self.owner:
             name = f"namespace/{namespace}" if namespace in self.named else namespace
-            self._add(name, self.root, TenantPolicy(namespaces=(namespace,)))
+            self.owner[namespace] = self._add(
+                name, self.root, TenantPolicy(namespaces=(namespace,))
+            )
         return self.owner[namespace]
 
     def _add(self, name: str, parent: Tenant, terms: TenantPolicy) -> Tenant:
         borrow_for = parent.borrow_for if terms.borrow_for is None else terms.borrow_for
-        vertex = Tenant(name, parent, terms, terms.guarantee or {}, borrow_for)
+        vertex = Tenant(name, parent, terms, {}, borrow_for)
         vertex.path = (*parent.path, vertex)
         parent.children.append(vertex)
-        namespaces = (name,) if terms.namespaces is None else terms.namespaces
-        self.owner.update(dict.fromkeys(namespaces, vertex))
         return vertex
