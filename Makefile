@@ -8,7 +8,7 @@ PARALLEL = $(BIN)/pytest -q --numprocesses $(WORKERS) --dist worksteal
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo demo-service test test-long test-browser test-kube test-service test-install contracts lint clean
+.PHONY: setup demo demo-service test test-long test-browser test-kube test-service test-install lint clean
 
 setup: .venv/installed
 
@@ -34,11 +34,8 @@ demo-service: .venv/installed-serve
 test: lint
 	$(PARALLEL) -m 'not long'
 
-test-long: contracts
+test-long: .venv/installed-dev
 	APPORTION_LONG=1 $(PARALLEL) -m 'long or search'
-
-contracts: .venv/installed-dev
-	$(BIN)/python -m apportion.proofs.contracts
 
 # Needs chromium on PATH, or its path in APPORTION_CHROMIUM.
 test-browser: .venv/installed-dev

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from apportion import api
-from apportion.proofs.prover.verdicts import THEOREMS
+from apportion.proofs.theorems.catalogue import THEOREMS
 from apportion.spec.model.proposal import Code
 from apportion.spec.output.plan import PendingReason
 from support.paths import ROOT

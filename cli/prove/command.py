@@ -15,7 +15,7 @@ _REFUTED, _UNDECIDED = 1, 3
 
 def prove(
     mutants: Annotated[
-        bool, Option("--mutants", help="Also mutate the rules, to show that the proofs can fail.")
+        bool, Option("--mutants", help="Also mutate the code, to show that the proofs can fail.")
     ] = False,
     smt2: Annotated[
         Path | None,
@@ -25,16 +25,21 @@ def prove(
         Output, Option("--output", "-o", help="Text for people, or one JSON document.")
     ] = Output.TEXT,
 ) -> None:
-    """Prove the kernel's theorems with Z3, about the rules that it runs."""
+    """Prove the kernel's theorems with Z3, about the code that it runs."""
     with progress("Proving"):
         from apportion.cli.prove.text import proofs_text
-        from apportion.proofs.prover import verdicts
         from apportion.proofs.prover.mutants import hunt
+        from apportion.proofs.prover.report import Prover
+        from apportion.proofs.theorems.catalogue import THEOREMS
 
-        results = [verdicts.prove(theorem) for theorem in verdicts.THEOREMS]
+        if smt2:
+            _write(smt2, {})  # A bad folder is reported at once.
+        prover = Prover()
+        results = [prover.prove(theorem) for theorem in THEOREMS]
         found = {result.verdict for result in results}
-        if smt2 and not any(result.obstacle for result in results):
-            _write_claims(smt2)
+        if smt2:
+            for theorem in THEOREMS:
+                _write(smt2, prover.scripts(theorem))
         # Beside a theorem that already fails, every mutant would look caught.
         report = hunt() if mutants and found == {"proved"} else None
 
@@ -46,14 +51,11 @@ def prove(
         raise Exit(_REFUTED if "refuted" in found else _UNDECIDED)
 
 
-def _write_claims(folder: Path) -> None:
-    from apportion.proofs.prover import verdicts
-
+def _write(folder: Path, files: dict[str, str]) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for theorem in verdicts.THEOREMS:
-            for query in verdicts.theorem_queries(theorem):
-                (folder / f"{theorem.name}.{query.name}.smt2").write_text(query.smt2(), "ascii")
+        for name, text in files.items():
+            (folder / f"{name}.smt2").write_text(text, "utf-8")
     except OSError as error:
         cause = f"cannot write there: {error.strerror}"
         raise InputError(str(folder), cause, field="--smt2", fix="name a writable folder") from None

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from textwrap import fill
 
 from apportion.proofs.prover.mutants import MutantReport
-from apportion.proofs.prover.verdicts import TheoremResult
+from apportion.proofs.prover.report import TheoremResult
 from apportion.spec.output.units import show_count
 
 _WIDTH = 88
@@ -14,7 +14,7 @@ def proofs_text(results: Sequence[TheoremResult], mutants: MutantReport | None) 
     lines = [line for result in results for line in _theorem(result)]
     lines += _mutants(mutants) if mutants else ()
     proved = [result for result in results if result.verdict == "proved"]
-    total = f"{len(proved)} of {len(results)} theorems proved, for all integers"
+    total = f"{len(proved)} of {len(results)} theorems proved, for all sizes"
     lines.append(f"{total}, in {sum(result.seconds for result in results):.1f} s.")
     lines += [f"{each.verdict.upper()}: {each.name}" for each in results if each not in proved]
     return "\n".join(lines)
@@ -43,8 +43,8 @@ def _theorem(result: TheoremResult) -> Iterator[str]:
 
 
 def _mutants(report: MutantReport) -> Iterator[str]:
-    yield f"Mutants: {report.caught} of {report.total} refute a theorem."
+    yield f"Mutants: {report.caught} of {report.total} break a proof."
     for survivor in report.survivors:
-        why = survivor.explanation or "UNEXPLAINED: it differs, yet every theorem holds"
+        why = survivor.explanation or "no theorem says what this changes"
         yield _item("survives", f"{survivor.rule}: {survivor.change}; {why}")
     yield ""

@@ -96,14 +96,13 @@ class Gate:
         if event.task not in self.bound:
             return Refusal(Code.NOT_HOLDER, event.task)
         lease = self.leases[event.task]
+        asker = event.fence if isinstance(event, kinds.Finished) else fence
         if isinstance(event, kinds.LeaseExpired):
             # A policy can only shorten a task's own grace, so that one is always safe.
             terms = LeaseTerms(self.lease_seconds, self.tasks[event.task].grace)
             if not leases.has_expired(lease, event.at, terms):
                 return Refusal(Code.LEASE_NOT_EXPIRED, event.task)
-        elif not leases.is_holder(
-            lease, event.fence if isinstance(event, kinds.Finished) else fence
-        ):
+        elif not leases.is_holder(lease, asker):
             return Refusal(Code.NOT_HOLDER, event.task)
         self.apply(event)
         return None
@@ -115,10 +114,13 @@ class Gate:
         now = 0
         for event in events:
             now = event.at
-            if isinstance(event, kinds.Placed) and len(event.after) == 0:
+            if isinstance(event, kinds.Placed):
+                if len(event.after) != 0:
+                    continue
                 if event.task in starts:
                     return Refusal(Code.NAMED_TWICE, event.task)
                 starts[event.task] = Row(event.node, now, booked_until(event.until))
+                rebooked.pop(event.task, None)
             elif isinstance(event, kinds.Promised):
                 for task, node in event.nodes.items():
                     promised[task] = Row(node, event.due, event.due)
@@ -180,11 +182,11 @@ class Gate:
             for account, amount in added.items():
                 if account in owed:
                     contested[account] = amount
-            if contested:
+            if contested != {}:
                 booked = self._level(starts, instant)
                 self._add_bound(booked, rebooked, instant)
                 for account, amount in contested.items():
-                    rest = booked.get(account, 0) + owed[account] - amount
+                    rest = booked.get(account, 0) + owed.get(account, 0) - amount
                     if not self._has_room(account, rest, amount):
                         return Refusal(Code.ROOM_PROMISED, account.owner, account.resource)
         return None
@@ -225,7 +227,7 @@ class Gate:
                     postings[AccountKey(QUOTA, quota, resource)] = amount
         is_classless = task.class_name == "" and task.priority is None
         class_name = self.default_class if is_classless else task.class_name
-        tenant: str | None = self.limits.tenant_of(task)
+        tenant = self.limits.tenant_of(task)
         while tenant is not None:
             for account in self.limits.ceilings.get(tenant, {}):
                 amount = task.request.get(account.resource, 0)
@@ -321,15 +323,16 @@ class Gate:
         """One that is shown waiting stays bound, since its bind may still be on the way."""
         self._enter(task)
         name = task.name
+        node = "" if task.node is None else task.node
         if name in self.bound:
             row = self.bound[name]
             self._unpost(name)
             self.tasks[name] = task
-            self._post(name, Row(task.node or row.node, row.begin, row.until))
+            self._post(name, Row(row.node if node == "" else node, row.begin, row.until))
         elif name in self.tasks:
             self.tasks[name] = task
-            if task.node:
-                self._start(name, Row(task.node, now, booked_until(task.until)))
+            if node != "":
+                self._start(name, Row(node, now, booked_until(task.until)))
 
     def _start(self, task: str, row: Row) -> None:
         self.leases[task] = leases.granted(self.leases[task], row.begin)

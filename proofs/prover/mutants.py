@@ -1,7 +1,8 @@
-"""Shows that the proofs can fail: each mutant of a rule should refute some theorem."""
+"""Shows that the proofs can fail: each mutant of a rule or of the gate should break one."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from types import FunctionType
 from typing import Any, get_type_hints
 
@@ -9,11 +10,17 @@ import z3
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from apportion.proofs.prover.mutation import Mutant, mutants
-from apportion.proofs.prover.obligation import Case, Obligation
+from apportion.proofs.prover.mutation import Mutant, mutants, rule_functions
+from apportion.proofs.prover.obligation import Case, conditions_of
+from apportion.proofs.prover.report import covered, gate_conditions
 from apportion.proofs.prover.solvers import new_solver
+from apportion.proofs.prover.stories import vacuity
 from apportion.proofs.prover.tracer import Choice, Term
-from apportion.proofs.prover.verdicts import THEOREMS, decide, queries
+from apportion.proofs.prover.verdicts import Condition, unproved
+from apportion.proofs.theorems.catalogue import THEOREMS
+from apportion.proofs.theorems.gate_invariants import PROOFS
+
+Proof = Callable[[], Sequence[Condition]]
 
 
 class Survivor(Struct, frozen=True):
@@ -28,29 +35,38 @@ class MutantReport(Struct, frozen=True):
     survivors: tuple[Survivor, ...]
 
 
-def hunt() -> MutantReport:
-    covering: dict[str, list[Obligation]] = defaultdict(list)
-    for obligation in dict.fromkeys(each for theorem in THEOREMS for each in theorem.obligations):
-        obligation(case := Case())
-        for rule in case.covers:
-            covering[rule].append(obligation)
-    every = list(mutants())
+def proofs_by_function() -> dict[str, list[Proof]]:
+    """The proofs that read each function, the cheapest first. No other can change with it."""
+    obligations = dict.fromkeys(each for theorem in THEOREMS for each in theorem.obligations)
+    proofs: list[Proof] = [partial(conditions_of, each) for each in obligations]
+    found: dict[str, list[Proof]] = defaultdict(list)
+    for proof in proofs + [partial(gate_conditions, each) for each in PROOFS]:
+        for name in covered(proof()):
+            found[name].append(proof)
+    return found
+
+
+def hunt(every: Iterable[Mutant] | None = None) -> MutantReport:
+    tried, proofs, broken = list(mutants() if every is None else every), proofs_by_function(), [""]
     survivors = tuple(
         Survivor(mutant.rule, mutant.change, explain(mutant))
-        for mutant in every
-        if not _is_caught(mutant, covering[mutant.rule])
+        for mutant in tried
+        if not _is_caught(mutant, proofs[mutant.rule], broken)
     )
-    return MutantReport(len(every), len(every) - len(survivors), survivors)
+    return MutantReport(len(tried), len(tried) - len(survivors), survivors)
 
 
-def _is_caught(mutant: Mutant, obligations: list[Obligation]) -> bool:
+def _is_caught(mutant: Mutant, proofs: list[Proof], broken: list[str]) -> bool:
+    """A mutant most often breaks what those just before it broke, so that is tried first."""
     with mutant.applied():
-        for obligation in obligations:
-            if any(decide(query, tell=False)[0] == "refuted" for query in queries(obligation)):
-                # The next mutant of this rule will most likely fall to the same obligation.
-                obligations.insert(0, obligations.pop(obligations.index(obligation)))
+        for proof in proofs:
+            recent = {words: -n for n, words in enumerate(broken)}
+            conditions = sorted(proof(), key=lambda each: recent.get(each.words, 1))
+            for failed in unproved(conditions):
+                broken.append(failed.words)
+                proofs.insert(0, proofs.pop(proofs.index(proof)))
                 return True
-    return False
+        return mutant.rule in rule_functions() and any(any(vacuity(each())) for each in proofs)
 
 
 def unknown_arguments(case: Case, function: FunctionType) -> list[Any]:
@@ -60,6 +76,8 @@ def unknown_arguments(case: Case, function: FunctionType) -> list[Any]:
 
 def explain(mutant: Mutant) -> str | None:
     """Why a mutant can harm no theorem, if Z3 proves that it is the same function."""
+    if mutant.rule not in rule_functions():
+        return None
     case = Case()
     arguments = unknown_arguments(case, mutant.function)
     original = case(mutant.function, *arguments)

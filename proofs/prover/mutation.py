@@ -1,15 +1,18 @@
-"""Small mechanical changes to a rule: every operator below, at every place where it applies."""
+"""Small mechanical changes to a rule or to the gate: each kind, wherever it applies."""
 
 import ast
-import inspect
+import linecache
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from types import CodeType, FunctionType
-from typing import get_type_hints
+from typing import Any, get_type_hints
 
+from apportion.core.gate import gate
+from apportion.proofs.prover.generator import tree_of
 from apportion.proofs.prover.obligation import RULE_MODULES
+from apportion.proofs.prover.stories import name_of
 
 _COMPARISONS: dict[type[ast.cmpop], tuple[type[ast.cmpop], ...]] = {
     ast.Lt: (ast.LtE, ast.GtE, ast.NotEq),
@@ -38,41 +41,76 @@ class Mutant:
             self.function.__code__ = original
 
 
-def rule_functions() -> dict[str, FunctionType]:
+def _functions(*owners: Any) -> dict[str, FunctionType]:
     return {
-        f"{module.__name__.rpartition('.')[2]}.{name}": function
-        for module in RULE_MODULES
-        for name, function in vars(module).items()
-        if isinstance(function, FunctionType) and function.__module__ == module.__name__
+        name_of(each): each
+        for owner in owners
+        for each in vars(owner).values()
+        if isinstance(each, FunctionType) and each.__module__ in (owner.__name__, gate.__name__)
     }
 
 
+def rule_functions() -> dict[str, FunctionType]:
+    return _functions(*RULE_MODULES)
+
+
+def gate_functions() -> dict[str, FunctionType]:
+    return _functions(gate, gate.Gate)
+
+
 def mutants() -> Iterator[Mutant]:
-    for rule, function in rule_functions().items():
-        tree = ast.parse(inspect.getsource(function))
+    for name, function in (rule_functions() | gate_functions()).items():
+        tree, changes = (
+            tree_of(function.__code__),
+            _of_gate if name in gate_functions() else _of_rule,
+        )
         seen = {ast.unparse(tree)}
-        for position, node in enumerate(_expressions(tree)):
-            for variant in (*_variants(node), *_call_variants(node, function.__globals__)):
+        for position, node in enumerate(_nodes(tree)):
+            for variant, change in changes(node, function):
                 mutated = deepcopy(tree)
-                _Replace(_expressions(mutated)[position], variant).visit(mutated)
-                if (source := ast.unparse(mutated)) not in seen:
+                _Replace(_nodes(mutated)[position], variant).visit(mutated)
+                if (source := ast.unparse(ast.fix_missing_locations(mutated))) not in seen:
                     seen.add(source)
-                    module = compile(source, function.__code__.co_filename, "exec")
-                    code = next(
-                        c
-                        for c in module.co_consts
-                        if isinstance(c, CodeType) and c.co_name == function.__name__
-                    )
-                    change = f"`{ast.unparse(node)}` becomes `{ast.unparse(variant)}`"
-                    yield Mutant(rule, change, function, code)
+                    yield Mutant(name, change, function, _compiled(source, f"{name} {len(seen)}"))
 
 
-def _expressions(tree: ast.Module) -> list[ast.expr]:
-    (function,) = tree.body
-    body = function.body if isinstance(function, ast.FunctionDef) else []
-    return [
-        node for statement in body for node in ast.walk(statement) if isinstance(node, ast.expr)
-    ]
+def _compiled(source: str, name: str) -> CodeType:
+    """With a source that can be read back, as the generator does."""
+    linecache.cache[f"<{name}>"] = (len(source), None, f"{source}\n".splitlines(True), f"<{name}>")
+    constants = compile(source, f"<{name}>", "exec").co_consts
+    return next(each for each in constants if isinstance(each, CodeType))
+
+
+def _nodes(function: ast.FunctionDef) -> list[Any]:
+    return [node for statement in function.body for node in ast.walk(statement)]
+
+
+def _of_rule(node: Any, function: FunctionType) -> Iterator[tuple[ast.AST, str]]:
+    for variant in (*_variants(node), *_call_variants(node, function.__globals__)):
+        yield variant, f"`{ast.unparse(node)}` becomes `{ast.unparse(variant)}`"
+
+
+def _of_gate(node: Any, _: FunctionType) -> Iterator[tuple[ast.AST, str]]:
+    def but(**parts: object) -> Any:
+        return type(node)(**vars(node) | parts)
+
+    match node:
+        case ast.For() | ast.While():
+            loop = f"the loop at line {node.lineno}"
+            yield but(body=[*node.body, ast.Break()]), f"{loop} stops after one turn"
+            if isinstance(node, ast.For):
+                rest = ast.parse(f"list({ast.unparse(node.iter)})[1:]", mode="eval").body
+                yield but(iter=rest), f"{loop} skips an element"
+            else:
+                yield but(body=[*node.body, node.body[-1]]), f"{loop} skips an element"
+        case ast.If(test) | ast.IfExp(test):
+            for fixed in (True, False):
+                yield but(test=ast.Constant(fixed)), f"`{ast.unparse(test)}` becomes `{fixed}`"
+        case ast.BoolOp():
+            for variant in list(_variants(node))[1:]:
+                yield variant, f"`{ast.unparse(node)}` becomes `{ast.unparse(variant)}`"
+        case ast.Assign([ast.Subscript() | ast.Attribute()]) | ast.Delete() | ast.Expr(ast.Call()):
+            yield ast.Pass(), f"`{ast.unparse(node)}` at line {node.lineno} is dropped"
 
 
 def _variants(node: ast.expr) -> Iterator[ast.expr]:
@@ -124,7 +162,7 @@ def _nudged(node: ast.expr, step: ast.operator) -> ast.expr:
 
 
 class _Replace(ast.NodeTransformer):
-    def __init__(self, old: ast.expr, new: ast.expr) -> None:
+    def __init__(self, old: ast.AST, new: ast.AST) -> None:
         self._old, self._new = old, new
 
     def visit(self, node: ast.AST) -> ast.AST:

@@ -10,6 +10,7 @@ import z3
 from msgspec import Struct
 
 from apportion.proofs.prover.tracer import Term, trace
+from apportion.proofs.prover.verdicts import Condition
 from apportion.spec.rules import capacity, leases, preemption, rates, reservations
 
 RULE_MODULES = (capacity, preemption, reservations, leases, rates)
@@ -78,12 +79,19 @@ class Case:
 Obligation = Callable[[Case], None]
 
 
+def conditions_of(obligation: Obligation) -> list[Condition]:
+    obligation(case := Case())
+    scene = case, obligation.__name__
+    return [Condition(story, case.premises, claim, scene=scene) for claim, story in case.claims]
+
+
 @dataclass(frozen=True)
 class Theorem:
     name: str
     sentence: str
     assumes: Sequence[str]
-    obligations: Sequence[Obligation]
+    obligations: Sequence[Obligation] = ()
+    topic: str | None = None  # Of the gate's conditions, if it rests on them.
 
 
 def smallest(one: Term, other: Term) -> Term:

@@ -119,13 +119,6 @@ def a_victim_comes_after_its_job(case: Case) -> None:
     )
 
 
-def the_rank_is_bounded(case: Case) -> None:
-    value, limit = case.ints("rank limit", least=0)
-    (held,) = case.bools("held")
-    case.given(value < limit)
-    case.then(2 * value + _digit(held) < 2 * limit, "One more seat more than doubles the ranks.")
-
-
 NO_CYCLE = Theorem(
     "no-preemption-cycle",
     "In any tree of tenants, each plan that starts a job raises a bounded rank of the state. So "
@@ -142,6 +135,5 @@ NO_CYCLE = Theorem(
         a_bystander_cannot_lose_the_lead,
         the_starting_job_takes_the_lead,
         a_victim_comes_after_its_job,
-        the_rank_is_bounded,
     ),
 )

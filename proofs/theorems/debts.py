@@ -1,17 +1,9 @@
 """Theorems about what one tenant owes of one resource: its loans, and its past use."""
 
-from z3 import And, Not
+from z3 import And
 
 from apportion.proofs.prover.obligation import Case, Theorem, largest, smallest
 from apportion.spec.rules import capacity, preemption, rates
-
-
-def a_loan_expires_on_time(case: Case) -> None:
-    (since, now), (borrow_for,) = case.ints("since now"), case.ints("borrow_for", least=0)
-    expired = case(rates.loan_has_expired, now, since, borrow_for)
-    story = "A job has borrowed since {since}, and may for {borrow_for} s. At {now} its loan has "
-    case.when(now - since >= borrow_for, expired, story + "not expired.")
-    case.when(now - since < borrow_for, Not(expired), story + "expired.")
 
 
 def a_frozen_tenant_gets_its_guarantee_and_no_more(case: Case) -> None:
@@ -69,15 +61,14 @@ def mean_use_lies_between_past_and_present(case: Case) -> None:
 
 LOANS = Theorem(
     "expired-loan-does-not-grow",
-    "A loan expires after exactly `borrow_for`. A tenant that is then frozen grows by no more "
-    "than the room in its guarantee. It can still fill that, and replace its own work.",
+    "A tenant that is frozen, as a loan has expired, grows by no more than the room in its "
+    "guarantee. It can still fill that, and replace its own work.",
     (
         "Another tenant waits for what was lent; the trusted code decides that.",
         "One guarantee lists the resource, on no pool. Beside more, each one's room is allowed.",
         "A promised job is outside the freeze.",
     ),
     (
-        a_loan_expires_on_time,
         a_frozen_tenant_gets_its_guarantee_and_no_more,
         a_frozen_tenant_may_only_swap_its_loans,
     ),

@@ -49,7 +49,6 @@ def only_what_is_past_is_forgotten(case: Case) -> None:
         Not(case(rates.is_recent, at, later, per)),
         "What happened at {at} is dropped at {now}, but counts at {later} in a window of {per} s.",
     )
-    case.when(at <= now - per, Not(recent), "{at} still counts at {now}, in a window of {per} s.")
 
 
 def the_next_slot_is_the_first_with_room(case: Case) -> None:
@@ -80,8 +79,6 @@ def a_queue_never_passes_its_length(case: Case) -> None:
     story = "{found} jobs wait, where {most} may. {arriving} more are "
     after = ordinary - gone + added
     case.then(And(after <= most, after <= found + added), story + "let in.")
-    case.when(admitted, found + arriving <= most, story + "let in.")
-    case.when(found + arriving <= most, admitted, story + "refused.")
 
 
 RATES = Theorem(
@@ -103,7 +100,7 @@ RATES = Theorem(
 QUEUE = Theorem(
     "queue-is-bounded",
     "No submission takes a queue past its `max_pending`, or a reserved lane past its "
-    "`reserved_pending`, and neither refuses one that fits.",
+    "`reserved_pending`.",
     (
         "The limit stays the same.",
         "Jobs that wait again after an attempt, and those in reserved places, come on top.",

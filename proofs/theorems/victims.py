@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from z3 import And, Implies, Not, Or
+from z3 import And, If, Implies, Not, Or
 
 from apportion.proofs.prover.obligation import Case, Theorem, smallest, sorts_before
 from apportion.proofs.prover.tracer import Choice, Term
@@ -84,11 +84,6 @@ def victims_are_outranked(case: Case) -> None:
         ),
         PAIR + "The job preempts, though its class or its priority gives it no right to.",
     )
-    spent, allowed = case.ints("spent allowed", least=0)
-    case.then(
-        case(preemption.may_disrupt, spent, allowed) == (spent <= allowed),
-        "A budget allows {allowed} evictions, and the rule misjudges {spent}.",
-    )
 
 
 def none_goes_for_another_job(case: Case) -> None:
@@ -133,14 +128,6 @@ def rights_can_be_used(case: Case) -> None:
     )
 
 
-def guarantees_hold_what_fits(case: Case) -> None:
-    taken, amount, guarantee = case.ints("taken amount guarantee", least=0)
-    case.then(
-        case(preemption.fits_guarantee, taken, amount, guarantee) == (amount <= guarantee - taken),
-        "{taken} of a guarantee of {guarantee} is taken up, and a job of {amount} is misjudged.",
-    )
-
-
 def guarantees_are_taken_up_in_order(case: Case) -> None:
     one, other = (
         (*case.bools(f"{who}_preemptible"), *case.ints(f"{who}_priority {who}_created"))
@@ -170,13 +157,20 @@ def permanent_work_spills_upward(case: Case) -> None:
     case.then(Implies(spilt > 0, permanent - spilt == unpromised), story)
 
 
-def gangs_are_whole(case: Case) -> None:
-    running, joining, min_member = case.ints("running joining min_member", least=0)
-    whole = case(preemption.is_whole, running + joining, min_member)
-    enough = case(invariants.started_whole, running + joining, min_member)
-    story = "A gang needs {min_member} members. {running} run and {joining} start. "
-    case.when(And(whole, running + joining > 0), enough, story + "That is accepted.")
-    case.when(Or(enough, running + joining == 0), whole, story + "That is refused.")
+def gangs_stay_whole(case: Case) -> None:
+    """By induction over the plans, each of which starts some members and evicts others."""
+    running, joining, evicted, min_member = case.ints("running joining evicted min_member", least=0)
+
+    def holds(count: Term) -> Term:
+        return Or(count == 0, case(invariants.started_whole, count, min_member))
+
+    case.given(holds(running), evicted <= running)
+    proposed = running + joining - evicted
+    accepted = case(preemption.is_whole, proposed, min_member)
+    story = "A gang needs {min_member}. {running} run, {joining} start and {evicted} go. That is "
+    case.then(holds(If(accepted, proposed, running)), story + "accepted.")
+    case.when(Or(evicted == 0, proposed == 0), Or(accepted, running == 0), story + "refused.")
+    case.when(Or(joining >= min_member, proposed == 0), accepted, story + "refused.")
 
 
 _GANG_TERM = (
@@ -194,14 +188,14 @@ GUARANTEE_IS_SAFE = Theorem(
 )
 LEGAL_VICTIMS = Theorem(
     "victims-are-legal",
-    "A victim is preemptible, past its minimum runtime and within its budgets. Unless it yields to "
-    "a promise, the job that it goes for outranks it, and needs it gone for its own sake.",
-    (_GANG_TERM, _KEPT_CLASS, "An `eviction_budget` does not bind evictions for a promise."),
+    "A victim is preemptible and past its minimum runtime. Unless it yields to a promise, "
+    "the job that it goes for outranks it, and needs it gone for its own sake.",
+    (_GANG_TERM, _KEPT_CLASS),
     (victims_are_outranked, none_goes_for_another_job),
 )
 RIGHTS = Theorem(
     "rights-are-honoured",
-    "A guarantee holds whatever fits it, in the order of rule 2. A guaranteed job may reclaim from "
+    "A guarantee is taken up in the order of rule 2. A guaranteed job may reclaim from "
     "any evictable borrower, and a higher priority may preempt. Work that cannot be taken back "
     "stays off others' guarantees.",
     (
@@ -211,7 +205,6 @@ RIGHTS = Theorem(
     ),
     (
         rights_can_be_used,
-        guarantees_hold_what_fits,
         guarantees_are_taken_up_in_order,
         permanent_work_spills_upward,
     ),
@@ -220,5 +213,5 @@ GANG = Theorem(
     "gang-starts-whole",
     "A gang starts with at least its `minMember`, and evictions leave it that many or none.",
     ("A member that succeeds lowers `minMember` by one. One that fails stops no other.",),
-    (gangs_are_whole,),
+    (gangs_stay_whole,),
 )

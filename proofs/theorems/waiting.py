@@ -1,9 +1,18 @@
-"""Waiting is bounded: bookings end, promises are made and kept, and the horizon stays near.
+"""Waiting is bounded: one transition system, from an empty calendar to the theorem's sentence.
 
-`reach` is the largest lane span plus the largest grace. A promise is *open* until it is due.
+Its steps model the kernel's pass, with the real rules as their guards and effects. It follows any
+one job, one account that the job needs, and one booked task. The lanes are the job's own, the one
+that acts, and any number more, which enter only through sums.
+
+Three laws of finite sums are taken as given: a sum splits into one term and the rest; it lies
+between the sums of its terms' bounds; and so it is no more than a sum of larger terms.
 """
 
-from z3 import And, If, Implies, Not, Or
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+from z3 import And, Function, If, Implies, IntSort, Not, Or
 
 from apportion.proofs.prover.obligation import Case, Theorem, largest
 from apportion.proofs.prover.tracer import Term
@@ -11,254 +20,197 @@ from apportion.proofs.theorems.attempts import no_rest_outlasts_aging
 from apportion.spec.rules import capacity, invariants, reservations
 from apportion.spec.rules.reservations import Pace
 
+State = Any
+Step = tuple[str, Term, State]  # What happens, on which condition, and the state after.
+_ABSENT, _WAITING, _PROMISED, _STARTED = range(4)
+_NUMBERS = (
+    "now last_end own_due other_due phase since ahead deadline due began booked until gone_at"
+)
+_STORY = (
+    "At {now}, with a tick of {tick} s and B = {bound} s, a job in phase {phase} (1: waiting, 2: "
+    "promised {due}) has {ahead} ahead and must start by {deadline}. Its lane is taken until "
+    "{own_due}, and the bookings end by {last_end}; one ends at {until}. "
+)
 
-def _pace(case: Case) -> Pace:
-    return Pace(*case.ints("tick", least=1), *case.ints("grace", least=0))
+
+def _but(state: State, **changes: Term) -> State:
+    return SimpleNamespace(**vars(state) | changes)
 
 
-def _next_pass(case: Case, tick: Term) -> list[Term]:
-    last, now = case.ints("last now")
-    case.given(last <= now, now <= last + tick)
-    return [last, now]
+class _System:
+    """`served`: the pass at `now` is made. `booked`: what others hold at the job's due time."""
+
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self.tick, self.runtime, self.amount = case.ints("tick runtime amount", least=1)
+        self.aging, self.endless, self.ceiling = case.ints("aging endless ceiling", least=0)
+        widest, self.wait, grace, far_spans = case.ints("w largest_grace grace far_spans", least=0)
+        self.pace, self.reach = Pace(self.tick, grace), widest + self.wait
+        runtimes = case.ints("own_runtime other_runtime any_runtime", least=1)
+        paces = [Pace(self.tick, g) for g in case.ints("own_grace other_grace any_grace", least=0)]
+        self.lanes, self.far_spans = list(zip(runtimes, paces, strict=True)), far_spans
+        spans = [case(reservations.lane_span, *each) for each in self.lanes]
+        spans.append(case(reservations.lane_span, self.runtime, self.pace))
+        (self.has_other,) = case.bools("has_other")
+        others = If(self.has_other, spans[1], 0) + far_spans
+        self.bound = case(reservations.wait_bound, widest, self.wait, others, self.tick)
+        case.name("bound", self.bound)
+        case.given(*(span <= widest for span in spans), self.endless + self.amount <= self.ceiling)
+        self.far = Function("far", IntSort(), IntSort())  # `beyond`, summed over the other lanes.
+        state = zip(_NUMBERS.split(), case.ints(_NUMBERS), strict=True)
+        served, stopping = case.bools("served stopping")
+        self.state = SimpleNamespace(**dict(state), served=served, stopping=stopping)
+
+    def beyond(self, lane: int, due: Term, mark: Term) -> Term:
+        """How much of a lane's latest promise lies after `mark`."""
+        end = self.case(reservations.promise_end, due, *self.lanes[lane])
+        return largest(0, end - largest(due, mark))
+
+    def is_near(self, s: State, mark: Term) -> Term:
+        """Out of reach, the calendar is filled only by promises, at most one a lane."""
+        self.case.given(self.far(mark) >= 0, self.far(mark) <= self.far_spans)
+        other = If(self.has_other, self.beyond(1, s.other_due, mark), 0)
+        filled = self.beyond(0, s.own_due, mark) + other + self.far(mark)
+        return Implies(mark >= s.now + self.reach, s.last_end <= mark + filled)
+
+    def holds(self, s: State, mark: Term) -> Term:
+        case, aged_at = self.case, s.since + self.aging
+        last_pass = If(s.served, s.now, s.now - self.tick)  # Or later.
+        latest = case(reservations.latest_start, aged_at, s.own_due, s.ahead, self.bound)
+        waits = And(s.ahead >= 0, latest <= s.deadline, last_pass <= largest(aged_at, s.own_due))
+        start_by = case(reservations.start_by, s.due, self.tick)
+        has_room = And(last_pass <= s.due, s.booked + self.amount <= self.ceiling)
+        runs = Not(case(reservations.term_is_over, last_pass, s.until, self.pace))
+        return And(
+            self.is_near(s, mark),
+            Implies(s.phase == _WAITING, waits),
+            Implies(s.phase >= _PROMISED, start_by <= s.deadline),
+            Implies(s.phase == _PROMISED, has_room),
+            Implies(s.phase >= _STARTED, s.began <= start_by),
+            If(s.stopping, s.gone_at <= s.until, runs),
+            s.until <= s.last_end,
+        )
+
+    def booking(self, s: State, until: Term, size: Term) -> tuple[Term, State]:
+        """Room is taken until then, unless the job's promise needs it."""
+        counts = And(s.phase == _PROMISED, self.case(reservations.outlasts, until, s.due))
+        fits = self.case(capacity.may_post, s.booked + self.amount, size, self.ceiling)
+        last_end = self.case(reservations.extended_horizon, s.last_end, until)
+        booked = s.booked + If(counts, size, 0)
+        return Implies(counts, fits), _but(s, last_end=last_end, booked=booked)
+
+    def promise(
+        self, s: State, lane: int, due: Term, horizon: Term, size: Term
+    ) -> tuple[Term, State]:
+        case, name = self.case, ("own_due", "other_due")[lane]
+        may, after = self.booking(s, case(reservations.promise_end, due, *self.lanes[lane]), size)
+        taken = case(reservations.lane_taken_until, getattr(s, name), due)
+        is_free = case(reservations.lane_is_free, s.now, getattr(s, name))
+        in_time = Or(due == horizon, case(reservations.may_promise, s.now, due, horizon))
+        return And(may, is_free, in_time), _but(after, **{name: taken})
+
+    def steps(self, s: State) -> Iterator[Step]:
+        case, (later, count, size) = self.case, self.case.ints("later count size", least=0)
+        due, horizon, blocked_at = case.ints("new_due horizon blocked_at")
+        case.given(
+            s.now <= horizon, horizon <= case(reservations.extended_horizon, s.now, s.last_end)
+        )
+        soon = And(s.served, later <= self.tick)
+        yield "time passes", soon, _but(s, now=s.now + later, served=False)
+        since = s.now + later
+        deadline = case(reservations.latest_start, since + self.aging, s.own_due, count, self.bound)
+        arrived = _but(s, phase=_WAITING, since=since, ahead=count, deadline=deadline)
+        yield "the job is submitted", And(soon, s.phase == _ABSENT), arrived
+        yield "jobs ahead start or are cancelled", count <= s.ahead, _but(s, ahead=count)
+        end = case(reservations.booking_end, s.now + later, *self.lanes[2])
+        may, after = self.booking(s, end, size)
+        yield "some task is booked", And(may, later <= self.wait), after
+        end = case(reservations.booking_end, s.now, self.runtime, self.pace)
+        may, after = self.booking(s, end, size)
+        yield "the followed task starts", may, _but(after, until=end, stopping=False)
+        may, after = self.promise(s, 0, due, horizon, size)
+        yield "its lane serves another job", And(may, s.phase != _WAITING), after
+        may, after = self.promise(s, 1, due, horizon, size)
+        yield "another lane is promised room", And(may, self.has_other), after
+        for what, may, after in self.services(s, due, horizon, size):
+            over = And(Not(s.stopping), case(reservations.term_is_over, s.now, s.until, self.pace))
+            after, may = _but(after, served=True), And(may, Not(s.served))
+            yield f"{what}, and a task runs on", And(may, Not(over)), after
+            end = case(reservations.stopped_end, s.now, s.until, self.pace)
+            stopped = _but(after, until=end, stopping=True, gone_at=s.now + self.pace.grace)
+            yield f"{what}, and a task is stopped", And(may, Not(s.stopping)), stopped
+        end = case(reservations.renewed_end, s.now, self.runtime, blocked_at, self.pace)
+        may, after = self.booking(s, end, size)
+        lasts = And(Not(s.stopping), Not(case(reservations.term_is_over, s.now, end, self.pace)))
+        yield "a term is renewed", And(Or(may, blocked_at <= s.due), lasts), _but(after, until=end)
+
+    def services(self, s: State, due: Term, horizon: Term, size: Term) -> Iterator[Step]:
+        """What a pass does in the job's lane. It leaves the job only if the rules bid it."""
+        case, waits = self.case, s.phase == _WAITING
+        may, after = self.promise(s, 0, due, horizon, size)
+        may_pass = And(may, waits, s.ahead > 0)
+        yield "a job ahead is promised room", may_pass, _but(after, ahead=s.ahead - 1)
+        (level,) = case.ints("level", least=0)
+        case.given(Implies(due == horizon, level <= self.endless))
+        aged = And(waits, case(reservations.has_aged, s.now, s.since, self.aging))
+        fits = case(capacity.may_post, level, self.amount, self.ceiling)
+        mine = _but(after, phase=_PROMISED, due=due, booked=level)
+        yield "the job is promised room", And(may, aged, fits), mine
+        (held,) = case.ints("held", least=0)
+        case.given(Implies(And(s.phase == _PROMISED, s.now >= s.due), held <= s.booked))
+        is_due = And(s.phase == _PROMISED, case(reservations.is_due, s.now, s.due))
+        starts = And(is_due, case(capacity.may_post, held, self.amount, self.ceiling))
+        yield "the job starts", starts, _but(s, phase=_STARTED, began=s.now)
+        free = case(reservations.lane_is_free, s.now, s.own_due)
+        has_room = case(capacity.may_post, self.endless, self.amount, self.ceiling)
+        yield "the job is left", Not(Or(starts, And(aged, free, has_room))), s
+
+
+def every_job_starts_in_time(case: Case) -> None:
+    system, (mark,) = _System(case), case.ints("mark")
+    s, pace = system.state, system.pace
+    first = _but(s, phase=_ABSENT, last_end=s.now, stopping=True, until=s.now, gone_at=s.now)
+    case.then(system.holds(first, mark), "The invariant is false of an empty calendar.")
+    # It holds for every mark, of which two are needed.
+    holds = And(system.holds(s, mark), system.is_near(s, s.now + system.reach))
+    for what, may, after in system.steps(s):
+        case.when(And(holds, may), system.holds(after, mark), f"{_STORY}Then {what}: too late.")
+    start_by = case(reservations.start_by, s.due, system.tick)
+    kept = And(s.began <= start_by, case(invariants.promise_kept, s.began, s.due, system.tick))
+    case.when(
+        And(holds, s.phase == _STARTED),
+        And(kept, s.began <= s.deadline),
+        _STORY + "It started late.",
+    )
+    waits = Or(s.phase == _WAITING, s.phase == _PROMISED)
+    case.when(And(holds, waits), s.now <= s.deadline, _STORY + "It still waits.")
+    # Term by term, what the steps take of sums: `far`, `held` and `level`.
+    span = case(reservations.lane_span, *system.lanes[1])
+    case.then(
+        system.beyond(1, s.other_due, mark) <= span, "A promise is longer than its lane's span."
+    )
+    there = And(holds, Or(Not(s.stopping), s.now < s.gone_at), s.due <= s.now)
+    case.when(
+        there, case(reservations.outlasts, s.until, s.due), _STORY + "That task is not counted."
+    )
+    horizon = case(reservations.extended_horizon, s.now, s.last_end)
+    ended = Not(case(reservations.outlasts, s.until, horizon))
+    allowed = case(reservations.may_promise, s.now, horizon, horizon)
+    case.when(holds, And(ended, allowed), _STORY + "The horizon cannot be promised.")
+    covered = case(reservations.booking_end, s.began, system.runtime, pace)
+    promised = case(reservations.promise_end, s.due, system.runtime, pace)
+    case.when(And(holds, s.phase == _STARTED), covered <= promised, "A job outstays its promise.")
 
 
 def a_task_gets_its_whole_term(case: Case) -> None:
-    """So a term is not over when it begins, which the next obligation starts from."""
-    pace, (begin, now), (runtime,) = (
-        _pace(case),
-        case.ints("begin now"),
-        case.ints("runtime", least=1),
-    )
-    until = case.name("until", case(reservations.booking_end, begin, runtime, pace))
-    over = case(reservations.term_is_over, now, until, pace)
-    story = "A task starts at {begin} for {runtime} s, booked until {until}. At {now} its term "
-    case.when(now >= begin + runtime, over, story + "is over, but the kernel lets it run on.")
-    case.when(now < begin + runtime, Not(over), story + "is not over, but the kernel ends it.")
-
-
-def a_task_is_gone_when_its_booking_ends(case: Case) -> None:
-    pace, (until,) = _pace(case), case.ints("until")
-    last, now = _next_pass(case, pace.tick)
-    stopped = case.name("stopped", case(reservations.stopped_end, now, until, pace))
+    pace = Pace(*case.ints("tick", least=1), *case.ints("grace", least=0))
+    begin, now, blocked_at, runtime = case.ints("begin now blocked_at runtime", least=1)
+    until = case(reservations.renewed_end, begin, runtime, blocked_at, pace)
     case.when(
-        Not(case(reservations.term_is_over, last, until, pace)),
-        And(case(invariants.is_booked, now + pace.grace, until), stopped == now + pace.grace),
-        "A task is booked until {until}, and the pass at {last} lets it run. "
-        "Stopped at {now}, it is "
-        "booked until {stopped}, though its grace is {grace} s.",
+        blocked_at >= case(reservations.booking_end, begin, runtime, pace),
+        case(reservations.term_is_over, now, until, pace) == (now >= begin + runtime),
+        "A term of {runtime} s begins at {begin}, and is misjudged at {now}.",
     )
-    case.then(
-        stopped <= until, "Stopping a task moves its booking's end from {until} to {stopped}."
-    )
-
-
-def a_renewal_never_takes_promised_room(case: Case) -> None:
-    pace, (now, claimed), (term,) = (
-        _pace(case),
-        case.ints("now claimed"),
-        case.ints("term", least=1),
-    )
-    until = case.name("until", case(reservations.renewed_end, now, term, claimed, pace))
-    full = case(reservations.booking_end, now, term, pace)
-    story = (
-        "At {now} a term of {term} s is renewed until {until}. The room is promised from {claimed}."
-    )
-    case.then(And(until <= claimed, until <= full, Or(until == claimed, until == full)), story)
-    case.then(
-        case(reservations.may_starve, True, True, True),
-        "Evictable work that yields is at the end of its term, yet cannot be "
-        "stopped for a promise.",
-    )
-
-
-def a_promise_is_kept(case: Case) -> None:
-    """Until it is due, the last pass is no later than `due`. That holds when it is made."""
-    pace, (due, horizon) = _pace(case), case.ints("due horizon")
-    last, now = _next_pass(case, pace.tick)
-    runtime, booked, amount, ceiling = case.ints("runtime booked amount ceiling", least=0)
-    case.when(
-        case(reservations.may_promise, last, due, horizon),
-        last <= due,
-        "At {last} a job is promised a start at {due}, which is past.",
-    )
-    is_due, start_by = (
-        case(reservations.is_due, now, due),
-        case(reservations.start_by, due, pace.tick),
-    )
-    case.name("start_by", start_by)
-    case.then(
-        is_due == (now >= due), "At {now} the kernel misjudges a promise that is due at {due}."
-    )
-    on_time = And(last <= due, is_due)
-    case.when(
-        on_time,
-        And(now <= start_by, case(invariants.promise_kept, start_by, due, pace.tick)),
-        "A job is due at {due}, and is told {start_by}. With a tick of {tick} s "
-        "it starts at {now}.",
-    )
-    promised = case.name("promised", case(reservations.promise_end, due, runtime, pace))
-    case.when(
-        on_time,
-        case(reservations.booking_end, now, runtime, pace) <= promised,
-        "A job that is due at {due} starts at {now}, and outstays its promise's end, {promised}.",
-    )
-    case.when(
-        booked <= ceiling,
-        case(capacity.may_post, booked - amount, amount, ceiling),
-        "{booked} of {ceiling} is booked, a promise of {amount} included. The job is then refused.",
-    )
-
-
-def a_promise_can_always_be_made(case: Case) -> None:
-    """By induction over the bookings: at the horizon only endless work is left."""
-    now, so_far, until, horizon, due = case.ints("now so_far until horizon due")
-    extended = case.name("extended", case(reservations.extended_horizon, so_far, until))
-    case.then(
-        extended == largest(so_far, until),
-        "The horizon is {so_far}, a booking ends at {until}, and the horizon becomes {extended}.",
-    )
-    case.when(
-        horizon >= extended,
-        Not(case(reservations.outlasts, until, horizon)),
-        "A booking that ends at {until} still counts at the horizon, {horizon}.",
-    )
-    endless, amount, ceiling = case.ints("endless amount ceiling", least=0)
-    case.when(
-        And(now <= due, due <= horizon, endless + amount <= ceiling),
-        And(
-            case(reservations.may_promise, now, due, horizon),
-            case(capacity.may_post, endless, amount, ceiling),
-        ),
-        "A job of {amount} fits beside endless work of {endless} in {ceiling}. At {now}, with the "
-        "horizon at {horizon}, it cannot be promised {due}.",
-    )
-
-
-def a_lane_has_one_open_promise(case: Case) -> None:
-    """No event but a promise changes a lane. So this holds through a cancellation."""
-    before, due, now, later_due = case.ints("before due now later_due")
-    taken = case.name("taken", case(reservations.lane_taken_until, before, due))
-    case.when(
-        case(reservations.lane_is_free, now, case(reservations.lane_taken_until, taken, later_due)),
-        And(now >= due, now >= before),
-        "A lane was taken until {before} and has a promise due at {due}, yet is free at {now}.",
-    )
-
-
-def _reach(case: Case, pace: Pace) -> list[Term]:
-    runtime, largest_span, largest_grace = case.ints("runtime largest_span largest_grace", least=0)
-    span = case.name("span", case(reservations.lane_span, runtime, pace))
-    case.given(span <= largest_span)
-    return [runtime, span, largest_grace, case.name("reach", largest_span + largest_grace)]
-
-
-def all_but_open_promises_end_within_reach(case: Case) -> None:
-    pace, (now, begin, due, claimed) = _pace(case), case.ints("now begin due claimed")
-    runtime, _, largest_grace, reach = _reach(case, pace)
-    story = "At {now}, a task that runs for {runtime} s is booked for more than {reach} s ahead."
-    case.when(
-        begin <= now + largest_grace,
-        case(reservations.booking_end, begin, runtime, pace) <= now + reach,
-        story,
-    )
-    case.then(case(reservations.renewed_end, now, runtime, claimed, pace) <= now + reach, story)
-    case.when(now >= due, case(reservations.promise_end, due, runtime, pace) <= now + reach, story)
-
-
-def an_open_promise_is_due_within_the_spans_before_it(case: Case) -> None:
-    """By induction over open promises, oldest first. Each is due by the end of some booking.
-
-    That booking ends within reach, or is an older open promise. `spans` adds up the lane spans of
-    the open promises older than this one; `older_spans`, of those older than that one.
-    """
-    pace, (made, now, due, horizon, older_due) = (
-        _pace(case),
-        case.ints("made now due horizon older_due"),
-    )
-    runtime, span, _, reach = _reach(case, pace)
-    spans, older_spans = case.ints("spans older_spans", least=0)
-    case.given(made <= now, case(reservations.may_promise, made, due, horizon))
-    stacked = And(
-        horizon <= case(reservations.promise_end, older_due, runtime, pace),
-        older_due <= now + reach + older_spans,
-        spans >= older_spans + span,
-    )
-    story = (
-        "At {made}, with the horizon at {horizon}, a job is promised {due}: too far beyond {now}."
-    )
-    case.when(horizon <= now + reach, due <= now + reach + spans, story)
-    case.when(stacked, due <= now + reach + spans, story)
-
-
-def the_deadline_never_recedes(case: Case) -> None:
-    """The ranking argument, for any waiting job. Its rank is its deadline less the time.
-
-    Each pass, the lane's head is promised a time if the lane is free and the head has aged. The
-    head is this job, or one of those ahead of it, of which any may be cancelled at any time.
-    """
-    (tick,), (since, free_at, due) = case.ints("tick", least=1), case.ints("since free_at due")
-    aging, ahead, left, largest_span, largest_grace, others = case.ints(
-        "aging ahead left largest_span largest_grace others", least=0
-    )
-    (older_one_is_head,) = case.bools("older_one_is_head")
-    last, now = _next_pass(case, tick)
-    bound = case.name(
-        "bound", case(reservations.wait_bound, largest_span, largest_grace, others, tick)
-    )
-    aged_at = since + aging
-    deadline = case.name(
-        "deadline", case(reservations.latest_start, aged_at, free_at, ahead, bound)
-    )
-    # True on arrival, since no pass has come after `since` by then.
-    case.given(last <= largest(aged_at, free_at), left <= ahead)
-    # From the two obligations before this one.
-    case.given(now <= due, due <= now + largest_span + largest_grace + others)
-
-    free = case(reservations.lane_is_free, now, free_at)
-    to_another = And(free, left > 0, older_one_is_head)
-    to_this_job = And(free, Not(to_another), case(reservations.has_aged, now, since, aging))
-    free_after = If(to_another, case(reservations.lane_taken_until, free_at, due), free_at)
-    ahead_after = If(to_another, left - 1, left)
-    story = (
-        "A job has waited since {since}, with `aging` {aging} s and {ahead} jobs "
-        "ahead. Its lane is "
-        "free from {free_at}, and B is {bound} s, so it must start by {deadline}. At {now} "
-    )
-    case.when(
-        to_this_job,
-        case(reservations.start_by, due, tick) <= deadline,
-        story + "it is promised {due}.",
-    )
-    case.when(to_this_job, now >= aged_at, story + "it is promised room before it has aged.")
-    case.when(
-        Not(to_this_job),
-        And(now <= largest(aged_at, free_after), now <= deadline),
-        story + "it is passed over.",
-    )
-    case.when(
-        Not(to_this_job),
-        case(reservations.latest_start, aged_at, free_after, ahead_after, bound) <= deadline,
-        story + "the job ahead is promised {due}, and the deadline recedes.",
-    )
-    case.then(
-        Implies(And(now >= aged_at, now >= free_at), Or(to_another, to_this_job)),
-        story + "the lane is free and the job has aged, yet nothing is promised.",
-    )
-
-
-def the_bound_is_the_documented_one(case: Case) -> None:
-    pace = _pace(case)
-    runtime, span, grace, others, ahead = case.ints(
-        "runtime span largest_grace others ahead", least=0
-    )
-    aged_at, free_at, bound = case.ints("aged_at free_at bound")
-    story = "The code's bound is not the one in the docs."
-    booking = runtime + pace.tick + pace.grace
-    case.then(case(reservations.lane_span, runtime, pace) == pace.tick + booking, story)
-    total = case(reservations.wait_bound, span, grace, others, pace.tick)
-    case.then(total == span + grace + others + 2 * pace.tick, story)
-    latest = case(reservations.latest_start, aged_at, free_at, ahead, bound)
-    case.then(latest == largest(aged_at, free_at) + bound + ahead * bound, story)
 
 
 BOUNDED_WAIT = Theorem(
@@ -281,17 +233,5 @@ BOUNDED_WAIT = Theorem(
         "policies. Class limits and headroom are among its limits.",
         "The job was not refused at the door.",
     ),
-    (
-        a_task_gets_its_whole_term,
-        a_task_is_gone_when_its_booking_ends,
-        a_renewal_never_takes_promised_room,
-        a_promise_is_kept,
-        a_promise_can_always_be_made,
-        a_lane_has_one_open_promise,
-        all_but_open_promises_end_within_reach,
-        an_open_promise_is_due_within_the_spans_before_it,
-        no_rest_outlasts_aging,
-        the_deadline_never_recedes,
-        the_bound_is_the_documented_one,
-    ),
+    (every_job_starts_in_time, a_task_gets_its_whole_term, no_rest_outlasts_aging),
 )

@@ -19,23 +19,27 @@ def run(*arguments, source=None):
     return subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
 
 
-def edited(source, comparison):
+def edited(source, path, before, after):
     for layer in LAYERS:
         shutil.copytree(
             ROOT / layer, source / "apportion" / layer, ignore=shutil.ignore_patterns("__pycache__")
         )
-    rules = source / "apportion" / "spec" / "rules" / "capacity.py"
-    text = rules.read_text()
-    assert text.count("used + amount <= ceiling") == 1
-    rules.write_text(text.replace("used + amount <= ceiling", comparison))
+    text = (ROOT / path).read_text()
+    assert text.count(before) == 1
+    (source / "apportion" / path).write_text(text.replace(before, after))
     return source
+
+
+def with_comparison(source, comparison):
+    return edited(source, "spec/rules/capacity.py", "used + amount <= ceiling", comparison)
 
 
 @pytest.fixture(scope="module")
 def loosened(tmp_path_factory):
-    return edited(tmp_path_factory.mktemp("loosened"), "used + amount <= ceiling + 1")
+    return with_comparison(tmp_path_factory.mktemp("loosened"), "used + amount <= ceiling + 1")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("comparison", "words"),
     [
@@ -44,12 +48,15 @@ def loosened(tmp_path_factory):
     ],
 )
 def test_a_rule_that_cannot_be_traced_is_undecided(tmp_path, comparison, words):
-    done = run("prove", "--output", "json", source=edited(tmp_path, comparison))
-    quota = json.loads(done.stdout)["theorems"][0]
-    assert (done.returncode, done.stderr, quota["verdict"]) == (3, "", "unknown")
-    assert words in quota["obstacle"]
+    done = run("prove", "--output", "json", source=with_comparison(tmp_path, comparison))
+    theorems = {each["name"]: each for each in json.loads(done.stdout)["theorems"]}
+    assert (done.returncode, done.stderr) == (3, "")
+    assert theorems["quota-never-exceeded"]["verdict"] == "unknown"
+    assert "in may_post" in theorems["quota-never-exceeded"]["obstacle"]
+    assert words in theorems["bounded-wait"]["obstacle"]
 
 
+@pytest.mark.long
 def test_it_proves_and_writes_each_claim(tmp_path):
     done = run("prove", "--output", "json", "--smt2", tmp_path / "claims")
     theorems = json.loads(done.stdout)["theorems"]
@@ -60,6 +67,18 @@ def test_it_proves_and_writes_each_claim(tmp_path):
     assert all("(check-sat)" in file.read_text() for file in files)
 
 
+@pytest.mark.long
+def test_a_walk_that_skips_the_ancestors_fails_the_proof_at_its_line(tmp_path):
+    step, path = "            tenant = self.limits.parents.get(tenant)\n", "core/gate/gate.py"
+    line = (ROOT / path).read_text().splitlines(keepends=True).index(step) + 2
+    done = run("prove", source=edited(tmp_path, path, step, f"{step}            break\n"))
+    words = " ".join(done.stdout.split())
+    assert done.returncode == 1
+    assert "REFUTED: quota-never-exceeded" in words
+    assert "In Gate.postings, on return, it can be false that every limit above a task" in words
+    assert f"`break` at line {line}" in words
+
+
 def test_a_folder_that_cannot_be_written_is_bad_input(tmp_path):
     (tmp_path / "file").touch()
     done = run("prove", "--smt2", tmp_path / "file")
@@ -67,11 +86,12 @@ def test_a_folder_that_cannot_be_written_is_bad_input(tmp_path):
     assert "--smt2" in done.stderr
 
 
+@pytest.mark.long
 def test_a_loosened_quota_fails_the_proof_with_a_story(loosened):
     done = run("prove", source=loosened)
     assert done.returncode == 1
     assert "REFUTED: quota-never-exceeded" in done.stdout
-    assert "is let in" in " ".join(done.stdout.split())
+    assert "it can be false that the starts fit together" in " ".join(done.stdout.split())
 
 
 def test_the_same_edit_changes_what_plan_does(loosened, tmp_path):

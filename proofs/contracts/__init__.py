@@ -1,1 +1,0 @@
-"""CrossHair contracts on spec/ and core/. They need the `dev` extra."""
