@@ -29,6 +29,7 @@ class Outcome:
     refusal: Refusal | None
     events: list[Event]
     draft: Draft  # On the state that the proposer saw: `before`, and the kernel's own pass.
+    gate_refused: bool = False  # The refusal is of a pass that the kernel made: a fault of ours.
 
     @cached_property
     def memo(self) -> dict[object, Any]:

@@ -18,7 +18,7 @@ def admitted(outcome: Outcome, admit: Callable[[Outcome], Outcome | Refusal]) ->
         return first
     if isinstance(alone := admit(run_cycle(outcome.before, None)), Refusal):
         alone = Outcome(outcome.before, Proposal(), None, [], Draft(outcome.before))
-    return replace(alone, refusal=first)
+    return replace(alone, refusal=first, gate_refused=True)
 
 
 def dry_run(outcome: Outcome) -> Outcome | Refusal:

@@ -43,6 +43,7 @@ class Journal:
         self._last: AnyEvent | None = None
         self._ahead = False  # The books hold what the store may not.
         self._in_doubt = False  # The store may hold what the books do not.
+        self._is_deposed = False  # Its gate may have taken in what its books have not.
 
     def open(self, first: Event) -> None:
         """Read what is stored, and append. That also bars a failed append from landing late."""
@@ -56,7 +57,7 @@ class Journal:
                 raise self._deposed()
         replica.length += 1
         replica.books.apply(first)
-        self._in_doubt, self._last = False, first
+        self._in_doubt, self._is_deposed, self._last = False, False, first
         self._snapshot_if_due()
 
     def record(
@@ -125,6 +126,8 @@ class Journal:
                 self._snapshot_if_due()
 
     def _require_certainty(self) -> None:
+        if self._is_deposed:
+            raise self._deposed()
         if self._in_doubt:
             raise StoreError("a write to the ledger has failed, and it has not been read again")
 
@@ -137,6 +140,7 @@ class Journal:
         self.replica.length += len(events)
 
     def _deposed(self) -> DeposedError:
+        self._is_deposed = True
         return DeposedError(f"epoch {self._epoch} is over")
 
     def _snapshot_if_due(self) -> None:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from apportion.core.commit.holds import holds_of
 from apportion.core.cycle import Outcome, Proposer, run_cycle
@@ -57,6 +57,7 @@ class Leader:
         self.lease_seconds = lease_seconds
         self.epoch = store.take_over() if epoch is None else epoch
         self._journal = Journal(replica or Replica(store, base), self.epoch)
+        self._resumed = False  # And nothing has been observed yet.
         self.reload(now)
 
     @property
@@ -188,11 +189,7 @@ class Leader:
     def resume(self, now: int, memory: Memory, policy: Policy) -> None:
         """Go on from what the last leader of a cluster remembered. Call it before `observe`."""
         self.books.state.facts.restore(memory, policy, now)
-        for job, each in ((job, pledge.promise) for job, pledge in memory.promises.items()):
-            promised = kinds.Promised(
-                at=now, job=job, lane=each.lane, due=each.due, nodes=each.nodes
-            )
-            self.books.gate.apply(promised)
+        self._resumed = True
 
     def observe(self, now: int, reports: Sequence[AnyEvent]) -> None:
         """Take in all that a cluster has reported by now."""
@@ -200,11 +197,16 @@ class Leader:
         unsettled = set(facts.unsettled)
         with self.batch():
             self.record([*reports, TimePassed(at=now)])
-            leaving = (facts.tasks[name] for name in sorted(facts.timed) if name in rows)
+            # Not before, since tasks that left meanwhile would never be reported gone.
+            for job, each in facts.promises.items() if self._resumed else ():
+                self.books.gate.apply(kinds.Promised(at=now, job=job, **asdict(each)))
+            # Nor does the gate know the bookings that were remembered.
+            names, self._resumed = facts.tasks if self._resumed else facts.timed, False
+            bound = (facts.tasks[name] for name in sorted(names) if name in rows)
             self.record(
                 [
                     kinds.Rebooked(at=now, task=task.name, until=task.until)
-                    for task in leaving
+                    for task in bound
                     if task.until is not None and task.until < rows[task.name].until
                 ]
             )

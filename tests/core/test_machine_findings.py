@@ -6,10 +6,13 @@ from msgspec.structs import replace
 from apportion.adapters.memory_store import MemoryStore
 from apportion.core.cycle import run_cycle
 from apportion.core.ledger.leader import Leader
+from apportion.core.ledger.store import DeposedError
+from apportion.core.state.observed.memory import Attempt, Memory, Pledge
 from apportion.spec.errors import InputError
 from apportion.spec.model.cluster import Promise
-from apportion.spec.model.events import Evicted, Placed, Withdrawn
+from apportion.spec.model.events import Evicted, NodeChanged, Placed, PolicyChanged, Withdrawn
 from apportion.spec.model.lifecycle import Phase
+from apportion.spec.model.observations import TaskSeen
 from apportion.spec.model.proposal import Code
 from support.build import NOW, cluster, node, pod, policy, proposal, start, state
 
@@ -90,3 +93,38 @@ def test_a_task_on_a_lost_node_counts_towards_the_limit_on_its_pool_until_it_is_
     leader.release(NOW + 2, "a/x", 1)
     assert leader.tick(NOW + 2, lambda _: second).refusal is None
     assert list(leader.books.cluster.nodes) == ["m"]
+
+
+def resumed(memory, *pods):
+    """A leader on Kubernetes that has taken over, and has seen one node and these pods."""
+    leader = Leader(MemoryStore(), NOW, 0)
+    leader.resume(NOW, memory, policy(POLICY))
+    setting = [PolicyChanged(at=NOW, policy=policy(POLICY)), NodeChanged(at=NOW, node=node("n", 4))]
+    leader.observe(NOW, [*setting, *(TaskSeen(at=NOW, task=each, uid=each.name) for each in pods)])
+    return leader
+
+
+def test_the_gate_knows_the_bookings_that_the_last_leader_remembered():
+    running = pod("a/x", 4, on="n", class_name="batch", grace=0)
+    waiting = pod("b/x", 4, class_name="batch", age=10)
+    leader = resumed(Memory(attempts={"a/x": Attempt(NOW, until=NOW + 6)}), running, waiting)
+    outcome = leader.tick(NOW)
+    assert not outcome.refusal
+    assert leader.books.cluster.promises["b/x"].due == NOW + 6
+
+
+def test_the_gate_keeps_no_promise_to_a_pod_that_left_while_nobody_led():
+    pledges = {n: Pledge(Promise("a", NOW + 9, {n: "n"}), {n: n}) for n in ("a/x", "a/gone")}
+    assert list(resumed(Memory(promises=pledges), pod("a/x", 4)).books.gate.reserved) == ["a/x"]
+
+
+def test_a_deposed_leader_stays_deposed_though_its_gate_is_ahead_of_its_books():
+    leader = Leader(store := MemoryStore(), NOW, 60)
+    leader.change_policy(NOW, policy(POLICY))
+    leader.change_node(NOW, node("n", 4))
+    leader.submit(NOW, [pod("a/x", 4)])
+    store.take_over()
+    with pytest.raises(DeposedError):
+        leader.tick(NOW + 1)
+    with pytest.raises(DeposedError), leader.batch():
+        leader.release(NOW + 1, "a/x", 1)
