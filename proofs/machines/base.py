@@ -1,34 +1,38 @@
-"""What both machines do: submit, cancel, let time pass and audit the books."""
+"""What every machine does: submit, cancel, let time pass and audit the books."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from random import Random
+from typing import Generic, TypeVar
 
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from apportion.proofs.machines.checks.references import compare_books, compare_replay
+from apportion.proofs.machines.checks.references import compare_state
 from apportion.proofs.machines.simulation.hostile import Hostile
 from apportion.proofs.machines.simulation.world import World
 from apportion.proofs.machines.subject import Subject
-from apportion.proofs.machines.workload import Order
+from apportion.proofs.machines.workload import Order, draw_order
 
-SEEDS = st.integers(0, 2**32)
 PICKS = st.integers(0, 50)
 TICKS = st.integers(1, 6)
 
 _MOST_TASKS = 28  # Beyond it the stream pauses, so that passes stay quick.
 
 
-class KernelMachine(RuleBasedStateMachine):
+AnyWorld = TypeVar("AnyWorld", bound=World)
+
+
+class KernelMachine(RuleBasedStateMachine, Generic[AnyWorld]):
     """Hypothesis chooses what happens. Dice that it seeds decide the many small things."""
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: Subject, world: type[AnyWorld], traits: Sequence[str]) -> None:
         super().__init__()
         self.subject, self.dice = subject, Random(0)
-        self.world, self.hostile = World(subject, self.dice), Hostile(self.dice)
+        self.world, self.hostile = world(subject, self.dice), Hostile(self.dice)
         self.stream: Sequence[Order] = ()
+        self._traits = traits
         self._numbers = count()
         self._unbroken = True
 
@@ -52,12 +56,34 @@ class KernelMachine(RuleBasedStateMachine):
         return len(self.world.picture.tasks) < _MOST_TASKS
 
     def pass_second(self) -> None:
-        self.world.run(1)
+        self.world.pass_second()
 
-    def submit_all(self, jobs: Sequence[Order], ticks: int) -> None:
+    def hire(self, kind: str) -> None:
+        self.world.proposer, self.world.scout = {
+            "hostile": (self.hostile.propose, self.hostile.scout),
+            "silent": (None, None),
+            "real": (self.subject.proposer, self.subject.scout),
+        }[kind]
+
+    @initialize(seed=st.integers(0, 2**32))
+    def begin(self, seed: int) -> None:
+        self.dice.seed(seed)
+        self._traits = [trait for trait in self._traits if self.dice.randrange(5) < 3]
+        self.stream = [self._draw() for _ in range(self.dice.randint(1, 6))]
+        self.set_out()
+        self.submit(self.dice.randint(4, 6), 2)
+
+    def _draw(self) -> Order:
+        return draw_order(self.subject, self.dice, self._traits)
+
+    def set_out(self) -> None:
+        """What else the dice decide before the first job comes."""
+
+    @rule(jobs=st.integers(1, 3), ticks=TICKS)
+    def submit(self, jobs: int, ticks: int) -> None:
         with self.step(ticks):
-            for order in jobs:
-                self.place_order(order)
+            for _ in range(jobs):
+                self.place_order(self._draw())
 
     def place_order(self, order: Order) -> None:
         tasks = order.tasks(f"j{next(self._numbers):03}")
@@ -79,11 +105,12 @@ class KernelMachine(RuleBasedStateMachine):
     @invariant()
     def books_agree_with_the_events(self) -> None:
         with self.step(0):
-            compare_books(self.world.leader.books, self.world.picture)
+            self.world.audit()
+            compare_state(self.world.leader.books, self.world.picture, self.world.leader_time)
 
     def run_on(self) -> None:
         """The end of a run in which nothing has gone wrong so far."""
-        compare_replay(self.world.leader.books, self.world.store, self.world.base)
+        self.world.finish()
 
     def teardown(self) -> None:
         if self._unbroken:

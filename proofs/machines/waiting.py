@@ -7,41 +7,28 @@ and gangs without spare members, whose members are not retried one by one.
 
 from typing import Literal
 
-from hypothesis import strategies as st
-from hypothesis.stateful import initialize, rule
+from hypothesis.stateful import rule
 
-from apportion.proofs.machines.base import SEEDS, TICKS, KernelMachine
-from apportion.proofs.machines.checks.deadlines import Deadlines, first_term
+from apportion.proofs.machines.base import TICKS, KernelMachine
+from apportion.proofs.machines.checks.deadlines import Deadlines
+from apportion.proofs.machines.simulation.leased import LeasedWorld
 from apportion.proofs.machines.subject import Subject
-from apportion.proofs.machines.workload import Order, orders
+from apportion.proofs.machines.workload import PLAIN_TRAITS, Order
 from apportion.spec.model.amounts import split_pool
+from apportion.spec.model.cluster import FOREVER
 
-Rival = Literal["none", "hostile", "real"]
+Rival = Literal["silent", "hostile", "real"]
 
 _LONGEST_QUEUE = 9  # Beyond it the stream pauses, so that a run ends soon.
 
 
-class WaitingMachine(KernelMachine):
+class WaitingMachine(KernelMachine[LeasedWorld]):
     def __init__(self, subject: Subject, proposer: Rival) -> None:
-        super().__init__(subject)
+        super().__init__(subject, LeasedWorld, PLAIN_TRAITS)
         world = self.world
-        if proposer == "hostile":
-            world.proposer, world.scout = self.hostile.propose, self.hostile.scout
-        elif proposer == "real":
-            world.proposer, world.scout = subject.proposer, subject.scout
+        self.hire(proposer)
         self._deadlines = Deadlines(world.picture, subject.reached)
         world.watchers.append(self._deadlines.see)
-        self._orders = orders(subject, spares=False, budgets=False)
-
-    @initialize(seed=SEEDS, data=st.data())
-    def begin(self, seed: int, data: st.DataObject) -> None:
-        self.dice.seed(seed)
-        self.stream = data.draw(st.lists(self._orders, min_size=1, max_size=3))
-        self.submit_all(data.draw(st.lists(self._orders, min_size=3, max_size=6)), 1)
-
-    @rule(data=st.data(), ticks=TICKS)
-    def submit(self, data: st.DataObject, ticks: int) -> None:
-        self.submit_all(data.draw(st.lists(self._orders, min_size=1, max_size=2)), ticks)
 
     @rule(ticks=TICKS)
     def change_leader(self, ticks: int) -> None:
@@ -63,7 +50,7 @@ class WaitingMachine(KernelMachine):
         terms = picture.terms(task)
         if task.gang and terms.retries:
             return False
-        if first_term(picture, task) is not None:
+        if picture.first_term(task) < FOREVER:
             # Rule 8 goes by the class alone, and may forbid a job for good.
             return terms.preemptible or terms.max_runtime is not None
         return all(split_pool(key)[1] == policy.bounded_pool for _, _, key in picture.limits(task))

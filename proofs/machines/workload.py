@@ -1,75 +1,94 @@
 """The jobs that the machines submit, drawn to suit a subject's nodes and policy."""
 
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from random import Random
+from typing import TypeVar
 
-from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from apportion.proofs.machines.subject import Subject
 from apportion.spec.model.amounts import SLOTS, Amounts, is_device
 from apportion.spec.model.cluster import Task
-from apportion.spec.model.constraints import Constraints, HostPort
+from apportion.spec.model.constraints import (
+    CORDON,
+    AffinityTerm,
+    Constraints,
+    HostPort,
+    NodeFilter,
+    Requirement,
+    Spread,
+    Taint,
+    TaskSelector,
+    Toleration,
+)
 
+TAINT, RACK = Taint("dedicated"), "rack"
+
+# A run uses only some, so that they do not hide each other. The first keep waits bounded.
+PLAIN_TRAITS = ("gangs", "ports", "deadlines", "large", "finite")
+TRAITS = (*PLAIN_TRAITS, "constraints", "quotas", "budgets", "unequal", "opt-outs")
+
+_Value = TypeVar("_Value")
 _PORT = Constraints(host_ports=(HostPort(8080),))
+_FRIENDS = TaskSelector(None, (Requirement("friend", "Exists"),))
+_NEAR = (AffinityTerm(_FRIENDS, RACK),)
+_CONSTRAINTS = (
+    Constraints(tolerations=(Toleration(TAINT.key),)),
+    Constraints(tolerations=(Toleration(CORDON.key),)),
+    Constraints(node_filters=(NodeFilter("nodeSelector", ((Requirement(RACK, "In", ("2",)),),)),)),
+    Constraints(affinity=_NEAR),
+    Constraints(anti_affinity=_NEAR),
+    Constraints(spread=(Spread(_FRIENDS, RACK),)),
+)
 
 
 @dataclass(frozen=True)
 class Order:
-    """A job of equal tasks."""
+    """A job, whose tasks are named when it is submitted."""
 
-    namespace: str
-    class_name: str
-    request: Amounts
-    size: int = 1
-    spare: int = 0  # Members beyond the gang's minimum.
-    grace: int = 0
-    runs_for: int | None = None
-    max_runtime: int | None = None
-    has_port: bool = False
-    budgets: tuple[str, ...] = ()
-
-    @property
-    def min_member(self) -> int | None:
-        return self.size if self.size > 1 else None
+    members: Sequence[Task]
+    min_member: int | None
+    runs_for: int | None
 
     def tasks(self, job: str) -> list[Task]:
-        name = f"{self.namespace}/{job}"
-        return [
-            Task(
-                name=f"{name}-{member}",
-                namespace=self.namespace,
-                request=self.request,
-                constraints=_PORT if self.has_port else Constraints(),
-                gang=name if self.min_member else None,
-                class_name=self.class_name,
-                max_runtime=self.max_runtime,
-                grace=self.grace,
-                budgets=self.budgets,
-            )
-            for member in range(self.size + self.spare * (self.size > 1))
-        ]
+        name = f"{self.members[0].namespace}/{job}"
+        gang = name if self.min_member else None
+        return [replace(t, name=f"{name}-{n}", gang=gang) for n, t in enumerate(self.members)]
 
 
-def orders(subject: Subject, *, spares: bool, budgets: bool) -> st.SearchStrategy[Order]:
-    policy, tick = subject.policy, subject.policy.tick
+def draw_order(subject: Subject, dice: Random, traits: Container[str]) -> Order:
+    policy, tick, pick = subject.policy, subject.policy.tick, dice.choice
+
+    def maybe(trait: str, plain: _Value, *others: _Value) -> _Value:
+        return pick((plain, pick(others or (plain,)))) if trait in traits else plain
+
+    tenants = policy.tenants.items()
     namespaces = [
-        namespace
-        for name, tenant in policy.tenants.items()
-        for namespace in ((name,) if tenant.namespaces is None else tenant.namespaces)
+        n for name, t in tenants for n in ((name,) if t.namespaces is None else t.namespaces)
     ]
-    covers = [(budget,) for budget in subject.cluster.budgets if budgets]
-    return st.builds(
-        Order,
-        namespace=st.sampled_from([*namespaces, "unnamed"]),
-        class_name=st.sampled_from([*policy.classes, ""]),
-        request=st.sampled_from(_requests(subject)),
-        size=st.sampled_from((1, 2, 1, 3)),
-        spare=st.integers(0, int(spares)),
-        grace=st.integers(0, 2 * tick),
-        runs_for=st.none() | st.integers(1, 8 * tick),
-        max_runtime=st.sampled_from((None, None, None, tick + 1, 3 * tick)),
-        has_port=st.sampled_from((False, False, False, True)),
-        budgets=st.sampled_from([(), (), *covers]),
+    own = maybe("constraints", maybe("ports", Constraints(), Constraints(), _PORT), *_CONSTRAINTS)
+    requests = _requests(subject)[: None if "large" in traits else 2]
+    task = Task(
+        name="",
+        namespace=pick([*namespaces, *namespaces, "unnamed"]),
+        class_name=pick([*policy.classes, ""]),
+        request=pick(requests),
+        priority=pick((0, 3)),  # It counts where its class gives none.
+        labels={"friend": ""} if own.affinity or own.anti_affinity or own.spread else {},
+        constraints=own,
+        max_runtime=maybe("deadlines", None, pick((tick + 1, 3 * tick))),
+        grace=dice.randint(0, 2 * tick),
+        budgets=maybe("budgets", (), *zip(subject.cluster.budgets)),
     )
+    size, quotas = maybe("gangs", 1, 2, 3), maybe("quotas", (), *zip(subject.cluster.quotas))
+    members = [task] * (size + maybe("unequal", 0, int(size > 1)))
+    if "unequal" in traits:
+        members[0] = replace(task, request=pick(requests), priority=pick((0, 3)))
+    members[-1] = replace(members[-1], opts_out=maybe("opt-outs", False, False, True))
+    members = [replace(each, quotas=dict.fromkeys(quotas, each.request)) for each in members]
+    runs_for = dice.randint(1, 8 * tick) if "finite" in traits else pick((None, 20 * tick))
+    return Order(members, size if size > 1 else None, runs_for)
 
 
 def _requests(subject: Subject) -> list[Amounts]:

@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from apportion.core.state.quota.accounts import Account
+from msgspec.structs import replace
+
 from apportion.proofs.machines.checks.picture import Picture
 from apportion.proofs.machines.subject import require
 from apportion.spec.model import events as kinds
-from apportion.spec.model.cluster import Task
+from apportion.spec.model.cluster import FOREVER, Task
 from apportion.spec.model.events import Event
 from apportion.spec.model.tenants import SHARED_LANE
 from apportion.spec.rules import invariants, reservations
@@ -22,14 +23,6 @@ class Wait:
     job: str
     lane: str
     whole: bool  # Else its gang still has members bound, and may yet be whole without them.
-
-
-def first_term(picture: Picture, task: Task) -> int | None:
-    """None for endless work."""
-    terms = picture.terms(task)
-    term = max(terms.term, terms.min_runtime) if terms.yields and terms.preemptible else None
-    ends = [end for end in (term, terms.max_runtime, task.max_runtime) if end is not None]
-    return min(ends, default=None)
 
 
 class Deadlines:
@@ -58,7 +51,7 @@ class Deadlines:
         """B counts only the work that has really been submitted, which keeps it tight."""
         picture, task = self._picture, tasks[0]
         self._grace = max(self._grace, picture.grace(task))
-        if (term := first_term(picture, task)) is None:
+        if (term := picture.first_term(task)) == FOREVER:
             return
         span = reservations.lane_span(term, reservations.Pace(self._tick, picture.grace(task)))
         self._spans[self._lane(task)] = max(self._spans[self._lane(task)], span)
@@ -72,14 +65,13 @@ class Deadlines:
             self._owed[tuple(member.name for member in tasks)] = places
 
     def _places(self, tasks: Sequence[Task], nodes: Sequence[str]) -> int:
-        picture, task, places = self._picture, tasks[0], 0
-        used: Counter[Account] = Counter()
+        task = tasks[0]
+        placed: list[Task] = []
         for node in nodes:
             for _ in range(1 if task.constraints.host_ports else len(tasks)):
-                more = used + picture.postings(task, node)
-                if all(amount <= picture.ceiling(account) for account, amount in more.items()):
-                    used, places = more, places + 1
-        return places
+                if not self._picture.overdrawn([there := replace(task, node=node)], placed):
+                    placed.append(there)
+        return len(placed)
 
     def _lane(self, task: Task) -> str:
         return next(iter(self._picture.path(task)), SHARED_LANE)

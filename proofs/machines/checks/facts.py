@@ -14,10 +14,12 @@ from apportion.spec.rules.leases import Lease
 
 AttemptEnd = kinds.Released | kinds.LeaseExpired | kinds.Finished
 
+_PARTS = ("budgets", "tasks", "gangs", "promises", "lanes")
+
 
 class Facts:
     def __init__(self, base: Cluster) -> None:
-        self._base, self.policy = base, Policy()
+        self.base, self.policy = base, Policy()
         self.nodes, self.budgets = dict(base.nodes), dict(base.budgets)
         self.tasks: dict[str, Task] = {}
         self.gangs: dict[str, int | None] = {}
@@ -32,11 +34,10 @@ class Facts:
         self._lost: dict[str, Node] = {}  # What runs there still counts towards its pools.
 
     def cluster(self) -> Cluster:
-        nodes = {name: self._host(name) for _, name in self.bound()}
-        parts = ("budgets", "tasks", "gangs", "promises", "lanes")
-        copies = {part: dict(getattr(self, part)) for part in parts}
+        nodes = {name: self.host(name) for _, name in self.bound()}
+        copies = {part: dict(getattr(self, part)) for part in _PARTS}
         return replace(
-            self._base,
+            self.base,
             nodes=self.nodes | nodes,
             policy_version=len(self._policies) - 1,
             policies={n: policy for n, policy in enumerate(self._policies) if n in self._kept},
@@ -148,5 +149,12 @@ class Facts:
         """The policy whose classes a task keeps."""
         return self._policies[-1 if task.policy_version is None else task.policy_version]
 
-    def _host(self, name: str) -> Node:
-        return self.nodes.get(name) or lost(self._lost[name])
+    def host(self, name: str) -> Node:
+        """A node that Kubernetes has removed has no labels any more."""
+        return self.nodes.get(name) or lost(self._lost.get(name) or Node(name, {}))
+
+    def load(self, cluster: Cluster) -> None:
+        """For a cluster that keeps no ledger."""
+        self.base = cluster
+        for part in ("nodes", *_PARTS):
+            setattr(self, part, dict(getattr(cluster, part)))

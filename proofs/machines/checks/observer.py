@@ -3,44 +3,82 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
+from apportion.core.cycle import Outcome
 from apportion.core.state.quota.accounts import NODE
-from apportion.core.state.state import State
-from apportion.proofs.machines.checks.picture import Picture, share_a_port
+from apportion.proofs.machines.checks.picture import Picture
+from apportion.proofs.machines.checks.plans import PlanCheck
+from apportion.proofs.machines.checks.standing import Standing
 from apportion.proofs.machines.checks.timekeeper import Timekeeper
 from apportion.proofs.machines.subject import require
 from apportion.spec.model import events as kinds
 from apportion.spec.model.events import Event, EvictionReason
-from apportion.spec.model.tenants import common_depth
+from apportion.spec.model.proposal import Proposal
 from apportion.spec.rules import invariants
+
+_MOST_EVICTIONS = 6  # Of one task while nothing else happens. More are taken for a loop.
 
 
 class Observer:
     def __init__(self, picture: Picture, reached: Counter[str]) -> None:
         self.picture, self._reached = picture, reached
-        self._standings: State | None = None
-        self._timekeeper = Timekeeper(picture, reached)
+        self.timekeeper = Timekeeper(picture, reached)
+        self.evictions: Counter[str] | None = None  # By victim, once faults have stopped.
 
-    def see(self, events: Sequence[Event]) -> None:
-        """The events of one request or pass."""
-        self._standings = None
+    def see(self, events: Sequence[Event], outcome: Outcome | None = None) -> None:
+        """The events of one request or pass. Its outcome tells which starts are the proposer's."""
+        if outcome:
+            require(not outcome.gate_refused, "gate-accepts-the-kernel", outcome.refusal)
+        plan = outcome.proposal if outcome else Proposal()
+        planned = {name for start in plan.starts for name in (*start.nodes, *start.victims)}
         for event in events:
+            if isinstance(event, kinds.Placed | kinds.Evicted) and event.task in planned:
+                PlanCheck(self.picture, self._reached, events).judge(plan)
+                planned.clear()
             self._judge(event, events)
-            self._timekeeper.judge(event)
+            self._judge_progress(event)
+            self.timekeeper.judge(event)
             self.picture.apply(event)
         self._judge_gangs(events)
         self._judge_topology(events)
+        if outcome:
+            self._judge_pass_end(outcome)
 
-    def see_pass_end(self, now: int) -> None:
-        for job, promise in self.picture.promises.items():
-            in_time = invariants.promise_kept(now, promise.due, self.picture.policy.tick)
+    def _judge_pass_end(self, outcome: Outcome) -> None:
+        picture, now = self.picture, outcome.before.now
+        for job, promise in picture.promises.items():
+            in_time = invariants.promise_kept(now, promise.due, picture.policy.tick)
             require(in_time, "promise-kept", f"{job} still waits at {now}", promise)
+        for task, _ in picture.bound():
+            runs_on = now - (task.started or 0) < picture.max_runtime(task)
+            require(runs_on or task.terminating, "max-runtime-is-kept", now, task)
+        if not outcome.events:
+            for seat in (standing := Standing(picture)).seats.values():
+                require(seat.task.borrows == standing.borrows(seat), "loans-are-noted", seat)
+
+    def _judge_progress(self, event: Event) -> None:
+        """Evictions that time paces are no loop, and neither is what follows from one."""
+        if self.evictions is None:
+            return
+        if isinstance(event, kinds.Evicted) and event.reason is not EvictionReason.STARVATION:
+            self.evictions[event.task] += 1
+            require(self.evictions[event.task] <= _MOST_EVICTIONS, "no-preemption-loop", event)
+        elif isinstance(event, kinds.Evicted | kinds.TimedOut | kinds.Finished):
+            self.evictions.clear()
 
     def _judge(self, event: Event, batch: Sequence[Event]) -> None:
         picture = self.picture
         match event:
-            case kinds.Placed(after=()):
-                self._judge_room(event)
-                self._judge_start(event)
+            case kinds.Placed():
+                self._judge_place(event)
+                if not event.after:
+                    self._judge_room(event)
+                    self._judge_start(event)
+            case kinds.TimedOut():
+                task = picture.tasks[event.task]
+                overdue = event.at - (task.started or 0) >= picture.max_runtime(task)
+                require(overdue, "max-runtime-is-kept", event)
             case kinds.Evicted():
                 self._reached[f"{event.reason} eviction"] += 1
                 self._judge_right(event)
@@ -61,20 +99,27 @@ class Observer:
                 claimed = any(promise.due == until for promise in picture.promises.values())
                 self._reached["term cut short"] += claimed and until < whole + picture.grace(task)
 
+    def _judge_place(self, event: kinds.Placed) -> None:
+        picture = self.picture
+        task = replace(picture.tasks[event.task], node=event.node)
+        require(event.node in picture.nodes, "capacity-never-exceeded", "no such node", event)
+        require(picture.may_run_on(task, event.node), "node-suits-the-task", event)
+        exempt = task.policy_version is not None or picture.is_system(task)
+        require(exempt or picture.may_use_class(task), "class-is-allowed", event)
+        self._reached["tolerated taint"] += bool(picture.nodes[event.node].taints)
+        for other, _ in picture.bound():
+            require(other.name in event.after or not picture.clash(task, other), "no-clash", event)
+
     def _judge_room(self, event: kinds.Placed) -> None:
         picture = self.picture
         task, used = picture.tasks[event.task], picture.used()
         require(not task.node, "single-lease-holder", "its lease is taken", event)
-        require(event.node in picture.nodes, "capacity-never-exceeded", "no such node", event)
         for account, amount in picture.postings(task, event.node).items():
             before, ceiling = used[account], picture.ceiling(account)
             name = "capacity-never-exceeded" if account[0] == NODE else "quota-never-exceeded"
             within = invariants.never_exceeded(before, before + amount, ceiling)
             self._reached[f"{account[0]} account filled"] += before + amount == ceiling
             require(within, name, account, f"{before} + {amount} > {ceiling}", event)
-        for other, node in picture.bound():
-            clash = node == event.node and share_a_port(task, other)
-            require(not clash, "one-task-per-port", other.name, event)
         standing = (each for each in used if each[0] != NODE or each[1] in picture.nodes)
         over = any(used[account] > picture.ceiling(account) for account in standing)
         self._reached["start while an account is over its ceiling"] += over
@@ -100,37 +145,22 @@ class Observer:
         if event.reason is EvictionReason.STARVATION:
             claimed = picture.promised_as(event.for_task)
             require(picture.terms(task).yields and claimed, "only-yielding-work-starves", event)
-            return
-        # Standing is the kernel's own, and is fixed before the proposal's first eviction.
-        state = self._standings = self._standings or State(
-            picture.cluster(), picture.policy, event.at
-        )
-        victim, taker = state.works[event.task], state.works[event.for_task]
-        standing = state.holders[state.job_of[victim]].depth
-        borrowed = standing <= common_depth(victim.tenant, taker.tenant)
-        require(victim.tenant is taker.tenant or borrowed, "guarantee-kept", event)
 
     def _judge_protection(self, event: kinds.Evicted, batch: Sequence[Event]) -> None:
         tasks = self.picture.tasks
         task = tasks[event.task]
-        require(self.picture.terms(task).preemptible, "protected-work-spared", event)
+        require(self.picture.is_preemptible(task), "protected-work-spared", event)
         # A member that joined a running gang cannot outlive it when the others' terms end.
         falls_with_gang = task.gang and any(
             isinstance(other, kinds.Evicted)
             and other.reason is EvictionReason.STARVATION
             and tasks[other.task].gang == task.gang
             and (tasks[other.task].started or 0) < (task.started or 0)
-            and self._has_had_its_time(other)
+            and self.picture.has_had_its_time(tasks[other.task], other.at)
             for other in batch
         )
-        spared = falls_with_gang or self._has_had_its_time(event)
+        spared = falls_with_gang or self.picture.has_had_its_time(task, event.at)
         require(spared, "protected-work-spared", f"started at {task.started}", event)
-
-    def _has_had_its_time(self, event: kinds.Evicted) -> bool:
-        task = self.picture.tasks[event.task]
-        terms = self.picture.terms(task)
-        owed = max(terms.min_runtime, terms.term if task.on_promise else 0)
-        return max(0, event.at - (task.started or 0)) >= owed
 
     def _judge_promise(self, event: kinds.Promised) -> None:
         picture = self.picture
@@ -140,6 +170,12 @@ class Observer:
         else:
             taken_until = picture.lanes.get(event.lane, event.at)
             require(event.at >= taken_until, "one-promise-per-lane", taken_until, event)
+            tasks = [picture.tasks[name] for name in event.nodes]
+            since = max(min(t.created or 0 for t in tasks), *(t.since or 0 for t in tasks))
+            for task in tasks:
+                aging = picture.admitting(task).aging
+                aged = aging is not None and event.at >= since + aging
+                require(aged and picture.terms(task).claims, "promise-is-earned", event)
 
     def _judge_gangs(self, events: Sequence[Event]) -> None:
         tasks = self.picture.tasks

@@ -1,19 +1,55 @@
 """What the policy makes of an outsider's facts. It adds up the accounts by itself."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import combinations
 
-from apportion.core.state.quota.accounts import CLASS, HEADROOM, NODE, TENANT, Account
+from apportion.core.state.nodes import is_schedulable
+from apportion.core.state.quota.accounts import CLASS, HEADROOM, NODE, QUOTA, TENANT, Account
 from apportion.proofs.machines.checks.facts import Facts
 from apportion.spec.model.amounts import SLOTS, Amounts, split_pool
-from apportion.spec.model.cluster import Task
+from apportion.spec.model.cluster import FOREVER, SYSTEM_CRITICAL, PriorityClass, Task
+from apportion.spec.model.constraints import NODE_NAME, selects
 from apportion.spec.model.policy import ClassPolicy
 
 
 class Picture(Facts):
     def terms(self, task: Task) -> ClassPolicy:
         return self.admitting(task).classes.get(task.class_name, ClassPolicy())
+
+    def rank(self, task: Task) -> PriorityClass:
+        terms, listed = self.terms(task), self.base.classes.get(task.class_name, PriorityClass(0))
+        priority = next(
+            n for n in (terms.priority, task.priority, listed.priority) if n is not None
+        )
+        return PriorityClass(
+            priority, listed.preempts if terms.preempts is None else terms.preempts
+        )
+
+    def is_system(self, task: Task) -> bool:
+        listed = self.base.classes.get(task.class_name, PriorityClass(0))
+        return task.immovable or max(self.rank(task).priority, listed.priority) >= SYSTEM_CRITICAL
+
+    def is_preemptible(self, task: Task) -> bool:
+        terms = self.terms(task)
+        return terms.preemptible and not (self.is_system(task) or (task.opts_out and terms.opt_out))
+
+    def max_runtime(self, task: Task) -> int:
+        of_class = None if self.is_system(task) else self.terms(task).max_runtime
+        return min(task.max_runtime or FOREVER, of_class or FOREVER)
+
+    def first_term(self, task: Task) -> int:
+        terms = self.terms(task)
+        yields = terms.yields and self.is_preemptible(task)
+        return min(
+            self.max_runtime(task), max(terms.term, terms.min_runtime) if yields else FOREVER
+        )
+
+    def has_had_its_time(self, task: Task, now: int) -> bool:
+        terms = self.terms(task)
+        return max(0, now - (task.started or 0)) >= max(
+            terms.min_runtime, terms.term * task.on_promise
+        )
 
     def may_use_class(self, task: Task) -> bool:
         """Under the current policy."""
@@ -44,57 +80,99 @@ class Picture(Facts):
         return owners
 
     def in_pool(self, node: str, pool: str) -> bool:
-        return self.policy.pools[pool].items() <= self._host(node).labels.items()
+        return self.policy.pools[pool].items() <= self.host(node).labels.items()
+
+    def children(self, tenant: str | None) -> list[str]:
+        return [name for name, terms in self.policy.tenants.items() if terms.parent == tenant]
+
+    def guarantee(self, tenant: str) -> Amounts:
+        if (own := self.policy.tenants[tenant].guarantee) is not None:
+            return own
+        below = self.children(tenant)
+        keys = {key for child in below for key in self.guarantee(child)}
+        return {key: sum(self.guaranteed(child, key) for child in below) for key in keys}
+
+    def guaranteed(self, tenant: str, key: str) -> int:
+        own = self.guarantee(tenant)
+        return own.get(key, sum(n for each, n in own.items() if split_pool(each)[0] == key))
+
+    def capacity(self, key: str) -> int:
+        nodes = filter(is_schedulable, self.nodes.values())
+        return sum(self.counted(node.allocatable, key, node.name) for node in nodes)
 
     def postings(self, task: Task, node: str) -> Counter[Account]:
-        postings: Counter[Account] = Counter()
-        for resource, amount in task.request.items():
-            if resource != SLOTS or SLOTS in self._host(node).allocatable:
-                postings[NODE, node, resource] = amount
-        for account in self.limits(task):
-            if amount := self._counted(task.request, account[2], node):
-                postings[account] = amount
-        return postings
+        postings = {(NODE, node, key): n for key, n in task.request.items()}
+        postings |= {(QUOTA, q, key): n for q in task.quotas for key, n in task.quotas[q].items()}
+        postings = {each: n for each, n in postings.items() if self.ceiling(each) < FOREVER}
+        postings |= {each: self.counted(task.request, each[2], node) for each in self.limits(task)}
+        return +Counter(postings)
 
     def limits(self, task: Task) -> Iterator[Account]:
         for tenant in self.path(task):
             terms = self.policy.tenants[tenant]
-            yield from ((TENANT, tenant, key) for key in terms.limit)
+            yield from ((TENANT, tenant, key) for key in (*terms.limit, *terms.borrowing_limit))
             for key in terms.class_limits.get(task.class_name, ()):
                 yield CLASS, f"{task.class_name} in {tenant}", key
         classes = self.policy.classes
         others = [name for name in classes if classes[name].headroom and name != task.class_name]
-        for names in (each for n in range(len(others)) for each in combinations(others, n + 1)):
-            keys = sorted({key for name in names for key in classes[name].headroom})
-            yield from ((HEADROOM, " and ".join(names), key) for key in keys)
+        for n in range(len(others)) if others and not self.is_system(task) else ():
+            for names in combinations(others, n + 1):
+                keys = sorted({key for name in names for key in classes[name].headroom})
+                yield from ((HEADROOM, " and ".join(names), key) for key in keys)
 
-    def _counted(self, amounts: Amounts, key: str, node: str) -> int:
+    def counted(self, amounts: Amounts, key: str, node: str) -> int:
         resource, pool = split_pool(key)
         return amounts.get(resource, 0) if pool is None or self.in_pool(node, pool) else 0
 
     def domain(self, task: Task, label: str) -> str | None:
-        return self._host(task.node or "").labels.get(label)
+        return self.host(task.node or "").labels.get(label)
 
-    def used(self) -> Counter[Account]:
-        """A task that has been told to stop holds its room until it is gone."""
+    def used(self, tasks: Iterable[Task] | None = None) -> Counter[Account]:
+        """By these tasks, or by all. One that is told to stop holds its room until it is gone."""
         used: Counter[Account] = Counter()
-        for task, node in self.bound():
-            used.update(self.postings(task, node))
+        for task in self.tasks.values() if tasks is None else tasks:
+            used.update(self.postings(task, task.node) if task.node else ())
         return used
 
     def ceiling(self, account: Account) -> int:
         kind, owner, key = account
         if kind == NODE:
-            return self._host(owner).allocatable.get(key, 0)
+            known = owner in self.nodes or owner in self._lost
+            room = self.host(owner).allocatable
+            return room.get(key, FOREVER if key == SLOTS else 0) if known else FOREVER
+        if kind == QUOTA:
+            return self.base.quotas.get(owner, {}).get(key, FOREVER)
         if kind == CLASS:
             class_name, tenant = owner.split(" in ")
             return self.policy.tenants[tenant].class_limits[class_name][key]
         if kind == HEADROOM:
-            room = sum(self._counted(n.allocatable, key, n.name) for n in self.nodes.values())
             kept = (self.policy.classes[name].headroom for name in owner.split(" and "))
-            return max(0, room - sum(amounts.get(key, 0) for amounts in kept))
-        return self.policy.tenants[owner].limit[key]
+            return max(0, self.capacity(key) - sum(amounts.get(key, 0) for amounts in kept))
+        terms = self.policy.tenants[owner]
+        most = self.guaranteed(owner, key) + terms.borrowing_limit.get(key, FOREVER)
+        return min(most, terms.limit.get(key, FOREVER))
 
+    def overdrawn(self, tasks: Iterable[Task], beside: Iterable[Task]) -> list[Account]:
+        used, posted = self.used(beside), self.used(tasks)
+        return [each for each, n in posted.items() if used[each] + n > self.ceiling(each)]
 
-def share_a_port(one: Task, other: Task) -> bool:
-    return not set(one.constraints.host_ports).isdisjoint(other.constraints.host_ports)
+    def may_run_on(self, task: Task, name: str) -> bool:
+        node, own, pool = self.nodes[name], task.constraints, self.policy.bounded_pool
+        labels = {**node.labels, NODE_NAME: name}
+        taints = (taint for taint in node.taints if taint.effect != "PreferNoSchedule")
+        endless = self.first_term(task) == FOREVER and not self.is_system(task)
+        return (
+            all(any(each.tolerates(taint) for each in own.tolerations) for taint in taints)
+            and all(any(selects(s, labels) for s in each.any_of) for each in own.node_filters)
+            and not (pool and endless and self.in_pool(name, pool))
+        )
+
+    def clash(self, one: Task, other: Task) -> bool:
+        """Over a port or an anti-affinity. Each has its node."""
+        ports = set(one.constraints.host_ports).intersection(other.constraints.host_ports)
+        return bool(ports and one.node == other.node) or any(
+            term.tasks.matches(b.namespace, b.labels)
+            and self.domain(a, term.topology_key) in {self.domain(b, term.topology_key)} - {None}
+            for a, b in ((one, other), (other, one))
+            for term in a.constraints.anti_affinity
+        )

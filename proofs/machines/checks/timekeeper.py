@@ -1,6 +1,7 @@
 """Judges the rules over time from the events alone, with its own logs and its own arithmetic."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from apportion.proofs.machines.checks.facts import AttemptEnd
 from apportion.proofs.machines.checks.picture import Picture
@@ -25,6 +26,7 @@ class Timekeeper:
     def __init__(self, picture: Picture, reached: Counter[str]) -> None:
         self._picture, self._reached = picture, reached
         self._logs: dict[_Log, list[int]] = defaultdict(list)
+        self._submitted: dict[_Log, list[int]] = defaultdict(list)  # Never cleared.
         self._now = 0
 
     def judge(self, event: Event) -> None:
@@ -54,6 +56,10 @@ class Timekeeper:
                     if _rate(event.policy, log) != _rate(self._picture.policy, log):
                         del self._logs[log]
 
+    def forget(self) -> None:
+        """An eviction that was logged has not happened."""
+        self._logs.clear()
+
     def _rates(self, key: str, task: Task) -> list[tuple[_Log, Rate]]:
         logs = [(key, tenant) for tenant in ("", *self._picture.path(task))]
         return [(log, rate) for log in logs if (rate := _rate(self._picture.policy, log))]
@@ -68,24 +74,42 @@ class Timekeeper:
             )
             require(exempt or most <= rate.count, "rate-never-exceeded", log, times, task.name)
 
-    def _judge_submission(self, task: Task) -> None:
-        picture = self._picture
-        if task.gang in picture.gangs:
-            return
-        waiting = {t.gang or t.name: t for t in picture.tasks.values() if not t.node}.values()
-        path = picture.path(task)
-        equals = sum(
-            other.class_name == task.class_name and picture.tenant(other) == picture.tenant(task)
-            for other in waiting
+    def judge_refusal(self, task: Task, reason: str, now: int) -> None:
+        """Backpressure must have its cause."""
+        rates = self._rates("submit_rate", task)
+        fast = any(
+            sum(t > now - r.per for t in self._submitted[log]) >= r.count for log, r in rates
         )
-        reserved = equals < picture.terms(task).reserved_pending and picture.may_use_class(task)
-        self._log("submit_rate", task, self._now, exempt=reserved)
-        for tenant in path:
-            most = picture.policy.tenants[tenant].max_pending
-            count = sum(tenant in picture.path(other) for other in waiting)
-            if most is not None and count >= most:
-                self._reached["reserved place in a full queue"] += 1
-                require(reserved, "queue-is-bounded", tenant, f"{count} wait", task.name)
+        cause = self._is_queue_full(task) if reason == "max_pending" else fast
+        require(
+            reason == "unfit" or (cause and not self._is_reserved(task)),
+            "refusal-has-a-cause",
+            reason,
+            task,
+        )
+
+    def _judge_submission(self, task: Task) -> None:
+        if task.gang not in self._picture.gangs:
+            reserved, full = self._is_reserved(task), self._is_queue_full(task)
+            self._log("submit_rate", task, self._now, exempt=reserved)
+            for log, _ in self._rates("submit_rate", task):
+                self._submitted[log].append(self._now)
+            self._reached["reserved place in a full queue"] += full
+            require(reserved or not full, "queue-is-bounded", task.name)
+
+    def _waiting(self) -> Iterable[Task]:
+        return {t.gang or t.name: t for t in self._picture.tasks.values() if not t.node}.values()
+
+    def _is_reserved(self, task: Task) -> bool:
+        picture, kind = self._picture, (task.class_name, self._picture.tenant(task))
+        equals = sum((other.class_name, picture.tenant(other)) == kind for other in self._waiting())
+        return equals < picture.terms(task).reserved_pending and picture.may_use_class(task)
+
+    def _is_queue_full(self, task: Task) -> bool:
+        picture = self._picture
+        counts = Counter(tenant for other in self._waiting() for tenant in picture.path(other))
+        limits = ((name, picture.policy.tenants[name].max_pending) for name in picture.path(task))
+        return any(most is not None and counts[name] >= most for name, most in limits)
 
     def _judge_rest(self, task: Task) -> None:
         picture = self._picture

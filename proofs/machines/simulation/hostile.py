@@ -6,7 +6,7 @@ from apportion.core.commit.kernel import commit
 from apportion.core.reservations.calendar import Calendar
 from apportion.core.state.jobs import Job
 from apportion.core.state.state import State
-from apportion.spec.model.proposal import Offer, Proposal, ProposedStart, Refusal
+from apportion.spec.model.proposal import Code, Offer, Proposal, ProposedStart, Refusal
 
 _TRIES = 6
 
@@ -41,10 +41,22 @@ class Hostile:
         youngest_first = sorted(state.waiting, key=lambda job: -job.since)
         for _ in range(_TRIES):
             job = self._dice.choice(youngest_first[: self._dice.choice((2, len(youngest_first)))])
-            more = (*starts, self._guess(state, job))
-            if not isinstance(commit(state, Proposal(more)), Refusal):
-                starts = more
+            start, aims = self._guess(state, job), self._dice.randrange(2)
+            prey = self._prey(state, job, start) if aims else []
+            start = ProposedStart(start.nodes) if aims else start
+            while isinstance(result := commit(state, Proposal((*starts, start))), Refusal):
+                if result.code is not Code.NODE_FULL or not prey:
+                    break
+                start = ProposedStart(start.nodes, (*start.victims, *prey.pop()))
+            else:
+                starts += (start,)
         return starts
+
+    def _prey(self, state: State, job: Job, start: ProposedStart) -> list[list[str]]:
+        """The jobs on its nodes that it outranks, or that borrow."""
+        weak = (j for j in state.running if j.priority < job.priority or j in state.loans.borrowers)
+        near = [j for j in weak if any(w.task.node in start.nodes.values() for w in j.tasks)]
+        return [[work.name for work in j.tasks] for j in self._dice.sample(near, len(near))]
 
     def _guess(self, state: State, job: Job) -> ProposedStart:
         dice, hosts = self._dice, list(state.nodes.index)

@@ -7,13 +7,14 @@ from itertools import count
 
 from msgspec.structs import replace
 
+from apportion.core.cycle import Outcome
 from apportion.core.ledger.leader import Leader
 from apportion.core.queue.admission import RefusedError
 from apportion.core.state.state import State
 from apportion.core.wakeups import next_wakeup
 from apportion.proofs.machines.checks.observer import Observer
 from apportion.proofs.machines.checks.picture import Picture
-from apportion.proofs.machines.checks.references import compare_books, compare_replay
+from apportion.proofs.machines.checks.references import compare_books, compare_replay, compare_state
 from apportion.proofs.machines.subject import Subject
 from apportion.proofs.machines.team.judge import Judge
 from apportion.proofs.machines.team.narrator import Narrator
@@ -118,6 +119,7 @@ class Rehearsal:
 
     def audit(self) -> None:
         compare_books(self._leader.books, self.picture)
+        compare_state(self._leader.books, self.picture, self.now)
         compare_replay(self._leader.books, self._store, self._base)
 
     def _tasks(self, name: str, job: Submission) -> Iterator[Task]:
@@ -135,8 +137,7 @@ class Rehearsal:
         subject = self._subject
         outcome = self._leader.tick(self.now, self._propose, subject.scout)
         self.narrator.passed(self.now, outcome.events)
-        self._publish()
-        self._observer.see_pass_end(self.now)
+        self._publish(outcome)
         self._act_on(outcome.events, outcome.before)
         alarm = self.now + subject.policy.tick if outcome.events else next_wakeup(outcome.before)
         self._next_pass = _NEVER if alarm is None else alarm
@@ -206,7 +207,7 @@ class Rehearsal:
         self._publish()
         self._next_pass = self.now
 
-    def _publish(self) -> None:
+    def _publish(self, outcome: Outcome | None = None) -> None:
         events = self._store.read(self._seen)
         self._seen += len(events)
-        self._observer.see(events)
+        self._observer.see(events, outcome)

@@ -63,7 +63,7 @@ def test_a_fault_of_the_kernel_is_told_as_a_story_too(monkeypatch):
     monkeypatch.setattr(Accounts, "limit_postings", lambda *_: {})
     story = story_of(PATIENT.policy, policy("tenants: {a: {limit: {GPU: 4}}}"), SMALL)
     assert len(story) <= 4
-    assert "a bug in it: quota-never-exceeded" in story[-1]
+    assert "a bug in it: gate-accepts-the-kernel" in story[-1]
 
 
 EVERY_RULE = """

@@ -1,14 +1,13 @@
-"""The state machines on the real kernel. Set APPORTION_EXAMPLES for a longer run."""
+"""Bugs planted in the trusted code, each of which a machine must find."""
 
-import os
 from functools import partial
 
 import pytest
-from hypothesis import HealthCheck, Phase, seed, settings
-from hypothesis.stateful import run_state_machine_as_test
+from msgspec.structs import replace
 
 from apportion.adapters.memory_store import MemoryStore
-from apportion.core.commit import kernel
+from apportion.core.commit import holds, kernel, releases
+from apportion.core.ledger.journal import Journal
 from apportion.core.ledger.leader import Leader
 from apportion.core.queue.admission import RefusedError
 from apportion.core.reservations import promises
@@ -19,211 +18,72 @@ from apportion.core.state.backlog import Backlog
 from apportion.core.state.draft import Draft
 from apportion.core.state.fold import Folding
 from apportion.core.state.jobs import Job
-from apportion.core.state.quota.accounts import CLASS, HEADROOM, TENANT, Accounts
+from apportion.core.state.observed.facts import Facts
+from apportion.core.state.observed.tracker import Tracker
+from apportion.core.state.quota import lending
+from apportion.core.state.quota.accounts import CLASS, HEADROOM, QUOTA, TENANT, Accounts
 from apportion.core.state.quota.claims import ClaimedAccounts
 from apportion.core.state.quota.history import Historian
+from apportion.core.state.quota.loans import Loans
+from apportion.core.state.quota.standing import Standing
 from apportion.core.state.setting import Setting
 from apportion.core.state.state import State
+from apportion.proofs.machines import base
 from apportion.proofs.machines.safety import SafetyMachine
-from apportion.proofs.machines.subject import Subject, ViolationError
-from apportion.proofs.machines.timeline import TimelineMachine
+from apportion.proofs.machines.subject import ViolationError
 from apportion.proofs.machines.waiting import WaitingMachine
-from apportion.solver.scout import EarliestScout
-from apportion.solver.search import propose
 from apportion.spec.model.events import Cancelled, EvictionReason, Submitted
-from apportion.spec.rules import leases, rates, reservations
-from support.build import cluster, node, policy
+from apportion.spec.model.proposal import Code
+from apportion.spec.rules import leases, preemption, rates, reservations
+from support.machines import subjects
+from support.machines.kube import KubeMachine
+from support.machines.structures import ProbingMachine
+from support.machines.subjects import PATIENCE, RANKS, run, subject
+from support.machines.timeline import TimelineMachine
 
-EXAMPLES = int(os.environ.get("APPORTION_EXAMPLES", "20"))
-ROUND = 10  # Examples for each seed. Later ones are mostly small changes of earlier ones.
-PATIENCE = 1000  # A search for one thing ends when it is found, which is far sooner.
+pytestmark = pytest.mark.long
 
-POLICY = """
-aging: 2s
-tick: 2s
-bounded_pool: short
-pools: {short: {pool: short}}
-classes:
-  batch: {priority: 0, yields: true, term: 4s}
-  steady: {priority: 1, yields: true, term: 3s, min_runtime: 5s, grace: 1s}
-  urgent: {priority: 9, max_runtime: 5s}
-  pinned: {priority: 2, preemptible: false, max_runtime: 4s}
-  service: {priority: 5}
-tenants:
-  lab: {namespaces: [], limit: {GPU@short: 5}}
-  vision: {parent: lab, guarantee: {GPU: 4}}
-  speech: {parent: lab, guarantee: {GPU: 2}, limit: {GPU: 5}}
-  ads: {guarantee: {GPU: 3}}
+GATE = "gate-accepts-the-kernel"
+TWO_TENANTS = "tenants: {a: {guarantee: {GPU: 2}}, b: {guarantee: {GPU: 2}}}\n"
+PINNED = "classes: {x: {priority: 0, preemptible: false}}\n"
+BRIEF = """classes:
+  x: {priority: 0, preemptible: false, max_runtime: 9s}
+  y: {priority: 0, min_runtime: 15s}
 """
-EDITS = (
-    ("aging: 2s\n", ""),
-    ("bounded_pool: short\n", ""),
-    ("yields: true, term: 4s", "term: 4s"),
-    ("term: 4s", "term: 9s, min_runtime: 12s"),
-    ("tick: 2s", "tick: 1s"),
-    ("max_runtime: 5s", "max_runtime: 15s"),
-    ("priority: 5", "priority: 5, yields: true, term: 2s"),
-    ("speech: {parent: lab,", "speech: {"),
-)
-# The same cluster under every rule over time.
-PACED = """
-aging: 4s
-tick: 2s
-half_life: 10s
-borrow_for: 3s
-restart_rate: 2/9s
-refuse_unfit: true
-versioned: true
-bounded_pool: short
-pools: {short: {pool: short}}
-classes:
-  batch: {priority: 0, yields: true, term: 4s, cooldown: 6s}
-  flaky: {priority: 1, yields: true, term: 3s, retries: 2, retry_delay: 4s, max_retry_delay: 6s}
-  eager: {priority: 1, yields: true, term: 3s, retries: 1, cooldown: 3s}
-  near: {priority: 2, yields: true, term: 4s, required_topology: rack, repeatable: false}
-  urgent: {priority: 9, max_runtime: 5s, reserved_pending: 2, headroom: {GPU@short: 1}}
-  service: {priority: 5, cooldown: 5s, claims: false}
-tenants:
-  lab: {namespaces: [], max_pending: 5, eviction_budget: 1/12s, retry_budget: 1/7s}
-  vision: {parent: lab, guarantee: {GPU: 4}, class_limits: {batch: {GPU: 4}, urgent: {GPU: 2}}}
-  speech: {parent: lab, guarantee: {GPU: 2}, submit_rate: 2/8s}
-  ads: {guarantee: {GPU: 3}, eviction_budget: 2/20s}
-"""
-PACED_EDITS = (
-    ("yields: true", "min_runtime: 7s, yields: true"),
-    ("yields: true, ", ""),
-    ("versioned: true\n", ""),
-    ("aging: 4s\n", ""),
-    ("restart_rate: 2/9s\n", ""),
-    ("retries: ", "repeatable: false, retries: "),
-    ("cooldown: ", "required_topology: rack, cooldown: 1"),
-    ("speech: {parent: lab,", "speech: {"),
-    ("claims: false", "headroom: {GPU: 2}"),
-)
-
-
-def subject(text=POLICY, edits=EDITS, **changes):
-    nodes = [
-        node("a", 4, 4, pool="short", rack="1"),
-        node("b", 4, 4, pool="short", rack="2"),
-        node("c", 4, 4, rack="2"),
-    ]
-    fields = {
-        "cluster": cluster(*nodes, budgets={"any/budget": 2}),
-        "policy": policy(text),
-        "other_policies": tuple(policy(text.replace(*edit)) for edit in edits),
-        "new_store": MemoryStore,
-    }
-    return Subject(**fields | changes)
-
-
-def paced(**changes):
-    return subject(PACED, PACED_EDITS, **changes)
-
-
-def solved(kind=subject):
-    return kind(
-        proposer=lambda state: propose(state, 60),
-        scout=lambda calendar, job: EarliestScout(60)(calendar, job),
-    )
-
-
-def run(machine, examples, steps=20, first_seed=0):
-    # No shrinking: a long run is slow to repeat, and the message names what went wrong.
-    repeatable = settings(
-        max_examples=min(ROUND, max(2, examples)),
-        stateful_step_count=steps,
-        database=None,
-        deadline=None,
-        phases=[Phase.generate],
-        report_multiple_bugs=False,
-        suppress_health_check=list(HealthCheck),
-    )
-    for number in range(max(1, examples // ROUND)):
-        seeded = seed(first_seed + number)(lambda: machine())
-        run_state_machine_as_test(seeded, settings=repeatable)
 
 
 def safety():
-    return SafetyMachine(subject())
+    return ProbingMachine(subject())
+
+
+def kube():
+    return KubeMachine(subject())
 
 
 def unaided():
-    return WaitingMachine(subject(), "none")
+    return WaitingMachine(subject(), "silent")
 
 
 def besieged():
     return WaitingMachine(subject(), "hostile")
 
 
-def under(text, *edits):
-    """A policy with one rule over time, which then comes into play in most runs."""
-    return lambda: SafetyMachine(subject(f"tick: 2s\n{text}", edits))
+def under(text, *edits, nodes=3, machine=SafetyMachine):
+    return partial(machine, subjects.under(text, *edits, nodes=nodes))
 
 
-EACH_SUBJECT = pytest.mark.parametrize("kind", [subject, paced], ids=["plain", "paced"])
+def give_room_twice(real, releases, entry):
+    ungiven = {account: dict(rooms) for account, rooms in releases._ungiven.items()}
+    real(releases, entry)
+    releases._ungiven.update(ungiven)
 
 
-@EACH_SUBJECT
-def test_safety_holds_beside_the_solver(kind):
-    run(partial(SafetyMachine, solved(kind)), EXAMPLES // 2, steps=12)
+def overlook(code, when, real, draft, entry):
+    return (r for r in real(draft, entry) if r.code is not code or not when(entry.start, r))
 
 
-@EACH_SUBJECT
-def test_every_job_starts_within_the_bound_with_no_proposer(kind):
-    under_test = kind()
-    run(partial(WaitingMachine, under_test, "none"), EXAMPLES // 2)
-    assert under_test.reached["kept promise"]
-
-
-@EACH_SUBJECT
-def test_every_job_starts_within_the_bound_beside_the_solver(kind):
-    under_test = solved(kind)
-    run(partial(WaitingMachine, under_test, "real"), EXAMPLES // 4, steps=6)
-    assert under_test.reached["early start"]
-
-
-def test_a_timeline_equals_a_list_of_bookings():
-    run(TimelineMachine, EXAMPLES)
-
-
-def test_a_policy_that_does_not_bound_waiting_is_turned_away():
-    with pytest.raises(ValueError, match="bounded_pool"):
-        WaitingMachine(subject(policy=policy("aging: 2s")), "none")
-
-
-IN_BOTH = {"starvation eviction", "term cut short", "backfill", "withdrawn promise", "gang start"}
-PACED_IN_BOTH = (
-    {"refused as unfit", "refused as max_pending", "refused as submit_rate", "frozen tenant"}
-    | {"eviction_budget spent", "eviction_budget passed by right", "loan covered"}
-    | {"start after a cooldown", "start after a retry delay", "retries spent"}
-    | {"unrepeatable job cut short", "reserved place in a full queue", "retry put off by a rate"}
-    | {"class account filled", "headroom account filled"}
-)
-RARE_STATES = {
-    (SafetyMachine, subject): IN_BOTH
-    | {"moved promise", "expired lease", "refused stale result", "deposed leader"}
-    | {"refused hostile proposal", "start while an account is over its ceiling"}
-    | {"reclaim eviction", "priority eviction", "crashed proposer"},
-    (partial(WaitingMachine, proposer="hostile"), subject): IN_BOTH
-    | {"kept promise", "early start", "reclaim eviction", "wait within half of B of its deadline"},
-    (SafetyMachine, paced): PACED_IN_BOTH
-    | {"start on kept terms", "gang comes back as one", "gang in one domain"},
-    (partial(WaitingMachine, proposer="hostile"), paced): PACED_IN_BOTH | {"kept promise"},
-}
-
-
-@pytest.mark.parametrize(
-    ("machine", "kind"), RARE_STATES, ids=["safety", "waiting", "paced safety", "paced waiting"]
-)
-def test_all_holds_against_a_hostile_proposer_and_the_rare_states_are_reached(machine, kind):
-    under_test, missing = kind(), RARE_STATES[machine, kind]
-    for attempt in range(max(PATIENCE, EXAMPLES) // ROUND):
-        run(partial(machine, under_test), ROUND, first_seed=attempt)
-        missing = missing - (+under_test.reached).keys()
-        if not missing and (attempt + 1) * ROUND >= EXAMPLES:
-            break
-    assert not missing
+def renew_unconfirmed(_, journal, renewal, fence):
+    return journal.replica.books.gate.admit([renewal], fence, {})
 
 
 def skip_the_ancestor(real, accounts, work, pools):
@@ -235,7 +95,7 @@ def free_the_lane_on_cancel(real, folding, event):
     real(folding, event)
     for promise in folding.promises.values() if isinstance(event, Cancelled) else ():
         if event.task in promise.nodes:
-            folding._lanes[promise.lane] = event.at
+            folding.lanes[promise.lane] = event.at
 
 
 def reverse_the_lanes(real, state):
@@ -284,13 +144,94 @@ def apply_the_current_classes(real, setting, *sources):
     setting.earlier = dict.fromkeys(setting.earlier, (setting.policy, setting.tenants))
 
 
-RANKS = "classes: {low: {priority: -1}, high: {priority: 9}}\n"
-
 # What is replaced, by what (given the real one first), and which machine then reports what.
 PLANTED = {
+    "a ResourceQuota is never posted to": (
+        (Accounts, "limit_postings", partial(skip_accounts, QUOTA)),
+        (under(""), GATE),
+    ),
+    "a victim's room is given twice": (
+        (releases._Releases, "give_room", give_room_twice),
+        (under(RANKS, nodes=1), "no-room-given-twice"),
+    ),
+    "rule 8 is unchecked without victims": (
+        (
+            kernel,
+            "check_last",
+            partial(overlook, Code.BORROWS_FOR_GOOD, lambda s, _: not s.victims),
+        ),
+        (under(PINNED + TWO_TENANTS, nodes=1), "no-borrowing-for-good"),
+    ),
+    "taints are checked on a gang's first node only": (
+        (
+            kernel,
+            "check_last",
+            partial(overlook, Code.NODE_RULED_OUT, lambda s, r: r.task != s.job.tasks[0].name),
+        ),
+        (under(""), "node-suits-the-task"),
+    ),
+    "an extension does not refresh the lease": (
+        (Journal, "renew", lambda _, journal, *renewal: journal.confirm()),
+        (under(""), "punctual-holder-keeps-its-lease"),
+    ),
+    "a deposed leader grants an extension": (
+        (Journal, "renew", renew_unconfirmed),
+        (under(""), "deposed-leader-is-powerless"),
+    ),
+    "expiry ignores the grace": (
+        (Leader, "terms", lambda real, *task: replace(real(*task), grace=0)),
+        (under(""), GATE),
+    ),
+    "no room is held for a guarantee": (
+        (holds, "_find_holds", lambda *_: []),
+        (under(BRIEF + "tenants: {a: {guarantee: {GPU: 4}}, b: {}}", nodes=1), "room-is-held"),
+    ),
+    "an expired loan freezes nobody": (
+        (Loans, "freezes", lambda *_: {}),
+        (under("borrow_for: 2s\n" + TWO_TENANTS, nodes=2), "expired-loan-does-not-grow"),
+    ),
+    "a lender keeps nothing private": (
+        (lending, "private_parts", lambda real, *key: dict.fromkeys(real(*key), 0)),
+        (
+            under("tenants: {a: {guarantee: {GPU: 3}, lending_limit: {GPU: 0}}}", nodes=1),
+            "private-room-is-kept",
+        ),
+    ),
+    "a tenant keeps its standing once its last job is gone": (
+        (
+            Standing,
+            "updated",
+            lambda real, old, jobs, tops: real(old, jobs, {j.tenant.path[0] for j in jobs} & tops),
+        ),
+        (under(TWO_TENANTS), "state-matches-scratch"),
+    ),
+    "the youngest takes up a guarantee first": (
+        (preemption, "seat_order", lambda real, *job: real(*job[:2], -job[2])),
+        (under(TWO_TENANTS), "standing-matches-reference"),
+    ),
+    "a half-bound gang is left so": (
+        (Facts, "stranded", lambda *_: ()),
+        (under("", machine=KubeMachine), "no-gang-stays-partial"),
+    ),
+    "a failed bind keeps its room": (
+        (Tracker, "_fail", lambda *_: None),
+        (under("", machine=KubeMachine), "leader-knows-the-cluster"),
+    ),
+    "a new leader forgets the promises": (
+        (Tracker, "remembered", lambda real, facts: replace(real(facts), promises={})),
+        (kube, "promise-kept"),
+    ),
+    "a gang's members are never forgotten": (
+        (
+            Tracker,
+            "_leave_gang",
+            lambda real, facts, task: real(facts, task) or facts.members[task.gang or ""],
+        ),
+        (under("", machine=KubeMachine), "nothing-leaks"),
+    ),
     "a posting skips an ancestor": (
         (Accounts, "limit_postings", skip_the_ancestor),
-        (besieged, "quota-never-exceeded"),
+        (besieged, GATE),
     ),
     "a peak looks only at its first instant": (
         (Timeline, "peak", lambda _, timeline, begin, until: timeline.level(begin)),
@@ -298,7 +239,7 @@ PLANTED = {
     ),
     "a lane is served newest first": (
         (promises, "lanes", reverse_the_lanes),
-        (unaided, "bounded-wait"),
+        (besieged, "bounded-wait"),
     ),
     "no promise is ever made": (
         (promises._Keeper, "make", lambda *_: ()),
@@ -313,12 +254,12 @@ PLANTED = {
         (unaided, "promise-stands"),
     ),
     "backfill ignores promises": (
-        (ClaimedAccounts, "claims", lambda *_: ()),
-        (besieged, "promise-stands"),
+        (ClaimedAccounts, "postings", lambda _, *task: Accounts.postings(*task)),
+        (besieged, f"{GATE}|promise-stands"),
     ),
     "terminating tasks are not counted": (
         (kernel, "awaited", lambda _, draft: {job: [] for job in draft.entries}),
-        (safety, "(capacity|quota)-never-exceeded|one-task-per-port"),
+        (safety, f"{GATE}|no-clash"),
     ),
     "the store ignores the epoch": (
         (MemoryStore, "append", ignore_the_epoch),
@@ -334,18 +275,18 @@ PLANTED = {
     ),
     "a result is taken under any fence": (
         (Leader, "finish", take_any_fence),
-        (safety, "no-stale-result"),
+        (under(RANKS), "no-stale-result"),
     ),
     "anyone may be reclaimed from": (
         (State, "right_over", lambda *_: EvictionReason.RECLAIM),
-        (besieged, "guarantee-kept"),
+        (besieged, "victims-are-legal"),
     ),
     "a start on a promise is not noted": (
         (Folding, "_bind", forget_the_promise_on_start),
         (besieged, "books-match-events"),
     ),
     "a fresh start is not spared": (
-        (Job, "is_evictable", lambda _, job, work: job.preemptible),
+        (Job, "is_evictable", lambda _, job, *work: job.preemptible),
         (besieged, "protected-work-spared"),
     ),
     "a promise starts one member of a gang": (
@@ -401,7 +342,7 @@ PLANTED = {
     ),
     "a class limit is not posted to": (
         (Accounts, "limit_postings", partial(skip_accounts, CLASS)),
-        (under(RANKS + "tenants: {a: {class_limits: {low: {GPU: 2}}}}"), "quota-never-exceeded"),
+        (under(RANKS + "tenants: {a: {class_limits: {low: {GPU: 2}}}}"), GATE),
     ),
     "headroom is not posted to": (
         (Accounts, "limit_postings", partial(skip_accounts, HEADROOM)),
@@ -426,5 +367,8 @@ def test_a_planted_bug_is_found(bug, monkeypatch):
     (owner, name, fault), (machine, invariant) = PLANTED[bug]
     real = getattr(owner, name)
     monkeypatch.setattr(owner, name, lambda *args, **named: fault(real, *args, **named))
+    if not invariant.startswith(("state-", "standing-")):
+        # The oracle would notice many at once. Without it, they must be caught where they do harm.
+        monkeypatch.setattr(base, "compare_state", lambda *_: None)
     with pytest.raises(ViolationError, match=f"^({invariant}):"):
         run(machine, PATIENCE)

@@ -129,6 +129,7 @@ def search(text, *, check_rank=False):
     return None, reasons
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", POLICIES)
 def test_there_is_no_loop_and_each_eviction_raises_the_rank(name):
     loop, reasons = search(POLICIES[name], check_rank=True)

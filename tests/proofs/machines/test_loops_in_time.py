@@ -1,0 +1,56 @@
+"""The machines' check for preemption loops, in which time passes and the solver proposes."""
+
+from functools import partial
+
+import pytest
+
+from apportion.proofs.machines.safety import SafetyMachine
+from apportion.proofs.machines.subject import ViolationError
+from support.build import pod
+from support.machines.kube import KubeMachine
+from support.machines.subjects import RANKS, run, solved, under
+
+HALVES = RANKS + "tenants: {a: {guarantee: {GPU: 2}}, b: {guarantee: {GPU: 2}}}\n"
+
+
+class LoopError(Exception):
+    """So that an expected failure hides no other violation."""
+
+
+def telling_loops_apart(play):
+    try:
+        play()
+    except ViolationError as error:
+        if str(error).startswith("no-preemption-loop"):
+            raise LoopError(error) from error
+        raise
+
+
+KNOWN_LOOP = pytest.mark.xfail(
+    raises=LoopError,
+    strict=True,
+    reason="The victim's wait freezes its evictor's tenant, so the victim starts again.",
+)
+LOANS = pytest.mark.parametrize(
+    "loans", ["", pytest.param("borrow_for: 4s\n", marks=KNOWN_LOOP)], ids=["plain", "borrow_for"]
+)
+
+
+@LOANS
+@pytest.mark.parametrize("kind", [SafetyMachine, KubeMachine])
+def test_three_jobs_come_to_rest(kind, loans):
+    machine = kind(solved(partial(under, loans + HALVES, nodes=2)))
+    machine.hire("real")
+    for name, rank in (("a/old", "high"), ("b/victim", "low"), ("a/urgent", "high")):
+        machine.world.submit([pod(name, 4, class_name=rank, grace=2)], None, None)
+        for _ in range(0 if name == "a/urgent" else 3):
+            machine.pass_tick()
+    telling_loops_apart(machine.run_on)
+    assert machine.subject.reached["priority eviction"] == 1
+
+
+@pytest.mark.long
+@LOANS
+def test_a_search_finds_no_loop(loans):
+    machine = partial(SafetyMachine, solved(partial(under, loans + HALVES, nodes=2)))
+    telling_loops_apart(partial(run, machine, 200 if loans else 20, steps=3))

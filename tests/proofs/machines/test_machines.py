@@ -1,0 +1,125 @@
+"""The state machines on the real leader and kernel. APPORTION_EXAMPLES lengthens them."""
+
+import os
+from functools import partial
+
+import pytest
+
+from apportion.proofs.machines.subject import ViolationError
+from apportion.proofs.machines.waiting import WaitingMachine
+from support.build import policy
+from support.machines.kube import KubeMachine
+from support.machines.structures import ProbingMachine
+from support.machines.subjects import PATIENCE, ROUND, lending, paced, run, solved, subject
+from support.machines.timeline import TimelineMachine
+
+EXAMPLES = int(os.environ.get("APPORTION_EXAMPLES", ROUND))
+
+
+def but_for_the_known_loop(machine):
+    """test_loops_in_time.py records that one, under `borrow_for`."""
+
+    class Machine(machine):
+        def run_on(self):
+            try:
+                super().run_on()
+            except ViolationError as error:
+                if not self.world.picture.policy.borrow_for or "preemption-loop" not in str(error):
+                    raise
+
+    return Machine
+
+
+@pytest.mark.parametrize("kind", [subject, paced, lending], ids=["plain", "paced", "lending"])
+@pytest.mark.parametrize("machine", [ProbingMachine, KubeMachine], ids=["safety", "kube"])
+@pytest.mark.parametrize("examples", [4, pytest.param(EXAMPLES, marks=pytest.mark.long)])
+def test_all_holds_beside_the_solver(machine, kind, examples):
+    under_test = solved(kind)
+    run(partial(but_for_the_known_loop(machine), under_test), examples, 12, first_seed=examples)
+    assert under_test.reached["node account filled"]
+
+
+@pytest.mark.parametrize("kind", [subject, paced], ids=["plain", "paced"])
+@pytest.mark.parametrize("proposer", ["silent", "hostile", "real"])
+def test_every_job_starts_within_the_bound(proposer, kind):
+    under_test = solved(kind)
+    run(partial(WaitingMachine, under_test, proposer), max(4, EXAMPLES // 4), steps=8)
+    assert under_test.reached["early start" if proposer == "real" else "kept promise"]
+
+
+def test_a_timeline_equals_a_list_of_bookings():
+    run(TimelineMachine, 2 * EXAMPLES)
+
+
+def test_a_policy_that_does_not_bound_waiting_is_turned_away():
+    with pytest.raises(ValueError, match="bounded_pool"):
+        WaitingMachine(subject(policy=policy("aging: 2s")), "silent")
+
+
+IN_ALL = {"starvation eviction", "term cut short", "backfill", "withdrawn promise", "gang start"}
+FAULTS = (
+    {"moved promise", "refused hostile proposal", "start while an account is over its ceiling"}
+    | {"reclaim eviction", "priority eviction", "tolerated taint", "ResourceQuota account filled"}
+    | {"starts that wait for different releases"}
+)
+PACED_IN_BOTH = (
+    {"refused as unfit", "refused as max_pending", "refused as submit_rate", "frozen tenant"}
+    | {"eviction_budget spent", "eviction_budget passed by right", "loan covered"}
+    | {"start after a cooldown", "start after a retry delay", "retries spent"}
+    | {"unrepeatable job cut short", "reserved place in a full queue", "retry put off by a rate"}
+    | {"class account filled", "headroom account filled"}
+)
+BESIEGED = partial(WaitingMachine, proposer="hostile")
+RARE_STATES = {
+    "safety": (
+        ProbingMachine,
+        subject,
+        IN_ALL
+        | FAULTS
+        | {"expired lease", "refused stale result", "deposed leader", "crashed proposer"},
+    ),
+    "waiting": (
+        BESIEGED,
+        subject,
+        IN_ALL
+        | {
+            "kept promise",
+            "early start",
+            "reclaim eviction",
+            "wait within half of B of its deadline",
+        },
+    ),
+    "paced safety": (
+        ProbingMachine,
+        paced,
+        PACED_IN_BOTH | {"start on kept terms", "gang comes back as one", "gang in one domain"},
+    ),
+    "paced waiting": (BESIEGED, paced, PACED_IN_BOTH | {"kept promise"}),
+    "lending": (
+        ProbingMachine,
+        lending,
+        {"held room", "protected borrower with victims", "protected borrower without victims"},
+    ),
+    "kube": (
+        KubeMachine,
+        subject,
+        IN_ALL
+        | FAULTS
+        | {f"{write}Failed, refused: {was}" for write in ("Bind", "Stop") for was in (True, False)}
+        | {"pod stuck terminating", "crash with writes under way"}
+        | {"gang undone for its bind", "gang undone for its node"},
+    ),
+}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", RARE_STATES)
+def test_all_holds_against_a_hostile_proposer_and_the_rare_states_are_reached(name):
+    machine, kind, missing = RARE_STATES[name]
+    under_test = kind()
+    for attempt in range(max(PATIENCE, EXAMPLES) // ROUND):
+        run(partial(machine, under_test), ROUND, first_seed=attempt)
+        missing = missing - (+under_test.reached).keys()
+        if not missing and (attempt + 1) * ROUND >= EXAMPLES:
+            break
+    assert not missing
