@@ -12,7 +12,7 @@ import pytest
 from support.kube.cluster import GPU, NAMESPACE, node, pod
 from support.kube.observer import Observer
 from support.kube.plane import wait_for
-from support.kube.scheduler import gang, priority_class
+from support.kube.scheduler import condition, gang, priority_class
 
 POLICY = """
 tick: 1s
@@ -66,8 +66,8 @@ class Killer:
 
 
 def _is_over(cluster, observer):
-    """Every pod is where it belongs, and the stored state knows it."""
-    if observer.running() != ENDING:
+    """Every pod is where it belongs or is told why it waits, and the stored state knows it."""
+    if observer.running() != ENDING or not condition(cluster, "capped-1", "lab"):
         return False
     stored = cluster.get("ConfigMap", "apportion-state", NAMESPACE)["binaryData"]["state.json.gz"]
     return not json.loads(gzip.decompress(base64.b64decode(stored)))["gangs"]
