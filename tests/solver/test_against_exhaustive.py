@@ -6,7 +6,7 @@ import pytest
 from hypothesis import Phase, find, given, settings
 
 from apportion.api import parse_policy, plan
-from support.examples import repeatable
+from support.examples import repeatable, search
 from support.exhaustive import best_plan, cheapest, legal_plans, plans_for
 from support.exhaustive_loans import expired_pods
 from support.exhaustive_room import fits
@@ -16,8 +16,7 @@ from support.scenario_inputs import NOW, cluster_of, policy_text
 from support.scenario_over_time import contests, queues, scenarios_over_time
 from support.scenario_strategy import scenarios
 
-REPEATABLE = repeatable(300)
-UNSHRUNK = settings(REPEATABLE, max_examples=2000, phases=[Phase.generate])
+UNSHRUNK = settings(repeatable(1), max_examples=2000, phases=[Phase.generate])
 
 
 def solve(scenario):
@@ -74,25 +73,25 @@ def assert_safe_in_every_order_of_departure(scenario, solved):
             assert len(members) >= scenario.min_members[gang]
 
 
-@REPEATABLE
+@search(300, quick=50)
 @given(scenarios())
 def test_the_solver_finds_the_best_plan(scenario):
     assert_solver_agrees(scenario)
 
 
-@repeatable(100)
+@search(100, quick=25)
 @given(scenarios_over_time())
 def test_it_does_so_under_the_rules_over_time(scenario):
     assert_solver_agrees(scenario)
 
 
-@repeatable(60)
+@search(60, quick=15)
 @given(contests())
 def test_it_does_so_where_preferences_decide(scenario):
     assert_solver_agrees(scenario)
 
 
-@repeatable(60)
+@search(60, quick=15)
 @given(queues())
 def test_it_does_so_where_the_past_decides(scenario):
     assert_solver_agrees(scenario)
@@ -175,6 +174,7 @@ def rearranges_earlier_jobs(scenario):
         rearranges_earlier_jobs,
     ],
 )
+@pytest.mark.long
 def test_the_strategy_reaches_a_scenario_that(state):
     assert state(find(scenarios(), state, settings=UNSHRUNK))
 
@@ -216,6 +216,7 @@ def is_ordered_by_past_use(scenario):
         (queues, is_ordered_by_past_use),
     ],
 )
+@pytest.mark.long
 def test_the_strategies_over_time_reach_a_scenario_that(strategy, state):
     assert state(find(strategy(), state, settings=UNSHRUNK))
 

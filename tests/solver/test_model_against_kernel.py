@@ -22,7 +22,7 @@ from apportion.solver.problem.costs import victims_of
 from apportion.solver.problem.effort import Effort
 from apportion.spec.model.constraints import HostPort
 from support.build import cluster, node, plan, pod, spread, state, term
-from support.examples import repeatable
+from support.examples import search
 
 APPS = st.sampled_from(["web", "db"])
 KEYS = st.sampled_from(["zone", "kubernetes.io/hostname"])
@@ -97,7 +97,7 @@ def accepted_plans(built, pinned, jobs):
                 yield starts
 
 
-@repeatable(150)
+@search(150, quick=40)
 @given(CLUSTERS, POLICIES)
 def test_what_the_model_proves_is_true_of_the_kernel(facts, text):
     built = state(fold(facts, keep_promises(state(facts, text))), text)
@@ -119,7 +119,7 @@ def test_what_the_model_proves_is_true_of_the_kernel(facts, text):
         assert found == min(costs, default=None)
 
 
-@repeatable(150)
+@search(150, quick=40)
 @given(CLUSTERS, POLICIES, st.booleans())
 def test_no_proposal_is_refused_on_either_route(facts, text, large):
     with patch("apportion.solver.improve.neighbourhoods._MOST_TASKS", 0 if large else 400):

@@ -5,7 +5,7 @@ from unittest.mock import patch
 from hypothesis import given
 
 from apportion.api import parse_policy, plan
-from support.examples import repeatable
+from support.examples import search
 from support.exhaustive import cheapest, legal_plans
 from support.exhaustive_victims import cost, fewest_victims_of_rivals
 from support.scenario_inputs import NOW, cluster_of, policy_text
@@ -13,13 +13,13 @@ from support.scenario_over_time import contests, scenarios_over_time
 from support.scenario_strategy import scenarios
 
 
-@repeatable(100)
+@search(100, quick=25)
 @given(scenarios())
 def test_its_plans_are_legal_and_its_proofs_hold(scenario):
     assert_claims_hold(scenario)
 
 
-@repeatable(60)
+@search(60, quick=15)
 @given(scenarios_over_time() | contests())
 def test_they_do_under_the_rules_over_time(scenario):
     assert_claims_hold(scenario)
