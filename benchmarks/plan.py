@@ -19,7 +19,7 @@ from apportion.api.planning import DEFAULT_TIME_LIMIT
 from apportion.core.cycle import run_cycle
 from apportion.core.queue.order import Queue
 from apportion.core.state.state import State
-from apportion.solver.search import propose_quickly
+from apportion.solver.search import propose
 from apportion.spec.model.policy import Policy
 
 URGENT = 50
@@ -124,7 +124,7 @@ def backlogs(yardsticks: Yardsticks) -> Iterator[str]:
         plan, solver = run.output, run.output["solver"]
         cluster = load_cluster(str(dump))
         state = State(cluster, load_policy(policy) if policy else Policy(), cluster.observed)
-        greedy = run_cycle(state, propose_quickly)
+        greedy = run_cycle(state, lambda each: propose(each, 0, clocked=False))
         ours = Choice(
             {each["task"] for each in plan["placements"]},
             [each["for"] for each in plan["preemptions"]],

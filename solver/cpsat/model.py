@@ -5,7 +5,7 @@ gangs. Alone it is a relaxation; sequence.py adds the rules that depend on the o
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from math import gcd
 
@@ -143,28 +143,6 @@ class Model:
             constraint = self.cp.add(self.balance(row) <= row.room)
             if row.room < 0:  # It is over already, which is allowed while nothing is added.
                 constraint.only_enforce_if(self.any_of([var for _, var, _ in row.arriving]))
-
-    def limit_leftovers(self, latecomers: Container[int]) -> None:
-        """A cut, for groups that come after every job that evicts.
-
-        The last victim on a node was needed, so the others leave less than one victim's worth.
-        """
-        by_node: dict[int, list[Work]] = defaultdict(list)
-        for work in self.gone:
-            by_node[work.node].append(work)
-        for victims in by_node.values():
-            accounts = {a: None for w in victims for a in self.state.accounts.postings(w, w.node)}
-            rows = {a: self.rows[a] for a in accounts if a in self.rows}
-            tied = any(w in self.state.ties or self.state.job_of[w].gang for w in victims)
-            if tied or any(account[0] != NODE for account in rows):
-                continue
-            tight = [self.flag() for _ in rows]
-            for flag, row in zip(tight, rows.values(), strict=True):
-                late = weighted((v, n) for group, v, n in row.arriving if group in latecomers)
-                level = self.balance(row) - late + max(row.leaving.values())
-                self.cp.add(level > row.room).only_enforce_if(flag)
-            for work in victims:
-                self.cp.add_bool_or(tight).only_enforce_if(self.gone[work])
 
     def _keep_apart(self) -> None:
         neighbours = self.draft.neighbours

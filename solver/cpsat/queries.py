@@ -36,10 +36,10 @@ class Query:
     def feasible(self, effort: Effort) -> Answer:
         return self._ask(lambda model: solve(model, effort))
 
-    def cheapest(self, effort: Effort, hint: Sequence[Start], *, packing: bool = True) -> Answer:
+    def cheapest(self, effort: Effort, hint: Sequence[Start]) -> Answer:
         def run(model: Model) -> Solved:
             suggest(model, hint)
-            return optimise(model, effort, packing=packing)
+            return optimise(model, effort)
 
         return self._ask(run)
 
@@ -48,7 +48,7 @@ class Query:
         reach = greedy.candidates.within_reach(job for job in self.jobs if job not in self.quiet)
         scope = Scope(self.scope.nodes, self.scope.victims & reach)
         try:
-            relaxed = self._relaxed(scope)
+            relaxed = Model(greedy, equal_tasks(greedy.state, self.jobs, by_limits=True), scope)
             solved = run(relaxed)
             if solved.solver is None:
                 return Answer(None, solved.proved)
@@ -60,17 +60,6 @@ class Query:
             return self._ask_in_sequence(run, scope)
         except TooLargeError:
             return UNKNOWN
-
-    def _relaxed(self, scope: Scope) -> Model:
-        cut = max((n + 1 for n, job in enumerate(self.jobs) if job not in self.quiet), default=0)
-        early, late = (
-            equal_tasks(self.greedy.state, jobs, by_limits=True)
-            for jobs in (self.jobs[:cut], self.jobs[cut:])
-        )
-        model = Model(self.greedy, early + late, scope)
-        if early and late:
-            model.limit_leftovers(range(len(early), len(model.groups)))
-        return model
 
     def _realised(self, layout: Layout) -> list[Start] | None:
         starts = realise(self.greedy, self.jobs, layout, self.quiet)

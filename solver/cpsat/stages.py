@@ -1,29 +1,23 @@
 """Runs CP-SAT on a model: once for any solution, or objective by objective for the best."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil, gcd
 
-import numpy as np
 from ortools.sat.python import cp_model
-from ortools.sat.python.cp_model import IntVar, LinearExpr
+from ortools.sat.python.cp_model import LinearExpr
 
 from apportion.core.state.draft import Start
-from apportion.core.state.nodes import contains
 from apportion.core.state.work import Work
-from apportion.solver.cpsat.model import Model, Terms, weighted
-from apportion.solver.placement.packing import WAITS, WASTES_DEVICE_NODE
+from apportion.solver.cpsat.model import Model, weighted
 from apportion.solver.problem.costs import victims_of
 from apportion.solver.problem.effort import Effort
-from apportion.solver.problem.node_table import Ints
 
 _LARGEST_COST = 2**48
 _SECONDS_PER_WORK = 2.5  # What a unit of CP-SAT's deterministic time takes, at most.
 _SECONDS_PER_CONSTRAINT = 4e-5
-_PACKING_SECONDS = 0.25
-_PRECISION = 10
-_UNGUARANTEED = WASTES_DEVICE_NODE / 10
+_SECONDS_ON_TIES = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +56,7 @@ def suggest(model: Model, starts: Sequence[Start]) -> None:
         model.cp.add_hint(var, work in victims)
 
 
-def optimise(model: Model, effort: Effort, *, packing: bool = True) -> Solved:
+def optimise(model: Model, effort: Effort) -> Solved:
     """Each objective is minimised, then held at its value while the next one is."""
     starting = (model.state.job_of[work] for group in model.groups for work in group)
     costs = model.greedy.costs.starting([*model.draft.entries, *starting])
@@ -78,23 +72,14 @@ def optimise(model: Model, effort: Effort, *, packing: bool = True) -> Solved:
             continue
         cost, exact = _cost(model, dict(zip(model.gone, prices, strict=True)))
         decisive = objective < costs.decisive
-        share = effort.part(0.8) if decisive else effort.part(0.5, 4 * _PACKING_SECONDS)
+        share = effort.part(0.8) if decisive else effort.part(0.5, _SECONDS_ON_TIES)
         stage = _minimise(model, cost, share)
         if stage.solver is None:
             return Solved(best, stage.proved if best is None else proved and not decisive)
         proved = proved and (not decisive or (stage.proved and exact))
         best = stage.solver
         model.cp.add(cost <= best.value(cost))
-    if packing or best is None:
-        stage = _minimise(
-            model,
-            _packing(model),
-            effort.part(1, _PACKING_SECONDS) if best else effort.part(1, 4 * _PACKING_SECONDS),
-        )
-        if best is None and stage.solver is None:
-            return stage
-        best = stage.solver or best
-    return Solved(best, proved, fewest)
+    return Solved(best, proved, fewest) if best else solve(model, effort)
 
 
 def _minimise(model: Model, cost: LinearExpr, effort: Effort) -> Solved:
@@ -112,58 +97,3 @@ def _cost(model: Model, prices: Mapping[Work, int]) -> tuple[LinearExpr, bool]:
     unit = gcd(*prices.values()) or 1
     coarse = max(unit, sum(prices.values()) // _LARGEST_COST)
     return weighted((model.gone[w], price // coarse) for w, price in prices.items()), coarse == unit
-
-
-def _packing(model: Model) -> LinearExpr:
-    """The packer's penalties, as far as they are linear."""
-    greedy, arrays = model.greedy, model.greedy.arrays
-    terms: Terms = []
-    openers: dict[int, list[IntVar]] = defaultdict(list)
-    penalties: dict[int, int] = {}
-    for group, counts in zip(model.groups, model.counts, strict=True):
-        work = group[0]
-        penalty, opening = greedy.packer.slack(work), greedy.packer.opening(work)
-        if not arrays.vector(work)[arrays.devices].any():
-            penalty = penalty + WASTES_DEVICE_NODE * arrays.table.has_device
-        penalty = penalty + _UNGUARANTEED * _standing_lost(model, work)
-        if (dislike := greedy.packer.dislike(work, greedy.draft.neighbours)) is not None:
-            penalty = penalty + dislike
-        for node, var in counts.items():
-            terms.append((var, round(_PRECISION * penalty[node])))
-            if opening[node]:
-                openers[node].append(var)
-                penalties[node] = round(_PRECISION * opening[node])
-    terms += [(model.any_of(openers[node]), penalty) for node, penalty in penalties.items()]
-    terms += [(var, round(_PRECISION * WAITS)) for var in _waiting(model)]
-    return weighted(terms)
-
-
-def _standing_lost(model: Model, work: Work) -> Ints:
-    """For each node, how much less standing the job has there than in its best pool."""
-    guarantees, job = model.draft.guarantees, model.state.job_of[work]
-    depths = np.zeros(len(model.greedy.arrays.free), dtype=np.int64)
-    for nodes in model.state.nodes.by_pools.values() if guarantees.names_pools else ():
-        depths[model.greedy.arrays.mask(nodes)] = guarantees.holder_in(job, nodes).depth
-    lost: Ints = depths.max() - depths
-    return lost
-
-
-def _waiting(model: Model) -> Iterator[IntVar]:
-    """Counts of the tasks that need the room of something that leaves, or clash with it."""
-    arrays, neighbours = model.greedy.arrays, model.draft.neighbours
-    vacated = {work.node for work in model.gone}
-    for node in sorted({node for counts in model.counts for node in counts}):
-        is_left = node in vacated or arrays.leaving[node].any()
-        at_once = []
-        for group, counts in zip(model.groups, model.counts, strict=True):
-            if node not in counts:
-                continue
-            if contains(arrays.held_up(group[0]), node) or neighbours.clashes(group[0], node):
-                yield counts[node]
-            elif is_left:
-                yield (waiting := model.cp.new_int_var(0, len(group), ""))
-                model.cp.add(waiting <= counts[node])
-                at_once.append((counts[node] - waiting, arrays.vector(group[0]).tolist()))
-        free_now = (arrays.free[node] - arrays.leaving[node]).tolist() if at_once else ()
-        for column, free in enumerate(free_now):
-            model.cp.add(sum(count * request[column] for count, request in at_once) <= max(free, 0))

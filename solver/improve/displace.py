@@ -1,15 +1,17 @@
-"""Room for one stuck task, made by moving the newcomers on one node. It needs no model."""
+"""Moves of a few starts that need no model: for a stuck task, and for a tighter packing."""
 
 from itertools import islice
 
 import numpy as np
 
+from apportion.core.commit.kernel import review
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NodeSet
 from apportion.solver.placement.greedy import Greedy
 from apportion.solver.preemption.layout import Layout, realise
 from apportion.solver.problem.effort import Effort
 from apportion.solver.problem.node_arrays import fits
+from apportion.spec.model.proposal import Refusal
 
 _NODES_TRIED = 8
 
@@ -58,6 +60,21 @@ def _vacate(greedy: Greedy, job: Job, node: int, effort: Effort) -> bool:
     return False
 
 
+def repack(greedy: Greedy) -> None:
+    """CP-SAT knows nothing of packing, so each task that it placed without victims picks again."""
+    state, starts = greedy.state, greedy.draft.starts
+    for start in starts[greedy.pinned :]:
+        if len(start.nodes) == 1 and not start.victims:
+            (work, node), nodes = start.tasks[0], state.nodes
+            greedy.end_trial(start.job, {work: node})
+            best = greedy.best_node(start.job, work, nodes.by_pools[nodes.pools(node)])
+            greedy.place_on_trial(work, node)
+            if best is not None and best != node:
+                greedy.move(start.job, best)
+                if isinstance(review(state, greedy.draft.starts), Refusal):
+                    greedy.move(start.job, node)
+
+
 def eject(greedy: Greedy, job: Job, since: int, effort: Effort) -> bool:
     """Give the job a node that starts from the `since`th on have used, and start those again."""
     arrays, candidates, starts = greedy.arrays, greedy.candidates, greedy.draft.starts
@@ -74,7 +91,7 @@ def eject(greedy: Greedy, job: Job, since: int, effort: Effort) -> bool:
         if effort.spent:
             break
         out = dict(greedy.arrivals[node])
-        effort.spend((len(starts) - since) * 5e-5 + len(out) * 1e-3)
+        effort.spend((len(starts) - since) * 2.5e-4 + len(out) * 1e-3)
         greedy.load([start for start in starts if start.job not in out])
         victims = [candidates.works[i] for i in candidates.on(node) if reach[i]]
         layout = Layout([(job.tasks, [node])], victims)

@@ -1,13 +1,16 @@
 """Which neighbourhoods are worth the budget, and what stands proved."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import cached_property
 
 from apportion.core.state.draft import Start
 from apportion.core.state.jobs import Job
-from apportion.solver.improve.displace import displace, eject
+from apportion.core.state.state import State
+from apportion.solver.improve.displace import displace, eject, repack
 from apportion.solver.improve.improve import improve
 from apportion.solver.improve.neighbourhoods import (
+    MOST_MOVED,
     Neighbourhood,
     around_stuck,
     around_victims,
@@ -26,6 +29,10 @@ _SECONDS_PER_TASK_AT_STAKE = 0.05
 _SECONDS_TO_REOPEN = 1.5e-4  # To check a placed task, take it back and place it again.
 _LEAST_STAKE = 2  # Victims times seconds: the smaller the budget, the more victims it takes.
 _MANY_STARTS = 100
+
+
+def is_intricate(state: State, job: Job) -> bool:
+    return len(job.tasks) > 1 or job.tasks[0] in state.ties
 
 
 class TooHardError(Exception):
@@ -48,9 +55,6 @@ class Improver:
         self._quiet: set[Job] = set()  # Those, and the jobs that fit in what victims leave over.
         self._rearranged = False
         self._settled: Answer | None = None  # The last search, if its floor holds for its plan.
-
-    def is_intricate(self, job: Job) -> bool:
-        return len(job.tasks) > 1 or job.tasks[0] in self._greedy.state.ties
 
     @cached_property
     def _scope(self) -> Scope | None:
@@ -100,7 +104,7 @@ class Improver:
             if (
                 worth
                 and improve(
-                    greedy, part, effort.part(0.8 if self.is_intricate(job) else 0.3)
+                    greedy, part, effort.part(0.8 if is_intricate(greedy.state, job) else 0.3)
                 ).starts
             ):
                 return True
@@ -139,11 +143,13 @@ class Improver:
 
     def _is_worth_replanning(self, job: Job) -> bool:
         state, starts = self._greedy.state, len(self._draft.entries)
+        if len(job.tasks) > MOST_MOVED:
+            return False
         if not self.is_thorough:  # Equal tasks, with no other job to move, leave greed no choice.
             has_choice = starts > self._tier_begins or len(job.roles) > 1
-            return self.is_intricate(job) and has_choice
+            return is_intricate(state, job) and has_choice
         choosy = 2 * state.eligible(job.tasks[0]).bit_count() <= len(state.nodes.all)
-        return starts <= _MANY_STARTS or choosy or self.is_intricate(job)
+        return starts <= _MANY_STARTS or choosy or is_intricate(state, job)
 
     def end_tier(self, reserve: float) -> bool:
         """Look for cheaper victims for this tier, and keep some work back for the tiers to come."""
@@ -177,21 +183,29 @@ class Improver:
 
     def conclude(self) -> Answer:
         """The last neighbourhood is the whole plan, which alone gives a floor for all of it."""
-        greedy, best = self._greedy, Answer(self._draft.starts, proved=True)
-        if self._draft.gone or self._rearranged:
-            plan = self._tidied()
-            best = Answer(plan, proved=not victims_of(plan))
-            kept, jobs = plan[: greedy.pinned], [start.job for start in plan[greedy.pinned :]]
-            if self._is_whole:
-                whole = Neighbourhood(kept, jobs, self._free, plan, self._scope)
-                best = improve(greedy, whole, self._exact)
-                plan = best.starts or plan
-            if self._settled and self._settled.starts == plan:
-                best = self._settled
-            elif not best.proved and self.is_thorough and self._can_reopen(self._effort):
-                quiet = {s.job for s in plan if not s.victims}
-                whole = Neighbourhood(kept, jobs, self._free if self._is_whole else quiet, plan)
-                best = improve(greedy, whole, self._effort)
+        greedy = self._greedy
+        plan = self._tidied() if self._draft.gone else self._draft.starts
+        best = Answer(plan, proved=not victims_of(plan))
+        kept, jobs = plan[: greedy.pinned], [start.job for start in plan[greedy.pinned :]]
+        if self._settled and self._settled.starts == plan:
+            best = self._settled
+        elif not best.proved and self._is_whole:
+            best = improve(
+                greedy, Neighbourhood(kept, jobs, self._free, plan, self._scope), self._exact
+            )
+            self._rearranged |= best.starts is not plan
+        if self._rearranged and best.starts:
+            greedy.load(best.starts)
+            repack(greedy)
+            best = replace(best, starts=self._draft.starts)
+        if (
+            not best.proved
+            and best is not self._settled
+            and self.is_thorough
+            and self._can_reopen(self._effort)
+        ):
+            quiet = self._free if self._is_whole else {s.job for s in plan if not s.victims}
+            best = improve(greedy, Neighbourhood(kept, jobs, quiet, best.starts), self._effort)
         all_start = len(best.starts or ()) == len(greedy.state.waiting)
         return Answer(
             best.starts, best.proved and (self.jobs_proved or all_start), best.fewest_victims

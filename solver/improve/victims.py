@@ -1,8 +1,4 @@
-"""Fewer victims for jobs already chosen (rule 6), on a large input.
-
-The pattern LP gives a floor and, by diving, a plan. Where the two do not meet, or jobs are tied
-in ways that the LP ignores, CP-SAT solves the nodes that the LP has listed.
-"""
+"""Cheaper victims for jobs already chosen (rule 6), by the LP's floor and its dives."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -16,14 +12,11 @@ from apportion.core.state.work import Work
 from apportion.solver.lp.columns import UNIT, Cap
 from apportion.solver.lp.diving import PatternLp
 from apportion.solver.placement.greedy import Greedy
-from apportion.solver.preemption.layout import Scope
 from apportion.solver.problem.answer import Answer
 from apportion.solver.problem.costs import victims_of
 from apportion.solver.problem.effort import AMPLE, Effort
 
 _MOST_DIVES = 20
-_MOST_NODES_IN_USE = 60
-_FURTHER_NODES = 20
 
 
 class VictimSearch:
@@ -38,7 +31,6 @@ class VictimSearch:
         effort: Effort,
     ) -> None:
         self._greedy, self._jobs, self._quiet, self._effort = greedy, jobs, quiet, effort
-        self._below = len(greedy.draft.entries)
         self._earlier_victims = set(greedy.draft.gone)
         self.best = best
         candidates = greedy.candidates
@@ -69,8 +61,6 @@ class VictimSearch:
                 caps = self._caps({} if self._costs.by_work else self._counts())
                 prices = self._lp.blended(tie_weight)
                 self._consider(self._lp.dive(self._lp.master(prices, caps, self._effort.part(0.5))))
-        if is_ample and not self._is_proved():
-            self._solve_listed()
         floor = self._weighted_floor() if self._costs.counts_plainly else fewest
         return Answer(self.best, self._is_proved(), floor)
 
@@ -104,8 +94,6 @@ class VictimSearch:
                 caps, effort = self._caps(above), self._effort.part(0.6)
                 master = self._bounding_lp.master(unit * weights, caps, effort, notional=True)
                 self._floors.append((master.floor(unit), dict(above)))
-                if self._bounding_lp.is_faithful and not self._greedy.scarce:
-                    self._consider(self._bounding_lp.dive(master))
                 self._search(level, above)
             above[level] = self._counts()[level]
 
@@ -132,20 +120,6 @@ class VictimSearch:
                 return
             prices = self._lp.blended(0.01, noise=0.03 * bool(attempt))
             self._consider(self._lp.dive(self._lp.master(prices, caps, effort)))
-
-    def _solve_listed(self) -> None:
-        greedy = self._greedy
-        used = dict.fromkeys(node for start in self.best[self._below :] for node in start.nodes)
-        if len(used) > _MOST_NODES_IN_USE or self._effort.spent:
-            return
-        from apportion.solver.cpsat.queries import Query
-
-        nodes = np.zeros(len(greedy.arrays.free), dtype=np.bool_)
-        nodes[list({**used, **self._lp.listed})[: len(used) + _FURTHER_NODES]] = True
-        victims = greedy.candidates.on_nodes(nodes)
-        victims[[greedy.candidates.index[victim] for victim in self._victims()]] = True
-        query = Query(greedy, self._jobs, Scope(nodes, victims & self._among), self._quiet)
-        self._consider(query.cheapest(self._effort.part(0.6), self.best, packing=False).starts)
 
     def _consider(self, starts: list[Start] | None) -> None:
         cost = self._costs.of

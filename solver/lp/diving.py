@@ -47,16 +47,6 @@ class PatternLp:
                 covers[covered] = 1
                 self._budgets.append(Cap(covers, max(0, left)))
         self._columns: list[Column] = []
-        self.listed: dict[int, None] = {}  # The nodes that the LP has used, the latest first.
-
-    @property
-    def is_faithful(self) -> bool:
-        """Whether the floor's LP describes real plans: no notional opening, no gang to go whole."""
-        openings = self._patterns.openings
-        return (
-            openings.real == len(openings.nodes)
-            and self._candidates.group_sizes[self._among].max() == 1
-        )
 
     def master(
         self, prices: Ints, caps: Sequence[Cap], effort: Effort, *, notional: bool = False
@@ -73,8 +63,6 @@ class PatternLp:
         columns = master.dive()
         known = dict.fromkeys([*support, *columns, *self._columns])
         self._columns = list(known)[: 4 * len(support)]
-        nodes = [int(self._patterns.openings.nodes[opening]) for opening, _ in (*columns, *support)]
-        self.listed = dict.fromkeys([*nodes, *self.listed])
         tasks = sum(len(job.tasks) for job in self._jobs)
         left_out = tasks - int(self._patterns.demand.sum())
         seconds = tasks * _SECONDS_TO_FOLLOW + left_out * _SECONDS_TO_SEARCH

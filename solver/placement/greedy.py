@@ -102,10 +102,9 @@ class Greedy:
             ):
                 return True
         for scope in scopes(self.draft, job, within_limits=True):
-            spots = (
-                self._spots(job, part) for part in parts(self.draft, self.arrays, job, scope, None)
-            )
-            nodes = next(filter(None, spots), None) or self._search(job, scope)
+            domains = parts(self.draft, self.arrays, job, scope, None)
+            spots = filter(None, (self._spots(job, part) for part in domains))
+            nodes = next(spots, None) or (self._search(job, scope) if domains else None)
             if nodes and self.attempt(Start(job, nodes)):
                 return True
         return False

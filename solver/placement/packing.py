@@ -16,11 +16,11 @@ from apportion.solver.problem.node_table import READY, REQUEST, TASK, Floats, In
 from apportion.spec.model.constraints import Constraints
 
 # Each penalty outweighs all of those below it.
-WAITS = 1e8
-WASTES_DEVICE_NODE = 1e7
+_WAITS = 1e8
+_WASTES_DEVICE_NODE = 1e7
 _STRANDS = 1e6
-OPENS_IDLE_NODE = 1e3
-DISLIKED = 1e2
+_OPENS_IDLE_NODE = 1e3
+_DISLIKED = 1e2
 _SPREAD_WEIGHT = _TAINT_WEIGHT = 100
 
 _TYPICAL_SHAPES = 24
@@ -45,7 +45,7 @@ class Packer:
         self._scores: dict[bytes, _Scores] = {}
         self._liking: dict[Constraints, Floats | None] = {}
         self._size, self._per_unit = arrays.size, arrays.table.weight_per_unit
-        opens = OPENS_IDLE_NODE * (1 + 100 * arrays.table.bulk)
+        opens = _OPENS_IDLE_NODE * (1 + 100 * arrays.table.bulk)
         self._opens = {True: opens, False: opens * ~arrays.table.has_device}  # By `has_device`.
         self._devices = arrays.devices.astype(np.float64)
         typical, popularity = self._contending_shapes()
@@ -56,14 +56,14 @@ class Packer:
         arrays = self._arrays
         scores = np.where(allowed, self._fit_scores(arrays.vector(work)), np.inf)
         if work in arrays.state.ties and (held_up := arrays.held_up(work)):
-            scores += WAITS * (arrays.mask(held_up) & (scores < WAITS / 2))
+            scores += _WAITS * (arrays.mask(held_up) & (scores < _WAITS / 2))
         if (dislike := self.dislike(work, neighbours)) is not None:
             scores += dislike
         node = int(scores.argmin()) if len(scores) else 0
         return node if len(scores) and scores[node] < np.inf else None
 
     def dislike(self, work: Work, neighbours: Neighbours) -> Floats | None:
-        """From 0 to DISLIKED for each node, or None if the task has no preference."""
+        """From 0 to _DISLIKED for each node, or None if the task has no preference."""
         ties, liking = neighbours.ties(work), self._node_liking(work.task.constraints)
         if liking is None and not ties.likes and not ties.spreads:
             return None
@@ -74,20 +74,7 @@ class Packer:
             counts = _counts(mark, neighbours)
             liking -= _SPREAD_WEIGHT * np.where(counts < 0, counts.max() + 1, counts)
         span = liking.max() - liking.min()
-        return (liking.max() - liking) * (DISLIKED / span) if span else None
-
-    def opening(self, work: Work) -> Floats:
-        """The penalty on each node for being the first to occupy it."""
-        arrays = self._arrays
-        opens = self._opens[bool(arrays.vector(work)[arrays.devices].any())]
-        penalty: Floats = opens * (arrays.occupants == 0)
-        return penalty
-
-    def slack(self, work: Work) -> Floats:
-        """From 0 to 1 for each node: how loosely the task would fit there."""
-        left = np.maximum(self._arrays.free - self._arrays.vector(work), 0)
-        slack: Floats = np.add.reduce(left.T * self._per_unit)
-        return slack
+        return (liking.max() - liking) * (_DISLIKED / span) if span else None
 
     def _node_liking(self, constraints: Constraints) -> Floats | None:
         if constraints not in self._liking:
@@ -127,9 +114,9 @@ class Packer:
         score = np.add.reduce(left * self._per_unit.take(nodes, 1))
         score += self._opens[scores.has_device][nodes] * (arrays.occupants[nodes] == 0)
         if np.count_nonzero(leaving := arrays.leaving.take(nodes, 0)):
-            score += WAITS * ~_holding(free - leaving.T, scores)
+            score += _WAITS * ~_holding(free - leaving.T, scores)
         if not scores.has_device:
-            score += WASTES_DEVICE_NODE * arrays.table.has_device[nodes]
+            score += _WASTES_DEVICE_NODE * arrays.table.has_device[nodes]
         if len(self._worth):
             stranded = self._stranded(np.concatenate([left, free], axis=1))
             score += _STRANDS * (stranded[: len(nodes)] - stranded[len(nodes) :])

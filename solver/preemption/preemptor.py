@@ -31,7 +31,7 @@ class Preemptor:
         self._greedy, self.state, self.draft = greedy, greedy.state, greedy.draft
         self.arrays, self.candidates, self.costs = greedy.arrays, greedy.candidates, greedy.costs
 
-    def evict_for(self, job: Job, holders: Sequence[Tenant] = ()) -> bool:
+    def evict_for(self, job: Job, holders: Sequence[Tenant] | None = None) -> bool:
         """Start the job with victims, with the rights of one of these holders, or of any."""
         self._price_for(job)
         for holder in holders or possible_holders(job):

@@ -1,4 +1,4 @@
-"""Generated clusters that are too large for the exact route."""
+"""Generated clusters that are too large to be solved whole."""
 
 import random
 from itertools import count
@@ -7,7 +7,7 @@ from unittest.mock import patch
 import pytest
 
 from apportion.solver.placement.greedy import Greedy
-from apportion.solver.search import propose, propose_quickly
+from apportion.solver.search import QUICK, propose, propose_quickly
 from apportion.spec.model.constraints import CORDON
 from support.build import cluster, node, placed, plan, pod, spread, state, term, victims
 
@@ -231,11 +231,9 @@ def backlog(seed):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_the_search_never_passes_over_a_job_that_the_greedy_pass_gets_to(seed):
+@pytest.mark.parametrize("time_limit", [QUICK, 0.6])
+def test_the_search_never_passes_over_a_job_that_the_greedy_pass_gets_to(seed, time_limit):
     facts = backlog(seed)
-    quick, searched = (
-        {name for start in proposal.starts for name in start.nodes}
-        for proposal in (propose_quickly(facts), propose(facts, 0.1, clocked=False))
-    )
+    greedy, searched = (started(propose(facts, each, clocked=False)) for each in (0, time_limit))
     # One tenant's pods of one age and priority go by name.
-    assert quick == searched or min(quick ^ searched) in searched
+    assert greedy == searched or min(greedy ^ searched) in searched
