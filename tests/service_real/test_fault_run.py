@@ -93,16 +93,11 @@ agents._hear_attempts = hear
 def test_a_server_that_ignores_a_limit_is_caught(tmp_path):
     patch = """
 from msgspec.structs import replace
-from apportion.core.state.state import State
-def make(self, cluster, policy, *more, rightly=State.__init__):
+from apportion.spec.model.tenants import TenantTree
+def make(self, policy, owners, rightly=TenantTree.__init__):
     tenants = {name: replace(terms, limit={}) for name, terms in policy.tenants.items()}
-    rightly(self, cluster, replace(policy, tenants=tenants), *more)
-State.__init__ = make
-from apportion.service.server import scheduling
-def commit(outcome, server, rightly=scheduling._commit):
-    outcome.before.policy = server.books.policy
-    return rightly(outcome, server)
-scheduling._commit = commit
+    rightly(self, replace(policy, tenants=tenants), owners)
+TenantTree.__init__ = make
 """
     with Site(tmp_path, "sqlite", 70, patch=patch) as site:
         for name in "abc":
@@ -110,3 +105,17 @@ scheduling._commit = commit
         until(lambda: len(lives_in(site.diary())) == 3, "three jobs to run")
         faults.settle(site)
         assert [each.split(":")[0] for each in complaints(site)["audit"]] == ["limit_exceeded"]
+
+
+def test_the_gate_keeps_a_limit_that_the_rest_of_the_kernel_ignores(tmp_path):
+    patch = """
+from apportion.core.state.quota.accounts import Accounts
+Accounts.limit_postings = lambda *_: {}
+"""
+    with Site(tmp_path, "sqlite", 70, patch=patch) as site:
+        for name in "ab":
+            site.submit(name, "capped")
+        until(lambda: len(lives_in(site.diary())) == 2, "two jobs to run")
+        site.submit("c", "capped")
+        until(lambda: "LIMIT_EXCEEDED" in site.logs(), "the refusal")
+        assert len(lives_in(site.diary())) == 2
