@@ -40,10 +40,33 @@ def compare_state(books: Books, picture: Picture, now: int) -> None:
             for one, other in zip(_parts(kept), _parts(fresh), strict=True):
                 require(one == other, "state-matches-scratch", one, other)
         require(run_cycle(state, None).events == events, "state-matches-scratch", events)
+    for name, task in picture.tasks.items():
+        work, rank = state.works[name], picture.rank(task)
+        got = (
+            work.priority,
+            work.preempts,
+            work.preemptible,
+            work.grace,
+            work.max_runtime or FOREVER,
+        )
+        due = (
+            *astuple(rank),
+            picture.is_preemptible(task),
+            picture.grace(task),
+            picture.max_runtime(task),
+        )
+        require(got == due, "class-matches-reference", name, got, due)
     standing = Standing(picture)
-    naive = {name: (s.path[:1], standing.borrows(s)) for name, s in standing.seats.items()}
+    naive = {
+        name: (s.path[:1], standing.borrows(s), standing.priority(s.job))
+        for name, s in standing.seats.items()
+    }
     seats = {
-        work.name: ([vertex.name for vertex in tenant.path[-1:]], job in state.loans.borrowers)
+        work.name: (
+            [vertex.name for vertex in tenant.path[-1:]],
+            job in state.loans.borrowers,
+            job.priority,
+        )
         for job, tenant in state.holders.items()
         for work in job.tasks
     }

@@ -45,9 +45,9 @@ class Standing:
                 lasting, name = self._is_permanent(job), min(task.name for task in job)
                 first = (0, min(task.started or 0 for task in job)) if lasting else (1, 0)
                 preemptible = all(map(picture.is_preemptible, job))
-                yield (first, preemptible, -self._priority(job), oldest.created, name), job
+                yield (first, preemptible, -self.priority(job), oldest.created, name), job
 
-    def _priority(self, job: Sequence[Task]) -> int:
+    def priority(self, job: Sequence[Task]) -> int:
         return max(self._picture.rank(task).priority for task in job)
 
     def _is_permanent(self, job: Sequence[Task]) -> bool:
@@ -104,7 +104,7 @@ class Standing:
         listed = picture.guarantee(taker.path[0]) if self.is_guaranteed(taker, victim.task) else ()
         if any(self.load(victim.job, key) for key in listed):
             return EvictionReason.RECLAIM
-        ranks, theirs = map(picture.rank, taker.job), self._priority(victim.job)
+        ranks, theirs = map(picture.rank, taker.job), self.priority(victim.job)
         outranks = all(rank.preempts and rank.priority > theirs for rank in ranks)
         in_scope = own or picture.policy.priority_scope == "global"
         legal = outranks and in_scope and len(victim.path) <= len(taker.path)

@@ -48,6 +48,10 @@ class KubeWorld(World):
 
     def change_leader(self, skew: int) -> None:
         """A crash, with the writes that are under way. Clocks are in step, as the docs ask."""
+        known = self.leader.books.tasks if hasattr(self, "leader") else {}
+        booked = {
+            self._pods[n].uid: t.until for n, t in known.items() if t.node and not t.terminating
+        }
         self._writes: list[Callable[[], None]] = []
         self._receipts: list[tuple[TaskSeen, seen.BindFailed | seen.StopFailed]] = []
         self._pods: dict[str, TaskSeen] = {}  # These two as the watch has shown them.
@@ -61,6 +65,10 @@ class KubeWorld(World):
         self.leader.resume(self.now, self._remember(), self._policy)
         self._remember = self.leader.books.state.facts.remembered
         self._observe(listing=True)
+        for name, pod in self._pods.items():
+            task = self.leader.books.tasks[name]
+            if task.node and pod.uid in booked and not (pod.deleted or task.terminating):
+                require(task.until == booked[pod.uid], "booking-outlives-a-crash", task)
 
     def submit(self, tasks: Sequence[Task], min_member: int | None, runs_for: int | None) -> None:
         self._server.sizes[tasks[0].gang] = min_member
