@@ -93,11 +93,11 @@ agents._hear_attempts = hear
 def test_a_server_that_ignores_a_limit_is_caught(tmp_path):
     patch = """
 from msgspec.structs import replace
-from apportion.spec.model.tenants import TenantTree
-def make(self, policy, owners, rightly=TenantTree.__init__):
+from apportion.spec.model.limits import Limits
+def make(self, policy, rightly=Limits.__init__):
     tenants = {name: replace(terms, limit={}) for name, terms in policy.tenants.items()}
-    rightly(self, replace(policy, tenants=tenants), owners)
-TenantTree.__init__ = make
+    rightly(self, replace(policy, tenants=tenants))
+Limits.__init__ = make
 """
     with Site(tmp_path, "sqlite", 70, patch=patch) as site:
         for name in "abc":
