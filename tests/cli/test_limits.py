@@ -80,7 +80,13 @@ def size(most_bytes):
     return f"{show_quantity('memory', most_bytes)}B"
 
 
-@pytest.mark.parametrize("case", CASES)
+# One of each kind of limit is enough for a quick run.
+QUICK = ("aliases", "deep-policy", "tasks", "exponent")
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=() if case in QUICK else pytest.mark.long) for case in CASES]
+)
 def test_a_small_file_that_stands_for_too_much(command, tmp_path, case):
     line, text, words = CASES[case]
     (tmp_path / "input").write_text(text)

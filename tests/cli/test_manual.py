@@ -47,7 +47,7 @@ def commands_in(text):
 
 
 def marks_of(words):
-    return pytest.mark.long if {"prove", "--scenario"} & set(words) else ()
+    return pytest.mark.long if {"prove", "simulate"} & set(words) else ()
 
 
 def cases(on_files):

@@ -95,7 +95,7 @@ def test_it_equals_a_dump_after_any_changes(seed, monkeypatch):
     present = {("Namespace", "ml"): thing("Namespace", "ml")}
     put(live, *present.values())
     for _ in range(150):
-        before = dict(live.tasks)
+        before, awaited = dict(live.tasks), set(live.awaiting_volumes)
         for _ in range(rng.randint(1, 3)):
             body = rng.choice([random_pod, random_other])(rng.choice)
             gone = rng.random() < 0.2 and body["kind"] != "Namespace"
@@ -107,7 +107,9 @@ def test_it_equals_a_dump_after_any_changes(seed, monkeypatch):
         tasks = {name: replace(task, source="") for name, task in dump.tasks.items()}
         dump = replace(dump, tasks=tasks, warnings=())
         assert replace(live.setting, tasks=live.tasks, gangs=live.gangs) == dump
-        assert changed == {n for n in before | tasks if before.get(n) != tasks.get(n)}
+        assert live.awaiting_volumes == {name for name in tasks if live.unbound_claims(name)}
+        differing = {n for n in before | tasks if before.get(n) != tasks.get(n)}
+        assert changed == differing | (awaited ^ live.awaiting_volumes)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from apportion.spec.model.constraints import (
     Toleration,
 )
 from apportion.spec.model.workload import Submission, Workload
+from support.examples import search
 
 GPU = "nvidia.com/gpu"
 PLAIN = (
@@ -325,7 +326,7 @@ def submissions(draw):
     )
 
 
-@settings(max_examples=150, deadline=None, derandomize=True)
+@search(150, quick=40)
 @given(st.lists(submissions(), min_size=1, max_size=4, unique_by=lambda job: job.name))
 def test_what_is_written_reads_back(jobs):
     workload = Workload(jobs=tuple(sorted(jobs, key=lambda job: job.submit)))

@@ -75,6 +75,7 @@ def test_the_page_shows_the_examples_files_as_they_are():
 
 
 @pytest.mark.parametrize("block", BLOCKS, ids=lambda block: re.search(r"def (test_\w+)", block)[1])
+@pytest.mark.long
 def test_the_code_on_the_page_passes(block, monkeypatch):
     monkeypatch.chdir(EXAMPLE)
     exec(block, names := {})
