@@ -12,12 +12,12 @@ from apportion.core.cycle import Outcome
 from apportion.core.ledger.leader import Leader
 from apportion.core.state.state import State
 from apportion.service.advisor import is_undecided
-from apportion.service.kube.binder import Bind, Binder
+from apportion.service.kube.effects.binder import Bind, Binder
+from apportion.service.kube.effects.orders import Orders, undo
+from apportion.service.kube.effects.pod_status import StatusWriter
+from apportion.service.kube.effects.provisioning import Provisioning
 from apportion.service.kube.feed import Feed
 from apportion.service.kube.informer import Informer
-from apportion.service.kube.orders import Orders, undo
-from apportion.service.kube.pod_status import StatusWriter
-from apportion.service.kube.provisioning import Provisioning
 from apportion.service.kube.stored_state import Store
 from apportion.service.kube.writes import Note, Ref, Writer
 from apportion.service.metrics import Metrics

@@ -10,7 +10,7 @@ import pytest
 
 from apportion.adapters.kubeapi import ApiError, UnreachableError
 from apportion.service.kube.adapter import KubeAdapter
-from apportion.service.kube.binder import Bind, Binder
+from apportion.service.kube.effects.binder import Bind, Binder
 from apportion.service.kube.informer import Informer
 from apportion.service.kube.policies import Policies, Source
 from apportion.service.kube.writes import ApiWriter, Note, Ref

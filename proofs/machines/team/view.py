@@ -64,7 +64,7 @@ class View:
         self.now, self.evictions = state.now, tuple(evictions)
         self._state, self._resources = state, resources
         self._members: dict[str, list[Work]] = defaultdict(list)
-        for work in sorted(state.works.values(), key=lambda work: work.created):
+        for work in sorted(state.works.values(), key=lambda work: (work.created, work.name)):
             self._members[job_name(work.task)].append(work)
 
     def __repr__(self) -> str:

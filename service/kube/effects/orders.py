@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from apportion.core.cycle import Outcome
 from apportion.core.state.backlog import unit_of
-from apportion.service.kube.binder import Bind, Stop
+from apportion.service.kube.effects.binder import Bind, Stop
 from apportion.service.kube.feed import Feed
 from apportion.service.kube.writes import Note
 from apportion.spec.model import events as kinds

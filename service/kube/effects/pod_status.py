@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 
 from apportion.adapters.kubeapi import ApiError, KubeError
 from apportion.core.cycle import Outcome
+from apportion.service.kube.effects.notices import Notice, notices
 from apportion.service.kube.informer import Seen
-from apportion.service.kube.notices import Notice, notices
 from apportion.service.kube.writes import Note, Ref, Writer
 
 WRITES_PER_SECOND = 50  # Of conditions, and as many of Events.

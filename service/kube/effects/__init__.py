@@ -1,0 +1,1 @@
+"""What carries out a cycle: binds, evictions, volumes, conditions and Events."""
