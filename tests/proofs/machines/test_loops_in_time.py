@@ -4,10 +4,10 @@ from functools import partial
 
 import pytest
 
-from apportion.proofs.machines.safety import SafetyMachine
 from apportion.proofs.machines.subject import ViolationError
 from support.build import pod
 from support.machines.kube import KubeMachine
+from support.machines.safety import SafetyMachine
 from support.machines.subjects import RANKS, run, solved, under
 
 HALVES = RANKS + "tenants: {a: {guarantee: {GPU: 2}}, b: {guarantee: {GPU: 2}}}\n"

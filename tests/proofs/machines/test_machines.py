@@ -5,10 +5,9 @@ from functools import partial
 
 import pytest
 
-from apportion.proofs.machines import base
 from apportion.proofs.machines.subject import ViolationError
-from apportion.proofs.machines.waiting import WaitingMachine
 from support.build import policy
+from support.machines import base
 from support.machines.kube import KubeMachine
 from support.machines.structures import ProbingMachine
 from support.machines.subjects import (
@@ -23,6 +22,7 @@ from support.machines.subjects import (
     under,
 )
 from support.machines.timeline import TimelineMachine
+from support.machines.waiting import WaitingMachine
 
 EXAMPLES = int(os.environ.get("APPORTION_EXAMPLES", ROUND))
 

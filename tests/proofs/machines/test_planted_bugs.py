@@ -28,18 +28,17 @@ from apportion.core.state.quota.loans import Loans
 from apportion.core.state.quota.standing import Standing
 from apportion.core.state.setting import Setting
 from apportion.core.state.state import State
-from apportion.proofs.machines import base
-from apportion.proofs.machines.safety import SafetyMachine
 from apportion.proofs.machines.subject import ViolationError
-from apportion.proofs.machines.waiting import WaitingMachine
 from apportion.spec.model.events import Cancelled, EvictionReason, Submitted
 from apportion.spec.model.proposal import Code
 from apportion.spec.rules import leases, preemption, rates, reservations
-from support.machines import subjects
+from support.machines import base, subjects
 from support.machines.kube import KubeMachine
+from support.machines.safety import SafetyMachine
 from support.machines.structures import ProbingMachine
 from support.machines.subjects import PATIENCE, RANKS, run, subject
 from support.machines.timeline import TimelineMachine
+from support.machines.waiting import WaitingMachine
 
 pytestmark = pytest.mark.long
 

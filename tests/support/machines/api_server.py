@@ -5,9 +5,9 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from apportion.proofs.machines.simulation.world import World
 from apportion.spec.model.cluster import FOREVER, Task
 from apportion.spec.model.observations import TaskSeen
+from support.machines.simulation.world import World
 
 
 class ApiServer:

@@ -11,9 +11,6 @@ from msgspec.structs import replace
 from apportion.core.cycle import run_cycle
 from apportion.core.ledger.leader import Leader
 from apportion.core.state.observed.memory import Memory
-from apportion.proofs.machines.safety import FaultMachine
-from apportion.proofs.machines.simulation.hostile import CrashError
-from apportion.proofs.machines.simulation.world import Change, World
 from apportion.proofs.machines.subject import Subject, require
 from apportion.spec.model import events as kinds
 from apportion.spec.model import observations as seen
@@ -21,6 +18,9 @@ from apportion.spec.model.cluster import Node, Promise, Task
 from apportion.spec.model.events import Event
 from apportion.spec.model.observations import AnyEvent, TaskSeen
 from support.machines.api_server import ApiServer
+from support.machines.safety import FaultMachine
+from support.machines.simulation.hostile import CrashError
+from support.machines.simulation.world import Change, World
 
 _PATIENCE = 10  # As docs/kube.md gives it, for a tick of up to 3 s.
 

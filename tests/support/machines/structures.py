@@ -17,9 +17,9 @@ from apportion.core.state.quota.history import NO_PAST, mean_use
 from apportion.core.state.state import State
 from apportion.proofs.machines.checks.picture import Picture
 from apportion.proofs.machines.checks.standing import Seat, Standing
-from apportion.proofs.machines.safety import SafetyMachine
 from apportion.proofs.machines.subject import require
 from apportion.spec.model.cluster import FOREVER, USAGE_UNIT
+from support.machines.safety import SafetyMachine
 
 _MOVES = 12
 _REACH = 20  # How far ahead trial bookings lie, in seconds.

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from apportion.proofs.machines.checks.references import compare_state
-from apportion.proofs.machines.simulation.hostile import Hostile
-from apportion.proofs.machines.simulation.world import World
 from apportion.proofs.machines.subject import Subject
-from apportion.proofs.machines.workload import Order, draw_order
+from support.machines.simulation.hostile import Hostile
+from support.machines.simulation.world import World
+from support.machines.workload import Order, draw_order
 
 PICKS = st.integers(0, 50)
 TICKS = st.integers(1, 6)

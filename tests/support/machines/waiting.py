@@ -9,13 +9,13 @@ from typing import Literal
 
 from hypothesis.stateful import rule
 
-from apportion.proofs.machines.base import TICKS, KernelMachine
-from apportion.proofs.machines.checks.deadlines import Deadlines
-from apportion.proofs.machines.simulation.leased import LeasedWorld
 from apportion.proofs.machines.subject import Subject
-from apportion.proofs.machines.workload import PLAIN_TRAITS, Order
 from apportion.spec.model.amounts import split_pool
 from apportion.spec.model.cluster import FOREVER
+from support.machines.base import TICKS, KernelMachine
+from support.machines.deadlines import Deadlines
+from support.machines.simulation.leased import LeasedWorld
+from support.machines.workload import PLAIN_TRAITS, Order
 
 Rival = Literal["silent", "hostile", "real"]
 

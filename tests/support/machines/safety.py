@@ -7,17 +7,17 @@ from hypothesis import strategies as st
 from hypothesis.stateful import rule
 from msgspec.structs import replace
 
-from apportion.proofs.machines.base import PICKS, TICKS, AnyWorld, KernelMachine
-from apportion.proofs.machines.simulation.holder import Ending
-from apportion.proofs.machines.simulation.leased import LeasedWorld
-from apportion.proofs.machines.simulation.network import Weather
-from apportion.proofs.machines.simulation.world import Change
 from apportion.proofs.machines.subject import Subject
-from apportion.proofs.machines.workload import TAINT, TRAITS
 from apportion.spec.model.amounts import SLOTS
 from apportion.spec.model.cluster import Node
 from apportion.spec.model.constraints import CORDON, Taint
 from apportion.spec.model.events import NodeChanged, NodeLost, PolicyChanged
+from support.machines.base import PICKS, TICKS, AnyWorld, KernelMachine
+from support.machines.simulation.holder import Ending
+from support.machines.simulation.leased import LeasedWorld
+from support.machines.simulation.network import Weather
+from support.machines.simulation.world import Change
+from support.machines.workload import TAINT, TRAITS
 
 _WEATHERS = (Weather(), Weather(10, 30, 3), Weather(0, 60, 40), Weather(60, 20, 20), Weather(100))
 # In leases. A result that is several leases late can meet the task's next attempt.

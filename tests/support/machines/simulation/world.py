@@ -12,10 +12,10 @@ from apportion.core.reservations.promises import Scout
 from apportion.core.state.quota.accounts import LOAN
 from apportion.proofs.machines.checks.observer import Observer
 from apportion.proofs.machines.checks.picture import Picture
-from apportion.proofs.machines.simulation.network import Network
 from apportion.proofs.machines.subject import Subject, require
 from apportion.spec.model import events as kinds
 from apportion.spec.model.cluster import Task
+from support.machines.simulation.network import Network
 
 Change = kinds.NodeChanged | kinds.NodeLost | kinds.PolicyChanged
 

@@ -11,15 +11,15 @@ from apportion.core.ledger.leader import Leader
 from apportion.core.ledger.store import DeposedError
 from apportion.core.queue.admission import RefusedError
 from apportion.proofs.machines.checks.references import compare_books, compare_replay
-from apportion.proofs.machines.simulation.holder import Clock, Ending, Holder, clock_rates
-from apportion.proofs.machines.simulation.hostile import CrashError
-from apportion.proofs.machines.simulation.world import Change, World
 from apportion.proofs.machines.subject import Subject, require
 from apportion.spec.model import events as kinds
 from apportion.spec.model.cluster import Task
 from apportion.spec.model.events import Event
 from apportion.spec.rules import invariants
 from apportion.spec.rules.leases import LeaseTerms
+from support.machines.simulation.holder import Clock, Ending, Holder, clock_rates
+from support.machines.simulation.hostile import CrashError
+from support.machines.simulation.world import Change, World
 
 Request = Callable[[Leader, int], object]
 """A call of a leader, at the time on its clock."""
