@@ -1,7 +1,7 @@
 """Shows that the proofs can fail: each mutant of a rule or of the gate should break one."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from types import FunctionType
 from typing import Any, get_type_hints
@@ -20,7 +20,7 @@ from apportion.proofs.prover.verdicts import Condition, unproved
 from apportion.proofs.theorems.catalogue import THEOREMS
 from apportion.proofs.theorems.gate_invariants import PROOFS
 
-Proof = Callable[[], Sequence[Condition]]
+Proof = partial[Sequence[Condition]]
 
 
 class Survivor(Struct, frozen=True):
@@ -61,12 +61,14 @@ def _is_caught(mutant: Mutant, proofs: list[Proof], broken: list[str]) -> bool:
     with mutant.applied():
         for proof in proofs:
             recent = {words: -n for n, words in enumerate(broken)}
-            conditions = sorted(proof(), key=lambda each: recent.get(each.words, 1))
+            conditions = sorted(
+                proof(), key=lambda c: (c.scene[1] != "on return", recent.get(c.words, 1))
+            )
             for failed in unproved(conditions):
                 broken.append(failed.words)
                 proofs.insert(0, proofs.pop(proofs.index(proof)))
                 return True
-        return mutant.rule in rule_functions() and any(any(vacuity(each())) for each in proofs)
+        return any(any(vacuity(each())) for each in proofs if each.func is conditions_of)
 
 
 def unknown_arguments(case: Case, function: FunctionType) -> list[Any]:

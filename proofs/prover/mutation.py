@@ -103,6 +103,9 @@ def _of_gate(node: Any, _: FunctionType) -> Iterator[tuple[ast.AST, str]]:
                 yield but(iter=rest), f"{loop} skips an element"
             else:
                 yield but(body=[*node.body, node.body[-1]]), f"{loop} skips an element"
+        case ast.If(ast.Call(ast.Name("isinstance")) as test):  # Its branch needs the class.
+            skipped = [ast.If(ast.Constant(False), node.body, [])]
+            yield but(body=skipped), f"nothing is done if `{ast.unparse(test)}`"
         case ast.If(test) | ast.IfExp(test):
             for fixed in (True, False):
                 yield but(test=ast.Constant(fixed)), f"`{ast.unparse(test)}` becomes `{fixed}`"

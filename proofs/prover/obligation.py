@@ -79,7 +79,7 @@ class Case:
 Obligation = Callable[[Case], None]
 
 
-def conditions_of(obligation: Obligation) -> list[Condition]:
+def conditions_of(obligation: Obligation) -> Sequence[Condition]:
     obligation(case := Case())
     scene = case, obligation.__name__
     return [Condition(story, case.premises, claim, scene=scene) for claim, story in case.claims]

@@ -112,6 +112,8 @@ def opaque(name: str, hint: Any, *arguments: Term) -> Term:
 
 def cast(value: Term, hint: Any) -> Term:
     """A term, a constant or an empty container, as a value of this type."""
+    if type(value) is Value and value.hint is hint:
+        return value
     sort = sort_of(hint)
     if value is None:
         return Value(sort.constructor(0)(), hint)
@@ -153,8 +155,8 @@ def size(sequence: Term) -> Term:
 
 
 def every(claim: Callable[[Term], Term], hint: Any = str) -> Term:
-    fresh, each = z3.FreshConst(sort_of(hint)), opaque("each", hint)
-    return z3.ForAll([each], z3.substitute(claim(typed(fresh, hint)), (fresh, each)))
+    each = typed(z3.FreshConst(sort_of(hint), "each"), hint)
+    return z3.ForAll([each], claim(each))
 
 
 def total(summand: Callable[[Term], Term]) -> Term:

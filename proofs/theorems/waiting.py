@@ -86,8 +86,8 @@ class _System:
             Implies(s.phase == _WAITING, waits),
             Implies(s.phase >= _PROMISED, start_by <= s.deadline),
             Implies(s.phase == _PROMISED, has_room),
-            Implies(s.phase >= _STARTED, s.began <= start_by),
-            If(s.stopping, s.gone_at <= s.until, runs),
+            Implies(s.phase >= _STARTED, And(s.due <= s.began, s.began <= start_by)),
+            If(s.stopping, s.gone_at == s.until, runs),
             s.until <= s.last_end,
         )
 

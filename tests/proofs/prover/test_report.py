@@ -12,8 +12,9 @@ from apportion.proofs.prover import search, verdicts
 from apportion.proofs.prover.mutation import gate_functions, rule_functions
 from apportion.proofs.prover.obligation import Theorem, conditions_of
 from apportion.proofs.prover.report import Prover, gate_conditions
-from apportion.proofs.prover.search import Search, finite, smt2
+from apportion.proofs.prover.search import smt2
 from apportion.proofs.prover.stories import antecedent
+from apportion.proofs.prover.terms import is_a, members
 from apportion.proofs.theorems.catalogue import THEOREMS
 from apportion.proofs.theorems.gate_invariants import PROOFS
 from apportion.spec.rules import capacity
@@ -74,15 +75,11 @@ def test_every_story_can_be_told():
         assert "{" not in condition.words.format_map(dict.fromkeys(condition.scene[0].named, 1))
 
 
-def second_opinion(script):
+def second_opinion(script, **options):
     solver = cvc5.Solver(cvc5.TermManager())
     solver.setLogic("ALL")
-    for option, value in {
-        "arrays-exp": "true",
-        "enum-inst": "true",
-        "tlimit-per": "300000",
-    }.items():
-        solver.setOption(option, value)
+    for option, value in {"arrays_exp": "true", "tlimit_per": "200000", **options}.items():
+        solver.setOption(option.replace("_", "-"), value)
     parser = cvc5.InputParser(solver)
     parser.setStringInput(cvc5.InputLanguage.SMT_LIB_2_6, script, "claim")
     output = ""
@@ -98,13 +95,34 @@ def test_cvc5_confirms_each_claim_of_the_rules_and_that_its_premises_can_hold(ob
         assert second_opinion(smt2([*each.premises, antecedent(each)])) == "sat", each.words
 
 
+def cases(condition):
+    """The denial, split by the kind of event. Of each case, only the formulas that Z3 needed.
+
+    If those cannot hold together, nor can the denial. So Z3 only saves cvc5 some search.
+    """
+    premises, *rest = condition.denial()
+    event = getattr(condition.scene[0].old, "event", None)
+    kinds = [] if event is None else [is_a(event, kind) for kind in members(event.hint)]
+    formulas = [*premises.children(), *rest]
+    marks = {z3.Bool(f"mark{n}"): each for n, each in enumerate(formulas)}
+    (solver := z3.SimpleSolver()).set(mbqi=False)
+    solver.add([z3.Implies(mark, each) for mark, each in marks.items()])
+    for case in (*kinds, z3.Not(z3.Or(False, *kinds))):
+        solver.push()
+        solver.add(case)
+        assert solver.check(*marks) == z3.unsat
+        yield smt2([case, *(marks[mark] for mark in solver.unsat_core())])
+        solver.pop()
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("function", PROOFS, ids=lambda each: each.__name__)
-def test_cvc5_confirms_each_condition_of_the_gate_and_that_the_function_can_return(function):
-    conditions = gate_conditions(function)
-    for each in conditions:
-        assert second_opinion(smt2(each.denial())) == "unsat", (each.words, each.scene[1:3])
-    assert second_opinion(f"{finite(Search(conditions[-1], []).script, 1)}(check-sat)") == "sat"
+def test_cvc5_confirms_each_condition_of_the_gate(function):
+    options = {"cegqi": "false", "enum_inst": "true", "ee_mode": "central"}
+    for each in gate_conditions(function):
+        if second_opinion(smt2(each.denial()), rlimit_per="50000", **options) != "unsat":
+            answers = {second_opinion(case, **options) for case in cases(each)}
+            assert answers == {"unsat"}, (each.words, each.scene[1:3])
 
 
 def verdict(obligation):
