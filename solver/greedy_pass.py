@@ -6,7 +6,7 @@ from math import inf
 
 from apportion.core.state.jobs import Job
 from apportion.core.state.work import Work
-from apportion.solver.improve.improver import Improver, is_intricate
+from apportion.solver.improve.improver import Improver
 from apportion.solver.placement.greedy import Greedy
 from apportion.solver.placement.prefilter import Prefilter
 from apportion.solver.placement.scarce import Layers, scarce_nodes
@@ -34,7 +34,6 @@ class GreedyPass:
         self._prefilter = Prefilter(greedy)
         self._hopeful, _ = self._prefilter.refresh()
         self._due: set[Job] = set()  # The jobs that have a turn to come, and are worth it.
-        self._queued: set[Job] = set()
         self._tried: set[Job] = set(greedy.draft.entries)
         self._failed: set[Hashable] = set()  # Signatures.
         self._stale = False  # Whether jobs have started since the prefilter last looked.
@@ -54,11 +53,9 @@ class GreedyPass:
             improver.begin_tier()
             while self._due and queue.next_tier() == tier and not self._pass.spent:
                 if job := queue.pop():
-                    self._queued.remove(job)
-                    if job in self._due:
-                        self._due.remove(job)
-                        self._tried.add(job)
-                        self._turns.give(job)
+                    self._due.remove(job)
+                    self._tried.add(job)
+                    self._turns.give(job)
             greedy.scarce = self._scarce_later or ()
             if improver.end_tier(reserve=len(self._due) * 2 * _SECONDS_TO_EVICT):
                 self._refresh()
@@ -69,10 +66,9 @@ class GreedyPass:
         return improver.conclude()
 
     def _enqueue(self, jobs: Sequence[Job]) -> None:
-        jobs = [job for job in jobs if job not in self._tried]
-        self._turns.queue.add([job for job in jobs if job not in self._queued])
+        jobs = [job for job in jobs if job not in self._tried and job not in self._due]
+        self._turns.queue.add(jobs)
         self._due.update(jobs)
-        self._queued.update(jobs)
 
     def _refresh(self) -> None:
         """A thorough search gives every job its turn, and so has no use for the prefilter."""
@@ -80,7 +76,10 @@ class GreedyPass:
         if not self._improver.is_thorough:
             gained, lost = self._prefilter.refresh()
             self._enqueue(gained)
-            self._due.difference_update(job for job in lost if not is_intricate(state, job))
+            if state.gangs or state.ties:  # Moving other jobs may yet start these.
+                lost = [job for job in lost if not job.gang and job.tasks[0] not in state.ties]
+            self._turns.queue.discard(dropped := self._due.intersection(lost))
+            self._due -= dropped
 
     def _may_gain(self, job: Job, victims: Sequence[Work]) -> bool:
         """While the choice of jobs stands proved, each is tried again, to keep it so."""

@@ -1,12 +1,13 @@
 """The order in which waiting jobs are considered (rule 3). It shifts as jobs are chosen."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 from fractions import Fraction
-from heapq import heappop, heappush
+from heapq import heapify, heappop, heappush
 from itertools import count
 from math import lcm
+from operator import attrgetter
 
 from apportion.core.state.jobs import Job
 from apportion.core.state.quota.history import NO_PAST, mean_use
@@ -16,6 +17,7 @@ from apportion.spec.model.cluster import USAGE_UNIT
 from apportion.spec.model.tenants import Tenant
 
 _PROMISED, _GUARANTEED, _BORROWING = range(3)
+_REQUEST, _TENANT = attrgetter("request"), attrgetter("tenant")
 
 Tier = tuple[int, int]
 """(one of those three, minus its priority): what orders jobs before their tenants' shares."""
@@ -49,8 +51,9 @@ class Queue:
         self._root = _Branch(None, 1)
         self._leaves = self._grow_branches()
         # Many tasks share one request, which is then added up once.
-        requests = {id(work.request): work.request for work in state.staying}
-        counts = Counter((work.tenant, id(work.request)) for work in state.staying)
+        held = list(map(_REQUEST, state.staying))
+        requests = dict(zip(map(id, held), held, strict=True))
+        counts = Counter(zip(map(_TENANT, state.staying), map(id, held), strict=True))
         for (tenant, request), times in counts.items():
             add_to(self._leaves[tenant].holds, requests[request], times * USAGE_UNIT)
         if half_life := state.policy.half_life:
@@ -69,20 +72,25 @@ class Queue:
         self.add(state.waiting if among is None else among)
 
     def add(self, jobs: Iterable[Job]) -> None:
-        tenants: dict[Tenant, None] = {}
+        free = []
         for job in jobs:
             if job in self._chosen or not job.ready or job.forbidden_class():
                 continue
             if job.follows and job.follows not in self._chosen:
                 self._followers[job.follows].append(job)
             else:
-                self._enqueue([job])
-                tenants[job.tenant] = None
-        for tenant in tenants:
+                free.append(job)
+        self._enqueue(free)
+        for tenant in dict.fromkeys(map(_TENANT, free)):
             self._refresh(tenant)
 
-    def __len__(self) -> int:
-        return sum(len(leaf.jobs) for leaf in self._leaves.values())
+    def discard(self, jobs: Set[Job]) -> None:
+        """Take back jobs that were added and have not been handed out."""
+        for tenant in dict.fromkeys(map(_TENANT, jobs)):
+            leaf = self._leaves[tenant]
+            leaf.jobs = [entry for entry in leaf.jobs if entry[-1] not in jobs]
+            heapify(leaf.jobs)
+            self._refresh(tenant)
 
     def next_tier(self) -> Tier | None:
         head = self._head(self._root)

@@ -6,9 +6,7 @@ from functools import cached_property
 
 from apportion.core.state.draft import Start
 from apportion.core.state.jobs import Job
-from apportion.core.state.state import State
-from apportion.solver.improve.displace import displace, eject, repack
-from apportion.solver.improve.improve import improve
+from apportion.solver.improve.moves import displace, eject, repack
 from apportion.solver.improve.neighbourhoods import (
     MOST_MOVED,
     Neighbourhood,
@@ -16,6 +14,7 @@ from apportion.solver.improve.neighbourhoods import (
     around_victims,
     whole_scope,
 )
+from apportion.solver.improve.search import improve
 from apportion.solver.placement.greedy import Greedy
 from apportion.solver.preemption.bounds import is_hopeless
 from apportion.solver.preemption.layout import Scope
@@ -31,10 +30,6 @@ _LEAST_STAKE = 2  # Victims times seconds: the smaller the budget, the more vict
 _MANY_STARTS = 100
 
 
-def is_intricate(state: State, job: Job) -> bool:
-    return len(job.tasks) > 1 or job.tasks[0] in state.ties
-
-
 class TooHardError(Exception):
     """The budget does not settle the problem as a whole."""
 
@@ -42,7 +37,7 @@ class TooHardError(Exception):
 class Improver:
     """A budget is *thorough* if it can afford to look into every job that is left waiting.
 
-    Any other goes only to where greed loses most: intricate jobs, and jobs that evict together.
+    Any other goes only to where greed loses most: gangs, tied jobs, and jobs that evict together.
     """
 
     def __init__(self, greedy: Greedy, effort: Effort, *, as_whole: bool) -> None:
@@ -81,7 +76,8 @@ class Improver:
             starts, pinned = self._draft.starts, self._greedy.pinned
             jobs = [s.job for s in starts if s.job in self._free or s.job is job]
             if job.follows in (None, *jobs, *(start.job for start in starts[:pinned])):
-                self._free.update([job] * self._solve_whole(jobs, jobs))
+                if self._solve_whole(jobs, jobs):
+                    self._free.add(job)
                 self._greedy.load(starts)
 
     def start(self, job: Job, evict: Callable[[], bool], *, again: bool) -> bool:
@@ -101,12 +97,7 @@ class Improver:
             if moves and self._draft.gone and eject(greedy, job, self._tier_begins, effort):
                 return True
             part = around_stuck(self._draft.starts, self._tier_begins, job)
-            if (
-                worth
-                and improve(
-                    greedy, part, effort.part(0.8 if is_intricate(greedy.state, job) else 0.3)
-                ).starts
-            ):
+            if worth and improve(greedy, part, effort.part(0.7 if job.gang else 0.3)).starts:
                 return True
         self.jobs_proved = False
         return False
@@ -145,23 +136,21 @@ class Improver:
         state, starts = self._greedy.state, len(self._draft.entries)
         if len(job.tasks) > MOST_MOVED:
             return False
+        intricate = len(job.tasks) > 1 or job.tasks[0] in state.ties
         if not self.is_thorough:  # Equal tasks, with no other job to move, leave greed no choice.
             has_choice = starts > self._tier_begins or len(job.roles) > 1
-            return is_intricate(state, job) and has_choice
+            return intricate and has_choice
         choosy = 2 * state.eligible(job.tasks[0]).bit_count() <= len(state.nodes.all)
-        return starts <= _MANY_STARTS or choosy or is_intricate(state, job)
+        return starts <= _MANY_STARTS or choosy or intricate
 
     def end_tier(self, reserve: float) -> bool:
         """Look for cheaper victims for this tier, and keep some work back for the tiers to come."""
         if not self._draft.gone:
             return False
-        starts = self._draft.starts[self._tier_begins :]
-        effort, tasks = self._effort, sum(len(start.nodes) for start in starts)
-        victims = len(victims_of(starts))
+        greedy, effort, starts = self._greedy, self._effort, self._draft.starts[self._tier_begins :]
+        tasks, victims = sum(len(start.nodes) for start in starts), len(victims_of(starts))
         # Lost work is uneven: a victim that is dear for one job may be the cheapest for two.
-        at_stake = tasks > 1 and (
-            self._greedy.costs.by_work or victims * effort.work_left > _LEAST_STAKE
-        )
+        at_stake = tasks > 1 and (greedy.costs.by_work or victims * effort.work_left > _LEAST_STAKE)
         if not victims or self._is_whole or not (self.is_thorough or at_stake):
             return False
         most = effort.work_left if self.is_thorough else tasks * _SECONDS_PER_TASK_AT_STAKE
@@ -171,14 +160,12 @@ class Improver:
         effort.spend(len(self._draft.placed) * _SECONDS_TO_REOPEN)
         earlier = set(list(self._draft.entries)[: self._tier_begins])
         plan = self._tidied()
-        part = around_victims(self._greedy, plan, earlier)
-        self._settled = None
-        if len(victims_of(plan)) == len(victims_of(part.kept)):
-            self._greedy.load(plan)
-        elif (answer := improve(self._greedy, part, effort)) and len(
-            part.kept
-        ) == self._greedy.pinned:
-            self._settled = answer
+        part, self._settled = around_victims(greedy, plan, earlier), None
+        if len(victims_of(plan)) > len(victims_of(part.kept)):
+            answer = improve(greedy, part, effort)
+            self._settled = answer if len(part.kept) == greedy.pinned else None
+        else:
+            greedy.load(plan)
         return True
 
     def conclude(self) -> Answer:
@@ -186,37 +173,24 @@ class Improver:
         greedy = self._greedy
         plan = self._tidied() if self._draft.gone else self._draft.starts
         best = Answer(plan, proved=not victims_of(plan))
-        kept, jobs = plan[: greedy.pinned], [start.job for start in plan[greedy.pinned :]]
+        jobs = [start.job for start in plan[greedy.pinned :]]
+        whole = Neighbourhood(plan[: greedy.pinned], jobs, self._free, plan)
+        if not best.proved and self._is_whole:
+            best = improve(greedy, replace(whole, scope=self._scope), self._exact)
+        if best.starts and (self._rearranged or best.starts is not plan):
+            best = replace(best, starts=repack(greedy, best.starts))
         if self._settled and self._settled.starts == plan:
             best = self._settled
-        elif not best.proved and self._is_whole:
-            best = improve(
-                greedy, Neighbourhood(kept, jobs, self._free, plan, self._scope), self._exact
-            )
-            self._rearranged |= best.starts is not plan
-        if self._rearranged and best.starts:
-            greedy.load(best.starts)
-            repack(greedy)
-            best = replace(best, starts=self._draft.starts)
-        if (
-            not best.proved
-            and best is not self._settled
-            and self.is_thorough
-            and self._can_reopen(self._effort)
-        ):
+        elif not best.proved and self.is_thorough and self._can_reopen(self._effort):
             quiet = self._free if self._is_whole else {s.job for s in plan if not s.victims}
-            best = improve(greedy, Neighbourhood(kept, jobs, quiet, best.starts), self._effort)
-        all_start = len(best.starts or ()) == len(greedy.state.waiting)
-        return Answer(
-            best.starts, best.proved and (self.jobs_proved or all_start), best.fewest_victims
-        )
+            best = improve(greedy, replace(whole, quiet=quiet, plan=best.starts), self._effort)
+        jobs_proved = self.jobs_proved or len(plan) == len(greedy.state.waiting)
+        return replace(best, proved=best.proved and jobs_proved)
 
     def _can_reopen(self, effort: Effort) -> bool:
         """Whether most of the effort would be left for a search."""
-        overhead = len(self._draft.placed) * _SECONDS_TO_REOPEN
-        return (
-            min(effort.work_left, effort.seconds_left) > 2 * overhead and self._greedy.arrays.exact
-        )
+        overhead, left = len(self._draft.placed) * _SECONDS_TO_REOPEN, effort.work_left
+        return min(left, effort.seconds_left) > 2 * overhead and self._greedy.arrays.exact
 
     def _tidied(self) -> list[Start]:
         greedy = self._greedy

@@ -11,7 +11,7 @@ import numpy as np
 from apportion.core.state.affinity.neighbours import Neighbours
 from apportion.core.state.affinity.relations import Mark
 from apportion.core.state.work import Work
-from apportion.solver.problem.node_arrays import NodeArrays, fits
+from apportion.solver.problem.node_arrays import NodeArrays, distinct, fits
 from apportion.solver.problem.node_table import READY, REQUEST, TASK, Floats, Ints, Mask
 from apportion.spec.model.constraints import Constraints
 
@@ -134,12 +134,12 @@ class Packer:
         """The shapes that ask for most devices, if there may be too few to go round."""
         arrays = self._arrays
         ready = arrays.waiting[arrays.waiting[:, READY] > 0]
-        _, firsts, counts = np.unique(ready[:, TASK], return_index=True, return_counts=True)
+        firsts, ranks = distinct(ready[:, TASK])
         shapes = ready[firsts, REQUEST]
-        devices = (shapes @ self._devices) * counts
+        devices = (shapes @ self._devices) * np.bincount(ranks)
         if devices.sum() * 2 <= np.maximum(arrays.initially_free[:, arrays.devices], 0).sum():
             return shapes[:0], devices[:0]
-        most = np.lexsort((firsts, -devices))[:_TYPICAL_SHAPES]
+        most = np.argsort(-devices, kind="stable")[:_TYPICAL_SHAPES]
         most = most[devices[most] > 0]
         return shapes[most], np.round(devices[most] / devices[most].sum() / _GRAIN) * _GRAIN
 

@@ -9,6 +9,7 @@ from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NOWHERE
 from apportion.core.state.state import Rights
 from apportion.solver.placement.greedy import Greedy
+from apportion.solver.problem.node_arrays import distinct
 from apportion.solver.problem.node_table import (
     IS_FIRST,
     JOB,
@@ -42,12 +43,9 @@ class Prefilter:
         self._holders: list[Tenant | None] = []  # By view. None stands for any.
         self._reach: dict[int, Mask] = {}  # By view: the candidates that it may evict.
         self._relief: dict[int, Mask] = {}  # Those of them that take up its holder's guarantee.
-        _, examples, rights = np.unique(
-            tasks[begins, RIGHTS], return_index=True, return_inverse=True
-        )
+        examples, rights = distinct(tasks[begins, RIGHTS])
         views = self._add_views([state.waiting[index] for index in examples.tolist()])[rights]
-        codes = views[:, 0] << 32 | tasks[begins, JOB]
-        _, examples, self._group_of = np.unique(codes, return_index=True, return_inverse=True)
+        examples, self._group_of = distinct(tasks[begins, JOB] * len(self._holders) + views[:, 0])
         self._group, standing = (views[examples] >= 0).nonzero()
         jobs = examples[self._group]
         self._view, self._requests = views[jobs, standing], tasks[begins[jobs], REQUEST]

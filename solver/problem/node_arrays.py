@@ -85,6 +85,15 @@ class NodeArrays:
         return nodes
 
 
+def distinct(codes: Ints) -> tuple[Ints, Ints]:
+    """Where each distinct one of these small numbers first stands, and each one's rank by that."""
+    places, slots = np.arange(len(codes)), np.empty(codes.max(initial=0) + 1, dtype=np.int64)
+    slots[codes[::-1]] = places[::-1]
+    firsts = (slots[codes] == places).nonzero()[0]
+    slots[codes[firsts]] = places[: len(firsts)]
+    return firsts, slots[codes]
+
+
 def fits(request: Ints, rooms: Ints) -> Mask:
     """Only what is asked for is checked: a node may be over on something else."""
     # Resource by resource: NumPy is slow to reduce along a short last axis.

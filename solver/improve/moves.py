@@ -5,6 +5,7 @@ from itertools import islice
 import numpy as np
 
 from apportion.core.commit.kernel import review
+from apportion.core.state.draft import Start
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NodeSet
 from apportion.solver.placement.greedy import Greedy
@@ -60,9 +61,10 @@ def _vacate(greedy: Greedy, job: Job, node: int, effort: Effort) -> bool:
     return False
 
 
-def repack(greedy: Greedy) -> None:
+def repack(greedy: Greedy, starts: list[Start]) -> list[Start]:
     """CP-SAT knows nothing of packing, so each task that it placed without victims picks again."""
-    state, starts = greedy.state, greedy.draft.starts
+    greedy.load(starts)
+    state = greedy.state
     for start in starts[greedy.pinned :]:
         if len(start.nodes) == 1 and not start.victims:
             (work, node), nodes = start.tasks[0], state.nodes
@@ -73,6 +75,7 @@ def repack(greedy: Greedy) -> None:
                 greedy.move(start.job, best)
                 if isinstance(review(state, greedy.draft.starts), Refusal):
                     greedy.move(start.job, node)
+    return greedy.draft.starts
 
 
 def eject(greedy: Greedy, job: Job, since: int, effort: Effort) -> bool:
