@@ -44,8 +44,8 @@ def simulate(
 ) -> Simulation:
     """Replay the scenario under each named policy, or else its own, and each scheduler.
 
-    With two policies, the gate judges the second against the first. `time_limit` gives each
-    cycle the full solver. `progress` is told how much is done, and of how much.
+    With two policies, the gate judges the second against the first. `time_limit` is the
+    solver's, per cycle. `progress` is told how much is done, and of how much.
     """
     expect("scenario", scenario, Scenario, "a Scenario")
     expect("policies", policies, Mapping | list | tuple, "a mapping from names to policies")

@@ -46,7 +46,7 @@ def run(
     time_limit: float | None = None,
     progress: Progress | None = None,
 ) -> Record:
-    """With a `time_limit`, each cycle gets the whole solver and that much counted work."""
+    """`time_limit` is the solver's counted work in each cycle; by default, a quick search's."""
     return Engine(scenario, choice.scheduler(scheduler, time_limit), seed, progress).run()
 
 

@@ -81,7 +81,7 @@ def simulate(
     seed: Annotated[int, Option(metavar="N", min=0, help="Seeds every random choice.")] = 0,
     time_limit: Annotated[
         str | None,
-        Option(metavar="SECONDS", help="Run the full solver each cycle. [default: a quick search]"),
+        Option(metavar="SECONDS", help="The solver's work in each cycle. [default: 0.25]"),
     ] = None,
     html: Annotated[
         str | None, Option(metavar="FILE", help="Also write one self-contained page.")

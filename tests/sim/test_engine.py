@@ -301,7 +301,7 @@ def test_skipping_passes_and_hiding_jobs_changes_nothing(crowd):
     assert plain.refused_proposals == 0
 
 
-def test_the_whole_solver_needs_no_clock_on_its_large_route():
+def test_a_search_by_neighbourhoods_needs_no_clock():
     jobs = [job(f"a{n}", 2, class_name="low") for n in range(4)]
     jobs += [job(f"b{n}", 2, submit=50, class_name="high") for n in range(2)]
     with patch("apportion.solver.improve.improver.whole_scope", return_value=None):
@@ -309,7 +309,7 @@ def test_the_whole_solver_needs_no_clock_on_its_large_route():
     assert sum(each.outcome == "evicted" for j in record.jobs for each in j.attempts) == 2
 
 
-def test_the_whole_solver_can_be_used_instead():
+def test_a_larger_budget_can_be_given():
     jobs = [job("a1", 3), job("a2", 3), job("b", 2, submit=50, class_name="high", tasks=2)]
     record = run(scenario(jobs, CLASSES, nodes=(4, 4)), time_limit=1)
     assert sum(each.outcome == "evicted" for j in record.jobs for each in j.attempts) == 1

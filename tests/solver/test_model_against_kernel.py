@@ -121,7 +121,7 @@ def test_what_the_model_proves_is_true_of_the_kernel(facts, text):
 
 @search(150, quick=40)
 @given(CLUSTERS, POLICIES, st.booleans())
-def test_no_proposal_is_refused_on_either_route(facts, text, large):
+def test_no_proposal_is_refused_whole_or_by_neighbourhoods(facts, text, large):
     with patch("apportion.solver.improve.neighbourhoods._MOST_TASKS", 0 if large else 400):
         result = plan(facts, text)
     listed = sorted(entry.task for entry in (*result.placements, *result.pending))

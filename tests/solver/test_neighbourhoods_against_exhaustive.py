@@ -1,4 +1,4 @@
-"""The route for large inputs, forced onto small ones: what it claims must be true."""
+"""The search by neighbourhoods, forced onto small inputs: what it claims must be true."""
 
 from unittest.mock import patch
 

@@ -1,4 +1,4 @@
-"""Each case runs on both routes: padding with unusable work makes an input large."""
+"""Each case is solved whole, and by neighbourhoods: padding with unusable work makes it large."""
 
 from collections import Counter
 

@@ -1,4 +1,4 @@
-"""Expired loans and `own_victim_weight` (rule 6), on each of the solver's routes."""
+"""Expired loans and `own_victim_weight` (rule 6), whole, by neighbourhoods and quickly."""
 
 from unittest.mock import patch
 
@@ -12,7 +12,7 @@ BY_WORK = "victim_cost: work\n"
 URGENT = pod("a/new", 4, priority=9)
 
 
-def on_the_large_route(facts, text):
+def by_neighbourhoods(facts, text):
     with patch("apportion.solver.improve.improver.whole_scope", return_value=None):
         return plan(facts, text)
 
@@ -27,7 +27,7 @@ def evicted(request):
     def names(facts, text):
         if request.param == "quick":
             return quickly(facts, text)
-        return victims((plan if request.param == "exact" else on_the_large_route)(facts, text))
+        return victims((plan if request.param == "exact" else by_neighbourhoods)(facts, text))
 
     return names
 
@@ -113,7 +113,7 @@ def test_the_weight_finds_the_one_node_of_own_work_among_many(evicted):
     assert evicted(facts, "own_victim_weight: 5") == {f"a/own{n}" for n in range(4)}
 
 
-@pytest.mark.parametrize("route", [plan, on_the_large_route])
+@pytest.mark.parametrize("route", [plan, by_neighbourhoods])
 @pytest.mark.parametrize(
     ("facts", "text"), [(EXPIRED_OR_NOT, LOANS), (OWN_OR_NOT, "own_victim_weight: 3")]
 )
