@@ -133,12 +133,25 @@ class Master:
         while not self._effort.spent:
             rows = offers.leaders(duals.nodes + _TOLERANCE)[: 4 * most]
             offers.refine(rows)
-            good = rows[offers.gains[rows] > duals.nodes[offers.nodes[rows]] + _TOLERANCE][:most]
+            good = rows[offers.gains[rows] > duals.nodes[offers.nodes[rows]] + _TOLERANCE]
             if len(good) or not len(rows):
-                return list(
-                    zip(offers.openings[good].tolist(), offers.bundles[good].tolist(), strict=True)
-                )
+                return self._varied(offers, good)[:most]
         return []
+
+    def _varied(self, offers: Offers, rows: Ints) -> list[Column]:
+        """No more columns with one bundle than the demand could use."""
+        taken: dict[int, int] = {}
+        columns = []
+        for opening, bundle in zip(
+            offers.openings[rows].tolist(), offers.bundles[rows].tolist(), strict=True
+        ):
+            counts = self._patterns.counts[bundle]
+            if bundle not in taken:
+                taken[bundle] = int((-(-self._wanted[counts > 0] // counts[counts > 0])).min()) + 1
+            if taken[bundle]:
+                taken[bundle] -= 1
+                columns.append((opening, bundle))
+        return columns
 
     def floor(self, unit: int = UNIT) -> int:
         """A proved floor, in whole units, on the cost of any solution.

@@ -9,7 +9,7 @@ from apportion.core.state.nodes import NodeSet
 from apportion.core.state.quota.accounts import NODE, Account
 from apportion.core.state.quota.claims import claimed, is_claim
 from apportion.core.state.work import Work
-from apportion.solver.problem.node_arrays import NodeArrays
+from apportion.solver.problem.node_arrays import NodeArrays, fits
 
 
 class Reserved:
@@ -61,13 +61,15 @@ class Reserved:
         return {job: self._draft.entries[job] for job in jobs}
 
     def _claimed_from(self, job: Job, work: Work) -> NodeSet:
-        """The nodes on which the task would outstay a promise that needs its room."""
+        """Of the nodes that it fits, those where it would outstay a promise that needs its room."""
         if not self._promised:
             return 0
         accounts, changes = self._state.accounts, self._arrays.changes
         key = work if job in self._state.promises else self._state.shape(work)
         closed, seen = self._claimed.get(key, (0, -1))
-        for node in self._promised if seen < 0 else self._promised.intersection(changes[seen:]):
+        stale = self._promised if seen < 0 else self._promised.intersection(changes[seen:])
+        roomy = fits(self._arrays.vector(work), self._arrays.free).tolist() if stale else []
+        for node in filter(roomy.__getitem__, stale):
             exceeded = accounts.exceeded(self._draft.used, accounts.postings(work, node))
             taken = any(is_claim(account) and claimed(account)[0] == NODE for account in exceeded)
             closed = closed & ~(1 << node) | taken << node
