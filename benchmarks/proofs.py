@@ -58,15 +58,20 @@ def large_policy() -> dict[str, Any]:
     }
 
 
-def theorems(output: Path) -> None:
-    header("Proofs", "command", "result", "seconds")
+def theorems(output: Path) -> list[str]:
+    header("Proofs", "command", "result", "seconds", "target")
     run = timed([APPORTION, "prove", "--output", "json"], output)
     proved = run.output["theorems"]
     claims = sum(theorem["claims"] for theorem in proved)
-    row("`apportion prove`", f"{len(proved)} theorems, of {claims} claims", f"{run.seconds:.1f}")
+    result = f"{len(proved)} theorems, of {claims} claims"
+    row("`apportion prove`", result, f"{run.seconds:.1f}", "60")
+    missed = ["prove"] * (run.seconds >= 60)
     run = timed([APPORTION, "prove", "--mutants", "--output", "json"], output)
-    caught = "{caught} of {total} caught".format(**run.output["mutants"])
-    row("`apportion prove --mutants`", caught, f"{run.seconds:.1f}")
+    found = run.output["mutants"]
+    of_gate = sum(each["rule"].lower().startswith("gate.") for each in found["survivors"])
+    caught = f"{found['caught']} of {found['total']} caught; {of_gate} of the rest are in the gate"
+    row("`apportion prove --mutants`", caught, f"{run.seconds:.1f}", "")
+    return missed
 
 
 def verification(scratch: Path) -> list[str]:
@@ -116,8 +121,7 @@ def main() -> None:
     parser.add_argument("data", nargs="?", help="not needed here")
     parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        theorems(Path(scratch, "output.json"))
-        missed = verification(Path(scratch))
+        missed = theorems(Path(scratch, "output.json")) + verification(Path(scratch))
     property_test()
     sys.exit(f"missed: {'; '.join(missed)}" if missed else 0)
 

@@ -1,8 +1,10 @@
 """Shows that the proofs can fail: each mutant of a rule or of the gate should break one."""
 
+import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
+from multiprocessing import get_context
 from types import FunctionType
 from typing import Any, get_type_hints
 
@@ -20,13 +22,14 @@ from apportion.proofs.prover.verdicts import Condition, unproved
 from apportion.proofs.theorems.catalogue import THEOREMS
 from apportion.proofs.theorems.gate_invariants import PROOFS
 
+_MOST_PROCESSES = 8
 Proof = partial[Sequence[Condition]]
 
 
 class Survivor(Struct, frozen=True):
     rule: str
     change: str
-    explanation: str | None  # None: every theorem still holds, but the rule does differ.
+    explanation: str | None  # None: the code may differ, but no theorem says how.
 
 
 class MutantReport(Struct, frozen=True):
@@ -46,14 +49,23 @@ def proofs_by_function() -> dict[str, list[Proof]]:
     return found
 
 
-def hunt(every: Iterable[Mutant] | None = None) -> MutantReport:
-    tried, proofs, broken = list(mutants() if every is None else every), proofs_by_function(), [""]
-    survivors = tuple(
-        Survivor(mutant.rule, mutant.change, explain(mutant))
-        for mutant in tried
-        if not _is_caught(mutant, proofs[mutant.rule], broken)
-    )
+def hunt(prefix: str = "") -> MutantReport:
+    """Of the functions whose names begin so. Each core takes a share, in a process of its own."""
+    cores = min(os.cpu_count() or 1, _MOST_PROCESSES)
+    with get_context("spawn").Pool(cores) as pool:
+        shares = pool.map(partial(_try, prefix, cores), range(cores))
+    tried = [each for _, each in sorted(pair for share in shares for pair in share)]
+    survivors = tuple(filter(None, tried))
     return MutantReport(len(tried), len(tried) - len(survivors), survivors)
+
+
+def _try(prefix: str, step: int, first: int) -> list[tuple[int, Survivor | None]]:
+    every = [each for each in mutants() if each.rule.startswith(prefix)]
+    proofs, broken, found = proofs_by_function(), list[str](), []
+    for number, each in list(enumerate(every))[first::step]:
+        caught = _is_caught(each, proofs[each.rule], broken)
+        found.append((number, None if caught else Survivor(each.rule, each.change, explain(each))))
+    return found
 
 
 def _is_caught(mutant: Mutant, proofs: list[Proof], broken: list[str]) -> bool:

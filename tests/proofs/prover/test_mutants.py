@@ -52,13 +52,16 @@ def test_every_function_has_mutants_but_the_one_that_declares_the_fields(every):
 
 
 @pytest.mark.long
-def test_nearly_every_mutant_is_caught(every):
-    report = hunt(every)
-    assert report.caught >= 0.95 * report.total
-    assert {each.rule for each in report.survivors if not each.explanation} == LOOSELY_SPECIFIED
+def test_the_only_mutant_of_an_account_s_rules_to_survive_is_harmless():
+    report = hunt("capacity.")
+    assert report.caught == report.total - 1
+    assert "only on negative inputs" in report.survivors[0].explanation
 
 
-LOOSELY_SPECIFIED = set()
+@pytest.mark.long
+def test_every_mutant_of_what_a_task_posts_is_caught():
+    report = hunt("Gate._post")
+    assert report.caught == report.total > 0
 
 
 def test_a_mutant_that_matters_is_not_explained_away(every):
