@@ -59,6 +59,13 @@ def a_punctual_holder_is_left_alone(case: Case) -> None:
     story = "A lease of {duration} s (held: {lease_held}) is renewed at {then}. At {now} it "
     case.then(silent == And(lease.held, now >= then + terms.duration), story + "is misjudged.")
     case.when(case(leases.has_expired, renewed, now, terms), silent, story + "expires unwarned.")
+    asked, clock = case.ints("asked clock")
+    drifts = case(invariants.drift_is_bounded, now - then, clock - asked)
+    case.when(
+        And(drifts, case(leases.has_expired, renewed, now, terms)),
+        clock >= case(leases.gone_by, asked, terms),
+        story + "expires before the watchdog of a holder that asked at {asked} is due.",
+    )
 
 
 NO_WASTE = Theorem(

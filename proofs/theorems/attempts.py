@@ -32,6 +32,15 @@ def attempts_are_bounded(case: Case) -> None:
     )
 
 
+def lowered_retries_bind_at_once(case: Case) -> None:
+    retried, retries = case.ints("retried retries", least=0)
+    case.when(
+        retried > retries,
+        Not(case(rates.may_retry, True, False, retried, retries)),
+        "A task has spent {retried} retries when they are lowered to {retries}, and gets another.",
+    )
+
+
 def delays_double_up_to_their_cap(case: Case) -> None:
     """By induction over the retries, from a previous delay of 0."""
     previous, first, longest = case.ints("previous first longest", least=0)
@@ -75,7 +84,7 @@ ATTEMPTS = Theorem(
         "Its class's `retries` and `repeatable` stay the same. A change binds from then on.",
         "Without `retries`, lost work runs again without limit.",
     ),
-    (attempts_are_bounded,),
+    (attempts_are_bounded, lowered_retries_bind_at_once),
 )
 RESTS = Theorem(
     "delays-end",
