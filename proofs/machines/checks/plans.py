@@ -54,10 +54,8 @@ class PlanCheck:
         for task in job:
             self._judge_neighbours(task)
             standing.seats[task.name] = Seat(task, job, seat.path)
-            noted = self._placed[task.name].after or (task.name in self._loans) == standing.borrows(
-                seat
-            )
-            require(noted, "loans-are-noted", seat)
+            noted = (task.name in self._loans) == standing.borrows(seat)
+            require(noted or self._placed[task.name].after, "loans-are-noted", seat)
         for key, debt in debts.items():
             require(standing.borrowed_for_good(key) <= debt, "no-borrowing-for-good", key, start)
         if standing.borrows(seat) and not all(map(picture.is_preemptible, job)):
@@ -78,9 +76,10 @@ class PlanCheck:
             key, matches = spread.topology_key, spread.tasks.matches
             met = [t for t in self._after.tasks if matches(t.namespace, t.labels)]
             counts = Counter(picture.domain(other, key) for other in met)
-            least = min(
-                counts[node.labels[key]] for node in picture.nodes.values() if key in node.labels
-            )
+            nodes = picture.cluster().nodes.values()  # A lost one counts until its tasks are gone.
+            domains = {node.labels[key] for node in nodes if key in node.labels}
+            least = min(counts[d] for d in domains) if len(domains) >= spread.min_domains else 0
+            self._reached["spread over too few domains"] += len(domains) < spread.min_domains
             skew = counts[picture.domain(task, key)] + matches(task.namespace, task.labels) - least
             require(skew <= spread.max_skew, "spread-is-kept", task)
 
@@ -119,19 +118,14 @@ class PlanCheck:
             (task for task in picture.tasks.values() if not task.node and not task.terminating),
             key=lambda t: (-picture.rank(t).priority, 0 if t.gang else t.created, t.name),
         )
-        terms = policy.tenants.values()
-        if any("@" in key for key in before.keys) or any(
-            t.lending_limit or t.borrow_for for t in terms
-        ):
+        lends = any(t.lending_limit or t.borrow_for for t in policy.tenants.values())
+        if lends or any("@" in key for key in before.keys):
             return
         seat = next((s for task in waiting if (s := before.seat_for([task])).path), None)
         if not seat or policy.borrow_for or (task := seat.task).name in self._placed:
             return
-        lent = [
-            s
-            for s in before.seats.values()
-            if before.right(seat, s) is kinds.EvictionReason.RECLAIM
-        ]
+        reclaim = kinds.EvictionReason.RECLAIM
+        lent = [s for s in before.seats.values() if before.right(seat, s) is reclaim]
         yielding = [s.task for s in lent if all(map(picture.is_preemptible, s.job))]
         at_once = [t for t in yielding if picture.has_had_its_time(t, self._now)]
         in_time = yielding + [s.task for s in lent if picture.max_runtime(s.task) < FOREVER]
@@ -152,9 +146,13 @@ class PlanCheck:
                 if before.is_guaranteed(seat, t) and not picture.tasks[t.name].nominated
                 if not before.is_guaranteed(self._after.seats[t.name], task)
             ]
-            require(
-                any(NODE not in each for each in lacks(in_time, borrowers)), "room-is-held", task
-            )
+            # Those that came while it waited have had their part of the spare room.
+            older = [t for t in in_time if t in at_once or (t.started or 0) < (task.created or 0)]
+            self._reached["held room that a borrower has had a part of"] += older != in_time
+            taken = {t.node for t in borrowers}
+            left = zip(self._places(task), later, lacks(older, borrowers), strict=True)
+            kept = (NODE not in (beside if t.node in taken else alone) for t, alone, beside in left)
+            require(any(kept), "room-is-held", task)
 
     def _judge_expired_loans(self) -> None:
         """Where the loan is the cluster's, and a plain task of another family waits for it."""

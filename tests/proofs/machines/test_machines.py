@@ -8,6 +8,7 @@ import pytest
 from apportion.proofs.machines.subject import ViolationError
 from support.build import policy
 from support.machines import base
+from support.machines.focused import FOCUSED
 from support.machines.kube import KubeMachine
 from support.machines.structures import ProbingMachine
 from support.machines.subjects import (
@@ -58,6 +59,20 @@ def test_every_job_starts_within_the_bound(proposer, kind):
     assert under_test.reached["early start" if proposer == "real" else "kept promise"]
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("name", FOCUSED)
+def test_all_holds_on_a_focused_subject_and_its_state_is_reached(name, monkeypatch):
+    focus = FOCUSED[name]
+    under_test = focus.subject(with_solver=True)
+    for attempt in range(max(PATIENCE, EXAMPLES) // ROUND):
+        if attempt * ROUND >= EXAMPLES:
+            monkeypatch.setattr(base, "compare_state", lambda *_: None)
+        run(focus.machine(under_test), ROUND, steps=10, first_seed=attempt)
+        if under_test.reached[focus.reaches] and (attempt + 1) * ROUND >= EXAMPLES:
+            break
+    assert under_test.reached[focus.reaches]
+
+
 def test_a_timeline_equals_a_list_of_bookings():
     run(TimelineMachine, 2 * EXAMPLES)
 
@@ -95,6 +110,7 @@ RARE_STATES = {
         IN_ALL
         | {
             "kept promise",
+            "lane given twice in a pass",
             "early start",
             "reclaim eviction",
             "wait within half of B of its deadline",

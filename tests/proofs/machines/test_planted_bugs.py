@@ -1,23 +1,31 @@
 """Bugs planted in the trusted code, each of which a machine must find."""
 
+import inspect
+import textwrap
 from functools import partial
 
 import pytest
 from msgspec.structs import replace
 
 from apportion.adapters.memory_store import MemoryStore
+from apportion.core import cycle
 from apportion.core.commit import holds, kernel, releases
+from apportion.core.ledger import delays
 from apportion.core.ledger.journal import Journal
 from apportion.core.ledger.leader import Leader
 from apportion.core.queue.admission import RefusedError
-from apportion.core.reservations import promises
+from apportion.core.queue.order import Queue
+from apportion.core.reservations import promises, terms
 from apportion.core.reservations.calendar import Calendar
 from apportion.core.reservations.timeline import Timeline
+from apportion.core.state import jobs
 from apportion.core.state.affinity import relations
+from apportion.core.state.affinity.neighbours import Neighbours
 from apportion.core.state.backlog import Backlog
 from apportion.core.state.draft import Draft
 from apportion.core.state.fold import Folding
 from apportion.core.state.jobs import Job
+from apportion.core.state.observed import cooldowns
 from apportion.core.state.observed.facts import Facts
 from apportion.core.state.observed.tracker import Tracker
 from apportion.core.state.quota import lending
@@ -33,6 +41,8 @@ from apportion.spec.model.events import Cancelled, EvictionReason, Submitted
 from apportion.spec.model.proposal import Code
 from apportion.spec.rules import leases, preemption, rates, reservations
 from support.machines import base, subjects
+from support.machines.deadlines import Deadlines
+from support.machines.focused import FOCUSED
 from support.machines.kube import KubeMachine
 from support.machines.safety import SafetyMachine
 from support.machines.structures import ProbingMachine
@@ -69,6 +79,10 @@ def besieged():
 
 def under(text, *edits, nodes=3, machine=SafetyMachine):
     return partial(machine, subjects.under(text, *edits, nodes=nodes))
+
+
+def focus(name):
+    return FOCUSED[name].machine()
 
 
 def give_room_twice(real, releases, entry):
@@ -361,13 +375,87 @@ PLANTED = {
 }
 
 
+# Bugs that were chosen without sight of the machines: a function, a text in it, and its stand-in.
+EDITED = {
+    "a gang defends with its lowest priority": (
+        (jobs.form_gang, "max(work.priority", "min(work.priority"),
+        (focus("unequal gangs"), "standing-matches-reference"),
+    ),
+    "a requeued task keeps its age": (
+        (Folding._requeue, "replace(unbound(task), since=now)", "unbound(task)"),
+        (safety, "books-match-events"),
+    ),
+    "only a leaf's eviction budget is charged": (
+        (Historian.evicted, ".path:", ".path[-1:]:"),
+        (focus("a parent's eviction budget"), "rate-never-exceeded"),
+    ),
+    "a parent forgets its children's private parts": (
+        (lending.private_parts, "max(own, sum(kept[child] for child in vertex.children))", "own"),
+        (focus("a lender below a parent"), "private-room-is-kept"),
+    ),
+    "minDomains is ignored": (
+        (Neighbours.within_skew, "max(1, skew.min_domains)", "1"),
+        (focus("spread"), "spread-is-kept"),
+    ),
+    "a cooldown passes to every new pod": (
+        (cooldowns.heirs, "left.pop()", "left[-1]"),
+        (focus("replicas that cool down"), "cooldown-passes-to-one-pod"),
+    ),
+    "a parent's share goes stale": (
+        (
+            Queue.chose,
+            "branch.share, branch = None, branch.parent",
+            "self._leaves[job.tenant].share, branch = None, branch.parent",
+        ),
+        (focus("shares in a tree"), "order-matches-reference"),
+    ),
+    "a hold forgets the earlier borrowers": (
+        (holds._Outlook.spare, "taken, kept)", "kept)"),
+        (focus("brief borrowers"), "room-is-held"),
+    ),
+    "room that is given stays ungiven": (
+        (releases._Releases.give_room, "rooms[work] -= given", "pass"),
+        (under(RANKS, nodes=1), "no-room-given-twice"),
+    ),
+    "evictions for promises each have the whole budget": (
+        (terms._Stopper.stop, "self._spent = spent", "pass"),
+        (focus("budgets of work that yields"), "budget-never-exceeded"),
+    ),
+    "the binds of a gang of two are not followed": (
+        (delays.sequels, ".tasks[1:]", ".tasks[2:]"),
+        (focus("small gangs on Kubernetes"), "no-gang-stays-partial"),
+    ),
+    "a lane that is freed at once is not passed on": (
+        (cycle.run_cycle, "bool(state.due)", "bool(before.due)"),
+        (unaided, "free-lane-is-given"),
+    ),
+}
+
+
 @pytest.mark.parametrize("bug", PLANTED)
 def test_a_planted_bug_is_found(bug, monkeypatch):
     (owner, name, fault), (machine, invariant) = PLANTED[bug]
     real = getattr(owner, name)
     monkeypatch.setattr(owner, name, lambda *args, **named: fault(real, *args, **named))
+    expect_violation(machine, invariant, monkeypatch)
+
+
+@pytest.mark.parametrize("bug", EDITED)
+def test_a_bug_edited_into_the_source_is_found(bug, monkeypatch):
+    (function, old, new), (machine, invariant) = EDITED[bug]
+    source, defined = textwrap.dedent(inspect.getsource(function)), {}
+    assert source.count(old) == 1
+    exec(source.replace(old, new), function.__globals__, defined)
+    # In place, so that it reaches the modules that have imported the function by name.
+    monkeypatch.setattr(function, "__code__", defined[function.__name__].__code__)
+    expect_violation(machine, invariant, monkeypatch)
+
+
+def expect_violation(machine, invariant, monkeypatch):
     if not invariant.startswith(("state-", "standing-")):
         # The oracle would notice many at once. Without it, they must be caught where they do harm.
         monkeypatch.setattr(base, "compare_state", lambda *_: None)
+    if invariant == "bounded-wait":  # The deadline itself must fail, not the lanes before it.
+        monkeypatch.setattr(Deadlines, "_judge_lanes", lambda *_: None)
     with pytest.raises(ViolationError, match=f"^({invariant}):"):
         run(machine, PATIENCE)

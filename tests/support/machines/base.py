@@ -27,6 +27,8 @@ AnyWorld = TypeVar("AnyWorld", bound=World)
 class KernelMachine(RuleBasedStateMachine, Generic[AnyWorld]):
     """Hypothesis chooses what happens. Dice that it seeds decide the many small things."""
 
+    fixed_traits: Sequence[str] = ()  # In place of those that the dice choose.
+
     def __init__(self, subject: Subject, world: type[AnyWorld], traits: Sequence[str]) -> None:
         super().__init__()
         self.subject, self.dice = subject, Random(0)
@@ -68,7 +70,7 @@ class KernelMachine(RuleBasedStateMachine, Generic[AnyWorld]):
     @initialize(seed=st.integers(0, 2**32))
     def begin(self, seed: int) -> None:
         self.dice.seed(seed)
-        self._traits = [trait for trait in self._traits if self.dice.randrange(5) < 3]
+        self._traits = self.fixed_traits or [t for t in self._traits if self.dice.randrange(5) < 3]
         self.stream = [self._draw() for _ in range(self.dice.randint(1, 6))]
         self.set_out()
         self.submit(self.dice.randint(4, 6), 2)

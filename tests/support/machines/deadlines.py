@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from apportion.core.cycle import Outcome
 from apportion.proofs.machines.checks.picture import Picture
 from apportion.proofs.machines.subject import require
 from apportion.spec.model import events as kinds
@@ -76,7 +77,7 @@ class Deadlines:
     def _lane(self, task: Task) -> str:
         return next(iter(self._picture.path(task)), SHARED_LANE)
 
-    def see(self, events: Sequence[Event]) -> None:
+    def see(self, events: Sequence[Event], outcome: Outcome | None) -> None:
         for event in events:
             if isinstance(event, kinds.Promised):
                 require(event.cause is None, "promise-stands", event)
@@ -84,6 +85,19 @@ class Deadlines:
             elif isinstance(event, kinds.Withdrawn):
                 cancelled = self._picture.cancelled.intersection(self._members[event.job])
                 require(cancelled, "promise-stands", event)
+        if outcome:
+            self._judge_lanes(events, outcome.before.now)
+
+    def _judge_lanes(self, events: Sequence[Event], now: int) -> None:
+        """Rule 9: a pass leaves no lane free before an aged job, unless it has given it twice."""
+        picture = self._picture
+        given = Counter(event.lane for event in events if isinstance(event, kinds.Promised))
+        self._reached["lane given twice in a pass"] += 2 in given.values()
+        for wait in self.waits():
+            aged = wait.whole and now >= wait.since + self._aging
+            if aged and not picture.promised_as(wait.job):
+                taken = picture.lanes.get(wait.lane, now) > now
+                require(taken or given[wait.lane] == 2, "free-lane-is-given", now, wait)
 
     def waits(self) -> list[Wait]:
         """A gang that has lost a member, unless by its success, can never start again."""

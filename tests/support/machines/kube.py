@@ -18,6 +18,7 @@ from apportion.spec.model.cluster import Node, Promise, Task
 from apportion.spec.model.events import Event
 from apportion.spec.model.observations import AnyEvent, TaskSeen
 from support.machines.api_server import ApiServer
+from support.machines.cooldowns import Cooldowns
 from support.machines.safety import FaultMachine
 from support.machines.simulation.hostile import CrashError
 from support.machines.simulation.world import Change, World
@@ -34,6 +35,7 @@ class KubeWorld(World):
         self._stored = json.encode(Memory())
         self._promised: dict[str, tuple[Promise, list[TaskSeen]]] = {}
         self._excused: Counter[str | None] = Counter()  # When the pause after a refusal ends.
+        self._cooldowns = Cooldowns(subject.reached)
         self.change_leader(0)
 
     def take_over(self) -> int:
@@ -52,6 +54,7 @@ class KubeWorld(World):
         booked = {
             self._pods[n].uid: t.until for n, t in known.items() if t.node and not t.terminating
         }
+        self._cooldowns.crash()
         self._writes: list[Callable[[], None]] = []
         self._receipts: list[tuple[TaskSeen, seen.BindFailed | seen.StopFailed]] = []
         self._pods: dict[str, TaskSeen] = {}  # These two as the watch has shown them.
@@ -179,6 +182,7 @@ class KubeWorld(World):
                 del self._promised[job]
             elif not any(pod.uid in self._binds for pod in pods):
                 require(cluster.promises.get(job) == promise, "promise-kept", "it is dropped", job)
+        self._cooldowns.judge(self._pods, cluster.tasks, self._binds, cluster.observed)
         self.picture.load(cluster)
 
     def _make_pass(self) -> None:
@@ -203,6 +207,8 @@ class KubeWorld(World):
                     self._binds[pod.uid] = event.node
                     binds[pod.task.gang or event.task].append(pod)
                 case kinds.Evicted():
+                    pod = self._pods[event.task]
+                    self._cooldowns.evict(pod, self.picture.terms(pod.task).cooldown, self.now)
                     stops[self._pods[event.for_task].task.gang or event.for_task].append(event.task)
                 case kinds.TimedOut():
                     self._server.disturbed.add(self._pods[event.task].task.gang)
@@ -243,6 +249,8 @@ class KubeWorld(World):
         )
         if refused:
             self.observer.timekeeper.forget()
+            for pod in pods:
+                self._cooldowns.settle(pod, deleted=False)
             pause = _PATIENCE << self._refusals[refused.uid]
             self._refusals[refused.uid] += 1
             self._excused[refused.task.gang] = max(
@@ -253,6 +261,7 @@ class KubeWorld(World):
             )
             return
         if not dry_run:
+            self._cooldowns.settle(pods[0], deleted=True)
             self._server.delete(pods[0], max(1, self.picture.grace(pods[0].task)))
         if left := pods if dry_run else pods[1:]:
             self._writes.append(partial(self._stop, left, forced=forced))

@@ -28,6 +28,7 @@ TAINT, RACK = Taint("dedicated"), "rack"
 # A run uses only some, so that they do not hide each other. The first keep waits bounded.
 PLAIN_TRAITS = ("gangs", "ports", "deadlines", "large", "finite")
 TRAITS = (*PLAIN_TRAITS, "constraints", "quotas", "budgets", "unequal", "opt-outs")
+# Two more are only for runs that ask for them: "spread" and "owners".
 
 _Value = TypeVar("_Value")
 _PORT = Constraints(host_ports=(HostPort(8080),))
@@ -68,12 +69,15 @@ def draw_order(subject: Subject, dice: Random, traits: Container[str]) -> Order:
         n for name, t in tenants for n in ((name,) if t.namespaces is None else t.namespaces)
     ]
     own = maybe("constraints", maybe("ports", Constraints(), Constraints(), _PORT), *_CONSTRAINTS)
+    if "spread" in traits:
+        own = Constraints(spread=(Spread(_FRIENDS, RACK, pick((1, 1, 2)), dice.randint(1, 3)),))
     requests = _requests(subject)[: None if "large" in traits else 2]
     task = Task(
         name="",
         namespace=pick([*namespaces, *namespaces, "unnamed"]),
         class_name=pick([*policy.classes, ""]),
         request=pick(requests),
+        owner=maybe("owners", None, "ReplicaSet/web"),
         priority=pick((0, 3)),  # It counts where its class gives none.
         labels={"friend": ""} if own.affinity or own.anti_affinity or own.spread else {},
         constraints=own,

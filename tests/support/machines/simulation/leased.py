@@ -31,7 +31,7 @@ class LeasedWorld(World):
     def __init__(self, subject: Subject, dice: Random) -> None:
         super().__init__(subject, dice)
         self.store = subject.new_store()
-        self.watchers: list[Callable[[Sequence[Event]], None]] = []
+        self.watchers: list[Callable[[Sequence[Event], Outcome | None], None]] = []
         self.agent_wakes_at: Counter[str] = Counter()  # By node.
         self._holders: list[Holder] = []
         self._runs_for: dict[str, int | None] = {}
@@ -151,7 +151,7 @@ class LeasedWorld(World):
             self._judge_silence(event)
         self.observer.see(events, outcome)
         for watch in self.watchers:
-            watch(events)
+            watch(events, outcome)
         for event in events:
             if isinstance(event, kinds.Placed) and not event.after:
                 self._order_start(self.picture.tasks[event.task], event.node)
