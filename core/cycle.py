@@ -45,11 +45,15 @@ class Outcome:
         works = self.before.works
         return {works[event.task]: event for event in self.events if isinstance(event, Evicted)}
 
-    def holder(self, task: str) -> Tenant:
+    def guarantor(self, task: str) -> Tenant:
         """The vertex that holds a task which this cycle starts or leaves running."""
         state = self.draft.state
         job = state.job_of[state.works[task]]
-        return self.draft.entries[job].holder if job in self.draft.entries else state.holders[job]
+        return (
+            self.draft.entries[job].guarantor
+            if job in self.draft.entries
+            else state.guarantors[job]
+        )
 
     def promise_ends(self) -> dict[str, int]:
         """For each task that is promised room once this cycle is stored, its booking's end."""
@@ -98,7 +102,7 @@ def _loans(state: State, result: Committed) -> Iterator[Event]:
         if isinstance(event, Placed) and not event.after:
             job = state.job_of[state.works[event.task]]
             entry = result.draft.entries[job]
-            if is_loan(job, entry.holder, entry.load):
+            if is_loan(job, entry.guarantor, entry.load):
                 yield Borrowed(at=state.now, task=event.task, since=state.now)
 
 

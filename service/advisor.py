@@ -95,14 +95,16 @@ def still_valid(state: State, proposal: Proposal) -> Proposal:
         candidate = proposal if whole else Proposal(tuple(starts))
         if not starts or not isinstance(refusal := commit(state, candidate), Refusal):
             return candidate
-        kept = [start for start in starts if refusal.task not in (*start.nodes, *start.victims)]
+        kept = [
+            start for start in starts if refusal.task not in (*start.allocations, *start.victims)
+        ]
         starts = kept if len(kept) < len(starts) else []
     return Proposal()
 
 
 def _is_current(state: State, start: ProposedStart) -> bool:
     tasks = state.cluster.tasks
-    return all(name in tasks and not tasks[name].node for name in start.nodes) and all(
+    return all(name in tasks and not tasks[name].node for name in start.allocations) and all(
         name in tasks and tasks[name].node and not tasks[name].terminating for name in start.victims
     )
 

@@ -29,7 +29,9 @@ def commit_places(state: State, places: Mapping[str, str]) -> Committed | Refusa
     """Have the kernel start waiting tasks on these nodes, in this order and without victims."""
     jobs = dict.fromkeys(state.job_of[state.works[name]] for name in places)
     starts = (
-        ProposedStart({work.name: places[work.name] for work in job.tasks if work.name in places})
+        ProposedStart.on(
+            {work.name: places[work.name] for work in job.tasks if work.name in places}
+        )
         for job in jobs
     )
     return commit(state, Proposal(tuple(starts)))

@@ -107,8 +107,8 @@ class GreedyPass:
 
     def _evict_for(self, job: Job, *, again: bool) -> bool:
         greedy = self._greedy
-        holders = None if self._improver.is_thorough else self._prefilter.holders(job)
-        if holders == []:
+        guarantors = None if self._improver.is_thorough else self._prefilter.guarantors(job)
+        if guarantors == []:
             return False
         reach = greedy.candidates.within_reach([job])
         # On a second try, evicting can do better only if others have cleared what it could not.
@@ -119,4 +119,4 @@ class GreedyPass:
             greedy.scarce, self._scarce_later = layers
         self._pass.spend((_SECONDS_TO_EVICT + len(reach) * 1e-7) * len(job.tasks))
         roomy = len(self._hopeful) > _MANY_JOBS or len(job.tasks) > 1
-        return Preemptor(greedy, roomy=roomy).evict_for(job, holders)
+        return Preemptor(greedy, roomy=roomy).evict_for(job, guarantors)

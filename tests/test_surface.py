@@ -21,8 +21,8 @@ from apportion.adapters.ledger import schema as ledger
 from apportion.adapters.policy.load import policy_schema
 from apportion.api import testing
 from apportion.cli.app import app
-from apportion.proofs.prover.mutants import MutantReport
-from apportion.proofs.prover.report import TheoremResult
+from apportion.proofs.results.mutants import MutantReport
+from apportion.proofs.results.report import TheoremResult
 from apportion.service.audit.report import Audit
 from apportion.service.server.application import ROUTES
 from apportion.service.server.display.gauges import ServerMetrics

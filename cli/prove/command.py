@@ -28,8 +28,8 @@ def prove(
     """Prove the kernel's theorems with Z3, about the code that it runs."""
     with progress("Proving"):
         from apportion.cli.prove.text import proofs_text
-        from apportion.proofs.prover.mutants import hunt
-        from apportion.proofs.prover.report import Prover
+        from apportion.proofs.results.mutants import hunt
+        from apportion.proofs.results.report import Prover
         from apportion.proofs.theorems.catalogue import THEOREMS
 
         if smt2:

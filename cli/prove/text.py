@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from textwrap import fill
 
-from apportion.proofs.prover.mutants import MutantReport
-from apportion.proofs.prover.report import TheoremResult
+from apportion.proofs.results.mutants import MutantReport
+from apportion.proofs.results.report import TheoremResult
 from apportion.spec.output.units import show_count
 
 _WIDTH = 88

@@ -68,7 +68,7 @@ def _check_neighbours(draft: Draft, start: Start) -> list[Refusal]:
 
 def _check_victims(draft: Draft, entry: Entry) -> Iterator[Refusal]:
     state, job = draft.state, entry.start.job
-    rights = Rights.of(job, entry.holder)
+    rights = Rights.of(job, entry.guarantor)
     for victim in entry.start.victims:
         if not state.is_evictable(victim):
             yield Refusal(Code.VICTIM_PROTECTED, job.name, victim.name)

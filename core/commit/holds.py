@@ -25,18 +25,18 @@ class Hold:
     """A guaranteed job waits for borrowed work to go, so new borrowers get only `spare`."""
 
     job: Job
-    holder: Tenant
+    guarantor: Tenant
     spare: Postings
     nominations: Sequence[Start]  # Their room was theirs first (rule 7).
 
-    def binds(self, tenant: Tenant, holder: Tenant) -> bool:
-        """Whether a job of this tenant and holder borrows what the waiting job is guaranteed."""
+    def binds(self, tenant: Tenant, guarantor: Tenant) -> bool:
+        """Whether a job of this tenant and guarantor borrows what the waiting job is guaranteed."""
         if tenant is self.job.tenant:
-            return holder.depth < self.holder.depth
+            return guarantor.depth < self.guarantor.depth
         common = common_depth(tenant, self.job.tenant)
-        return preemption.is_guaranteed(self.holder.depth, common) and not preemption.is_guaranteed(
-            holder.depth, common
-        )
+        return preemption.is_guaranteed(
+            self.guarantor.depth, common
+        ) and not preemption.is_guaranteed(guarantor.depth, common)
 
     def left(self, entries: Mapping[Job, Entry]) -> dict[Account, int]:
         """The spare room that borrowers have not taken."""
@@ -45,7 +45,7 @@ class Hold:
             shared = left.keys() & entry.postings.keys()
             if (
                 shared
-                and self.binds(job.tenant, entry.holder)
+                and self.binds(job.tenant, entry.guarantor)
                 and not self._is_nominated(entry.start)
             ):
                 add_to(left, {account: entry.postings[account] for account in shared}, -1)
@@ -99,23 +99,23 @@ def _find_holds(state: State, nominations: list[Start]) -> list[Hold]:
     outlooks: dict[Rights, _Outlook] = {}
     holds = []
     for job in sorted(filter(guarantees.has_any_room, state.waiting), key=attrgetter("urgency")):
-        holder, load = guarantees.best_holder(job)
-        if not holder.depth or job.follows or not job.ready or job.forbidden_class():
+        guarantor, load = guarantees.best_guarantor(job)
+        if not guarantor.depth or job.follows or not job.ready or job.forbidden_class():
             continue
-        rights = Rights(job.tenant, holder, 0, preempts=False)
+        rights = Rights(job.tenant, guarantor, 0, preempts=False)
         if rights not in outlooks:
             outlooks[rights] = _Outlook(state, rights)
         outlook = outlooks[rights]
         soon = outlook.place(job, booked, at_once=True)
         if not (nodes := soon or outlook.place(job, booked, at_once=False)):
             continue
-        guarantees.take(holder, load, permanent=False)
+        guarantees.take(guarantor, load, permanent=False)
         start = Start(job, nodes)
         for work, node in start.tasks:
             add_to(booked[node], work.request)
         add_to(kept, state.accounts.posted_by(start.tasks))
         if not soon:
-            holds.append(Hold(job, holder, outlook.spare(start, kept), nominations))
+            holds.append(Hold(job, guarantor, outlook.spare(start, kept), nominations))
     return holds
 
 
@@ -133,7 +133,7 @@ class _Outlook:
     """The room that one tenant's guaranteed jobs can reclaim now, and by waiting."""
 
     def __init__(self, state: State, rights: Rights) -> None:
-        self._state, self._holder = state, rights.holder
+        self._state, self._guarantor = state, rights.guarantor
         exposed = state.exposed_to(rights)
         delays = {w: _delay(state, w) for w in state.staying if state.exposures[w] in exposed}
         used = dict(state.used)
@@ -156,7 +156,7 @@ class _Outlook:
         def allowed(work: Work) -> int:
             groups = state.nodes.by_pools.values()
             covered = (
-                g for g in groups if guarantees.covers(self._holder, work, g.bit_length() - 1)
+                g for g in groups if guarantees.covers(self._guarantor, work, g.bit_length() - 1)
             )
             return state.eligible(work) & sum(covered)
 

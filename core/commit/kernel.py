@@ -84,26 +84,26 @@ def _first(refusals: Iterable[Refusal]) -> Refusal | None:
 def _check_names(state: State, starts: Sequence[ProposedStart]) -> Iterator[Refusal]:
     for start in starts:
         jobs = set()
-        for name, node in start.nodes.items():
+        for name, allocation in start.allocations.items():
             if (work := state.works.get(name)) and not work.task.node and work in state.job_of:
                 jobs.add(state.job_of[work])
             else:
                 yield Refusal(Code.UNKNOWN_TASK, name, "no such task waits")
-            if node not in state.nodes.index:
-                yield Refusal(Code.UNKNOWN_NODE, name, node)
-        first = min(start.nodes, default="")
-        if len(jobs) != 1 or len(jobs.pop().tasks) != len(start.nodes):
+            if allocation.node not in state.nodes.index:
+                yield Refusal(Code.UNKNOWN_NODE, name, allocation.node)
+        first = min(start.allocations, default="")
+        if len(jobs) != 1 or len(jobs.pop().tasks) != len(start.allocations):
             yield Refusal(Code.PARTIAL_GANG, first, "a start is exactly one whole job")
         for name in start.victims:
             if not (work := state.works.get(name)) or not work.task.node or work.task.terminating:
                 yield Refusal(Code.VICTIM_NOT_RUNNING, first, name)
-    named = Counter(name for start in starts for name in (*start.nodes, *start.victims))
+    named = Counter(name for start in starts for name in (*start.allocations, *start.victims))
     yield from (Refusal(Code.NAMED_TWICE, name) for name, times in named.items() if times > 1)
 
 
 def _resolve(state: State, proposed: ProposedStart) -> Start:
-    job = state.job_of[state.works[next(iter(proposed.nodes))]]
-    nodes = tuple(state.nodes.index[proposed.nodes[work.name]] for work in job.tasks)
+    job = state.job_of[state.works[next(iter(proposed.allocations))]]
+    nodes = tuple(state.nodes.index[proposed.allocations[work.name].node] for work in job.tasks)
     return Start(job, nodes, tuple(state.works[name] for name in proposed.victims))
 
 
@@ -130,7 +130,7 @@ def _check_holds(draft: Draft) -> Iterator[Refusal]:
                     entry.start.job
                     for entry in entries
                     if account in entry.postings
-                    and hold.binds(entry.start.job.tenant, entry.holder)
+                    and hold.binds(entry.start.job.tenant, entry.guarantor)
                 )
                 yield Refusal(Code.ROOM_HELD, job.name, hold.job.name)
 
@@ -152,7 +152,7 @@ def _evictions(state: State, entry: Entry) -> Iterator[Evicted]:
     job = entry.start.job
     arriving = {node: work for work, node in reversed(entry.start.tasks)}
     for victim in sorted(entry.start.victims, key=lambda work: work.name):
-        reason = state.right_over(Rights.of(job, entry.holder), state.exposures[victim])
+        reason = state.right_over(Rights.of(job, entry.guarantor), state.exposures[victim])
         if reason is None:
             raise RuntimeError(f"{victim.name} passed review without a reason")
         yield Evicted(

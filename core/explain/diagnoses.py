@@ -87,7 +87,7 @@ def protected(state: State, job: Job, rights: Rights, works: list[Work]) -> Diag
     if not running.preemptible:
         cause = Say.SYSTEM() if work.system else Say.NOT_PREEMPTIBLE()
     elif not state.right_over(rights, state.exposures[work]):
-        cause = Say.GUARANTEED(tenant=state.holders[running].name)
+        cause = Say.GUARANTEED(tenant=state.guarantors[running].name)
     else:
         cause = Say.GANG_STAYS()
     remedy = Say.AWAIT_ENDS() if works[1:] else Say.AWAIT_END(task=work.name)

@@ -133,7 +133,9 @@ class Diagnoser:
             elif job.permanent:
                 tasks = [(work, next(members(nodes))) for work in job.tasks]
                 load = guarantees.load(tasks)
-                if key := guarantees.overborrowed(guarantees.holder(job.tenant, tasks, load), load):
+                if key := guarantees.overborrowed(
+                    guarantees.guarantor(job.tenant, tasks, load), load
+                ):
                     more = Say.RAISE_GUARANTEE(tenant=job.tenant.name)
                     remedy = Say.EITHER(one=Say.BE_RECLAIMABLE(), other=more)
                     closed[nodes] = Diagnosis(Reason.QUOTA, Say.BORROWS_FOR_GOOD(key=key), remedy)
@@ -163,7 +165,7 @@ class Diagnoser:
 
     def _room(self, job: Job, closed: Sequence[NodeSet]) -> Diagnosis | None:
         """None if it seems to have room, or victims, outside the `closed` nodes."""
-        rights = Rights.of(job, self._draft.guarantees.best_holder(job)[0])
+        rights = Rights.of(job, self._draft.guarantees.best_guarantor(job)[0])
         levels = self._estimator.of(rights)
         self._gave_up = False
         if not (place := self._find(job, levels.outranked.rooms, closed)):
@@ -192,9 +194,9 @@ class Diagnoser:
             return Diagnosis(Reason.CLAIMED, cause, Say.END_SOONER(task=claimant.name))
         for hold, left in self._holds:
             taken = [a for a in left if postings.get(a, 0) > max(left[a], 0)]
-            if taken and hold.binds(job.tenant, rights.holder):
+            if taken and hold.binds(job.tenant, rights.guarantor):
                 code = Say.NODE_KEPT if taken[0][0] == NODE else Say.LIMIT_KEPT
-                cause = code(node=taken[0][1], job=hold.job.name, by=hold.holder.name)
+                cause = code(node=taken[0][1], job=hold.job.name, by=hold.guarantor.name)
                 return Diagnosis(Reason.CLAIMED, cause, Say.AWAIT_START(job=hold.job.name))
         return None
 

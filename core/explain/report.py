@@ -60,7 +60,7 @@ def _placements(outcome: Outcome) -> Iterator[Placement]:
             tenant=work.tenant.name,
             gang=work.task.gang,
             gpus=count_gpus(work.request),
-            guaranteed_by=outcome.holder(work.name).name or None,
+            guaranteed_by=outcome.guarantor(work.name).name or None,
         )
 
 

@@ -76,15 +76,17 @@ def _waited(work: Work, now: int) -> str:
     return f"It was submitted {age} ago, and has waited {show_duration(now - since)} to run again."
 
 
-def _standing(holder: Tenant) -> str:
-    return f"held by the guarantee of {holder.name}" if holder.depth else "held by no guarantee"
+def _standing(guarantor: Tenant) -> str:
+    return (
+        f"held by the guarantee of {guarantor.name}" if guarantor.depth else "held by no guarantee"
+    )
 
 
 def _placed(outcome: Outcome, work: Work) -> Iterator[str]:
     event, before = outcome.placed[work], outcome.before
     verb = "have" if event.after[1:] else "has"
     when = f"once {show_names(event.after, most=8)} {verb} gone" if event.after else "now"
-    yield f"It starts on {event.node} {when}, {_standing(outcome.holder(work.name))}."
+    yield f"It starts on {event.node} {when}, {_standing(outcome.guarantor(work.name))}."
     members = {member.name for member in before.job_of[work].tasks}
     if victims := sorted(v.name for v, e in outcome.evicted.items() if e.for_task in members):
         yield f"It has no place without victims, so it evicts {show_names(victims, most=8)}."
@@ -93,7 +95,7 @@ def _placed(outcome: Outcome, work: Work) -> Iterator[str]:
 def _evicted(outcome: Outcome, work: Work, words: Vocabulary) -> Iterator[str]:
     event, before = outcome.evicted[work], outcome.before
     if event.reason is EvictionReason.RECLAIM:
-        why = f"it borrows room that {outcome.holder(event.for_task).name} is guaranteed"
+        why = f"it borrows room that {outcome.guarantor(event.for_task).name} is guaranteed"
     elif event.reason is EvictionReason.STARVATION:
         whose = "its gang's" if work.task.gang else "its"
         why = f"its class yields, {whose} term is over, and the room is promised"
@@ -111,7 +113,7 @@ def _evicted(outcome: Outcome, work: Work, words: Vocabulary) -> Iterator[str]:
 
 def _running(state: State, work: Work) -> Iterator[str]:
     job = state.job_of[work]
-    yield f"It keeps running, {_standing(state.holders[job])}."
+    yield f"It keeps running, {_standing(state.guarantors[job])}."
     if job.preemptible and not state.is_evictable(work):
         left = work.min_runtime - work.runtime(state.now)
         yield f"It cannot be evicted for {show_duration(left)}."

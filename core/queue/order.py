@@ -112,8 +112,8 @@ class Queue:
             for work in job.tasks:
                 add_to(branch.holds, work.request, USAGE_UNIT)
             branch.share, branch = None, branch.parent
-        holder, load = self._guarantees.best_holder(job)
-        self._guarantees.take(holder, load, permanent=False)
+        guarantor, load = self._guarantees.best_guarantor(job)
+        self._guarantees.take(guarantor, load, permanent=False)
         self._enqueue(self._followers.pop(job, []))
         for tenant in job.tenant.path if load else (job.tenant,):
             self._refresh(tenant)
@@ -131,7 +131,7 @@ class Queue:
     def _footing(self, job: Job) -> int:
         if job in self._state.promises:
             return _PROMISED
-        fits = job.tenant.guarantee and self._guarantees.best_holder(job)[0] is job.tenant
+        fits = job.tenant.guarantee and self._guarantees.best_guarantor(job)[0] is job.tenant
         return _GUARANTEED if fits else _BORROWING
 
     def _enqueue(self, jobs: Iterable[Job]) -> None:

@@ -104,8 +104,8 @@ class Calendar:
         """Count a promised job towards rule 8, for the promises made after it."""
         if start.job.permanent:
             load = self.guarantees.load(start.tasks)
-            holder = self.guarantees.holder(start.job.tenant, start.tasks, load)
-            self.guarantees.take(holder, load, permanent=True)
+            guarantor = self.guarantees.guarantor(start.job.tenant, start.tasks, load)
+            self.guarantees.take(guarantor, load, permanent=True)
 
     def unbook(self, works: tuple[Work, ...]) -> None:
         self._outlook = None

@@ -49,7 +49,7 @@ def flaw(calendar: Calendar, start: Start, spans: list[Span]) -> str | None:
 def overborrows(calendar: Calendar, start: Start) -> bool:
     guarantees, job = calendar.guarantees, start.job
     load = guarantees.load(start.tasks) if job.permanent else {}
-    return bool(guarantees.overborrowed(guarantees.holder(job.tenant, start.tasks, load), load))
+    return bool(guarantees.overborrowed(guarantees.guarantor(job.tenant, start.tasks, load), load))
 
 
 def find_place(

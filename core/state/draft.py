@@ -30,7 +30,7 @@ class Start(Struct, frozen=True):
 
     def by_name(self, state: State) -> ProposedStart:
         nodes = {work.name: state.nodes.all[node].name for work, node in self.tasks}
-        return ProposedStart(nodes, tuple(work.name for work in self.victims))
+        return ProposedStart.on(nodes, tuple(work.name for work in self.victims))
 
 
 class Entry(Struct, frozen=True):
@@ -38,7 +38,7 @@ class Entry(Struct, frozen=True):
 
     start: Start
     postings: Postings
-    holder: Tenant
+    guarantor: Tenant
     load: Amounts
     overborrowed: str | None
 
@@ -69,12 +69,14 @@ class Draft:
         for victim in start.victims:
             self.evict(victim, job)
         load = self.guarantees.load(tasks) if self.guarantees.keys else {}
-        holder = self.guarantees.holder(job.tenant, tasks, load) if load else self.guarantees.root
+        guarantor = (
+            self.guarantees.guarantor(job.tenant, tasks, load) if load else self.guarantees.root
+        )
         permanent = bool(load) and job.permanent
-        overborrowed = self.guarantees.overborrowed(holder, load) if permanent else None
-        self.guarantees.take(holder, load, permanent=permanent)
+        overborrowed = self.guarantees.overborrowed(guarantor, load) if permanent else None
+        self.guarantees.take(guarantor, load, permanent=permanent)
         postings = total([self.place(work, node) for work, node in tasks])
-        entry = self.entries[job] = Entry(start, postings, holder, load, overborrowed)
+        entry = self.entries[job] = Entry(start, postings, guarantor, load, overborrowed)
         return entry
 
     def pop(self) -> Start:
@@ -83,7 +85,7 @@ class Draft:
         for work in job.tasks:
             self.unplace(work)
         if entry.load:
-            self.guarantees.take(entry.holder, entry.load, permanent=job.permanent, times=-1)
+            self.guarantees.take(entry.guarantor, entry.load, permanent=job.permanent, times=-1)
         for victim in entry.start.victims:
             self.restore(victim)
         return entry.start
@@ -121,9 +123,9 @@ class Draft:
         for budget in work.budgets:
             self.spent[budget] -= times
         if self.guarantees.keys:
-            holder = self.state.holders[self.state.job_of[work]]
+            guarantor = self.state.guarantors[self.state.job_of[work]]
             load = self.guarantees.load([(work, work.node)])
-            self.guarantees.take(holder, load, permanent=False, times=times)
+            self.guarantees.take(guarantor, load, permanent=False, times=times)
 
     def _post(self, work: Work, node: int, times: int) -> Postings:
         postings = self.state.accounts.postings(work, node)

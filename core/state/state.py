@@ -40,13 +40,13 @@ class Rights(Struct, frozen=True, gc=False):
     """All about a starting job that decides whom it may evict."""
 
     tenant: Tenant
-    holder: Tenant
+    guarantor: Tenant
     priority: int
     preempts: bool
 
     @staticmethod
-    def of(job: Job, holder: Tenant) -> "Rights":
-        return Rights(job.tenant, holder, job.priority, job.preempts)
+    def of(job: Job, guarantor: Tenant) -> "Rights":
+        return Rights(job.tenant, guarantor, job.priority, job.preempts)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -54,7 +54,7 @@ class Exposure:
     """All about a running job that decides who may evict it."""
 
     tenant: Tenant
-    holder: Tenant
+    guarantor: Tenant
     priority: int
     holds: frozenset[str]
 
@@ -150,7 +150,7 @@ class State:
     terminating = _of_index(lambda index: index.terminating)
     ties = _of_index(lambda index: index.ties)
     guarantees = _of_index(lambda index: index.standing.guarantees)
-    holders = _of_index(lambda index: index.standing.holders)
+    guarantors = _of_index(lambda index: index.standing.guarantors)
 
     @cached_property
     def bookings(self) -> Bookings:
@@ -183,7 +183,7 @@ class State:
 
     @cached_property
     def loans(self) -> Loans:
-        return Loans(self.guarantees, self.holders, self.now)
+        return Loans(self.guarantees, self.guarantors, self.now)
 
     @cached_property
     def claims(self) -> ClaimedAccounts:
@@ -346,7 +346,7 @@ class State:
         exposures = {}
         for job in self.running:
             holds = frozenset(self.guarantees.loads.get(job, ()))
-            key = (job.tenant, self.holders[job], job.priority, holds)
+            key = (job.tenant, self.guarantors[job], job.priority, holds)
             exposure = known.get(key) or known.setdefault(key, Exposure(*key))
             for work in job.tasks:
                 exposures[work] = exposure
@@ -361,7 +361,11 @@ class State:
 
     def exposed_to(self, rights: Rights) -> set[Exposure]:
         """Every exposure over which these rights hold. Strangers' are worked out only once."""
-        kind = (rights.holder.depth, *rights.holder.guarantee), rights.priority, rights.preempts
+        kind = (
+            (rights.guarantor.depth, *rights.guarantor.guarantee),
+            rights.priority,
+            rights.preempts,
+        )
         if kind not in self._strangers:
             nobody = replace(rights, tenant=self.tenants.root)
             everyone = (each for family in self._families.values() for each in family)
@@ -378,10 +382,10 @@ class State:
         self, rights: Rights, victim: Exposure
     ) -> tuple[preemption.Challenger, preemption.Incumbent, preemption.Kinship]:
         """A starting job and a running one, in the terms of the rules."""
-        holds_listed = not victim.holds.isdisjoint(rights.holder.guarantee)
+        holds_listed = not victim.holds.isdisjoint(rights.guarantor.guarantee)
         return (
-            preemption.Challenger(rights.priority, rights.holder.depth, rights.preempts),
-            preemption.Incumbent(victim.priority, victim.holder.depth, holds_listed),
+            preemption.Challenger(rights.priority, rights.guarantor.depth, rights.preempts),
+            preemption.Incumbent(victim.priority, victim.guarantor.depth, holds_listed),
             preemption.Kinship(
                 rights.tenant is victim.tenant,
                 common_depth(rights.tenant, victim.tenant),

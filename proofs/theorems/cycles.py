@@ -18,7 +18,9 @@ from apportion.spec.rules import preemption
 
 
 def rank(state: State) -> int:
-    depths: Mapping[str, int] = {job.name: holder.depth for job, holder in state.holders.items()}
+    depths: Mapping[str, int] = {
+        job.name: guarantor.depth for job, guarantor in state.guarantors.items()
+    }
     jobs = sorted(
         [*state.running, *state.waiting],
         key=lambda job: (

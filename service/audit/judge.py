@@ -131,7 +131,7 @@ def _proposal(state: State, step: Sequence[Event]) -> Proposal:
                 nodes[state.job_of[work]][event.task] = event.node
     return Proposal(
         tuple(
-            ProposedStart(placed, tuple(victim for task in placed for victim in victims[task]))
+            ProposedStart.on(placed, tuple(victim for task in placed for victim in victims[task]))
             for placed in nodes.values()
         )
     )

@@ -122,11 +122,11 @@ class Model:
                     len(self.groups[n]) * amount for n, amount in {(n, a) for n, _, a in terms}
                 )
             if most > room:
-                holders = [
+                guarantors = [
                     candidates.works[i] for i in candidates.holding(account) if self._in_play[i]
                 ]
                 held = {
-                    work: accounts.postings(work, work.node).get(account, 0) for work in holders
+                    work: accounts.postings(work, work.node).get(account, 0) for work in guarantors
                 }
                 rows[account] = _row(room, terms, {w: n for w, n in held.items() if n}, most)
                 for work in rows[account].leaving:

@@ -59,14 +59,14 @@ class Sequenced:
 
     def _judge_victims(self, standings: Standings) -> None:
         for job, victims in self.evicts.items():
-            holders = standings.holders[job]
+            guarantors = standings.guarantors[job]
             for victim, evicts in victims.items():
                 entitled = [
                     held
-                    for holder, held in holders.items()
-                    if self._state.may_evict(Rights.of(job, holder), victim)
+                    for guarantor, held in guarantors.items()
+                    if self._state.may_evict(Rights.of(job, guarantor), victim)
                 ]
-                if len(entitled) < len(holders):
+                if len(entitled) < len(guarantors):
                     self._cp.add_bool_or(entitled).only_enforce_if(evicts)
 
     def _dead_after(self, job: Job, gang: Gang) -> IntVar:

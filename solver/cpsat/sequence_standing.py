@@ -10,12 +10,12 @@ from apportion.core.state.jobs import Job
 from apportion.core.state.quota.accounts import Account
 from apportion.core.state.work import Work
 from apportion.solver.cpsat.model import LARGEST_SUM, Model, Terms, TooLargeError, weighted
-from apportion.solver.problem.rights import possible_holders
+from apportion.solver.problem.rights import possible_guarantors
 from apportion.spec.model.tenants import Tenant
 
 
 class Standings:
-    """`holders[job][vertex]` is true exactly when that vertex holds the job."""
+    """`guarantors[job][vertex]` is true exactly when that vertex holds the job."""
 
     def __init__(
         self,
@@ -25,22 +25,22 @@ class Standings:
     ) -> None:
         self._model, self._cp, self._nodes = model, model.cp, nodes
         self._guarantees = model.draft.guarantees
-        self.holders: dict[Job, dict[Tenant, IntVar]] = {}
+        self.guarantors: dict[Job, dict[Tenant, IntVar]] = {}
         self._taken: dict[tuple[Tenant, str], Terms] = defaultdict(list)
         self._permanent: dict[str, dict[Tenant, Terms]] = defaultdict(lambda: defaultdict(list))
         self._both: dict[tuple[int, int], IntVar] = {}
         for job, victims in evicts.items():
             self._give_back(victims)
             self._take(job)
-        for key, by_holder in self._permanent.items():
-            self._limit_permanent(key, by_holder)
+        for key, by_guarantor in self._permanent.items():
+            self._limit_permanent(key, by_guarantor)
         self._respect_holds()
 
     def _give_back(self, victims: Mapping[Work, IntVar]) -> None:
         state = self._model.state
         for victim, evicted in victims.items():
             for key, amount in self._guarantees.load([(victim, victim.node)]).items():
-                for vertex in state.holders[state.job_of[victim]].path:
+                for vertex in state.guarantors[state.job_of[victim]].path:
                     self._taken[vertex, key].append((evicted, -amount))
 
     def _take(self, job: Job) -> None:
@@ -49,23 +49,23 @@ class Standings:
             for node, var in self._nodes[work].items():
                 for key, amount in self._guarantees.load([(work, node)]).items():
                     load[key].append((var, amount))
-        *vertices, root = possible_holders(job)
+        *vertices, root = possible_guarantors(job)
         fitting = [self._fits(job, vertex, load) for vertex in vertices]
-        holders = self.holders[job] = {}
+        guarantors = self.guarantors[job] = {}
         for deeper, vertex in enumerate([*vertices, root]):
-            held = holders[vertex] = self._model.flag()
+            held = guarantors[vertex] = self._model.flag()
             conditions = [*(~flag for flag in fitting[:deeper]), *fitting[deeper : deeper + 1]]
             self._cp.add_bool_and(conditions).only_enforce_if(held)
-        self._cp.add_exactly_one(holders.values())
-        for holder, held in holders.items():
+        self._cp.add_exactly_one(guarantors.values())
+        for guarantor, held in guarantors.items():
             for key, terms in load.items():
-                permanent = job.permanent and self._guarantees.counts(holder, key)
-                if holder.depth or permanent:
+                permanent = job.permanent and self._guarantees.counts(guarantor, key)
+                if guarantor.depth or permanent:
                     here = [(self._and(var, held), amount) for var, amount in terms]
-                    for vertex in holder.path:
+                    for vertex in guarantor.path:
                         self._taken[vertex, key] += here
                     if permanent:
-                        self._permanent[key][holder] += here
+                        self._permanent[key][guarantor] += here
 
     def _fits(self, job: Job, vertex: Tenant, load: Mapping[str, Terms]) -> IntVar:
         model, guarantees = self._model, self._guarantees
@@ -104,11 +104,11 @@ class Standings:
             self._cp.add_bool_or([~one, ~other, both])
         return self._both[one.index, other.index]
 
-    def _limit_permanent(self, key: str, by_holder: Mapping[Tenant, Terms]) -> None:
+    def _limit_permanent(self, key: str, by_guarantor: Mapping[Tenant, Terms]) -> None:
         """What spills over each vertex's unpromised part must fit in the root's."""
         guarantees = self._guarantees
-        vertices = {vertex: None for holder in by_holder for vertex in holder.path}
-        amounts = [amount for terms in by_holder.values() for _, amount in terms]
+        vertices = {vertex: None for guarantor in by_guarantor for vertex in guarantor.path}
+        amounts = [amount for terms in by_guarantor.values() for _, amount in terms]
         slack = {
             vertex: min(
                 sum(amounts),
@@ -120,19 +120,23 @@ class Standings:
         spilt: dict[Tenant | None, list[IntVar]] = defaultdict(list)
         for vertex in sorted(slack, key=lambda vertex: -vertex.depth):
             spill = self._cp.new_int_var(0, sum(amounts) // unit if vertex.depth else 0, "")
-            rise = _scaled(by_holder.get(vertex, []), unit) + sum(spilt[vertex])
+            rise = _scaled(by_guarantor.get(vertex, []), unit) + sum(spilt[vertex])
             self._cp.add(rise - spill <= slack[vertex] // unit)
             spilt[vertex.parent].append(spill)
 
     def _respect_holds(self) -> None:
         accounts = self._model.state.accounts
         for hold in self._model.greedy.reserved.holds:
-            if hold.job in self.holders:
+            if hold.job in self.guarantors:
                 continue
             left = hold.left(self._model.draft.entries)
             borrowed: dict[Account, Terms] = defaultdict(list)
-            for job, holders in self.holders.items():
-                bound = [held for holder, held in holders.items() if hold.binds(job.tenant, holder)]
+            for job, guarantors in self.guarantors.items():
+                bound = [
+                    held
+                    for guarantor, held in guarantors.items()
+                    if hold.binds(job.tenant, guarantor)
+                ]
                 for work in job.tasks:
                     for node, var in self._nodes[work].items():
                         for account, amount in accounts.postings(work, node).items():

@@ -21,7 +21,7 @@ from apportion.solver.problem.node_table import (
     Ints,
     Mask,
 )
-from apportion.solver.problem.rights import possible_holders
+from apportion.solver.problem.rights import possible_guarantors
 from apportion.spec.model.amounts import is_device, split_pool
 from apportion.spec.model.tenants import Tenant
 
@@ -40,19 +40,21 @@ class Prefilter:
     def __init__(self, greedy: Greedy) -> None:
         self._greedy, state, tasks = greedy, greedy.state, greedy.arrays.waiting
         begins = tasks[:, IS_FIRST].nonzero()[0]
-        self._holders: list[Tenant | None] = []  # By view. None stands for any.
+        self._guarantors: list[Tenant | None] = []  # By view. None stands for any.
         self._reach: dict[int, Mask] = {}  # By view: the candidates that it may evict.
-        self._relief: dict[int, Mask] = {}  # Those of them that take up its holder's guarantee.
+        self._relief: dict[int, Mask] = {}  # Those of them that take up its guarantor's guarantee.
         examples, rights = distinct(tasks[begins, RIGHTS])
         views = self._add_views([state.waiting[index] for index in examples.tolist()])[rights]
-        examples, self._group_of = distinct(tasks[begins, JOB] * len(self._holders) + views[:, 0])
+        examples, self._group_of = distinct(
+            tasks[begins, JOB] * len(self._guarantors) + views[:, 0]
+        )
         self._group, standing = (views[examples] >= 0).nonzero()
         jobs = examples[self._group]
         self._view, self._requests = views[jobs, standing], tasks[begins[jobs], REQUEST]
         if self._relief:
             self._totals = np.add.reduceat(tasks[:, REQUEST], begins)[jobs]
         self._ready = tasks[begins, READY] > 0
-        self._freed = np.zeros((len(self._holders), *greedy.arrays.free.shape), dtype=np.int64)
+        self._freed = np.zeros((len(self._guarantors), *greedy.arrays.free.shape), dtype=np.int64)
         for view, among in self._reach.items():
             self._present = greedy.candidates.present.copy()
             self._freed[view] = greedy.candidates.freed(among & self._present)
@@ -74,14 +76,14 @@ class Prefilter:
         views = np.full((len(jobs), 1 + max(job.tenant.depth for job in jobs)), -1)
         for indexes in alike.values():
             job = jobs[indexes[0]]
-            holders: Sequence[Tenant | None] = possible_holders(job) if by_tenant else [None]
-            for standing, holder in enumerate(holders):
-                view = views[indexes, standing] = len(self._holders)
-                self._holders.append(holder)
-                if holder:
-                    among = self._reach[view] = greedy.candidates.legal(Rights.of(job, holder))
-                    if holder.depth:
-                        self._relief[view] = among & greedy.candidates.held_under(holder)
+            guarantors: Sequence[Tenant | None] = possible_guarantors(job) if by_tenant else [None]
+            for standing, guarantor in enumerate(guarantors):
+                view = views[indexes, standing] = len(self._guarantors)
+                self._guarantors.append(guarantor)
+                if guarantor:
+                    among = self._reach[view] = greedy.candidates.legal(Rights.of(job, guarantor))
+                    if guarantor.depth:
+                        self._relief[view] = among & greedy.candidates.held_under(guarantor)
                 elif not reclaims and state.policy.priority_scope == "global":
                     if job.priority > lowest and job.preempts:
                         self._reach[view] = greedy.candidates.priorities < job.priority
@@ -105,12 +107,12 @@ class Prefilter:
             waiting[index] for index in (had > self._chances).nonzero()[0].tolist()
         ]
 
-    def holders(self, job: Job) -> list[Tenant]:
+    def guarantors(self, job: Job) -> list[Tenant]:
         """The standings at which evicting could start the job, as of the last refresh."""
         group = self._group_of[self._indexes[job]] if job in self._indexes else -1
         views = self._view[(self._group == group) & self._open].tolist()
-        holders = [self._holders[view] for view in views if view in self._reach]
-        return possible_holders(job) if None in holders else list(filter(None, holders))
+        guarantors = [self._guarantors[view] for view in views if view in self._reach]
+        return possible_guarantors(job) if None in guarantors else list(filter(None, guarantors))
 
     def _find_places(self) -> None:
         """A row keeps a place that still fits. One without any tries only rooms that have grown."""
@@ -145,17 +147,17 @@ class Prefilter:
             )
 
     def _fit_their_guarantees(self) -> Mask:
-        """For each row, whether its holder could have room, were all that it may evict gone."""
+        """For each row, whether its guarantor could have room, were all that it may evict gone."""
         arrays, candidates = self._greedy.arrays, self._greedy.candidates
-        rooms = np.full((len(self._holders), len(arrays.table.resources)), _UNLIMITED)
+        rooms = np.full((len(self._guarantors), len(arrays.table.resources)), _UNLIMITED)
         listed = np.ones(rooms.shape, dtype=np.bool_)
         listed[list(self._relief)] = False
         guarantees: dict[Tenant | None, dict[int, int]] = {}
         for view, among in self._relief.items():
-            if (holder := self._holders[view]) and holder not in guarantees:
-                guarantees[holder] = self._left_in(holder)
+            if (guarantor := self._guarantors[view]) and guarantor not in guarantees:
+                guarantees[guarantor] = self._left_in(guarantor)
             relief = candidates.requests[among & candidates.present].sum(axis=0)
-            for column, left in guarantees[holder].items():
+            for column, left in guarantees[guarantor].items():
                 listed[view, column] = True
                 rooms[view, column] = left + relief[column] if left < LARGEST else _UNLIMITED
         asked = self._totals

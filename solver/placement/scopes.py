@@ -26,7 +26,7 @@ def scopes(draft: Draft, job: Job, *, within_limits: bool) -> Iterator[NodeSet]:
         return
     standings: dict[int, NodeSet] = defaultdict(int)
     for nodes in groups:
-        standings[guarantees.holder_in(job, nodes).depth] |= nodes
+        standings[guarantees.guarantor_in(job, nodes).depth] |= nodes
     best_first = [standings[depth] for depth in sorted(standings, reverse=True)]
     mixed = [state.nodes.everything] if len(job.tasks) > 1 else []
     yield from dict.fromkeys([*best_first, *groups, *mixed])

@@ -36,8 +36,8 @@ def _exceeds_a_limit(greedy: Greedy, jobs: list[Job], reach: Mask) -> bool:
         for work in job.tasks:
             add_to(used, accounts.limit_postings(work, ()))
     for account in own:
-        holders = [candidates.works[i] for i in candidates.holding(account) if reach[i]]
-        used[account] -= accounts.held_by(holders).get(account, 0)
+        guarantors = [candidates.works[i] for i in candidates.holding(account) if reach[i]]
+        used[account] -= accounts.held_by(guarantors).get(account, 0)
     return any(accounts.exceeded(used, own))
 
 

@@ -15,7 +15,7 @@ from apportion.solver.placement.scopes import parts, scopes
 from apportion.solver.preemption.victim_sets import VictimSelection, spare
 from apportion.solver.problem.costs import Cost
 from apportion.solver.problem.node_table import Mask
-from apportion.solver.problem.rights import possible_holders
+from apportion.solver.problem.rights import possible_guarantors
 from apportion.spec.model.amounts import total
 from apportion.spec.model.tenants import Tenant
 
@@ -31,11 +31,11 @@ class Preemptor:
         self._greedy, self.state, self.draft = greedy, greedy.state, greedy.draft
         self.arrays, self.candidates, self.costs = greedy.arrays, greedy.candidates, greedy.costs
 
-    def evict_for(self, job: Job, holders: Sequence[Tenant] | None = None) -> bool:
-        """Start the job with victims, with the rights of one of these holders, or of any."""
+    def evict_for(self, job: Job, guarantors: Sequence[Tenant] | None = None) -> bool:
+        """Start the job with victims, with the rights of one of these guarantors, or of any."""
         self._price_for(job)
-        for holder in holders or possible_holders(job):
-            among = self._within_budgets(self.candidates.legal(Rights.of(job, holder)))
+        for guarantor in guarantors or possible_guarantors(job):
+            among = self._within_budgets(self.candidates.legal(Rights.of(job, guarantor)))
             freed = self.candidates.freed(among) if len(job.tasks) > 1 else None
             for scope in scopes(self.draft, job, within_limits=False) if among.any() else ():
                 domains = parts(self.draft, self.arrays, job, scope, freed)
@@ -53,8 +53,8 @@ class Preemptor:
         if pool is None:
             return False
         self._price_for(job)
-        for holder in possible_holders(job):
-            among = self.candidates.legal(Rights.of(job, holder)) & pool
+        for guarantor in possible_guarantors(job):
+            among = self.candidates.legal(Rights.of(job, guarantor)) & pool
             victims = self._victims(job, Start(job, nodes).tasks, among)
             if victims and self._greedy.attempt(Start(job, nodes, tuple(victims))):
                 return True

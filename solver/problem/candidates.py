@@ -24,7 +24,7 @@ from apportion.solver.problem.node_table import (
     Ints,
     Mask,
 )
-from apportion.solver.problem.rights import RightsTable, possible_holders, rights_table
+from apportion.solver.problem.rights import RightsTable, possible_guarantors, rights_table
 from apportion.spec.model.tenants import Tenant
 
 
@@ -136,7 +136,7 @@ class Candidates:
     def held_under(self, vertex: Tenant) -> Mask:
         """Those that take up some of its guarantee."""
         table, columns = self._kinds
-        return np.array([vertex in kind.holder.path for kind in table.kinds], np.bool_)[columns]
+        return np.array([vertex in kind.guarantor.path for kind in table.kinds], np.bool_)[columns]
 
     def within_reach(self, jobs: Iterable[Job]) -> Mask:
         """Those that some of the jobs could evict, at the best standing that it might have."""
@@ -144,7 +144,7 @@ class Candidates:
         reach = np.zeros(len(table.kinds), dtype=np.bool_)
         for key, job in {(job.tenant, job.priority, job.preempts): job for job in jobs}.items():
             if key not in self._reach:
-                rights = [Rights.of(job, holder) for holder in possible_holders(job)]
+                rights = [Rights.of(job, guarantor) for guarantor in possible_guarantors(job)]
                 self._reach[key] = np.logical_or.reduce(
                     [table.exposed_to(self._state, r) for r in rights]
                 )

@@ -38,7 +38,7 @@ class Reserved:
         """Every node but those where the task would take room that is kept for a guarantee."""
         nodes = self._state.nodes.everything
         for hold in self.holds:
-            if hold.binds(job.tenant, self._draft.guarantees.best_holder(job)[0]):
+            if hold.binds(job.tenant, self._draft.guarantees.best_guarantor(job)[0]):
                 for account, left in hold.left(self._arrived(hold)).items():
                     nodes &= ~self._overdrawing(work, account, max(left, 0))
         return nodes

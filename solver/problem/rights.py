@@ -13,12 +13,12 @@ from apportion.core.state.state import Exposure, Rights, State
 from apportion.solver.problem.node_table import Mask
 from apportion.spec.model.tenants import Tenant
 
-_FIELDS = attrgetter("tenant", "holder", "priority", "holds")
+_FIELDS = attrgetter("tenant", "guarantor", "priority", "holds")
 _SPARE_KINDS = 64
 _tables: WeakKeyDictionary[Nodes, "RightsTable"] = WeakKeyDictionary()
 
 
-def possible_holders(job: Job) -> list[Tenant]:
+def possible_guarantors(job: Job) -> list[Tenant]:
     """Every vertex that might hold a waiting job, the deepest first and the root last."""
     root = job.tenant.path[0].parent or job.tenant
     return [*(vertex for vertex in reversed(job.tenant.path) if vertex.guarantee), root]
@@ -49,9 +49,15 @@ class RightsTable:
     def exposed_to(self, state: State, rights: Rights) -> Mask:
         """Only the tenant's own family is judged afresh: a thousand tenants share the rest."""
         if (legal := self._legal.get(rights)) is None:
-            key = (rights.holder.depth, *rights.holder.guarantee), rights.priority, rights.preempts
+            key = (
+                (rights.guarantor.depth, *rights.guarantor.guarantee),
+                rights.priority,
+                rights.preempts,
+            )
             if key not in self._strangers:
-                nobody = Rights(state.tenants.root, rights.holder, rights.priority, rights.preempts)
+                nobody = Rights(
+                    state.tenants.root, rights.guarantor, rights.priority, rights.preempts
+                )
                 verdicts = [bool(state.right_over(nobody, kind)) for kind in self.kinds]
                 self._strangers[key] = np.array(verdicts, dtype=np.bool_)
             legal = self._strangers[key].copy()

@@ -6,11 +6,25 @@ from enum import IntEnum
 from msgspec import Struct
 
 
-class ProposedStart(Struct, frozen=True):
-    """One whole job: the node of each of its tasks, and the tasks evicted for it."""
+class Allocation(Struct, frozen=True, gc=False):
+    """What one task is given. Devices are counted and not named, so the node says it all."""
 
-    nodes: Mapping[str, str]
+    node: str
+
+
+class ProposedStart(Struct, frozen=True):
+    """One whole job: the allocation of each of its tasks, and the tasks evicted for it."""
+
+    allocations: Mapping[str, Allocation]
     victims: tuple[str, ...] = ()
+
+    @staticmethod
+    def on(nodes: Mapping[str, str], victims: tuple[str, ...] = ()) -> "ProposedStart":
+        return ProposedStart({task: Allocation(node) for task, node in nodes.items()}, victims)
+
+    @property
+    def nodes(self) -> dict[str, str]:
+        return {task: allocation.node for task, allocation in self.allocations.items()}
 
 
 class Proposal(Struct, frozen=True):

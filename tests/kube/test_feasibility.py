@@ -97,7 +97,7 @@ def feasible_for_the_kernel(state, task):
     """Where it could be bound at once, with no pod to wait for."""
 
     def accepts(node):
-        verdict = commit(state, Proposal((ProposedStart({task: node}),)))
+        verdict = commit(state, Proposal((ProposedStart.on({task: node}),)))
         return not isinstance(verdict, Refusal) and not verdict.events[0].after
 
     return set(filter(accepts, state.cluster.nodes))

@@ -81,7 +81,7 @@ def reasons(result):
 
 
 def start(nodes, *evicted):
-    return ProposedStart(nodes, evicted)
+    return ProposedStart.on(nodes, evicted)
 
 
 def proposal(*starts):

@@ -8,7 +8,7 @@ from itertools import product
 
 from support.exhaustive_order import Job, next_job, places, waiting_jobs
 from support.exhaustive_room import fits
-from support.exhaustive_standing import deepest_holder, may_borrow, running_holders, without
+from support.exhaustive_standing import deepest_guarantor, may_borrow, running_guarantors, without
 from support.exhaustive_victims import (
     all_needed,
     cost,
@@ -24,7 +24,7 @@ from support.scenario import Pod
 class Step:
     job: Job
     placed: tuple[Pod, ...]  # The job's pods, each with its node.
-    holder: str | None
+    guarantor: str | None
     reasons: dict[Pod, str]  # By victim.
 
 
@@ -144,24 +144,24 @@ def _sufficient(scenario, placed, victim_sets):
 
 
 def _plan_if_legal(scenario, jobs, layout, evicted_for):
-    at_outset = holders = running_holders(scenario)
+    at_outset = guarantors = running_guarantors(scenario)
     plan = Plan()
     for job, pods in zip(jobs, layout, strict=True):
         own_victims = {victim for victim, taker in evicted_for.items() if taker == job}
         placed, victims = [*plan.placed, *pods], plan.victims | own_victims
-        holders = without(holders, own_victims)
-        holder = deepest_holder(scenario, holders, pods)
+        guarantors = without(guarantors, own_victims)
+        guarantor = deepest_guarantor(scenario, guarantors, pods)
         reasons = {
-            victim: eviction_reason(scenario, at_outset, job, holder, victim)
+            victim: eviction_reason(scenario, at_outset, job, guarantor, victim)
             for victim in own_victims
         }
         if not (
             all(reasons.values())
             and leaves_gangs_whole(scenario, placed, victims)
             and all_needed(scenario, plan, pods, own_victims)
-            and may_borrow(scenario, holders, holder, pods)
+            and may_borrow(scenario, guarantors, guarantor, pods)
         ):
             return None
-        holders[pods] = holder
-        plan = Plan((*plan.steps, Step(job, pods, holder, reasons)))
+        guarantors[pods] = guarantor
+        plan = Plan((*plan.steps, Step(job, pods, guarantor, reasons)))
     return plan

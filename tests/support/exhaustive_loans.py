@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from support.exhaustive_standing import guarantee, is_guaranteed_towards, running_holders
+from support.exhaustive_standing import guarantee, is_guaranteed_towards, running_guarantors
 from support.scenario import CPU, GPU, POOL_GPU
 
 
@@ -20,11 +20,11 @@ def _borrow_for(scenario, tenant):
 
 
 def expired_loans(scenario):
-    """Each such running job, with its holder. In a dump, it has borrowed since it began."""
+    """Each such running job, with its guarantor. In a dump, it has borrowed since it began."""
     return {
-        job: holder
-        for job, holder in running_holders(scenario).items()
-        if holder != job[0].tenant
+        job: guarantor
+        for job, guarantor in running_guarantors(scenario).items()
+        if guarantor != job[0].tenant
         and _listed(scenario) & scenario.use(job).keys()
         and max(pod.age for pod in job) >= _borrow_for(scenario, job[0].tenant)
     }
@@ -46,11 +46,11 @@ def frozen(scenario, waiting):
     for tenant in sorted(debtors):
         rivals = [
             other.tenant
-            for job, holder in loans.items()
+            for job, guarantor in loans.items()
             for other in waiting
             if job[0].tenant == tenant
             and other.tenant not in debtors
-            and not is_guaranteed_towards(scenario, holder, other.tenant)
+            and not is_guaranteed_towards(scenario, guarantor, other.tenant)
             and _unpooled(_listed(scenario) & scenario.use(job).keys())
             & scenario.use(other.pods).keys()
         ]
@@ -81,8 +81,11 @@ def _ceilings(scenario, tenant, rivals):
 def _room(scenario, tenant, resource):
     listed = guarantee(scenario, tenant)
     key = POOL_GPU if resource == GPU and GPU not in listed else resource
-    holders = running_holders(scenario)
+    guarantors = running_guarantors(scenario)
     taken = scenario.use(
-        pod for job, holder in holders.items() if tenant in scenario.lineage(holder) for pod in job
+        pod
+        for job, guarantor in guarantors.items()
+        if tenant in scenario.lineage(guarantor)
+        for pod in job
     )
     return max(0, listed[key] - taken[key])

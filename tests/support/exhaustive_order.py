@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import product
 
-from support.exhaustive_standing import deepest_holder, oldest_first, running_holders
+from support.exhaustive_standing import deepest_guarantor, oldest_first, running_guarantors
 from support.scenario import CPU, GPU, POOL_GPU, Pod
 
 
@@ -62,12 +62,12 @@ def dominant_share(scenario, pods, debtors=()):
 
 
 def next_job(scenario, chosen, candidates):
-    holders = running_holders(scenario)
+    guarantors = running_guarantors(scenario)
     for job in chosen:
-        pods, holder = _best_standing(scenario, holders, job)
-        holders[pods] = holder
+        pods, guarantor = _best_standing(scenario, guarantors, job)
+        guarantors[pods] = guarantor
     guaranteed = [
-        job for job in candidates if _best_standing(scenario, holders, job)[1] == job.tenant
+        job for job in candidates if _best_standing(scenario, guarantors, job)[1] == job.tenant
     ]
     candidates = guaranteed or candidates
     if scenario.priority_scope == "global":
@@ -77,10 +77,10 @@ def next_job(scenario, chosen, candidates):
     return _fairest(scenario, None, holding, candidates)
 
 
-def _best_standing(scenario, holders, job):
+def _best_standing(scenario, guarantors, job):
     """The order is settled before the nodes are, so a job counts where it would stand deepest."""
     return max(
-        ((pods, deepest_holder(scenario, holders, pods)) for pods in places(scenario, job)),
+        ((pods, deepest_guarantor(scenario, guarantors, pods)) for pods in places(scenario, job)),
         key=lambda option: (len(scenario.lineage(option[1])), -scenario.use(option[0])[POOL_GPU]),
         default=(job.pods, None),
     )

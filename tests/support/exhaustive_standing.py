@@ -1,6 +1,6 @@
 """Rules 2 and 8 for the exhaustive search: which guarantee holds a job, and who may borrow.
 
-`holders` maps a tuple of pods that stand together to the tenant that holds them, or to None.
+`guarantors` maps a tuple of pods that stand together to the tenant that holds them, or to None.
 """
 
 from collections import Counter
@@ -22,7 +22,7 @@ def guarantee(scenario, tenant):
     return summed
 
 
-def has_room(scenario, holders, tenant, pods):
+def has_room(scenario, guarantors, tenant, pods):
     listed, asked = guarantee(scenario, tenant), scenario.use(pods)
     if not listed.keys() & asked.keys():
         return False
@@ -31,7 +31,10 @@ def has_room(scenario, holders, tenant, pods):
     if gpus_are_guaranteed and GPU not in listed and asked[GPU] > covered:
         return False
     held = scenario.use(
-        pod for job, holder in holders.items() if tenant in scenario.lineage(holder) for pod in job
+        pod
+        for job, guarantor in guarantors.items()
+        if tenant in scenario.lineage(guarantor)
+        for pod in job
     )
     return all(held[each] + asked[each] <= listed[each] for each in listed if asked[each])
 
@@ -44,56 +47,58 @@ def running_jobs(scenario):
     return jobs
 
 
-def running_holders(scenario):
+def running_guarantors(scenario):
     def seniority(job):
         rights, age = job[0].rights, job[0].age
         return rights.preemptible, 0 if rights.preemptible else -age, -rights.priority, -age
 
-    holders = dict.fromkeys(sorted(running_jobs(scenario), key=seniority))
+    guarantors = dict.fromkeys(sorted(running_jobs(scenario), key=seniority))
     names = [tenant.name for tenant in scenario.tenants]
     for tenant in sorted(names, key=lambda name: -len(scenario.lineage(name))):
-        for job in holders:
-            candidate = holders[job] is None and tenant in scenario.lineage(job[0].tenant)
-            if candidate and has_room(scenario, holders, tenant, job):
-                holders[job] = tenant
-    return holders
+        for job in guarantors:
+            candidate = guarantors[job] is None and tenant in scenario.lineage(job[0].tenant)
+            if candidate and has_room(scenario, guarantors, tenant, job):
+                guarantors[job] = tenant
+    return guarantors
 
 
-def without(holders, victims):
+def without(guarantors, victims):
     return {
-        staying: holder
-        for job, holder in holders.items()
+        staying: guarantor
+        for job, guarantor in guarantors.items()
         if (staying := tuple(pod for pod in job if pod not in victims))
     }
 
 
-def deepest_holder(scenario, holders, pods):
+def deepest_guarantor(scenario, guarantors, pods):
     lineage = scenario.lineage(pods[0].tenant)
-    return next((each for each in lineage if has_room(scenario, holders, each, pods)), None)
+    return next((each for each in lineage if has_room(scenario, guarantors, each, pods)), None)
 
 
-def is_guaranteed_towards(scenario, holder, other_tenant):
-    """Below the common ancestor lie just those holders that are not above the other tenant."""
-    return holder is not None and holder not in scenario.lineage(other_tenant)
+def is_guaranteed_towards(scenario, guarantor, other_tenant):
+    """Below the common ancestor lie just those guarantors that are not above the other tenant."""
+    return guarantor is not None and guarantor not in scenario.lineage(other_tenant)
 
 
-def may_borrow(scenario, holders, holder, pods):
+def may_borrow(scenario, guarantors, guarantor, pods):
     """Whether a job leaves no more work that cannot be taken back in others' guarantees."""
     if pods[0].rights.preemptible:
         return True
-    return _overflow(scenario, holders | {pods: holder}, None) <= _overflow(scenario, holders, None)
+    return _overflow(scenario, guarantors | {pods: guarantor}, None) <= _overflow(
+        scenario, guarantors, None
+    )
 
 
-def _overflow(scenario, holders, tenant):
+def _overflow(scenario, guarantors, tenant):
     """How much such work, held at or below a tenant, exceeds what it has promised to no child."""
     fixed = scenario.use(
         pod
-        for job, holder in holders.items()
-        if holder == tenant and not job[0].rights.preemptible
+        for job, guarantor in guarantors.items()
+        if guarantor == tenant and not job[0].rights.preemptible
         for pod in job
     )
     for child in scenario.children(tenant):
-        fixed += _overflow(scenario, holders, child)
+        fixed += _overflow(scenario, guarantors, child)
     promised = sum((_with_pool(scenario, child) for child in scenario.children(tenant)), Counter())
     whole = _with_pool(scenario, tenant) if tenant else scenario.total
     overflow = fixed - (whole - promised)

@@ -15,18 +15,18 @@ def subsets(items):
     ]
 
 
-def eviction_reason(scenario, running_holders, job, holder, victim):
-    """Why a job that `holder` holds may evict a running pod, or None if it may not."""
+def eviction_reason(scenario, running_guarantors, job, guarantor, victim):
+    """Why a job that `guarantor` holds may evict a running pod, or None if it may not."""
     if not victim.rights.preemptible or victim.age < victim.rights.min_runtime:
         return None
-    victim_job = next(pods for pods in running_holders if victim in pods)
-    victim_holder = running_holders[victim_job]
+    victim_job = next(pods for pods in running_guarantors if victim in pods)
+    victim_guarantor = running_guarantors[victim_job]
     if victim.tenant != job.tenant:
-        if is_guaranteed_towards(scenario, victim_holder, job.tenant):
+        if is_guaranteed_towards(scenario, victim_guarantor, job.tenant):
             return None
         if (
-            is_guaranteed_towards(scenario, holder, victim.tenant)
-            and guarantee(scenario, holder).keys() & scenario.use(victim_job).keys()
+            is_guaranteed_towards(scenario, guarantor, victim.tenant)
+            and guarantee(scenario, guarantor).keys() & scenario.use(victim_job).keys()
         ):
             return "reclaim"
         if scenario.priority_scope == "tenant":
@@ -34,7 +34,7 @@ def eviction_reason(scenario, running_holders, job, holder, victim):
     outranked = (
         job.pods[0].rights.preempts
         and victim.rights.priority < job.priority
-        and len(scenario.lineage(victim_holder)) <= len(scenario.lineage(holder))
+        and len(scenario.lineage(victim_guarantor)) <= len(scenario.lineage(guarantor))
     )
     return "priority" if outranked else None
 

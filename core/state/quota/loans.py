@@ -15,9 +15,9 @@ from apportion.spec.model.tenants import Tenant, common_depth
 from apportion.spec.rules import preemption, rates
 
 
-def is_loan(job: Job, holder: Tenant, load: Amounts) -> bool:
+def is_loan(job: Job, guarantor: Tenant, load: Amounts) -> bool:
     """It takes something that a guarantee lists, and its own tenant's does not hold it."""
-    return holder is not job.tenant and bool(load) and not job.tasks[0].system
+    return guarantor is not job.tenant and bool(load) and not job.tasks[0].system
 
 
 def borrowed_since(work: Work, now: int) -> int:
@@ -42,10 +42,12 @@ def frozen_accounts(
 
 
 class Loans:
-    def __init__(self, guarantees: Guarantees, holders: Mapping[Job, Tenant], now: int) -> None:
-        self._guarantees, self._holders, self._now = guarantees, holders, now
+    def __init__(self, guarantees: Guarantees, guarantors: Mapping[Job, Tenant], now: int) -> None:
+        self._guarantees, self._guarantors, self._now = guarantees, guarantors, now
         self.borrowers = {
-            job: None for job, load in guarantees.loads.items() if is_loan(job, holders[job], load)
+            job: None
+            for job, load in guarantees.loads.items()
+            if is_loan(job, guarantors[job], load)
         }
         self.expiry = {
             job: (min(borrowed_since(work, now) for work in job.tasks), job.tenant.borrow_for)
@@ -60,7 +62,7 @@ class Loans:
         """An event for each running task that has begun or ceased to borrow."""
         changed = [
             job
-            for job in self._holders
+            for job in self._guarantors
             for work in job.tasks
             if work.task.borrows != (job in self.borrowers)
         ]
@@ -90,7 +92,9 @@ class Loans:
         freezes = {}
         for tenant, jobs in loans.items():
             lent = {
-                (self._holders[job].depth, resource) for job in jobs for resource in self._lent(job)
+                (self._guarantors[job].depth, resource)
+                for job in jobs
+                for resource in self._lent(job)
             }
             depths = [
                 common
@@ -114,7 +118,7 @@ class Loans:
         givers = [vertex for vertex in vertices if vertex.guarantee]
         for vertex in givers:  # A guarantee ignores the CPU and memory that it does not list.
             resources -= {r for r in resources if not is_device(r) and not vertex.promised(r)}
-        works = [work for job in self._holders if job.tenant is tenant for work in job.tasks]
+        works = [work for job in self._guarantors if job.tenant is tenant for work in job.tasks]
         ceilings = {}
         for resource in sorted(resources):
             held = ceilings[resource] = sum(work.request.get(resource, 0) for work in works)

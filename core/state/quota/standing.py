@@ -44,18 +44,18 @@ class Guarantees:
         add_to(self._permanent, family._permanent)
 
     def settle(self, running: Iterable[Job]) -> dict[Job, Tenant]:
-        """Let running jobs take up the guarantees, deepest first. Returns each job's holder."""
-        holders = dict.fromkeys(sorted(running, key=attrgetter("seat")), self.root)
-        self.loads = {job: load for job in holders if (load := self.load(located(job)))}
+        """Let running jobs take up the guarantees, deepest first. Returns each job's guarantor."""
+        guarantors = dict.fromkeys(sorted(running, key=attrgetter("seat")), self.root)
+        self.loads = {job: load for job in guarantors if (load := self.load(located(job)))}
         for depth in range(max((job.tenant.depth for job in self.loads), default=0), -1, -1):
             for job, load in self.loads.items():
-                if holders[job] is self.root and depth <= job.tenant.depth:
+                if guarantors[job] is self.root and depth <= job.tenant.depth:
                     vertex = job.tenant.path[depth - 1] if depth else self.root
                     if not depth or self.has_room(vertex, located(job), load):
-                        holders[job] = vertex
+                        guarantors[job] = vertex
                         stays = job.permanent or (not depth and self._takes_tenants_room(job))
                         self.take(vertex, load, permanent=stays)
-        return holders
+        return guarantors
 
     def _takes_tenants_room(self, job: Job) -> bool:
         """What the system's own pods hold is not there to be borrowed."""
@@ -94,14 +94,14 @@ class Guarantees:
             and all(self.covers(vertex, work, node) for work, node in tasks)
         )
 
-    def holder(self, tenant: Tenant, tasks: Located, load: Amounts) -> Tenant:
+    def guarantor(self, tenant: Tenant, tasks: Located, load: Amounts) -> Tenant:
         """The deepest vertex whose guarantee still has room for a waiting job."""
         return next((v for v in reversed(tenant.path) if self.has_room(v, tasks, load)), self.root)
 
-    def holder_in(self, job: Job, group: NodeSet) -> Tenant:
-        """The holder of a waiting job, were it all on nodes that are in the same pools."""
+    def guarantor_in(self, job: Job, group: NodeSet) -> Tenant:
+        """The guarantor of a waiting job, were it all on nodes that are in the same pools."""
         tasks = [(work, next(members(group))) for work in job.tasks]
-        return self.holder(job.tenant, tasks, self.load(tasks))
+        return self.guarantor(job.tenant, tasks, self.load(tasks))
 
     def possible_places(self, job: Job) -> Iterator[Located]:
         """A stand-in placement for each way in which pools can bear on the job's standing."""
@@ -122,26 +122,26 @@ class Guarantees:
                         return True
         return False
 
-    def best_holder(self, job: Job) -> tuple[Tenant, Amounts]:
-        """The holder and load of a waiting job, in the pool that is best for it."""
+    def best_guarantor(self, job: Job) -> tuple[Tenant, Amounts]:
+        """The guarantor and load of a waiting job, in the pool that is best for it."""
         best: tuple[Tenant, Amounts] = (self.root, {})
         for tasks in self.possible_places(job) if self.has_any_room(job) else ():
             load = self.load(tasks)
-            if (holder := self.holder(job.tenant, tasks, load)).depth > best[0].depth:
-                best = (holder, load)
+            if (guarantor := self.guarantor(job.tenant, tasks, load)).depth > best[0].depth:
+                best = (guarantor, load)
         return best
 
-    def take(self, holder: Tenant, load: Amounts, *, permanent: bool, times: int = 1) -> None:
+    def take(self, guarantor: Tenant, load: Amounts, *, permanent: bool, times: int = 1) -> None:
         for key, amount in load.items():
-            for vertex in holder.path:
+            for vertex in guarantor.path:
                 self._taken[vertex, key] = self.taken(vertex, key) + amount * times
-            if permanent and self.counts(holder, key):
-                for vertex, rise in self._spills(holder, key, amount * times).items():
+            if permanent and self.counts(guarantor, key):
+                for vertex, rise in self._spills(guarantor, key, amount * times).items():
                     self._permanent[vertex, key] = self.permanent(vertex, key) + rise
 
-    def counts(self, holder: Tenant, key: str) -> bool:
+    def counts(self, guarantor: Tenant, key: str) -> bool:
         """Whether permanent work held here counts under `key`. Guarantees ignore the rest."""
-        return holder is self.root or key in holder.guarantee
+        return guarantor is self.root or key in guarantor.guarantee
 
     def permanent(self, vertex: Tenant, key: str) -> int:
         return self._permanent.get((vertex, key), 0)
@@ -154,19 +154,19 @@ class Guarantees:
             self._unpromised[vertex, key] = max(0, own - given)
         return self._unpromised[vertex, key]
 
-    def overborrowed(self, holder: Tenant, load: Amounts) -> str | None:
+    def overborrowed(self, guarantor: Tenant, load: Amounts) -> str | None:
         """A key of which permanent work would take what is guaranteed to somebody else."""
         for key, amount in load.items():
-            rise = self._spills(holder, key, amount).get(self.root, 0)
+            rise = self._spills(guarantor, key, amount).get(self.root, 0)
             used, ceiling = self.permanent(self.root, key), self.unpromised(self.root, key)
-            if self.counts(holder, key) and not capacity.may_post(used, rise, ceiling):
+            if self.counts(guarantor, key) and not capacity.may_post(used, rise, ceiling):
                 return key
         return None
 
-    def _spills(self, holder: Tenant, key: str, amount: int) -> Mapping[Tenant, int]:
+    def _spills(self, guarantor: Tenant, key: str, amount: int) -> Mapping[Tenant, int]:
         """How permanent work at a vertex changes the load on it and on each vertex above."""
         rises = {}
-        for vertex in reversed(holder.path):
+        for vertex in reversed(guarantor.path):
             rises[vertex] = amount
             before, room = self.permanent(vertex, key), self.unpromised(vertex, key)
             amount = capacity.spill(before + amount, room) - capacity.spill(before, room)
@@ -174,7 +174,7 @@ class Guarantees:
 
 
 class Standing:
-    """The holder of each running job. It never changes.
+    """The guarantor of each running job. It never changes.
 
     Jobs under different top-level tenants share no guarantee, so each family is settled alone.
     """
@@ -183,13 +183,13 @@ class Standing:
         self._tenants, self._nodes = tenants, nodes
         self._families: dict[Tenant, tuple[Guarantees, dict[Job, Tenant]]] = {}
         self.guarantees = Guarantees(tenants, nodes)
-        self.holders: dict[Job, Tenant] = {}
+        self.guarantors: dict[Job, Tenant] = {}
 
     def updated(self, running: Sequence[Job], changed: Set[Tenant]) -> "Standing":
         """`changed` holds the top-level tenants under which running jobs differ."""
         new = Standing(self._tenants, self._nodes)
         if not new.guarantees.keys:
-            new.holders = dict.fromkeys(running, self._tenants.root)
+            new.guarantors = dict.fromkeys(running, self._tenants.root)
             return new
         jobs: dict[Tenant, list[Job]] = {top: [] for top in changed}
         for job in running:
@@ -200,7 +200,7 @@ class Standing:
             guarantees = Guarantees(self._tenants, self._nodes)
             new._families[top] = guarantees, guarantees.settle(family)
         for top in sorted(new._families, key=attrgetter("name")):
-            guarantees, holders = new._families[top]
+            guarantees, guarantors = new._families[top]
             new.guarantees.include(guarantees)
-            new.holders |= holders
+            new.guarantors |= guarantors
         return new

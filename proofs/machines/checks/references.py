@@ -67,7 +67,7 @@ def compare_state(books: Books, picture: Picture, now: int) -> None:
             job in state.loans.borrowers,
             job.priority,
         )
-        for job, tenant in state.holders.items()
+        for job, tenant in state.guarantors.items()
         for work in job.tasks
     }
     require(seats == naive, "standing-matches-reference", seats, naive)
@@ -108,7 +108,7 @@ def _parts(state: State) -> list[object]:
         {work.name: job.name for work, job in state.job_of.items()},
         {name: repr((g.min_member, g.running, g.waiting)) for name, g in state.gangs.items()},
         (repr(state.terminating), state.used, state.accounts.ceilings, ties),
-        {job.name: (t.name, state.loans.expiry.get(job)) for job, t in state.holders.items()},
+        {job.name: (t.name, state.loans.expiry.get(job)) for job, t in state.guarantors.items()},
     ]
 
 

@@ -138,7 +138,7 @@ class View:
                 return f"{start.job}: each task needs a node: {len(tasks)}, not {len(start.nodes)}"
             victims = (work.name for name in start.victims for work in self._members[name])
             nodes = dict(zip(tasks, start.nodes, strict=True))
-            proposed.append(ProposedStart(nodes, tuple(victims)))
+            proposed.append(ProposedStart.on(nodes, tuple(victims)))
         return Proposal(tuple(proposed))
 
     def _jobs(self, wanted: Callable[[Task], bool]) -> tuple[Job, ...]:

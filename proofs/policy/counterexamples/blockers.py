@@ -76,7 +76,7 @@ def add_blockers(
         group = holding.sort.group
         if work := holding.work and fixed.get((holding.owner, group), holding.work):
             at = tick * standings.index(holding.sort.standing)
-            beside = _ticket(holding.holder, resource, group)
+            beside = _ticket(holding.guarantor, resource, group)
             builder.fill(
                 work,
                 resource,
@@ -90,11 +90,13 @@ def add_blockers(
     return tick * len(standings)
 
 
-def _ticket(holder: Tenant, resource: str, group: NodeGroup) -> str | None:
+def _ticket(guarantor: Tenant, resource: str, group: NodeGroup) -> str | None:
     """What a job must also ask for, to be held by a guarantee that omits its resource."""
-    if group.keys(holder.guarantee, resource):
+    if group.keys(guarantor.guarantee, resource):
         return None
-    listed = (key for key, amount in holder.guarantee.items() if amount and group.counts_for(key))
+    listed = (
+        key for key, amount in guarantor.guarantee.items() if amount and group.counts_for(key)
+    )
     return next((split_pool(key)[0] for key in listed), None)
 
 
@@ -103,7 +105,7 @@ def describe(holdings: Holdings, case: Mapping[Holding, int]) -> str:
     for holding in sorted(case, key=lambda holding: (-case[holding], holding.owner.name)):
         if holding.work is None:
             how = "kept private"
-        elif holding.sort.standing and holding.holder is holding.owner:
+        elif holding.sort.standing and holding.guarantor is holding.owner:
             how = "within its guarantee"
         elif is_spared(holding.work):
             how = "under an `eviction_budget` of 0"
@@ -111,8 +113,8 @@ def describe(holdings: Holdings, case: Mapping[Holding, int]) -> str:
             how = "that cannot be taken back"
         else:
             how = (
-                f"within the guarantee of {holding.holder.name}"
-                if holding.holder.depth
+                f"within the guarantee of {holding.guarantor.name}"
+                if holding.guarantor.depth
                 else "borrowed"
             )
         pools = holding.sort.group.pools

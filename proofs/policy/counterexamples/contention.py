@@ -43,26 +43,26 @@ def _challenges(
 
 def _bouts(
     model: PolicyModel,
-    holder: Work,
+    incumbent: Work,
     standing: int | None,
     challenger: Work,
     at: int,
     durations: tuple[int | None, int | None],
 ) -> Iterator[tuple[WorkloadBuilder, list[str], str]]:
-    """The workload, the holder's jobs and the challenger's. The holder has no deeper `standing`."""
-    deeper = () if standing is None else holder.tenant.path[standing:]
-    arenas = list(_arenas(model, holder, challenger))
+    """The workload, and each side's jobs. The incumbent has no deeper `standing`."""
+    deeper = () if standing is None else incumbent.tenant.path[standing:]
+    arenas = list(_arenas(model, incumbent, challenger))
     for by_port, (resource, group, node) in product((False, True), arenas):
         seated = [v.guarantee[key] for v in deeper for key in group.keys(v.guarantee, resource)]
-        size = min(node.allocatable[resource], model.most(holder, group, resource))
+        size = min(node.allocatable[resource], model.most(incumbent, group, resource))
         unit, ballast = round_unit(resource, size), max(seated, default=0)
         for amount in dict.fromkeys((unit,) if by_port else (size, unit)):
             builder = WorkloadBuilder(model)
-            last = builder.add(holder, {resource: amount}, [node], duration=durations[0])
+            last = builder.add(incumbent, {resource: amount}, [node], duration=durations[0])
             if amount <= ballast:  # It comes second, so that the rest takes the seats.
                 builder.delay(last, model.policy.tick)
                 rest = ballast + unit - amount
-                builder.fill(holder, resource, rest, group.nodes, duration=durations[0])
+                builder.fill(incumbent, resource, rest, group.nodes, duration=durations[0])
             held = [job.name for job in builder.jobs]
             for request, clashes in _challenges(model, builder, challenger, resource, group, node):
                 if clashes == by_port:

@@ -43,7 +43,7 @@ class Holding:
     amount: str
     owner: Tenant
     work: Work | None  # None for the private part of a guarantee, which is kept while idle.
-    holder: Tenant
+    guarantor: Tenant
     sort: HoldingClass
     accounts: frozenset[Account]
 
@@ -72,7 +72,7 @@ class Holdings:
         self._by_account: dict[Account, list[Holding]] = defaultdict(list)
         self._held: dict[Tenant, list[Holding]] = defaultdict(list)
         for holding in self.variables:
-            self._held[holding.holder].append(holding)
+            self._held[holding.guarantor].append(holding)
             for account in sorted(holding.accounts):  # Z3's case follows the order of the facts.
                 self._by_account[account].append(holding)
         self._totals: dict[Account, dict[Tenant, dict[HoldingClass, str]]] = {}
@@ -100,13 +100,16 @@ class Holdings:
     def _running(self) -> Iterator[Holding]:
         model = self.model
         for group in self.groups:
-            holders = {v for v in model.probes if model.can_hold(v, group, self.resource)}
+            guarantors = {v for v in model.probes if model.can_hold(v, group, self.resource)}
             for owner in model.inhabited:
                 works = [w for w in model.probes[owner] if not model.is_barred(w, group)]
                 for (kind, accounts), work in self._worst(works, group).items():
-                    for holder in (model.tree.root, *filter(holders.__contains__, owner.path)):
-                        sort = HoldingClass(kind, holder.depth, group)
-                        yield Holding(self.ask.amount(), owner, work, holder, sort, accounts)
+                    for guarantor in (
+                        model.tree.root,
+                        *filter(guarantors.__contains__, owner.path),
+                    ):
+                        sort = HoldingClass(kind, guarantor.depth, group)
+                        yield Holding(self.ask.amount(), owner, work, guarantor, sort, accounts)
 
     def _worst(
         self, works: list[Work], group: NodeGroup
@@ -126,7 +129,7 @@ class Holdings:
     def _idle(self) -> list[Holding]:
         """Elsewhere, running work can stand in for a private part."""
         tree, variables = self.model.tree, []
-        busy = {(s.holder, s.sort.group) for s in self.variables if s.sort.kind.lasts}
+        busy = {(s.guarantor, s.sort.group) for s in self.variables if s.sort.kind.lasts}
         for key in (key for key in tree.lent_keys if split_pool(key)[0] == self.resource):
             kept = private_parts(tree, key)
             for vertex in (v for v in kept if kept[v] > sum(kept[child] for child in v.children)):

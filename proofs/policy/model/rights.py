@@ -116,14 +116,14 @@ def _rights(victim: _Terms, evictor: _Terms, kin: preemption.Kinship) -> tuple[E
     """One for each reason, at the plainest standings."""
     found: dict[EvictionReason, EvictionRight] = {}
     for held in victim[2]:
-        for holder in evictor[2]:
-            job = preemption.Challenger(evictor[0], holder.depth, evictor[1])
-            holds_listed = not held.holds.isdisjoint(holder.listed)
+        for guarantor in evictor[2]:
+            job = preemption.Challenger(evictor[0], guarantor.depth, evictor[1])
+            holds_listed = not held.holds.isdisjoint(guarantor.listed)
             incumbent = preemption.Incumbent(victim[0], held.depth, holds_listed)
             if reason := preemption.eviction_reason(job, incumbent, kin):
-                found.setdefault(reason, EvictionRight(reason, held, holder))
+                found.setdefault(reason, EvictionRight(reason, held, guarantor))
             if preemption.may_preempt(job, incumbent, kin):  # It may also hold nothing listed.
                 found.setdefault(
-                    EvictionReason.PRIORITY, EvictionRight(EvictionReason.PRIORITY, held, holder)
+                    EvictionReason.PRIORITY, EvictionRight(EvictionReason.PRIORITY, held, guarantor)
                 )
     return tuple(found.values())

@@ -145,15 +145,15 @@ class _Request:
         tight = [a for a in limits if self.holdings.ceiling(a) < self.amount + held[a]]
         fixes = []
         for holding in sorted(case, key=lambda holding: -case[holding])[:1]:
-            if holding.work and is_spared(holding.work) and holding.holder is not holding.owner:
+            if holding.work and is_spared(holding.work) and holding.guarantor is not holding.owner:
                 fixes.append(f"raise the `eviction_budget` over {holding.owner.name}")
-            elif holding.work and holding.work.permanent and holding.holder is not holding.owner:
+            elif holding.work and holding.work.permanent and holding.guarantor is not holding.owner:
                 fixes.append(f"make the class {holding.work.class_name} preemptible")
-            elif not holding.holder.depth or key not in holding.holder.guarantee:
-                owner = holding.holder if holding.holder.depth else holding.owner
+            elif not holding.guarantor.depth or key not in holding.guarantor.guarantee:
+                owner = holding.guarantor if holding.guarantor.depth else holding.owner
                 fixes.append(f"list {key} in the guarantee or the limit of {owner.name}")
             else:
-                fixes.append(f"lower the guarantee of {holding.holder.name}")
+                fixes.append(f"lower the guarantee of {holding.guarantor.name}")
         fixes += (
             f"lower the `headroom` of {a[1]}" if a[0] == HEADROOM else f"raise the limit of {a[1]}"
             for a in tight

@@ -47,7 +47,7 @@ def short_of_guarantee(outcome: Outcome, waiting: dict[Job, Diagnosis]) -> set[s
         if diagnosis.reason not in _NOT_FOR_WANT_OF_SHARE
         and job.tenant.guarantee
         and not any(entry.tenant is job.tenant for entry in outcome.draft.entries)
-        and guarantees.best_holder(job)[0] is job.tenant
+        and guarantees.best_guarantor(job)[0] is job.tenant
     }
 
 

@@ -139,13 +139,13 @@ def test_there_is_no_loop_and_each_eviction_raises_the_rank(name):
 
 def test_it_finds_a_loop_if_borrowed_means_that_the_tenant_is_over_its_guarantee(monkeypatch):
     def settle(self, running):
-        holders = {}
+        guarantors = {}
         for job in running:
             use = sum(each.tasks[0].request[GPU] for each in running if each.tenant is job.tenant)
-            holders[job] = job.tenant if use <= job.tenant.guarantee[GPU] else self.root
+            guarantors[job] = job.tenant if use <= job.tenant.guarantee[GPU] else self.root
             self.loads[job] = {GPU: job.tasks[0].request[GPU]}
-            self.take(holders[job], self.loads[job], permanent=False)
-        return holders
+            self.take(guarantors[job], self.loads[job], permanent=False)
+        return guarantors
 
     def may_preempt(job, victim, kin):
         return job.priority > victim.priority and (kin.same_tenant or not victim.standing)
@@ -158,8 +158,8 @@ def test_it_finds_a_loop_if_borrowed_means_that_the_tenant_is_over_its_guarantee
 def test_it_finds_a_loop_if_standing_is_only_guaranteed_or_borrowed(monkeypatch):
     def right_over(self, rights, victim):
         job, incumbent, kin = self.confront(rights, victim)
-        job_two_valued = replace(job, standing=2 * (rights.holder is rights.tenant))
-        two_valued = replace(incumbent, standing=2 * (victim.holder is victim.tenant))
+        job_two_valued = replace(job, standing=2 * (rights.guarantor is rights.tenant))
+        two_valued = replace(incumbent, standing=2 * (victim.guarantor is victim.tenant))
         if preemption.may_reclaim(job, incumbent, kin):
             return "reclaim"
         return "priority" if preemption.may_preempt(job_two_valued, two_valued, kin) else None

@@ -9,8 +9,8 @@ from z3 import If, Implies, Not
 
 from apportion.proofs.prover import frames
 from apportion.proofs.prover.generator import Contract, Program, Run
-from apportion.proofs.prover.report import examine
 from apportion.proofs.prover.terms import every, size, total
+from apportion.proofs.results.report import examine
 
 SOURCE = """
 from collections.abc import Mapping, Sequence

@@ -6,9 +6,9 @@ import inspect
 import pytest
 
 from apportion.core.gate import gate
-from apportion.proofs.prover.mutants import explain, hunt
-from apportion.proofs.prover.mutation import gate_functions, mutants, rule_functions
-from apportion.proofs.prover.report import examine, gate_conditions
+from apportion.proofs.results.mutants import explain, hunt
+from apportion.proofs.results.mutation import gate_functions, mutants, rule_functions
+from apportion.proofs.results.report import examine, gate_conditions
 from apportion.proofs.theorems.catalogue import THEOREMS
 from apportion.spec.rules import capacity
 

@@ -9,12 +9,12 @@ import z3
 
 from apportion import core
 from apportion.proofs.prover import search, verdicts
-from apportion.proofs.prover.mutation import gate_functions, rule_functions
 from apportion.proofs.prover.obligation import Theorem, conditions_of
-from apportion.proofs.prover.report import Prover, gate_conditions
 from apportion.proofs.prover.search import smt2
-from apportion.proofs.prover.stories import antecedent
 from apportion.proofs.prover.terms import is_a, members
+from apportion.proofs.results.mutation import gate_functions, rule_functions
+from apportion.proofs.results.report import Prover, gate_conditions
+from apportion.proofs.results.stories import antecedent
 from apportion.proofs.theorems.catalogue import THEOREMS
 from apportion.proofs.theorems.gate_invariants import PROOFS
 from apportion.spec.rules import capacity

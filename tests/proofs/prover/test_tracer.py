@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from apportion.proofs.prover.mutants import unknown_arguments
-from apportion.proofs.prover.mutation import rule_functions
 from apportion.proofs.prover.obligation import Case
 from apportion.proofs.prover.tracer import Choice, paths, trace
+from apportion.proofs.results.mutants import unknown_arguments
+from apportion.proofs.results.mutation import rule_functions
 from apportion.spec.rules import invariants
 from support.examples import repeatable
 

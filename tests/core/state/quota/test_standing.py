@@ -14,14 +14,14 @@ TREE = """tenants:
 """
 
 
-def holders(text, *pods):
+def guarantors(text, *pods):
     built = state(cluster(node("n1", 64, kind="fast"), node("n2", 64), *pods), text)
-    return {job.name: holder.name for job, holder in built.holders.items()}
+    return {job.name: guarantor.name for job, guarantor in built.guarantors.items()}
 
 
 def test_a_job_that_does_not_fit_is_passed_over_and_tried_at_the_parent():
     pods = [pod(f"a/p{n}", gpus, on="n1", age=9 - n) for n, gpus in enumerate((3, 2, 1))]
-    assert holders(TREE, *pods) == {"a/p0": "org", "a/p1": "a", "a/p2": ""}
+    assert guarantors(TREE, *pods) == {"a/p0": "org", "a/p1": "a", "a/p2": ""}
 
 
 def test_guarantees_go_to_the_unpreemptible_then_the_urgent_then_the_old():
@@ -30,7 +30,7 @@ def test_guarantees_go_to_the_unpreemptible_then_the_urgent_then_the_old():
         pod("a/urgent", 1, on="n1", priority=5),
         pod("a/fixed", 1, on="n1", priority=-5, opts_out=True),
     ]
-    assert holders(TREE, *pods) == {"a/fixed": "a", "a/urgent": "a", "a/old": "org"}
+    assert guarantors(TREE, *pods) == {"a/fixed": "a", "a/urgent": "a", "a/old": "org"}
 
 
 def test_a_guarantee_holds_only_what_it_lists():
@@ -41,7 +41,7 @@ def test_a_guarantee_holds_only_what_it_lists():
         pod("b/device", 1, on="n2"),
         pod("b/plain", 0, on="n2"),
     ]
-    assert holders(text, *pods) == {
+    assert guarantors(text, *pods) == {
         "a/cpu-only": "",
         "a/hungry": "a",
         "b/device": "",
@@ -51,7 +51,7 @@ def test_a_guarantee_holds_only_what_it_lists():
 
 def test_a_guarantee_on_a_pool_holds_jobs_that_run_there():
     text = "pools: {fast: {kind: fast}}\ntenants: {a: {guarantee: {GPU@fast: 4}}}"
-    assert holders(text, pod("a/in", 1, on="n1"), pod("a/out", 1, on="n2")) == {
+    assert guarantors(text, pod("a/in", 1, on="n1"), pod("a/out", 1, on="n2")) == {
         "a/in": "a",
         "a/out": "",
     }

@@ -43,11 +43,11 @@ class Hostile:
             job = self._dice.choice(youngest_first[: self._dice.choice((2, len(youngest_first)))])
             start, aims = self._guess(state, job), self._dice.randrange(2)
             prey = self._prey(state, job, start) if aims else []
-            start = ProposedStart(start.nodes) if aims else start
+            start = ProposedStart.on(start.nodes) if aims else start
             while isinstance(result := commit(state, Proposal((*starts, start))), Refusal):
                 if result.code is not Code.NODE_FULL or not prey:
                     break
-                start = ProposedStart(start.nodes, (*start.victims, *prey.pop()))
+                start = ProposedStart.on(start.nodes, (*start.victims, *prey.pop()))
             else:
                 starts += (start,)
         return starts
@@ -67,12 +67,12 @@ class Hostile:
         victims = dice.sample(near, min(len(near), dice.choice((0, 0, 1, 1, 2))))
         if victims and (gang := state.job_of[victims[0]].gang) and dice.randrange(4):
             victims = gang.running
-        return ProposedStart(nodes, tuple(work.name for work in victims))
+        return ProposedStart.on(nodes, tuple(work.name for work in victims))
 
     def _nonsense(self, state: State) -> Proposal:
         dice, tasks, hosts = self._dice, [*state.works, "no/such"], [*state.nodes.index, "nowhere"]
         nodes = {dice.choice(tasks): dice.choice(hosts) for _ in range(dice.randrange(3))}
-        start = ProposedStart(nodes, tuple(dice.choices(tasks, k=dice.randrange(2))))
+        start = ProposedStart.on(nodes, tuple(dice.choices(tasks, k=dice.randrange(2))))
         return Proposal((start,) * dice.randint(1, 2))
 
     def scout(self, calendar: Calendar, job: Job) -> Offer | None:

@@ -13,9 +13,9 @@ from msgspec import Struct
 from apportion.proofs.prover.generator import Run
 from apportion.proofs.prover.obligation import Theorem, conditions_of
 from apportion.proofs.prover.search import smt2
-from apportion.proofs.prover.stories import counterexample, name_of, vacuity, where
 from apportion.proofs.prover.syntax import untraceable
 from apportion.proofs.prover.verdicts import Condition, unproved
+from apportion.proofs.results.stories import counterexample, name_of, vacuity, where
 from apportion.proofs.theorems.gate_invariants import PROOFS
 
 Verdict = Literal["proved", "refuted", "unknown"]

@@ -12,7 +12,7 @@ from typing import Any, get_type_hints
 from apportion.core.gate import gate
 from apportion.proofs.prover.generator import tree_of
 from apportion.proofs.prover.obligation import RULE_MODULES
-from apportion.proofs.prover.stories import name_of
+from apportion.proofs.results.stories import name_of
 
 _COMPARISONS: dict[type[ast.cmpop], tuple[type[ast.cmpop], ...]] = {
     ast.Lt: (ast.LtE, ast.GtE, ast.NotEq),

@@ -12,13 +12,13 @@ import z3
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from apportion.proofs.prover.mutation import Mutant, mutants, rule_functions
 from apportion.proofs.prover.obligation import Case, conditions_of
-from apportion.proofs.prover.report import covered, gate_conditions
 from apportion.proofs.prover.solvers import new_solver
-from apportion.proofs.prover.stories import vacuity
 from apportion.proofs.prover.tracer import Choice, Term
 from apportion.proofs.prover.verdicts import Condition, unproved
+from apportion.proofs.results.mutation import Mutant, mutants, rule_functions
+from apportion.proofs.results.report import covered, gate_conditions
+from apportion.proofs.results.stories import vacuity
 from apportion.proofs.theorems.catalogue import THEOREMS
 from apportion.proofs.theorems.gate_invariants import PROOFS
 

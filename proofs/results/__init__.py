@@ -1,0 +1,1 @@
+"""Runs the theorems: their verdicts, counterexamples and mutants."""
