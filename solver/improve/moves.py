@@ -62,7 +62,14 @@ def _vacate(greedy: Greedy, job: Job, node: int, effort: Effort) -> bool:
 
 
 def repack(greedy: Greedy, starts: list[Start]) -> list[Start]:
-    """CP-SAT knows nothing of packing, so each task that it placed without victims picks again."""
+    """CP-SAT knows nothing of packing, so each job that it placed without victims picks again."""
+    for place, start in list(enumerate(starts))[greedy.pinned :]:
+        if len(start.nodes) > 1 and not start.victims:
+            earlier, later = starts[:place], starts[place + 1 :]
+            greedy.load(earlier + later)
+            if greedy.fit(start.job):
+                again = [*earlier, greedy.draft.entries[start.job].start, *later]
+                starts = starts if isinstance(review(greedy.state, again), Refusal) else again
     greedy.load(starts)
     state = greedy.state
     for start in starts[greedy.pinned :]:

@@ -180,3 +180,14 @@ def test_amounts_beyond_64_bits_are_never_wrapped(solve):
     pods = [replace(pod(f"a/p{n}"), request={"memory": huge // 2 + n, "pods": 1}) for n in (1, 2)]
     result = solve(Node("n1", {"memory": huge}), *pods)
     assert placed(result) == {"a/p1": "n1"}
+
+
+@pytest.mark.parametrize("shared", ["n1 n4", "n2 n3", "n3 n5"])
+def test_a_gang_keeps_its_preferred_topology_when_jobs_are_rearranged(shared):
+    racks = [node(f"n{n}", 4, rack="x" if f"n{n}" in shared else f"r{n}") for n in range(1, 7)]
+    gang = [pod(f"a/g{n}", 4, age=9, gang="a/g", class_name="near") for n in range(2)]
+    easy, picky = pod("a/easy", 2, age=5), pod("a/picky", 2, rules=selector(kind="rare"))
+    facts = cluster(*racks, node("rare", 2, kind="rare"), *gang, easy, picky, gangs={"a/g": 2})
+    nodes = placed(plan(facts, "classes: {near: {priority: 0, preferred_topology: rack}}"))
+    assert nodes["a/picky"] == "rare"
+    assert sorted((nodes["a/g0"], nodes["a/g1"])) == shared.split()
