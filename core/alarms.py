@@ -29,6 +29,9 @@ def alarms(outcome: Outcome) -> Iterator[Alarm]:
             yield Alarm("overdue", job.name)
     if not state.ages or not (unserved := _unserved(outcome)):
         return
+    promised = {event.job for event in outcome.events if isinstance(event, Promised)}
+    if any(start.job.name in promised for start in holds_of(state).nominations):
+        return  # Its booking moved during the pass, so the room that others saw is not known.
     calendar = _calendar(outcome)
     tried: set[Hashable] = set()
     for job in unserved:

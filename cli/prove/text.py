@@ -38,7 +38,9 @@ def _theorem(result: TheoremResult) -> Iterator[str]:
     if fault := result.counterexample or result.obstacle:
         yield _item("but", fault)
     yield from (_item("assumes", assumption) for assumption in result.assumes)
-    yield _item("covers", ", ".join(result.covers))
+    rules = [name for name in result.covers if not name.startswith(("Gate.", "gate."))]
+    gate = ["the gate, which checks every event before it is stored"]
+    yield _item("covers", ", ".join(gate * (len(rules) < len(result.covers)) + rules))
     yield ""
 
 

@@ -176,14 +176,14 @@ class Gate:
                     if task in promised:
                         new[task] = ahead[task]
         for instant in instants:
-            added = self._level(new, instant)
-            owed = self._level(ahead, instant)
+            added = self._level(new, rebooked, instant)
+            owed = self._level(ahead, rebooked, instant)
             contested: Sums = {}
             for account, amount in added.items():
                 if account in owed:
                     contested[account] = amount
             if contested != {}:
-                booked = self._level(starts, instant)
+                booked = self._level(starts, rebooked, instant)
                 self._add_bound(booked, rebooked, instant)
                 for account, amount in contested.items():
                     rest = booked.get(account, 0) + owed.get(account, 0) - amount
@@ -191,10 +191,11 @@ class Gate:
                         return Refusal(Code.ROOM_PROMISED, account.owner, account.resource)
         return None
 
-    def _level(self, rows: dict[str, Row], instant: int) -> Sums:
+    def _level(self, rows: dict[str, Row], rebooked: dict[str, int], instant: int) -> Sums:
         level: Sums = {}
         for task, row in rows.items():
-            if row.begin <= instant and reservations.outlasts(row.until, instant):
+            until = min(row.until, rebooked.get(task, row.until))
+            if row.begin <= instant and reservations.outlasts(until, instant):
                 add_postings(level, self.postings(self.tasks[task], row.node), 1)
         return level
 

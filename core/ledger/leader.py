@@ -10,7 +10,7 @@ from apportion.core.commit.holds import holds_of
 from apportion.core.cycle import Outcome, Proposer, run_cycle
 from apportion.core.ledger.books import Books
 from apportion.core.ledger.delays import feasible, sequels
-from apportion.core.ledger.gating import admitted
+from apportion.core.ledger.gating import admitted, tell_implied_ends
 from apportion.core.ledger.journal import NO_FENCE, Journal, Replica
 from apportion.core.ledger.snapshot import Snapshot
 from apportion.core.ledger.store import LedgerStore
@@ -254,6 +254,7 @@ class Leader:
         return admitted(outcome, self._store_pass)
 
     def _store_pass(self, outcome: Outcome) -> Outcome | Refusal:
+        tell_implied_ends(self.books.gate, outcome)
         if not (facts := self.books.state.facts).is_reported:
             return self._journal.record(outcome.events, ends=outcome.promise_ends()) or outcome
         outcome = dataclasses.replace(outcome, events=list(feasible(facts, outcome)))

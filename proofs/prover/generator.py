@@ -46,6 +46,7 @@ def tree_of(code: CodeType) -> Any:
 
 
 def parameters(function: Any) -> dict[str, Any]:
+    forbid(function.__code__.co_posonlyargcount, "a positional-only parameter")  # Hinted last.
     return {name: hint for name, hint in hints_of(function).items() if name != "return"}
 
 

@@ -127,7 +127,8 @@ NO_CYCLE = Theorem(
     "jobs cannot evict each other for ever.",
     (
         "The jobs, the policy and the nodes stay the same; a victim waits again as the job it was.",
-        "A job that evicts then starts, as its nomination provides.",
+        "A job that evicts then starts, as its nomination provides. Under `borrow_for` it may "
+        "not, and three jobs can then evict each other for ever.",
         "An elastic gang's members keep their places: its oldest `minMember` stay one job.",
         "Evictions for `starvation` are outside the rank. They are paced by `term`.",
         "Permanent work, never a victim, sits first. Its count, which only rises, leads the rank.",

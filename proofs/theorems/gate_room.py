@@ -26,6 +26,7 @@ has_row: Form = lambda rows, node: And(rows.has(TASK), rows[TASK].node == node)
 is_promised: Form = lambda rows, e: And(has_row(rows, e.nodes[TASK]), rows[TASK].begin == e.due)
 promise_of: Form = lambda old, p, t: choose(p.promised.has(t), p.promised[t], old.reserved[t])
 refusal: Form = lambda new: cast(new.result, Refusal)
+stays: Form = lambda p, t, at: p.rebooked.get(t, at + 1) > at  # The pass ends it no sooner.
 accepting: Form = lambda new, claims: {w: Implies(new.result == None, c) for w, c in claims.items()}
 
 
@@ -69,14 +70,15 @@ def is_ahead(old: State, p: State, t: Term) -> Term:
 
 def level(old: State, rows: Term, among: Form, instant: Term = None) -> Term:
     """What some rows count for: at an instant, or all together."""
-    lasts: Form = lambda row: instant is None or And(row.begin <= instant, instant < row.until)
+    covers: Form = lambda t: And(rows[t].begin <= instant, instant < rows[t].until)
+    lasts: Form = lambda t: instant is None or And(covers(t), stays(old, t, instant))
     part: Form = lambda t: share(old, old.tasks[t], rows[t].node)
-    return total(lambda t: If(And(among(t), lasts(rows[t])), part(t), 0))
+    return total(lambda t: If(And(among(t), lasts(t)), part(t), 0))
 
 
 def held(old: State, p: State, among: Form, at: Term) -> Term:
     """A booking that the pass lengthens counts to its old end only."""
-    lasts: Form = lambda t: And(among(t), old.bound[t].until > at, p.rebooked.get(t, at + 1) > at)
+    lasts: Form = lambda t: And(among(t), old.bound[t].until > at, stays(p, t, at))
     return total(lambda t: If(lasts(t), old.live[t].get(ACCOUNT, 0), 0))
 
 
@@ -84,9 +86,10 @@ def is_overbooked(old: State, p: State) -> Term:
     """A promise falls due, and the pass adds to an account that is then promised and overfull."""
     row: Form = lambda t: promise_of(old, p, t)
     books: Form = lambda t: And(is_ahead(old, p, t), row(t).begin <= DUE, old.ends[t] > DUE)
-    owed: Form = lambda t: If(books(t), share(old, old.tasks[t], row(t).node), 0)
+    owed: Form = lambda t: If(books(t) & stays(p, t, DUE), share(old, old.tasks[t], row(t).node), 0)
     runs: Form = lambda t: And(p.starts.has(t), p.starts[t].begin <= DUE, p.starts[t].until > DUE)
-    started: Form = lambda t: If(runs(t), share(old, old.tasks[t], p.starts[t].node), 0)
+    part: Form = lambda t: share(old, old.tasks[t], p.starts[t].node)
+    started: Form = lambda t: If(runs(t) & stays(p, t, DUE), part(t), 0)
     added = total(lambda t: started(t) + If(p.promised.has(t), owed(t), 0))
     booked = total(started) + total(owed) + held(old, p, old.bound.has, DUE)
     falls_due = Not(every(lambda t: Not(And(is_ahead(old, p, t), row(t).begin == DUE))))

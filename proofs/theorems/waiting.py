@@ -218,6 +218,8 @@ BOUNDED_WAIT = Theorem(
     "A promised job starts by its `start_by`. Whatever the proposer does, and whichever jobs are "
     "cancelled, a job starts by max(submit + aging, when its lane is free) + (jobs ahead + 1) x B.",
     (
+        "The kernel's pass takes the steps of a model that is written to match it. A running "
+        "scheduler checks the outcome, and raises an alarm.",
         "The kernel makes a pass at least every `tick`.",
         "A task is gone, and the kernel has heard so, within its grace. No disruption budget "
         "forbids stopping it.",

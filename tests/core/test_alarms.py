@@ -1,5 +1,10 @@
+import pytest
+
 from apportion.core.alarms import Alarm, alarms
+from apportion.core.cycle import run_cycle
 from apportion.core.reservations import promises
+from apportion.solver.scout import EarliestScout
+from support.build import cluster, node, pod, state
 from support.ledger import Story
 
 
@@ -50,3 +55,17 @@ def test_a_job_that_endless_work_keeps_out_rings_nothing():
     story.submit("a/large", 8, max_runtime=60)
     assert rung(story, 100) == []
     assert not story.leader.books.cluster.promises
+
+
+@pytest.mark.parametrize(("large", "small"), [("n0", "n1"), ("n1", "n0")])
+def test_a_nominee_that_is_promised_another_node_rings_nothing(large, small):
+    facts = cluster(
+        node(large, 8),
+        node(small, 4),
+        pod("x/leaving", 8, on=large, terminating=True),
+        pod("x/sooner", 4, on=small, terminating=True, grace=10),
+        pod("a/old", 8, age=200),
+        pod("b/nominee", 4, age=100, nominated=large),
+    )
+    before = state(facts, "aging: 1m\ntenants: {a: {}, b: {}}")
+    assert list(alarms(run_cycle(before, None, EarliestScout(1)))) == []

@@ -155,10 +155,18 @@ class Oracle:
             for t, n in e.nodes.items()
         }
         ahead = {t: row for t, row in (self.promised | new).items() if t in waiting - starts.keys()}
-        ends = {e.task: e.until for e in events if isinstance(e, kinds.Rebooked)}
+        ends = {}
+        for e in events:
+            if isinstance(e, kinds.Rebooked):
+                ends[e.task] = e.until
+            elif any(e is start for start in placed):
+                ends.pop(e.task, None)
         for due in {due for _, due in ahead.values()}:
             owed = {t: node for t, (node, begin) in ahead.items() if begin <= due < ENDS[t]}
             started = {e.task: e.node for e in placed if (e.until or 99) > due}
+            owed, started = (
+                {t: n for t, n in rows.items() if ends.get(t, 99) > due} for rows in (owed, started)
+            )
             held = {t: n for t, (n, end) in self.bound.items() if min(end, ends.get(t, end)) > due}
             added = self.load(started | {t: node for t, node in owed.items() if t in new})
             booked = self.load(owed | started | held)

@@ -7,7 +7,7 @@ from apportion.core.commit import kernel
 from apportion.core.state.quota.accounts import Accounts
 from apportion.spec.model.events import Placed
 from apportion.spec.model.proposal import Code, Proposal
-from support.build import cluster, node, pod, policy, start
+from support.build import cluster, node, placed, plan, pod, policy, start
 from support.ledger import Story
 
 LIMITED = "tenants: {org: {limit: {GPU: 2}}, a: {parent: org}}"
@@ -51,3 +51,22 @@ def test_a_placement_that_waits_for_too_few_victims_is_not_shown(monkeypatch):
     victims = pod("a/x", 1, on="n"), pod("a/y", 1, on="n")
     shown = api.plan(cluster(node("n", 2), *victims, pod("a/urgent", 2, priority=9)))
     assert (shown.preemptions, shown.solver.refusals) == ((), 1)
+
+
+YIELDING = "aging: 1m\nclasses: {batch: {priority: 0, yields: true, term: 10m}}"
+
+
+def test_a_start_that_its_own_pass_books_shorter_leaves_room_for_a_promise():
+    gang = [
+        pod("b/yields", 4, class_name="batch", gang="b/g", age=300),
+        pod("b/does-not", 4, gang="b/g", age=299),
+    ]
+    facts = cluster(node("n", 4), *gang, pod("b/next", 4, age=200), gangs={"b/g": 1})
+    assert placed(plan(facts, YIELDING)) == {"b/yields": "n"}
+
+
+def test_a_pod_that_was_never_booked_and_cannot_yield_spoils_no_plan():
+    fields = {"on": "n", "age": 600, "class_name": "batch", "budgets": ("a/pdb",)}
+    pods = pod("a/x", 4, **fields), pod("a/y", 4, **fields), pod("b/big", 8, age=100)
+    facts = cluster(node("n", 8), node("cpu"), *pods, pod("c/small"), budgets={"a/pdb": 1})
+    assert placed(plan(facts, YIELDING)) == {"c/small": "cpu"}
