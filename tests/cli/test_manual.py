@@ -1,7 +1,7 @@
 """The commands and links in the README and docs/. Those of examples/ have a test of their own.
 
-A command that needs only files is run. One that needs a server or a cluster is parsed here, and
-run by the tests of the service and of Kubernetes.
+A command that needs only files is run. One that needs a server, a cluster or many minutes is
+parsed here, and run by the tests of the service, of Kubernetes and of `prove`.
 """
 
 import re
@@ -16,6 +16,7 @@ from support.paths import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 ON_FILES = {"plan", "prove", "verify", "simulate", "import", "schema"}
+PARSED_ONLY = {"--kubeconfig", "--mutants"}
 # What the docs call the reader's own files.
 STAND_INS = {
     "cluster.yaml": "simulate/cluster.yaml",
@@ -55,7 +56,7 @@ def cases(on_files):
         pytest.param(words, shown, marks=marks_of(words), id=f"{page.name}: {' '.join(words)}")
         for page in PAGES
         for words, shown in commands_in(page.read_text())
-        if (words[0] in ON_FILES and "--kubeconfig" not in words) == on_files
+        if (words[0] in ON_FILES and PARSED_ONLY.isdisjoint(words)) == on_files
     ]
 
 

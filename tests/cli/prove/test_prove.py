@@ -5,9 +5,12 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
+from apportion.proofs.results import mutants
+from apportion.proofs.theorems import catalogue
 from support.paths import ROOT
 
 LAYERS = ("spec", "core", "solver", "proofs", "adapters", "sim", "service", "api", "cli")
@@ -119,3 +122,14 @@ def test_the_same_edit_changes_what_plan_does(loosened, tmp_path):
         return json.loads(done.stdout)["summary"]["started"]
 
     assert (started(None), started(loosened)) == (3, 4)
+
+
+@pytest.mark.long
+def test_mutants_are_counted_and_the_survivors_listed(output_of, monkeypatch):
+    """Of one rule, which no theorem covers: the whole hunt takes many minutes."""
+    monkeypatch.setattr(mutants, "hunt", partial(mutants.hunt, "rates.loan_has_expired"))
+    monkeypatch.setattr(catalogue, "THEOREMS", catalogue.THEOREMS[-1:])
+    text = output_of("prove", "--mutants")
+    survivors = text.count("survives rates.loan_has_expired: ")
+    assert survivors > 0
+    assert f"Mutants: 0 of {survivors} break a proof." in text

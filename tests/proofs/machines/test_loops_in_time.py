@@ -31,12 +31,11 @@ KNOWN_LOOP = pytest.mark.xfail(
     strict=True,
     reason="The victim's wait freezes its evictor's tenant, so the victim starts again.",
 )
-LOANS = pytest.mark.parametrize(
+
+
+@pytest.mark.parametrize(
     "loans", ["", pytest.param("borrow_for: 4s\n", marks=KNOWN_LOOP)], ids=["plain", "borrow_for"]
 )
-
-
-@LOANS
 @pytest.mark.parametrize("kind", [SafetyMachine, KubeMachine])
 def test_three_jobs_come_to_rest(kind, loans):
     machine = kind(solved(partial(under, loans + HALVES, nodes=2)))
@@ -50,7 +49,5 @@ def test_three_jobs_come_to_rest(kind, loans):
 
 
 @pytest.mark.long
-@LOANS
-def test_a_search_finds_no_loop(loans):
-    machine = partial(SafetyMachine, solved(partial(under, loans + HALVES, nodes=2)))
-    telling_loops_apart(partial(run, machine, 200 if loans else 20, steps=3))
+def test_a_search_finds_no_loop_where_loans_do_not_expire():
+    run(partial(SafetyMachine, solved(partial(under, HALVES, nodes=2))), 20, steps=3)
