@@ -106,7 +106,7 @@ def variants(yardsticks: Yardsticks) -> Iterator[str]:
 
 
 def backlogs(yardsticks: Yardsticks) -> Iterator[str]:
-    columns = ("pods started", "by the greedy pass", "victims", "by the greedy pass")
+    columns = ("pods started", "with a limit of 0", "victims", "with a limit of 0")
     times = (f"solver seconds (limit: {DEFAULT_TIME_LIMIT:.0f})", "whole command")
     header("Backlogs", "case", *columns, "what decides", "proved floor", "`deferred`", *times)
     plain, few = (yardsticks.dump(f"{BACKLOG} {pods}") for pods in (2000, 500))
