@@ -114,7 +114,7 @@ def _decide(
     instant = cluster.observed if now is None else math.floor(now.timestamp())
     state = State(cluster, policy or Policy(), instant)
     begin, seconds = time.monotonic(), 0.0
-    left = time_limit * (1 if state.policy.aging is None else 1 - SCOUT_SHARE)
+    left = time_limit * (1 if state.policy.ages_after is None else 1 - SCOUT_SHARE)
 
     def proposer(later: State) -> Proposal:
         nonlocal seconds, left

@@ -57,6 +57,7 @@ class ScenarioInputs:
             class_name=job.class_name,
             priority=job.priority,
             opts_out=not job.preemptible,
+            service=job.duration is None,
             max_runtime=job.max_runtime,
             grace=job.grace,
             repeatable=job.repeatable,

@@ -41,6 +41,9 @@ def _unknown_names(policy: Policy) -> Iterator[Fault]:
         if tenant.parent is not None and tenant.parent not in policy.tenants:
             others = policy.tenants.keys() - {name}
             yield _unknown(("tenants", name, "parent"), "tenant", tenant.parent, others)
+        for listed in tenant.pools or ():
+            if listed not in policy.pools:
+                yield _unknown(("tenants", name, "pools"), "pool", listed, policy.pools)
     for path, amounts in _amounts(policy):
         for key in amounts:
             if (pool := split_pool(key)[1]) is not None and pool not in policy.pools:

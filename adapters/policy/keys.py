@@ -2,6 +2,7 @@
 
 from apportion.adapters.policy import values
 from apportion.adapters.policy.kinds import (
+    AGING,
     AMOUNTS,
     BOOLEAN,
     DURATION,
@@ -38,7 +39,10 @@ CLASS_KEYS: Keys = {
         "Whether its jobs may evict lower priorities. The default follows preemptionPolicy.",
     ),
     "preemptible": (BOOLEAN, "Whether its jobs may be evicted."),
-    "opt_out": (BOOLEAN, 'Whether a pod marked preemptible: "false" is spared.'),
+    "opt_out": (
+        BOOLEAN,
+        'Whether a pod marked preemptible: "false" is spared outside its own guarantee too.',
+    ),
     "min_runtime": (DURATION, "A job is not evicted before it has run this long."),
     "max_runtime": (
         POSITIVE_DURATION,
@@ -117,6 +121,26 @@ TENANT_KEYS: Keys = {
         "How fast its jobs, and those of the tenants below it, may be retried.",
     ),
     "borrow_for": (DURATION, "Overrides borrow_for for it and the tenants below it."),
+    "default_class": (NAME, "The class of its tasks that name none."),
+    "pools": (list_of(NAME), "The pools that its jobs try, the preferred first."),
+    "one_pool_per_role": (BOOLEAN, "Whether equal members of a gang all run in one of its pools."),
+    "reclaims": (
+        one_of("never", "lower", "any"),
+        "From which priorities it takes back what is its own. The default is any.",
+    ),
+    "preempts_own": (
+        one_of("never", "lower", "lower_or_newer"),
+        "Which of its own jobs a job may evict. The default is those of a lower priority.",
+    ),
+    "preempts_while_borrowing": (
+        BOOLEAN,
+        "Whether a job that borrows may evict other borrowers of a lower priority. The default "
+        "is true.",
+    ),
+    "max_victim_priority": (
+        integer(-_MOST - 1, _MOST),
+        "The highest priority that a job which borrows may evict from another tenant.",
+    ),
 }
 
 EXPECTATION_KEYS: Keys = {
@@ -155,7 +179,24 @@ POLICY_KEYS: Keys = {
         Kind(values.text, {"enum": [VERSION, str(VERSION)]}),
         "The version of this format.",
     ),
-    "aging": (DURATION, "After this wait a job claims room. Without it, nothing does."),
+    "aging": (AGING, "After this wait a job claims room. With never, nothing does."),
+    "drain_timeout": (
+        POSITIVE_DURATION,
+        "How long nodes stay reserved, at least, while nothing that is in the way ends.",
+    ),
+    "max_deadline": (
+        DURATION,
+        "The longest deadline of a pod's own that counts as a known end. The default is 14d or, "
+        "with a bounded_pool, the longest max_runtime of any class.",
+    ),
+    "reclaim_delay": (
+        DURATION,
+        "The longest that a borrower's disruption budget, and then its grace, delays a reclaim.",
+    ),
+    "evict_for_share": (
+        BOOLEAN,
+        "Whether a tenant below its fair share may evict what another holds above its own.",
+    ),
     "tick": (
         POSITIVE_DURATION,
         "The longest time between two passes of the scheduler. Bookings and start_by allow for it.",

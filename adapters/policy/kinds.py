@@ -9,6 +9,7 @@ from msgspec.structs import fields
 
 from apportion.adapters.duration import MOST_DAYS, write_duration
 from apportion.adapters.policy import values
+from apportion.spec.model.policy import DEFAULT_AGING
 
 Schema = dict[str, Any]
 
@@ -61,6 +62,10 @@ POSITIVE_DURATION = _defined(
     type=["integer", "string"],
     minimum=1,
     pattern="[1-9]",
+)
+AGING = Kind(
+    lambda value: "never" if value == "never" else values.duration(value),
+    {"anyOf": [DURATION.schema, {"const": "never"}], "default": write_duration(DEFAULT_AGING)},
 )
 _QUANTITY = _defined(
     "quantity",

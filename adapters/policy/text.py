@@ -22,7 +22,7 @@ from apportion.adapters.policy.keys import (
     TENANT_KEYS,
     VERSION,
 )
-from apportion.adapters.policy.kinds import DURATION, POSITIVE_DURATION
+from apportion.adapters.policy.kinds import AGING, DURATION, POSITIVE_DURATION
 from apportion.adapters.quantity import LEAST_BARE_BYTES, few_bytes
 from apportion.spec.model.amounts import CPU, Amounts, is_bytes, split_pool
 from apportion.spec.model.policy import Policy, Rate
@@ -30,7 +30,7 @@ from apportion.spec.model.policy import Policy, Rate
 _DURATIONS = {
     key
     for key, (kind, _) in {**POLICY_KEYS, **CLASS_KEYS, **TENANT_KEYS, **EXPECTATION_KEYS}.items()
-    if kind in (DURATION, POSITIVE_DURATION)
+    if kind in (AGING, DURATION, POSITIVE_DURATION)
 }
 _BYTE_UNITS = {
     **{f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)},

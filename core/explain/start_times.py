@@ -154,7 +154,7 @@ def rounded_up(seconds: int) -> str:
 
 def describe_waiting(state: State) -> Waiting:
     policy = state.policy
-    if policy.aging is None:
+    if policy.ages_after is None:
         cause = "without `aging`, a large job can be overtaken for ever"
     elif policy.bounded_pool is None:
         cause = "without a `bounded_pool`, endless work can prevent a promise"

@@ -39,7 +39,7 @@ def _kind(task: Task) -> Hashable:
         (task.priority, task.preempts, task.opts_out, task.immovable, task.max_runtime, task.grace),
         (frozenset(task.request.items()), task.constraints, frozenset(task.labels.items())),
         tuple((quota, frozenset(charge.items())) for quota, charge in task.quotas.items()),
-        (task.budgets, task.gates, task.unsupported),
+        (task.service, task.budgets, task.gates, task.unsupported),
     )
 
 

@@ -259,7 +259,7 @@ class State:
     def ages(self) -> bool:
         """Whether the policy, or one that tasks keep, makes promises."""
         return any(
-            each.aging is not None for each in (self.policy, *self.cluster.policies.values())
+            each.ages_after is not None for each in (self.policy, *self.cluster.policies.values())
         )
 
     @cached_property

@@ -123,7 +123,7 @@ def resolve(
     own_priority = listed.priority if task.priority is None else task.priority
     own_preempts = listed.preempts if task.preempts is None else task.preempts
     priority = own_priority if terms.priority is None else terms.priority
-    system = task.immovable or max(priority, own_priority) >= SYSTEM_CRITICAL
+    system = task.fixed or task.immovable or max(priority, own_priority) >= SYSTEM_CRITICAL
     started = now if task.started is None else task.started
     created = started if task.created is None else task.created
     budgets = task.budgets
@@ -146,9 +146,11 @@ def resolve(
         min_runtime=max(terms.min_runtime, terms.term * task.on_promise),
         max_runtime=least(task.max_runtime, None if system else terms.max_runtime),
         grace=task.grace if terms.grace is None else min(task.grace, terms.grace),
-        aging=policy.aging,
+        aging=policy.ages_after,
         budgets=budgets,
-        rests_until=_rests_until(task, terms, policy.aging) if task.since is not None else None,
+        rests_until=_rests_until(task, terms, policy.ages_after)
+        if task.since is not None
+        else None,
         created=created,
         started=created if task.started is None else task.started,
     )

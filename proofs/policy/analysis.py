@@ -101,7 +101,7 @@ class Analysis:
         if closed := [name for name, n in model.cluster.nodes.items() if not is_schedulable(n)]:
             yield f"Nodes that take no work now are left out: {show_names(closed)}."
         yield from self._new.waits.notes()
-        if self._old and self._old.model.policy.aging is None:
+        if self._old and self._old.model.policy.ages_after is None:
             yield "no-longer-wait is left out: without `aging`, the old policy has no bound."
         opting = {
             w.class_name or "(none)" for w in model.works if w.preemptible and w.terms.opt_out
@@ -145,7 +145,9 @@ class Analysis:
             f"{words.task} slot; for a limit on another resource, a disruption budget{more}; or "
             "behind a promise. `max_pending` and `submit_rate` may refuse it for a time."
         )
-        if any(side and side.model.policy.aging is not None for side in (self._old, self._new)):
+        if any(
+            side and side.model.policy.ages_after is not None for side in (self._old, self._new)
+        ):
             yield "Those of the theorem `bounded-wait`, which `apportion prove` lists."
             yield "A job fits the pool, and its limits beside its own tenant's endless work."
             yield (

@@ -100,7 +100,7 @@ def _is_system(cluster: Cluster, name: str) -> bool:
 
 
 def _idle_bounding(nodes: Nodes, policy: Policy, words: Vocabulary) -> Iterator[str]:
-    if policy.aging is None:
+    if policy.ages_after is None:
         if policy.bounded_pool is not None:
             yield "bounded_pool: without `aging` nothing is promised there, so no wait is bounded."
         for name in (name for name, terms in policy.classes.items() if terms.yields):

@@ -73,8 +73,7 @@ class Feed:
                 yield seen.TaskGone(at=now, task=name, uid=pod.ref.uid, finished=finished)
                 continue
             if task.node:
-                immovable = task.immovable or not pod.ours
-                task = replace(task, started=pod.since or task.started, immovable=immovable)
+                task = replace(task, started=pod.since or task.started, fixed=not pod.ours)
             yield seen.TaskSeen(
                 at=now,
                 task=task,

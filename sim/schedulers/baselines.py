@@ -52,7 +52,7 @@ def baseline_policy(policy: Policy) -> Policy:
     """The policy without the rules that only apportion has, which the kernel would enforce."""
     return replace(
         policy,
-        aging=None,
+        aging="never",
         bounded_pool=None,
         half_life=None,
         borrow_for=None,

@@ -1,6 +1,7 @@
 """The facts of a cluster, before any policy. Times are Unix seconds; durations, seconds."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 from msgspec import Struct
 
@@ -45,6 +46,8 @@ class Task(Struct, frozen=True, kw_only=True):
     preempts: bool | None = None
     opts_out: bool = False  # Marked `preemptible: "false"`.
     immovable: bool = False  # A DaemonSet's, or static.
+    service: bool = False  # It is not meant to end.
+    fixed: bool = False  # Nothing may count on its room: it overstays, or is another scheduler's.
     max_runtime: int | None = None
     grace: int = 30
     repeatable: bool = True
@@ -84,6 +87,18 @@ class Promise(Struct, frozen=True):
     nodes: Mapping[str, str]  # For each task of the job.
 
 
+class Reservation(Struct, frozen=True, kw_only=True):
+    """Room that drains for a job, where nobody says when the work in the way will end."""
+
+    lane: str
+    nodes: Mapping[str, str]  # For each task of the job.
+    holds: Literal["nodes", "limits", "nothing"]  # Nodes drain only once its limits have room.
+    began: int
+    progressed: int  # When it last moved, or something in its way last ended.
+    obstacles: int  # The fewest tasks that have been in its way since it moved.
+    lasting_before: int | None = None  # It no longer waits for tasks that had started by then.
+
+
 class Past(Struct, frozen=True, kw_only=True):
     """A tenant's history. `use` is its mean use up to `at`; since then it has held `held`."""
 
@@ -104,6 +119,7 @@ class Cluster(Struct, frozen=True, kw_only=True):
     quotas: Mapping[str, Amounts] = {}  # namespace/name: its ceilings.
     budgets: Mapping[str, int] = {}  # namespace/name: the evictions that it allows.
     promises: Mapping[str, Promise] = {}  # By the name of the job.
+    reservations: Mapping[str, Reservation] = {}  # Likewise.
     lanes: Mapping[str, int] = {}  # Until when each is taken.
     history: Mapping[str, Past] = {}  # By tenant; the whole cluster's is under "".
     policy_version: int = 0  # How many policies have been set.

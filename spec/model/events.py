@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from apportion.spec.model.cluster import Node, Task
+from apportion.spec.model.cluster import Node, Reservation, Task
 from apportion.spec.model.policy import Policy
 
 EVENT_VERSION = 1
@@ -15,6 +15,7 @@ class EvictionReason(StrEnum):
     RECLAIM = "reclaim"
     PRIORITY = "priority"
     STARVATION = "starvation"
+    FAIR_SHARE = "fair_share"
 
 
 class Retry(Struct, frozen=True, tag=True):
@@ -53,6 +54,7 @@ class Evicted(BaseEvent, frozen=True, kw_only=True):
     for_task: str
     reason: EvictionReason
     until: int
+    overrides: tuple[str, ...] = ()  # The disruption budgets that forbid it.
 
 
 class TimedOut(BaseEvent, frozen=True, kw_only=True):
@@ -84,6 +86,14 @@ class Withdrawn(BaseEvent, frozen=True, kw_only=True):
 
     job: str
     cause: str
+
+
+class Reserved(BaseEvent, frozen=True, kw_only=True):
+    """A job's reservation is made, changed or, with None, ended. A setback has a cause."""
+
+    job: str
+    reservation: Reservation | None
+    cause: str | None = None
 
 
 class PassEnded(BaseEvent, frozen=True, kw_only=True):
@@ -197,6 +207,7 @@ Event = (
     | Rebooked
     | Promised
     | Withdrawn
+    | Reserved
     | Submitted
     | Cancelled
     | LeaseRenewed
@@ -217,7 +228,9 @@ Event = (
     | PassEnded
 )
 
-Decision = Placed | Evicted | TimedOut | Rebooked | Promised | Withdrawn | Borrowed | Covered
+Decision = (
+    Placed | Evicted | TimedOut | Rebooked | Promised | Withdrawn | Reserved | Borrowed | Covered
+)
 """What a pass gives. In a ledger, a run of these with one time is one pass."""
 
 LeaseEvent = LeaseRenewed | Released | LeaseExpired | Finished

@@ -9,6 +9,9 @@ from msgspec import Struct, field
 from apportion.spec.model.amounts import Amounts
 from apportion.spec.model.constraints import Labels
 
+DEFAULT_AGING = 3600
+_DEFAULT_MAX_DEADLINE = 14 * 86_400
+
 
 class Rate(Struct, frozen=True):
     """At most `count` in any `per` seconds."""
@@ -21,7 +24,7 @@ class ClassPolicy(Struct, frozen=True, kw_only=True):
     priority: int | None = None  # None keeps the cluster's value, as for `preempts`.
     preempts: bool | None = None
     preemptible: bool = True
-    opt_out: bool = True
+    opt_out: bool = False
     min_runtime: int = 0
     max_runtime: int | None = None
     grace: int | None = None
@@ -56,6 +59,13 @@ class TenantPolicy(Struct, frozen=True, kw_only=True):
     eviction_budget: Rate | None = None
     retry_budget: Rate | None = None
     borrow_for: int | None = None  # None: its parent's, and last the policy's.
+    default_class: str | None = None  # None: its parent's, as for all that follow.
+    pools: tuple[str, ...] | None = None
+    one_pool_per_role: bool | None = None
+    reclaims: Literal["never", "lower", "any"] | None = None
+    preempts_own: Literal["never", "lower", "lower_or_newer"] | None = None
+    preempts_while_borrowing: bool | None = None
+    max_victim_priority: int | None = None
 
 
 class Expectation(Struct, frozen=True, kw_only=True):
@@ -76,7 +86,11 @@ class Expectation(Struct, frozen=True, kw_only=True):
 class Policy(Struct, frozen=True, kw_only=True):
     """Parents exist and form a tree, named pools exist, and no namespace has two owners."""
 
-    aging: int | None = None
+    aging: int | Literal["never"] | None = None
+    drain_timeout: int = 12 * 3600
+    max_deadline: int | None = None
+    reclaim_delay: int = 600
+    evict_for_share: bool = False
     tick: int = 10
     priority_scope: Literal["global", "tenant"] = "global"
     victim_cost: Literal["tasks", "work"] = "tasks"
@@ -93,6 +107,26 @@ class Policy(Struct, frozen=True, kw_only=True):
     tenants: Mapping[str, TenantPolicy] = {}
     expect: tuple[Expectation, ...] = ()
     accept: tuple[str, ...] = ()  # Names of results, in which * stands for anything.
+
+    @property
+    def ages_after(self) -> int | None:
+        """How long a job waits before it claims room; None if it never does."""
+        return (
+            DEFAULT_AGING if self.aging is None else None if self.aging == "never" else self.aging
+        )
+
+    @property
+    def binds_promises(self) -> bool:
+        """Whether it sets `aging` itself, so that no priority outranks a promise."""
+        return isinstance(self.aging, int)
+
+    @property
+    def longest_deadline(self) -> int:
+        """The longest deadline of a task's own that counts as a known end."""
+        if self.max_deadline is not None:
+            return self.max_deadline
+        stated = [terms.max_runtime for terms in self.classes.values() if terms.max_runtime]
+        return max(stated) if stated and self.bounded_pool else _DEFAULT_MAX_DEADLINE
 
 
 def owned_names(policy: Policy) -> set[str]:

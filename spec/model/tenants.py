@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 
+from msgspec.structs import replace
+
 from apportion.spec.model.amounts import Amounts
 from apportion.spec.model.cluster import Task
 from apportion.spec.model.limits import Limits, promised
@@ -11,6 +13,16 @@ from apportion.spec.model.policy import Policy, TenantPolicy
 
 SHARED_LANE = ""
 """The lane of every namespace that the policy does not name."""
+
+_INHERITED = (
+    "default_class",
+    "pools",
+    "one_pool_per_role",
+    "reclaims",
+    "preempts_own",
+    "preempts_while_borrowing",
+    "max_victim_priority",
+)
 
 Owner = tuple[str, str | None, str | None]
 """What decides a task's tenant: its namespace, and the tenant and the queue that it names."""
@@ -96,7 +108,10 @@ class TenantTree:
 
     def _add(self, name: str, parent: Tenant, terms: TenantPolicy) -> Tenant:
         borrow_for = parent.borrow_for if terms.borrow_for is None else terms.borrow_for
-        vertex = Tenant(name, parent, terms, {}, borrow_for)
+        inherited = {
+            key: getattr(parent.terms, key) for key in _INHERITED if getattr(terms, key) is None
+        }
+        vertex = Tenant(name, parent, replace(terms, **inherited), {}, borrow_for)
         vertex.path = (*parent.path, vertex)
         parent.children.append(vertex)
         return vertex

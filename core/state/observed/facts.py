@@ -30,7 +30,7 @@ class Facts(Tracker):
                 cause: Literal["bind", "eviction", "node"]
                 cause = "node" if each.lost else "bind" if each.starting else "eviction"
                 for name in self._running(gang):
-                    if now >= self.tracked[name].left_until and not self.tasks[name].immovable:
+                    if now >= self.tracked[name].left_until and not self.tasks[name].fixed:
                         until = now + self.tasks[name].grace
                         yield GangUndone(at=now, task=name, gang=gang, cause=cause, until=until)
 
@@ -97,4 +97,6 @@ class Facts(Tracker):
 
     def _is_lost(self, name: str) -> bool:
         task = self.tracked[name].seen.task
-        return bool(task.node) and task.node not in self.nodes and not task.immovable
+        return (
+            bool(task.node) and task.node not in self.nodes and not (task.immovable or task.fixed)
+        )

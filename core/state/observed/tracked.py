@@ -58,9 +58,7 @@ class Tracked:
         if now <= gone + patience(policy):
             return replace(task, terminating=True, until=min(gone, task.until or gone))
         # It does not leave, so nothing may count on its room.
-        return replace(
-            task, terminating=False, immovable=True, gang=None, until=None, max_runtime=None
-        )
+        return replace(task, terminating=False, fixed=True, gang=None, until=None, max_runtime=None)
 
     def waiting(self, now: int, cooling_since: int | None, *, keeps_room: bool) -> Task:
         """One that `keeps_room` does not rest after a refusal, or another would take that."""

@@ -173,7 +173,7 @@ class Observer:
             tasks = [picture.tasks[name] for name in event.nodes]
             since = max(min(t.created or 0 for t in tasks), *(t.since or 0 for t in tasks))
             for task in tasks:
-                aging = picture.admitting(task).aging
+                aging = picture.admitting(task).ages_after
                 aged = aging is not None and event.at >= since + aging
                 require(aged and picture.terms(task).claims, "promise-is-earned", event)
 

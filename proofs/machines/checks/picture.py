@@ -28,7 +28,11 @@ class Picture(Facts):
 
     def is_system(self, task: Task) -> bool:
         listed = self.base.classes.get(task.class_name, PriorityClass(0))
-        return task.immovable or max(self.rank(task).priority, listed.priority) >= SYSTEM_CRITICAL
+        return (
+            task.fixed
+            or task.immovable
+            or max(self.rank(task).priority, listed.priority) >= SYSTEM_CRITICAL
+        )
 
     def is_preemptible(self, task: Task) -> bool:
         terms = self.terms(task)

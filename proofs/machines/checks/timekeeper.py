@@ -113,7 +113,7 @@ class Timekeeper:
 
     def _judge_rest(self, task: Task) -> None:
         picture = self._picture
-        terms, aging = picture.terms(task), picture.admitting(task).aging
+        terms, aging = picture.terms(task), picture.admitting(task).ages_after
         self._reached["start on kept terms"] += terms != picture.policy.classes.get(
             task.class_name, terms
         )

@@ -32,7 +32,7 @@ class Submission(Struct, frozen=True, kw_only=True):
 
 def durations(policy: Policy) -> list[int]:
     """Those that the policy mentions, so that each of its rules has time to come into play."""
-    spans = [policy.tick, _MINUTE, _HOUR, policy.aging, policy.borrow_for, policy.half_life]
+    spans = [policy.tick, _MINUTE, _HOUR, policy.ages_after, policy.borrow_for, policy.half_life]
     spans += (tenant.borrow_for for tenant in policy.tenants.values())
     for terms in policy.classes.values():
         spans += (terms.min_runtime, terms.max_runtime, terms.cooldown, terms.retry_delay)

@@ -83,7 +83,7 @@ def evictions(
 ) -> Iterator[Candidate]:
     tick = model.policy.tick
     at = victim.min_runtime + -victim.min_runtime % tick + tick * (1 + (before is None))
-    wait = (model.policy.aging or 0) + 2 * victim.terms.term
+    wait = (model.policy.ages_after or 0) + 2 * victim.terms.term
     stays = at + HOUR + wait * (reason is EvictionReason.STARVATION)
     for builder, held, _ in _bouts(model, victim, standing, evictor, at, (stays, tick)):
         yield Candidate(tuple(builder.jobs), Evicts(tuple(held), reason, before))

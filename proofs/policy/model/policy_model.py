@@ -143,7 +143,9 @@ class PolicyModel:
         return next((f"{owner} is limited to 0 {key}" for _, owner, key in full), None)
 
     def promises_in(self, group: NodeGroup) -> bool:
-        return self.policy.aging is not None and contains(self.state.promising_nodes, group.index)
+        return self.policy.ages_after is not None and contains(
+            self.state.promising_nodes, group.index
+        )
 
     def limits(self, work: Work, group: NodeGroup, resource: str) -> list[Account]:
         """Without the slices of lending limits, which are cut anew for each cycle's jobs."""
@@ -171,7 +173,7 @@ class PolicyModel:
 
     def lasts(self, work: Work) -> bool:
         """Whether it can run for ever. Without `aging`, nothing makes work yield."""
-        yields = work.may_yield and self.policy.aging is not None
+        yields = work.may_yield and self.policy.ages_after is not None
         return work.max_runtime is None and not yields
 
 

@@ -183,8 +183,8 @@ def _shortening(old: WaitBounds, new: WaitBounds) -> str:
     before, after = old.model.policy, new.model.policy
     if longer := _lengthened(old, new):
         return f"shorten the `max_runtime`, `term` or `grace` of {show_class(longer[0][1])}"
-    if before.aging is not None and (after.aging or 0) > before.aging:
-        return f"keep `aging` at {show_duration(before.aging)}"
+    if before.ages_after is not None and (after.ages_after or 0) > before.ages_after:
+        return f"keep `aging` at {show_duration(before.ages_after)}"
     return "shorten a `max_runtime` or `term`: each tenant's longest adds to the others' bounds"
 
 
@@ -192,6 +192,6 @@ def _longer(old: WaitBounds, new: WaitBounds, work: Work) -> Iterator[Candidate]
     stays = 2 * (new.bound(work) or 0)
     strangers = new.model.probes[new.model.strangers[1]]
     blockers = [each for _, each in _lengthened(old, new)[:1]]
-    if old.model.policy.aging != new.model.policy.aging:
+    if old.model.policy.ages_after != new.model.policy.ages_after:
         blockers += [each for each in strangers if each.may_yield][:1]
     return chain.from_iterable(longer_waits(new.model, each, work, stays) for each in blockers)

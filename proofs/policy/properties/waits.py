@@ -61,7 +61,7 @@ class WaitBounds:
             yield self._delay_by_promises()
 
     def notes(self) -> Iterator[str]:
-        if self.model.policy.aging is None:
+        if self.model.policy.ages_after is None:
             yield f"{_PROPERTY} is left out: without `aging`, the policy does not claim it."
             return
         causes = {show_class(w): why for w in self.model.subjects if (why := self.unclaimed(w))}
@@ -70,7 +70,7 @@ class WaitBounds:
 
     def unclaimed(self, work: Work) -> str | None:
         state = self.model.state
-        if state.policy.aging is None:
+        if state.policy.ages_after is None:
             return "the policy has no `aging`"
         if (cause := cannot_claim(state, state.job_of[work])) or self._places(work):
             return cause
@@ -112,7 +112,7 @@ class WaitBounds:
     def _latest(self, work: Work) -> int:
         """A cancelled job can leave the lane taken for one turn."""
         turn = self._turns.get(work.tenant.lane, 0)
-        return reservations.latest_start(self.model.policy.aging or 0, turn, 0, turn)
+        return reservations.latest_start(self.model.policy.ages_after or 0, turn, 0, turn)
 
     def _places(self, work: Work) -> list[NodeGroup]:
         return list(filter(self.model.promises_in, self.model.places(work)))
