@@ -22,7 +22,7 @@ from apportion.spec.errors import InputError
 
 _ENOUGH_TO_COUNT = (
     *("containers", "initContainers", "resources", "overhead", "hostNetwork"),
-    *("nodeName", "schedulerName", "priority", "priorityClassName"),
+    *("nodeName", "schedulerName", "priority", "priorityClassName", "restartPolicy"),
 )
 
 

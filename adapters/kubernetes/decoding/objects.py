@@ -18,6 +18,7 @@ Weight = Annotated[int, Meta(ge=1, le=100)]
 Key = Annotated[str, Meta(min_length=1)]
 Effect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
 PreemptionPolicy = Literal["PreemptLowerPriority", "Never"]
+RestartPolicy = Literal["", "Always", "OnFailure", "Never"]
 InclusionPolicy = Literal["Honor", "Ignore"]
 
 Numeral = Any
@@ -31,6 +32,7 @@ CHECKPOINTED_AT = "apportion/checkpointed-at"
 KUEUE_COUNT = "kueue.x-k8s.io/pod-group-total-count"
 KUEUE_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
+VOLCANO_PREEMPTABLE = "volcano.sh/preemptable"
 
 
 class Part(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
@@ -46,6 +48,7 @@ class ClosedPart(Part, frozen=True, forbid_unknown_fields=True):
 
 class Annotations(Part, frozen=True):
     preemptible: str | None = None
+    volcano_preemptable: str | None = field(default=None, name=VOLCANO_PREEMPTABLE)
     checkpointed_at: str | None = field(default=None, name=CHECKPOINTED_AT)
     mirror: str | None = field(default=None, name="kubernetes.io/config.mirror")
     group: str = field(default="", name="scheduling.k8s.io/group-name")
@@ -231,7 +234,7 @@ class Container(Part, frozen=True):
     name: str = ""
     resources: Resources = Resources()
     ports: tuple[Port, ...] = ()
-    restart_policy: Literal["", "Always", "OnFailure", "Never"] = ""
+    restart_policy: RestartPolicy = ""
 
 
 class ClaimSource(Part, frozen=True):
@@ -273,6 +276,7 @@ class PodSpec(Part, frozen=True):
     priority_class_name: str = ""
     priority: Priority | None = None
     preemption_policy: PreemptionPolicy | None = None
+    restart_policy: RestartPolicy = ""
     active_deadline_seconds: Annotated[int, Meta(ge=1, le=2**63 - 1)] | None = None
     termination_grace_period_seconds: Seconds = 30
 

@@ -23,6 +23,7 @@ _KEYS_BY_HOME = {
         "containers initContainers nodeName nodeSelector affinity tolerations volumes priority"
         " topologySpreadConstraints priorityClassName preemptionPolicy schedulerName hostNetwork"
         " schedulingGates runtimeClassName activeDeadlineSeconds terminationGracePeriodSeconds"
+        " restartPolicy"
     ),
     "`affinity`": "nodeAffinity podAffinity podAntiAffinity",
     "`metadata`": "namespace labels annotations",

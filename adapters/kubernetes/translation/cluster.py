@@ -10,10 +10,12 @@ from apportion.adapters.kubernetes.decoding.inventory import Inventory
 from apportion.adapters.kubernetes.decoding.objects import (
     CHECKPOINTED_AT,
     KUEUE_TOPOLOGY,
+    VOLCANO_PREEMPTABLE,
     DeviceClass,
     Metadata,
     Namespace,
     Time,
+    VolcanoGroup,
 )
 from apportion.adapters.kubernetes.decoding.typos import is_our_name_misspelt
 from apportion.adapters.kubernetes.translation.budgets import read_budgets
@@ -33,6 +35,7 @@ from apportion.spec.model.cluster import SCHEDULER_NAME, Cluster, Node, Task
 from apportion.spec.output.units import show_names
 
 _RECREATING = ("ReplicaSet", "Deployment", "StatefulSet", "DaemonSet", "Job")
+_TRUE_IN_GO = ("1", "t", "T", "true", "True", "TRUE")
 
 
 def build_cluster(inventory: Inventory) -> Cluster:
@@ -123,8 +126,9 @@ class TaskMaker:
             class_name=class_name,
             priority=priority,
             preempts=None if policy is None else policy != "Never",
-            opts_out=self._opts_out(metadata),
+            opts_out=self._opts_out(metadata) or self._opts_out_of_volcano(metadata, gang),
             immovable=_is_immovable(metadata),
+            service=spec.restart_policy in ("", "Always"),
             max_runtime=deadline,
             grace=spec.termination_grace_period_seconds,
             quotas=self.quotas.charges(namespace, spec, demand),
@@ -173,6 +177,18 @@ class TaskMaker:
             if mark.lower() == "false":
                 return True
             self._inventory.warn(f'preemptible: "{mark}" protects no pod; only "false" does')
+        return False
+
+    def _opts_out_of_volcano(self, metadata: Metadata, gang: str | None) -> bool:
+        """As in Volcano, an annotation outranks a label, and whatever is not true is false."""
+        group = self._inventory.of(VolcanoGroup).get(gang) if gang else None
+        for each in (metadata, group.body.metadata) if group else (metadata,):
+            for mark in (
+                each.annotations.volcano_preemptable,
+                each.labels.get(VOLCANO_PREEMPTABLE),
+            ):
+                if mark is not None:
+                    return mark not in _TRUE_IN_GO
         return False
 
 

@@ -153,6 +153,8 @@ def _stand_ins(workload: _Workload, count: int, admission: Admission) -> Iterato
         # The API server adds these labels, and a Job's affinity often selects by them.
         labels = {"job-name": name, "batch.kubernetes.io/job-name": name} | labels
         deadline = body.spec.active_deadline_seconds
+        # Kubernetes admits no Job whose pods restart always, so the default cannot be meant.
+        spec = replace(spec, restart_policy=spec.restart_policy or "Never")
     metadata = Metadata(
         labels=labels,
         annotations=template.metadata.annotations,

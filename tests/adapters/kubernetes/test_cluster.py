@@ -48,6 +48,46 @@ def test_the_facts_of_a_running_pod():
     assert (found.max_runtime, found.grace, found.immovable) == (60, 0, False)
 
 
+@pytest.mark.parametrize(
+    ("spec", "is_service"),
+    [
+        ({}, True),
+        ({"restartPolicy": "Always"}, True),
+        ({"restartPolicy": "OnFailure"}, False),
+        ({"restartPolicy": "Never"}, False),
+    ],
+)
+def test_a_pod_that_always_restarts_is_a_service(spec, is_service):
+    assert task(pod(**spec)).service == is_service
+
+
+@pytest.mark.parametrize(("kind", "is_service"), [("Deployment", True), ("Job", False)])
+def test_a_template_without_a_restart_policy_goes_by_its_kind(kind, is_service):
+    assert load(workload(kind)).tasks["ml/w-0"].service == is_service
+
+
+@pytest.mark.parametrize(
+    ("own", "of_group", "opts_out"),
+    [
+        ({}, {}, False),
+        ({"labels": "false"}, {}, True),
+        ({"annotations": "False"}, {}, True),
+        ({"annotations": "true", "labels": "false"}, {}, False),
+        ({}, {"annotations": "false"}, True),
+        ({}, {"labels": "false"}, True),
+        ({"labels": "true"}, {"annotations": "false"}, False),
+    ],
+)
+def test_the_first_of_volcanos_markers_counts(own, of_group, opts_out):
+    meta, group_meta = (
+        {where: {"volcano.sh/preemptable": mark} for where, mark in marks.items()}
+        for marks in (own, of_group)
+    )
+    meta.setdefault("annotations", {})["scheduling.k8s.io/group-name"] = "g"
+    group = thing("PodGroup", "g", "scheduling.volcano.sh/v1beta1", group_meta)
+    assert task(group, pod(meta=meta)).opts_out == opts_out
+
+
 def test_the_facts_of_a_waiting_pod():
     found = task(pod(status={"nominatedNodeName": "n1"}, schedulingGates=[{"name": "hold"}]))
     assert (found.node, found.nominated, found.gates) == (None, "n1", ("hold",))
