@@ -2,7 +2,8 @@
 
 A ledger keeps the words of its last leader. A version that lacks one would silently drop what it
 does not know, so it refuses the ledger. Thus a new event, or a new field with a default, needs no
-migration; and a rename cannot pass unnoticed.
+migration; and a rename cannot pass unnoticed. Each version of the rules is a word too, so a ledger
+never goes back to earlier ones.
 """
 
 from collections.abc import Iterator
@@ -11,13 +12,14 @@ from functools import cache
 from msgspec import inspect
 
 from apportion.core.ledger.snapshot import Snapshot
-from apportion.spec.model.events import Event
+from apportion.spec.model.events import RULES_VERSION, Event
 
 
 @cache
 def known_words() -> frozenset[str]:
     events, snapshot = inspect.multi_type_info([Event, Snapshot])
-    return frozenset([*_words("event", events), *_words("snapshot", snapshot)])
+    rules = (f"rules={number}" for number in range(1, RULES_VERSION + 1))
+    return frozenset([*_words("event", events), *_words("snapshot", snapshot), *rules])
 
 
 def _words(path: str, kind: inspect.Type) -> Iterator[str]:

@@ -76,7 +76,12 @@ class Leader:
     def reload(self, now: int) -> None:
         """Go on from what the store really holds. It may fail as an append does: try again."""
         self._journal.open(
-            kinds.LeaderChanged(at=now, epoch=self.epoch, lease_seconds=self.lease_seconds)
+            kinds.LeaderChanged(
+                at=now,
+                epoch=self.epoch,
+                lease_seconds=self.lease_seconds,
+                rules=kinds.RULES_VERSION,
+            )
         )
 
     def put(self, now: int, kind: str, key: str, value: bytes | None) -> bool:

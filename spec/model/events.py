@@ -10,6 +10,9 @@ from apportion.spec.model.policy import Policy
 
 EVENT_VERSION = 1
 
+RULES_VERSION = 2
+"""Raised when the kernel would no longer decide as the last release did. See docs/ledger.md."""
+
 
 class EvictionReason(StrEnum):
     RECLAIM = "reclaim"
@@ -177,6 +180,7 @@ class LeaderChanged(BaseEvent, frozen=True, kw_only=True):
 
     epoch: int
     lease_seconds: int = 0
+    rules: int = 1  # The RULES_VERSION by which it decides. The first did not say.
 
 
 class BudgetSet(BaseEvent, frozen=True, kw_only=True):
