@@ -122,7 +122,9 @@ def _groups(scenario: Scenario) -> Iterator[tuple[str, str]]:
     for policy in (scenario.policy, *(change.policy for change in scenario.changes)):
         tree = TenantTree(policy, ())
         for name, class_name in given:
-            yield tree.find((name, name, None)).name, class_name
+            tenant = tree.find((name, name, None)).name
+            yield tenant, class_name
+            yield tenant, tree.class_in(name, class_name, scenario.cluster.default_class)
 
 
 def _tell(progress: _Progress, finished: int, runs: int, settled: int, jobs: int) -> None:

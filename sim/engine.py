@@ -150,6 +150,8 @@ class Engine:
 
     def _submit(self, submission: Submission) -> None:
         tasks = self._inputs.tasks(submission)
+        class_name = self._tenants.limits.class_of(tasks[0], self._inputs.cluster.default_class)
+        submission = replace(submission, class_name=class_name)
         record = JobRecord(submission=submission, tenant=self._tenants.of(tasks[0]).name)
         self._record.jobs.append(record)
         job = LiveJob(record, [task.name for task in tasks])

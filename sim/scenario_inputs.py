@@ -80,6 +80,7 @@ class ScenarioInputs:
             name for name, terms in scenario.policy.classes.items() if terms.priority is not None
         )
         unknown = {job.class_name for job in scenario.workload.jobs if job.priority is None} - known
+        unknown |= {each.default_class or "" for each in scenario.policy.tenants.values()} - known
         if unknown:
             notes.append(
                 f"Nothing gives a priority to the class {show_names(sorted(unknown))}, so it is 0."

@@ -12,8 +12,7 @@ _STILL_APPLIES = "the ResourceQuota itself applies if it is in the cluster's dum
 
 
 def read_resource_quotas(quotas: Mapping[str, Field], tenants: Tenants) -> None:
-    """Comes last, as it must know whether queues draw pods away from their namespaces."""
-    taken = {namespace for terms in tenants.terms.values() for namespace in terms.namespaces or ()}
+    """Comes last: a limit on a namespace's tenant would keep its pods out of their queues."""
     # A queue that names no namespace, such as Volcano's, draws from all: that is "".
     queued = {each.rpartition("/")[0] for terms in tenants.terms.values() for each in terms.queues}
     owners: dict[str, str] = {}
@@ -21,8 +20,8 @@ def read_resource_quotas(quotas: Mapping[str, Field], tenants: Tenants) -> None:
         namespace, spec = name.partition("/")[0], quota["spec"]
         classes = _classes(spec)
         limits = _limits(spec["hard"])
-        if classes is None or namespace in taken:
-            why = "its scope cannot be said" if classes is None else "a queue owns its namespace"
+        if classes is None or queued & {namespace, ""}:
+            why = "its scope cannot be said" if classes is None else "its pods belong to queues"
             for _, _, entry in limits:
                 entry.unsupported(f"{why}; {_STILL_APPLIES}")
             continue
@@ -38,9 +37,7 @@ def read_resource_quotas(quotas: Mapping[str, Field], tenants: Tenants) -> None:
                 tenants.set(owners[namespace], class_limits={**terms.class_limits, **lowered})
             else:
                 tenants.set(owners[namespace], limit=_lower(terms.limit, resource, amount))
-            if queued & {namespace, ""}:
-                entry.approximated(f"it limits only the pods in no queue; {_STILL_APPLIES}")
-            elif len(classes) > 1:
+            if len(classes) > 1:
                 entry.approximated("each class gets the whole amount, which they ought to share")
             else:
                 entry.exact(f"it becomes `{'class_limits' if classes else 'limit'}`")

@@ -26,9 +26,12 @@ def read_volcano(queues: Mapping[str, Field], tenants: Tenants) -> None:
         if name != _ROOT
     }
     cyclic = in_cycles(parents)
+    # Any namespace may use a queue, but one that Kueue's `default` queue owns must be listed.
+    owned = {namespace for terms in tenants.terms.values() for namespace in terms.namespaces or ()}
+    taken = {queue for terms in tenants.terms.values() for queue in terms.queues}
     for name, queue in queues.items():
         tenant, spec = names[name], queue["spec"]
-        tenants.set(tenant, queues=(name,))
+        tenants.set(tenant, queues=(name, *sorted({f"{each}/{name}" for each in owned} - taken)))
         _read_amounts(spec, tenant, tenants)
         _read_conduct(queue, tenant, tenants)
         link, parent = spec["parent"], parents.get(name, _ROOT)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from apportion.adapters.fields import show, suggest
 from apportion.spec.model.amounts import Amounts, split_pool
 from apportion.spec.model.policy import Expectation, Policy
+from apportion.spec.model.tenants import TenantTree
 
 MOST_TENANT_DEPTH = 100
 MOST_CLASSES_WITH_HEADROOM = 4  # Each set of them is an account.
@@ -25,6 +26,7 @@ def faults(policy: Policy) -> Iterator[Fault]:
     yield from _broken_tree(policy)
     yield from _shared_namespaces(policy)
     yield from _shared_queues(policy)
+    yield from _forbidden_defaults(policy)
     yield from _excess_headroom(policy)
     yield from _bad_expectations(policy)
 
@@ -108,6 +110,26 @@ def _shared_queues(policy: Policy) -> Iterator[Fault]:
             if (other := owners.setdefault(queue, name)) != name:
                 cause = f"the queue {show(queue)} belongs to both {other} and {name}"
                 yield Fault(("tenants", name, "queues"), cause, "keep it under one")
+
+
+def _forbidden_defaults(policy: Policy) -> Iterator[Fault]:
+    if not any(tenant.default_class for tenant in policy.tenants.values()):
+        return
+    for name, vertex in TenantTree(policy, ()).named.items():
+        default = vertex.terms.default_class
+        for above in vertex.path if default else ():
+            if above.terms.classes and default not in above.terms.classes:
+                is_own = policy.tenants[name].default_class is not None
+                yield Fault(
+                    ("tenants", name, "default_class" if is_own else "classes"),
+                    f"the `classes` of {above.name} lack {default}, which is "
+                    + (
+                        f"the default class of {name}"
+                        if is_own
+                        else f"the default that {name} inherits"
+                    ),
+                    f"add it there, or give {name} a `default_class` that it may use",
+                )
 
 
 def _bad_expectations(policy: Policy) -> Iterator[Fault]:

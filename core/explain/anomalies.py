@@ -32,7 +32,27 @@ def anomalies(state: State) -> Iterator[str]:
     squatters = [work.name for work in placed if contains(state.barred(work), work.node)]
     if squatters:
         yield f"in the `bounded_pool`, yet neither ending nor yielding: {show_names(squatters)}"
+    yield from _ignored_queues(state)
     yield from _idle_settings(state)
+
+
+def _ignored_queues(state: State) -> Iterator[str]:
+    limits = state.tenants.limits
+    marked = (work.task for work in state.works.values() if work.task.queue)
+    for namespace, queue in sorted({(task.namespace, task.queue or "") for task in marked}):
+        invitation = f"{namespace}/{queue}"
+        is_invited = invitation in limits.queues
+        named = limits.queues.get(invitation if is_invited else queue)
+        if named and (keeper := limits.keeper(namespace, named, is_invited)):
+            why = (
+                f"they would escape the limits or `classes` of {keeper}"
+                if is_invited
+                else f"{named} is not below it, and its `queues` do not list {invitation}"
+            )
+            yield (
+                f"pods of the namespace {namespace} that name the queue {queue} stay with the "
+                f"tenant {limits.owners[namespace]}: {why}"
+            )
 
 
 def _excesses(state: State) -> Iterator[str]:
@@ -79,6 +99,15 @@ def _likely_typos(state: State) -> Iterator[str]:
     limited = {name for tenant in policy.tenants.values() for name in tenant.class_limits}
     for name in sorted(limited - classes - policy.classes.keys()):
         yield f"`class_limits` names the class {name}, which nothing else does"
+    known = sorted({*state.cluster.classes, *policy.classes})
+    for tenant, terms in policy.tenants.items():
+        if terms.default_class and terms.default_class not in known:
+            near = get_close_matches(terms.default_class, known, n=1)
+            hint = f" (did you mean {near[0]}?)" if near else ""
+            yield (
+                f"the `default_class` of {tenant}, {terms.default_class}, is neither a "
+                f"PriorityClass nor a class of the policy, so its priority is 0{hint}"
+            )
     for name in sorted(policy.classes.keys() - classes):
         near = get_close_matches(name, sorted(classes - policy.classes.keys()), n=1)
         if near or policy.classes[name].priority is None:

@@ -13,10 +13,10 @@ from msgspec import Struct
 
 from apportion.spec.model import events as kinds
 from apportion.spec.model import observations as seen
-from apportion.spec.model.amounts import SLOTS, Amounts
+from apportion.spec.model.amounts import NODE, QUOTA, SLOTS, AccountKey, Amounts
 from apportion.spec.model.cluster import FOREVER, Task
 from apportion.spec.model.constraints import Labels
-from apportion.spec.model.limits import NODE, QUOTA, AccountKey, Limits
+from apportion.spec.model.limits import Limits
 from apportion.spec.model.observations import AnyEvent
 from apportion.spec.model.policy import Policy
 from apportion.spec.model.proposal import Code, Refusal
@@ -226,8 +226,7 @@ class Gate:
             for resource, amount in charge.items():
                 if amount > 0:
                     postings[AccountKey(QUOTA, quota, resource)] = amount
-        is_classless = task.class_name == "" and task.priority is None
-        class_name = self.default_class if is_classless else task.class_name
+        class_name = self.limits.class_of(task, self.default_class)
         tenant = self.limits.tenant_of(task)
         while tenant is not None:
             for account in self.limits.ceilings.get(tenant, {}):

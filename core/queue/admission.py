@@ -55,9 +55,15 @@ def _has_a_reserved_place(
     places = min(work.terms.reserved_pending for work in job.tasks)
     if not places or job.forbidden_class():
         return False
-    kind = (job.tenant, first.task.class_name)
-    taken = sum(n for (who, name), n in waiting.items() if (state.tenants.find(who), name) == kind)
-    wanted = sum((other.tenant, other.tasks[0].task.class_name) == kind for other in arriving)
+    tenants, default = state.tenants, state.cluster.default_class
+    taken = sum(
+        count
+        for (who, name), count in waiting.items()
+        if tenants.find(who) is job.tenant
+        and tenants.class_in(job.tenant.name, name, default) == first.class_name
+    )
+    kind = (job.tenant, first.class_name)
+    wanted = sum((other.tenant, other.tasks[0].class_name) == kind for other in arriving)
     return rates.may_queue(taken, wanted, places)
 
 

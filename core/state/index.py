@@ -80,6 +80,8 @@ class Index:
         admission = admission if version is None else setting.earlier[version]
         node = setting.nodes.index.get(task.node or "")
         work = resolve(task, cluster, admission, setting.tenants.of(task), node, now)
+        if version is not None:  # It keeps its terms, but limits are the current policy's.
+            work.class_name = setting.tenants.limits.class_of(task, cluster.default_class)
         if id(task.request) not in shares:
             shares[id(task.request)] = setting.share(task.request)
         work.share = shares[id(task.request)]

@@ -94,10 +94,6 @@ def eviction_budget(vertex: Tenant) -> str:
     return f"`eviction_budget` of {vertex.name}"
 
 
-def class_of(task: Task, default_class: str) -> str:
-    return task.class_name or (default_class if task.priority is None else "")
-
-
 def resolve(
     task: Task,
     cluster: Cluster,
@@ -108,10 +104,12 @@ def resolve(
 ) -> Work:
     """`admission` is the policy whose classes the task keeps, with its tenants."""
     policy, tenants = admission
-    name = class_of(task, cluster.default_class)
+    name = tenants.limits.class_of(task, cluster.default_class)
+    # What admission wrote for want of a class gives way to the tenant's default.
+    is_own = name in (task.class_name, cluster.default_class if task.priority is None else None)
     terms = policy.classes.get(name, _PLAIN_CLASS)
     listed = cluster.classes.get(name)
-    if name and listed is None and task.priority is None and terms.priority is None:
+    if is_own and name and listed is None and task.priority is None and terms.priority is None:
         raise InputError(
             task.source,
             f"no PriorityClass or policy class gives {name!r} a priority",
@@ -120,8 +118,8 @@ def resolve(
             fix="add the PriorityClass to the input, or a priority for the class to the policy",
         )
     listed = listed or PriorityClass(0)
-    own_priority = listed.priority if task.priority is None else task.priority
-    own_preempts = listed.preempts if task.preempts is None else task.preempts
+    own_priority = listed.priority if task.priority is None or not is_own else task.priority
+    own_preempts = listed.preempts if task.preempts is None or not is_own else task.preempts
     priority = own_priority if terms.priority is None else terms.priority
     system = task.fixed or task.immovable or max(priority, own_priority) >= SYSTEM_CRITICAL
     started = now if task.started is None else task.started

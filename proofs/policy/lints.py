@@ -56,6 +56,7 @@ def _unknown_classes(cluster: Cluster, policy: Policy) -> Iterator[str]:
     for name, terms in policy.tenants.items():
         named += ((f"tenants.{name}.classes", each) for each in terms.classes or ())
         named += ((f"tenants.{name}.class_limits", each) for each in terms.class_limits)
+        named.append((f"tenants.{name}.default_class", terms.default_class))
     for place, wanted in named:
         if wanted is not None and wanted not in known:
             hint = did_you_mean(wanted, known)

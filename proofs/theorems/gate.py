@@ -15,8 +15,8 @@ from apportion.proofs.prover.generator import Claims, Program, Run, State
 from apportion.proofs.prover.terms import Term, cast, choose, every, is_a, opaque, size
 from apportion.spec.model import events as kinds
 from apportion.spec.model import observations as seen
-from apportion.spec.model.amounts import SLOTS
-from apportion.spec.model.limits import NODE, QUOTA, AccountKey, Limits
+from apportion.spec.model.amounts import NODE, QUOTA, SLOTS, AccountKey
+from apportion.spec.model.limits import Limits
 
 Form = Callable[..., Term]  # A formula, of some terms.
 ACCOUNT, TASK, HOST = opaque("account", AccountKey), opaque("task", str), opaque("node", str)
@@ -53,9 +53,8 @@ def definitions(gate: State) -> list[Term]:
     task, node, limits = gate.task, gate.node, gate.limits
     is_under = partial(opaque, "is under the owner", bool, limits)
     is_limited: Form = lambda t: limits.ceilings.get(t, {}).has(ACCOUNT)
-    classless = And(task.class_name == "", task.priority == None)
     pooled = opaque("is_in_pool", bool, limits, gate.labels[node], cast(POOL, str))
-    in_class = Or(CLASS == None, choose(classless, gate.default_class, task.class_name) == CLASS)
+    in_class = Or(CLASS == None, opaque("class_of", str, limits, task, gate.default_class) == CLASS)
     in_pool = Or(POOL == None, And(gate.labels.has(node), pooled))
     tenant = opaque("tenant_of", str | None, limits, task)
     above = And(is_limited(OWNER), tenant != None, is_under(cast(tenant, str)))

@@ -17,7 +17,7 @@ from apportion.proofs.theorems import gate_room as room
 from apportion.proofs.theorems.gate import ACCOUNT, KIND, OWNER, RESOURCE, TASK, Form, batch, use
 from apportion.spec.model import events as kinds
 from apportion.spec.model import observations as seen
-from apportion.spec.model.limits import NODE, QUOTA, AccountKey
+from apportion.spec.model.amounts import NODE, QUOTA, AccountKey
 
 _BLAMED = {"account": AccountKey, "instant": int}
 _ROWS = dict[str, Row]

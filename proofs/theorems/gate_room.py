@@ -13,8 +13,8 @@ from apportion.proofs.prover.terms import Term, cast, choose, every, is_a, size,
 from apportion.proofs.theorems import gate
 from apportion.proofs.theorems.gate import ACCOUNT, TASK, Form, batch, is_about, share, starts
 from apportion.spec.model import events as kinds
+from apportion.spec.model.amounts import NODE
 from apportion.spec.model.cluster import FOREVER
-from apportion.spec.model.limits import NODE
 from apportion.spec.model.proposal import Code, Refusal
 
 DUE = Int("due")  # Any one instant.

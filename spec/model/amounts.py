@@ -3,12 +3,26 @@
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
+from msgspec import Struct
+
 Amounts = Mapping[str, int]
 
 CPU = "cpu"
 SLOTS = "pods"
 
+NODE, TENANT, QUOTA = "node", "tenant", "ResourceQuota"
+
 _Key = TypeVar("_Key")
+
+
+class AccountKey(Struct, frozen=True, gc=False):
+    """One resource of a node, a tenant or a quota. A tenant's may be for one pool or class."""
+
+    kind: str
+    owner: str
+    resource: str
+    pool: str | None = None
+    class_name: str | None = None
 
 
 def total(amounts: Iterable[Mapping[_Key, int]]) -> dict[_Key, int]:

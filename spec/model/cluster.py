@@ -114,7 +114,7 @@ class Cluster(Struct, frozen=True, kw_only=True):
     nodes: Mapping[str, Node] = {}
     tasks: Mapping[str, Task] = {}
     classes: Mapping[str, PriorityClass] = {}
-    default_class: str = ""  # For a task with neither a class nor a priority.
+    default_class: str = ""  # For a task that names none, after its tenant's.
     gangs: Mapping[str, int | None] = {}  # namespace/name: minMember, or None if unknown.
     quotas: Mapping[str, Amounts] = {}  # namespace/name: its ceilings.
     budgets: Mapping[str, int] = {}  # namespace/name: the evictions that it allows.

@@ -2,24 +2,10 @@
 
 from collections.abc import Mapping
 
-from msgspec import Struct
-
-from apportion.spec.model.amounts import Amounts, split_pool
+from apportion.spec.model.amounts import TENANT, AccountKey, Amounts, split_pool
 from apportion.spec.model.cluster import Task
 from apportion.spec.model.constraints import Labels
 from apportion.spec.model.policy import Policy
-
-NODE, TENANT, QUOTA = "node", "tenant", "ResourceQuota"
-
-
-class AccountKey(Struct, frozen=True, gc=False):
-    """One resource of a node, a tenant or a quota. A tenant's may be for one pool or class."""
-
-    kind: str
-    owner: str
-    resource: str
-    pool: str | None = None
-    class_name: str | None = None
 
 
 def promised(guarantee: Amounts, key: str) -> int:
@@ -62,18 +48,38 @@ class Limits:
         # An explicit list outranks the default of a tenant that only shares the namespace's name.
         self.owners = {name: name for name, each in terms.items() if each.namespaces is None}
         self.owners |= {n: name for name, each in terms.items() for n in each.namespaces or ()}
-        self._queues = {queue: name for name, each in terms.items() for queue in each.queues}
-        self._pools = policy.pools
+        self.queues = {queue: name for name, each in terms.items() for queue in each.queues}
+        self._pools, self._paths = policy.pools, dict[str | None, tuple[str, ...]]()
+        for name, each in terms.items():
+            self._paths[name] = (name, *self._paths.get(each.parent, ()))
 
     def find(self, namespace: str, tenant: str | None, queue: str | None) -> str | None:
         """The tenant of such a task, if the policy has one."""
         if tenant in self.terms:
             return tenant
-        by_queue = queue and (self._queues.get(f"{namespace}/{queue}") or self._queues.get(queue))
-        return by_queue or self.owners.get(namespace)
+        named = queue and (self.queues.get(f"{namespace}/{queue}") or self.queues.get(queue))
+        heeded = named and not self.keeper(namespace, named, f"{namespace}/{queue}" in self.queues)
+        return named if heeded else self.owners.get(namespace)
+
+    def keeper(self, namespace: str, named: str, invited: bool) -> str | None:
+        """Who keeps a namespace's tasks from a queue's tenant: its owner, or one with limits."""
+        if (owner := self.owners.get(namespace)) is None or owner in self._paths[named]:
+            return None
+        if invited and self.queues.get(f"{namespace}/default") == owner:
+            return None  # As in Kueue, the owner is only the queue of the tasks that name none.
+        left = (name for name in self._paths[owner] if name not in self._paths[named])
+        limited = (n for n in left if self.ceilings[n] or self.terms[n].classes is not None)
+        return next(limited, None) if invited else owner
 
     def tenant_of(self, task: Task) -> str | None:
         return self.find(task.namespace, task.tenant, task.queue)
+
+    def class_of(self, task: Task, default: str) -> str:
+        """Where a pod names none, admission writes the cluster's `default`, or priority 0."""
+        names_none = task.class_name == default if task.class_name else not task.priority
+        path = self._paths.get(self.tenant_of(task), ()) if names_none else ()
+        own = next(filter(None, (self.terms[name].default_class for name in path)), None)
+        return own or task.class_name or (default if task.priority is None else "")
 
     def is_in_pool(self, labels: Labels, pool: str) -> bool:
         return self._pools[pool].items() <= labels.items()

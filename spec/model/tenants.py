@@ -72,7 +72,7 @@ def common_depth(one: Tenant, other: Tenant) -> int:
 class TenantTree:
     def __init__(self, policy: Policy, owners: Iterable[Owner]) -> None:
         self.root = Tenant("", borrow_for=policy.borrow_for)
-        self._limits = limits = Limits(policy)
+        self.limits = limits = Limits(policy)
         self.named: dict[str, Tenant] = {}
         for name, terms in limits.terms.items():
             parent = self.root if terms.parent is None else self.named[terms.parent]
@@ -95,9 +95,14 @@ class TenantTree:
     def of(self, task: Task) -> Tenant:
         return self.find(owner_of(task))
 
+    def class_in(self, tenant: str, named: str | None, default: str = "") -> str:
+        """The class of a job that is submitted to a tenant, and may have named one."""
+        task = Task(name="", namespace=tenant, tenant=tenant, request={}, class_name=named or "")
+        return self.limits.class_of(task, default)
+
     def find(self, owner: Owner) -> Tenant:
         """A namespace that no tenant owns becomes one."""
-        if (name := self._limits.find(*owner)) is not None:
+        if (name := self.limits.find(*owner)) is not None:
             return self.named[name]
         if (namespace := owner[0]) not in self.owner:
             name = f"namespace/{namespace}" if namespace in self.named else namespace

@@ -9,7 +9,6 @@ from apportion.core.state.observed.cooldowns import heirs, job_of
 from apportion.core.state.observed.memory import Attempt, Cooldown, Memory, Pledge, Unsettled
 from apportion.core.state.observed.tracked import Tracked, patience, refusal_budget
 from apportion.core.state.quota.history import Historian, mean_use
-from apportion.core.state.work import class_of
 from apportion.spec.model import events as kinds
 from apportion.spec.model import observations as seen
 from apportion.spec.model.cluster import Cluster, Promise, Task
@@ -94,7 +93,8 @@ class Tracker(Folding):
             case kinds.Evicted():
                 self._stop(event.task, event.until, charged=event.at)
                 task, classes = self.tasks[event.task], self.historian.policy.classes
-                terms = classes.get(class_of(task, self._cluster.default_class))
+                limits = self.historian.tenants.limits
+                terms = classes.get(limits.class_of(task, self._cluster.default_class))
                 if terms and terms.cooldown:
                     cooldown = Cooldown(
                         job_of(task), task.name, event.at, terms.cooldown, event.until

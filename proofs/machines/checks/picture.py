@@ -1,7 +1,7 @@
 """What the policy makes of an outsider's facts. It adds up the accounts by itself."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import combinations
 
 from apportion.core.state.nodes import is_schedulable
@@ -10,24 +10,37 @@ from apportion.proofs.machines.checks.facts import Facts
 from apportion.spec.model.amounts import SLOTS, Amounts, split_pool
 from apportion.spec.model.cluster import FOREVER, SYSTEM_CRITICAL, PriorityClass, Task
 from apportion.spec.model.constraints import NODE_NAME, selects
-from apportion.spec.model.policy import ClassPolicy
+from apportion.spec.model.policy import ClassPolicy, Policy, TenantPolicy
 
 
 class Picture(Facts):
+    def class_of(self, task: Task, policy: Policy | None = None) -> str:
+        """Under the current policy, unless another is given."""
+        tenants = (policy or self.policy).tenants
+        names_none = task.class_name in ("", self.base.default_class)
+        path = (
+            self.path(task, policy) if names_none and (task.class_name or not task.priority) else ()
+        )
+        return next(filter(None, (tenants[name].default_class for name in path)), task.class_name)
+
     def terms(self, task: Task) -> ClassPolicy:
-        return self.admitting(task).classes.get(task.class_name, ClassPolicy())
+        policy = self.admitting(task)
+        return policy.classes.get(self.class_of(task, policy), ClassPolicy())
+
+    def listed(self, task: Task) -> PriorityClass:
+        return self.base.classes.get(self.class_of(task, self.admitting(task)), PriorityClass(0))
 
     def rank(self, task: Task) -> PriorityClass:
-        terms, listed = self.terms(task), self.base.classes.get(task.class_name, PriorityClass(0))
-        priority = next(
-            n for n in (terms.priority, task.priority, listed.priority) if n is not None
-        )
+        terms, listed = self.terms(task), self.listed(task)
+        is_own = self.class_of(task, self.admitting(task)) == task.class_name
+        priorities = terms.priority, task.priority if is_own else None, listed.priority
+        priority = next(n for n in priorities if n is not None)
         return PriorityClass(
             priority, listed.preempts if terms.preempts is None else terms.preempts
         )
 
     def is_system(self, task: Task) -> bool:
-        listed = self.base.classes.get(task.class_name, PriorityClass(0))
+        listed = self.listed(task)
         return (
             task.fixed
             or task.immovable
@@ -58,7 +71,7 @@ class Picture(Facts):
     def may_use_class(self, task: Task) -> bool:
         """Under the current policy."""
         allowed = (self.policy.tenants[name].classes for name in self.path(task))
-        return all(classes is None or task.class_name in classes for classes in allowed)
+        return all(classes is None or self.class_of(task) in classes for classes in allowed)
 
     def tenant(self, task: Task) -> str:
         return next(iter(self.path(task)), f"namespace {task.namespace}")
@@ -67,17 +80,16 @@ class Picture(Facts):
         most = self.terms(task).grace
         return task.grace if most is None else min(task.grace, most)
 
-    def path(self, task: Task) -> list[str]:
+    def path(self, task: Task, policy: Policy | None = None) -> list[str]:
         """The tenant that owns a task, and all above it. Empty if the policy names none."""
-        tenants = self.policy.tenants
+        tenants = (policy or self.policy).tenants
         named = task.tenant or ""
-        path = [named] if named in tenants else self._owners(task.namespace)[:1]
+        path = [named] if named in tenants else self._owners(task.namespace, tenants)[:1]
         while path and (parent := tenants[path[-1]].parent):
             path.append(parent)
         return path
 
-    def _owners(self, namespace: str) -> list[str]:
-        tenants = self.policy.tenants
+    def _owners(self, namespace: str, tenants: Mapping[str, TenantPolicy]) -> list[str]:
         owners = [name for name in tenants if namespace in (tenants[name].namespaces or ())]
         if namespace in tenants and tenants[namespace].namespaces is None:
             owners.append(namespace)
@@ -112,13 +124,14 @@ class Picture(Facts):
         return +Counter(postings)
 
     def limits(self, task: Task) -> Iterator[Account]:
+        class_name = self.class_of(task)
         for tenant in self.path(task):
             terms = self.policy.tenants[tenant]
             yield from ((TENANT, tenant, key) for key in (*terms.limit, *terms.borrowing_limit))
-            for key in terms.class_limits.get(task.class_name, ()):
-                yield CLASS, f"{task.class_name} in {tenant}", key
+            for key in terms.class_limits.get(class_name, ()):
+                yield CLASS, f"{class_name} in {tenant}", key
         classes = self.policy.classes
-        others = [name for name in classes if classes[name].headroom and name != task.class_name]
+        others = [name for name in classes if classes[name].headroom and name != class_name]
         for n in range(len(others)) if others and not self.is_system(task) else ():
             for names in combinations(others, n + 1):
                 keys = sorted({key for name in names for key in classes[name].headroom})

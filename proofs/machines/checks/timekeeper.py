@@ -101,8 +101,8 @@ class Timekeeper:
         return {t.gang or t.name: t for t in self._picture.tasks.values() if not t.node}.values()
 
     def _is_reserved(self, task: Task) -> bool:
-        picture, kind = self._picture, (task.class_name, self._picture.tenant(task))
-        equals = sum((other.class_name, picture.tenant(other)) == kind for other in self._waiting())
+        picture, kind = self._picture, (self._picture.class_of(task), self._picture.tenant(task))
+        equals = sum((picture.class_of(t), picture.tenant(t)) == kind for t in self._waiting())
         return equals < picture.terms(task).reserved_pending and picture.may_use_class(task)
 
     def _is_queue_full(self, task: Task) -> bool:
@@ -115,7 +115,7 @@ class Timekeeper:
         picture = self._picture
         terms, aging = picture.terms(task), picture.admitting(task).ages_after
         self._reached["start on kept terms"] += terms != picture.policy.classes.get(
-            task.class_name, terms
+            picture.class_of(task), terms
         )
         if picture.promised_as(task.name) or task.since is None:
             return

@@ -52,7 +52,7 @@ class Catalogue:
 
     def __init__(self, policy: Policy, cluster: Cluster) -> None:
         self._policy, self._tree = policy, TenantTree(policy, ())
-        self._classes = _classes(policy, cluster)
+        self._classes, self._default = _classes(policy, cluster), cluster.default_class
         self._families = merged_families(cluster, policy)
         self._shapes = [shape for family in self._families for shape in _large(family)]
         self._shapes += (s for family in families(cluster, policy) for s in _small(family[0]))
@@ -83,7 +83,8 @@ class Catalogue:
 
     def _allowed(self, tenant: Tenant) -> list[str]:
         lists = [v.terms.classes for v in tenant.path if v.terms.classes is not None]
-        return [name for name in self._classes if all(name in each for each in lists)]
+        given = {n: self._tree.class_in(tenant.name, n, self._default) for n in self._classes}
+        return [name for name in self._classes if all(given[name] in each for each in lists)]
 
     def _of(self, name: str) -> st.SearchStrategy[Submission]:
         tenant = self._tree.find((name, name, None))

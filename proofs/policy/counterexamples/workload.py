@@ -62,7 +62,7 @@ class WorkloadBuilder:
             Submission(
                 name=name,
                 tenant=work.tenant.name,
-                class_name=work.class_name,
+                class_name=work.task.class_name,
                 submit=at,
                 duration=duration,
                 tasks=tasks,

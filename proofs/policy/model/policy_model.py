@@ -79,7 +79,7 @@ class PolicyModel:
             self._probe(vertex.name, name, f"{at}/{number}")
             for at, vertex in enumerate(tree.root.descendants())
             for number, name in enumerate(classes)
-            if not forbidder_of(vertex, name)
+            if not forbidder_of(vertex, tree.class_in(vertex.name, name, cluster.default_class))
         ]
         self.state = State(replace(cluster, tasks={p.name: p for p in probes}), policy, 0)
         self.tree = self.state.tenants
@@ -124,7 +124,8 @@ class PolicyModel:
         return [work for work in self.works if work.tenant is not self.strangers[1]]
 
     def probe(self, tenant: Tenant, class_name: str) -> Work | None:
-        return next((work for work in self.probes[tenant] if work.class_name == class_name), None)
+        """By the class that it names, which is the same whatever default a policy gives it."""
+        return next((w for w in self.probes[tenant] if w.task.class_name == class_name), None)
 
     def places(self, work: Work, resource: str | None = None) -> list[NodeGroup]:
         """Where it may run, and get some of a resource."""
@@ -184,7 +185,7 @@ def is_spared(work: Work) -> bool:
 
 
 def subject_of(work: Work) -> str:
-    return f"{work.tenant.name}/{work.class_name or '(none)'}"
+    return f"{work.tenant.name}/{work.task.class_name or '(none)'}"
 
 
 def show_class(work: Work) -> str:

@@ -51,7 +51,7 @@ class EvictionRights:
         model = self.model
         for tenant in model.inhabited:
             for (name, by), rights in self.between(victim.tenant, tenant).items():
-                if name == victim.class_name and (evictor := model.probe(tenant, by)):
+                if name == victim.task.class_name and (evictor := model.probe(tenant, by)):
                     yield from ((evictor, right) for right in rights)
 
     def claimants(self, victim: Work) -> Iterator[Work]:
@@ -88,7 +88,7 @@ class EvictionRights:
         """A number for the roles of a tenant's classes."""
         roles = tuple(
             _Role(
-                w.class_name,
+                w.task.class_name,
                 w.priority,
                 w.preempts,
                 self._standings.of(self.model, w, running=running),

@@ -52,7 +52,7 @@ class Expectations:
         model, wanted = self._model, expectation.class_name
         vertex = model.tree.named[expectation.tenant] if expectation.tenant else model.tree.root
         if expectation.starts_within is not None and wanted is None:
-            wanted = model.cluster.default_class
+            wanted = model.tree.class_in(vertex.name, None, model.cluster.default_class)
         own = [work for work in model.probes.get(vertex, ()) if wanted in (None, work.class_name)]
         below = [
             work

@@ -153,7 +153,7 @@ def no_longer_wait(
     pasts: dict[Work, list[Work]] = {}
     for pair in tenant_pairs:
         for work in new.model.probes[pair.new]:
-            was = old.model.probe(pair.old, work.class_name)
+            was = old.model.probe(pair.old, work.task.class_name)
             if was and not old.unclaimed(was) and pair.new is not new.model.strangers[1]:
                 pasts.setdefault(work, []).append(was)
     for work in pasts:

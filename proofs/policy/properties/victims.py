@@ -97,7 +97,7 @@ class NewVictims:
         pasts: dict[Work, list[TenantPair]] = defaultdict(list)
         for pair in self._pairs:
             for work in self._new.model.probes[pair.new]:
-                if self._old.model.probe(pair.old, work.class_name):
+                if self._old.model.probe(pair.old, work.task.class_name):
                     pasts[work].append(pair)
         for work in filter(pasts.__contains__, self._new.model.subjects):
             claim = Property("no-new-victims", subject_of(work))
@@ -105,7 +105,7 @@ class NewVictims:
 
     def _check(self, work: Work, tenant_pairs: list[TenantPair], claim: Property) -> Finding:
         for pair in tenant_pairs:
-            was = self._old.model.probe(pair.old, work.class_name) or work
+            was = self._old.model.probe(pair.old, work.task.class_name) or work
             threats, when = self._new_threats(pair, was, work), "now"
             if not threats and self._new.is_exposed_sooner(work, was):
                 threats = [t._replace(before=was.min_runtime) for t in threats_to(self._new, work)]
@@ -121,7 +121,7 @@ class NewVictims:
     def _new_threats(self, pair: TenantPair, was: Work, work: Work) -> list[Threat]:
         if pair not in self._threats:
             self._threats[pair] = self._compare(pair)
-        threats = self._threats[pair].get(work.class_name, [])
+        threats = self._threats[pair].get(work.task.class_name, [])
         if any(self._new.claimants(work)) and not any(self._old.claimants(was)):
             return [*threats, *(Threat(w, Reason.STARVATION) for w in self._new.claimants(work))]
         return threats
@@ -165,7 +165,9 @@ class NewVictims:
     def _undoing(self, was: Work, work: Work, pair: TenantPair, threat: Threat) -> str:
         name, by = work.class_name, threat.evictor
         former = next((p.old for p in self._pairs if p.new is by.tenant), pair.old)
-        rival = self._old.model.probe(former, by.class_name)
+        rival = self._old.model.probe(former, by.task.class_name)
+        if was.class_name != name:
+            return f"undo the change to the `default_class` of {work.tenant.name}"
         if not was.preemptible:
             return f"set `preemptible: false` on the class {name} again"
         if was.min_runtime > work.min_runtime:

@@ -36,7 +36,7 @@ def take_census(server: ServerState) -> Counts:
         if not run.attempt:
             job, why = run.submission, diagnosis_of(server, run)
             reason = why.reason if why else PendingReason.DEFERRED
-            counts.waiting[run.tenant, job.class_name or "", reason.value] += job.tasks
+            counts.waiting[run.tenant, server.class_of(run), reason.value] += job.tasks
     return counts
 
 

@@ -35,7 +35,7 @@ class Summary:
         books, viewer, self._now = server.books, Viewer(server, tenant), server.now
         bound = {name: books.tasks[name] for name in books.leased()}
         self._cluster, self._policy = replace(books.cluster_of(bound), promises={}), books.policy
-        self._counts = count_jobs(server)
+        self._counts, self._class_of = count_jobs(server), server.class_of
         jobs = dict.fromkeys(get_args(JobState), 0)
         for (owner, state), count in self._counts.items():
             jobs[state] += count if tenant in (None, owner) else 0
@@ -65,7 +65,7 @@ class Summary:
         )
 
     def _place(self, run: Run) -> tuple[int, int]:
-        terms = self._policy.classes.get(run.submission.class_name or "")
+        terms = self._policy.classes.get(self._class_of(run))
         return -(terms.priority or 0) if terms else 0, run.record.serial
 
     def finish(self) -> Status:

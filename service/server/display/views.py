@@ -54,7 +54,7 @@ class Viewer:
             attempt=last.number if last else 0,
             generation=1 + progress.cancelled,
             observed_generation=2 if progress.result == "cancelled" else int(seen),
-            class_name=job.class_name,
+            class_name=self._office.class_of(run) or None,
             tasks=job.tasks,
             request=run.record.request,
             submitted=show_time(run.record.submitted),

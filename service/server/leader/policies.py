@@ -4,6 +4,7 @@ import logging
 
 from msgspec.structs import replace
 
+from apportion.adapters.fields import suggest
 from apportion.adapters.policy.load import parse_policy
 from apportion.service.server.errors import RequestError
 from apportion.service.server.leader import rollout_guards
@@ -33,6 +34,14 @@ def expect_version(server: ServerState, number: int | None) -> None:
 
 def check_classes(server: ServerState, policy: Policy) -> None:
     """A job keeps the class that it was given, unless it keeps the whole of its policy."""
+    for name, tenant in policy.tenants.items():
+        if tenant.default_class and tenant.default_class not in policy.classes:
+            raise InputError(
+                "",
+                f"the policy has no class {tenant.default_class!r}",
+                field=f"tenants.{name}.default_class",
+                fix=suggest(tenant.default_class, policy.classes) or "define it under classes",
+            )
     if policy.versioned:
         return
     tasks = server.books.tasks.values()

@@ -66,6 +66,10 @@ class ServerState:
         self.queue_grew = False  # Whether one is wanted, but only for jobs behind a long queue.
         self.newcomer_at = 0  # When a job last joined a short one.
 
+    def class_of(self, run: Run) -> str:
+        """The one that it names, or else its tenant's default."""
+        return self.books.tenants.class_in(run.tenant, run.submission.class_name)
+
     @property
     def books(self) -> Books:
         return self.leader.books

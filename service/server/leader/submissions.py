@@ -101,7 +101,7 @@ def _admit(server: ServerState, run: Run) -> None:
     if (vertex := tenants.named.get(run.tenant)) and not tenants.takes_work(vertex):
         cause = f"the policy gives {run.tenant} no `namespaces`, so it runs no jobs of its own"
         raise RequestError("invalid", f"tenant: {cause}; name a tenant below it")
-    terms = classes.get(job.class_name or "")
+    terms = classes.get(server.class_of(run))
     selector = tuple(Requirement(k, "In", (v,)) for k, v in sorted(job.node_selector.items()))
     first = Task(
         name=run.name,
@@ -112,7 +112,7 @@ def _admit(server: ServerState, run: Run) -> None:
         gang=run.name if job.tasks > 1 else None,
         owner="The server" if job.repeatable and (not terms or terms.repeatable) else None,
         class_name=job.class_name or "",
-        priority=0 if terms and terms.priority is None else None,
+        priority=0 if job.class_name and terms and terms.priority is None else None,
         max_runtime=job.max_runtime,
         grace=job.grace,
         repeatable=job.repeatable,

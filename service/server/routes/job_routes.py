@@ -100,17 +100,18 @@ async def list_jobs(call: Call) -> JobPage:
     wanted: _Filters = call.query
     call.speak_for(tenant := wanted.tenant or call.tenant)
 
-    def matches(run: Run) -> bool:
+    def matches(server: ServerState, run: Run) -> bool:
         members = run.attempt.members if wanted.node and run.attempt else ()
         return (
             tenant in (None, run.tenant)
             and (not wanted.state or run.state in wanted.state)
-            and wanted.class_name in (None, run.submission.class_name)
+            and wanted.class_name in (None, server.class_of(run))
             and (not wanted.node or any(member.node == wanted.node for member in members))
         )
 
     def page(server: ServerState) -> JobPage:
-        runs = list(islice(filter(matches, server.runs.after(wanted.after)), wanted.limit + 1))
+        matching = (run for run in server.runs.after(wanted.after) if matches(server, run))
+        runs = list(islice(matching, wanted.limit + 1))
         more = str(runs[-2].record.serial) if len(runs) > wanted.limit else None
         return JobPage(
             jobs=tuple(map(Viewer(server, call.tenant).job, runs[: wanted.limit])), next=more

@@ -11,6 +11,7 @@ import yaml
 from apportion import api
 from apportion.adapters.importing import import_policy, load_policy_or_objects
 from apportion.spec.errors import InputError
+from apportion.spec.model.limits import Limits
 from apportion.spec.model.policy import ClassPolicy, Rate
 from support.kube.manifests import GI, GPU, container, node, pod, thing
 from support.paths import ROOT
@@ -260,11 +261,22 @@ def test_shared_names_and_cycles(run):
         quota("q", {"pods": 3}),
     )
     tenants = imported.policy.tenants
-    assert set(tenants) == {"ml", "cohort/ml", "loop", "volcano/ml", "namespace/ml"}
+    assert set(tenants) == {"ml", "cohort/ml", "loop", "volcano/ml"}
     assert (tenants["ml"].parent, tenants["cohort/ml"].limit["pods"]) == ("cohort/ml", 0)
     assert "cycle" in said(imported, "Cohort loop", "spec.parentName")
     assert "cycle" in said(imported, "Queue ml", "spec.parent")
-    assert "only the pods in no queue" in said(imported, "ResourceQuota ml/q", "spec.hard.pods")
+    assert "belong to queues" in said(imported, "ResourceQuota ml/q", "spec.hard.pods")
+
+
+@pytest.mark.parametrize("has_default", [False, True])
+@pytest.mark.parametrize("quotas", [[], [quota("q", {"pods": 3})]])
+def test_each_pod_belongs_to_the_queue_that_it_names(run, has_default, quotas):
+    objects = [queue("a"), queue("b"), local("to-b", "b"), thing("Queue", "v", VOLCANO, spec={})]
+    imported = run(*objects, *quotas, *[local("default", "a")] * has_default)
+    find, home = Limits(imported.policy).find, "a" if has_default else None
+    found = [find("ml", None, name) for name in ("to-b", "v", "unknown", None)]
+    assert found == ["b", "v", home, home]
+    assert [find("web", None, name) for name in ("to-b", "v")] == [None, "v"]
 
 
 def test_a_volcano_queue(run):

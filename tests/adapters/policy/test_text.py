@@ -64,7 +64,8 @@ TENANTS = records(
     parent=st.just("top"),
     namespaces=st.sampled_from([(), ("no", "010")]),
     class_limits=st.dictionaries(NAMES, AMOUNTS, max_size=2),
-)
+    pools=st.just(("p",)),
+).map(lambda t: replace(t, default_class=t.classes[0]) if t.classes and t.default_class else t)
 POLICIES = records(
     Policy,
     POLICY_KEYS,

@@ -20,7 +20,13 @@ NAMES, NODES = st.sampled_from("abcde"), st.sampled_from("mn")
 AMOUNTS, TIMES = st.integers(0, 5), st.integers(1, 4)
 PARENTS = {"org": None, "lab": "org", "team": "lab"}
 LIMITS = st.dictionaries(st.sampled_from(["gpu", "gpu@fast"]), AMOUNTS)
-TERMS = st.builds(TenantPolicy, limit=LIMITS, class_limits=st.dictionaries(st.just("low"), LIMITS))
+DEFAULTS = st.sampled_from([None, None, "low", "high"])
+TERMS = st.builds(
+    TenantPolicy,
+    default_class=DEFAULTS,
+    limit=LIMITS,
+    class_limits=st.dictionaries(st.just("low"), LIMITS),
+)
 POLICIES = st.fixed_dictionaries(dict.fromkeys(PARENTS, TERMS)).map(
     lambda terms: Policy(
         pools={"fast": {"speed": "high"}},
@@ -118,16 +124,17 @@ class Oracle:
         for quota, charge in task.quotas.items():
             yield (quota, self.settings.quotas.get(quota, {}).get("gpu", 99)), charge["gpu"]
         tenant = task.namespace if task.namespace in self.policy.tenants else None
+        path, kind = [], task.class_name or self.settings.default_class
         while tenant:
-            terms, kind = (
-                self.policy.tenants[tenant],
-                task.class_name or self.settings.default_class,
-            )
+            path.append((tenant, self.policy.tenants[tenant]))
+            tenant = path[-1][1].parent
+        if kind == self.settings.default_class:
+            kind = next((terms.default_class for _, terms in path if terms.default_class), kind)
+        for tenant, terms in path:
             for scope, limit in (("all", terms.limit), (kind, terms.class_limits.get(kind, {}))):
                 for key, most in limit.items():
                     if key == "gpu" or host.labels:
                         yield (tenant, scope, key, most), task.request["gpu"]
-            tenant = terms.parent
 
     def load(self, places):
         found = Counter()

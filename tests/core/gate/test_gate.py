@@ -6,8 +6,8 @@ import pytest
 
 from apportion.core.gate.restore import gate_for
 from apportion.spec.model import events as kinds
+from apportion.spec.model.amounts import NODE, AccountKey
 from apportion.spec.model.cluster import Cluster, Node, Task
-from apportion.spec.model.limits import NODE, AccountKey
 from apportion.spec.model.observations import TaskSeen
 from apportion.spec.model.policy import Policy, TenantPolicy
 from apportion.spec.model.proposal import Code, Refusal

@@ -174,3 +174,26 @@ def test_the_policy_of_the_flag_runs_with_a_warning_until_nodes_make_it_true(ser
     agent.until(lambda: "--policy runs, though on 1 node this is refuted" in server.log(), "it")
     Puppet(server, "n2", cpus=2).sync()
     agent.until(lambda: "--policy is verified on 2 nodes" in server.log(), "a second verdict")
+
+
+def test_a_job_without_a_class_has_its_tenants_default(serve):
+    text = """
+version: 1
+classes: {batch: {priority: 1}, other: {priority: 1}}
+tenants: {lab: {default_class: batch, class_limits: {batch: {cpu: 1}}}}
+"""
+    server = serve(policy=text)
+    agent = Puppet(server, cpus=4)
+    server.submit("a")
+    agent.take("lab/a")
+    server.submit("b")
+    server.submit("c", class_name="other")
+    agent.take("lab/c")
+    jobs = server.ok("GET", "/v1/jobs?class=batch")["jobs"]
+    assert {(job["name"], job["class"], job["state"] == "pending") for job in jobs} == {
+        ("a", "batch", False),
+        ("b", "batch", True),
+    }
+    change = {"text": text.replace("default_class: batch", "default_class: bach"), "force": True}
+    refusal = server.request("POST", "/v1/policy", change).body["message"]
+    assert "tenants.lab.default_class: the policy has no class 'bach'. Fix: write batch" in refusal

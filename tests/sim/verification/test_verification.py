@@ -326,3 +326,13 @@ def test_a_lost_bound_is_not_shown_by_a_job_that_waited_as_long_before():
     lost = results(old, new)["no-longer-wait:other-namespace/batch"]
     assert lost.verdict == "refuted"
     assert lost.counterexample is None  # Outside the pool, nothing was ever promised.
+
+
+def test_a_default_class_is_judged_as_the_class_of_work_that_names_none():
+    classes = (
+        "classes: {safe: {priority: 1, preemptible: false, max_runtime: 1h}, spot: {priority: 0}}\n"
+    )
+    old, new = (classes + f"tenants: {{a: {{default_class: {c}}}}}" for c in ("safe", "spot"))
+    found = results(old, new)["no-new-victims:a/(none)"]
+    assert found.verdict == "refuted"
+    assert "`default_class` of a" in found.fix
