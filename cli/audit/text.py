@@ -6,7 +6,7 @@ from typing import TypeVar
 from apportion.cli.terminal.page import Column, Page, Span
 from apportion.service.audit.report import Audit, Eviction, TenantUsage
 from apportion.spec.model.amounts import CPU, SLOTS, is_bytes, is_device
-from apportion.spec.output.units import show_count, show_duration
+from apportion.spec.output.units import show_count, show_duration, show_names
 
 _Item = TypeVar("_Item")
 _MOST_ROWS = 20
@@ -29,6 +29,13 @@ def _verdict(page: Page, audit: Audit) -> None:
     passes = f"{audit.passes:,} scheduling pass{'' if audit.passes == 1 else 'es'}"
     extent = f"in {show_count(audit.events, 'event')} and {passes}."
     page.paragraph(verdict or Span("No violation", "bold green"), extent, depth=0)
+    if audit.passes_not_replayed:
+        page.paragraph(
+            f"{audit.passes_not_replayed:,} of the passes ran under earlier rules. Those were "
+            "checked for capacity, limits, leases and the life cycle, but not for who was "
+            "started or evicted, or why.",
+            depth=0,
+        )
     shown = audit.violations[: page.most(_MOST_ROWS)]
     for each in shown:
         page.paragraph(f"Event {each.event:,}, {each.at}:", Span(each.rule, "red"))
@@ -75,11 +82,16 @@ def _evictions(page: Page, evictions: Sequence[Eviction]) -> None:
     columns = [*map(Column, ("TIME", "TASK", "NODE", "REASON", "FOR")), *_numbers("LOST")]
     shown = evictions[::-1][: page.most(_MOST_ROWS)]
     rows = (
-        [e.at, e.task, e.node, e.reason, e.for_task or "", show_duration(e.lost_seconds)]
+        [e.at, e.task, e.node, _reason(e), e.for_task or "", show_duration(e.lost_seconds)]
         for e in shown
     )
     page.table(columns, rows)
     _rest(page, evictions, shown, "eviction")
+
+
+def _reason(eviction: Eviction) -> str:
+    budgets = show_names(eviction.overrides)
+    return f"{eviction.reason}, overriding {budgets}" if eviction.overrides else eviction.reason
 
 
 def _rest(page: Page, items: Sequence[_Item], shown: Sequence[_Item], noun: str) -> None:

@@ -1,7 +1,8 @@
 """Rechecks a ledger: a real leader is asked for each recorded step, and must do the same.
 
 So the audit holds no rule of its own. The solver is not run: what it proposed is read back from
-the events, and the kernel judges that again.
+the events, and the kernel judges that again. The kernel knows only today's rules, so a step that
+was made under others meets only the gate and the life cycle, which no version changes.
 """
 
 from collections import defaultdict, deque
@@ -16,14 +17,15 @@ from apportion.core.cycle import Outcome
 from apportion.core.ledger.journal import NO_FENCE
 from apportion.core.ledger.leader import Leader
 from apportion.core.queue.admission import RefusedError
+from apportion.core.state.fold import unbound
 from apportion.core.state.jobs import Job
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.spec.errors import InputError
 from apportion.spec.model import events as kinds
-from apportion.spec.model.events import Decision, Event, EvictionReason
+from apportion.spec.model.events import RULES_VERSION, Decision, Event, EvictionReason
 from apportion.spec.model.observations import AnyEvent
-from apportion.spec.model.proposal import Offer, Proposal, ProposedStart
+from apportion.spec.model.proposal import Code, Offer, Proposal, ProposedStart, Refusal
 
 
 class Fault(NamedTuple):
@@ -32,11 +34,17 @@ class Fault(NamedTuple):
 
 
 class Judge(Leader):
-    """A leader that only says what it would store. The caller applies what was stored."""
+    """A leader that says what it would store, and then follows what was stored."""
 
     def __init__(self) -> None:
         super().__init__(MemoryStore(), 0, 0, epoch=0)
         self._intended: list[AnyEvent] = []
+        self._rules = 1
+
+    @property
+    def knows_the_rules(self) -> bool:
+        """Whether the latest leader decides by those of this version."""
+        return self._rules == RULES_VERSION
 
     def works(self, names: Iterable[str], now: int) -> dict[str, Work]:
         """These tasks, with their tenants and classes applied."""
@@ -45,6 +53,43 @@ class Judge(Leader):
 
     def check(self, step: Sequence[Event]) -> Fault | None:
         """A step is one pass, the submission of one job, or any other single event."""
+        if fault := next(filter(None, map(self._check_fact, step)), None):
+            return fault
+        return self._ask_the_kernel(step) if self.knows_the_rules else None
+
+    def admit(self, step: Sequence[Event]) -> Refusal | None:
+        """Offer a step to the gate. It is in the ledger, so `follow` must come either way.
+
+        The ends of promised bookings follow from the rules and are not stored, so none is given.
+        """
+        first = step[0]
+        lease = self.books.leases.get(first.task) if isinstance(first, kinds.LeaseEvent) else None
+        return self.books.gate.admit(step, lease.fence if lease else NO_FENCE, {})
+
+    def follow(self, event: Event, *, admitted: bool) -> None:
+        if admitted:
+            self.books.follow(event)
+        else:
+            self.books.apply(event)
+        if isinstance(event, kinds.LeaderChanged) and self._may_change_to(event.rules):
+            self._rules = event.rules
+
+    def _may_change_to(self, rules: int) -> bool:
+        """No version opens a ledger of later rules, so any other change would only evade us."""
+        return self._rules <= rules <= RULES_VERSION
+
+    def _check_fact(self, event: Event) -> Fault | None:
+        """The gate refuses no fact, but no version writes these."""
+        match event:
+            case kinds.LeaderChanged() if event.epoch < self.books.epoch:
+                return Fault("stale_epoch", f"epoch {event.epoch} writes after {self.books.epoch}")
+            case kinds.LeaderChanged() if not self._may_change_to(event.rules):
+                return Fault("wrong_rules", f"the rules go from {self._rules} to {event.rules}")
+            case kinds.Submitted() if event.task != unbound(event.task):
+                return Fault("not_by_the_rules", f"{event.task.name} is submitted as started")
+        return None
+
+    def _ask_the_kernel(self, step: Sequence[Event]) -> Fault | None:
         self._intended, first = [], step[0]
         if isinstance(first, Decision):
             return self._check_pass(step)
@@ -73,11 +118,9 @@ class Judge(Leader):
                 # Renewals without an event only make the true expiry later than this one.
                 self.lease_seconds = books.lease_seconds
                 if not self.expire(now, event.task):
-                    return Fault("lease_cut_short", f"{event.task} may still have been running")
+                    return None  # The gate says why.
             case kinds.PolicyChanged():
                 self.change_policy(now, event.policy)
-            case kinds.LeaderChanged() if event.epoch < books.epoch:
-                return Fault("stale_epoch", f"epoch {event.epoch} writes after {books.epoch}")
             case _:
                 return None
         return _difference(step, self._intended)
@@ -116,6 +159,13 @@ class Judge(Leader):
     def record(self, events: Sequence[AnyEvent], fence: int = NO_FENCE) -> bool:
         self._intended += events
         return True
+
+
+def gate_fault(refusal: Refusal) -> Fault:
+    if refusal.code is Code.LEASE_NOT_EXPIRED:
+        return Fault("lease_cut_short", f"{refusal.task} may still have been running")
+    detail = f"the gate refuses it for {refusal.task}: {refusal.detail}".rstrip(": ")
+    return Fault(refusal.code.name.lower(), detail)
 
 
 def _proposal(state: State, step: Sequence[Event]) -> Proposal:

@@ -9,7 +9,7 @@ from apportion.core.ledger.books import IllegalEventError
 from apportion.core.ledger.snapshot import Snapshot
 from apportion.core.ledger.store import StoreError
 from apportion.service.audit.drains import Drains
-from apportion.service.audit.judge import Fault, Judge
+from apportion.service.audit.judge import Fault, Judge, gate_fault
 from apportion.service.audit.nodes import Fleet
 from apportion.service.audit.report import Audit, Violation
 from apportion.service.audit.usage import Meter, Window, time_text
@@ -34,6 +34,7 @@ class Auditor:
         self.fleet = Fleet(window.until)
         self._violations: list[Violation] = []
         self._position = self._passes = self._violation_count = self._latest = 0
+        self._not_replayed = 0
 
     def run(self, now: int) -> Audit:
         """Running tasks count until the window ends or, where it is open, the last event."""
@@ -49,6 +50,7 @@ class Auditor:
             ledger=self._ledger.name,
             events=self._position,
             passes=self._passes,
+            passes_not_replayed=self._not_replayed,
             since=None if since is None else time_text(since),
             until=None if until is None else time_text(until),
             violation_count=self._violation_count,
@@ -81,13 +83,18 @@ class Auditor:
 
     def _take(self, step: Sequence[Event]) -> None:
         judge, first = self._judge, step[0]
-        self._passes += isinstance(first, Decision)
-        if fault := judge.check(step):
+        if isinstance(first, Decision):
+            self._passes += 1
+            self._not_replayed += not judge.knows_the_rules
+        fault, refusal = judge.check(step), judge.admit(step)
+        if fault:
             self._report(fault, first.at)
+        elif refusal:
+            self._report(gate_fault(refusal), first.at)
         named = list(_named(step))
         works = judge.works(named, first.at) if named else {}
         for event in step:
-            judge.books.apply(event)
+            judge.follow(event, admitted=not refusal)
             if isinstance(event, kinds.PolicyChanged):
                 works = judge.works(judge.books.leased(), first.at)
             self._meter.see(event, works)
@@ -95,7 +102,7 @@ class Auditor:
             self.fleet.see(event)
         if drained := dict(self._drains.victims(first)):
             for name, work in judge.works(drained, first.at).items():
-                self._meter.evicted(work, first.at, drained[name], DRAIN, None)
+                self._meter.evicted(work, first.at, drained[name], DRAIN)
         if names := [event.task.name for event in step if isinstance(event, kinds.Submitted)]:
             arrived = list(judge.works(names, first.at).values())
             self._meter.submitted(arrived[0], first.at)

@@ -43,12 +43,14 @@ class Eviction(Struct, frozen=True, kw_only=True):
     for_tenant: str | None
     for_priority: int | None
     lost_seconds: int  # Since it started, or last saved its work.
+    overrides: tuple[str, ...]  # The disruption budgets that forbade it.
 
 
 class Audit(Struct, frozen=True, kw_only=True):
     ledger: str
     events: int
     passes: int
+    passes_not_replayed: int  # Those made under earlier rules, which only the gate has checked.
     since: str | None
     until: str | None
     violation_count: int

@@ -80,8 +80,9 @@ class Meter:
             case kinds.Released() | kinds.LeaseExpired() | kinds.Finished():
                 self._charge(self._attempts.pop(event.task), event.at)
             case kinds.Evicted():
-                cause = works.get(event.for_task)
-                self.evicted(works[event.task], event.at, event.node, event.reason.value, cause)
+                victim, cause = works[event.task], works.get(event.for_task)
+                reason = event.reason.value
+                self.evicted(victim, event.at, event.node, reason, cause, event.overrides)
             case kinds.PolicyChanged():
                 for name, attempt in self._attempts.items():
                     self._charge(attempt, event.at)
@@ -121,7 +122,15 @@ class Meter:
             for tally in [self._tallies[who]]
         ]
 
-    def evicted(self, victim: Work, at: int, node: str, reason: str, cause: Work | None) -> None:
+    def evicted(
+        self,
+        victim: Work,
+        at: int,
+        node: str,
+        reason: str,
+        cause: Work | None = None,
+        overrides: tuple[str, ...] = (),
+    ) -> None:
         if not self._window.holds(at):
             return
         self._count(_who(victim), "evicted", at)
@@ -139,6 +148,7 @@ class Meter:
                 for_tenant=cause.tenant.name if cause else None,
                 for_priority=cause.priority if cause else None,
                 lost_seconds=victim.unsaved(at),
+                overrides=overrides,
             )
         )
 

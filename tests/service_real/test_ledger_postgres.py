@@ -1,11 +1,15 @@
 import os
 import random
+import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
+import psycopg
 import pytest
 
 from apportion.adapters.ledger import open_ledger
@@ -19,6 +23,7 @@ from support.samples.histories import History
 from support.service.ledger_cases import LedgerCases, notes
 from support.service.postgres import PASSWORD
 from support.service.relay import Relay
+from support.service.upgrade import OLD_LEDGER, check_that_serve_carries_on
 from support.waiting import PATIENCE, until
 
 PAUSES_IN_AN_APPEND = """
@@ -198,3 +203,15 @@ def test_a_refusal_to_connect_is_explained_without_the_password(place, old, new,
         open_ledger(place.replace(old, new))
     assert str(caught.value).startswith("postgresql://apportion@127.0.0.1:")
     assert PASSWORD not in str(caught.value)
+
+
+def test_serve_carries_on_from_a_ledger_of_earlier_rules(place, tmp_path):
+    """Both databases hold the same rows, so those that the old release wrote are copied."""
+    open_ledger(place).close()
+    old = sqlite3.connect(shutil.copy(OLD_LEDGER, tmp_path))
+    with closing(old), psycopg.connect(place) as new:
+        for (table,) in old.execute("SELECT name FROM sqlite_master WHERE type = 'table'"):
+            new.execute(f"DELETE FROM {table}")
+            for row in old.execute(f"SELECT * FROM {table}"):
+                new.execute(f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(row))})", row)
+    check_that_serve_carries_on(tmp_path, place)

@@ -124,6 +124,8 @@ def unknown_tenant(server: ServerState, name: str) -> str | None:
 
 def begin(server: ServerState, text: str | None) -> None:
     """`--policy` counts when its text is new, so a restart undoes no rollout."""
+    if server.versions:
+        _read_again(server)
     flagged = [version for version in server.versions.values() if version.by == BY_FLAG]
     last = max(flagged, key=lambda version: version.version, default=None)
     if last and text in (None, last.text):
@@ -132,6 +134,21 @@ def begin(server: ServerState, text: str | None) -> None:
         apply(server, text or _EMPTY, parse_policy(text or _EMPTY), by=BY_FLAG)
     except InputError as error:  # Better the old policy than no leader.
         _log.error("--policy is not applied, and version %d stays: %s", len(server.versions), error)
+
+
+def _read_again(server: ServerState) -> None:
+    """A policy means what its text means now. The ledger's copy has its writer's defaults."""
+    stored, version = server.books.policy, server.version
+    try:
+        # A rollback may have set `versioned`, which the text does not say.
+        policy = replace(parse_policy(version.text), versioned=stored.versioned)
+        if policy != stored:
+            server.leader.change_policy(server.now, policy)
+            _log.warning(
+                "version %d of the policy now has this release's defaults", version.version
+            )
+    except InputError as error:
+        _log.error("version %d of the policy keeps its earlier meaning: %s", version.version, error)
 
 
 def enforce_guard(server: ServerState) -> bool:

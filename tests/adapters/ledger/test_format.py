@@ -1,18 +1,17 @@
-"""The stored format. The files in ledgers/ never change: every later version must read them.
+"""The stored format and rules. Every later version must read the files in ledgers/.
 
-For a new kind of event, add one: `python tests/adapters/ledger/test_format.py NAME`, with tests/
-on PYTHONPATH, once support/samples/histories.py gives that event.
+Run as a program, this writes the ledger of today's RULES_VERSION. Once that version is released,
+its file never changes.
 """
 
 import json
 import shutil
 import sqlite3
-import sys
 import zlib
 from contextlib import closing
 from fractions import Fraction
-from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import get_args
 
 import pytest
@@ -20,15 +19,16 @@ import pytest
 from apportion.adapters.ledger import open_ledger
 from apportion.adapters.ledger.codec import EVENTS
 from apportion.adapters.memory_store import MemoryStore
-from apportion.core.ledger import journal
 from apportion.core.ledger.books import Books
 from apportion.core.ledger.leader import Leader
 from apportion.service.audit.replay import Auditor
 from apportion.service.audit.usage import Window
 from apportion.spec.model.cluster import Node
 from apportion.spec.model.events import (
+    RULES_VERSION,
     BudgetSet,
     Event,
+    Evicted,
     NodeChanged,
     PolicyChanged,
     Recorded,
@@ -36,10 +36,11 @@ from apportion.spec.model.events import (
 )
 from apportion.spec.model.policy import Policy, TenantPolicy
 from support.build import pod, selector, spread, term
-from support.samples.histories import History
+from support.samples.histories import MORE_POLICIES, POLICIES, History
 
 FOLDER = Path(__file__).with_name("ledgers")
 STORED = sorted(FOLDER.glob("*.sqlite"))
+CURRENT = FOLDER / f"rules-{RULES_VERSION}.sqlite"
 CONSTRAINED = pod(
     "a/picky",
     rules={**selector(zone="a"), "anti_affinity": (term("db"),), "spread": (spread("web"),)},
@@ -85,10 +86,21 @@ def test_a_stored_ledger_folds_to_its_snapshot_and_takes_a_new_leader(stored, co
         leader.tick(1_800_000_000)
 
 
-def test_the_audit_finds_nothing_wrong_in_a_ledger_of_the_first_release(copy_of):
-    with open_ledger(copy_of(FOLDER / "format-1-version-0.1.0.sqlite")) as ledger:
+@pytest.mark.parametrize("stored", sorted({*STORED} - {CURRENT}), ids=lambda path: path.stem)
+def test_the_audit_finds_nothing_wrong_in_a_ledger_of_earlier_rules(stored, copy_of):
+    with open_ledger(copy_of(stored)) as ledger:
         audit = Auditor(ledger, Window()).run(0)
-        assert (audit.events, list(audit.violations)) == (len(ledger.read()), [])
+        assert (audit.events, audit.violations) == (len(ledger.read()), [])
+
+
+def test_the_kernel_still_decides_as_it_did_under_this_version_of_the_rules(copy_of):
+    with open_ledger(copy_of(CURRENT)) as ledger:
+        audit = Auditor(ledger, Window()).run(0)
+    assert audit.passes > audit.passes_not_replayed == 0
+    assert audit.violations[:1] == [], (
+        "If that is meant, raise RULES_VERSION, unless this one is not yet released. Then run "
+        "`PYTHONPATH=tests .venv/bin/python tests/adapters/ledger/test_format.py`."
+    )
 
 
 @pytest.mark.parametrize("stored", STORED, ids=lambda path: path.stem)
@@ -106,19 +118,34 @@ def test_every_stored_value_is_still_written_the_same_way(stored, copy_of):
             assert within(*(json.loads(zlib.decompress(each[1:])) for each in (body, again)))
 
 
-def _make(name):
-    journal.SNAPSHOT_EVERY = 100
-    seed = next(
-        seed
-        for seed in count()
-        if set(map(type, History(MemoryStore(), seed).play(200).store.read()))
-        == set(get_args(Event))
-    )
-    with open_ledger(FOLDER / f"{name}.sqlite") as ledger:
-        history = History(ledger, seed).play(200)
-        history.leader.set_budget(history.now, "huge", 10**5000)
-        assert history.leader.submit(history.now, [CONSTRAINED])
+def _variety(events):
+    evictions = [event for event in events if isinstance(event, Evicted)]
+    overrides = any(event.overrides for event in evictions)
+    return len({*map(type, events), *(event.reason for event in evictions)}) + overrides
+
+
+def _history(seed):
+    history = History(MemoryStore(), seed, policies=MORE_POLICIES + POLICIES)
+    for each in MORE_POLICIES + POLICIES:
+        history.leader.change_policy(history.now, each)
+        history.play(160)
+    history.leader.change_policy(history.now, MORE_POLICIES[0])  # It refuses no submission.
+    history.leader.set_budget(history.now, "huge", 10**5000)
+    assert history.leader.submit(history.now, [CONSTRAINED])
+    return history
+
+
+def _make():
+    history = max(map(_history, range(8)), key=lambda each: _variety(each.store.read()))
+    events = history.store.read()
+    with TemporaryDirectory() as folder:
+        with open_ledger(path := Path(folder, "ledger")) as ledger:
+            for _ in range(history.leader.epoch):
+                epoch = ledger.take_over()
+            assert ledger.append(epoch, 0, events)  # As one row, they compress well.
+            assert ledger.save_snapshot(epoch, len(events), history.leader.books.snapshot())
+        shutil.copyfile(path, CURRENT)
 
 
 if __name__ == "__main__":
-    _make(sys.argv[1])
+    _make()

@@ -1,6 +1,8 @@
 import json
+import shutil
 
 import pytest
+from msgspec.structs import replace
 
 from apportion import api
 from apportion.adapters.ledger import open_ledger
@@ -8,9 +10,10 @@ from apportion.cli.app import app
 from apportion.spec.errors import InputError
 from apportion.spec.model.cluster import Node
 from apportion.spec.model.constraints import CORDON
-from apportion.spec.model.events import NodeChanged, NodeLost, Placed
+from apportion.spec.model.events import Evicted, EvictionReason, NodeChanged, NodeLost, Placed
 from support.build import GPU
 from support.samples.loan_story import POLICY, loan_story
+from support.service.upgrade import OLD_LEDGER
 
 TEXT = """\
 No violation in 23 events and 5 scheduling passes.
@@ -48,6 +51,19 @@ def test_the_text(stored, output_of):
     before = path.read_bytes()
     assert output_of("audit", "--state", path) == TEXT
     assert path.read_bytes() == before
+
+
+def test_it_says_how_many_passes_it_could_not_replay(tmp_path, output_of):
+    text = output_of("audit", "--state", shutil.copy(OLD_LEDGER, tmp_path))
+    assert text.startswith(
+        "No violation in 79 events and 6 scheduling passes.\n6 of the passes ran under earlier"
+    )
+
+
+def test_an_eviction_shows_the_budgets_that_it_overrode(stored, command):
+    changes = {"reason": EvictionReason.FAIR_SHARE, "overrides": ("a/careful",)}
+    events = [replace(e, **changes) if isinstance(e, Evicted) else e for e in loan_story()]
+    assert "fair_share, overriding a/careful" in command("audit", "--state", stored(events)).stdout
 
 
 def test_an_empty_ledger(stored, output_of):

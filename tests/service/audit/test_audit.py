@@ -12,7 +12,7 @@ from apportion.spec.model import events as kinds
 from apportion.spec.model.events import Decision, EvictionReason
 from support.build import GPU, node, pod
 from support.ledger import Story
-from support.samples.histories import History
+from support.samples.histories import MORE_POLICIES, POLICIES, History
 from support.samples.loan_story import loan_story
 
 RULES = """
@@ -62,10 +62,11 @@ def submitted(name, **fields):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_an_honest_history_has_no_violation(seed, tmp_path, monkeypatch):
+@pytest.mark.parametrize("policies", [POLICIES, MORE_POLICIES])
+def test_an_honest_history_has_no_violation(policies, seed, tmp_path, monkeypatch):
     monkeypatch.setattr(journal, "SNAPSHOT_EVERY", 50)
     with open_ledger(tmp_path / "ledger") as ledger:
-        History(ledger, seed).play(300)
+        History(ledger, seed, policies=policies).play(300)
         report, events = Auditor(ledger, Window()).run(0), ledger.read()
     assert (report.violations, report.events) == ([], len(events))
     assert len(report.evictions) == sum(isinstance(e, kinds.Evicted) for e in events) > 0

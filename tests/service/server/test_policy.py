@@ -85,6 +85,25 @@ def test_each_rollback_goes_further_back_and_never_to_what_was_rolled_back(serve
     assert server.request("POST", "/v1/policy/rollback").status == 409  # 1 to 4 are all undone.
 
 
+def test_a_restart_keeps_the_classes_that_a_rollback_left_to_unfinished_jobs(serve):
+    server = serve(policy=OLD)
+    change = {"text": OLD.replace("batch", "newer"), "force": True, "time_limit": 0.5}
+    server.ok("POST", "/v1/policy", change)
+    server.submit("kept", class_name="newer")
+    server.ok("POST", "/v1/policy/rollback")
+    server.restart()
+    Puppet(server).take("lab/kept")
+    assert "of the policy" not in server.log()
+
+
+def test_a_stored_text_that_no_longer_parses_keeps_its_meaning(serve):
+    serve(policy=OLD).kill()
+    without_classes = "from apportion.adapters.policy import keys\ndel keys.POLICY_KEYS['classes']"
+    server = serve(patch=without_classes)
+    server.submit("still", class_name="batch")
+    assert "version 1 of the policy keeps its earlier meaning" in server.log()
+
+
 def test_a_tenant_that_the_policy_lacks_gets_a_warning(serve):
     server = serve(policy="version: 1\ntenants: {vision: {namespaces: [eyes]}}")
     for tenant, warns in (("vision", False), ("eyes", False), ("visoin", True)):

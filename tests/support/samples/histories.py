@@ -27,14 +27,26 @@ POLICIES = [
         "aging: 30s\ntenants: {a: {submit_rate: 3/20s}, b: {limit: {GPU: 5}}}",
     )
 ]
+MORE_POLICIES = [
+    policy(text + _CLASSES)
+    for text in (
+        "aging: 20s\ndrain_timeout: 1m\nevict_for_share: true\ntenants: {a: {weight: 2}, b: {}}",
+        "aging: never\nreclaim_delay: 5s\ntenants:\n"
+        "  a: {preempts_own: lower_or_newer, max_victim_priority: 0}\n"
+        "  b: {guarantee: {GPU: 8}}",
+        "borrow_for: 20s\nreclaim_delay: 5s\ntenants:\n"
+        "  a: {guarantee: {GPU: 2}, reclaims: lower, preempts_own: never}\n"
+        "  b: {guarantee: {GPU: 6}, preempts_while_borrowing: false}",
+    )
+]
 
 
 class History:
-    def __init__(self, store, seed, proposer=propose_quickly, now=1_700_000_000):
+    def __init__(self, store, seed, proposer=propose_quickly, now=1_700_000_000, policies=POLICIES):
         self.store, self.now, self._proposer = store, now, proposer
-        self._dice = random.Random(seed)
+        self._dice, self._policies = random.Random(seed), policies
         self.leader = Leader(store, now, LEASE)
-        self.leader.change_policy(now, POLICIES[seed % len(POLICIES)])
+        self.leader.change_policy(now, policies[seed % len(policies)])
         self.leader.set_budget(now, "a/careful", 1)
         for name in ("n1", "n2"):
             self.leader.change_node(now, node(name, 4))
@@ -92,7 +104,7 @@ class History:
         leader, now, pick = self.leader, self.now, self._dice.choice
         pick(
             [
-                lambda: leader.change_policy(now, pick(POLICIES)),
+                lambda: leader.change_policy(now, pick(self._policies)),
                 lambda: leader.lose_node(now, "n2"),
                 lambda: leader.change_node(now, node("n2", 4)),
                 lambda: leader.change_node(now, node("n2", 6)),
