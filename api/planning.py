@@ -14,6 +14,7 @@ from apportion.core.cycle import Outcome, run_cycle
 from apportion.core.explain.report import report, warnings
 from apportion.core.explain.story import tell
 from apportion.core.ledger.gating import admitted, dry_run
+from apportion.core.state.observed.tracked import as_of
 from apportion.core.state.state import State
 from apportion.solver.autoscale.demand import demand
 from apportion.solver.defragment.advice import defragmentations
@@ -112,7 +113,9 @@ def _decide(
     if now is not None and now.utcoffset() is None:
         raise InputError("", f"{now} has no time zone", field="now", fix="give it one, such as UTC")
     instant = cluster.observed if now is None else math.floor(now.timestamp())
-    state = State(cluster, policy or Policy(), instant)
+    policy = policy or Policy()
+    tasks = {name: as_of(task, instant, policy) for name, task in cluster.tasks.items()}
+    state = State(replace(cluster, tasks=tasks), policy, instant)
     begin, seconds = time.monotonic(), 0.0
     left = time_limit * (1 if state.policy.ages_after is None else 1 - SCOUT_SHARE)
 

@@ -70,6 +70,7 @@ class Metrics(Collector):
 
         whose = ("tenant", "class")
         self._preemptions = counter("preemptions", "Tasks chosen as victims.", *whose, "reason")
+        self._overrides = counter("budget_overrides", "Victims chosen despite a budget.", *whose)
         self._time_outs = counter("time_outs", "Tasks stopped at their maximum runtime.", *whose)
         self._missed = counter("promises_missed", "Promises moved or withdrawn.")
         self._refused = counter("proposals_refused", "Cycles that the kernel or the gate refused.")
@@ -135,6 +136,8 @@ class Metrics(Collector):
                 case Evicted():
                     whose = self._whose(state, state.works[event.task])
                     self._preemptions.labels(*whose, event.reason.value).inc()
+                    if event.overrides:
+                        self._overrides.labels(*whose).inc()
                 case TimedOut():
                     self._time_outs.labels(*self._whose(state, state.works[event.task])).inc()
                 case Promised(cause=str()):

@@ -1,7 +1,7 @@
 """A cluster that is kept up to date object by object. Only what a change bears on is read again."""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
@@ -53,6 +53,7 @@ class LiveCluster:
         self._stale: set[str] = set()
         self._disturbed: set[_Tie] = set()
         self._budgeted: set[str] = set()  # Namespaces in which a budget has changed.
+        self._spenders: Counter[str] = Counter()  # The tasks under each budget.
         self._nodes_changed, self._read = False, 0
 
     def members(self, gang: str) -> set[str]:
@@ -93,21 +94,37 @@ class LiveCluster:
         if not self._stale and not self._budgeted:
             return set()
         stale, self._stale, self._budgeted = self._stale, set(), set()
-        changed = {name for name in stale - self._pods.keys() if self.tasks.pop(name, None)}
+        changed = {name for name in stale - self._pods.keys() if self._set_task(name, None)}
         self.awaiting_volumes -= changed
         stale = self._with_mates(stale & self._pods.keys(), "gang")
         maker.turn_to([self._pods[name] for name in self._with_mates(stale, "claim")])
         for name in stale:
-            if (task := self._task(maker, self._pods[name])) != self.tasks.get(name):
-                self.tasks[name] = task
+            if self._set_task(name, task := self._task(maker, self._pods[name])):
                 changed.add(name)
             if bool(self.unbound_claims(name)) != (name in self.awaiting_volumes):
                 self.awaiting_volumes ^= {name}
                 changed.add(name)
             if task.gang:
                 self.gangs[task.gang] = maker.gangs.sizes[task.gang]
-        self.setting = replace(self.setting, budgets=maker.budgets.allowed)
+        # The maker has seen only some pods, and so only some of the overlaps of budgets.
+        self._spenders = +self._spenders
+        budgets = dict.fromkeys(self._spenders, 0) | maker.budgets.allowed
+        self.setting = replace(self.setting, budgets=budgets)
         return changed
+
+    def _set_task(self, name: str, task: Task | None) -> bool:
+        """Whether that is a change."""
+        if task == (old := self.tasks.get(name)):
+            return False
+        if old and old.budgets:
+            self._spenders.subtract(old.budgets)
+        if task is None:
+            del self.tasks[name]
+        else:
+            self.tasks[name] = task
+            if task.budgets:
+                self._spenders.update(task.budgets)
+        return True
 
     def _put_pod(self, served: Served) -> None:
         name, pod = served.name, served.body

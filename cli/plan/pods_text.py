@@ -17,6 +17,7 @@ _PURPOSES = {
     EvictionReason.RECLAIM: "to reclaim a guarantee",
     EvictionReason.PRIORITY: "for a higher priority",
     EvictionReason.STARVATION: "to keep a promise",
+    EvictionReason.FAIR_SHARE: "to restore fair shares",
 }
 
 

@@ -77,11 +77,12 @@ class Work(Struct, eq=False, kw_only=True, gc=False):
         return (*self.task.unsupported, cause) if self.misfit else self.task.unsupported
 
     def unsaved(self, now: int) -> int:
-        """The seconds of work that an eviction would lose. Its own word outranks its class's."""
+        """The seconds of work that an eviction would lose. Its own word can only lower that."""
         runtime = self.runtime(now)
+        assumed = runtime % self.terms.checkpoint if self.terms.checkpoint else runtime
         if (saved := self.task.checkpointed) is not None and saved >= self.started:
-            return max(0, runtime - (saved - self.started))
-        return runtime % self.terms.checkpoint if self.terms.checkpoint else runtime
+            return min(assumed, max(0, runtime - (saved - self.started)))
+        return assumed
 
     @property
     def permanent(self) -> bool:

@@ -52,7 +52,8 @@ rules:
   - apiGroups: [""]
     resources: [pods/binding, pods/eviction]
     verbs: [create]
-  # Where a disruption budget would let a pod outrun its max_runtime, or keep a gang half-bound.
+  # Where a disruption budget would let a pod outrun its max_runtime, keep a gang half-bound,
+  # or keep borrowed room from its owner for longer than the reclaim_delay.
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]

@@ -78,6 +78,5 @@ class Feed:
                 at=now,
                 task=task,
                 uid=pod.ref.uid,
-                deleted=pod.deleted,
                 awaits_volume=name in live.awaiting_volumes,
             )

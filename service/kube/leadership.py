@@ -82,7 +82,7 @@ class Leadership:
             leads=self.leads,
             has_node=lambda node: node in informer.live.setting.nodes,
             wake=wake,
-            announce=self.status_writer.announce,
+            announce=self._tell,
         )
 
     def leads(self) -> bool:

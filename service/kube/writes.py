@@ -56,6 +56,9 @@ class Writer(Protocol):
 
     def evict(self, pod: Ref, grace: int, *, dry_run: bool = False) -> None: ...
 
+    def mark_disrupted(self, note: Note) -> None:
+        """As an eviction does, so that a Job's `podFailurePolicy` can tell it from a failure."""
+
     def delete(self, pod: Ref, grace: int) -> None: ...
 
     def select_node(self, claim: Ref, version: str, node: str) -> None: ...
@@ -88,6 +91,17 @@ class ApiWriter:
         }
         self._send("POST", f"{pod.path()}/eviction", body, dry_run)
 
+    def mark_disrupted(self, note: Note) -> None:
+        condition = {
+            "type": "DisruptionTarget",
+            "status": "True",
+            "reason": "PreemptionByScheduler",
+            "message": f"{SCHEDULER_NAME}: {note.message}"[:LONGEST_NOTE],
+            "lastTransitionTime": show_time(note.at),
+        }
+        # A uid cannot be changed, so a pod that has since taken the name refuses this.
+        self._patch_status(note.about, {"uid": note.about.uid}, {"conditions": [condition]})
+
     def delete(self, pod: Ref, grace: int) -> None:
         self._send("DELETE", pod.path(), _deletion(pod, grace))
 
@@ -103,12 +117,9 @@ class ApiWriter:
             "message": showing.message,
             "lastTransitionTime": show_time(since),
         }
-        patch = {
-            "metadata": {"resourceVersion": version},  # Or it could overwrite a bound pod's.
-            "status": {"conditions": [condition], "nominatedNodeName": showing.nominated or None},
-        }
-        path, kind = f"{pod.path()}/status", STRATEGIC_MERGE_PATCH
-        self._client.request("PATCH", path, patch, content_type=kind, timeout=_TIMEOUT)
+        status = {"conditions": [condition], "nominatedNodeName": showing.nominated or None}
+        # Without the version it could overwrite a bound pod's.
+        self._patch_status(pod, {"resourceVersion": version}, status)
 
     def note(self, note: Note) -> None:
         namespace, _, name = note.about.name.partition("/")
@@ -137,6 +148,12 @@ class ApiWriter:
 
     def _metadata(self, pod: Ref) -> dict[str, object]:
         return {"name": pod.name.partition("/")[2], "annotations": self._fence}
+
+    def _patch_status(self, pod: Ref, metadata: object, status: object) -> None:
+        path, patch = f"{pod.path()}/status", {"metadata": metadata, "status": status}
+        self._client.request(
+            "PATCH", path, patch, content_type=STRATEGIC_MERGE_PATCH, timeout=_TIMEOUT
+        )
 
     def _send(self, method: str, path: str, body: object, dry_run: bool = False) -> bytes:
         query = {"dryRun": "All"} if dry_run else None

@@ -26,7 +26,7 @@ class Preempted(Struct, frozen=True, kw_only=True):
     tenant: str
     job: str
     nodes: tuple[str, ...]
-    reason: str  # reclaim, priority, starvation or drain
+    reason: str  # reclaim, priority, starvation, fair_share or drain
     for_job: str | None = field(default=None, name="for")  # As tenant/name.
 
 

@@ -1,15 +1,18 @@
 """The new nodes that would start the jobs which a plan leaves waiting."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import chain
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from apportion.core.cycle import Outcome
 from apportion.core.explain.waiting import why_waiting
+from apportion.core.memo import memoized
 from apportion.core.state.draft import Start
 from apportion.core.state.jobs import Job
+from apportion.core.state.quota.accounts import CLASS, QUOTA, TENANT, Postings
 from apportion.core.state.state import State
 from apportion.solver.aftermath import aftermath, commit_places
 from apportion.solver.autoscale.expansion import Expansion
@@ -22,35 +25,65 @@ from apportion.spec.output.plan import Demand, NodeDemand, PendingReason
 
 MOST_NODES = 500
 _MOST_CHECKS = 5
-_BEYOND_NODES = (
-    PendingReason.UNSUPPORTED,
-    PendingReason.BACKOFF,
-    PendingReason.GANG_INCOMPLETE,
-    PendingReason.QUOTA,
-)
+_NOT_READY = (PendingReason.UNSUPPORTED, PendingReason.BACKOFF, PendingReason.GANG_INCOMPLETE)
+_HELD_BACK = (PendingReason.QUOTA, PendingReason.CLAIMED)
+
+
+class Growth(NamedTuple):
+    demand: Demand = Demand()
+    starts: Set[str] = frozenset()  # The jobs that the new nodes start, by name.
 
 
 def demand(outcome: Outcome) -> Demand:
+    return growth(outcome).demand
+
+
+def is_at_limit(state: State, job: Job, used: Postings) -> bool:
+    """Whether something stops it that is the same however many nodes there are."""
+    exceeded = state.accounts.exceeded(used, state.accounts.job_limits(job, ()))
+    return bool(job.forbidden_class()) or any(a[0] in (TENANT, CLASS, QUOTA) for a in exceeded)
+
+
+@memoized
+def growth(outcome: Outcome) -> Growth:
     state, draft = outcome.draft.state, outcome.draft
-    jobs = [job for job, why in why_waiting(outcome).items() if why.reason not in _BEYOND_NODES]
-    works = [work for job in jobs for work in job.tasks]
+    reasons = {
+        job: why.reason
+        for job, why in why_waiting(outcome).items()
+        if why.reason not in _NOT_READY
+        and not (why.reason is PendingReason.QUOTA and is_at_limit(state, job, draft.used))
+    }
+    jobs, works = list(reasons), [work for job in reasons for work in job.tasks]
     if not works:
-        return Demand()
+        return Growth()
     bound = chain(((work, work.node) for work in state.staying), draft.placed.items())
     stock = Stock(state, node_kinds(state, bound), works, MOST_NODES)
     offered = {name: kind for kind, names in stock.names.items() for name in names}
     if not offered:
-        return Demand()
+        return Growth()
     base = _alone(state, jobs) if _stand_alone(outcome, jobs) else aftermath(outcome)
     trial = State(grown(base, offered, charged=False), state.policy, state.now)
-    expansion = Expansion(trial, stock, MOST_NODES)
-    places = _checked(base, offered, trial, _places(trial, expansion.run()))
-    if places is None:
-        return Demand(limited_by="work")
-    return Demand(
-        nodes=_by_kind(offered, places),
-        pods=_pods_helped(trial, offered, places),
-        limited_by="work" if expansion.out_of_work else "nodes" if expansion.out_of_nodes else None,
+    held_back = {job.name for job in jobs if reasons[job] in _HELD_BACK}
+    only_new: set[Job] = set()
+    while True:
+        expansion = Expansion(trial, stock, MOST_NODES, only_new)
+        starts = expansion.run()
+        if (places := _checked(base, offered, trial, _places(trial, starts))) is None:
+            return Growth(Demand(limited_by="work"))
+        # What may be borrowed grows with the cluster. A job that borrowed on the strength of
+        # stock that nobody took must take some itself.
+        dropped = held_back - places.keys()
+        leaning = {start.job for start in starts if start.job.name in dropped}
+        if only_new or not leaning:
+            break
+        only_new = leaning
+    helped = _helped(trial, offered, places, held_back)
+    bound_hit: Literal["work", "nodes"] | None
+    bound_hit = "work" if expansion.out_of_work else "nodes" if expansion.out_of_nodes else None
+    pods = sum(len(job.tasks) for job in helped)
+    return Growth(
+        Demand(nodes=_by_kind(offered, places), pods=pods, limited_by=bound_hit),
+        {job.name for job in helped},
     )
 
 
@@ -62,7 +95,7 @@ def _stand_alone(outcome: Outcome, jobs: Sequence[Job]) -> bool:
         return False
     return not any(
         job.gang
-        or why_waiting(outcome)[job].reason is PendingReason.DEFERRED
+        or why_waiting(outcome)[job].reason in (PendingReason.DEFERRED, *_HELD_BACK)
         or is_tied(state, job.tasks[0])
         or any(vertex.limit for vertex in job.tenant.path)
         or job.tasks[0].task.quotas
@@ -97,15 +130,20 @@ def _checked(
     return None
 
 
-def _pods_helped(state: State, offered: Mapping[str, NodeKind], places: Mapping[str, str]) -> int:
-    """A job wholly on old nodes owes its start to new ones only through its gang or its ties."""
+def _helped(
+    state: State, offered: Mapping[str, NodeKind], places: Mapping[str, str], held_back: Set[str]
+) -> set[Job]:
+    """A job wholly on old nodes owes its start to new ones only if it was held back from those,
+    or through its gang or its ties.
+    """
     jobs = dict.fromkeys(state.job_of[state.works[name]] for name in places)
     helped: set[Job] = set()
     for job in jobs:
         drawn = helped and any(state.neighbours.ties(work).order_matters for work in job.tasks)
-        if drawn or job.follows in helped or any(places[w.name] in offered for w in job.tasks):
+        is_new = any(places[work.name] in offered for work in job.tasks)
+        if is_new or drawn or job.follows in helped or job.name in held_back:
             helped.add(job)
-    return sum(len(job.tasks) for job in helped)
+    return helped
 
 
 def _by_kind(offered: Mapping[str, NodeKind], places: Mapping[str, str]) -> tuple[NodeDemand, ...]:

@@ -1,5 +1,7 @@
 """Places waiting jobs in order and without victims, taking a new node only when none has room."""
 
+from collections.abc import Container
+
 from apportion.core.state.draft import Start
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NodeSet, node_set
@@ -15,9 +17,15 @@ MOST_TRIES = 10_000  # Each is one look for a node for one task.
 
 
 class Expansion:
-    """`state` holds the whole stock. A node of it is *taken* once a task is placed there."""
+    """`state` holds the whole stock. A node of it is *taken* once a task is placed there.
 
-    def __init__(self, state: State, stock: Stock, most_nodes: int) -> None:
+    The jobs in `only_new` may use no node but the stock's.
+    """
+
+    def __init__(
+        self, state: State, stock: Stock, most_nodes: int, only_new: Container[Job] = ()
+    ) -> None:
+        self._only_new = only_new
         self._state, self._stock, self._greedy = state, stock, Greedy(state)
         self._by_kind = {
             kind: node_set(state.nodes.index[name] for name in names)
@@ -58,6 +66,8 @@ class Expansion:
     def _start(self, job: Job, scope: NodeSet) -> bool:
         greedy, untaken = self._greedy, self._untaken
         chosen: dict[Work, int] = {}
+        if job in self._only_new:
+            scope &= self._new
         for work in greedy.largest_first(job) if scope else ():
             if (node := self._node_for(job, work, scope, untaken)) is None:
                 break

@@ -11,6 +11,7 @@ from apportion.spec.model.policy import Policy
 
 SCHEDULER_NAME = "apportion"
 SYSTEM_CRITICAL = 2_000_000_000
+OVERLAPPING = " overlapping "  # Joins two budgets' names into that of one which allows nothing.
 FOREVER = 2**62  # The end of a booking that has none.
 USAGE_UNIT = 2**16  # Mean use is kept in such parts of a unit.
 
@@ -25,6 +26,13 @@ class Node(Struct, frozen=True):
     allocatable: Amounts
     labels: Labels = {}
     taints: tuple[Taint, ...] = ()  # A cordon is the taint CORDON.
+
+
+class Deletion(Struct, frozen=True):
+    """A cluster has told a task to stop."""
+
+    asked: int
+    due: int  # When its grace ends.
 
 
 class Task(Struct, frozen=True, kw_only=True):
@@ -62,6 +70,7 @@ class Task(Struct, frozen=True, kw_only=True):
     node: str | None = None
     nominated: str | None = None
     terminating: bool = False
+    deletion: Deletion | None = None
     since: int | None = None  # When it began to wait again, after an attempt.
     until: int | None = None  # The end of its booking, once the kernel has made one.
     on_promise: bool = False

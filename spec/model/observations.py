@@ -17,8 +17,12 @@ class TaskSeen(BaseEvent, frozen=True, kw_only=True):
 
     task: Task
     uid: str = ""  # Tells it from other tasks that have had its name.
-    deleted: int | None = None  # When its grace ends, if it has been told to stop.
     awaits_volume: bool = False
+
+    @property
+    def deleted(self) -> int | None:
+        """When its grace ends, if it has been told to stop."""
+        return self.task.deletion.due if self.task.deletion else None
 
 
 class TaskGone(BaseEvent, frozen=True, kw_only=True):

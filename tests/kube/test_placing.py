@@ -7,6 +7,7 @@ from support.kube.scheduler import (
     condition,
     deployment,
     gang,
+    priority_class,
     thing,
     wait_for_event,
     wait_until_told,
@@ -36,6 +37,19 @@ def test_a_deployment_is_placed_and_the_rest_is_told_why(cluster, scheduler, con
     cluster.create(node("n3", gpus=1))
     assert cluster.wait_until_bound(left) == "n3"
     assert condition(cluster, left)["status"] == "True"
+
+
+def test_a_pod_that_may_not_borrow_asks_for_a_node_within_its_limit(cluster, scheduler, kubelet):
+    firm = (pod(name, gpus=4, priorityClassName="firm") for name in ("p0", "p1"))
+    cluster.create(node("n1"), priority_class("firm", 1), *firm)
+    scheduler.start(
+        "classes: {firm: {preemptible: false}}\n"
+        "tenants: {default: {limit: {GPU: 4}}, lab: {guarantee: {GPU: 8}}}"
+    )
+    assert wait_until_told(cluster, "p0", "may not borrow")["reason"] == "Unschedulable"
+    assert wait_until_told(cluster, "p1", "may not borrow")["reason"] == "Quota"
+    cluster.create(node("n2"))
+    cluster.wait_until_bound("p0")
 
 
 def test_limits_hold_and_ask_for_only_the_nodes_that_could_be_used(cluster, scheduler, kubelet):

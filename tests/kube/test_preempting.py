@@ -4,7 +4,8 @@ from datetime import datetime
 
 import pytest
 
-from support.kube.cluster import node, pod
+from apportion.adapters.kubeapi import ApiError
+from support.kube.cluster import node, path_of, pod
 from support.kube.plane import wait_for
 from support.kube.scheduler import (
     bound,
@@ -19,6 +20,7 @@ from support.kube.scheduler import (
 
 LOW, HIGH = {"priorityClassName": "low"}, {"priorityClassName": "high"}
 BRIEF = {"terminationGracePeriodSeconds": 1}
+YEAR = 365 * 86_400
 
 
 @pytest.fixture(autouse=True)
@@ -59,20 +61,78 @@ def test_a_budget_is_honoured(cluster, scheduler, controllers, kubelet):
     assert sum(name.startswith("web") for name in bound(cluster)) == 2
 
 
-def test_a_refused_eviction_leads_to_another_victim(cluster, scheduler, controllers, kubelet):
-    # Each budget would allow it, but the API server refuses to evict a pod that has two.
-    twin = budget("cheap", minAvailable=0)
+def _refuse_unforeseeably(cluster, app):
+    """A budget that says that it allows an eviction, but has too many that are not confirmed."""
+    cluster.create(budget(app, minAvailable=0))
+    unconfirmed = {f"p{n}": "2026-01-01T00:00:00Z" for n in range(2001)}
+    status = {"observedGeneration": 1, "disruptionsAllowed": 9, "disruptedPods": unconfirmed}
+    cluster.patch("PodDisruptionBudget", f"{app}/status", {"status": status})
+
+
+def _wait_until_running(cluster, name, namespace="default"):
+    wait_for(lambda: cluster.get("Pod", name, namespace)["status"]["phase"] == "Running")
+
+
+def test_a_pod_under_two_budgets_is_no_victim_while_it_is(cluster, scheduler, controllers, kubelet):
+    twin = budget("twice", minAvailable=0)
     twin["metadata"]["name"] = "twin"
-    cluster.create(node("n1"), node("n2"), budget("cheap", minAvailable=0), twin)
-    cluster.create(pod("cheap", gpus=8, nodeName="n1", labels={"app": "cheap"}, **LOW))
-    cluster.create(pod("dear", gpus=8, nodeName="n2", priorityClassName="mid"))
+    cluster.create(node("n1"), budget("twice", minAvailable=0), twin)
+    cluster.create(pod("twice", gpus=8, nodeName="n1", labels={"app": "twice"}, **LOW))
     wait_for(
         lambda: all(b["status"]["disruptionsAllowed"] for b in cluster.list("PodDisruptionBudget"))
     )
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "twice"}}
+    with pytest.raises(ApiError, match="more than one PodDisruptionBudget"):
+        cluster.request("POST", path_of("Pod", "twice/eviction"), eviction)
+    cluster.create(pod("urgent", gpus=8, **HIGH))
+    scheduler.start()
+    wait_until_told(cluster, "urgent", "default/twice overlapping default/twin allows 0")
+    assert scheduler.metric("preemptions_total") == 0
+    cluster.delete("PodDisruptionBudget", "twin")
+    cluster.wait_until_bound("urgent")
+
+
+def test_a_pod_deleted_with_a_long_grace_is_evicted_with_its_own(cluster, scheduler, kubelet):
+    kubelet.lingering.add("slow")
+    cluster.create(node("n1"), pod("slow", gpus=8, nodeName="n1", terminationGracePeriodSeconds=90))
+    cluster.request("DELETE", path_of("Pod", "slow"), {"gracePeriodSeconds": YEAR})
+    metadata = lambda: cluster.get("Pod", "slow")["metadata"]  # noqa: E731
+    asked = _seconds(metadata()["deletionTimestamp"]) - YEAR
+    cluster.create(pod("urgent", gpus=8, **HIGH))
+    scheduler.start()
+    wait_for(lambda: metadata()["deletionGracePeriodSeconds"] == 90)
+    assert _seconds(metadata()["deletionTimestamp"]) == asked + 90
+    kubelet.release()
+    cluster.wait_until_bound("urgent")
+    assert scheduler.metric("preemptions_total") == 1
+
+
+def test_a_victim_with_a_long_grace_is_evicted_once_across_a_restart(cluster, scheduler, kubelet):
+    kubelet.lingering.add("slow")
+    cluster.create(
+        node("n1"), pod("slow", gpus=8, nodeName="n1", terminationGracePeriodSeconds=3600)
+    )
+    cluster.create(pod("urgent", gpus=8, **HIGH))
+    scheduler.start()
+    wait_for_event(cluster, "Preempted", "slow")
+    for name, evictions in (("first", 1), ("second", 0)):
+        cluster.create(pod(name, gpus=8))
+        wait_until_told(cluster, name, "capacity")
+        assert scheduler.metric("preemptions_total") == evictions
+        scheduler.stop()
+        scheduler.start()
+
+
+def test_a_refused_eviction_leads_to_another_victim(cluster, scheduler, kubelet):
+    _refuse_unforeseeably(cluster, "cheap")
+    cluster.create(node("n1"), node("n2"))
+    cluster.create(pod("cheap", gpus=8, nodeName="n1", labels={"app": "cheap"}, **LOW))
+    cluster.create(pod("dear", gpus=8, nodeName="n2", priorityClassName="mid"))
+    _wait_until_running(cluster, "cheap")
     cluster.create(pod("urgent", gpus=8, **HIGH))
     scheduler.start()
     wait_for(lambda: bound(cluster) == {"cheap": "n1", "urgent": "n2"})
-    assert "more than one PodDisruptionBudget" in wait_for_event(cluster, "FailedEviction", "cheap")
+    assert "too many evictions" in wait_for_event(cluster, "FailedEviction", "cheap")
     assert scheduler.metric("kube_writes_total", verb="evict", result="refused") == 1
 
 
@@ -98,6 +158,8 @@ def test_max_runtime_counts_from_the_bind_and_no_budget_lifts_it(cluster, schedu
     assert said.endswith("max_runtime of the class low, 3s; deleted despite its disruption budget")
     metadata = cluster.get("Pod", "run")["metadata"]
     stopped = _seconds(metadata["deletionTimestamp"]) - metadata["deletionGracePeriodSeconds"]
+    conditions = {each["type"]: each for each in cluster.get("Pod", "run")["status"]["conditions"]}
+    assert conditions["DisruptionTarget"]["status"] == "True"
     assert stopped >= _seconds(metadata["creationTimestamp"]) + 3
     assert "budget" not in wait_for_event(cluster, "MaxRuntimeExceeded", "bare")
     assert bound(cluster) == {"own": "n1"}  # Its deadline is the kubelet's to enforce.
@@ -134,7 +196,9 @@ def test_an_aged_gang_starts_by_its_promise_across_a_restart(cluster, scheduler,
     scheduler.stop()
     cluster.create(pod("late", **small))
     scheduler.start()
-    assert wait_until_told(cluster, "late", "promised to default/train")["reason"] == "Claimed"
+    assert (
+        wait_until_told(cluster, "late", "promised to default/train")["reason"] == "Unschedulable"
+    )
     wait_for(lambda: bound(cluster).keys() == {"train-0", "train-1"})
     for name in ("train-0", "train-1"):
         assert _seconds(condition(cluster, name)["lastTransitionTime"]) <= start_by
@@ -142,18 +206,13 @@ def test_an_aged_gang_starts_by_its_promise_across_a_restart(cluster, scheduler,
     assert scheduler.metric("promises_missed_total") == 0
 
 
-def test_a_gang_of_which_one_pod_may_not_be_evicted_is_left_whole(
-    cluster, scheduler, controllers, kubelet
-):
+def test_a_gang_of_which_one_pod_may_not_be_evicted_is_left_whole(cluster, scheduler, kubelet):
     cluster.install_pod_groups()
     group, first, second = gang("train", 2, gpus=4, nodeName="n1", **LOW)
     second["metadata"]["labels"] = second["metadata"]["labels"] | {"app": "kept"}
-    twin = budget("kept", minAvailable=0)
-    twin["metadata"]["name"] = "twin"
-    cluster.create(node("n1"), group, first, second, budget("kept", minAvailable=0), twin)
-    wait_for(
-        lambda: all(b["status"]["disruptionsAllowed"] for b in cluster.list("PodDisruptionBudget"))
-    )
+    _refuse_unforeseeably(cluster, "kept")
+    cluster.create(node("n1"), group, first, second)
+    _wait_until_running(cluster, "train-1")
     cluster.create(pod("urgent", gpus=8, **HIGH))
     scheduler.start()
     wait_until_told(cluster, "urgent", "its eviction was refused")

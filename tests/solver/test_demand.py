@@ -93,6 +93,32 @@ def test_anti_affinity_and_spread_hold_on_new_nodes():
     assert asked(plan(cluster(*nodes, *even))) == {"m": (1, 2), "n": (1, 2)}
 
 
+FIRM = "classes: {firm: {priority: 0, preemptible: false}}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (FIRM + "tenants: {b: {guarantee: {GPU: 8}}}", "quota"),
+        (FIRM + "tenants: {b: {guarantee: {GPU: 8}, lending_limit: {GPU: 0}}}", "claimed"),
+        ("classes: {firm: {priority: 0}, hot: {headroom: {GPU: 8}}}", "claimed"),
+    ],
+    ids=["cannot be taken back", "private", "headroom"],
+)
+def test_a_job_that_may_not_borrow_the_idle_room_asks_for_a_node(text, reason):
+    waiting = many(2, 4, class_name="firm")
+    result = plan(cluster(node("n", 8), *waiting), text)
+    assert {each.reason for each in result.pending} == {reason}
+    assert (asked(result), result.demand.pods) == ({"n": (1, 2)}, 2)
+    assert len(plan(cluster(node("n", 8), node("new", 8), *waiting), text).placements) == 2
+
+
+def test_one_that_a_limit_would_stop_next_asks_for_none():
+    text = FIRM + "tenants: {a: {limit: {GPU: 2}}, b: {guarantee: {GPU: 8}}}"
+    result = plan(cluster(node("n", 8), pod("a/p", 4, class_name="firm")), text)
+    assert (asked(result), result.demand.pods) == ({}, 0)
+
+
 def test_each_bound_is_told(monkeypatch):
     facts = cluster(*full(), *many(5, 8))
     monkeypatch.setattr(demand, "MOST_NODES", 3)

@@ -82,6 +82,7 @@ class Metadata(Part, frozen=True):
     owner_references: tuple[OwnerReference, ...] = ()
     creation_timestamp: Time | None = None
     deletion_timestamp: Time | None = None
+    deletion_grace_period_seconds: int | None = None
     managed_fields: tuple[ManagedFields, ...] = ()
 
 

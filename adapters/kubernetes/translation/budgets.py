@@ -10,6 +10,7 @@ from apportion.adapters.kubernetes.decoding.inventory import Entry, Inventory
 from apportion.adapters.kubernetes.decoding.objects import BudgetSpec, PodDisruptionBudget
 from apportion.adapters.kubernetes.translation.pods import LivePod
 from apportion.adapters.kubernetes.translation.selectors import LabelIndex, label_selector
+from apportion.spec.model.cluster import OVERLAPPING
 from apportion.spec.model.constraints import Labels
 
 _COUNT_OR_PERCENT = re.compile(r"([0-9]{1,10})|(100|[0-9]{1,2})%")
@@ -29,15 +30,23 @@ def read_budgets(inventory: Inventory, pods: Iterable[LivePod]) -> Budgets:
             labelled[pod.namespace].append((pod.metadata.labels, pod))
     indexes = {namespace: LabelIndex(labelled[namespace]) for namespace in namespaces}
     budgets = Budgets({}, {})
+    covering: defaultdict[str, list[str]] = defaultdict(list)
     for name, entry in sorted(entries.items()):
         try:
             covered = _covered(entry.body, indexes[entry.body.namespace])
             budgets.allowed[name], unready_go_free = _terms(entry, covered, inventory)
         except FieldError as error:
             raise entry.fault(error) from None
-        for pod in covered:
-            if _has_started(pod) and (_is_ready(pod) or not unready_go_free):
+        for pod in filter(_has_started, covered):
+            covering[pod.name].append(name)
+            if _is_ready(pod) or not unready_go_free:
                 budgets.spent_by[pod.name] = (*budgets.spent_by.get(pod.name, ()), name)
+    # The Eviction API refuses a pod under several budgets before it looks at any of them.
+    for task, names in covering.items():
+        if names[1:]:
+            overlap = OVERLAPPING.join(names[:2])
+            budgets.allowed[overlap] = 0
+            budgets.spent_by[task] = (overlap, *budgets.spent_by.get(task, ()))
     return budgets
 
 

@@ -11,16 +11,29 @@ _BUILT_IN = {
 
 
 def read_classes(inventory: Inventory) -> dict[str, PriorityClass]:
-    """A pod of a WorkloadPriorityClass carries its value, so a shared name does no harm."""
-    of_workloads = {
-        name: PriorityClass(entry.body.value)
-        for name, entry in inventory.of(objects.WorkloadPriorityClass).items()
-    }
-    of_pods = {
+    of_workloads = workload_classes(inventory).values()
+    return {name: PriorityClass(value) for name, value in of_workloads} | _pod_classes(inventory)
+
+
+def workload_classes(inventory: Inventory) -> dict[str, tuple[str, int]]:
+    """The class and the priority that each WorkloadPriorityClass gives.
+
+    Nothing in Kubernetes guards the label that names one. So it never makes a pod part of the
+    system, nor gives it the policy's terms for a different PriorityClass of the same name.
+    """
+    of_pods, classes = _pod_classes(inventory), {}
+    for name, entry in inventory.of(objects.WorkloadPriorityClass).items():
+        value = min(entry.body.value, SYSTEM_CRITICAL - 1)
+        clashes = name in of_pods and of_pods[name].priority != value
+        classes[name] = f"workload/{name}" if clashes else name, value
+    return classes
+
+
+def _pod_classes(inventory: Inventory) -> dict[str, PriorityClass]:
+    return _BUILT_IN | {
         name: PriorityClass(entry.body.value, entry.body.preemption_policy != "Never")
         for name, entry in inventory.of(objects.PriorityClass).items()
     }
-    return of_workloads | _BUILT_IN | of_pods
 
 
 def default_class(inventory: Inventory) -> str:

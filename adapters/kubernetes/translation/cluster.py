@@ -31,7 +31,7 @@ from apportion.adapters.kubernetes.translation.resources import Demands
 from apportion.adapters.kubernetes.translation.volumes import Volumes
 from apportion.adapters.quantity import LEAST_BARE_BYTES
 from apportion.spec.model.amounts import Amounts
-from apportion.spec.model.cluster import SCHEDULER_NAME, Cluster, Node, Task
+from apportion.spec.model.cluster import SCHEDULER_NAME, Cluster, Deletion, Node, Task
 from apportion.spec.output.units import show_names
 
 _RECREATING = ("ReplicaSet", "Deployment", "StatefulSet", "DaemonSet", "Job")
@@ -141,6 +141,7 @@ class TaskMaker:
             node=spec.node_name or None,
             nominated=None if spec.node_name else pod.status.nominated_node_name or None,
             terminating=metadata.deletion_timestamp is not None,
+            deletion=_deletion(pod),
         )
 
     def _unsupported(self, pod: LivePod, request: Amounts) -> Iterator[str]:
@@ -207,6 +208,15 @@ def _owner(metadata: Metadata) -> str | None:
         if owner.controller or owner.kind in _RECREATING:
             return f"{owner.kind}/{owner.name}"
     return None
+
+
+def _deletion(pod: LivePod) -> Deletion | None:
+    if (due := _seconds(pod.metadata.deletion_timestamp)) is None:
+        return None
+    grace = pod.metadata.deletion_grace_period_seconds
+    return Deletion(
+        due - (pod.spec.termination_grace_period_seconds if grace is None else grace), due
+    )
 
 
 def _is_immovable(metadata: Metadata) -> bool:

@@ -6,9 +6,8 @@ from apportion.adapters.kubernetes.decoding.objects import (
     Deployment,
     Metadata,
     VolcanoGroup,
-    WorkloadPriorityClass,
 )
-from apportion.adapters.kubernetes.translation.classes import default_class
+from apportion.adapters.kubernetes.translation.classes import workload_classes
 from apportion.adapters.kubernetes.translation.pods import LivePod, workload_of
 from apportion.spec.model.cluster import SYSTEM_CRITICAL
 
@@ -29,8 +28,7 @@ class Queues:
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
         self._groups = inventory.of(VolcanoGroup)
-        self._classes = inventory.of(WorkloadPriorityClass)
-        self._has_default_class = bool(default_class(inventory))
+        self._classes = workload_classes(inventory)
         self._marked = {
             (entry.kind, name): metadata
             for entries in (inventory.of(BatchJob), inventory.of(Deployment))
@@ -68,11 +66,9 @@ class Queues:
         if own.startswith("system-") or (priority or 0) >= SYSTEM_CRITICAL:
             return own, priority
         if label in self._classes:
-            return label, self._classes[label].body.value
-        keeps_own = bool(own) or (priority is None and self._has_default_class)
-        effect = "keep their own class" if keeps_own else "get a priority only from the policy"
+            return self._classes[label]
         self._inventory.warn(
-            f"the input lacks WorkloadPriorityClass {label}, so pods that name it {effect};"
-            " add workloadpriorityclasses to the dump"
+            f"the input lacks WorkloadPriorityClass {label}, so pods that name it keep their own"
+            " class; add workloadpriorityclasses to the dump"
         )
-        return (own, priority) if keeps_own else (label, priority or 0)
+        return own, priority

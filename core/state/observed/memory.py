@@ -15,6 +15,7 @@ class Attempt(Struct, frozen=True, array_like=True, gc=False):
     on_promise: bool = False
     borrows: bool = False
     judged: int | None = None
+    told: int | None = None  # By when it was told to be gone.
 
 
 class Pledge(Struct, frozen=True):

@@ -15,6 +15,30 @@ def patience(policy: Policy) -> int:
     return max(10, 3 * policy.tick)
 
 
+def as_of(task: Task, now: int, policy: Policy) -> Task:
+    """What a reported task counts as by now, to one who has not told it to stop."""
+    if task.deletion is None:
+        return task
+    gone = _leaves_at(task, now, policy, told=None)
+    return replace(task, terminating=False) if gone is None else _leaving(task, gone, now, policy)
+
+
+def _leaves_at(task: Task, now: int, policy: Policy, told: int | None) -> int | None:
+    """An owner chooses the grace of its own deletion, so a long one counts as none at all."""
+    if (deletion := task.deletion) is None:
+        return None
+    is_near = deletion.due <= max(now, deletion.asked) + policy.reclaim_delay
+    is_ours = told is not None and deletion.due <= told + patience(policy)
+    return deletion.due if is_near or is_ours else None
+
+
+def _leaving(task: Task, gone: int, now: int, policy: Policy) -> Task:
+    if now <= gone + patience(policy):
+        return replace(task, terminating=True, until=min(gone, task.until or gone))
+    # It does not leave, so nothing may count on its room.
+    return replace(task, terminating=False, fixed=True, gang=None, until=None, max_runtime=None)
+
+
 def refusal_budget(name: str) -> str:
     """The name of a budget that allows nothing."""
     return f"of {name} (its eviction was refused)"
@@ -26,6 +50,7 @@ class Tracked:
     nominated: str | None = None
     booked: int | None = None  # Its booking's end, which a stop shortens only while it stands.
     stopping: int | None = None  # When it should be gone, from the decision until that is seen.
+    told: int | None = None  # The same, but kept once that is seen.
     charged: int | None = None  # When that stop was charged to its tenant's `eviction_budget`.
     refusals: int = 0
     left_until: int = 0  # Having been refused, it is neither bound nor stopped before then.
@@ -38,11 +63,12 @@ class Tracked:
 
     def bound(self, attempt: Task, now: int, policy: Policy) -> Task:
         """The reported task, with what the kernel has recorded of its `attempt`."""
-        task, deleted = self.seen.task, self.seen.deleted
+        task, deleted = self.seen.task, _leaves_at(self.seen.task, now, policy, self.told)
         task = replace(
             task,
             node=task.node or attempt.node,
             nominated=None,
+            terminating=False,
             started=task.started if attempt.started is None else attempt.started,
             until=self.booked,
             on_promise=attempt.on_promise,
@@ -55,10 +81,7 @@ class Tracked:
             is_spared = now < self.left_until
             budgets = (*task.budgets, refusal_budget(task.name))
             return replace(task, budgets=budgets) if is_spared else task
-        if now <= gone + patience(policy):
-            return replace(task, terminating=True, until=min(gone, task.until or gone))
-        # It does not leave, so nothing may count on its room.
-        return replace(task, terminating=False, fixed=True, gang=None, until=None, max_runtime=None)
+        return _leaving(task, gone, now, policy)
 
     def waiting(self, now: int, cooling_since: int | None, *, keeps_room: bool) -> Task:
         """One that `keeps_room` does not rest after a refusal, or another would take that."""

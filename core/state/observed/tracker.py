@@ -48,9 +48,9 @@ class Tracker(Folding):
         for name, each in self.tracked.items():
             task = self.tasks[name]
             # Of any other task, its own start time gives all.
-            if each.booked is not None or task.on_promise or task.borrows:
+            if each.booked is not None or task.on_promise or task.borrows or each.told:
                 attempt = Attempt(
-                    task.started, each.booked, task.on_promise, task.borrows, task.judged
+                    task.started, each.booked, task.on_promise, task.borrows, task.judged, each.told
                 )
                 attempts[each.seen.uid] = attempt
             if each.nominated:
@@ -151,7 +151,7 @@ class Tracker(Folding):
             if not (task.name in self.tasks and self.tasks[task.name].node):
                 kept = self._earlier.attempts.get(event.uid)
                 kept = kept or Attempt(task.started, judged=task.started)
-                each.booked = kept.until
+                each.booked, each.told = kept.until, kept.told
                 attempt = replace(
                     task,
                     started=kept.started,
@@ -176,7 +176,7 @@ class Tracker(Folding):
 
     def _stop(self, name: str, until: int, charged: int | None) -> None:
         each = self.tracked[name]
-        each.stopping, each.charged = until, charged
+        each.stopping, each.told, each.charged = until, until, charged
         self._show(name)
 
     def _fail(self, event: seen.BindFailed | seen.StopFailed) -> None:
@@ -188,7 +188,7 @@ class Tracker(Folding):
         else:
             if each.charged is not None:
                 self.historian.refund(each.seen.task, each.charged)
-            each.charged = None
+            each.told = each.charged = None
             pause = min(patience(self.historian.policy) << doublings, _LONGEST_STOP_PAUSE)
         if event.refused:
             each.refusals, each.left_until = each.refusals + 1, event.at + pause

@@ -156,7 +156,8 @@ class Binder:
 
     def _stop_all(self, victims: Sequence[Stop]) -> None:
         """A dry run reserves nothing, so even after one the evictions can stop half-way."""
-        refused, cause, left = None, "", deque(victims)
+        # The forced go last, or they could use up what a budget allows the others.
+        refused, cause, left = None, "", deque(sorted(victims, key=lambda victim: victim.forced))
         for victim in victims if len(victims) > 1 else ():
             if not victim.forced and (cause := self._evict(victim, dry_run=True)):
                 refused = victim
@@ -179,6 +180,8 @@ class Binder:
             is_budget = "DisruptionBudget" in error.causes or "DisruptionBudget" in error.message
             why = "despite its disruption budget" if is_budget else f"as eviction failed ({error})"
             note = victim.note._replace(message=f"{victim.note.message}; deleted {why}")
+        if cause := self._try(lambda: self._writer.mark_disrupted(note), _GONE_OR_TAKEN):
+            _log.warning("cannot mark %s as disrupted: %s", victim.pod.name, cause)
         cause = self._try(lambda: self._writer.delete(victim.pod, victim.grace), _GONE_OR_TAKEN)
         return cause, note
 

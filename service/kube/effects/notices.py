@@ -9,6 +9,7 @@ from apportion.core.explain.waiting import why_waiting
 from apportion.core.ledger.delays import AWAITS_RETRY, AWAITS_VOLUME
 from apportion.core.state.jobs import Job
 from apportion.service.kube.writes import Showing
+from apportion.solver.autoscale.demand import growth, is_at_limit
 from apportion.spec.model.amounts import add_to
 from apportion.spec.model.events import Placed
 from apportion.spec.output.phrases import show
@@ -54,13 +55,16 @@ def _reason(
     outcome: Outcome, job: Job, diagnosis: Diagnosis, used: dict[tuple[str, str, str], int]
 ) -> str:
     """New nodes help only as many of a tenant's jobs as its limits leave room for."""
-    if diagnosis.reason not in _NODES_WOULD_HELP:
-        return diagnosis.reason.title().replace("_", "")
-    accounts = outcome.draft.state.plain_accounts
-    postings = accounts.job_limits(job, ())
-    if job.forbidden_class() or any(accounts.exceeded(used, postings)):
-        return Reason.QUOTA.title()
-    add_to(used, postings)
+    own, state = diagnosis.reason.title().replace("_", ""), outcome.draft.state
+    lacks_room = diagnosis.reason in _NODES_WOULD_HELP
+    if not lacks_room and diagnosis.reason not in (Reason.QUOTA, Reason.CLAIMED):
+        return own
+    if is_at_limit(state, job, used):
+        return Reason.QUOTA.title() if lacks_room else own
+    # Only a trial can tell whether what keeps a job from the room that there is would yield.
+    if not lacks_room and job.name not in growth(outcome).starts:
+        return own
+    add_to(used, state.accounts.job_limits(job, ()))
     return UNSCHEDULABLE
 
 

@@ -10,13 +10,14 @@ from apportion.service.kube.writes import Note
 from apportion.spec.model import events as kinds
 from apportion.spec.model.events import Event, EvictionReason
 from apportion.spec.model.observations import GangUndone
-from apportion.spec.output.units import show_duration, show_time
+from apportion.spec.output.units import show_duration, show_names, show_time
 from apportion.spec.rules import reservations
 
 _WHY_EVICTED = {
     EvictionReason.PRIORITY: "it has a higher priority",
     EvictionReason.RECLAIM: "its tenant takes back room that it is guaranteed",
     EvictionReason.STARVATION: "it was promised this room, and this pod's term is over",
+    EvictionReason.FAIR_SHARE: "its tenant has less than its fair share, and this pod's has more",
 }
 _WHY_UNDONE = {
     "bind": "could not be bound whole",
@@ -51,16 +52,15 @@ class Orders:
                     Bind(note.about, event.node, note)
                 )
             case kinds.Evicted():
-                message = f"Preempted on {event.node} by {event.for_task} ({event.reason}): "
-                note = self._note(event.task, "Preempted", message + _WHY_EVICTED[event.reason])
-                stop = Stop(note.about, works[event.task].grace, note)
-                self.stops[unit_of(works[event.for_task].task)].append(stop)
+                self.stops[unit_of(works[event.for_task].task)].append(self._eviction(event))
             case kinds.TimedOut():
                 work = works[event.task]
                 limit = show_duration(work.max_runtime or 0)
                 message = f"Stopped at the max_runtime of the class {work.class_name}, {limit}"
                 note = self._note(event.task, "MaxRuntimeExceeded", message, warning=True)
-                self.stops[f"overdue {event.task}"] = [Stop(note.about, work.grace, note, True)]
+                self.stops[f"overdue {event.task}"] = [
+                    Stop(note.about, event.until - event.at, note, forced=True)
+                ]
             case kinds.Promised():
                 when = show_time(reservations.start_by(event.due, self._state.policy.tick))
                 if event.cause:
@@ -69,6 +69,14 @@ class Orders:
                     self.notes.append(self._note(event.job, "Promised", f"To start by {when}"))
             case kinds.Withdrawn():
                 self._warn(event.job, "PromiseWithdrawn", f"No start is promised: {event.cause}")
+
+    def _eviction(self, event: kinds.Evicted) -> Stop:
+        why, forced = _WHY_EVICTED[event.reason], bool(event.overrides)
+        if forced:
+            why += f", which overrides the disruption budget {show_names(event.overrides)}"
+        message = f"Preempted on {event.node} by {event.for_task} ({event.reason}): {why}"
+        note = self._note(event.task, "Preempted", message, warning=forced)
+        return Stop(note.about, event.until - event.at, note, forced)
 
     def _note(self, name: str, reason: str, message: str, *, warning: bool = False) -> Note:
         return Note(self._feed.ref(name), reason, message, self._state.now, warning)

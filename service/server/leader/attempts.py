@@ -38,6 +38,7 @@ def follow(server: ServerState, outcome: Outcome) -> None:
     for event in outcome.events:
         match event:
             case Evicted() if run := server.runs.started.get(job_of(event.task)):
+                _shorten_grace(server, run, event.until - event.at)
                 evict(server, run, event.reason.value, job_of(event.for_task))
             case TimedOut() if run := server.runs.started.get(job_of(event.task)):
                 stop(server, run, "timed_out", "it reached its maximum runtime")
@@ -64,6 +65,14 @@ def _begin(server: ServerState, run: Run, nodes: dict[str, str], grace: int) -> 
     server.lost.pop(run.name, None)
     server.diagnoses.pop(run.name, None)
     server.save(run)
+
+
+def _shorten_grace(server: ServerState, run: Run, grace: int) -> None:
+    """The kernel counts on the room from then, even if the attempt is stopping already."""
+    attempt = run.progress.attempts[-1]
+    if grace < attempt.grace:
+        attempt.grace = grace
+        server.save(run)
 
 
 def _free_port(server: ServerState, node: str) -> int:

@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from apportion.spec.model.cluster import PriorityClass
+from apportion.spec.model.cluster import Deletion, PriorityClass
 from support.kube.manifests import (
     GI,
     GPU,
@@ -86,6 +86,25 @@ def test_the_first_of_volcanos_markers_counts(own, of_group, opts_out):
     meta.setdefault("annotations", {})["scheduling.k8s.io/group-name"] = "g"
     group = thing("PodGroup", "g", "scheduling.volcano.sh/v1beta1", group_meta)
     assert task(group, pod(meta=meta)).opts_out == opts_out
+
+
+@pytest.mark.parametrize(("grace", "expected"), [(None, 30), (600, 600)])
+def test_a_deletion_was_asked_for_one_grace_before_it_is_due(grace, expected):
+    meta = {"deletionTimestamp": at("12:00"), "deletionGracePeriodSeconds": grace}
+    assert task(pod(meta=meta, nodeName="n1")).deletion == Deletion(NOON - expected, NOON)
+
+
+@pytest.mark.parametrize(
+    ("phase", "ready", "is_refused"),
+    [("Running", "True", True), ("Running", "False", True), ("Pending", "False", False)],
+)
+def test_a_pod_under_two_budgets_is_under_one_that_allows_nothing(phase, ready, is_refused):
+    spec = {"selector": {}, "minAvailable": 0, "unhealthyPodEvictionPolicy": "AlwaysAllow"}
+    budgets = [thing("PodDisruptionBudget", name, "policy/v1", spec=spec) for name in "ab"]
+    status = {"phase": phase, "conditions": [{"type": "Ready", "status": ready}]}
+    cluster = load(*budgets, pod(status=status, nodeName="n1"))
+    spent = [name for name in cluster.tasks["ml/p"].budgets if not cluster.budgets[name]]
+    assert spent == ["ml/a overlapping ml/b"] * is_refused
 
 
 def test_the_facts_of_a_waiting_pod():

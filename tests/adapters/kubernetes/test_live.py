@@ -56,7 +56,7 @@ def random_other(pick):
     }
     zone = {"labels": {"topology.kubernetes.io/zone": pick("ab")}}
     queue = {"labels": pick([{}, {"kueue.x-k8s.io/queue-name": "q"}])}
-    selector = {"selector": {"matchLabels": {"app": pick("xy")}}}
+    selector = {"selector": {"matchLabels": pick([{}, {"app": "x"}, {"app": "y"}])}}
     fpga = {"extendedResourceName": pick([GPU, "example.com/fpga"])}
     return pick(
         [
@@ -76,12 +76,15 @@ def random_other(pick):
                 meta=zone,
                 spec={"claimRef": {"namespace": "ml", "name": "data"}},
             ),
-            thing(
-                "PodDisruptionBudget",
-                "b",
-                "policy/v1",
-                spec=selector,
-                status={"disruptionsAllowed": pick([0, 1])},
+            *(
+                thing(
+                    "PodDisruptionBudget",
+                    name,
+                    "policy/v1",
+                    spec=selector,
+                    status={"disruptionsAllowed": pick([0, 1])},
+                )
+                for name in "abc"
             ),
             workload("Job", meta=queue, suspend=True),
         ]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from apportion.spec.model.cluster import SYSTEM_CRITICAL
 from support.kube.manifests import load, pod, task, thing, workload
 
 QUEUE, CLASS = "kueue.x-k8s.io/queue-name", "kueue.x-k8s.io/priority-class"
@@ -41,7 +42,7 @@ def test_pods_inherit_from_their_workload(kind, owner):
 
 @pytest.mark.parametrize(
     ("spec", "expected"),
-    [({}, ("urgent", 0)), ({"priorityClassName": "low", "priority": 5}, ("low", 5))],
+    [({}, ("", None)), ({"priorityClassName": "low", "priority": 5}, ("low", 5))],
 )
 def test_an_absent_workload_class_is_only_a_warning(spec, expected):
     cluster = load(pod(meta={"labels": {CLASS: "urgent"}}, **spec))
@@ -52,3 +53,22 @@ def test_an_absent_workload_class_is_only_a_warning(spec, expected):
 def test_a_system_pod_keeps_its_class():
     critical = pod(meta={"labels": {CLASS: "urgent"}}, priorityClassName="system-node-critical")
     assert task(URGENT, critical).class_name == "system-node-critical"
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"), [(900, ("urgent", 900)), (10_000, ("workload/urgent", 900))]
+)
+def test_a_name_is_shared_with_a_priority_class_only_if_the_value_is(value, expected):
+    namesake = thing("PriorityClass", "urgent", "scheduling.k8s.io/v1", value=value)
+    cluster = load(URGENT, namesake, pod(meta={"labels": {CLASS: "urgent"}}))
+    assert (cluster.tasks["ml/p"].class_name, cluster.tasks["ml/p"].priority) == expected
+    assert cluster.classes[expected[0]].priority == 900
+    assert cluster.classes["urgent"].priority == value
+
+
+@pytest.mark.parametrize("name", ["top", "system-cluster-critical"])
+def test_the_label_makes_no_pod_part_of_the_system(name):
+    top = thing("WorkloadPriorityClass", name, "kueue.x-k8s.io/v1beta1", value=SYSTEM_CRITICAL)
+    cluster = load(top, pod(meta={"labels": {CLASS: name}}))
+    found = cluster.tasks["ml/p"]
+    assert found.priority == cluster.classes[found.class_name].priority == SYSTEM_CRITICAL - 1

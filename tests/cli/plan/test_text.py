@@ -105,6 +105,7 @@ def test_each_reason_to_evict_has_its_own_heading(rush):
         "to reclaim a guarantee",
         "for a higher priority",
         "to keep a promise",
+        "to restore fair shares",
     ]
 
 

@@ -155,14 +155,15 @@ def unsaved(story, name):
     return story.outcome.before.works[name].unsaved(story.outcome.before.now)
 
 
-def test_lost_work_counts_from_a_report_or_else_from_the_interval():
+def test_lost_work_counts_from_a_report_or_the_interval_whichever_is_less():
     story = Story("classes: {batch: {checkpoint: 100}}")
     story.start("a/plain")
     story.start("a/job", 1, "batch")
     assert (unsaved(story.at(250), "a/plain"), unsaved(story, "a/job")) == (250, 50)
     assert not story.leader.checkpoint(260, "a/job", fence=2)
     assert story.leader.checkpoint(260, "a/job", fence=1)
-    assert unsaved(story.at(500), "a/job") == 240
+    assert unsaved(story.at(290), "a/job") == 30
+    assert unsaved(story.at(500), "a/job") == 0, "a report makes no victim dearer"
     story.release("a/job")
     story.tick()
     assert unsaved(story.at(530), "a/job") == 30

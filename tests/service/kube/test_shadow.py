@@ -18,6 +18,7 @@ from apportion.spec.output.units import show_time
 from support.kube.cluster import GPU, node, pod
 from support.kube.scheduler import GANG, budget, gang
 
+FIRM = "classes: {firm: {preemptible: false}}"
 PREEMPTED = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
 
 
@@ -139,11 +140,11 @@ def test_the_policy_decides_between_fewer_victims_and_less_lost_work(stage, cost
 
 
 def test_it_reports_it_too_when_apportion_would_evict_more(stage):
-    # The cluster breaks the opt-out, which apportion honours.
-    stage.make("large", 4, nodeName="n1", labels={"preemptible": "false"})
+    # The cluster evicts a pod that the policy protects.
+    stage.make("large", 4, nodeName="n1", priorityClassName="firm")
     stage.make("one", 2, nodeName="n1")
     stage.make("two", 2, nodeName="n1")
-    stage.start(1)
+    stage.start(1, FIRM)
     stage.add("urgent", 4, priority=9)
     stage.preempt("large")
     stage.nominate("urgent", "n1")
@@ -152,8 +153,8 @@ def test_it_reports_it_too_when_apportion_would_evict_more(stage):
 
 
 def test_room_from_the_clusters_victims_is_not_apportions(stage):
-    stage.make("kept", 8, nodeName="n1", labels={"preemptible": "false"})
-    stage.start(1)
+    stage.make("kept", 8, nodeName="n1", priorityClassName="firm")
+    stage.start(1, FIRM)
     stage.add("urgent", 8, priority=9)
     stage.preempt("kept")
     stage.look()  # It has room now, and nothing yet says for whom `kept` goes.

@@ -16,7 +16,7 @@ from apportion.core.state.observed.cooldowns import heirs, job_of
 from apportion.core.state.observed.memory import Attempt, Cooldown, Memory, Pledge, Unsettled
 from apportion.service.kube.stored_state import MOST_BYTES, pack, unpack
 from apportion.spec.errors import InputError
-from apportion.spec.model.cluster import Past, Promise
+from apportion.spec.model.cluster import Deletion, Past, Promise
 from apportion.spec.model.events import NodeChanged, PolicyChanged
 from apportion.spec.model.observations import TaskSeen
 from support.build import NOW, node, pod
@@ -97,7 +97,11 @@ def test_a_new_leader_takes_over_all_that_the_first_release_stored():
             for name, uid in stored.promises["default/next"].uids.items()
         ),
         *(
-            TaskSeen(at=now, uid=uid, task=pod(each.victim, 4, on="n2"), deleted=each.gone)
+            TaskSeen(
+                at=now,
+                uid=uid,
+                task=pod(each.victim, 4, on="n2", deletion=Deletion(each.at, each.gone)),
+            )
             for uid, each in stored.cooldowns.items()
         ),
     ]

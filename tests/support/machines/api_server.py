@@ -5,7 +5,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from apportion.spec.model.cluster import FOREVER, Task
+from apportion.spec.model.cluster import FOREVER, Deletion, Task
 from apportion.spec.model.observations import TaskSeen
 from support.machines.simulation.world import World
 
@@ -59,7 +59,9 @@ class ApiServer:
     def delete(self, pod: TaskSeen, grace: int) -> None:
         if (found := self.current(pod)) and not found.deleted:
             gone = self._world.now + (grace if found.task.node else 0)
-            self.pods[pod.task.name] = replace(found, deleted=gone)
+            self.pods[pod.task.name] = replace(
+                found, task=replace(found.task, deletion=Deletion(self._world.now, gone))
+            )
             self._ends[pod.uid] = gone + (
                 self._world.dice.randrange(30) if self.goes_wrong(2) else 0
             )
