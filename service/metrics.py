@@ -16,6 +16,7 @@ from apportion.core.explain.report import tenant_uses
 from apportion.core.explain.waiting import why_waiting
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
+from apportion.service.reservation_changes import Change, reservation_changes
 from apportion.sim.metrics.fairness import fairness_now
 from apportion.spec.model.amounts import CPU, add_to, split_pool
 from apportion.spec.model.events import Evicted, Placed, Promised, TimedOut, Withdrawn
@@ -37,6 +38,7 @@ _GAUGES = {
     "waiting_tasks": ("Tasks that wait.", "tenant", "class", "reason"),
     "longest_wait_seconds": ("How long the oldest job has waited.", "tenant", "class"),
     "promises": ("Jobs that hold a promise.", "tenant"),
+    "reservations": ("Jobs that hold a reservation without a time.", "tenant"),
     "fairness_index": ("(max - min) / mean of the weighted shares of the tenants that wait.",),
 }
 
@@ -73,6 +75,11 @@ class Metrics(Collector):
         self._overrides = counter("budget_overrides", "Victims chosen despite a budget.", *whose)
         self._time_outs = counter("time_outs", "Tasks stopped at their maximum runtime.", *whose)
         self._missed = counter("promises_missed", "Promises moved or withdrawn.")
+        self._reservations = counter(
+            "reservation_changes", "Reservations made or changed.", "change"
+        )
+        for change in get_args(Change):
+            self._reservations.labels(change)
         self._refused = counter("proposals_refused", "Cycles that the kernel or the gate refused.")
         self._alarms = counter("alarms", "Times that the bound on waiting was not kept.", "kind")
         for kind in get_args(AlarmKind):
@@ -127,6 +134,8 @@ class Metrics(Collector):
     def record(self, outcome: Outcome, seconds: float) -> None:
         state = outcome.before
         self._cycles.observe(seconds)
+        for change, _ in reservation_changes(outcome):
+            self._reservations.labels(change).inc()
         for event in outcome.events:
             match event:
                 case Placed(after=()):
@@ -183,11 +192,13 @@ class Metrics(Collector):
 
     def _measure_queue(self, outcome: Outcome, values: _Values) -> None:
         longest = values["longest_wait_seconds"]
+        reserved = outcome.draft.state.cluster.reservations
         for job, diagnosis in why_waiting(outcome).items():
             tenant, _ = whose = self._whose(outcome.before, job.tasks[0])
             values["waiting_tasks"][*whose, diagnosis.reason.value] += len(job.tasks)
             longest[whose] = max(longest[whose], int(self._now) - job.since)
             values["promises"][(tenant,)] += diagnosis.start_by is not None
+            values["reservations"][(tenant,)] += job.name in reserved
 
     def _whose(self, state: State, work: Work) -> tuple[str, str]:
         tenant, name, policy = work.tenant.name, work.class_name, state.policy

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from apportion.cli.terminal.page import Page, Span
 from apportion.spec.model.events import EvictionReason
 from apportion.spec.model.policy import Policy
-from apportion.spec.output.plan import Plan, Summary
+from apportion.spec.output.plan import Plan, Preemption, Summary
 from apportion.spec.output.units import show_count, show_names, show_time
 
 _MOST_WARNINGS = 5
@@ -96,8 +96,8 @@ def _allocated(summary: Summary) -> str:
 
 def _verdict(plan: Plan, policy: Policy) -> str:
     # The kernel, not the solver, chooses who goes for a promise, so the proof is not about them.
-    starved = [victim.reason is EvictionReason.STARVATION for victim in plan.preemptions]
-    solver, evicts = plan.solver, not all(starved)
+    chosen = [each for each in plan.preemptions if each.reason is not EvictionReason.STARVATION]
+    solver, evicts = plan.solver, bool(chosen)
     if solver.status == "optimal":
         cost = "lost work" if policy.victim_cost == "work" else "number of victims"
         proof = f"jobs and the {cost} are" if evicts else "jobs is"
@@ -109,8 +109,19 @@ def _verdict(plan: Plan, policy: Policy) -> str:
         )
     if not evicts:
         return verdict
-    if any(starved):
+    if len(chosen) < len(plan.preemptions):
         verdict += " (evictions for promises aside)"
     if not solver.victims_lower_bound:
         return f"{verdict}; no lower bound on victims was proved"
-    return f"{verdict}; these jobs need at least {show_count(solver.victims_lower_bound, 'victim')}"
+    return f"{verdict}; these jobs need at least {_floor(solver.victims_lower_bound, chosen)}"
+
+
+def _floor(count: int, victims: Sequence[Preemption]) -> str:
+    """Fewer victims may do if they are dearer, and the solver's floor does not speak of those."""
+    priorities = {victim.priority for victim in victims}
+    lowest, floor = min(priorities), show_count(count, "victim")
+    if count == 1:
+        return floor
+    if len(priorities) == 1:
+        return f"{floor}, unless one has a priority above {lowest}"
+    return f"{floor}, unless more go at some priority above {lowest}"

@@ -7,6 +7,7 @@ from apportion.core.state.backlog import unit_of
 from apportion.service.kube.effects.binder import Bind, Stop
 from apportion.service.kube.feed import Feed
 from apportion.service.kube.writes import Note
+from apportion.service.reservation_changes import Change, reservation_changes
 from apportion.spec.model import events as kinds
 from apportion.spec.model.events import Event, EvictionReason
 from apportion.spec.model.observations import GangUndone
@@ -18,6 +19,13 @@ _WHY_EVICTED = {
     EvictionReason.RECLAIM: "its tenant takes back room that it is guaranteed",
     EvictionReason.STARVATION: "it was promised this room, and this pod's term is over",
     EvictionReason.FAIR_SHARE: "its tenant has less than its fair share, and this pod's has more",
+}
+_OF_RESERVATION: dict[Change, tuple[str, str]] = {
+    "made": ("Reserved", "Room is reserved on {}"),
+    "moved": ("ReservationMoved", "Room is now reserved on {}"),
+    "paused": ("ReservationPaused", "No room is held for now"),
+    "resumed": ("ReservationResumed", "Room is reserved again, on {}"),
+    "withdrawn": ("ReservationWithdrawn", "No room is reserved any more"),
 }
 _WHY_UNDONE = {
     "bind": "could not be bound whole",
@@ -42,6 +50,8 @@ class Orders:
         self.notes: list[Note] = []
         for event in outcome.events:
             self._take(event)
+        for change, reserved in reservation_changes(outcome):
+            self._tell_of_reservation(change, reserved)
 
     def _take(self, event: Event) -> None:
         works = self._state.works
@@ -77,6 +87,14 @@ class Orders:
         message = f"Preempted on {event.node} by {event.for_task} ({event.reason}): {why}"
         note = self._note(event.task, "Preempted", message, warning=forced)
         return Stop(note.about, event.until - event.at, note, forced)
+
+    def _tell_of_reservation(self, change: Change, event: kinds.Reserved) -> None:
+        if event.job not in self._state.works:  # Its pod is gone.
+            return
+        nodes = sorted(set(event.reservation.nodes.values())) if event.reservation else []
+        reason, wording = _OF_RESERVATION[change]
+        message = ": ".join(filter(None, (wording.format(show_names(nodes)), event.cause)))
+        self.notes.append(self._note(event.job, reason, message, warning=bool(event.cause)))
 
     def _note(self, name: str, reason: str, message: str, *, warning: bool = False) -> Note:
         return Note(self._feed.ref(name), reason, message, self._state.now, warning)

@@ -135,13 +135,13 @@ class Evaluator:
             )
 
     def _remember(self, outcome: Outcome) -> None:
-        """Promises, and the terms and loans of pods that really run."""
+        """Promises, reservations, and the terms and loans of pods that really run."""
         tasks = self._feed.tasks
         self._feed.leader.record(
             [
                 event
                 for event in outcome.events
-                if isinstance(event, kinds.Promised | kinds.Withdrawn)
+                if isinstance(event, kinds.Promised | kinds.Withdrawn | kinds.Reserved)
                 or (isinstance(event, _OF_RUNNING) and tasks[event.task].node)
             ]
         )

@@ -12,6 +12,7 @@ from apportion.cli.terminal.page import Column, Page
 from apportion.spec.model.events import EvictionReason
 from apportion.spec.output import plan as records
 from apportion.spec.output.plan import PendingReason
+from support import build
 from support.paths import ROOT
 
 RUSH = ROOT / "examples/gpu-rush"
@@ -145,6 +146,16 @@ def test_an_unproved_plan_is_never_called_optimal(rush, bound, words):
     assert "optimal" not in text
     assert "not proved best" in text
     assert words in text
+
+
+def test_the_floor_on_victims_says_at_which_priority_it_holds():
+    small = [build.pod(f"a/small{n}", 1, on="m", priority=10) for n in range(8)]
+    large = build.pod("a/large", 8, on="n", priority=20)
+    nodes = build.node("m", 8), build.node("n", 8)
+    urgent = [build.pod(f"b/urgent{n}", 8, priority=99) for n in range(2)]
+    one, two = (build.plan(build.cluster(*nodes, *small, large, *urgent[:n])) for n in (1, 2))
+    assert "at least 8 victims, unless one has a priority above 10" in prose(text_of(one))
+    assert "at least 9 victims, unless more go at some priority above 10" in prose(text_of(two))
 
 
 def test_optimal_speaks_of_the_cost_that_the_policy_chose(rush):
