@@ -2,6 +2,7 @@
 
 import time
 from bisect import bisect_left
+from functools import partial
 
 from apportion.core.reservations.calendar import Calendar
 from apportion.core.reservations.witness import find_place, promisable
@@ -14,6 +15,7 @@ from apportion.solver.problem.effort import Effort
 from apportion.spec.model.amounts import is_device
 from apportion.spec.model.cluster import FOREVER
 from apportion.spec.model.proposal import Offer
+from apportion.spec.model.tenants import Tenant
 
 SCOUT_SHARE = 0.25  # Of a cycle's time limit.
 
@@ -56,7 +58,7 @@ def _for_one_task(calendar: Calendar, work: Work, effort: Effort) -> Offer | Non
                 due = calendar.timeline(account).first_gap(due, length, most, never=FOREVER)
             settled = due == earlier
         if settled:
-            option = (due, _roominess(calendar, node, due), node)
+            option = (due, _dislike(calendar, work.tenant, due, node), node)
             best = min(best or option, option)
     return Offer(best[0], {work.name: state.nodes.all[best[2]].name}) if best else None
 
@@ -74,7 +76,7 @@ def _by_trial(calendar: Calendar, job: Job, effort: Effort) -> Offer | None:
         if effort.spent:
             return False
         effort.spend(len(state.nodes.all) * _SECONDS_PER_NODE)
-        if start := find_place(calendar, job, due, lambda node: _roominess(calendar, node, due)):
+        if start := find_place(calendar, job, due, partial(_dislike, calendar, job.tenant, due)):
             found[due] = start
         return start is not None
 
@@ -83,6 +85,11 @@ def _by_trial(calendar: Calendar, job: Job, effort: Effort) -> Offer | None:
     elif not fits_at(state.now):
         bisect_left(times, True, lo=1, key=fits_at)
     return Offer(min(found), found[min(found)].by_name(state).nodes) if found else None
+
+
+def _dislike(calendar: Calendar, tenant: Tenant, due: int, node: int) -> int:
+    """The order of the tenant's pools outweighs any roominess."""
+    return calendar.state.nodes.rank(tenant.pools, node) * FOREVER + _roominess(calendar, node, due)
 
 
 def _roominess(calendar: Calendar, node: int, due: int) -> int:

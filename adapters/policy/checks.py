@@ -26,7 +26,7 @@ def faults(policy: Policy) -> Iterator[Fault]:
     yield from _broken_tree(policy)
     yield from _shared_namespaces(policy)
     yield from _shared_queues(policy)
-    yield from _forbidden_defaults(policy)
+    yield from _unusable_terms(policy)
     yield from _excess_headroom(policy)
     yield from _bad_expectations(policy)
 
@@ -112,10 +112,14 @@ def _shared_queues(policy: Policy) -> Iterator[Fault]:
                 yield Fault(("tenants", name, "queues"), cause, "keep it under one")
 
 
-def _forbidden_defaults(policy: Policy) -> Iterator[Fault]:
-    if not any(tenant.default_class for tenant in policy.tenants.values()):
+def _unusable_terms(policy: Policy) -> Iterator[Fault]:
+    """These may be inherited, so they are judged in the tree."""
+    if not any(each.default_class or each.one_pool_per_role for each in policy.tenants.values()):
         return
     for name, vertex in TenantTree(policy, ()).named.items():
+        if vertex.terms.one_pool_per_role and not vertex.pools and not vertex.children:
+            fix = "list its `pools`, or give it `one_pool_per_role: false`"
+            yield Fault(("tenants", name), "`one_pool_per_role` has no pools to choose from", fix)
         default = vertex.terms.default_class
         for above in vertex.path if default else ():
             if above.terms.classes and default not in above.terms.classes:

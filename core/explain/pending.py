@@ -16,6 +16,7 @@ from apportion.core.explain.diagnoses import (
 )
 from apportion.core.explain.freed_room import FreedRoom, PreemptionEstimator
 from apportion.core.explain.misses import Misses, count_misses, scarcest_first
+from apportion.core.state.affinity.relations import keeps_to_one_pool
 from apportion.core.state.draft import Draft, Start
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NodeSet, contains, members
@@ -284,6 +285,7 @@ def _about(job: Job, misses: Misses) -> Phrase:
     rules = {
         "pod affinity": any(work.task.constraints.affinity for work in job.tasks),
         "`required_topology`": any(work.terms.required_topology for work in job.tasks),
+        "`one_pool_per_role`": any(map(keeps_to_one_pool, job.tasks)),
         "anti-affinity": any(work.task.constraints.anti_affinity for work in job.tasks),
         "spread": any(work.task.constraints.spread for work in job.tasks),
         "host ports": any(work.task.constraints.host_ports for work in job.tasks),

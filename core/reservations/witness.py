@@ -40,8 +40,9 @@ def flaw(calendar: Calendar, start: Start, spans: list[Span]) -> str | None:
     for work, node in start.tasks:
         if not contains(promisable(state, work), node):
             return f"{state.nodes.all[node].name} no longer takes {work.name}"
-    for mark in state.neighbours.ties(start.job.tasks[0]).needs:
-        if len({mark.topology.domain(node) for node in start.nodes}) > 1:
+    nodes = dict(start.tasks)
+    for mark, works in state.neighbours.sharers(nodes).items():
+        if len({mark.topology.domain(nodes[work]) for work in works}) > 1:
             return f"its nodes do not share one {mark.topology.key}"
     return calendar.obstacle(spans)
 
@@ -53,7 +54,10 @@ def overborrows(calendar: Calendar, start: Start) -> bool:
 
 
 def find_place(
-    calendar: Calendar, job: Job, due: int, preference: Callable[[int], int] | None = None
+    calendar: Calendar,
+    job: Job,
+    due: int,
+    preference: Callable[[int], int] | None = None,
 ) -> Start | None:
     state = calendar.state
     until = max(state.bookings.end_if_promised(work, due) for work in job.tasks)

@@ -73,6 +73,7 @@ class Nodes:
         self._by_value: dict[str, dict[str | None, NodeSet]] = {}
         self._eligible: dict[Constraints, NodeSet] = {}
         self._capacities: dict[str, int] = {}
+        self._in_order: dict[tuple[str, ...], tuple[NodeSet, ...]] = {}
 
     def capacity(self, key: str) -> int:
         """What the schedulable nodes have of a resource, perhaps within a pool."""
@@ -87,6 +88,19 @@ class Nodes:
 
     def pools(self, index: int) -> tuple[str, ...]:
         return () if index == NOWHERE else self._pools[index]
+
+    def in_order(self, pools: tuple[str, ...]) -> tuple[NodeSet, ...]:
+        """The nodes of each of these pools, and last the rest. Each counts for its first pool."""
+        if pools not in self._in_order:
+            tiers = [0] * (len(pools) + 1)
+            for inside, nodes in self.by_pools.items():
+                tiers[next((n for n, pool in enumerate(pools) if pool in inside), -1)] |= nodes
+            self._in_order[pools] = tuple(tiers)
+        return self._in_order[pools]
+
+    def rank(self, pools: tuple[str, ...], index: int) -> int:
+        """Where a node comes in that order."""
+        return next(n for n, tier in enumerate(self.in_order(pools)) if contains(tier, index))
 
     def by_value(self, key: str) -> Mapping[str | None, NodeSet]:
         """The nodes with each value of a label; None stands for those that lack it."""

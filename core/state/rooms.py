@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import reduce
 from itertools import accumulate
 from operator import or_
 
@@ -87,12 +88,16 @@ class Search:
         self._booked: dict[int, dict[str, int]] = defaultdict(dict)
         self._booked.update({node: dict(amounts) for node, amounts in (booked or {}).items()})
         self._scope: NodeSet = -1
+        self._role_scopes: Mapping[Work, NodeSet] = {}
         self.gave_up = False
 
     def find(self, job: Job) -> tuple[int, ...] | None:
         """A node for each task. None proves that there is no place, unless `gave_up`."""
         enclosures = self._neighbours.enclosures(job.tasks) if self._neighbours else None
         for self._scope in [-1] if enclosures is None else enclosures:
+            self._role_scopes = {}
+            if self._neighbours and len(job.roles) > 1:
+                self._role_scopes = self._neighbours.role_scopes(job.tasks, self._holds)
             if self._passes_counting(job) and (nodes := self._descend(job)):
                 return nodes
         return None
@@ -137,7 +142,13 @@ class Search:
         return True
 
     def _candidates(self, work: Work) -> NodeSet:
-        return self._scope & self._allowed(work) & self._rooms.fitting(work.request)
+        scope = self._scope & self._role_scopes.get(work, -1)
+        return scope & self._allowed(work) & self._rooms.fitting(work.request)
+
+    def _holds(self, role: list[Work], domain: NodeSet) -> bool:
+        nodes = reduce(or_, map(self._candidates, role)) & domain
+        places = accumulate(self._copies(role[0], node) for node in members(nodes))
+        return any(count >= len(role) for count in places)
 
     def _copies(self, work: Work, node: int) -> int:
         booked = self._booked.get(node, {})

@@ -47,9 +47,7 @@ class Expansion:
             return False
         draft, arrays = self._greedy.draft, self._greedy.arrays
         within = [
-            part
-            for scope in scopes(draft, job, within_limits=True)
-            for part in parts(draft, arrays, job, scope, None)
+            part for scope in scopes(draft, job) for part in parts(draft, arrays, job, scope, None)
         ]
         if len(within) > 1:
             if any(self._start(job, scope & ~self._untaken) for scope in within):

@@ -14,6 +14,7 @@ from apportion.solver.improve.neighbourhoods import (
     around_victims,
     whole_scope,
 )
+from apportion.solver.improve.pool_order import prefer_pools
 from apportion.solver.improve.search import improve
 from apportion.solver.placement.greedy import Greedy
 from apportion.solver.preemption.bounds import is_hopeless
@@ -49,6 +50,7 @@ class Improver:
         self._free: set[Job] = set()  # Jobs that fit together with no victim at all.
         self._quiet: set[Job] = set()  # Those, and the jobs that fit in what victims leave over.
         self._rearranged = False
+        self._searched = False  # Whether a job has started that greed could not place.
         self._settled: Answer | None = None  # The last search, if its floor holds for its plan.
 
     @cached_property
@@ -83,7 +85,13 @@ class Improver:
     def start(self, job: Job, evict: Callable[[], bool], *, again: bool) -> bool:
         """Start a job that does not fit as things stand (rules 4 and 5). `evict` is greed's try."""
         if self._is_whole:
-            return self._start_in_whole(job, evict)
+            started = self._start_in_whole(job, evict)
+        else:
+            started = self._start_in_part(job, evict, again=again)
+        self._searched |= started
+        return started
+
+    def _start_in_part(self, job: Job, evict: Callable[[], bool], *, again: bool) -> bool:
         greedy, effort = self._greedy, self._repairs
         moves = self.is_thorough and len(job.tasks) == 1 and not again and not effort.spent
         if moves and not self._draft.gone and displace(greedy, job, effort):
@@ -184,6 +192,8 @@ class Improver:
         elif not best.proved and self.is_thorough and self._can_reopen(self._effort):
             quiet = self._free if self._is_whole else {s.job for s in plan if not s.victims}
             best = improve(greedy, replace(whole, quiet=quiet, plan=best.starts), self._effort)
+        if best.starts and self._searched:
+            best = replace(best, starts=prefer_pools(greedy, best.starts, self._effort))
         jobs_proved = self.jobs_proved or len(plan) == len(greedy.state.waiting)
         return replace(best, proved=best.proved and jobs_proved)
 

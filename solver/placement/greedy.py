@@ -15,7 +15,7 @@ from apportion.core.state.rooms import Rooms, Search
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.solver.placement.packing import Packer
-from apportion.solver.placement.scopes import parts, scopes
+from apportion.solver.placement.scopes import parts, role_scopes, scopes
 from apportion.solver.problem.candidates import Candidates
 from apportion.solver.problem.costs import Costs
 from apportion.solver.problem.node_arrays import NodeArrays
@@ -101,7 +101,7 @@ class Greedy:
                 and self.attempt(Start(job, promised))
             ):
                 return True
-        for scope in scopes(self.draft, job, within_limits=True):
+        for scope in scopes(self.draft, job):
             domains = parts(self.draft, self.arrays, job, scope, None)
             spots = filter(None, (self._spots(job, part) for part in domains))
             nodes = next(spots, None) or (self._search(job, scope) if domains else None)
@@ -124,7 +124,8 @@ class Greedy:
 
     def best_node(self, job: Job, work: Work, scope: NodeSet) -> int | None:
         nodes = self.draft.open_to(work) & scope & self.reserved.open_to(job, work)
-        for part in self.scarce_last(nodes):
+        tiers = self.state.nodes.in_order(job.tenant.pools)
+        for part in filter(None, (each & t for each in self.scarce_last(nodes) for t in tiers)):
             node = self.packer.best(work, self.arrays.mask(part), self.draft.neighbours)
             if node is not None:
                 return node
@@ -149,8 +150,9 @@ class Greedy:
             node = self.best_node(job, job.tasks[0], scope)
             return None if node is None else (node,)
         chosen: dict[Work, int] = {}
+        own = role_scopes(self.draft, self.arrays, job, scope, None)
         for work in self.largest_first(job):
-            if (node := self.best_node(job, work, scope)) is None:
+            if (node := self.best_node(job, work, scope & own.get(work, scope))) is None:
                 break
             chosen[work] = node
             self.place_on_trial(work, node)

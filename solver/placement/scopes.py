@@ -1,35 +1,70 @@
 """The sets of nodes in which a job is tried, one after another."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import or_
 
 import numpy as np
 
 from apportion.core.state.draft import Draft
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NodeSet
+from apportion.core.state.work import Work
 from apportion.solver.problem.node_arrays import NodeArrays, copies
 from apportion.solver.problem.node_table import Ints
 from apportion.spec.model.amounts import total
 
 
-def scopes(draft: Draft, job: Job, *, within_limits: bool) -> Iterator[NodeSet]:
-    """Sets of nodes to try: first the pools in which the job is guaranteed, last all."""
+def scopes(draft: Draft, job: Job, *, evicting: bool = False) -> Iterator[NodeSet]:
+    """Sets of nodes to try: first the pools in which the job is guaranteed, last all.
+
+    Victims can make room under a limit, and no preference is worth one.
+    """
     state, guarantees = draft.state, draft.guarantees
-    groups = []
-    for pools, nodes in state.nodes.by_pools.items():
-        postings = total(state.accounts.limit_postings(work, pools) for work in job.tasks)
-        if not within_limits or not any(state.accounts.exceeded(draft.used, postings)):
-            groups.append(nodes)
+    groups = list(state.nodes.by_pools.values()) if evicting else _within_limits(draft, job.tasks)
     if len(state.nodes.by_pools) == 1:
         yield from groups
         return
     standings: dict[int, NodeSet] = defaultdict(int)
     for nodes in groups:
         standings[guarantees.guarantor_in(job, nodes).depth] |= nodes
-    best_first = [standings[depth] for depth in sorted(standings, reverse=True)]
+    *listed, _ = state.nodes.in_order(() if evicting else job.tenant.pools)
+    # A gang would rather be whole in a later pool than span two.
+    choices = [*listed, sum(listed), state.nodes.everything]
+    best_first = (
+        standings[d] & nodes for d in sorted(standings, reverse=True) for nodes in choices
+    )
+    singly = (group & nodes for nodes in choices for group in groups)
     mixed = [state.nodes.everything] if len(job.tasks) > 1 else []
-    yield from dict.fromkeys([*best_first, *groups, *mixed])
+    yield from filter(None, dict.fromkeys([*best_first, *singly, *mixed]))
+
+
+def _within_limits(draft: Draft, works: Sequence[Work]) -> list[NodeSet]:
+    """Each set of nodes that are in the same pools, if limits leave room for the tasks there."""
+    accounts, groups = draft.state.accounts, []
+    for pools, nodes in draft.state.nodes.by_pools.items():
+        postings = total(accounts.limit_postings(work, pools) for work in works)
+        if not any(accounts.exceeded(draft.used, postings)):
+            groups.append(nodes)
+    return groups
+
+
+def role_scopes(
+    draft: Draft, arrays: NodeArrays, job: Job, scope: NodeSet, freed: Ints | None
+) -> dict[Work, NodeSet]:
+    """For each role that keeps to one pool, the pools that could hold it."""
+    if len(job.roles) == 1:
+        return {}
+    rooms = arrays.free if freed is None else arrays.free + freed
+
+    def holds(role: list[Work], pool: NodeSet) -> bool:
+        nodes = reduce(or_, map(draft.state.eligible, role)) & scope & pool
+        if freed is None:
+            nodes &= sum(_within_limits(draft, role))
+        return bool(copies(arrays.vector(role[0]), rooms[arrays.mask(nodes)]).sum() >= len(role))
+
+    return draft.neighbours.role_scopes(job.tasks, holds)
 
 
 def parts(

@@ -11,7 +11,7 @@ from apportion.core.state.quota.standing import Located
 from apportion.core.state.state import Rights
 from apportion.core.state.work import Work
 from apportion.solver.placement.greedy import Greedy
-from apportion.solver.placement.scopes import parts, scopes
+from apportion.solver.placement.scopes import parts, role_scopes, scopes
 from apportion.solver.preemption.victim_sets import VictimSelection, spare
 from apportion.solver.problem.costs import Cost
 from apportion.solver.problem.node_table import Mask
@@ -37,7 +37,7 @@ class Preemptor:
         for guarantor in guarantors or possible_guarantors(job):
             among = self._within_budgets(self.candidates.legal(Rights.of(job, guarantor)))
             freed = self.candidates.freed(among) if len(job.tasks) > 1 else None
-            for scope in scopes(self.draft, job, within_limits=False) if among.any() else ():
+            for scope in scopes(self.draft, job, evicting=True) if among.any() else ():
                 domains = parts(self.draft, self.arrays, job, scope, freed)
                 options = filter(None, (self._place(job, among, part) for part in domains))
                 compared = islice(options, _DOMAINS_COMPARED)
@@ -90,9 +90,11 @@ class Preemptor:
         """The start, or the task that found no place."""
         chosen: dict[Work, int] = {}
         victims: list[Work] = []
-        among = among.copy()
+        among, own = among.copy(), {}
+        if len(job.roles) > 1:
+            own = role_scopes(self.draft, self.arrays, job, scope, self.candidates.freed(among))
         for work in order:
-            if not (found := self._cheapest(job, work, among, scope)):
+            if not (found := self._cheapest(job, work, among, scope & own.get(work, scope))):
                 break
             chosen[work], evicted = found
             self._greedy.place_on_trial(work, chosen[work])

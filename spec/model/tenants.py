@@ -54,6 +54,11 @@ class Tenant:
     def weight(self) -> Fraction:
         return self.terms.weight
 
+    @property
+    def pools(self) -> tuple[str, ...]:
+        """In order of preference."""
+        return self.terms.pools or ()
+
     def promised(self, key: str) -> int:
         return promised(self.guarantee, key)
 

@@ -1,6 +1,6 @@
 """Which tasks have left which marks where, and the nodes that this closes to a task."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from apportion.core.state.affinity.relations import NO_DOMAIN, UNTIED, Mark, Ties
 from apportion.core.state.nodes import NodeSet
@@ -81,6 +81,26 @@ class Neighbours:
         if len(works) == 1 or not marks:
             return None
         return max((mark.topology.domains for mark in marks), key=len)
+
+    def sharers(self, works: Iterable[Work]) -> dict[Mark, list[Work]]:
+        """Those of a gang's tasks that must share a domain, by the mark that says so."""
+        sharers: dict[Mark, list[Work]] = {}
+        for work in works:
+            for mark in self.ties(work).needs:
+                if mark.kind == "gang":
+                    sharers.setdefault(mark, []).append(work)
+        return sharers
+
+    def role_scopes(
+        self, works: Sequence[Work], holds: Callable[[list[Work], NodeSet], bool]
+    ) -> dict[Work, NodeSet]:
+        """Where only some tasks share a domain, those that could hold them: the first chooses."""
+        scopes: dict[Work, NodeSet] = {}
+        for mark, role in self.sharers(works).items():
+            if len(role) < len(works):
+                roomy = sum(domain for domain in mark.topology.domains if holds(role, domain))
+                scopes |= dict.fromkeys(role, roomy)
+        return scopes
 
     def is_simple(self, work: Work) -> bool:
         """Whether copies of a task, put one by one wherever they fit, always reach the most."""

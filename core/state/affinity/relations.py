@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Literal
 
+from msgspec.structs import replace
+
 from apportion.core.state.nodes import NOWHERE, Nodes, NodeSet, members
 from apportion.core.state.work import Work
 from apportion.spec.model.constraints import (
@@ -27,14 +29,11 @@ _GANG_WEIGHT = 100  # The most that a preferred affinity can have.
 
 
 class Topology:
-    """The nodes of `scope`, grouped into domains by the value of a label."""
+    """Some nodes, in domains that do not overlap. `key` says what a domain is."""
 
-    def __init__(self, nodes: Nodes, key: str, scope: NodeSet) -> None:
+    def __init__(self, nodes: Nodes, key: str, domains: Iterable[NodeSet]) -> None:
         self.key = key
-        groups = nodes.by_value(key).items()
-        self.domains = [
-            group & scope for value, group in groups if value is not None and group & scope
-        ]
+        self.domains = list(filter(None, domains))
         self.covered: NodeSet = sum(self.domains)
         self.by_node = [NO_DOMAIN] * len(nodes.all)
         for domain, group in enumerate(self.domains):
@@ -133,7 +132,22 @@ def _seeks(work: Work) -> bool:
 
 def _has_topology(work: Work) -> bool:
     terms = work.terms
-    return bool(work.task.gang and (terms.required_topology or terms.preferred_topology))
+    return bool(
+        work.task.gang
+        and (terms.required_topology or terms.preferred_topology or keeps_to_one_pool(work))
+    )
+
+
+def keeps_to_one_pool(work: Work) -> bool:
+    return bool(work.tenant.terms.one_pool_per_role and work.tenant.pools)
+
+
+def _role(work: Work) -> Hashable:
+    """Equal members of a gang are still equal when each has its own volume."""
+    own = work.task.constraints
+    filters = tuple(each for each in own.node_filters if each.origin != "volume")
+    rules = replace(own, node_filters=filters)
+    return work.tenant, work.class_name, frozenset(work.request.items()), rules
 
 
 class _Finder:
@@ -166,6 +180,7 @@ class _Builder:
         self._everyone = _Finder(works)
         self._waiting = _Finder([work for work in works if not work.task.node])
         self._topologies: dict[tuple[str, NodeSet], Topology] = {}
+        self._by_pool: dict[tuple[str, ...], Topology] = {}
         self._marks: dict[Hashable, Mark] = {}
 
     def tie_ports(self) -> None:
@@ -220,6 +235,20 @@ class _Builder:
                         self.ties[work].needs.append(mark)
                     else:
                         self.ties[work].likes.append((_GANG_WEIGHT, mark))
+            if waiting:
+                self._tie_roles(works)
+
+    def _tie_roles(self, members: Sequence[Work]) -> None:
+        """A role that keeps to one pool is a gang whose domains are its tenant's pools."""
+        marks: dict[Hashable, Mark] = {}
+        for work in filter(keeps_to_one_pool, members):
+            if (pools := work.tenant.pools) not in self._by_pool:
+                listed = self._nodes.in_order(pools)[:-1]
+                self._by_pool[pools] = Topology(self._nodes, "pool", listed)
+            mark = marks.setdefault(_role(work), Mark("gang", self._by_pool[pools]))
+            self.ties[work].leaves.append(mark)
+            if not work.task.node:
+                self.ties[work].needs.append(mark)
 
     def tie_waiting(self, work: Work) -> None:
         constraints = work.task.constraints
@@ -265,5 +294,7 @@ class _Builder:
     def _topology(self, key: str, scope: NodeSet | None = None) -> Topology:
         scope = self._nodes.everything if scope is None else scope
         if (key, scope) not in self._topologies:
-            self._topologies[key, scope] = Topology(self._nodes, key, scope)
+            groups = self._nodes.by_value(key).items()
+            domains = (group & scope for value, group in groups if value is not None)
+            self._topologies[key, scope] = Topology(self._nodes, key, domains)
         return self._topologies[key, scope]

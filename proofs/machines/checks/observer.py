@@ -199,11 +199,10 @@ class Observer:
         picture = self.picture
         started = {e.task for e in events if isinstance(e, kinds.Placed) and not e.after}
         for task in (picture.tasks[name] for name in sorted(started)):
-            if task.gang and (label := picture.terms(task).required_topology):
-                mates = [mate for mate, _ in picture.bound() if mate.gang == task.gang]
+            for mates, domain in picture.enclosed(task) if task.gang else ():
                 older = [mate for mate in mates if mate.name not in started]
-                if all(mate.terminating for mate in older):
+                if all(mate.terminating or domain(mate) is None for mate in older):
                     older = [min((m for m in mates if m.name in started), key=lambda m: m.name)]
-                domains = {picture.domain(mate, label) for mate in older} - {None}
+                domains = set(map(domain, older)) - {None}
                 self._reached["gang in one domain"] += len({mate.node for mate in mates}) > 1
-                require(picture.domain(task, label) in domains, "gang-in-one-domain", task, domains)
+                require(domain(task) in domains, "gang-in-one-domain", task, domains)

@@ -1,7 +1,8 @@
 """What the policy makes of an outsider's facts. It adds up the accounts by itself."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import combinations
 
 from apportion.core.state.nodes import is_schedulable
@@ -143,6 +144,19 @@ class Picture(Facts):
 
     def domain(self, task: Task, label: str) -> str | None:
         return self.host(task.node or "").labels.get(label)
+
+    def enclosed(self, task: Task) -> Iterator[tuple[list[Task], Callable[[Task], str | None]]]:
+        """The bound members with which it must share a domain, and how to tell their domains."""
+        mates = [mate for mate, _ in self.bound() if mate.gang == task.gang]
+        if label := self.terms(task).required_topology:
+            yield mates, partial(self.domain, label=label)
+        path = [self.policy.tenants[name] for name in self.path(task)]
+        pools = next((each.pools for each in path if each.pools is not None), ())
+        said = [each.one_pool_per_role for each in path if each.one_pool_per_role is not None]
+        if pools and said and said[0]:
+            kind = task.request, task.constraints, self.class_of(task)
+            role = [m for m in mates if (m.request, m.constraints, self.class_of(m)) == kind]
+            yield role, lambda m: next((p for p in pools if self.in_pool(m.node or "", p)), None)
 
     def used(self, tasks: Iterable[Task] | None = None) -> Counter[Account]:
         """By these tasks, or by all. One that is told to stop holds its room until it is gone."""

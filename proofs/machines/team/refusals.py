@@ -22,7 +22,7 @@ _WORDS = {
 _WITHOUT_DETAIL = {
     Code.UNKNOWN_TASK: "it does not wait",
     Code.NOT_READY: "its cooldown or retry delay is not over",
-    Code.AFFINITY_UNMET: "its tasks are not in one domain of its `required_topology`",
+    Code.AFFINITY_UNMET: "its tasks break `required_topology` or `one_pool_per_role`",
 }
 
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from apportion.core.explain.start_times import rounded_up
 from apportion.core.reservations.calendar import Calendar
 from apportion.core.reservations.witness import find_place
+from apportion.core.state.affinity.relations import keeps_to_one_pool
 from apportion.core.state.quota.accounts import Account
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
@@ -86,7 +87,8 @@ class StartCheck:
         return claim.suspected(message, fix, partial(self._plays, jams))
 
     def _is_free_of_topology(self) -> bool:
-        return self._tasks == 1 or not self._work.terms.required_topology
+        work = self._work
+        return self._tasks == 1 or not (work.terms.required_topology or keeps_to_one_pool(work))
 
     def _can_be_promised(self) -> bool:
         model, first = self._model, replace(self._work.task, request={**self._request, SLOTS: 1})
