@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 from apportion.core.commit.holds import holds_of
 from apportion.core.cycle import Outcome
 from apportion.core.reservations.calendar import Calendar
-from apportion.core.reservations.witness import cannot_claim, find_place
+from apportion.core.reservations.witness import barred, cannot_claim, find_place
 from apportion.core.state.jobs import Job
+from apportion.core.state.state import State
 from apportion.spec.model.cluster import Promise
 from apportion.spec.model.events import Promised
 from apportion.spec.rules import invariants
@@ -27,7 +28,7 @@ def alarms(outcome: Outcome) -> Iterator[Alarm]:
     for job, promise in state.promises.items():
         if not invariants.promise_kept(state.now, promise.due, state.policy.tick):
             yield Alarm("overdue", job.name)
-    if not state.ages or not (unserved := _unserved(outcome)):
+    if not state.policy.binds_promises or not (unserved := _unserved(outcome)):
         return
     promised = {event.job for event in outcome.events if isinstance(event, Promised)}
     if any(start.job.name in promised for start in holds_of(state).nominations):
@@ -35,7 +36,11 @@ def alarms(outcome: Outcome) -> Iterator[Alarm]:
     calendar = _calendar(outcome)
     tried: set[Hashable] = set()
     for job in unserved:
-        if (signature := state.signature(job)) not in tried and not cannot_claim(state, job):
+        if (
+            (signature := state.signature(job)) not in tried
+            and not cannot_claim(state, job)
+            and not barred(state, job)
+        ):
             tried.add(signature)
             if find_place(calendar, job, calendar.horizon()):
                 yield Alarm("passed_over", job.name)
@@ -47,7 +52,7 @@ def _unserved(outcome: Outcome) -> list[Job]:
     state, now = outcome.before, outcome.before.now
     promised = [event for event in outcome.events if isinstance(event, Promised)]
     taken = {lane for lane, until in state.cluster.lanes.items() if until > now}
-    taken |= {event.lane for event in promised if event.cause}
+    taken |= {event.lane for event in promised if event.cause or _is_guaranteed(state, event.job)}
     queues: dict[str, list[Job]] = {}
     for job in state.waiting:
         if job.tenant.lane not in taken and job.aging is not None and job.since + job.aging <= now:
@@ -63,6 +68,11 @@ def _unserved(outcome: Outcome) -> list[Job]:
     ]
 
 
+def _is_guaranteed(state: State, job: str) -> bool:
+    """Such a job is promised room out of turn."""
+    return state.guarantees.has_any_room(state.job_of[state.works[job]])
+
+
 def _calendar(outcome: Outcome) -> Calendar:
     """With all that the kernel may have had booked, so that it shows no room that was not there."""
     state, calendar = outcome.before, Calendar(outcome.before)
@@ -73,6 +83,10 @@ def _calendar(outcome: Outcome) -> Calendar:
             if job := state.promised_job(promise):
                 promises[job] = promise
     calendar.book_promises(promises)
+    after = state.after(outcome.events)
+    for each in () if state.policy.bounded_pool else (state, after):
+        for job, reservation in each.reservations.items():
+            calendar.hold(each.reserved(job, reservation), 1)
     for start in holds_of(state).nominations:
         if start.job not in promises:
             calendar.book(calendar.nominated_spans(start))

@@ -6,8 +6,12 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
+from msgspec.structs import replace
+
+from apportion.core.commit.completion import completed
 from apportion.core.commit.kernel import Committed, commit
-from apportion.core.reservations.promises import Scout, keep_promises, start_due
+from apportion.core.reservations.keeper import keep_room, start_due
+from apportion.core.reservations.promises import Scout
 from apportion.core.reservations.terms import time_outs
 from apportion.core.state.draft import Draft
 from apportion.core.state.jobs import Job
@@ -78,17 +82,23 @@ class Outcome:
 
 def run_cycle(before: State, proposer: Proposer | None, scout: Scout | None = None) -> Outcome:
     """The kernel keeps its promises, whatever the proposer does or fails to do."""
-    events = keep_promises(before, scout)
+    events, deferred = keep_room(before, scout)
     state = before.after(events)
     lanes_freed = bool(state.due)
     proposal, refusal, result = _consult(state, proposer)
     if state.due and not result.events:
-        events += (started := start_due(state))
-        state = state.after(started)
+        events += (due := start_due(state))
+        state = state.after(due)
         proposal, refusal, result = _consult(state, proposer)
     events += result.events
-    if lanes_freed:  # Their heads have started at once, so the next in line need not wait a tick.
-        events += keep_promises(state.after(result.events), scout)
+    # A job that had room held, or has taken such room, changes what is held for the rest.
+    started = result.draft.entries if state.holders else ()
+    if (
+        lanes_freed
+        or deferred
+        or any(j in state.holders or j.tasks[0] in state.passes for j in started)
+    ):
+        events += keep_room(state.after(result.events), scout, is_last=True).events
     # Last, so that nothing in this cycle counts on the room of a task that is only overdue.
     evicted = {event.task for event in events if isinstance(event, Evicted)}
     events += [event for event in time_outs(state) if event.task not in evicted]
@@ -109,7 +119,10 @@ def _loans(state: State, result: Committed) -> Iterator[Event]:
 def _consult(state: State, proposer: Proposer | None) -> tuple[Proposal, Refusal | None, Committed]:
     """A refused proposal changes nothing."""
     proposal = proposer(state) if proposer else Proposal()
-    result = commit(state, proposal)
-    if isinstance(result, Refusal):
-        return Proposal(), result, Committed([], Draft(state))
-    return proposal, None, result
+    refusal = None
+    if isinstance(result := commit(state, proposal), Refusal):
+        proposal, refusal, result = Proposal(), result, Committed([], Draft(state))
+    whole = completed(result)
+    if len(whole.draft.gone) > len(result.draft.gone):
+        proposal = replace(proposal, optimal=False)
+    return proposal, refusal, whole

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from apportion.core.reservations.turns import pace_of
 from apportion.core.state.quota.history import NO_PAST
 from apportion.core.state.quota.tallies import recent
 from apportion.core.state.state import State
@@ -29,8 +30,11 @@ def _alarms(state: State) -> Iterator[int]:
     for job in state.waiting:
         if job.aging is not None:
             yield job.since + job.aging
+            yield pace_of(state).comes_at(job) or 0
+        yield job.since + state.policy.reclaim_delay if state.cluster.budgets else 0
         yield from (work.rests_until for work in job.tasks if work.rests_until is not None)
     yield from (promise.due for promise in state.promises.values())
+    yield from (each.review_at for each in state.cluster.reservations.values())
     yield from state.cluster.lanes.values()
     yield from map(sum, state.loans.expiry.values())
     for name, vertex in state.tenants.named.items():

@@ -194,7 +194,8 @@ class Engine:
                 if job.attempt and not job.stop:
                     job.attempt.reason = event.reason
                     job.attempt.evicted_for = self._jobs[event.for_task].record.submission.name
-                self._stop(job, "evicted", outcome.before.works[event.task].grace)
+                grace = outcome.before.works[event.task].grace
+                self._stop(job, "evicted", min(grace, event.until - event.at))
             case kinds.TimedOut():
                 self._stop(
                     self._jobs[event.task], "timed_out", outcome.before.works[event.task].grace

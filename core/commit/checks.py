@@ -7,11 +7,13 @@ from itertools import combinations, islice
 from apportion.core.state.draft import Draft, Entry, Start
 from apportion.core.state.jobs import Gang
 from apportion.core.state.nodes import contains
+from apportion.core.state.observed.tracked import refusal_budget
 from apportion.core.state.quota.accounts import NODE, Account, Postings
 from apportion.core.state.quota.claims import is_claim
-from apportion.core.state.state import Rights, State
+from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import total
+from apportion.spec.model.events import EvictionReason
 from apportion.spec.model.proposal import Code, Refusal
 from apportion.spec.rules import capacity, preemption
 
@@ -40,7 +42,7 @@ def check_last(draft: Draft, entry: Entry) -> Iterator[Refusal]:
             if contains(closed, node):
                 yield Refusal(Code.ROOM_PROMISED, work.name, rival.name)
     yield from _check_neighbours(draft, entry.start)
-    if entry.overborrowed:
+    if entry.overborrowed and state.nominees.get(job) != entry.start.nodes:  # Judged already.
         yield Refusal(Code.BORROWS_FOR_GOOD, job.name, entry.overborrowed)
     if entry.start.victims:
         yield from _check_victims(draft, entry)
@@ -68,20 +70,24 @@ def _check_neighbours(draft: Draft, start: Start) -> list[Refusal]:
 
 def _check_victims(draft: Draft, entry: Entry) -> Iterator[Refusal]:
     state, job = draft.state, entry.start.job
-    rights = Rights.of(job, entry.guarantor)
+    rights = state.evictions.rights(job, entry.guarantor)
     for victim in entry.start.victims:
         if not state.is_evictable(victim):
             yield Refusal(Code.VICTIM_PROTECTED, job.name, victim.name)
-        if not state.right_over(rights, state.exposures[victim]):
+        if not (reason := state.evictions.reason(rights, state.evictions.exposures[victim])):
             yield Refusal(Code.VICTIM_NOT_OUTRANKED, job.name, victim.name)
+        reclaims, delay = reason is EvictionReason.RECLAIM, state.policy.reclaim_delay
+        overrides = preemption.overrides_budget(reclaims, state.now, job.since, delay)
         for budget in victim.budgets:
-            if not preemption.may_disrupt(draft.spent[budget], state.budgets[budget]):
+            is_own = budget in victim.task.budgets and budget != refusal_budget(victim.name)
+            may_go = preemption.may_disrupt(draft.spent[budget], state.budgets[budget])
+            if not may_go and not (overrides and is_own):
                 yield Refusal(Code.BUDGET_EXCEEDED, job.name, budget)
     for gang in gang_shares(state, entry.start.victims):
         staying = sum(work not in draft.gone for work in gang.running)
         if not preemption.is_whole(staying, gang.quorum) or (not staying and _members(draft, gang)):
             yield Refusal(Code.GANG_BROKEN, job.name, gang.name)
-    if state.promises and job not in state.promises:
+    if state.has_claims and job not in state.promises:
         # It starts only once its victims are gone, and must still be gone in time itself.
         begin = state.now + max(work.grace for work in entry.start.victims) + state.policy.tick
         ends = state.bookings.end_if_started
@@ -90,7 +96,9 @@ def _check_victims(draft: Draft, entry: Entry) -> Iterator[Refusal]:
             for work, node in entry.start.tasks
         )
         for account in state.accounts.exceeded(draft.used, later):
-            yield Refusal(Code.ROOM_PROMISED, job.name, state.claims.claimants[account].name)
+            yield Refusal(
+                Code.ROOM_PROMISED, job.name, next(iter(state.claims.claimants[account])).name
+            )
 
 
 def check_room(draft: Draft, entry: Entry) -> Iterator[Refusal]:

@@ -1,6 +1,6 @@
 """Room that is kept for a waiting job: by a nomination (rule 7) or for a guarantee (rule 8)."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
@@ -9,11 +9,11 @@ from apportion.core.commit.checks import try_start
 from apportion.core.memo import memoized
 from apportion.core.state.draft import Draft, Entry, Start
 from apportion.core.state.jobs import Job
-from apportion.core.state.nodes import NOWHERE
 from apportion.core.state.quota.accounts import NODE, Account, Postings
 from apportion.core.state.quota.claims import is_claim
+from apportion.core.state.rights import Rights
 from apportion.core.state.rooms import Rooms, Search
-from apportion.core.state.state import Rights, State
+from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import add_to
 from apportion.spec.model.tenants import Tenant, common_depth
@@ -26,6 +26,7 @@ class Hold:
 
     job: Job
     guarantor: Tenant
+    nodes: tuple[int, ...]
     spare: Postings
     nominations: Sequence[Start]  # Their room was theirs first (rule 7).
 
@@ -75,18 +76,11 @@ def holds_of(state: State) -> Holds:
 
 def _find_nominations(state: State) -> list[Start]:
     """The nominated jobs that still fit where they were nominated; the others are stale."""
-    nominated = [
-        job
-        for job in state.waiting
-        if job.tasks[0].task.nominated and all(work.task.nominated for work in job.tasks)
-    ]
-    if not nominated:
+    if not state.nominees:
         return []
     draft = Draft(state)
-    for job in sorted(nominated, key=lambda job: (bool(job.follows), job.urgency)):
-        nodes = tuple(state.nodes.index.get(w.task.nominated or "", NOWHERE) for w in job.tasks)
-        if NOWHERE not in nodes:
-            try_start(draft, Start(job, nodes))
+    for job, nodes in state.nominees.items():
+        try_start(draft, Start(job, nodes))
     return draft.starts
 
 
@@ -102,7 +96,7 @@ def _find_holds(state: State, nominations: list[Start]) -> list[Hold]:
         guarantor, load = guarantees.best_guarantor(job)
         if not guarantor.depth or job.follows or not job.ready or job.forbidden_class():
             continue
-        rights = Rights(job.tenant, guarantor, 0, preempts=False)
+        rights = state.evictions.reclaiming(job, guarantor)
         if rights not in outlooks:
             outlooks[rights] = _Outlook(state, rights)
         outlook = outlooks[rights]
@@ -115,16 +109,27 @@ def _find_holds(state: State, nominations: list[Start]) -> list[Hold]:
             add_to(booked[node], work.request)
         add_to(kept, state.accounts.posted_by(start.tasks))
         if not soon:
-            holds.append(Hold(job, guarantor, outlook.spare(start, kept), nominations))
+            holds.append(Hold(job, guarantor, nodes, outlook.spare(start, kept), nominations))
     return holds
+
+
+@memoized
+def _tight_budgets(state: State) -> set[str]:
+    """The disruption budgets that would not let all their tasks go."""
+    covered = Counter(budget for work in state.staying for budget in work.task.budgets)
+    return {
+        name for name, n in covered.items() if not preemption.may_disrupt(n, state.budgets[name])
+    }
 
 
 def _delay(state: State, work: Work) -> int | None:
     """How long until a running task can be evicted or has ended: 0 for now, None for never."""
     if state.is_evictable(work):
-        return 0
+        return int(
+            bool(work.task.budgets) and not _tight_budgets(state).isdisjoint(work.task.budgets)
+        )
     delays = [] if work.max_runtime is None else [work.max_runtime - work.runtime(state.now)]
-    if state.job_of[work].preemptible:
+    if state.is_preemptible(state.job_of[work]):
         delays.append(work.min_runtime - work.runtime(state.now))
     return max(1, min(delays)) if delays else None
 
@@ -134,8 +139,10 @@ class _Outlook:
 
     def __init__(self, state: State, rights: Rights) -> None:
         self._state, self._guarantor = state, rights.guarantor
-        exposed = state.exposed_to(rights)
-        delays = {w: _delay(state, w) for w in state.staying if state.exposures[w] in exposed}
+        exposed = state.evictions.exposed_to(rights)
+        delays = {
+            w: _delay(state, w) for w in state.staying if state.evictions.exposures[w] in exposed
+        }
         used = dict(state.used)
         add_to(used, state.accounts.held_by(w for w in delays if delays[w] == 0), -1)
         self._used_now, self._now = used, Rooms(state, used)

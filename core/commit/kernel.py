@@ -18,12 +18,12 @@ from apportion.core.state.bookings import stored
 from apportion.core.state.draft import Draft, Entry, Start
 from apportion.core.state.jobs import Job
 from apportion.core.state.quota.accounts import Account, Postings
-from apportion.core.state.state import Rights, State
+from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import add_to
-from apportion.spec.model.events import Event, Evicted, Placed
+from apportion.spec.model.events import Event, Evicted, EvictionReason, Placed
 from apportion.spec.model.proposal import Code, Proposal, ProposedStart, Refusal
-from apportion.spec.rules import capacity
+from apportion.spec.rules import capacity, preemption
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,10 +136,10 @@ def _check_holds(draft: Draft) -> Iterator[Refusal]:
 
 
 def _events(draft: Draft, waits: Mapping[Job, list[Work]]) -> Iterator[Event]:
-    state = draft.state
+    state, spent = draft.state, Counter[str]()
     for entry in draft.entries.values():
         if entry.start.victims:
-            yield from _evictions(state, entry)
+            yield from _evictions(state, entry, spent)
     for job, after in waits.items():
         names = tuple(work.name for work in after)
         for work, node in draft.entries[job].start.tasks:
@@ -148,18 +148,27 @@ def _events(draft: Draft, waits: Mapping[Job, list[Work]]) -> Iterator[Event]:
             yield Placed(at=state.now, task=work.name, node=host, after=names, until=until)
 
 
-def _evictions(state: State, entry: Entry) -> Iterator[Evicted]:
+def _evictions(state: State, entry: Entry, spent: Counter[str]) -> Iterator[Evicted]:
     job = entry.start.job
     arriving = {node: work for work, node in reversed(entry.start.tasks)}
     for victim in sorted(entry.start.victims, key=lambda work: work.name):
-        reason = state.right_over(Rights.of(job, entry.guarantor), state.exposures[victim])
+        reason = state.evictions.reason(
+            state.evictions.rights(job, entry.guarantor), state.evictions.exposures[victim]
+        )
         if reason is None:
             raise RuntimeError(f"{victim.name} passed review without a reason")
+        until = state.bookings.end_if_stopped(victim)
+        if reason is EvictionReason.RECLAIM and victim.terms.grace is None:
+            until = preemption.reclaimed_end(state.now, until, state.policy.reclaim_delay)
+        spent.update(budgets := victim.task.budgets)
         yield Evicted(
             at=state.now,
             task=victim.name,
             node=victim.task.node or "",
             for_task=arriving.get(victim.node, job.tasks[0]).name,
             reason=reason,
-            until=state.bookings.end_if_stopped(victim),
+            until=until,
+            overrides=tuple(
+                b for b in budgets if not preemption.may_disrupt(spent[b], state.budgets[b])
+            ),
         )

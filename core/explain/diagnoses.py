@@ -3,14 +3,18 @@
 from dataclasses import dataclass
 from difflib import get_close_matches
 
+from msgspec.structs import replace
+
 from apportion.core.explain.misses import scarcest_first
 from apportion.core.state.draft import Draft
 from apportion.core.state.jobs import Gang, Job
-from apportion.core.state.state import Rights, State
+from apportion.core.state.rights import Exposure, Rights
+from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import SLOTS
 from apportion.spec.output.phrases import Phrase, Say
 from apportion.spec.output.plan import PendingReason as Reason
+from apportion.spec.rules.preemption import Powers
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,12 +90,22 @@ def protected(state: State, job: Job, rights: Rights, works: list[Work]) -> Diag
     running = state.job_of[work]
     if not running.preemptible:
         cause = Say.SYSTEM() if work.system else Say.NOT_PREEMPTIBLE()
-    elif not state.right_over(rights, state.exposures[work]):
-        cause = Say.GUARANTEED(tenant=state.guarantors[running].name)
+    elif not state.is_preemptible(running):
+        cause = Say.OPTS_OUT(tenant=running.tenant.name)
+    elif not state.evictions.reason(rights, exposure := state.evictions.exposures[work]):
+        cause = _beyond_reach(state, rights, exposure)
     else:
         cause = Say.GANG_STAYS()
     remedy = Say.AWAIT_ENDS() if works[1:] else Say.AWAIT_END(task=work.name)
     return _blocked(work, works, cause, remedy)
+
+
+def _beyond_reach(state: State, rights: Rights, victim: Exposure) -> Phrase:
+    if state.evictions.reason(replace(rights, powers=Powers()), victim):
+        return Say.NO_RIGHT(tenant=rights.tenant.name)
+    if state.evictions.reason(replace(rights, in_share=True), victim):
+        return Say.IN_SHARE(tenant=victim.tenant.name)
+    return Say.GUARANTEED(tenant=victim.guarantor.name)
 
 
 def _most_in_the_way(job: Job, works: list[Work]) -> Work:

@@ -3,12 +3,15 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from apportion.core.state.draft import Draft
+from apportion.core.state.rights import Exposure, Rights
 from apportion.core.state.rooms import Rooms
-from apportion.core.state.state import Exposure, Rights
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import add_to
 from apportion.spec.rules import preemption
+from apportion.spec.rules.preemption import Powers
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +35,7 @@ class PreemptionEstimator:
         self._draft, self._state = draft, draft.state
         self.as_planned = FreedRoom(Rooms(draft.state, draft.used), {})
         self._by_exposure: dict[Exposure, list[Work]] = defaultdict(list)
-        for work, exposure in draft.state.exposures.items():
+        for work, exposure in draft.state.evictions.exposures.items():
             if work not in draft.gone:
                 self._by_exposure[exposure].append(work)
         self._by_rights: dict[Rights, PreemptionLevels] = {}
@@ -40,7 +43,7 @@ class PreemptionEstimator:
 
     def of(self, rights: Rights) -> PreemptionLevels:
         if rights not in self._by_rights:
-            exposed = self._state.exposed_to(rights)
+            exposed = self._state.evictions.exposed_to(rights)
             legal = tuple(filter(exposed.__contains__, self._by_exposure))
             lower = self._lower(rights)
             if (legal, lower) not in self._by_targets:
@@ -49,11 +52,18 @@ class PreemptionEstimator:
         return self._by_rights[rights]
 
     def _lower(self, rights: Rights) -> tuple[Exposure, ...]:
+        """With all that it could evict, but for its tenant's rights."""
+        unbounded = self._state.evictions.exposed_to(replace(rights, powers=Powers()))
         across = self._state.policy.priority_scope == "global"
         return tuple(
             victim
-            for victim in (self._by_exposure if rights.preempts else ())
-            if victim.priority < rights.priority and (across or victim.tenant is rights.tenant)
+            for victim in self._by_exposure
+            if victim in unbounded
+            or (
+                rights.preempts
+                and victim.priority < rights.priority
+                and (across or victim.tenant is rights.tenant)
+            )
         )
 
     def _estimate(
@@ -67,7 +77,7 @@ class PreemptionEstimator:
         outranked = dict.fromkeys(exposed + [w for e in lower for w in self._by_exposure[e]])
         first = self._without(self.as_planned, unbudgeted)
         second = self._without(first, victims)
-        ripe = {work: None for work in exposed if state.job_of[work].preemptible}
+        ripe = {work: None for work in exposed if state.is_preemptible(state.job_of[work])}
         third = self._without(
             second,
             list({**dict.fromkeys(victims), **dict.fromkeys(self._keeping_gangs_whole(ripe))}),

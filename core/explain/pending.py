@@ -31,8 +31,8 @@ from apportion.core.state.quota.accounts import (
     Postings,
 )
 from apportion.core.state.quota.claims import is_claim
+from apportion.core.state.rights import Rights
 from apportion.core.state.rooms import Rooms, Search
-from apportion.core.state.state import Rights
 from apportion.core.state.work import Work
 from apportion.spec.output.phrases import Phrase, Say
 from apportion.spec.output.plan import PendingReason as Reason
@@ -166,7 +166,7 @@ class Diagnoser:
 
     def _room(self, job: Job, closed: Sequence[NodeSet]) -> Diagnosis | None:
         """None if it seems to have room, or victims, outside the `closed` nodes."""
-        rights = Rights.of(job, self._draft.guarantees.best_guarantor(job)[0])
+        rights = self._state.evictions.rights(job, self._draft.guarantees.best_guarantor(job)[0])
         levels = self._estimator.of(rights)
         self._gave_up = False
         if not (place := self._find(job, levels.outranked.rooms, closed)):
@@ -190,9 +190,11 @@ class Diagnoser:
     def _claimed(self, job: Job, rights: Rights, place: tuple[int, ...]) -> Diagnosis | None:
         postings = self._state.accounts.posted_by(Start(job, place).tasks)
         if claimant := self._claimant(Start(job, place), postings):
-            promise = self._state.promises[self._state.job_of[claimant]]
-            cause = Say.ROOM_PROMISED(due=promise.due, task=claimant.name)
-            return Diagnosis(Reason.CLAIMED, cause, Say.END_SOONER(task=claimant.name))
+            if promise := self._state.promises.get(claimant):
+                cause = Say.ROOM_PROMISED(due=promise.due, task=claimant.name)
+                return Diagnosis(Reason.CLAIMED, cause, Say.END_SOONER(task=claimant.name))
+            cause = Say.ROOM_RESERVED(job=claimant.name)
+            return Diagnosis(Reason.CLAIMED, cause, Say.AWAIT_START(job=claimant.name))
         for hold, left in self._holds:
             taken = [a for a in left if postings.get(a, 0) > max(left[a], 0)]
             if taken and hold.binds(job.tenant, rights.guarantor):
@@ -201,11 +203,11 @@ class Diagnoser:
                 return Diagnosis(Reason.CLAIMED, cause, Say.AWAIT_START(job=hold.job.name))
         return None
 
-    def _claimant(self, start: Start, postings: Postings) -> Work | None:
-        """A promised task whose room this start would take."""
+    def _claimant(self, start: Start, postings: Postings) -> Job | None:
+        """A job whose promised or reserved room this start would take."""
         state = self._state
         for account in filter(is_claim, state.accounts.exceeded(self._draft.used, postings)):
-            return state.claims.claimants[account]
+            return next(iter(state.claims.claimants[account]))
         rivals = (
             r
             for w, node in start.tasks

@@ -21,7 +21,7 @@ from apportion.spec.output.plan import (
     Summary,
     TenantUse,
 )
-from apportion.spec.output.units import show_time
+from apportion.spec.output.units import show_names, show_time
 
 
 def report(outcome: Outcome, seconds: float) -> Plan:
@@ -46,6 +46,10 @@ def report(outcome: Outcome, seconds: float) -> Plan:
 
 def warnings(outcome: Outcome) -> Iterator[str]:
     yield from anomalies(outcome.before)
+    for event in outcome.evicted.values():
+        if event.overrides:
+            budget = f"the disruption budget {show_names(event.overrides)}"
+            yield f"{event.task} is on borrowed room, and is evicted although {budget} forbids it"
     if refusal := outcome.refusal:
         cause = f"{refusal.code.name}: {refusal.task} {refusal.detail}".strip()
         yield f"the kernel refused the solver's proposal ({cause}); please report this"
@@ -76,6 +80,7 @@ def _preemptions(outcome: Outcome) -> Iterator[Preemption]:
             gpus=count_gpus(work.request),
             runtime_seconds=work.runtime(outcome.before.now),
             owner=work.task.owner,
+            overrides=event.overrides,
         )
 
 

@@ -1,20 +1,25 @@
 """What can be said about waiting: a job's `start_by` or why it has none, and the bound B."""
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from functools import cached_property
+from operator import attrgetter
 
 from apportion.core.explain.diagnoses import Diagnosis
 from apportion.core.reservations.calendar import Calendar
-from apportion.core.reservations.promises import has_aged
-from apportion.core.reservations.witness import cannot_claim, find_place, promisable
+from apportion.core.reservations.drains import PATIENCE, given_up, idle_gpus, obstacles
+from apportion.core.reservations.keeper import has_aged
+from apportion.core.reservations.prospects import prospect_of
+from apportion.core.reservations.turns import pace_of
+from apportion.core.reservations.witness import cannot_claim, find_place
 from apportion.core.state.draft import Start
 from apportion.core.state.jobs import Job
 from apportion.core.state.rooms import Rooms, Search
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
-from apportion.spec.model.cluster import FOREVER
+from apportion.spec.model.cluster import Reservation
 from apportion.spec.model.tenants import SHARED_LANE
 from apportion.spec.output.phrases import Phrase, Say
 from apportion.spec.output.plan import PendingReason as Reason
@@ -26,36 +31,91 @@ _BEYOND_PROMISES = (Reason.UNSUPPORTED, Reason.BACKOFF, Reason.GANG_INCOMPLETE, 
 
 
 class StartTimes:
-    def __init__(self, state: State) -> None:
-        self._state = state
+    def __init__(self, state: State, waiting: Iterable[Job]) -> None:
+        self._state, self._waiting = state, waiting
         self._hindrances: dict[Hashable, Phrase | None] = {}
 
     def annotate(self, job: Job, diagnosis: Diagnosis) -> Diagnosis:
-        if promise := self._state.promises.get(job):
-            start_by = reservations.start_by(promise.due, self._state.policy.tick)
+        state = self._state
+        if promise := state.promises.get(job):
+            start_by = reservations.start_by(promise.due, state.policy.tick)
             nodes = tuple(sorted(set(promise.nodes.values())))
             cause = Say.PROMISED(nodes=nodes, start_by=start_by, cause=diagnosis.cause)
             remedy = Say.NOTHING_NEEDED(start_by=start_by, remedy=diagnosis.remedy)
             return Diagnosis(diagnosis.reason, cause, remedy, start_by)
+        if reservation := state.reservations.get(job):
+            cause = Say.NOT_NOW(held=self._reserved(job, reservation), cause=diagnosis.cause)
+            return Diagnosis(diagnosis.reason, cause, Say.NOTHING_BUT_TIME(remedy=diagnosis.remedy))
         if diagnosis.reason in _BEYOND_PROMISES:
             return diagnosis
-        return replace(diagnosis, cause=Say.BOTH(one=diagnosis.cause, other=self._no_promise(job)))
+        return replace(diagnosis, cause=Say.BOTH(one=diagnosis.cause, other=self._no_claim(job)))
 
-    def _no_promise(self, job: Job) -> Phrase:
+    def _reserved(self, job: Job, reservation: Reservation) -> Phrase:
+        state, nodes = self._state, tuple(sorted(set(reservation.nodes.values())))
+        held = Say.RESERVED(nodes=nodes) if reservation.holds == "nodes" else Say.LIMITS_RESERVED()
+        if not (works := obstacles(state, job, reservation)):
+            return held
+        held = Say.AWAITS(held=held, tasks=_names(works))
+        if state.now < reservation.progressed + PATIENCE:
+            return held
+        held = Say.STALLED(held=held, since=reservation.progressed)
+        began, progressed = reservation.began, reservation.progressed
+        until = reservations.stalls_at(began, progressed, state.policy.drain_timeout)
+        gpus = idle_gpus(state, job, reservation)
+        return Say.IDLES(held=held, gpus=gpus, until=until) if gpus else held
+
+    def _no_claim(self, job: Job) -> Phrase:
         state = self._state
         if cause := cannot_claim(state, job):
             return Say.CANNOT_CLAIM(cause=cause)
         if job.aging is None:
             return Say.NO_AGING()
         if not has_aged(job, state.now):
-            return Say.TOO_YOUNG(aging=job.aging)
+            return self._in_queue(job, Say.TOO_YOUNG(aging=job.aging))
+        paused = state.cluster.reservations.get(job.name)
+        if paused and state.promised_job(paused) is job:
+            return Say.PAUSED(tasks=_names(obstacles(state, job, paused)))
         if (signature := state.signature(job)) not in self._hindrances:
-            self._hindrances[signature] = self._hindrance(job)
-        if hindrance := self._hindrances[signature]:
-            return Say.HINDERED(cause=hindrance)
-        free = state.cluster.lanes.get(job.tenant.lane, state.now)
-        lane = Say.SHARED_LANE() if job.tenant.lane == SHARED_LANE else job.tenant.lane
-        return (Say.LANE_TAKEN if free > state.now else Say.LANE_IN_USE)(lane=lane, until=free)
+            self._hindrances[signature] = self._turn(job)
+        if (found := self._hindrances[signature]) and found.code is Say.HINDERED:
+            return found
+        moves = (pace_of(state).comes_at(job) or 0) > state.now
+        return self._in_queue(job, found or (Say.QUEUE_MOVES if moves else Say.NOT_ITS_TURN)())
+
+    def _turn(self, job: Job) -> Phrase | None:
+        """None if it waits for its turn at a reservation."""
+        state, lane = self._state, job.tenant.lane
+        fits = prospect_of(state, job, given_up(state)).place(job)
+        if fits and not state.policy.binds_promises:
+            return None
+        if (state.policy.binds_promises or state.bounded_nodes) and self._is_promisable(job):
+            free = state.cluster.lanes.get(lane, state.now)
+            code = Say.LANE_TAKEN if free > state.now else Say.LANE_IN_USE
+            taken = code(lane=Say.SHARED_LANE() if lane == SHARED_LANE else lane, until=free)
+            return taken if state.policy.binds_promises else None
+        return None if fits else Say.HINDERED(cause=self._hindrance(job))
+
+    def _is_promisable(self, job: Job) -> bool:
+        return bool(find_place(self._calendar, job, self._calendar.horizon()))
+
+    def _in_queue(self, job: Job, held: Phrase) -> Phrase:
+        """The count is rounded down, so that a long queue's messages seldom change."""
+        ahead = bisect_left(self._queues[self._queue_of(job)], (job.since, job.name))
+        ahead -= ahead % 10 ** (len(str(ahead)) - 1)
+        return Say.IN_QUEUE(
+            held=held, place=Say.BEHIND_OLDER(count=ahead) if ahead else Say.FIRST()
+        )
+
+    def _queue_of(self, job: Job) -> str:
+        return job.tenant.lane if self._state.policy.binds_promises else SHARED_LANE
+
+    @cached_property
+    def _queues(self) -> dict[str, list[tuple[int, str]]]:
+        queues: dict[str, list[tuple[int, str]]] = defaultdict(list)
+        for job in self._waiting:
+            if not cannot_claim(self._state, job):
+                queues[self._queue_of(job)].append((job.since, job.name))
+        return defaultdict(list, {name: sorted(queue) for name, queue in queues.items()})
 
     @cached_property
     def _calendar(self) -> Calendar:
@@ -63,57 +123,33 @@ class StartTimes:
         calendar.book_promises(self._state.promises)
         return calendar
 
-    @cached_property
-    def _endless(self) -> list[tuple[Work, int]]:
-        return [(s.work, s.node) for s in self._calendar.spans() if s.until >= FOREVER]
-
-    @cached_property
-    def _horizon(self) -> int:
-        return self._calendar.horizon()
-
-    @cached_property
-    def _crowding(self) -> dict[int, int]:
-        crowding: dict[int, int] = defaultdict(int)
-        for work, node in self._endless:
-            crowding[node] += self._state.share(work.request) * (not work.system)
-        return crowding
-
-    def _hindrance(self, job: Job) -> Phrase | None:
-        """The endless work that keeps a job from a promise, and the setting that would help."""
+    def _hindrance(self, job: Job) -> Phrase:
+        """The services that keep a job from any claim, and the setting that would help."""
         state, accounts = self._state, self._state.plain_accounts
-        if find_place(self._calendar, job, self._horizon):
-            return None
-        search = Search(
-            Rooms(state, {}),
-            lambda work: promisable(state, work),
-            preference=self._crowding.__getitem__,
-        )
+        prospect = prospect_of(state, job, given_up(state))
+        search = Search(Rooms(state, {}), state.permitted, preference=prospect.crowding)
         if not (nodes := search.find(job)):
-            pool = state.policy.bounded_pool
-            return Say.OUTSIDE_POOL(pool=pool) if pool else Say.FITS_NOWHERE()
-        postings = accounts.posted_by(Start(job, nodes).tasks)
-        if any(accounts.exceeded({}, postings)):
+            return Say.FITS_NOWHERE()
+        start = Start(job, nodes)
+        if any(accounts.exceeded({}, postings := accounts.posted_by(start.tasks))):
             return Say.PAST_A_LIMIT()
-        endless = accounts.posted_by(self._endless)
-        full = set(accounts.exceeded(endless, postings))
-        rivals = {
-            span.work for task in Start(job, nodes).tasks for span in self._calendar.rivals(*task)
-        }
-        works = [
-            work
-            for work, node in self._endless
-            if work in rivals or not full.isdisjoint(accounts.postings(work, node))
-        ]
+        works = prospect.services_against(start, postings)
+        works.sort(key=lambda work: (work.system, -work.share, work.name))
         if not works:
             return Say.FORBIDDEN()
-        works.sort(key=lambda work: (work.system, -state.share(work.request), work.name))
         names = tuple(work.name for work in works)
         if works[0].system:
             return Say.BESIDE_SYSTEM(tasks=names)
+        if not state.bookings.lasts(works[0]):
+            return Say.OUTLASTED(tasks=names)
         for work in filter(state.bookings.shield, works):
             return Say.SHIELDED(budget=state.bookings.shield(work), task=work.name)
         found = Say.ENDLESS(tasks=names, cure=cure(works[0]))
         return found if state.policy.bounded_pool else Say.EITHER(one=found, other=Say.SET_POOL())
+
+
+def _names(works: Iterable[Work]) -> tuple[str, ...]:
+    return tuple(work.name for work in sorted(works, key=attrgetter("started", "name")))
 
 
 def cure(work: Work) -> Phrase:
@@ -133,16 +169,18 @@ def cure(work: Work) -> Phrase:
 
 def wait_bounds(state: State) -> dict[str, int]:
     """B for each lane, given the work that there is now."""
-    bookings, spans, grace = state.bookings, defaultdict[str, int](int), 0
+    bookings, spans, grace, owed = state.bookings, defaultdict[str, int](int), 0, 0
     for work in state.works.values():
         grace = max(grace, work.grace)
         if (term := bookings.first_term(work)) is not None:
             span = reservations.lane_span(term, bookings.pace(work))
             spans[work.tenant.lane] = max(spans[work.tenant.lane], span)
-    largest, all_spans = max(spans.values(), default=0), sum(spans.values())
+            owed = max(owed, span * any(vertex.guarantee for vertex in work.tenant.path))
+    turns = {lane: reservations.turn_span(span, owed) for lane, span in spans.items()}
+    largest, all_turns = max(spans.values(), default=0), sum(turns.values())
     return {
-        lane: reservations.wait_bound(largest, grace, all_spans - span, state.policy.tick)
-        for lane, span in spans.items()
+        lane: reservations.wait_bound(largest, grace, owed, all_turns - turn, state.policy.tick)
+        for lane, turn in turns.items()
     }
 
 
@@ -154,16 +192,19 @@ def rounded_up(seconds: int) -> str:
 
 def describe_waiting(state: State) -> Waiting:
     policy = state.policy
-    if policy.ages_after is None:
-        cause = "without `aging`, a large job can be overtaken for ever"
-    elif policy.bounded_pool is None:
-        cause = "without a `bounded_pool`, endless work can prevent a promise"
-    elif not state.promising_nodes:
-        cause = f"the `bounded_pool` {policy.bounded_pool} matches no node"
-    else:
+    if (aging := policy.ages_after) is None:
+        cause = "with `aging: never`, a large job can be overtaken for ever"
+        return Waiting(bounded=False, message=f"unbounded: {cause}")
+    if policy.binds_promises and state.bounded_nodes:
         where = f"the pool {policy.bounded_pool} and their limits beside endless work"
         message = f"bounded for jobs that end or yield, and fit {where}"
         if bound := max(wait_bounds(state).values(), default=0):
             message += f"; with this work, a turn in a lane takes at most {rounded_up(bound)}"
         return Waiting(bounded=True, message=message)
-    return Waiting(bounded=False, message=f"unbounded: {cause}")
+    lacking = "set `aging` and a `bounded_pool`"
+    if policy.binds_promises:
+        pool = policy.bounded_pool
+        lacking = f"give the `bounded_pool` {pool} nodes" if pool else "set a `bounded_pool`"
+    held = "room is held for each job that fits beside the services"
+    message = f"ends in turn: after {show_duration(aging)}, {held}"
+    return Waiting(bounded=False, message=f"{message}; for a bound in time, {lacking}")

@@ -53,6 +53,8 @@ def _facts(state: State, work: Work, words: Vocabulary) -> Iterator[str]:
         preemptible = "as a DaemonSet, static or system-critical pod is never a victim"
     elif work.terms.preemptible and not work.preemptible:
         preemptible = "is itself marked as not preemptible"
+    elif work.preemptible and work.task.opts_out:
+        preemptible = "by its own mark is spared within its guarantee, and elsewhere evicted last"
     yield f"{named} priority {work.priority}; it {preempts} and {preemptible}."
     if work.task.gang in state.gangs:
         gang = state.gangs[work.task.gang]
@@ -94,15 +96,23 @@ def _placed(outcome: Outcome, work: Work) -> Iterator[str]:
 
 def _evicted(outcome: Outcome, work: Work, words: Vocabulary) -> Iterator[str]:
     event, before = outcome.evicted[work], outcome.before
+    job = before.job_of[before.works[event.for_task]]
     if event.reason is EvictionReason.RECLAIM:
         why = f"it borrows room that {outcome.guarantor(event.for_task).name} is guaranteed"
     elif event.reason is EvictionReason.STARVATION:
         whose = "its gang's" if work.task.gang else "its"
         why = f"its class yields, {whose} term is over, and the room is promised"
+    elif event.reason is EvictionReason.FAIR_SHARE:
+        why = f"{work.tenant.name} holds more than its fair share, and {job.tenant.name} less"
+    elif job.priority == before.job_of[work].priority:
+        why = "that job is older, and of the same priority"
     else:
-        job = before.job_of[before.works[event.for_task]]
         why = f"priority {job.priority} outranks its {work.priority}"
     yield f"It is evicted for {event.for_task} ({event.reason}): {why}."
+    if event.overrides:
+        waited = show_duration(before.now - job.since)
+        budget = f"the disruption budget {show_names(event.overrides)}"
+        yield f"That job has waited {waited}, so it overrides {budget}."
     if owner := work.task.owner:
         yield f"{owner} can recreate it." if words.kubernetes else "It can run again."
     elif words.kubernetes:
@@ -114,7 +124,7 @@ def _evicted(outcome: Outcome, work: Work, words: Vocabulary) -> Iterator[str]:
 def _running(state: State, work: Work) -> Iterator[str]:
     job = state.job_of[work]
     yield f"It keeps running, {_standing(state.guarantors[job])}."
-    if job.preemptible and not state.is_evictable(work):
+    if state.is_preemptible(job) and not state.is_evictable(work):
         left = work.min_runtime - work.runtime(state.now)
         yield f"It cannot be evicted for {show_duration(left)}."
 

@@ -5,7 +5,9 @@ from apportion.core.explain.diagnoses import Diagnosis
 from apportion.core.explain.pending import Diagnoser
 from apportion.core.explain.start_times import StartTimes
 from apportion.core.memo import memoized
+from apportion.core.reservations.keeper import has_aged
 from apportion.core.state.jobs import Job
+from apportion.spec.model.events import Promised, Reserved, Withdrawn
 
 
 @memoized
@@ -21,9 +23,13 @@ def diagnose(outcome: Outcome, jobs: list[Job]) -> dict[Job, Diagnosis]:
     waiting = {job: diagnoser.diagnose(job) for job in jobs}
     if not outcome.before.ages:
         return waiting
+    changed = any(isinstance(event, Promised | Reserved | Withdrawn) for event in outcome.events)
+    if not changed and not any(has_aged(job, outcome.before.now) for job in jobs):
+        times = StartTimes(outcome.draft.state, outcome.left())
+        return {job: times.annotate(job, diagnosis) for job, diagnosis in waiting.items()}
     after = outcome.before.after(outcome.events)
-    start_times = StartTimes(after)
+    times = StartTimes(after, (job for job in after.waiting if job not in after.nominees))
     return {
-        job: start_times.annotate(after.job_of[after.works[job.name]], diagnosis)
+        job: times.annotate(after.job_of[after.works[job.name]], diagnosis)
         for job, diagnosis in waiting.items()
     }

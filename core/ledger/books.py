@@ -96,8 +96,9 @@ class Books:
 
     def shown(self) -> dict[str, Task]:
         tasks = self.backlog.shown()
-        for promise in self._folding.promises.values():
-            for name in promise.nodes:
+        claims = [each.nodes for each in self._folding.promises.values()]
+        for members in claims + [each.nodes for each in self._folding.reservations.values()]:
+            for name in members:
                 tasks.update(self.unit(name) if name in self.tasks else {})
         return tasks
 

@@ -113,7 +113,7 @@ class Leader:
         cluster = self.books.cluster_of({})
         fresh = {task.name: _as_submitted(task, cluster, now) for task in tasks}
         gangs = {task.gang: min_member for task in tasks if task.gang}
-        arriving = replace(cluster, tasks=fresh, gangs=gangs, promises={})
+        arriving = replace(cluster, tasks=fresh, gangs=gangs, promises={}, reservations={})
         admit(self._state(arriving, now), self.books.backlog.waiting())
         return self.record(
             [kinds.Submitted(at=now, task=task, min_member=min_member) for task in fresh.values()]
@@ -301,7 +301,7 @@ class Leader:
         return State(cluster, self.books.policy, now, self.books.state)
 
     def _state_of(self, tasks: dict[str, Task], now: int) -> State:
-        return self._state(replace(self.books.cluster_of(tasks), promises={}), now)
+        return self._state(replace(self.books.cluster_of(tasks), promises={}, reservations={}), now)
 
     def _holds(self, task: str, fence: int) -> bool:
         return task in self.books.leases and leases.is_holder(self.books.leases[task], fence)
@@ -320,14 +320,21 @@ def _as_submitted(task: Task, cluster: Cluster, now: int) -> Task:
 def _touched(outcome: Outcome) -> set[str]:
     """The waiting tasks that say nothing about the equals behind them."""
     state = outcome.draft.state
-    jobs = [*state.promises, *(hold.job for hold in holds_of(state).guarantees)]
+    jobs = [
+        *state.promises,
+        *state.reservations,
+        *(hold.job for hold in holds_of(state).guarantees),
+    ]
     touched = {work.name for job in jobs for work in job.tasks}
     for job in state.waiting:
-        if any(work.resting for work in job.tasks):
+        is_share_open = state.shares is not None and state.shares.is_sated(job.tenant)
+        if is_share_open or any(work.resting for work in job.tasks):
             touched.update(work.name for work in job.tasks)
     for event in outcome.events:
         if isinstance(event, kinds.Placed):
             touched.add(event.task)
         elif isinstance(event, kinds.Promised):
             touched.update(event.nodes)
+        elif isinstance(event, kinds.Reserved) and event.reservation:
+            touched.update(event.reservation.nodes)
     return touched

@@ -9,7 +9,7 @@ from apportion.core.reservations.timeline import Timeline
 from apportion.core.state.affinity.neighbours import Neighbours
 from apportion.core.state.draft import Start
 from apportion.core.state.jobs import Job
-from apportion.core.state.quota.accounts import Account
+from apportion.core.state.quota.accounts import Account, Postings
 from apportion.core.state.rooms import Rooms
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
@@ -99,6 +99,12 @@ class Calendar:
                 self.timeline(account).book(span.begin, span.until, amount)
                 if promise:
                     self._promised[account][span.work] = None
+
+    def hold(self, postings: Postings, times: int) -> None:
+        """A reservation is booked from now, for ever."""
+        self._outlook = None
+        for account in postings.keys() & self.state.plain_accounts.ceilings.keys():
+            self.timeline(account).book(self.state.now, FOREVER, postings[account] * times)
 
     def take_guarantee(self, start: Start) -> None:
         """Count a promised job towards rule 8, for the promises made after it."""

@@ -1,73 +1,42 @@
-"""The kernel's own pass (rule 9): it keeps, makes and moves promises, and ends terms.
+"""Promises (rule 9): they are kept, made and moved in the calendar."""
 
-Nothing here waits for a proposer. A scout may offer an earlier promise, which is checked.
-"""
-
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from operator import attrgetter
+from collections.abc import Callable, Iterator
 
 from apportion.core.commit.holds import holds_of
+from apportion.core.commit.kernel import review
 from apportion.core.reservations.calendar import Calendar, Span
-from apportion.core.reservations.terms import end_terms
-from apportion.core.reservations.witness import cannot_claim, find_place, flaw, overborrows
+from apportion.core.reservations.witness import barred, cannot_keep, find_place, flaw
 from apportion.core.state.bookings import stored
 from apportion.core.state.draft import Start
 from apportion.core.state.fold import has_node
 from apportion.core.state.jobs import Job
+from apportion.core.state.quota.accounts import Postings
 from apportion.core.state.state import State
-from apportion.spec.model.cluster import Promise
-from apportion.spec.model.events import Event, Evicted, Placed, Promised, Withdrawn
-from apportion.spec.model.proposal import Offer
+from apportion.spec.model.cluster import Promise, Reservation
+from apportion.spec.model.events import Event, Placed, Promised, Withdrawn
+from apportion.spec.model.proposal import Offer, Refusal
 from apportion.spec.rules import reservations
 
 Scout = Callable[[Calendar, Job], Offer | None]
 """Looks for the earliest promise for a job. It must leave the calendar as it was."""
 
 
-def keep_promises(state: State, scout: Scout | None = None) -> list[Event]:
-    if not state.ages and not state.cluster.promises:
-        return list(end_terms(state, None))
-    keeper = _Keeper(state, scout)
-    events = [*keeper.review(), *keeper.make(), *end_terms(state, keeper.calendar)]
-    return list(_without_stranded_members(state, events))
+class Promises:
+    """The promises, as one pass changes them."""
 
-
-def start_due(state: State) -> list[Event]:
-    """Start the jobs that were promised this very instant, where a proposer has not."""
-    return list(_Keeper(state, None).review())
-
-
-def _without_stranded_members(state: State, events: list[Event]) -> Iterator[Event]:
-    """A job that was to join a running gang cannot start in the pass that evicts that gang."""
-    evicted = {event.task for event in events if isinstance(event, Evicted)}
-    for event in events:
-        job = state.job_of[state.works[event.task]] if isinstance(event, Placed) else None
-        mates = job.gang.running if job and job.gang else []
-        if not (job and mates and all(work.name in evicted for work in mates)):
-            yield event
-        elif isinstance(event, Placed) and event.task == job.name:
-            yield Withdrawn(at=state.now, job=job.name, cause="its gang is evicted")
-
-
-def has_aged(job: Job, now: int) -> bool:
-    return job.aging is not None and reservations.has_aged(now, job.since, job.aging)
-
-
-def lanes(jobs: Iterable[Job]) -> dict[str, list[Job]]:
-    """Waiting jobs by lane, first come first."""
-    by_lane: dict[str, list[Job]] = defaultdict(list)
-    for job in sorted(jobs, key=attrgetter("since", "name")):
-        by_lane[job.tenant.lane].append(job)
-    return by_lane
-
-
-class _Keeper:
-    def __init__(self, state: State, scout: Scout | None) -> None:
-        self._state, self._scout, self._now = state, scout, state.now
+    def __init__(self, state: State, scout: Scout | None, reserved: dict[Job, Reservation]) -> None:
+        """A job that is promised room is taken out of `reserved`."""
+        self._state, self._scout, self._now, self._reserved = state, scout, state.now, reserved
+        self._binds = state.policy.binds_promises
         self.calendar = Calendar(state)
+        self.served: set[Job] = set()  # Promised or started.
+        self.open: dict[Job, list[str]] = {}  # The nodes of each that is promised.
         self._lanes = dict(state.cluster.lanes)
-        self._served: set[Job] = set()  # Promised or started.
+        self._nominees: set[Job] = set()  # Those in the calendar, as are the reservations `_held`.
+        self._held: dict[Job, Postings] = {}
+
+    def is_free(self, lane: str) -> bool:
+        return reservations.lane_is_free(self._now, self._lanes.get(lane, self._now))
 
     def review(self) -> Iterator[Event]:
         """Book each standing promise, start those that are due, and mend the broken aloud."""
@@ -76,7 +45,7 @@ class _Keeper:
         for name, promise in promises:
             if not (job := state.promised_job(promise)):
                 yield Withdrawn(at=self._now, job=name, cause="the job's members have changed")
-            elif cause := cannot_claim(state, job):
+            elif cause := cannot_keep(state, job) or barred(self._state, job):
                 yield Withdrawn(at=self._now, job=name, cause=cause)
             elif not all(has_node(state.cluster, node) for node in promise.nodes.values()):
                 broken.append((job, "a node is lost"))
@@ -85,22 +54,27 @@ class _Keeper:
             elif reservations.is_due(self._now, promise.due):
                 yield from self._started(job, promise)
         for job, cause in broken:
-            yield self._promise(job, cause) or Withdrawn(at=self._now, job=job.name, cause=cause)
+            yield self.promise(job, cause) or Withdrawn(at=self._now, job=job.name, cause=cause)
 
     def _keep(self, job: Job, promise: Promise) -> str | None:
         """Book a promise, or the start itself once it is due. Returns what prevents that."""
-        calendar, due = self.calendar, reservations.is_due(self._now, promise.due)
-        start = Start(job, self._state.promised_nodes(job, promise))
+        state, calendar = self._state, self.calendar
+        start, due = Start(job, state.promised_nodes(job, promise)), job in state.due
         if due:
-            end = self._state.bookings.end_if_started
+            end = state.bookings.end_if_started
             spans = [Span(w, node, self._now, end(w, self._now)) for w, node in start.tasks]
         else:
             spans = calendar.promised_spans(start, promise.due)
+        if not self._binds:
+            self._book_nominations(but=job)
         if cause := flaw(calendar, start, spans):
             return cause
+        if due and not self._binds and isinstance(review(state, [start]), Refusal):
+            return "its room is kept for others"
         calendar.book(spans, promise=not due)
         calendar.take_guarantee(start)
-        self._served.add(job)
+        self.served.add(job)
+        self.open.update({} if due else {job: list(promise.nodes.values())})
         return None
 
     def _started(self, job: Job, promise: Promise) -> Iterator[Event]:
@@ -116,55 +90,68 @@ class _Keeper:
                 at=now, task=work.name, node=promise.nodes[work.name], after=(), until=until
             )
 
-    def make(self) -> Iterator[Event]:
-        """Give the head of each free lane a promise."""
-        state = self._state
-        taken = {
-            lane
-            for lane, until in self._lanes.items()
-            if not reservations.lane_is_free(self._now, until)
-        }
-        free = lanes(job for job in state.waiting if job.tenant.lane not in taken)
-        queues = [[job for job in jobs if has_aged(job, self._now)] for jobs in free.values()]
-        nominees = self._book_nominations() if any(queues) else {}
-        for jobs in queues:
-            hopeless: set[Hashable] = set()
-            for job in jobs:
-                if (
-                    job in self._served
-                    or cannot_claim(state, job)
-                    or state.signature(job) in hopeless
-                ):
-                    continue
-                if nominees.pop(job, None):
-                    self.calendar.unbook(job.tasks)
-                if promised := self._promise(job):
-                    yield promised
-                    break
-                hopeless.add(state.signature(job))
-        for job in nominees:
-            self.calendar.unbook(job.tasks)
+    def is_possible(self, job: Job) -> bool:
+        self._make_way_for(job)
+        return not barred(self._state, job) and bool(
+            find_place(self.calendar, job, self.calendar.horizon())
+        )
 
-    def _book_nominations(self) -> dict[Job, Start]:
-        """Room that is being freed for a job (rule 7) is not promised to another."""
-        state = self._state
-        nominees = {s.job: s for s in holds_of(state).nominations if s.job not in self._served}
-        for start in nominees.values():
-            self.calendar.book(self.calendar.nominated_spans(start))
-        return nominees
-
-    def _promise(self, job: Job, cause: str | None = None) -> Promised | None:
-        calendar, horizon = self.calendar, self.calendar.horizon()
-        if not (witness := find_place(calendar, job, horizon)):
+    def promise(
+        self, job: Job, cause: str | None = None, lane: str | None = None, latest: int | None = None
+    ) -> Promised | None:
+        """By default in the job's own lane, and no later than the horizon."""
+        calendar, lane = self.calendar, job.tenant.lane if lane is None else lane
+        self._make_way_for(job)
+        horizon = calendar.horizon() if latest is None else latest
+        if barred(self._state, job) or not (witness := find_place(calendar, job, horizon)):
             return None
         start, due = self._offered(job, horizon) or (witness, horizon)
+        if not self._binds and reservations.is_due(self._now, due):
+            return None  # It would start ahead of more urgent jobs.
         calendar.book(calendar.promised_spans(start, due), promise=True)
         calendar.take_guarantee(start)
-        lane = job.tenant.lane
         self._lanes[lane] = reservations.lane_taken_until(self._lanes.get(lane, due), due)
-        self._served.add(job)
         nodes = start.by_name(self._state).nodes
+        self.served.add(job)
+        self.open[job] = list(nodes.values())
+        self._reserved.pop(job, None)
         return Promised(at=self._now, job=job.name, lane=lane, due=due, nodes=nodes, cause=cause)
+
+    def conclude(self) -> None:
+        """Leave only tasks and promises in the calendar."""
+        self._hold({})
+        for job in self._nominees:
+            self.calendar.unbook(job.tasks)
+
+    def _make_way_for(self, job: Job) -> None:
+        """No room is promised that is being cleared for another job, or drains for one ahead."""
+        state, own = self._state, self._reserved.get(job)
+        self._book_nominations(but=job)
+        place = -job.priority, own.began if own else self._now + 1, job.name
+        ahead = {
+            other: state.reserved(other, each)
+            for other, each in self._reserved.items()
+            if each.holds != "nothing" and (-other.priority, each.began, other.name) < place
+        }
+        # The bound that a `bounded_pool` gives must not depend on when other work ends.
+        self._hold({} if state.policy.bounded_pool else ahead)
+
+    def _hold(self, held: dict[Job, Postings]) -> None:
+        for job in self._held.keys() - held.keys():
+            self.calendar.hold(self._held[job], -1)
+        for job in held.keys() - self._held.keys():
+            self.calendar.hold(held[job], 1)
+        self._held = held
+
+    def _book_nominations(self, but: Job) -> None:
+        if but in self._nominees:
+            self._nominees.remove(but)
+            self.calendar.unbook(but.tasks)
+        for start in holds_of(self._state).nominations if self._state.nominees else ():
+            job = start.job
+            if job is not but and job not in self._nominees and job not in self.served:
+                self._nominees.add(job)
+                self.calendar.book(self.calendar.nominated_spans(start))
 
     def _offered(self, job: Job, horizon: int) -> tuple[Start, int] | None:
         offer = self._scout(self.calendar, job) if self._scout else None
@@ -175,5 +162,5 @@ class _Keeper:
             return None
         start = Start(job, tuple(index[offer.nodes[work.name]] for work in job.tasks))
         spans = self.calendar.promised_spans(start, offer.due)
-        sound = not flaw(self.calendar, start, spans) and not overborrows(self.calendar, start)
-        return (start, offer.due) if sound else None
+        overborrows = self.calendar.guarantees.overborrows(job, start.tasks)
+        return None if overborrows or flaw(self.calendar, start, spans) else (start, offer.due)

@@ -72,7 +72,8 @@ class _Stopper:
         over = reservations.term_is_over(
             state.now, bookings.recorded_end(work), bookings.pace(work)
         )
-        if not reservations.may_starve(bookings.yields(work), state.is_evictable(work), over):
+        evictable = state.job_of[work].is_evictable(work, state.now)  # Whatever its own mark says.
+        if not reservations.may_starve(bookings.yields(work), evictable, over):
             return []
         going = [work]
         if gang := state.job_of[work].gang:

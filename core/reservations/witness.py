@@ -13,25 +13,33 @@ from apportion.core.state.work import Work
 from apportion.spec.rules import reservations
 
 
-def cannot_claim(state: State, job: Job) -> str | None:
-    """Why a job gets no promise, whatever the room."""
+def cannot_claim(state: State, job: Job, *, is_owed: bool = False) -> str | None:
+    """Why no room is held for a job, whatever the room. A guarantee outranks `claims: false`."""
     if not job.ready or job.forbidden_class():
         return "it may not start"
     if job.follows:
         return "its gang starts first"
-    for work in job.tasks:
+    for work in () if is_owed else job.tasks:
         if not work.terms.claims:
             return f"its class {work.class_name} has `claims: false`"
-        if state.neighbours.ties(work).depends_on_strangers:
-            return "its pod affinity or spread depends on other pods, which no promise can hold"
-        if state.policy.bounded_pool and state.bookings.is_endless(work):
-            return "it neither ends nor yields, and promises are made only in the `bounded_pool`"
+    return None
+
+
+def cannot_keep(state: State, job: Job) -> str | None:
+    """Why a job loses the room that is held for it."""
+    if job.aging is None:
+        return "the policy has `aging: never`"
+    return cannot_claim(state, job, is_owed=state.guarantees.best_guarantor(job)[0].depth > 0)
+
+
+def barred(state: State, job: Job) -> str | None:
+    if state.policy.bounded_pool and any(map(state.bookings.is_endless, job.tasks)):
+        return "it neither ends nor yields, and promises are made only in the `bounded_pool`"
     return None
 
 
 def promisable(state: State, work: Work) -> NodeSet:
-    """A task that joins a running gang is promised only that gang's domain."""
-    return state.permitted(work) & state.promising_nodes & state.neighbours.meeting_affinity(work)
+    return state.permitted(work) & state.promising_nodes
 
 
 def flaw(calendar: Calendar, start: Start, spans: list[Span]) -> str | None:
@@ -40,17 +48,27 @@ def flaw(calendar: Calendar, start: Start, spans: list[Span]) -> str | None:
     for work, node in start.tasks:
         if not contains(promisable(state, work), node):
             return f"{state.nodes.all[node].name} no longer takes {work.name}"
-    nodes = dict(start.tasks)
-    for mark, works in state.neighbours.sharers(nodes).items():
-        if len({mark.topology.domain(nodes[work]) for work in works}) > 1:
-            return f"its nodes do not share one {mark.topology.key}"
-    return calendar.obstacle(spans)
+    if obstacle := calendar.obstacle(spans):
+        return obstacle
+    if any(state.neighbours.ties(work).order_matters for work in start.job.tasks):
+        due = spans[0].begin
+        if refused := _present(calendar, due, due + 1).first_refused(start.tasks):
+            return f"the affinity or spread of {refused.name} would not hold"
+    return None
 
 
-def overborrows(calendar: Calendar, start: Start) -> bool:
-    guarantees, job = calendar.guarantees, start.job
-    load = guarantees.load(start.tasks) if job.permanent else {}
-    return bool(guarantees.overborrowed(guarantees.guarantor(job.tenant, start.tasks, load), load))
+def _present(calendar: Calendar, begin: int, until: int) -> Neighbours:
+    """The tasks that are booked for some of a stretch. A member is there for its gang anyway."""
+    state = calendar.state
+    neighbours = Neighbours(state.ties, state.nodes.everything)
+    for span in calendar.spans():
+        if ties := state.ties.get(span.work):
+            there = reservations.outlasts(span.until, begin) and span.begin < until
+            mates = (
+                [] if span.work.task.terminating else [m for m in ties.leaves if m.kind == "gang"]
+            )
+            neighbours.add(span.work, span.node, None if there else mates)
+    return neighbours
 
 
 def find_place(
@@ -68,10 +86,11 @@ def find_place(
         if not any(state.plain_accounts.exceeded(peaks, postings)):
             scopes.append(nodes)
     mixed = [state.nodes.everything] if len(job.tasks) > 1 and len(state.nodes.by_pools) > 1 else []
-    rooms, neighbours = calendar.rooms(due, until), Neighbours(state.ties, state.nodes.everything)
-    for span in calendar.spans() if any(work in state.ties for work in job.tasks) else ():
-        if reservations.outlasts(span.until, due) and reservations.outlasts(until, span.begin):
-            neighbours.add(span.work, span.node)
+    is_tied = any(work in state.ties for work in job.tasks)
+    rooms, neighbours = (
+        calendar.rooms(due, until),
+        _present(calendar, due, until) if is_tied else None,
+    )
     for scope in dict.fromkeys([sum(scopes), *scopes, *mixed]):
 
         def allowed(work: Work, scope: NodeSet = scope) -> NodeSet:
@@ -81,6 +100,8 @@ def find_place(
         if scope and (place := search.find(job)):
             start = Start(job, place)
             spans = calendar.promised_spans(start, due)
-            if not flaw(calendar, start, spans) and not overborrows(calendar, start):
+            if not flaw(calendar, start, spans) and not calendar.guarantees.overborrows(
+                job, start.tasks
+            ):
                 return start
     return None

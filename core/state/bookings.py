@@ -1,11 +1,14 @@
 """How long each task's room is booked: firm, renewable or endless."""
 
-from collections.abc import Container, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from functools import cached_property
 
 from apportion.core.state.jobs import Job
 from apportion.core.state.work import Work, least
 from apportion.spec.model.cluster import FOREVER
 from apportion.spec.rules import reservations
+from apportion.spec.rules.preemption import may_disrupt
 from apportion.spec.rules.reservations import Pace
 
 
@@ -13,18 +16,37 @@ class Bookings:
     """Work is *firm* if it has a maximum runtime, *renewable* if it yields, else *endless*."""
 
     def __init__(
-        self, now: int, tick: int, job_of: Mapping[Work, Job], spent: Container[str] = ()
+        self, now: int, tick: int, job_of: Mapping[Work, Job], budgets: Mapping[str, int]
     ) -> None:
-        """`spent` holds the disruption budgets that allow no eviction."""
-        self._now, self._tick, self._job_of, self._spent = now, tick, job_of, spent
+        """`budgets` has the evictions that each disruption budget allows."""
+        self._now, self._tick, self._job_of, self._budgets = now, tick, job_of, budgets
         self._ends: dict[Work, int] = {}
 
     def shield(self, work: Work) -> str | None:
         """The budget that keeps a running task from yielding, if there is one."""
-        for budget in work.task.budgets:
-            if budget in self._spent and self.yields(work):
-                return budget
-        return None
+        return self._shields.get(work) if self._budgets and self.yields(work) else None
+
+    @cached_property
+    def _shields(self) -> dict[Work, str]:
+        """Each budget's evictions go to as many tasks as it allows. A gang needs all of its own."""
+        units: dict[object, list[Work]] = defaultdict(list)
+        for work, job in self._job_of.items():
+            if work.task.node and self.yields(work):
+                units[job.gang or job].append(work)
+        spent, shields = Counter[str](), dict[Work, str]()
+        for works in sorted(units.values(), key=lambda works: min(w.name for w in works)):
+            asked = Counter(budget for work in works for budget in work.task.budgets)
+            short = (b for b, n in asked.items() if not may_disrupt(spent[b] + n, self._budgets[b]))
+            if budget := min(short, default=None):
+                shields.update(dict.fromkeys(works, budget))
+            else:
+                spent.update(asked)
+        return shields
+
+    def lasts(self, work: Work) -> bool:
+        """Whether a bound task is not meant to end, so that no room is held behind it."""
+        is_service = work.task.service or work.system
+        return is_service and self.end(work) >= FOREVER
 
     def pace(self, work: Work) -> Pace:
         return Pace(self._tick, work.grace)
@@ -37,10 +59,10 @@ class Bookings:
     def first_term(self, work: Work) -> int | None:
         """How long a task may run from its start before the kernel next decides; None: for ever."""
         term = max(work.terms.term, work.terms.min_runtime) if self.yields(work) else None
-        return least(term, work.max_runtime)
+        return least(term, work.known_runtime)
 
     def next_term(self, work: Work) -> int | None:
-        left = None if work.max_runtime is None else work.max_runtime - work.runtime(self._now)
+        left = None if work.known_runtime is None else work.known_runtime - work.runtime(self._now)
         return least(work.terms.term if self.yields(work) else None, left)
 
     def is_endless(self, work: Work) -> bool:
@@ -75,7 +97,7 @@ class Bookings:
         renewals = max(0, -((first - work.runtime(self._now)) // work.terms.term)) * self.yields(
             work
         )
-        runtime = least(first + renewals * work.terms.term, work.max_runtime) or 0
+        runtime = least(first + renewals * work.terms.term, work.known_runtime) or 0
         return reservations.booking_end(
             self._now - work.runtime(self._now), runtime, self.pace(work)
         )
@@ -91,7 +113,9 @@ class Bookings:
             return self.end_if_started(work, self._now)
         until = self.recorded_end(work)
         if self.shield(work):
-            left = None if work.max_runtime is None else work.max_runtime - work.runtime(self._now)
+            left = (
+                None if work.known_runtime is None else work.known_runtime - work.runtime(self._now)
+            )
             if left is None:
                 return FOREVER
             until = max(until, reservations.booking_end(self._now, left, self.pace(work)))

@@ -66,6 +66,7 @@ class Folding:
         self._cluster, self.now = cluster, cluster.observed
         self.tasks, self.nodes = dict(cluster.tasks), dict(cluster.nodes)
         self.promises, self.lanes = dict(cluster.promises), dict(cluster.lanes)
+        self.reservations = dict(cluster.reservations)
         self._budgets, self.gangs = dict(cluster.budgets), dict(cluster.gangs)
         self._version, self._policies = cluster.policy_version, dict(cluster.policies)
         self._nodes_shown: Mapping[str, Node] | None = cluster.nodes  # Until one changes.
@@ -92,6 +93,7 @@ class Folding:
             tasks=tasks,
             nodes=self._nodes_shown,
             promises=dict(self.promises),
+            reservations=dict(self.reservations),
             lanes=dict(self.lanes),
             budgets=dict(self._budgets),
             gangs=dict(gangs),
@@ -113,7 +115,7 @@ class Folding:
                 self._change(event.task, terminating=True, until=event.until, evicted=True)
                 self.historian.evicted(self.tasks[event.task], event.at)
                 for budget in self.tasks[event.task].budgets:
-                    self._budgets[budget] -= 1
+                    self._budgets[budget] = max(0, self._budgets[budget] - 1)
             case kinds.TimedOut() | kinds.Cancelled() if self.tasks[event.task].node:
                 self._change(event.task, terminating=True, until=event.until)
             case kinds.Rebooked():
@@ -126,10 +128,15 @@ class Folding:
                 self._change(event.task, borrows=False, judged=event.at)
             case kinds.Promised():
                 self.promises[event.job] = Promise(event.lane, event.due, event.nodes)
+                self.reservations.pop(event.job, None)
                 taken_until = self.lanes.get(event.lane, event.due)
                 self.lanes[event.lane] = reservations.lane_taken_until(taken_until, event.due)
             case kinds.Withdrawn():
                 del self.promises[event.job]
+            case kinds.Reserved() if event.reservation:
+                self.reservations[event.job] = event.reservation
+            case kinds.Reserved():
+                del self.reservations[event.job]
             case kinds.Submitted():
                 self._submit(event)
             case kinds.Cancelled() | kinds.Released() | kinds.LeaseExpired() | kinds.Finished():
@@ -207,6 +214,7 @@ class Folding:
             retry_at=None,
         )
         self.historian.bound(self.tasks[event.task], event.at, 1)
+        self.reservations.pop(event.task, None)  # A job has the name of one of its tasks.
         if held and all(t in self.tasks and self.tasks[t].node for t in self.promises[held].nodes):
             del self.promises[held]
 

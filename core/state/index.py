@@ -78,8 +78,7 @@ class Index:
         setting, version = self.setting, task.policy_version
         admission = (setting.policy, setting.tenants)
         admission = admission if version is None else setting.earlier[version]
-        node = setting.nodes.index.get(task.node or "")
-        work = resolve(task, cluster, admission, setting.tenants.of(task), node, now)
+        work = resolve(task, cluster, admission, setting.tenants.of(task), setting.nodes, now)
         if version is not None:  # It keeps its terms, but limits are the current policy's.
             work.class_name = setting.tenants.limits.class_of(task, cluster.default_class)
         if id(task.request) not in shares:
@@ -157,7 +156,9 @@ class Index:
                 jobs.append(job)
             for work in job.tasks:
                 self.job_of[work] = job
-        if families:
+        if self.setting.policy.evict_for_share:
+            self.standing = self.standing.shared(self.running, self.waiting, self._leaving)
+        elif families:
             self.standing = self.standing.updated(self.running, families)
 
     def _list_of(self, job: Job, families: set[Tenant]) -> list[Job]:

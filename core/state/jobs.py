@@ -93,6 +93,14 @@ class Job(Struct, eq=False, gc=False):
         return all(map(_PREEMPTIBLE, self.tasks)) if self.gang else self.tasks[0].preemptible
 
     @property
+    def opts_out(self) -> bool:
+        return (
+            any(work.task.opts_out for work in self.tasks)
+            if self.gang
+            else self.tasks[0].task.opts_out
+        )
+
+    @property
     def seat(self) -> tuple[bool, int, bool, int, int, str]:
         """Its place in the order in which running jobs take up a guarantee.
 

@@ -1,9 +1,10 @@
 """Nodes by index, and sets of them as the bits of an integer."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from fractions import Fraction
 
-from apportion.spec.model.amounts import split_pool, total
+from apportion.spec.model.amounts import CPU, Amounts, is_device, split_pool, total
 from apportion.spec.model.cluster import Node
 from apportion.spec.model.constraints import (
     CORDON,
@@ -17,6 +18,8 @@ from apportion.spec.model.constraints import (
 from apportion.spec.output.phrases import Phrase, Say
 
 NodeSet = int
+
+PARTS = 1000  # Of a device, in which the CPU and memory that it brings are counted.
 
 NOWHERE = -1
 """The node of a waiting task, or of one that runs on a node which the input lacks."""
@@ -53,10 +56,25 @@ def contains(nodes: NodeSet, index: int) -> bool:
     return bool(nodes >> index & 1)
 
 
+def _build(node: Node, devices: Sequence[str]) -> Hashable:
+    """Equal for nodes whose CPU and memory for each device agree in the first five bits."""
+    room = node.allocatable
+    amounts = (
+        (device, room.get(resource, 0) // room[device])
+        for device in filter(room.get, devices)
+        for resource in (CPU, "memory")
+    )
+    return tuple((device, n.bit_length(), n >> max(0, n.bit_length() - 5)) for device, n in amounts)
+
+
 class Nodes:
     """The cluster's nodes, sorted by name, with the constraints that depend on a node alone."""
 
-    def __init__(self, nodes: Iterable[Node], pools: Mapping[str, Labels]) -> None:
+    def __init__(
+        self, nodes: Iterable[Node], pools: Mapping[str, Labels], devices: Sequence[str] = ()
+    ) -> None:
+        """Nodes on which these guaranteed `devices` bring about as much form a pool of no name."""
+        self.devices = devices
         self.all = sorted(nodes, key=lambda node: node.name)
         self.index = {node.name: index for index, node in enumerate(self.all)}
         self.everything: NodeSet = (1 << len(self.all)) - 1
@@ -64,8 +82,11 @@ class Nodes:
         self._tainted: dict[Taint, NodeSet] = defaultdict(int)
         self._pools: list[tuple[str, ...]] = []
         self.by_pools: dict[tuple[str, ...], NodeSet] = defaultdict(int)
+        builds: dict[Hashable, str] = {}
         for index, node in enumerate(self.all):
             inside = tuple(name for name in pools if pools[name].items() <= node.labels.items())
+            if any(map(node.allocatable.get, devices)):
+                inside += (builds.setdefault(_build(node, devices), f"@{len(builds)}"),)
             self._pools.append(inside)
             self.by_pools[inside] |= 1 << index
             for taint in node.taints:
@@ -74,6 +95,29 @@ class Nodes:
         self._eligible: dict[Constraints, NodeSet] = {}
         self._capacities: dict[str, int] = {}
         self._in_order: dict[tuple[str, ...], tuple[NodeSet, ...]] = {}
+        self._brought: dict[tuple[str, ...], dict[tuple[str, str], Fraction]] = {}
+        self.offering = {
+            device: node_set(at for at, node in enumerate(self.all) if node.allocatable.get(device))
+            for device in devices
+        }
+
+    def worth(self, request: Amounts, node: int) -> Iterator[tuple[str, str, int]]:
+        """For each guaranteed device of a node, and each other resource that is asked there, how
+        many parts of such a device would bring that much."""
+        if (pools := self.pools(node)) not in self._brought:
+            self._brought[pools] = self._most_brought(self.by_pools.get(pools, 0) * bool(pools))
+        for (device, resource), each in self._brought[pools].items():
+            if amount := request.get(resource):
+                yield device, resource, max(1, amount * PARTS * each.denominator // each.numerator)
+
+    def _most_brought(self, nodes: NodeSet) -> dict[tuple[str, str], Fraction]:
+        most: dict[tuple[str, str], Fraction] = {}
+        for room in (self.all[node].allocatable for node in members(nodes)):
+            for device in filter(room.get, self.devices):
+                for resource in (r for r, amount in room.items() if amount and not is_device(r)):
+                    each = Fraction(room[resource], room[device])
+                    most[device, resource] = max(each, most.get((device, resource), each))
+        return most
 
     def capacity(self, key: str) -> int:
         """What the schedulable nodes have of a resource, perhaps within a pool."""

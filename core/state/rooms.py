@@ -6,12 +6,12 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import reduce
 from itertools import accumulate
 from operator import or_
+from typing import Protocol
 
 from apportion.core.state.affinity.neighbours import Neighbours
 from apportion.core.state.jobs import Job
-from apportion.core.state.nodes import NodeSet, members
+from apportion.core.state.nodes import Nodes, NodeSet, members
 from apportion.core.state.quota.accounts import NODE, Postings
-from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import SLOTS, Amounts, add_to
 
@@ -19,10 +19,15 @@ _SEARCH_STEPS = 2000
 _UNLIMITED = 2**62
 
 
+class HasNodes(Protocol):
+    @property
+    def nodes(self) -> Nodes: ...
+
+
 class Rooms:
     """Each node's free amounts under some use, indexed to find the nodes that a request fits."""
 
-    def __init__(self, state: State, used: Postings) -> None:
+    def __init__(self, state: HasNodes, used: Postings) -> None:
         self._nodes, self._used = state.nodes, used
         self._columns: dict[str, tuple[list[int], list[NodeSet]]] = {}
         self._totals: dict[tuple[str, NodeSet], int] = {}
@@ -89,6 +94,7 @@ class Search:
         self._booked.update({node: dict(amounts) for node, amounts in (booked or {}).items()})
         self._scope: NodeSet = -1
         self._role_scopes: Mapping[Work, NodeSet] = {}
+        self._full: dict[Hashable, NodeSet] = {}  # By kind of task: what `take` has used up.
         self.gave_up = False
 
     def find(self, job: Job) -> tuple[int, ...] | None:
@@ -129,6 +135,15 @@ class Search:
             self._book(work, node, -1)
         return tuple(chosen[work] for work in job.tasks) if len(chosen) == len(tasks) else None
 
+    def take(self, job: Job) -> tuple[int, ...] | None:
+        """As `find`, and the room is then taken for all later jobs. Neighbours are not kept."""
+        if nodes := self.find(job):
+            for work, node in zip(job.tasks, nodes, strict=True):
+                add_to(self._booked[node], work.request)
+                if not self._copies(work, node):
+                    self._full[_kind(work)] = self._full.get(_kind(work), 0) | 1 << node
+        return nodes
+
     def places(self, work: Work) -> int:
         """How many copies of a task there is room for, ties between them aside."""
         return sum(self._copies(work, node) for node in members(self._candidates(work)))
@@ -143,6 +158,7 @@ class Search:
 
     def _candidates(self, work: Work) -> NodeSet:
         scope = self._scope & self._role_scopes.get(work, -1)
+        scope &= ~self._full.get(_kind(work), 0) if self._full else -1
         return scope & self._allowed(work) & self._rooms.fitting(work.request)
 
     def _holds(self, role: list[Work], domain: NodeSet) -> bool:

@@ -4,7 +4,7 @@ from math import lcm
 
 from apportion.core.state.nodes import Nodes
 from apportion.core.state.quota.accounts import Accounts
-from apportion.spec.model.amounts import SLOTS, Amounts
+from apportion.spec.model.amounts import SLOTS, Amounts, is_device, split_pool
 from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
 from apportion.spec.model.tenants import Owner, TenantTree
@@ -24,8 +24,10 @@ def _sources(cluster: Cluster, policy: Policy) -> tuple[object, ...]:
 class Setting:
     def __init__(self, cluster: Cluster, policy: Policy, owners: set[Owner]) -> None:
         self._sources, self.policy = _sources(cluster, policy), policy
-        self.nodes = Nodes(cluster.nodes.values(), policy.pools)
         self.tenants = TenantTree(policy, owners)
+        guaranteed = {split_pool(key)[0] for key in self.tenants.guaranteed_keys}
+        devices = sorted(filter(is_device, guaranteed))
+        self.nodes = Nodes(cluster.nodes.values(), policy.pools, devices)
         self.accounts = Accounts.of(self.nodes, self.tenants, cluster.quotas, policy)
         self.earlier = {
             version: (earlier, TenantTree(earlier, ()))

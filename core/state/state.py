@@ -1,13 +1,11 @@
 """Everything that one cycle knows: a cluster under a policy, at one instant."""
 
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import Any, TypeVar
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from apportion.core.state.affinity.neighbours import Neighbours
@@ -15,48 +13,27 @@ from apportion.core.state.bookings import Bookings
 from apportion.core.state.fold import Requeued
 from apportion.core.state.index import Index
 from apportion.core.state.jobs import Job
-from apportion.core.state.nodes import NodeSet
+from apportion.core.state.nodes import NOWHERE, NodeSet, contains
 from apportion.core.state.observed.facts import Facts
+from apportion.core.state.passing import Passing
 from apportion.core.state.quota.accounts import NODE, Account, Accounts, Postings
 from apportion.core.state.quota.claims import ClaimedAccounts
 from apportion.core.state.quota.history import NO_PAST
 from apportion.core.state.quota.lending import Cutter
 from apportion.core.state.quota.loans import Loans, frozen_accounts
 from apportion.core.state.quota.tallies import allowance
+from apportion.core.state.rights import Evictions, Rights
 from apportion.core.state.setting import Setting
 from apportion.core.state.work import Work, eviction_budget
 from apportion.spec.model.amounts import add_to
-from apportion.spec.model.cluster import Cluster, Promise, Task
-from apportion.spec.model.events import Event, EvictionReason
+from apportion.spec.model.cluster import Cluster, Promise, Reservation, Task
+from apportion.spec.model.events import Event
 from apportion.spec.model.observations import AnyEvent
 from apportion.spec.model.policy import Policy
-from apportion.spec.model.tenants import Tenant, common_depth, owner_of
-from apportion.spec.rules import preemption, reservations
+from apportion.spec.model.tenants import owner_of
+from apportion.spec.rules import capacity, preemption, reservations
 
 _Part = TypeVar("_Part")
-
-
-class Rights(Struct, frozen=True, gc=False):
-    """All about a starting job that decides whom it may evict."""
-
-    tenant: Tenant
-    guarantor: Tenant
-    priority: int
-    preempts: bool
-
-    @staticmethod
-    def of(job: Job, guarantor: Tenant) -> "Rights":
-        return Rights(job.tenant, guarantor, job.priority, job.preempts)
-
-
-@dataclass(frozen=True, eq=False, slots=True)
-class Exposure:
-    """All about a running job that decides who may evict it."""
-
-    tenant: Tenant
-    guarantor: Tenant
-    priority: int
-    holds: frozenset[str]
 
 
 def _indexed(
@@ -151,12 +128,11 @@ class State:
     ties = _of_index(lambda index: index.ties)
     guarantees = _of_index(lambda index: index.standing.guarantees)
     guarantors = _of_index(lambda index: index.standing.guarantors)
+    shares = _of_index(lambda index: index.standing.shares)
 
     @cached_property
     def bookings(self) -> Bookings:
-        budgets = self.cluster.budgets.items()
-        spent = {name for name, allowed in budgets if not preemption.may_disrupt(1, allowed)}
-        return Bookings(self.now, self.policy.tick, self.job_of, spent)
+        return Bookings(self.now, self.policy.tick, self.job_of, self.cluster.budgets)
 
     @cached_property
     def promises(self) -> dict[Job, Promise]:
@@ -172,10 +148,68 @@ class State:
         return [job for job, p in self.promises.items() if reservations.is_due(self.now, p.due)]
 
     @cached_property
-    def _promised(self) -> list[tuple[Work, int, int]]:
+    def reservations(self) -> dict[Job, Reservation]:
+        """Those that hold room, the foremost first: by priority, and then by age."""
+        found = [
+            (job, each)
+            for each in self.cluster.reservations.values()
+            if each.holds != "nothing"
+            and (job := self.promised_job(each))
+            and all(node in self.nodes.index for node in each.nodes.values())
+        ]
+        return dict(sorted(found, key=lambda it: (-it[0].priority, it[1].began, it[0].name)))
+
+    @cached_property
+    def holders(self) -> dict[Job, None]:
+        """The jobs that room is held for, though a more urgent job may take it."""
+        yielding = () if self.policy.binds_promises else self.promises
+        return dict.fromkeys([*yielding, *self.reservations])
+
+    def reserved(self, job: Job, reservation: Reservation) -> Postings:
+        tasks = zip(job.tasks, self.promised_nodes(job, reservation), strict=True)
+        postings = self.present.posted_by(tasks)
+        return {a: n for a, n in postings.items() if a[0] != NODE or reservation.holds == "nodes"}
+
+    @cached_property
+    def nominees(self) -> dict[Job, tuple[int, ...]]:
+        """The nominated jobs that still fit their nodes and their lasting limits."""
+        nominated = [
+            job
+            for job in self.waiting
+            if job.tasks[0].task.nominated and all(work.task.nominated for work in job.tasks)
+        ]
+        found, used = {}, dict(self.index.used) if nominated else {}
+        for job in sorted(nominated, key=lambda job: (bool(job.follows), job.urgency)):
+            nodes = tuple(self.nodes.index.get(w.task.nominated or "", NOWHERE) for w in job.tasks)
+            postings = self.plain_accounts.posted_by(zip(job.tasks, nodes, strict=True))
+            is_open = NOWHERE not in nodes and all(
+                map(contains, map(self.permitted, job.tasks), nodes)
+            )
+            if is_open and not any(self.plain_accounts.exceeded(used, postings)):
+                add_to(used, postings)
+                found[job] = nodes
+        return found
+
+    @cached_property
+    def passes(self) -> Mapping[Work, Set[Job]]:
+        """For each waiting task, the holders whose room it may take."""
+        if not self.holders:
+            return {}
+        passing = Passing(self, self._strict, self.holders.keys(), self._beside_holders)
+        passes: dict[Job, Set[Job]] = dict(passing.passes())
+        behind = list(self.reservations)
+        for place, job in enumerate(behind):
+            passes[job] = {*passes.get(job, ()), *behind[place:]}
+        for job in self.waiting:
+            if job in self.nominees or job.tasks[0].system:
+                passes[job] = self.holders.keys()
+        return {work: frozenset(passed) for job, passed in passes.items() for work in job.tasks}
+
+    @cached_property
+    def _promised(self) -> list[tuple[Job, Work, int, int]]:
         """A job that is due books nothing: no proposal is accepted unless it starts that job."""
         return [
-            (work, self.nodes.index[promise.nodes[work.name]], promise.due)
+            (job, work, self.nodes.index[promise.nodes[work.name]], promise.due)
             for job, promise in self.promises.items()
             if job not in self.due
             for work in job.tasks
@@ -186,21 +220,31 @@ class State:
         return Loans(self.guarantees, self.guarantors, self.now)
 
     @cached_property
+    def _strict(self) -> ClaimedAccounts:
+        reserved = {job: self.reserved(job, each) for job, each in self.reservations.items()}
+        return ClaimedAccounts(
+            self.present, self.plain_accounts, self.bookings, self._promised, reserved
+        )
+
+    @cached_property
     def claims(self) -> ClaimedAccounts:
-        return ClaimedAccounts(self._present, self.plain_accounts, self.bookings, self._promised)
+        return self._strict.passed_by(self.passes)
+
+    @property
+    def has_claims(self) -> bool:
+        return bool(self._promised or self.reservations)
 
     @cached_property
     def accounts(self) -> Accounts:
-        return self.claims if self._promised else self._present
+        return self.claims if self.has_claims else self.present
 
     @cached_property
     def used(self) -> Postings:
         """Once the terminating tasks are gone."""
-        if not self._promised and not self._present.slices:
+        if not self.has_claims and not self.present.slices:
             return self.index.used
-        present = self._present
-        used = present.held_by(self.staying) if present.slices else dict(self.index.used)
-        add_to(used, self.claims.booked(self.holding))
+        used = self.present.held_by(self.staying) if self.present.slices else dict(self.index.used)
+        add_to(used, self._strict.booked(used, self.holding))
         return used
 
     def holding(self, account: Account) -> list[tuple[Work, int]]:
@@ -219,31 +263,26 @@ class State:
         return neighbours
 
     @cached_property
-    def _due(self) -> dict[Work, int]:
-        return {work: due for work, _, due in self._promised if work in self.ties}
+    def _awaited(self) -> tuple[dict[Work, int], Neighbours]:
+        """The tied tasks that room is held for: from when, and with the marks that they shun."""
+        tasks = [(work, node, due) for _, work, node, due in self._promised]
+        for job, each in self.reservations.items():
+            nodes = self.promised_nodes(job, each) if each.holds == "nodes" else ()
+            tasks += [(w, node, self.now) for w, node in zip(job.tasks, nodes, strict=False)]
+        dues, neighbours = {}, Neighbours(self.ties, self.nodes.everything)
+        for work, node, due in tasks:
+            if ties := self.ties.get(work):
+                dues[work] = due
+                neighbours.add(work, node, [*ties.avoids, *(skew.mark for skew in ties.skews)])
+        return dues, neighbours
 
     @cached_property
-    def _promised_neighbours(self) -> Neighbours:
-        neighbours = Neighbours(self.ties, self.nodes.everything)
-        for work, node, _ in self._promised:
-            neighbours.add(work, node)
-        return neighbours
-
-    @cached_property
-    def _reasons(self) -> dict[tuple[Rights, Exposure], EvictionReason | None]:
-        return {}
-
-    @cached_property
-    def _strangers(self) -> dict[Hashable, set[Exposure]]:
-        return {}
-
-    @cached_property
-    def _present(self) -> Accounts:
-        """With the limits of expired loans and of lending, which no promise has to heed."""
+    def present(self) -> Accounts:
+        """With the limits of expired loans and of lending, which no binding promise heeds."""
         accounts = plain = self.plain_accounts
         if not self.loans.expired and not self.tenants.lent_keys:
             return plain
-        waiting = [job for job in self.waiting if job not in self.promises]
+        waiting = [job for job in self.waiting if job not in self.promises or job in self.holders]
         for key in self.tenants.lent_keys:
             cutter = Cutter(self.tenants, self.nodes, key)
             cutter.cut_bound(self.running, self.terminating)
@@ -253,7 +292,18 @@ class State:
             freezes = self.loans.freezes(self.waiting, plain, self.index.used)
             works = [*self.staying, *self.terminating, *(w for job in waiting for w in job.tasks)]
             accounts = accounts.with_further(*frozen_accounts(freezes, works))
-        return accounts
+        tasks = [
+            each for job, at in self.nominees.items() for each in zip(job.tasks, at, strict=True)
+        ]
+        used = accounts.held_by(self.staying) if tasks else {}
+        lifted = {
+            account: capacity.ceiling_for_nominees(
+                accounts.ceiling(account), used.get(account, 0), n
+            )
+            for account, n in accounts.posted_by(tasks).items()
+            if account not in plain.ceilings
+        }
+        return accounts.with_further(lifted, {}) if lifted else accounts
 
     @property
     def ages(self) -> bool:
@@ -280,13 +330,13 @@ class State:
     def lost_work(self, work: Work) -> int:
         return work.unsaved(self.now) * work.share
 
-    def promised_job(self, promise: Promise) -> Job | None:
-        """The waiting job that has exactly the tasks of a promise."""
+    def promised_job(self, promise: Promise | Reservation) -> Job | None:
+        """The waiting job that has exactly the tasks of a promise or a reservation."""
         work = self.works.get(next(iter(promise.nodes)))
         job = self.job_of.get(work) if work and not work.task.node else None
         return job if job and {w.name for w in job.tasks} == promise.nodes.keys() else None
 
-    def promised_nodes(self, job: Job, promise: Promise) -> tuple[int, ...]:
+    def promised_nodes(self, job: Job, promise: Promise | Reservation) -> tuple[int, ...]:
         return tuple(self.nodes.index[promise.nodes[work.name]] for work in job.tasks)
 
     def barred(self, work: Work) -> NodeSet:
@@ -299,31 +349,41 @@ class State:
         nodes = self.nodes.eligible(work.task.constraints)
         return nodes & ~self.barred(work) if self.bounded_nodes else nodes
 
-    def promised_rivals(self, work: Work) -> Iterator[tuple[Work, NodeSet]]:
-        """Promised tasks that it would clash with if it started now, and where."""
-        for mark in self._promised_neighbours.ties(work).avoids if self._due else ():
-            for domain, rivals in self._promised_neighbours.present(mark).items():
+    def _rivals(self, work: Work) -> Iterator[tuple[Job, NodeSet]]:
+        dues, awaited = self._awaited
+        for mark in awaited.ties(work).leaves if dues else ():
+            for domain, rivals in awaited.present(mark).items():
                 for rival in rivals:
-                    mates = self.job_of[rival] is self.job_of[work]
-                    if not mates and reservations.outlasts(
-                        self.bookings.end(work), self._due[rival]
-                    ):
-                        yield rival, mark.topology.domains[domain]
+                    is_mate = (job := self.job_of[rival]) is self.job_of[work]
+                    if not is_mate and reservations.outlasts(self.bookings.end(work), dues[rival]):
+                        yield job, mark.topology.domains[domain]
+
+    def _beside_holders(self, work: Work) -> NodeSet:
+        return reduce(or_, (nodes for _, nodes in self._rivals(work)), 0)
+
+    def promised_rivals(self, work: Work) -> list[tuple[Job, NodeSet]]:
+        """The jobs whose held room it would spoil if it started now, and where.
+
+        That is by a clash, or by counting towards their spread.
+        """
+        if work not in self.ties or not self.has_claims:
+            return []
+        return [each for each in self._rivals(work) if each[0] not in self.passes.get(work, ())]
 
     def eligible(self, work: Work) -> NodeSet:
         """The nodes on which a task may start now, given room."""
         nodes = self.permitted(work)
-        for _, closed in self.promised_rivals(work) if self._due else ():
+        for _, closed in self.promised_rivals(work) if self.ties else ():
             nodes &= ~closed
         return nodes
 
     def shape(self, work: Work) -> Hashable:
         """Equal for tasks that every node treats alike."""
         shape = frozenset(work.request.items()), work.task.constraints, self.ties.get(work)
-        if not self.promises:
+        if not self.has_claims:
             return shape, self.barred(work)
-        outlasted = bisect_left(self.claims.instants, self.bookings.end(work))
-        return shape, self.barred(work), outlasted
+        outlasted = bisect_left(self._strict.instants, self.bookings.end(work))
+        return shape, self.barred(work), outlasted, self.passes.get(work)
 
     def limit_kind(self, work: Work) -> Hashable:
         """Equal for tasks that every limit treats alike, in any pool."""
@@ -334,64 +394,26 @@ class State:
         tasks = tuple((self.shape(work), self.limit_kind(work)) for work in job.tasks)
         rejoins = job.gang if job.gang and job.gang.running else None
         promised = job if job in self.promises else None
-        return tasks, job.tenant, job.priority, job.preempts, job.permanent, rejoins, promised
+        return tasks, self.evictions.kind(job), job.permanent, rejoins, promised
+
+    @cached_property
+    def evictions(self) -> Evictions:
+        return Evictions(self.running, self.index.standing, self.policy)
+
+    def is_preemptible(self, job: Job) -> bool:
+        depth = self.guarantors[job].depth
+        return job.preemptible and not preemption.is_spared(job.opts_out, depth, job.tenant.depth)
 
     def is_evictable(self, work: Work) -> bool:
-        return self.job_of[work].is_evictable(work, self.now)
-
-    @cached_property
-    def exposures(self) -> Mapping[Work, Exposure]:
-        """For each running task. Equal exposures are one object."""
-        known: dict[tuple[Tenant, Tenant, int, frozenset[str]], Exposure] = {}
-        exposures = {}
-        for job in self.running:
-            holds = frozenset(self.guarantees.loads.get(job, ()))
-            key = (job.tenant, self.guarantors[job], job.priority, holds)
-            exposure = known.get(key) or known.setdefault(key, Exposure(*key))
-            for work in job.tasks:
-                exposures[work] = exposure
-        return exposures
-
-    @cached_property
-    def _families(self) -> Mapping[Tenant, set[Exposure]]:
-        families: dict[Tenant, set[Exposure]] = defaultdict(set)
-        for exposure in self.exposures.values():
-            families[exposure.tenant.path[0]].add(exposure)
-        return families
-
-    def exposed_to(self, rights: Rights) -> set[Exposure]:
-        """Every exposure over which these rights hold. Strangers' are worked out only once."""
-        kind = (
-            (rights.guarantor.depth, *rights.guarantor.guarantee),
-            rights.priority,
-            rights.preempts,
-        )
-        if kind not in self._strangers:
-            nobody = replace(rights, tenant=self.tenants.root)
-            everyone = (each for family in self._families.values() for each in family)
-            self._strangers[kind] = {each for each in everyone if self.right_over(nobody, each)}
-        family = self._families.get(rights.tenant.path[0], set())
-        return self._strangers[kind] - family | {e for e in family if self.right_over(rights, e)}
-
-    def right_over(self, rights: Rights, victim: Exposure) -> EvictionReason | None:
-        if (pair := (rights, victim)) not in self._reasons:
-            self._reasons[pair] = preemption.eviction_reason(*self.confront(rights, victim))
-        return self._reasons[pair]
-
-    def confront(
-        self, rights: Rights, victim: Exposure
-    ) -> tuple[preemption.Challenger, preemption.Incumbent, preemption.Kinship]:
-        """A starting job and a running one, in the terms of the rules."""
-        holds_listed = not victim.holds.isdisjoint(rights.guarantor.guarantee)
-        return (
-            preemption.Challenger(rights.priority, rights.guarantor.depth, rights.preempts),
-            preemption.Incumbent(victim.priority, victim.guarantor.depth, holds_listed),
-            preemption.Kinship(
-                rights.tenant is victim.tenant,
-                common_depth(rights.tenant, victim.tenant),
-                self.policy.priority_scope == "global",
-            ),
-        )
+        preemptible = self.is_preemptible(self.job_of[work])
+        return preemption.is_evictable(preemptible, work.runtime(self.now), work.min_runtime)
 
     def may_evict(self, rights: Rights, victim: Work) -> bool:
-        return self.is_evictable(victim) and bool(self.right_over(rights, self.exposures[victim]))
+        exposure = self.evictions.exposures[victim]
+        return self.is_evictable(victim) and bool(self.evictions.reason(rights, exposure))
+
+    def victims_for(self, rights: Rights) -> list[Work]:
+        """The tasks that these rights can evict now, budgets and gangs aside."""
+        exposed, exposures = self.evictions.exposed_to(rights), self.evictions.exposures
+        works = (work for work in self.staying if exposures[work] in exposed) if exposed else ()
+        return list(filter(self.is_evictable, works))

@@ -5,15 +5,16 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from apportion.core.state.nodes import NOWHERE
+from apportion.core.state.nodes import NOWHERE, PARTS, Nodes
 from apportion.spec.errors import InputError
 from apportion.spec.model.amounts import Amounts
 from apportion.spec.model.cluster import SYSTEM_CRITICAL, Cluster, PriorityClass, Task
 from apportion.spec.model.policy import ClassPolicy, Policy
-from apportion.spec.model.tenants import Tenant, TenantTree
+from apportion.spec.model.tenants import SHARED_LANE, Tenant, TenantTree
 from apportion.spec.rules import rates
 
 _PLAIN_CLASS = ClassPolicy()
+_SYSTEM_NAMESPACE = "kube-system"
 
 
 class Work(Struct, eq=False, kw_only=True, gc=False):
@@ -31,6 +32,7 @@ class Work(Struct, eq=False, kw_only=True, gc=False):
     preemptible: bool
     min_runtime: int
     max_runtime: int | None
+    known_runtime: int | None  # The same, unless that is its own deadline and too far to plan by.
     grace: int
     aging: int | None
     budgets: tuple[str, ...]  # Its disruption budgets, and its tenants' eviction budgets.
@@ -100,7 +102,7 @@ def resolve(
     cluster: Cluster,
     admission: tuple[Policy, TenantTree],
     tenant: Tenant,
-    node: int | None,
+    nodes: Nodes,
     now: int,
 ) -> Work:
     """`admission` is the policy whose classes the task keeps, with its tenants."""
@@ -122,9 +124,18 @@ def resolve(
     own_priority = listed.priority if task.priority is None or not is_own else task.priority
     own_preempts = listed.preempts if task.preempts is None or not is_own else task.preempts
     priority = own_priority if terms.priority is None else terms.priority
-    system = task.fixed or task.immovable or max(priority, own_priority) >= SYSTEM_CRITICAL
+    node = nodes.index.get(task.node or "", NOWHERE)
+    is_marked = task.immovable or max(priority, own_priority) >= SYSTEM_CRITICAL
+    system = task.fixed or (is_marked and _may_be_system(task, tenant, nodes, node))
+    forbidder = None if system else forbidder_of(tenants.of(task), name)
+    if forbidder and task.node:  # A pod can name its own node, and gains nothing by its class.
+        terms = replace(terms, preemptible=True, opt_out=False, min_runtime=0)
     started = now if task.started is None else task.started
     created = started if task.created is None else task.created
+    max_runtime = least(task.max_runtime, None if system else terms.max_runtime)
+    is_known = (
+        max_runtime is None or bool(terms.max_runtime) or max_runtime <= policy.longest_deadline
+    )
     budgets = task.budgets
     for vertex in tenant.path:
         if vertex.terms.eviction_budget:
@@ -134,16 +145,19 @@ def resolve(
         name=task.name,
         request=task.request,
         tenant=tenant,
-        node=NOWHERE if node is None else node,
+        node=node,
         class_name=name,
         terms=terms,
-        forbidder=None if system else forbidder_of(tenants.of(task), name),
+        forbidder=forbidder,
         priority=priority,
         preempts=own_preempts if terms.preempts is None else terms.preempts,
         system=system,
         preemptible=terms.preemptible and not system and not (task.opts_out and terms.opt_out),
-        min_runtime=max(terms.min_runtime, terms.term * task.on_promise),
-        max_runtime=least(task.max_runtime, None if system else terms.max_runtime),
+        min_runtime=max(
+            terms.min_runtime, terms.term * (task.on_promise and policy.binds_promises)
+        ),
+        max_runtime=max_runtime,
+        known_runtime=max_runtime if is_known else None,
         grace=task.grace if terms.grace is None else min(task.grace, terms.grace),
         aging=policy.ages_after,
         budgets=budgets,
@@ -152,6 +166,16 @@ def resolve(
         else None,
         created=created,
         started=created if task.started is None else task.started,
+    )
+
+
+def _may_be_system(task: Task, tenant: Tenant, nodes: Nodes, node: int) -> bool:
+    """Anybody can write a DaemonSet, or name a system class."""
+    if task.namespace == _SYSTEM_NAMESPACE:
+        return True
+    strands = any(parts >= PARTS for *_, parts in nodes.worth(task.request, node))
+    return (
+        tenant.lane == SHARED_LANE and not strands and task.request.keys().isdisjoint(nodes.devices)
     )
 
 

@@ -8,7 +8,7 @@ from apportion.core.state.draft import Start
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NOWHERE, NodeSet, contains
 from apportion.core.state.quota.accounts import Postings
-from apportion.core.state.state import Exposure, Rights
+from apportion.core.state.rights import Exposure, Rights
 from apportion.core.state.work import Work
 from apportion.solver.placement.greedy import Greedy
 from apportion.solver.preemption.victim_sets import spare
@@ -41,7 +41,7 @@ class DefaultPreemption:
         """Start the job with victims, if that can be done."""
         if self._lowest is None or job.priority <= self._lowest:
             return False
-        if not (units := self._units(Rights.of(job, self._state.tenants.root))):
+        if not (units := self._units(self._state.evictions.rights(job, self._state.tenants.root))):
             return False
         scopes = self._draft.neighbours.enclosures(job.tasks) or [self._state.nodes.everything]
         options = [option for scope in scopes if (option := self._place(job, scope, units))]
@@ -50,7 +50,7 @@ class DefaultPreemption:
 
     def _units(self, rights: Rights) -> _Units:
         state = self._state
-        if (exposed := frozenset(state.exposed_to(rights))) not in self._known:
+        if (exposed := frozenset(state.evictions.exposed_to(rights))) not in self._known:
             groups = [job.tasks for job in state.running if not job.gang]
             groups += [tuple(gang.running) for gang in state.gangs.values() if gang.running]
             units = [
@@ -61,7 +61,9 @@ class DefaultPreemption:
                     max(work.runtime(state.now) for work in tasks),
                 )
                 for tasks in groups
-                if all(state.exposures[w] in exposed and state.is_evictable(w) for w in tasks)
+                if all(
+                    state.evictions.exposures[w] in exposed and state.is_evictable(w) for w in tasks
+                )
             ]
             by_node: dict[int, list[_Unit]] = defaultdict(list)
             for unit in sorted(units, key=lambda unit: (-unit.priority, -unit.runtime)):

@@ -13,7 +13,6 @@ from apportion.core.commit.checks import gang_shares, quorums
 from apportion.core.state.draft import Start
 from apportion.core.state.jobs import Gang, Job
 from apportion.core.state.quota.accounts import Account
-from apportion.core.state.state import Rights
 from apportion.core.state.work import Work
 from apportion.solver.cpsat.model import Model, Row, Terms, spare_members, weighted
 from apportion.solver.cpsat.sequence_neighbours import add_neighbour_rules
@@ -64,7 +63,7 @@ class Sequenced:
                 entitled = [
                     held
                     for guarantor, held in guarantors.items()
-                    if self._state.may_evict(Rights.of(job, guarantor), victim)
+                    if self._state.may_evict(self._state.evictions.rights(job, guarantor), victim)
                 ]
                 if len(entitled) < len(guarantors):
                     self._cp.add_bool_or(entitled).only_enforce_if(evicts)

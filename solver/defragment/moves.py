@@ -56,15 +56,15 @@ class MoveSearch:
         self._offer(list(self._homes))
         self._steps = _STEPS
         # Booked tasks count here as if they started now, so promises blur what fits.
-        self._doubt = bool(self._state.promises) or not self._arrays.exact
+        self._doubt = self._state.has_claims or not self._arrays.exact
         most = len(best) - len(tasks) if best else min(MOST_MOVES, len(self._homes)) + 1
         for size in range(most):
             proved = size <= 1 or not self._doubt
             if found := self._descend(tasks, {}, (), size, chains=size):
-                return Moves(found, proved and not (size and self._state.promises))
+                return Moves(found, proved and not (size and self._state.has_claims))
             if self._steps <= 0:
                 return Moves(best, fewest=False) if best else None
-        proved = not most or not self._doubt or (most == 1 and not self._state.promises)
+        proved = not most or not self._doubt or (most == 1 and not self._state.has_claims)
         return Moves(best, proved) if best else None
 
     def keep(self, places: Places) -> None:

@@ -66,7 +66,12 @@ def whole_scope(greedy: Greedy) -> Scope | None:
         [arrays.mask(state.eligible(w)) & fits(arrays.vector(w), rooms) for w in firsts]
     )
     nodes = np.asarray(possible.any(axis=0))
-    if not state.ties and not greedy.reserved.holds and not state.promises:
+    if (
+        not state.ties
+        and not greedy.reserved.holds
+        and not state.promises
+        and not state.reservations
+    ):
         # Of nodes that are alike and hold no victim, no more can be used than there are tasks.
         dislikes = [greedy.packer.dislike(work, greedy.draft.neighbours) for work in firsts]
         rows = [arrays.free, arrays.size, arrays.leaving, possible.T, arrays.occupants > 0]

@@ -82,10 +82,9 @@ class PatternLp:
         lost = candidates.lost / max(float(candidates.lost[self._among].mean()), 1e-9)
         if self._costs.by_work:
             prices = np.minimum(lost, 30) + tie_weight / 100
-            if len(np.unique(candidates.expired[self._among])) > 1:
-                prices = np.where(
-                    candidates.expired, prices * _EXPIRED_PRICE, prices + _SOUND_PRICE
-                )
+            if len(tiers := np.unique(candidates.tiers[self._among])) > 1:
+                above = candidates.tiers - tiers[0]
+                prices = np.where(above > 0, prices + _SOUND_PRICE * above, prices * _EXPIRED_PRICE)
         else:
             levels = np.unique(candidates.levels[self._among])
             rank = np.minimum(np.searchsorted(levels, candidates.levels), len(levels) - 1)

@@ -93,7 +93,7 @@ class Greedy:
 
     def fit(self, job: Job) -> bool:
         """Start the job without victims, if a place can be found."""
-        if promise := self.state.promises.get(job):
+        if promise := self.state.promises.get(job) or self.state.reservations.get(job):
             promised = self.state.promised_nodes(job, promise)
             if (
                 job not in self.state.due

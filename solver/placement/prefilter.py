@@ -7,7 +7,7 @@ import numpy as np
 
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NOWHERE
-from apportion.core.state.state import Rights
+from apportion.core.state.rights import seniority
 from apportion.solver.placement.greedy import Greedy
 from apportion.solver.problem.node_arrays import distinct
 from apportion.solver.problem.node_table import (
@@ -68,11 +68,14 @@ class Prefilter:
         """Returns the views of each of these jobs, which differ in their rights; then -1s."""
         greedy, state = self._greedy, self._greedy.state
         reclaims = bool(state.guarantees.keys)
-        by_tenant = reclaims and len(jobs) <= _MOST_RIGHTS
+        by_tenant = reclaims and len(jobs) <= _MOST_RIGHTS and not state.shares
+        by_age = any(job.tenant.terms.preempts_own == "lower_or_newer" for job in jobs)
         lowest = greedy.arrays.running[:, PRIORITY].min(initial=_UNLIMITED)
         alike: dict[Hashable, list[int]] = defaultdict(list)
         for index, job in enumerate(jobs):
-            alike[by_tenant and job.tenant, job.priority, job.preempts].append(index)
+            alike[
+                by_tenant and job.tenant, job.priority, job.preempts, by_tenant and seniority(job)
+            ].append(index)
         views = np.full((len(jobs), 1 + max(job.tenant.depth for job in jobs)), -1)
         for indexes in alike.values():
             job = jobs[indexes[0]]
@@ -81,10 +84,14 @@ class Prefilter:
                 view = views[indexes, standing] = len(self._guarantors)
                 self._guarantors.append(guarantor)
                 if guarantor:
-                    among = self._reach[view] = greedy.candidates.legal(Rights.of(job, guarantor))
+                    among = self._reach[view] = greedy.candidates.legal(
+                        state.evictions.rights(job, guarantor)
+                    )
                     if guarantor.depth:
                         self._relief[view] = among & greedy.candidates.held_under(guarantor)
-                elif not reclaims and state.policy.priority_scope == "global":
+                elif state.shares:  # Jobs of one tenant and priority differ in what they are owed.
+                    self._reach[view] = greedy.candidates.within_reach(state.waiting)
+                elif not reclaims and not by_age and state.policy.priority_scope == "global":
                     if job.priority > lowest and job.preempts:
                         self._reach[view] = greedy.candidates.priorities < job.priority
                 else:

@@ -4,7 +4,6 @@ import numpy as np
 
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NodeSet, node_set
-from apportion.core.state.state import Rights
 from apportion.solver.placement.greedy import Greedy
 from apportion.solver.problem.effort import Effort
 from apportion.solver.problem.node_arrays import copies, fits
@@ -36,7 +35,9 @@ def scarce_nodes(
 def _scarce(greedy: Greedy, jobs: list[Job], effort: Effort) -> Layers:
     """Every place of the jobs that have none to spare, once all that the first outranks is gone."""
     state, arrays, candidates = greedy.state, greedy.arrays, greedy.candidates
-    victims = candidates.legal(Rights.of(jobs[0], state.tenants.root)) & candidates.present
+    victims = (
+        candidates.legal(state.evictions.rights(jobs[0], state.tenants.root)) & candidates.present
+    )
     if not victims.any():
         return ()
     jobs = [job for job in jobs if job.ready]

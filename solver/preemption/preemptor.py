@@ -8,7 +8,6 @@ from apportion.core.state.draft import Start
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NodeSet, contains
 from apportion.core.state.quota.standing import Located
-from apportion.core.state.state import Rights
 from apportion.core.state.work import Work
 from apportion.solver.placement.greedy import Greedy
 from apportion.solver.placement.scopes import parts, role_scopes, scopes
@@ -35,7 +34,9 @@ class Preemptor:
         """Start the job with victims, with the rights of one of these guarantors, or of any."""
         self._price_for(job)
         for guarantor in guarantors or possible_guarantors(job):
-            among = self._within_budgets(self.candidates.legal(Rights.of(job, guarantor)))
+            among = self._within_budgets(
+                self.candidates.legal(self.state.evictions.rights(job, guarantor))
+            )
             freed = self.candidates.freed(among) if len(job.tasks) > 1 else None
             for scope in scopes(self.draft, job, evicting=True) if among.any() else ():
                 domains = parts(self.draft, self.arrays, job, scope, freed)
@@ -54,7 +55,7 @@ class Preemptor:
             return False
         self._price_for(job)
         for guarantor in possible_guarantors(job):
-            among = self.candidates.legal(Rights.of(job, guarantor)) & pool
+            among = self.candidates.legal(self.state.evictions.rights(job, guarantor)) & pool
             victims = self._victims(job, Start(job, nodes).tasks, among)
             if victims and self._greedy.attempt(Start(job, nodes, tuple(victims))):
                 return True

@@ -11,9 +11,9 @@ from apportion.core.state.nodes import NOWHERE
 from apportion.core.state.quota import accounts
 from apportion.core.state.quota.accounts import Account
 from apportion.core.state.quota.claims import claimed
-from apportion.core.state.state import Rights
+from apportion.core.state.rights import Rights
 from apportion.core.state.work import Work
-from apportion.solver.problem.costs import EXPIRED_DROP, Costs
+from apportion.solver.problem.costs import TIER, Costs, tiers_of
 from apportion.solver.problem.node_arrays import NodeArrays, fits
 from apportion.solver.problem.node_table import (
     EVICTABLE,
@@ -61,7 +61,7 @@ class Candidates:
     @cached_property
     def _kinds(self) -> tuple[RightsTable, Ints]:
         """The table of rights, and each task's column in it."""
-        exposures = list(map(self._state.exposures.__getitem__, self.works))
+        exposures = list(map(self._state.evictions.exposures.__getitem__, self.works))
         distinct = dict.fromkeys(exposures)
         table = rights_table(self._state, distinct)
         columns = {kind: table.column(kind) for kind in distinct}
@@ -77,16 +77,17 @@ class Candidates:
         return firsts
 
     @cached_property
-    def expired(self) -> Mask:
-        expired = np.zeros(len(self.works), dtype=np.bool_)
-        works = (work for job in self._state.loans.expired for work in job.tasks)
-        expired[[self.index[work] for work in works if work in self.index]] = True
-        return expired
+    def tiers(self) -> Ints:
+        tiers = np.zeros(len(self.works), dtype=np.int64)
+        for work, tier in tiers_of(self._state).items():
+            if work in self.index:
+                tiers[self.index[work]] = tier
+        return tiers
 
     @cached_property
     def levels(self) -> Ints:
         priorities = np.array([work.priority for work in self.works], dtype=np.int64)
-        return priorities - EXPIRED_DROP * self.expired
+        return priorities + TIER * self.tiers
 
     @cached_property
     def _distinct_levels(self) -> list[int]:
@@ -121,7 +122,7 @@ class Candidates:
         return np.array([share / most for share in shares])
 
     def ranks(self, costs: Costs) -> Ints:
-        return (~self.expired).astype(np.int64) if costs.by_work else self.levels
+        return self.tiers if costs.by_work else self.levels
 
     def weights(self, costs: Costs) -> Ints:
         if costs.strangers_weight == 1:
@@ -142,9 +143,12 @@ class Candidates:
         """Those that some of the jobs could evict, at the best standing that it might have."""
         table, columns = self._kinds
         reach = np.zeros(len(table.kinds), dtype=np.bool_)
-        for key, job in {(job.tenant, job.priority, job.preempts): job for job in jobs}.items():
+        for key, job in {self._state.evictions.kind(job): job for job in jobs}.items():
             if key not in self._reach:
-                rights = [Rights.of(job, guarantor) for guarantor in possible_guarantors(job)]
+                rights = [
+                    self._state.evictions.rights(job, guarantor)
+                    for guarantor in possible_guarantors(job)
+                ]
                 self._reach[key] = np.logical_or.reduce(
                     [table.exposed_to(self._state, r) for r in rights]
                 )
@@ -199,7 +203,7 @@ class Candidates:
         left = np.append(allowed & ~free, False)  # The last is NOWHERE.
         ranks = self.ranks(costs)
         pool = np.flatnonzero(among & left[self.nodes])
-        for rank in (0, 1) if costs.by_work else self._distinct_levels:
+        for rank in (-1, 0, 1) if costs.by_work else self._distinct_levels:
             rows = pool[(ranks[pool] <= rank) & left[self.nodes[pool]]]
             if (ranks[rows] == rank).any():
                 nodes = self._clearable(request, rows, costs, ranks[rows] == rank, roomy=roomy)

@@ -1,19 +1,29 @@
 """What a set of victims costs (rule 6)."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 
+from apportion.core.memo import memoized
 from apportion.core.state.draft import Start
 from apportion.core.state.jobs import Job
-from apportion.core.state.state import Exposure, State
+from apportion.core.state.rights import Exposure
+from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.spec.model.tenants import Tenant
 
 Cost = tuple[int, ...]
 """One figure for each objective, the most important first."""
 
-EXPIRED_DROP = 2**40
-"""A victim's level is its priority, less this if its loan has expired: below every priority."""
+TIER = 2**40
+"""A victim's level is its priority, plus this for each tier: more than priorities differ by."""
+
+
+@memoized
+def tiers_of(state: State) -> Mapping[Work, int]:
+    """Expired loans go first (-1), and jobs that opt out last (1). All others are of tier 0."""
+    tiers = {work: -1 for job in state.loans.expired for work in job.tasks}
+    marked = {state.job_of[work] for work in state.staying if work.task.opts_out}
+    return tiers | {work: 1 for job in marked if state.is_preemptible(job) for work in job.tasks}
 
 
 class Costs:
@@ -22,26 +32,32 @@ class Costs:
     def __init__(self, state: State) -> None:
         self._state, self.by_work = state, state.policy.victim_cost == "work"
         self.strangers_weight = state.policy.own_victim_weight
-        self._expired = {work for job in state.loans.expired for work in job.tasks}
+        self._tiers = tiers_of(state)
         self._highest: dict[Tenant, int] = {}  # The priority of each tenant's best starting job.
-        sound = {work.priority for work in state.staying if work not in self._expired}
-        upper, lower = (
-            sorted(levels, reverse=True) for levels in (sound, set(map(self.level, self._expired)))
-        )
+        levels: dict[int, set[int]] = {1: set(), 0: set(), -1: set()}
+        levels[0] = {work.priority for work in state.staying if work not in self._tiers}
+        for work, tier in self._tiers.items():
+            levels[tier].add(self.level(work))
         # An objective is a level's tasks, or None for lost work.
-        objectives: list[int | None] = [*upper, *lower, None]
-        if self.by_work:
-            objectives = [None, *upper, None, *lower] if lower else [None, *upper]
+        objectives: list[int | None] = []
+        self._work_at: dict[int, int] = {}  # By tier.
+        for tier, own in levels.items():
+            if self.by_work and (own or not tier):
+                self._work_at[tier] = len(objectives)
+                objectives.append(None)
+            objectives += sorted(own, reverse=True)
+        if not self.by_work:
+            self._work_at = dict.fromkeys(levels, len(objectives))
+            objectives.append(None)
         self._size = len(objectives)
         self._tasks_at = {level: at for at, level in enumerate(objectives) if level is not None}
-        self._work_at = [at for at, level in enumerate(objectives) if level is None]
         # How many of the objectives `optimal` speaks of.
-        self.decisive = self._work_at[-1] + self.by_work
+        self.decisive = max(self._work_at.values()) + self.by_work
 
     @property
     def counts_plainly(self) -> bool:
         """Whether the cheapest victims are also the fewest, priority by priority."""
-        if self.by_work or self._expired:
+        if self.by_work or self._tiers:
             return False
         return self.strangers_weight == 1 or len(set(map(self.weight, self._state.running))) < 2
 
@@ -62,20 +78,18 @@ class Costs:
         return 1 if own else self.strangers_weight
 
     def level(self, work: Work) -> int:
-        return work.priority - EXPIRED_DROP if work in self._expired else work.priority
+        return work.priority + TIER * self._tiers.get(work, 0)
 
     def rank(self, work: Work) -> int:
         """No number of victims of lower ranks costs as much as one of this rank."""
-        return int(work not in self._expired) if self.by_work else self.level(work)
+        return self._tiers.get(work, 0) if self.by_work else self.level(work)
 
     def of(self, victims: Iterable[Work]) -> Cost:
         state, cost = self._state, [0] * self._size
         for work in victims:
             weight = self.weight(state.job_of[work])
             cost[self._tasks_at[self.level(work)]] += weight
-            cost[self._work_at[-1 if work in self._expired else 0]] += weight * state.lost_work(
-                work
-            )
+            cost[self._work_at[self._tiers.get(work, 0)]] += weight * state.lost_work(work)
         return tuple(cost)
 
     def of_plan(self, starts: Sequence[Start]) -> Cost:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NOWHERE, Nodes, NodeSet
+from apportion.core.state.rights import seniority
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import SLOTS, is_device
@@ -115,11 +116,11 @@ class NodeTable:
 
     def _pack(self, job: Job) -> bytes:
         requests = list(map(self._request_of, job.tasks))
-        rights = self._codes[job.tenant, job.priority, job.preempts]
+        rights = self._codes[job.tenant, job.priority, job.preempts, seniority(job)]
         whole = self._codes[tuple([code for code, _, _ in requests])]
         rows: list[bytes] = []
         for work, (code, rounded, vector) in zip(job.tasks, requests, strict=True):
-            always = job.is_evictable(work, work.started)
+            always = job.is_evictable(work, work.started) and not job.opts_out
             flags = job.ready, not rows, self.occupies(work, work.node), always, rounded
             rows.append(
                 array("q", (work.node, job.priority, *flags, rights, whole, code)).tobytes()

@@ -21,6 +21,8 @@ class Reserved:
         self._holds = holds_of(state).guarantees
         promises = (promise for job, promise in state.promises.items() if job not in state.due)
         self._promised = {state.nodes.index[name] for p in promises for name in p.nodes.values()}
+        for job, each in state.reservations.items():
+            self._promised.update(state.promised_nodes(job, each) if each.holds == "nodes" else ())
         # By shape: the nodes closed to it, and how many of the node changes that includes.
         self._claimed: dict[Hashable, tuple[NodeSet, int]] = {}
 
@@ -61,7 +63,7 @@ class Reserved:
         return {job: self._draft.entries[job] for job in jobs}
 
     def _claimed_from(self, job: Job, work: Work) -> NodeSet:
-        """Of the nodes that it fits, those where it would outstay a promise that needs its room."""
+        """Of the nodes that it fits, those where it would take promised or reserved room."""
         if not self._promised:
             return 0
         accounts, changes = self._state.accounts, self._arrays.changes

@@ -6,14 +6,16 @@ from operator import attrgetter
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from msgspec.structs import replace
 
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import Nodes
-from apportion.core.state.state import Exposure, Rights, State
+from apportion.core.state.rights import Exposure, Rights
+from apportion.core.state.state import State
 from apportion.solver.problem.node_table import Mask
 from apportion.spec.model.tenants import Tenant
 
-_FIELDS = attrgetter("tenant", "guarantor", "priority", "holds")
+_FIELDS = attrgetter("tenant", "guarantor", "priority", "holds", "created", "excess")
 _SPARE_KINDS = 64
 _tables: WeakKeyDictionary[Nodes, "RightsTable"] = WeakKeyDictionary()
 
@@ -49,19 +51,12 @@ class RightsTable:
     def exposed_to(self, state: State, rights: Rights) -> Mask:
         """Only the tenant's own family is judged afresh: a thousand tenants share the rest."""
         if (legal := self._legal.get(rights)) is None:
-            key = (
-                (rights.guarantor.depth, *rights.guarantor.guarantee),
-                rights.priority,
-                rights.preempts,
-            )
-            if key not in self._strangers:
-                nobody = Rights(
-                    state.tenants.root, rights.guarantor, rights.priority, rights.preempts
-                )
-                verdicts = [bool(state.right_over(nobody, kind)) for kind in self.kinds]
+            if (key := rights.to_strangers) not in self._strangers:
+                nobody = replace(rights, tenant=state.tenants.root)
+                verdicts = [bool(state.evictions.reason(nobody, kind)) for kind in self.kinds]
                 self._strangers[key] = np.array(verdicts, dtype=np.bool_)
             legal = self._strangers[key].copy()
             for column in self._families.get(rights.tenant.path[0], ()):
-                legal[column] = bool(state.right_over(rights, self.kinds[column]))
+                legal[column] = bool(state.evictions.reason(rights, self.kinds[column]))
             self._legal[rights] = legal
         return legal

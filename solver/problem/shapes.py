@@ -16,7 +16,7 @@ def equal_tasks(state: State, jobs: Iterable[Job], *, by_limits: bool) -> list[l
             booked = by_limits and job in state.promises and job not in state.due
             key = (
                 limits,
-                by_limits and state.guarantees.names_pools and work.tenant,
+                by_limits and state.guarantees.depends_on_place and work.tenant,
                 booked and work,
             )
             groups[state.shape(work), key].append(work)

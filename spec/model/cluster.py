@@ -99,13 +99,12 @@ class Promise(Struct, frozen=True):
 class Reservation(Struct, frozen=True, kw_only=True):
     """Room that drains for a job, where nobody says when the work in the way will end."""
 
-    lane: str
     nodes: Mapping[str, str]  # For each task of the job.
     holds: Literal["nodes", "limits", "nothing"]  # Nodes drain only once its limits have room.
     began: int
     progressed: int  # When it last moved, or something in its way last ended.
+    review_at: int  # When other nodes are next tried, if it makes no progress.
     obstacles: int  # The fewest tasks that have been in its way since it moved.
-    lasting_before: int | None = None  # It no longer waits for tasks that had started by then.
 
 
 class Past(Struct, frozen=True, kw_only=True):

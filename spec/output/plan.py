@@ -47,6 +47,7 @@ class Preemption(Struct, frozen=True, kw_only=True):
     gpus: int
     runtime_seconds: int
     owner: str | None  # None: nothing will recreate it.
+    overrides: tuple[str, ...] = ()  # The disruption budgets that would forbid it.
 
 
 class Pending(Struct, frozen=True, kw_only=True):

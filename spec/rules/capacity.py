@@ -24,3 +24,8 @@ def held_after(held: int, awaited: int, amount: int) -> int:
 def spill(permanent: int, unpromised: int) -> int:
     """The permanent work of a vertex that must be borrowed from the vertex above it."""
     return max(0, permanent - unpromised)
+
+
+def ceiling_for_nominees(ceiling: int, used: int, nominated: int) -> int:
+    """A limit that lasts for one cycle never shuts out a job whose room is being cleared."""
+    return max(ceiling, used + nominated)

@@ -4,6 +4,8 @@ from msgspec import Struct
 
 from apportion.spec.model.events import EvictionReason
 
+_USUAL_GRACE = 30
+
 
 def may_disrupt(spent: int, allowed: int) -> bool:
     return spent <= allowed
@@ -32,16 +34,54 @@ def is_evictable(preemptible: bool, runtime: int, min_runtime: int) -> bool:
     return preemptible and runtime >= min_runtime
 
 
+def is_spared(opts_out: bool, standing: int, tenant_depth: int) -> bool:
+    """A job's own mark protects it only while its own tenant's guarantee holds it."""
+    return opts_out and standing == tenant_depth
+
+
+def overrides_budget(reclaims: bool, now: int, since: int, reclaim_delay: int) -> bool:
+    """A borrower's disruption budget only delays the job whose guarantee it borrows."""
+    return reclaims and now >= since + reclaim_delay
+
+
+def reclaimed_end(now: int, until: int, reclaim_delay: int) -> int:
+    """Nor does a borrower's grace hold up that job for longer."""
+    return min(until, now + max(reclaim_delay, _USUAL_GRACE))
+
+
+def brought(guarantee: int, unit: int) -> int:
+    """The CPU or memory that guaranteed devices bring: less than would strand one more."""
+    return guarantee * unit + unit - 1
+
+
+class Powers(Struct, frozen=True):
+    """What a tenant's jobs may evict. By default, all that the rules allow but newer equals."""
+
+    reclaims: bool = True
+    reclaims_any: bool = True  # Or only lower priorities.
+    preempts_own: bool = True
+    preempts_newer: bool = False
+    preempts_while_borrowing: bool = True
+    is_capped: bool = False
+    max_victim_priority: int = 0
+
+
 class Challenger(Struct, frozen=True):
     priority: int
     standing: int
     preempts: bool
+    powers: Powers = Powers()
+    created: int = 0
+    in_share: bool = True  # Every job is, without `evict_for_share`.
 
 
 class Incumbent(Struct, frozen=True):
     priority: int
     standing: int
-    holds_listed: bool  # It holds some resource that the challenger's guarantee lists.
+    holds_listed: bool  # It holds, or strands, something that the challenger's guarantee lists.
+    created: int = 0
+    in_share: bool = True
+    holds_owed: bool = False  # It holds something of which the challenger's tenant lacks its share.
 
 
 class Kinship(Struct, frozen=True):
@@ -50,27 +90,46 @@ class Kinship(Struct, frozen=True):
     priority_is_global: bool
 
 
-def may_reclaim(job: Challenger, victim: Incumbent, kin: Kinship) -> bool:
-    return (
-        not kin.same_tenant
-        and is_guaranteed(job.standing, kin.common_depth)
-        and not is_guaranteed(victim.standing, kin.common_depth)
-        and victim.holds_listed
-    )
+def stands_as_high(job: Challenger, victim: Incumbent) -> bool:
+    """Of two jobs of one standing, the one within its tenant's fair share stands higher."""
+    if job.standing == victim.standing:
+        return job.in_share or not victim.in_share
+    return job.standing > victim.standing
 
 
-def may_preempt(job: Challenger, victim: Incumbent, kin: Kinship) -> bool:
-    if not job.preempts or victim.priority >= job.priority or victim.standing > job.standing:
+def may_take_back(job: Challenger, victim: Incumbent) -> bool:
+    return job.powers.reclaims and (job.powers.reclaims_any or victim.priority < job.priority)
+
+
+def may_preempt_own(job: Challenger, victim: Incumbent) -> bool:
+    if not job.preempts or not job.powers.preempts_own:
         return False
-    if kin.same_tenant:
-        return True
-    return kin.priority_is_global and not is_guaranteed(victim.standing, kin.common_depth)
+    if victim.priority == job.priority:
+        return job.powers.preempts_newer and victim.created > job.created
+    return victim.priority < job.priority
+
+
+def may_preempt_borrower(job: Challenger, victim: Incumbent, kin: Kinship) -> bool:
+    if not (job.preempts and kin.priority_is_global and victim.priority < job.priority):
+        return False
+    if is_guaranteed(job.standing, kin.common_depth):
+        return job.powers.reclaims
+    is_above_cap = job.powers.is_capped and victim.priority > job.powers.max_victim_priority
+    return job.powers.preempts_while_borrowing and not is_above_cap
 
 
 def eviction_reason(job: Challenger, victim: Incumbent, kin: Kinship) -> EvictionReason | None:
     """The first right by which a job may evict an evictable victim, if it has one."""
-    if may_reclaim(job, victim, kin):
-        return EvictionReason.RECLAIM
-    if may_preempt(job, victim, kin):
+    if not stands_as_high(job, victim):
+        return None
+    if kin.same_tenant:
+        return EvictionReason.PRIORITY if may_preempt_own(job, victim) else None
+    if is_guaranteed(victim.standing, kin.common_depth):
+        return None
+    if victim.holds_listed and is_guaranteed(job.standing, kin.common_depth):
+        return EvictionReason.RECLAIM if may_take_back(job, victim) else None
+    if may_preempt_borrower(job, victim, kin):
         return EvictionReason.PRIORITY
+    if victim.holds_owed and job.in_share and not victim.in_share and may_take_back(job, victim):
+        return EvictionReason.FAIR_SHARE
     return None

@@ -1,4 +1,4 @@
-"""The rules of time: bookings, terms, lanes and promises (rule 9).
+"""The rules of time: bookings, terms, lanes, promises and reservations (rules 9 and 10).
 
 Each is loop-free and about one booking or one lane. A booking is the half-open
 span [begin, until). Times are seconds, and the kernel makes a pass at least every `tick`.
@@ -80,10 +80,52 @@ def lane_span(runtime: int, pace: Pace) -> int:
     return promise_end(0, runtime, pace)
 
 
-def wait_bound(largest_span: int, largest_grace: int, other_spans: int, tick: int) -> int:
+def turn_span(span: int, owed_span: int) -> int:
+    """The same for a lane's whole turn, in which guaranteed jobs are promised room first."""
+    return owed_span + max(span, owed_span)
+
+
+def wait_bound(
+    largest_span: int, largest_grace: int, owed: int, other_turns: int, tick: int
+) -> int:
     """B: what each job ahead in a lane can add to the wait of those behind it."""
-    return largest_span + largest_grace + other_spans + tick + tick
+    return largest_span + largest_grace + owed + other_turns + tick + tick
 
 
 def latest_start(aged_at: int, lane_free_at: int, ahead: int, bound: int) -> int:
     return max(aged_at, lane_free_at) + (ahead + 1) * bound
+
+
+class Rivalry(Struct, frozen=True):
+    """A waiting job, beside another that holds a reservation or a promise."""
+
+    priority: int
+    holders_priority: int
+    comparable: bool  # The two priorities are on one scale.
+    guaranteed: bool  # Towards the holder.
+    holder_is_guaranteed: bool  # Towards the job.
+
+
+def may_pass(rivalry: Rivalry, has_place: bool, can_reclaim: bool) -> bool:
+    """Whether the job may take the holder's room. It has a place if it fits anywhere else."""
+    if has_place:
+        return False
+    if rivalry.holder_is_guaranteed:
+        return rivalry.guaranteed and not can_reclaim
+    is_higher = rivalry.comparable and rivalry.priority > rivalry.holders_priority
+    return rivalry.guaranteed or is_higher
+
+
+def reserved_level(used: int, reserved: int) -> int:
+    """To later jobs, a job with a reservation is already running."""
+    return used + reserved
+
+
+def stalls_at(began: int, progressed: int, patience: int) -> int:
+    """A drain gets as long again as it has had, so that in the end it outlasts any task."""
+    return progressed + max(patience, progressed - began)
+
+
+def turn_comes_at(since: int, queue_moved: int, aging: int) -> int:
+    """A job is not starving while its tenant's older jobs start."""
+    return max(since, queue_moved) + aging

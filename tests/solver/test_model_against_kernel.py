@@ -12,7 +12,7 @@ from hypothesis import event, given
 from hypothesis import strategies as st
 
 from apportion.core.commit.kernel import review
-from apportion.core.reservations.promises import keep_promises
+from apportion.core.reservations.keeper import keep_room
 from apportion.core.state.draft import Draft, Start
 from apportion.core.state.fold import fold
 from apportion.solver.cpsat.queries import Query
@@ -100,7 +100,7 @@ def accepted_plans(built, pinned, jobs):
 @search(150, quick=40)
 @given(CLUSTERS, POLICIES)
 def test_what_the_model_proves_is_true_of_the_kernel(facts, text):
-    built = state(fold(facts, keep_promises(state(facts, text))), text)
+    built = state(fold(facts, keep_room(state(facts, text)).events), text)
     greedy = Greedy(built)
     jobs = [job for job in built.waiting if job not in greedy.draft.entries][:2]
     costs = [

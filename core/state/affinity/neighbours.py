@@ -122,6 +122,19 @@ class Neighbours:
                     nodes &= ~topology.domains[domain]
         return nodes
 
+    def first_refused(self, tasks: Sequence[tuple[Work, int]]) -> Work | None:
+        """Of unplaced tasks, the first that could not take its node after those before it."""
+        placed, refused = [], None
+        for work, node in tasks:
+            if any(nodes >> node & 1 for _, nodes in self.objections(work)):
+                refused = work
+                break
+            self.add(work, node)
+            placed.append((work, node))
+        for work, node in placed:
+            self.remove(work, node)
+        return refused
+
     def objections(self, work: Work) -> list[tuple[Phrase, NodeSet]]:
         """Each way in which other tasks close nodes to an unplaced task, with those nodes."""
         if work not in self._ties:

@@ -74,11 +74,6 @@ class Ties:
         return [[mark for mark in self.needs if mark.kind != "gang"], *gangs]
 
     @property
-    def depends_on_strangers(self) -> bool:
-        """Whether its place depends on tasks other than its own gang's."""
-        return bool(self.skews) or any(mark.kind != "gang" for mark in self.needs)
-
-    @property
     def order_matters(self) -> bool:
         """Whether placing another task can give this one a place that it lacked."""
         return bool(self.needs or self.skews)

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from apportion.spec.model.cluster import Past, Promise
+from apportion.spec.model.cluster import Past, Promise, Reservation
 
 FORMAT = 1
 
@@ -48,6 +48,7 @@ class Memory(Struct, kw_only=True):
     format: int = FORMAT
     policy: str | None = None  # The text of the one in force.
     promises: dict[str, Pledge] = {}  # Each stays until its pods are seen to be bound.
+    reservations: dict[str, Reservation] = {}
     lanes: dict[str, int] = {}
     history: dict[str, Past] = {}
     gangs: dict[str, Unsettled] = {}

@@ -35,6 +35,7 @@ class Tracker(Folding):
         """Before anything is observed. A new leader has the whole patience to complete a gang."""
         self.is_reported = True
         self._earlier, self._pledges = memory, dict(memory.promises)
+        self.reservations = dict(memory.reservations)
         self.lanes, self.historian = dict(memory.lanes), Historian(memory.history, policy)
         self.historian.change_policy(policy, (), now)
         self._cooldowns = {uid: replace(each) for uid, each in memory.cooldowns.items()}
@@ -57,6 +58,7 @@ class Tracker(Folding):
                 nominated[each.seen.uid] = each.nominated
         return Memory(
             promises=self._pledges,
+            reservations=dict(self.reservations),
             lanes={lane: until for lane, until in self.lanes.items() if until > now},
             history={
                 name: past

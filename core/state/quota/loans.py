@@ -7,7 +7,7 @@ from operator import attrgetter
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import members
 from apportion.core.state.quota.accounts import LOAN, Accounts, Postings, Slice
-from apportion.core.state.quota.standing import Guarantees
+from apportion.core.state.quota.standing import Guarantees, device_key
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import Amounts, is_device, split_pool
 from apportion.spec.model.events import Borrowed, Covered, Event
@@ -109,7 +109,8 @@ class Loans:
         return freezes
 
     def _lent(self, job: Job) -> Iterator[str]:
-        return (split_pool(key)[0] for key in self._guarantees.loads[job])
+        keys = (key for key in self._guarantees.loads[job] if key == device_key(key))
+        return (split_pool(key)[0] for key in keys)
 
     def _ceilings(self, tenant: Tenant, vertices: Sequence[Tenant], accounts: Accounts) -> Amounts:
         """`vertices` are those whose guarantees it may still fill."""

@@ -1,16 +1,19 @@
 """Standing: which tenant's guarantee holds each job (rule 2), and what may be borrowed for good."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from copy import copy
 from operator import attrgetter
 
 from apportion.core.state.jobs import Job
-from apportion.core.state.nodes import NOWHERE, Nodes, NodeSet, is_schedulable, members
+from apportion.core.state.nodes import NOWHERE, PARTS, Nodes, NodeSet, is_schedulable, members
 from apportion.core.state.quota.accounts import asked
+from apportion.core.state.quota.shares import Shares, share_load
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import Amounts, add_to, is_device, split_pool
 from apportion.spec.model.tenants import Tenant, TenantTree
 from apportion.spec.rules import capacity, preemption
+
+_BESIDE = " beside "
 
 Located = Sequence[tuple[Work, int]]
 """Tasks, each with its node."""
@@ -20,13 +23,38 @@ def located(job: Job) -> Located:
     return [(work, work.node) for work in job.tasks]
 
 
+def _in_turn(jobs: Iterable[Job], depth: int) -> list[Job]:
+    """Those that can be held at a depth. Its own guarantee goes first to a job that opts out."""
+    reaching = [job for job in jobs if depth <= job.tenant.depth]
+    return sorted(
+        reaching,
+        key=lambda job: (
+            job.preemptible,
+            job.preemptible and not preemption.is_spared(job.opts_out, depth, job.tenant.depth),
+        ),
+    )
+
+
+def beside(resource: str, key: str) -> str:
+    """The key of the CPU or memory that the devices under another key bring."""
+    return f"{resource}{_BESIDE}{key}"
+
+
+def device_key(key: str) -> str:
+    """The key that a policy has, for that key itself or for one `beside` it."""
+    return key.rpartition(_BESIDE)[2]
+
+
 class Guarantees:
     """How much of each guarantee is taken up. The root holds every job that no guarantee does."""
 
     def __init__(self, tenants: TenantTree, nodes: Nodes) -> None:
         self.root, self.keys, self._nodes = tenants.root, tenants.guaranteed_keys, nodes
-        self.names_pools = any(split_pool(key)[1] for key in self.keys)
+        varies = bool(nodes.devices) and len(nodes.by_pools) > 1
+        self.depends_on_place = varies or any(split_pool(key)[1] for key in self.keys)
         self._devices = {r for key in self.keys if is_device(r := split_pool(key)[0])}
+        self._sizes: dict[Tenant, Amounts] = {}
+        self._task_loads: dict[Hashable, Amounts] = {}
         self._taken: dict[tuple[Tenant, str], int] = {}  # Held at the vertex or below it.
         self._permanent: dict[tuple[Tenant, str], int] = {}  # Held here, or spilt from below.
         self._unpromised: dict[tuple[Tenant, str], int] = {}
@@ -43,18 +71,29 @@ class Guarantees:
         self.loads |= family.loads
         add_to(self._permanent, family._permanent)
 
-    def settle(self, running: Iterable[Job]) -> dict[Job, Tenant]:
-        """Let running jobs take up the guarantees, deepest first. Returns each job's guarantor."""
+    def settle(self, running: Iterable[Job], shares: Shares | None = None) -> dict[Job, Tenant]:
+        """Let running jobs take up the guarantees, deepest first. Returns each job's guarantor.
+
+        At each depth, those that fit their tenant's fair share come before all others.
+        """
         guarantors = dict.fromkeys(sorted(running, key=attrgetter("seat")), self.root)
         self.loads = {job: load for job in guarantors if (load := self.load(located(job)))}
-        for depth in range(max((job.tenant.depth for job in self.loads), default=0), -1, -1):
-            for job, load in self.loads.items():
-                if guarantors[job] is self.root and depth <= job.tenant.depth:
+        left = dict.fromkeys(guarantors if shares else self.loads)
+        for depth in range(max((job.tenant.depth for job in left), default=0), -1, -1):
+            for share in (shares, None) if shares else (None,):
+                for job in _in_turn(left, depth):
                     vertex = job.tenant.path[depth - 1] if depth else self.root
+                    load = self.loads.get(job, {})
+                    is_firm = vertex is job.tenant or not job.preemptible
+                    if share and not is_firm and not share.has_room(job):
+                        continue
                     if not depth or self.has_room(vertex, located(job), load):
                         guarantors[job] = vertex
+                        del left[job]
                         stays = job.permanent or (not depth and self._takes_tenants_room(job))
                         self.take(vertex, load, permanent=stays)
+                        if share:
+                            share.take(job)
         return guarantors
 
     def _takes_tenants_room(self, job: Job) -> bool:
@@ -63,13 +102,36 @@ class Guarantees:
         return work.system and work.node != NOWHERE and is_schedulable(self._nodes.all[work.node])
 
     def load(self, tasks: Located) -> dict[str, int]:
-        """What tasks ask of the keys that any guarantee lists. Zeroes are left out."""
+        """What tasks ask of the keys that any guarantee lists or brings. Zeroes are left out."""
         load: dict[str, int] = {}
-        for work, node in tasks:
-            for key in self.keys:
-                if amount := asked(work.request, key, self._nodes.pools(node)):
-                    load[key] = load.get(key, 0) + amount
+        for work, node in tasks if self.keys else ():
+            kind = work.system, self._nodes.pools(node), *work.request.items()
+            if kind not in self._task_loads:
+                self._task_loads[kind] = dict(self._task_load(work, node))
+            add_to(load, self._task_loads[kind])
         return load
+
+    def _task_load(self, work: Work, node: int) -> Iterator[tuple[str, int]]:
+        pools = self._nodes.pools(node)
+        worths = [] if work.system else list(self._nodes.worth(work.request, node))
+        for key in self.keys:
+            if amount := asked(work.request, key, pools):
+                yield key, amount
+            for device, resource, parts in worths:
+                if asked({device: 1}, key, pools):
+                    yield beside(resource, key), parts
+
+    def sizes(self, vertex: Tenant) -> Amounts:
+        """Its guarantee, and what its devices bring of each resource that it does not list."""
+        if vertex not in self._sizes:
+            others = [r for r in self._nodes.totals if not is_device(r) and not vertex.promised(r)]
+            self._sizes[vertex] = dict(vertex.guarantee) | {
+                beside(resource, key): preemption.brought(amount, PARTS)
+                for key, amount in vertex.guarantee.items()
+                if split_pool(key)[0] in self._devices
+                for resource in others
+            }
+        return self._sizes[vertex]
 
     def covers(self, vertex: Tenant, work: Work, node: int) -> bool:
         """Whether the guarantee lists every device of the task that some guarantee lists."""
@@ -84,12 +146,12 @@ class Guarantees:
         return self._taken.get((vertex, key), 0)
 
     def has_room(self, vertex: Tenant, tasks: Located, load: Amounts) -> bool:
-        listed = [key for key in vertex.guarantee if key in load]
         return (
-            bool(listed)
+            not load.keys().isdisjoint(vertex.guarantee)
             and all(
-                preemption.fits_guarantee(self.taken(vertex, key), load[key], vertex.guarantee[key])
-                for key in listed
+                preemption.fits_guarantee(self.taken(vertex, key), load[key], size)
+                for key, size in self.sizes(vertex).items()
+                if key in load
             )
             and all(self.covers(vertex, work, node) for work, node in tasks)
         )
@@ -105,11 +167,19 @@ class Guarantees:
 
     def possible_places(self, job: Job) -> Iterator[Located]:
         """A stand-in placement for each way in which pools can bear on the job's standing."""
-        eligible = [self._nodes.eligible(work.task.constraints) for work in job.tasks]
-        groups = self._nodes.by_pools.values() if self.names_pools else [self._nodes.everything]
+        eligible = [self._suitable(work) for work in job.tasks]
+        groups = (
+            self._nodes.by_pools.values() if self.depends_on_place else [self._nodes.everything]
+        )
         for group in groups if all(eligible) else ():
             nodes = [next(members(where & group or where)) for where in eligible]
             yield list(zip(job.tasks, nodes, strict=True))
+
+    def _suitable(self, work: Work) -> NodeSet:
+        nodes = eligible = self._nodes.eligible(work.task.constraints)
+        for device in self._nodes.offering.keys() & work.request.keys():
+            nodes &= self._nodes.offering[device]
+        return nodes or eligible
 
     def has_any_room(self, job: Job) -> bool:
         """A quick look at a waiting job. Without any, the root holds it wherever it goes."""
@@ -141,7 +211,7 @@ class Guarantees:
 
     def counts(self, guarantor: Tenant, key: str) -> bool:
         """Whether permanent work held here counts under `key`. Guarantees ignore the rest."""
-        return guarantor is self.root or key in guarantor.guarantee
+        return guarantor is self.root or key in self.sizes(guarantor)
 
     def permanent(self, vertex: Tenant, key: str) -> int:
         return self._permanent.get((vertex, key), 0)
@@ -149,8 +219,11 @@ class Guarantees:
     def unpromised(self, vertex: Tenant, key: str) -> int:
         """The part of a vertex's guarantee, or of the cluster, that is no child's guarantee."""
         if (vertex, key) not in self._unpromised:
-            own = vertex.promised(key) if vertex.depth else self._nodes.capacity(key)
-            given = sum(child.promised(key) for child in vertex.children)
+            listed = device_key(key)
+            own = vertex.promised(listed) if vertex.depth else self._nodes.capacity(listed)
+            given = sum(child.promised(listed) for child in vertex.children)
+            if key != listed:
+                own, given = preemption.brought(own, PARTS), given * PARTS
             self._unpromised[vertex, key] = max(0, own - given)
         return self._unpromised[vertex, key]
 
@@ -162,6 +235,10 @@ class Guarantees:
             if self.counts(guarantor, key) and not capacity.may_post(used, rise, ceiling):
                 return key
         return None
+
+    def overborrows(self, job: Job, tasks: Located) -> bool:
+        load = self.load(tasks) if job.permanent else {}
+        return bool(self.overborrowed(self.guarantor(job.tenant, tasks, load), load))
 
     def _spills(self, guarantor: Tenant, key: str, amount: int) -> Mapping[Tenant, int]:
         """How permanent work at a vertex changes the load on it and on each vertex above."""
@@ -184,6 +261,20 @@ class Standing:
         self._families: dict[Tenant, tuple[Guarantees, dict[Job, Tenant]]] = {}
         self.guarantees = Guarantees(tenants, nodes)
         self.guarantors: dict[Job, Tenant] = {}
+        self.shares: Shares | None = None
+
+    def shared(
+        self, running: Sequence[Job], waiting: Sequence[Job], leaving: Iterable[Work]
+    ) -> "Standing":
+        """With fair shares, which any job can change for all. A victim still counts as demand."""
+        new = Standing(self._tenants, self._nodes)
+        jobs = [*running, *(job for job in waiting if not job.forbidden_class())]
+        loads = [(job.tenant, share_load(job.request)) for job in jobs]
+        loads += [(work.tenant, share_load(work.request)) for work in leaving if work.task.evicted]
+        new.shares = Shares(self._tenants, self._nodes, loads)
+        new.guarantors = new.guarantees.settle(running, new.shares)
+        new.shares.conclude(running, jobs[len(running) :])
+        return new
 
     def updated(self, running: Sequence[Job], changed: Set[Tenant]) -> "Standing":
         """`changed` holds the top-level tenants under which running jobs differ."""

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from apportion.core.state.work import Work
 from apportion.proofs.policy.model.policy_model import PolicyModel, is_spared
 from apportion.proofs.policy.model.smt import SmtSession, call, no
@@ -122,7 +124,8 @@ def _rights(victim: _Terms, evictor: _Terms, kin: preemption.Kinship) -> tuple[E
             incumbent = preemption.Incumbent(victim[0], held.depth, holds_listed)
             if reason := preemption.eviction_reason(job, incumbent, kin):
                 found.setdefault(reason, EvictionRight(reason, held, guarantor))
-            if preemption.may_preempt(job, incumbent, kin):  # It may also hold nothing listed.
+            unlisted = replace(incumbent, holds_listed=False)
+            if preemption.eviction_reason(job, unlisted, kin):
                 found.setdefault(
                     EvictionReason.PRIORITY, EvictionRight(EvictionReason.PRIORITY, held, guarantor)
                 )
