@@ -6,8 +6,8 @@ from apportion.adapters.kubernetes.decoding.objects import Priority
 from apportion.spec.model.policy import ClassPolicy
 
 
-def read_classes(catalogue: Catalogue, workloads_preempt: bool) -> dict[str, ClassPolicy]:
-    """Highest first. `workloads_preempt` is false if no queue evicts for the sake of priority."""
+def read_classes(catalogue: Catalogue) -> dict[str, ClassPolicy]:
+    """Highest first."""
     classes, of_pods = {}, catalogue.of("PriorityClass")
     for name, each in of_pods.items():
         policy, is_default = each["preemptionPolicy"], each["globalDefault"]
@@ -19,7 +19,7 @@ def read_classes(catalogue: Catalogue, workloads_preempt: bool) -> dict[str, Cla
             is_default.exact("it is not the default class")
         classes[name] = ClassPolicy(priority=_priority(each), preempts=False if never else None)
     for name, each in catalogue.of("WorkloadPriorityClass").items():
-        terms = ClassPolicy(priority=_priority(each), preempts=None if workloads_preempt else False)
+        terms = ClassPolicy(priority=_priority(each))
         if classes.get(name, terms) != terms:
             of_pods[name]["value"].approximated(
                 "a WorkloadPriorityClass has the same name, and the class follows that one"

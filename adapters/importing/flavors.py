@@ -25,6 +25,11 @@ _UNSUPPORTED = {
 }
 
 
+def may_overlap(one: Place, other: Place) -> bool:
+    """Whether a node could have the labels of both."""
+    return len(dict(one | other)) == len(one | other)
+
+
 class Flavors:
     def __init__(self, objects: Mapping[str, Field]) -> None:
         self._objects = objects
@@ -63,6 +68,10 @@ class Flavors:
     def place(self, flavor: str) -> Place:
         return self._places.get(flavor, EVERYWHERE)
 
+    def pool(self, flavor: str) -> str:
+        """A flavor of every node becomes a pool only here, once an order has to name it."""
+        return self._pools.setdefault(self.place(flavor), flavor)
+
     def key(self, resource: str, place: Place) -> str:
         return f"{resource}@{self._pools[place]}" if place else resource
 
@@ -70,8 +79,7 @@ class Flavors:
         """`rivals` are the flavors of one resource."""
         for one, other in combinations(sorted(rivals), 2):
             first, second = self.place(one), self.place(other)
-            labels = first | second
-            if first and second and first != second and len(dict(labels)) == len(labels):
+            if first and second and first != second and may_overlap(first, second):
                 for name, rival in ((one, other), (other, one)):
                     self._objects[name]["spec"]["nodeLabels"].approximated(
                         f"a node could also have the labels of {rival}; work there would count"

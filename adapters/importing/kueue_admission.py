@@ -3,7 +3,7 @@
 from apportion.adapters.importing.catalogue import NO_BEARING, Catalogue
 from apportion.adapters.importing.cursor import Field
 from apportion.adapters.importing.kueue_tree import Vertex
-from apportion.adapters.importing.tenants import Tenants
+from apportion.adapters.importing.tenants import PASSING, Tenants
 from apportion.adapters.kubernetes.decoding.objects import LabelSelector
 from apportion.adapters.kubernetes.translation.namespaces import Namespaces
 from apportion.adapters.kubernetes.translation.selectors import label_selector
@@ -103,21 +103,14 @@ def _attach(name: str, spec: Field, tenant: str | None, is_barred: bool, tenants
 def _report_order(spec: Field) -> None:
     strategy = spec["queueingStrategy"]
     if strategy.choice("BestEffortFIFO", "StrictFIFO") == "StrictFIFO":
-        strategy.approximated("later jobs may pass one that does not fit; `aging` bounds its wait")
+        strategy.approximated(PASSING)
     else:
-        strategy.exact("jobs go by priority and then age, and may pass one that does not fit")
+        strategy.exact(f"jobs go by priority and then age; {PASSING}")
     mode = spec["admissionScope"]["admissionMode"]
     if mode.read(str, "NoAdmissionFairSharing") == "NoAdmissionFairSharing":
         mode.exact("LocalQueues are not ordered by their use")
     else:
         mode.unsupported("LocalQueues are not ordered by their use")
-    has_choice = any(len(group["flavors"].each()) > 1 for group in spec["resourceGroups"].each())
-    for key in ("whenCanBorrow", "whenCanPreempt", "preference"):
-        field = spec["flavorFungibility"][key]
-        if field.given and has_choice:
-            field.unsupported("flavors are not tried in order: the solver picks the nodes")
-        else:
-            field.exact("no resource has a choice of flavors")
     for key, why in _UNSUPPORTED.items():
         if spec[key].value:
             spec[key].unsupported(why)

@@ -54,8 +54,6 @@ def _quotas(vertex: Vertex, flavors: Flavors) -> Iterator[Quota]:
     for group in vertex.spec["resourceGroups"].each() if vertex.spec else ():
         covered = group["coveredResources"].read(tuple[str, ...], ())
         group["coveredResources"].exact("each has a quota in each flavor")
-        if vertex.is_queue:
-            _report_choice(group["flavors"], flavors)
         for listed in group["flavors"].each():
             flavor = listed["name"].name()
             flavors.check_reference(listed["name"], is_stored=vertex.is_stored)
@@ -76,20 +74,6 @@ def _quotas(vertex: Vertex, flavors: Flavors) -> Iterator[Quota]:
                     continue
                 for each in (each for each in numbers if each.given):
                     each.unsupported("its resource is left out")
-
-
-def _report_choice(listed: Field, flavors: Flavors) -> None:
-    places = [flavors.place(each["name"].name()) for each in listed.each()]
-    notes = []
-    if places and all(places):
-        notes.append(
-            "other queues' flavors get a limit of 0, but a node in no pool is not ruled out:"
-            " there only the sum of what this queue may hold binds"
-        )
-    if len(places) > 1:
-        notes.append("flavors are not tried in order, and a gang may span several")
-    if notes:
-        listed.approximated("; ".join(notes))
 
 
 def _doubt(quota: Quota, rivals: set[str], flavors: Flavors, ignores_pods: bool) -> str:

@@ -12,6 +12,7 @@ from apportion.adapters.importing.findings import Imported
 from apportion.adapters.importing.flavors import Flavors
 from apportion.adapters.importing.kueue_admission import read_admission
 from apportion.adapters.importing.kueue_amounts import set_amounts
+from apportion.adapters.importing.kueue_flavor_order import read_flavor_order
 from apportion.adapters.importing.kueue_preemption import read_preemption
 from apportion.adapters.importing.kueue_quotas import read_quotas
 from apportion.adapters.importing.kueue_tree import read_forest
@@ -98,15 +99,16 @@ def _convert(catalogue: Catalogue, name: str) -> Imported:
     roots = read_forest(catalogue, tenants)
     set_amounts(roots, read_quotas(roots, flavors), flavors, tenants)
     read_admission(catalogue, roots, tenants)
-    preemption = read_preemption(roots, tenants)
+    read_preemption(roots, tenants)
+    read_flavor_order(roots, flavors, tenants)
     read_volcano(catalogue.of("Queue"), tenants)
     has_queues = bool(catalogue.of("ClusterQueue") or catalogue.of("Queue"))
     read_resource_quotas(catalogue.of("ResourceQuota"), tenants)
-    preempts = preemption.within_queues or preemption.across_queues or not roots
+    across = any(terms.preempts_while_borrowing for terms in tenants.terms.values())
     policy = Policy(
-        priority_scope="tenant" if has_queues and not preemption.across_queues else "global",
+        priority_scope="tenant" if has_queues and not across else "global",
         pools=flavors.pools,
-        classes=read_classes(catalogue, preempts),
+        classes=read_classes(catalogue),
         tenants=tenants.in_tree_order(),
     )
     # Reading it back holds it to every limit of a policy file, such as its size and depth.

@@ -10,6 +10,10 @@ from apportion.spec.model.amounts import SLOTS
 from apportion.spec.model.policy import Rate, TenantPolicy
 
 NO_EVICTIONS = Rate(0, 3600)
+PASSING = (
+    "later jobs may pass one that does not fit, until room is held for it after `aging`, which is"
+    " an hour by default"
+)
 
 _LONGEST_STEM = 240  # A name has at most 253 characters.
 

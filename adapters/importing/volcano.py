@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from apportion.adapters.importing.catalogue import NO_BEARING
 from apportion.adapters.importing.cursor import Field
-from apportion.adapters.importing.tenants import NO_EVICTIONS, Tenants, in_cycles
+from apportion.adapters.importing.tenants import NO_EVICTIONS, PASSING, Tenants, in_cycles
 from apportion.adapters.kubernetes.decoding.objects import Count
 from apportion.spec.model.amounts import CPU
 
@@ -95,9 +95,9 @@ def _read_conduct(queue: Field, tenant: str, tenants: Tenants) -> None:
         )
     strategy = spec["dequeueStrategy"]
     if strategy.choice("traverse", "fifo") == "fifo":
-        strategy.approximated("later jobs may pass one that does not fit; `aging` bounds its wait")
+        strategy.approximated(PASSING)
     else:
-        strategy.exact("later jobs may pass one that does not fit")
+        strategy.exact(PASSING)
     for key, why in _UNSUPPORTED.items():
         if key == "priority" and spec[key].read(Count, 0) == 0:
             spec[key].exact("it is the default")

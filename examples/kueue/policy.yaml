@@ -14,6 +14,9 @@ tenants:
     queues: [vision/main]
     guarantee: {cpu: 96, memory: 1Ti, nvidia.com/gpu@h100: 8}
     limit: {nvidia.com/gpu: 16}
+    reclaims: any
+    preempts_own: lower
+    preempts_while_borrowing: false
   serving:
     parent: company
     namespaces: []
@@ -22,3 +25,6 @@ tenants:
     limit: {nvidia.com/gpu: 10}
     borrowing_limit: {nvidia.com/gpu@h100: 2}
     lending_limit: {nvidia.com/gpu@h100: 4}
+    reclaims: any
+    preempts_own: lower
+    preempts_while_borrowing: false

@@ -179,7 +179,7 @@ class PolicyModel:
 
 
 def is_spared(work: Work) -> bool:
-    """Under an `eviction_budget` of 0, which is Kueue's default, only a promise evicts it."""
+    """Under an `eviction_budget` of 0, only a promise evicts it."""
     budgets = (vertex.terms.eviction_budget for vertex in work.tenant.path)
     return any(budget is not None and not budget.count for budget in budgets)
 

@@ -121,6 +121,8 @@ def test_plan_admits_a_pod_just_when_kueue_would(tmp_path, seed):
         assert (len(plan.placements), len(plan.preemptions)) == (bool(fitting), 0)
         for placement in plan.placements:
             assert placement.node in fitting
+            # A queue that cannot borrow takes the first of its flavors that fits.
+            assert queue.parent or placement.node == min(fitting, key=list(queue.quotas).index)
             queue.admitted[placement.node] += gpus
             waiting["spec"]["nodeName"] = placement.node
             cluster.append(waiting)

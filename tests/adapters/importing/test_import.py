@@ -4,6 +4,7 @@ import json
 import random
 import sys
 from fractions import Fraction
+from operator import attrgetter
 
 import pytest
 import yaml
@@ -13,6 +14,7 @@ from apportion.adapters.importing import import_policy, load_policy_or_objects
 from apportion.spec.errors import InputError
 from apportion.spec.model.limits import Limits
 from apportion.spec.model.policy import ClassPolicy, Rate
+from support import build
 from support.kube.manifests import GI, GPU, container, node, pod, thing
 from support.paths import ROOT
 
@@ -248,8 +250,74 @@ def test_lent_quota_comes_back_only_if_the_queue_reclaims(run, reclaim, victims)
     imported = run(*objects)
     plan = api.plan(api.cluster_from_objects([node(), *pods]), imported.policy)
     assert len(plan.preemptions) == len(plan.placements) == victims
-    within = said(imported, "ClusterQueue b", "spec.preemption.withinClusterQueue")
-    assert within.startswith("approximated" if victims else "exact")
+
+
+BORROWS = {"policy": "LowerPriority", "maxPriorityThreshold": 0}
+
+
+@pytest.mark.parametrize(
+    ("preemption", "rights", "inexact"),
+    [
+        ({}, ("never", "never", False, None), 0),
+        ({"withinClusterQueue": "LowerPriority"}, ("never", "lower", False, None), 0),
+        (
+            {"reclaimWithinCohort": "Any", "withinClusterQueue": "LowerOrNewerEqualPriority"},
+            ("any", "lower_or_newer", False, None),
+            0,
+        ),
+        (
+            {"reclaimWithinCohort": "LowerPriority", "borrowWithinCohort": BORROWS},
+            ("lower", "never", True, 0),
+            0,
+        ),
+        ({"borrowWithinCohort": BORROWS}, ("never", "never", False, None), 1),
+    ],
+)
+def test_each_queue_has_its_own_rights_of_eviction(run, preemption, rights, inexact):
+    imported = run(queue("a", cohortName="c", preemption=preemption), queue("b", cohortName="c"))
+    read = attrgetter("reclaims", "preempts_own", "preempts_while_borrowing", "max_victim_priority")
+    assert [read(imported.policy.tenants[n]) for n in "ab"] == [
+        rights,
+        ("never", "never", False, None),
+    ]
+    assert imported.policy.priority_scope == ("global" if rights[2] else "tenant")
+    assert sum("preemption" in each.field for each in imported.inexact) == inexact
+
+
+def test_each_role_takes_the_first_flavor_that_has_quota_for_all_of_it(run):
+    ordered = queue("a", {"y": 2, "z": 8, "x": 8})
+    ordered["spec"]["resourceGroups"] += queue("a", {"any": 9}, "cpu")["spec"]["resourceGroups"]
+    flavors = [flavor("any"), *(flavor(name, type=name) for name in "xyz")]
+    policy = run(*flavors, ordered, local("default", "a")).policy
+    hosts = [*(build.node(name, 8, type=name) for name in "xyz"), build.node("cpu", role="head")]
+    tasks = [build.pod(f"ml/w{n}", 2, gang="g") for n in range(2)]
+    tasks += [
+        build.pod("ml/head", gang="g", rules=build.selector(role="head")),
+        build.pod("ml/p", 1),
+    ]
+    plan = api.plan(build.cluster(*hosts, *tasks, gangs={"g": 3}), policy)
+    assert build.placed(plan) == {"ml/w0": "z", "ml/w1": "z", "ml/head": "cpu", "ml/p": "y"}
+    assert policy.tenants["a"].one_pool_per_role
+
+
+@pytest.mark.parametrize(
+    ("fungibility", "inexact"),
+    [
+        ({}, {"whenCanBorrow"}),
+        ({"whenCanBorrow": "TryNextFlavor"}, set()),
+        ({"whenCanBorrow": "TryNextFlavor", "whenCanPreempt": "MayStopSearch"}, {"whenCanPreempt"}),
+        (
+            {"whenCanBorrow": "TryNextFlavor", "preference": "PreemptionOverBorrowing"},
+            {"preference"},
+        ),
+    ],
+)
+def test_a_search_that_stops_at_an_earlier_flavor_is_not_exact(run, fungibility, inexact):
+    spec = {"flavorFungibility": fungibility, "preemption": {"reclaimWithinCohort": "Any"}}
+    flavors = (flavor(name, type=name) for name in "xy")
+    imported = run(*flavors, queue("a", {"x": 1, "y": 1}, cohortName="c", **spec))
+    fields = (each.field.partition("flavorFungibility.")[2] for each in imported.inexact)
+    assert set(filter(None, fields)) == inexact
 
 
 def test_shared_names_and_cycles(run):

@@ -1,0 +1,67 @@
+"""The order of a ClusterQueue's flavors as its tenant's `pools`, with each role in one."""
+
+from itertools import combinations
+
+from apportion.adapters.importing.cursor import Field
+from apportion.adapters.importing.flavors import Flavors, may_overlap
+from apportion.adapters.importing.kueue_tree import Vertex
+from apportion.adapters.importing.tenants import Tenants
+
+
+def read_flavor_order(roots: list[Vertex], flavors: Flavors, tenants: Tenants) -> None:
+    """Comes after the rights of eviction, on which `flavorFungibility` depends."""
+    for queue, spec in (each for root in roots for each in root.queues()):
+        groups = [
+            (group["flavors"], [each["name"].name() for each in group["flavors"].each()])
+            for group in spec["resourceGroups"].each()
+        ]
+        choices = [names for _, names in groups if len(names) > 1]
+        for field, names in groups:
+            _report_flavors(field, names, flavors, has_rival=len(choices) > 1)
+        if choices:
+            # A role that asks for nothing of those groups needs a pool too.
+            rest = [names for _, names in groups if len(names) == 1]
+            pools = (flavors.pool(name) for names in (*choices, *rest) for name in names)
+            tenants.set(queue.tenant, pools=tuple(dict.fromkeys(pools)), one_pool_per_role=True)
+        terms = tenants.terms[queue.tenant]
+        _report_fungibility(
+            spec["flavorFungibility"],
+            may_borrow=bool(choices) and queue.parent is not None,
+            may_evict=bool(choices) and {terms.reclaims, terms.preempts_own} != {"never"},
+        )
+
+
+def _report_flavors(field: Field, names: list[str], flavors: Flavors, *, has_rival: bool) -> None:
+    places, notes = [flavors.place(name) for name in names], []
+    if places and all(places):
+        notes.append(
+            "other queues' flavors get a limit of 0, but a node in no pool is not ruled out:"
+            " there only the sum of what this queue may hold binds"
+        )
+    if len(places) > 1 and has_rival:
+        notes.append("the flavors of all resource groups become one order of `pools`")
+    elif any(may_overlap(*pair) for pair in combinations(places, 2)):
+        notes.append("in the order of `pools`, a node counts only for the first flavor that has it")
+    if notes:
+        field.approximated("; ".join(notes))
+    elif len(places) > 1:
+        field.exact("their order becomes `pools`")
+
+
+def _report_fungibility(spec: Field, *, may_borrow: bool, may_evict: bool) -> None:
+    """A job goes where it is guaranteed before it borrows, and borrows before it evicts."""
+    borrow, evict, preference = spec["whenCanBorrow"], spec["whenCanPreempt"], spec["preference"]
+    if may_borrow and borrow.read(str, "") != "TryNextFlavor":
+        borrow.approximated(
+            "a job takes a later flavor in which it is guaranteed before it borrows an earlier one"
+        )
+    else:
+        borrow.exact("a job borrows only if it has room in no flavor without that")
+    if may_evict and evict.read(str, "TryNextFlavor") != "TryNextFlavor":
+        evict.unsupported("a job takes free room in a later flavor before it evicts")
+    else:
+        evict.exact("a job evicts only if it has room in no flavor without that")
+    if may_borrow and may_evict and preference.read(str, "") == "PreemptionOverBorrowing":
+        preference.unsupported("a job borrows rather than evict")
+    else:
+        preference.exact("a job borrows rather than evict")
