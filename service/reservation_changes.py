@@ -14,10 +14,15 @@ def reservation_changes(outcome: Outcome) -> Iterator[tuple[Change, Reserved]]:
     """Not progress, nor the end of one whose job has started or left."""
     held: dict[str, Reservation | None] = dict(outcome.before.cluster.reservations)
     for event in outcome.events:
-        if isinstance(event, Reserved):
+        if isinstance(event, Reserved) and _waits(outcome, event.job):
             if change := _change(held.get(event.job), event):
                 yield change, event
             held[event.job] = event.reservation
+
+
+def _waits(outcome: Outcome, name: str) -> bool:
+    work = outcome.before.works.get(name)
+    return work is not None and not work.task.node
 
 
 def _change(old: Reservation | None, event: Reserved) -> Change | None:

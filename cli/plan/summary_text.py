@@ -22,7 +22,7 @@ def write_summary(page: Page, plan: Plan, policy: Policy) -> None:
     when = "" if summary.now == show_time(0) else f" at {summary.now}"
     page.heading(f"Plan for {show_count(summary.nodes, 'node')}{when}")
     line("Start", "green", _started(plan))
-    line("Evict", "red", _evicted(summary), _unowned(plan))
+    line("Evict", "red", _evicted(summary), _unowned(plan), _overriding(plan))
     line("Wait", "yellow", _waiting(plan))
     if summary.gpus_total:
         line("GPUs", "cyan", _allocated(summary))
@@ -80,6 +80,11 @@ def _unowned(plan: Plan) -> Span:
     count = sum(preemption.owner is None for preemption in plan.preemptions)
     text = "1 has no owner to recreate it" if count == 1 else f"{count:,} have no owner"
     return Span(f"({text})" if count else "", "bold red")
+
+
+def _overriding(plan: Plan) -> Span:
+    count = sum(bool(preemption.overrides) for preemption in plan.preemptions)
+    return Span(f"({count:,} despite a disruption budget)" if count else "", "bold red")
 
 
 def _waiting(plan: Plan) -> str:

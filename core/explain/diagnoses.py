@@ -12,6 +12,7 @@ from apportion.core.state.rights import Exposure, Rights
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import SLOTS
+from apportion.spec.model.cluster import OVERLAPPING
 from apportion.spec.output.phrases import Phrase, Say
 from apportion.spec.output.plan import PendingReason as Reason
 from apportion.spec.rules.preemption import Powers
@@ -74,6 +75,8 @@ def over_budget(draft: Draft, budgets: list[str]) -> Diagnosis:
     if spent[name]:
         cause = Say.PARTLY_SPENT(budget=cause, spent=spent[name])
     remedy = Say.LOOSEN_BUDGET(name=name) if is_declared else Say.RAISE_BUDGET(budget=name)
+    if OVERLAPPING in name:
+        remedy = Say.ONE_BUDGET()
     return Diagnosis(Reason.DISRUPTION_BUDGET, cause, remedy)
 
 
@@ -88,7 +91,9 @@ def unripe(job: Job, works: list[Work], now: int) -> Diagnosis:
 def protected(state: State, job: Job, rights: Rights, works: list[Work]) -> Diagnosis:
     work = _most_in_the_way(job, works)
     running = state.job_of[work]
-    if not running.preemptible:
+    if work.task.fixed:
+        cause = Say.STUCK() if work.task.deletion else Say.FOREIGN()
+    elif not running.preemptible:
         cause = Say.SYSTEM() if work.system else Say.NOT_PREEMPTIBLE()
     elif not state.is_preemptible(running):
         cause = Say.OPTS_OUT(tenant=running.tenant.name)

@@ -47,7 +47,9 @@ def _facts(state: State, work: Work, words: Vocabulary) -> Iterator[str]:
     named = f"Its class {work.class_name} has" if work.class_name else "It has no class, and"
     preempts = "may preempt" if work.preempts else "never preempts"
     preemptible = "is preemptible" if work.preemptible else "is not preemptible"
-    if work.system and not words.kubernetes:
+    if work.task.fixed:
+        preemptible = "as a pod that is stuck terminating, or another scheduler's, is no victim"
+    elif work.system and not words.kubernetes:
         preemptible = "at a system-critical priority is never a victim"
     elif work.system:
         preemptible = "as a DaemonSet, static or system-critical pod is never a victim"

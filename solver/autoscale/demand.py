@@ -105,7 +105,7 @@ def _stand_alone(outcome: Outcome, jobs: Sequence[Job]) -> bool:
 
 def _alone(state: State, jobs: Sequence[Job]) -> Cluster:
     tasks = {work.name: work.task for job in jobs for work in job.tasks}
-    return replace(state.cluster, nodes={}, tasks=tasks, promises={})
+    return replace(state.cluster, nodes={}, tasks=tasks, promises={}, reservations={})
 
 
 def _places(state: State, starts: Iterable[Start]) -> dict[str, str]:

@@ -47,3 +47,13 @@ def test_in_a_watched_cluster(grace, elapsed, kind):
     leader.observe(NOW + elapsed, [])
     task = leader.books.tasks["a/old"]
     assert (task.terminating, task.fixed) == (kind == "terminating", kind == "fixed")
+
+
+def test_the_usual_grace_is_waited_for_however_short_the_reclaim_delay():
+    facts = cluster(node("n", 8), deleted(30), pod("b/new", 8, priority=9))
+    assert victims(plan(facts, "reclaim_delay: 1s")) == set()
+
+
+def test_a_job_is_told_that_the_pod_in_its_way_is_stuck():
+    facts = cluster(node("n", 8), deleted(30), pod("b/new", 8, priority=9))
+    assert "a/old on n is stuck terminating" in plan(facts, now=NOW + 100).pending[0].message

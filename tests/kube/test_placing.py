@@ -40,12 +40,12 @@ def test_a_deployment_is_placed_and_the_rest_is_told_why(cluster, scheduler, con
 
 
 def test_a_pod_that_may_not_borrow_asks_for_a_node_within_its_limit(cluster, scheduler, kubelet):
-    firm = (pod(name, gpus=4, priorityClassName="firm") for name in ("p0", "p1"))
-    cluster.create(node("n1"), priority_class("firm", 1), *firm)
+    cluster.create(priority_class("firm", 1), node("n1"))
     scheduler.start(
         "classes: {firm: {preemptible: false}}\n"
         "tenants: {default: {limit: {GPU: 4}}, lab: {guarantee: {GPU: 8}}}"
     )
+    cluster.create(*(pod(name, gpus=4, priorityClassName="firm") for name in ("p0", "p1")))
     assert wait_until_told(cluster, "p0", "may not borrow")["reason"] == "Unschedulable"
     assert wait_until_told(cluster, "p1", "may not borrow")["reason"] == "Quota"
     cluster.create(node("n2"))

@@ -113,6 +113,13 @@ def test_a_job_that_may_not_borrow_the_idle_room_asks_for_a_node(text, reason):
     assert len(plan(cluster(node("n", 8), node("new", 8), *waiting), text).placements) == 2
 
 
+def test_a_job_kept_from_reserved_room_starts_once_there_is_a_node():
+    waiting = pod("a/big", 8, age=7200), pod("a/late", 1)
+    result = plan(cluster(node("n", 8), pod("a/small", 1, on="n"), *waiting))
+    assert [each.reason for each in result.pending] == ["capacity", "claimed"]
+    assert result.demand.pods == 2
+
+
 def test_one_that_a_limit_would_stop_next_asks_for_none():
     text = FIRM + "tenants: {a: {limit: {GPU: 2}}, b: {guarantee: {GPU: 8}}}"
     result = plan(cluster(node("n", 8), pod("a/p", 4, class_name="firm")), text)

@@ -8,6 +8,7 @@ from apportion.spec.model.cluster import Task
 from apportion.spec.model.constraints import NODE_NAME, NodeFilter, Requirement
 from apportion.spec.model.observations import TaskSeen
 from apportion.spec.model.policy import Policy
+from apportion.spec.rules import preemption
 
 
 def patience(policy: Policy) -> int:
@@ -24,10 +25,11 @@ def as_of(task: Task, now: int, policy: Policy) -> Task:
 
 
 def _leaves_at(task: Task, now: int, policy: Policy, told: int | None) -> int | None:
-    """An owner chooses the grace of its own deletion, so a long one counts as none at all."""
+    """An owner chooses the grace of its own deletion, so one that a reclaim would cut is none."""
     if (deletion := task.deletion) is None:
         return None
-    is_near = deletion.due <= max(now, deletion.asked) + policy.reclaim_delay
+    begin = max(now, deletion.asked)
+    is_near = preemption.reclaimed_end(begin, deletion.due, policy.reclaim_delay) == deletion.due
     is_ours = told is not None and deletion.due <= told + patience(policy)
     return deletion.due if is_near or is_ours else None
 

@@ -89,8 +89,6 @@ class Orders:
         return Stop(note.about, event.until - event.at, note, forced)
 
     def _tell_of_reservation(self, change: Change, event: kinds.Reserved) -> None:
-        if event.job not in self._state.works:  # Its pod is gone.
-            return
         nodes = sorted(set(event.reservation.nodes.values())) if event.reservation else []
         reason, wording = _OF_RESERVATION[change]
         message = ": ".join(filter(None, (wording.format(show_names(nodes)), event.cause)))

@@ -73,9 +73,8 @@ def test_the_summary_comes_first(rush):
     ]
 
 
-def test_one_line_says_that_waiting_is_unbounded(rush):
-    line = "  Waiting  unbounded: without `aging`, a large job can be overtaken for ever"
-    assert text_of(rush).splitlines()[5] == line
+def test_the_summary_says_how_waiting_ends(rush):
+    assert text_of(rush).splitlines()[5].startswith("  Waiting  ends in turn: after 1h,")
     assert "Promises" not in text_of(rush)
 
 
@@ -156,6 +155,15 @@ def test_the_floor_on_victims_says_at_which_priority_it_holds():
     one, two = (build.plan(build.cluster(*nodes, *small, large, *urgent[:n])) for n in (1, 2))
     assert "at least 8 victims, unless one has a priority above 10" in prose(text_of(one))
     assert "at least 9 victims, unless more go at some priority above 10" in prose(text_of(two))
+
+
+def test_a_budget_that_is_overridden_is_named():
+    borrower = build.pod("a/borrower", 8, on="n", budgets=("a/kept",))
+    owner = build.pod("b/owner", 8, age=600)
+    facts = build.cluster(build.node("n", 8), borrower, owner, budgets={"a/kept": 0})
+    text = prose(text_of(build.plan(facts, "tenants: {b: {guarantee: {GPU: 8}}}")))
+    assert "(1 despite a disruption budget)" in text
+    assert "the disruption budget a/kept" in text
 
 
 def test_optimal_speaks_of_the_cost_that_the_policy_chose(rush):

@@ -289,3 +289,12 @@ def test_a_tenant_that_only_groups_others_takes_no_job(serve):
     assert "org no `namespaces`" in refused.body["message"]
     assert server.ok("POST", "/v1/policy", {"text": tenants % "[org]", "force": True})["applied"]
     server.submit("a", "org")
+
+
+def test_a_reclaimed_borrower_is_stopped_with_the_kernels_grace_and_not_its_own(serve):
+    server = serve(policy="version: 1\nreclaim_delay: 45s\ntenants: {other: {guarantee: {cpu: 1}}}")
+    agent = Puppet(server, cpus=1)
+    server.submit("borrower", grace=3600)
+    assert agent.take("lab/borrower")["grace"] == 3600
+    server.submit("owner", "other")
+    assert agent.await_stop("lab/borrower")["grace"] == 45

@@ -16,10 +16,10 @@ GANG = "scheduling.x-k8s.io/pod-group"
 
 
 class Scheduler:
-    """Its policy is a file in `folder`, beside its log."""
+    """Its policy is a file in `folder`, beside its log. Its `patch` is run in it first."""
 
     def __init__(self, kubeconfig, folder):
-        self._kubeconfig, self.process = kubeconfig, None
+        self._kubeconfig, self.process, self.patch = kubeconfig, None, ""
         self.policy, self._log = folder / "policy.yaml", folder / "scheduler.log"
         self.write_policy("")
 
@@ -30,9 +30,12 @@ class Scheduler:
         (self.port,) = free_ports(1)
         flags = flags or ("--policy", self.policy)
         command = ["kube", "--kubeconfig", self._kubeconfig, "--listen", f"{HOST}:{self.port}"]
+        program = ["-m", "apportion.cli"]
+        if self.patch:
+            program = ["-c", f"{self.patch}\nimport apportion.cli.__main__"]
         with self._log.open("ab") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "apportion.cli", *command, *flags], stdout=log, stderr=log
+                [sys.executable, *program, *command, *flags], stdout=log, stderr=log
             )
 
     def start(self, policy=None, *flags):
