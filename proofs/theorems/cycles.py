@@ -6,33 +6,12 @@ as a binary number, are the state's rank; `rank` computes it. A fixed set of job
 ranks, so a state that plans have left never comes back.
 """
 
-from collections.abc import Mapping
-
 from z3 import And, If, Implies
 
-from apportion.core.state.state import State
 from apportion.proofs.prover.obligation import Case, Theorem, sorts_before
 from apportion.proofs.prover.tracer import Term
 from apportion.proofs.theorems.victims import PAIR, Meeting
 from apportion.spec.rules import preemption
-
-
-def rank(state: State) -> int:
-    depths: Mapping[str, int] = {
-        job.name: guarantor.depth for job, guarantor in state.guarantors.items()
-    }
-    jobs = sorted(
-        [*state.running, *state.waiting],
-        key=lambda job: (
-            preemption.seat_order(job.preemptible, job.priority, job.created),
-            job.name,
-        ),
-    )
-    value = 0
-    for depth in range(max((job.tenant.depth for job in jobs), default=0), -1, -1):
-        for job in jobs:
-            value = 2 * value + (depths.get(job.name) == depth)
-    return value
 
 
 def _digit(held: Term) -> Term:

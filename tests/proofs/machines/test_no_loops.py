@@ -16,7 +16,7 @@ from apportion.core.cycle import run_cycle
 from apportion.core.state.fold import fold
 from apportion.core.state.quota.standing import Guarantees
 from apportion.core.state.state import State
-from apportion.proofs.theorems.cycles import rank
+from apportion.proofs.theorems.rank import rank
 from apportion.spec.model.events import Evicted, Placed
 from apportion.spec.model.proposal import Proposal
 from apportion.spec.rules import preemption
