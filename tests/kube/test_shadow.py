@@ -162,7 +162,7 @@ def test_room_that_the_cluster_makes_is_not_put_to_apportions_credit(cluster, sh
     safe = {"labels": {"preemptible": "false"}, "terminationGracePeriodSeconds": 600}
     cluster.create(node("n1"), pod("kept", gpus=8, nodeName="n1", **safe, **LOW))
     cluster.plane.start_scheduler()
-    shadow.start()
+    shadow.start("classes: {low: {opt_out: true}}")
     cluster.create(pod("urgent", gpus=8, **HIGH))
     shadow.wait_for_pods(1, "cluster_only", "waiting")
     wait_for(lambda: "deletionTimestamp" in cluster.get("Pod", "kept")["metadata"])
