@@ -121,6 +121,8 @@ class Bookings:
             until = max(until, reservations.booking_end(self._now, left, self.pace(work)))
         if not work.task.terminating:
             until = max(until, self._now + work.grace)
+        if until == self._now and work.task.terminating and not work.grace:
+            return until + 1  # It was told to stop in this very cycle, so it is not late.
         # One that has overstayed is still here, so the next pass is the soonest that it can go.
         return until if reservations.outlasts(until, self._now) else self._now + self._tick
 

@@ -7,6 +7,7 @@ from apportion.adapters.memory_store import MemoryStore
 from apportion.core.cycle import run_cycle
 from apportion.core.ledger.leader import Leader
 from apportion.core.ledger.store import DeposedError
+from apportion.core.reservations.keeper import keep_room
 from apportion.core.state.observed.memory import Attempt, Memory, Pledge
 from apportion.spec.errors import InputError
 from apportion.spec.model.cluster import Promise
@@ -128,3 +129,17 @@ def test_a_deposed_leader_stays_deposed_though_its_gate_is_ahead_of_its_books():
         leader.tick(NOW + 1)
     with pytest.raises(DeposedError), leader.batch():
         leader.release(NOW + 1, "a/x", 1)
+
+
+def test_a_victim_without_grace_is_not_late_in_the_cycle_that_stops_it():
+    facts = cluster(
+        node("n", 4),
+        pod("a/x", 4, on="n", class_name="batch", grace=0, age=10, until=NOW + 1),
+        pod("b/y", 4, class_name="batch", age=10),
+        promises={"b/y": Promise("b", NOW + 1, {"b/y": "n"})},
+        lanes={"b": NOW + 1},
+    )
+    before = state(facts, POLICY)
+    after = before.after(keep_room(before).events)
+    assert after.terminating
+    assert not keep_room(after, is_last=True).events
