@@ -1,20 +1,25 @@
 """An outsider's reading of a ledger. It applies the events by itself."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from apportion.core.state.fold import lost
 from apportion.spec.model import events as kinds
-from apportion.spec.model.cluster import Cluster, Node, Promise, Task
+from apportion.spec.model.cluster import Cluster, Node, Promise, Reservation, Task
 from apportion.spec.model.events import Event
 from apportion.spec.model.policy import Policy
 from apportion.spec.rules.leases import Lease
 
 AttemptEnd = kinds.Released | kinds.LeaseExpired | kinds.Finished
 
-_PARTS = ("budgets", "tasks", "gangs", "promises", "lanes")
+_PARTS = ("budgets", "tasks", "gangs", "promises", "reservations", "lanes")
+
+
+def waits_since(job: Sequence[Task]) -> int:
+    """From its oldest task, or again from its last attempt."""
+    return max(min(task.created or 0 for task in job), *(task.since or 0 for task in job))
 
 
 class Facts:
@@ -24,6 +29,7 @@ class Facts:
         self.tasks: dict[str, Task] = {}
         self.gangs: dict[str, int | None] = {}
         self.promises: dict[str, Promise] = {}
+        self.reservations: dict[str, Reservation] = {}
         self.lanes: dict[str, int] = {}
         self.fences: Counter[str] = Counter()
         self.results: Counter[str] = Counter()  # Attempts that ended their task for good.
@@ -55,7 +61,7 @@ class Facts:
             case kinds.Evicted():
                 self._change(event.task, terminating=True, until=event.until, evicted=True)
                 for budget in self.tasks[event.task].budgets:
-                    self.budgets[budget] -= 1
+                    self.budgets[budget] = max(0, self.budgets[budget] - 1)
             case kinds.TimedOut():
                 self.overdue.add(event.task)
                 self._change(event.task, terminating=True, until=event.until)
@@ -77,8 +83,15 @@ class Facts:
             case kinds.Promised():
                 self.promises[event.job] = Promise(event.lane, event.due, event.nodes)
                 self.lanes[event.lane] = max(event.due, self.lanes.get(event.lane, event.due))
+                self.reservations.pop(event.job, None)
             case kinds.Withdrawn():
                 del self.promises[event.job]
+            case kinds.Reserved(reservation=Reservation() as reservation):
+                self.reservations[event.job] = reservation
+            case kinds.Reserved():
+                del self.reservations[event.job]
+            case kinds.BudgetSet():
+                self.budgets[event.budget] = event.allowed
             case kinds.NodeChanged():
                 self.nodes[event.node.name] = event.node
             case kinds.NodeLost():
@@ -98,6 +111,7 @@ class Facts:
             self._change(event.task, nominated=event.node)
             return
         self.fences[event.task] += 1
+        self.reservations.pop(event.task, None)
         job = self.promised_as(event.task)
         self._change(event.task, node=event.node, started=event.at, until=event.until)
         self._change(event.task, nominated=None, on_promise=job is not None)
@@ -144,6 +158,31 @@ class Facts:
 
     def bound(self) -> Iterator[tuple[Task, str]]:
         return ((task, task.node) for task in self.tasks.values() if task.node)
+
+    def staying(self) -> list[Task]:
+        return [task for task, _ in self.bound() if not task.terminating]
+
+    def waiting(self) -> list[Task]:
+        return [task for task in self.tasks.values() if not task.node and not task.terminating]
+
+    def units(self) -> Iterable[list[Task]]:
+        """Each gang and each task of none, the oldest first, without what is told to stop."""
+        units: dict[tuple[str | None, str], list[Task]] = {}
+        for task in sorted(self.tasks.values(), key=lambda task: (task.created, task.name)):
+            if not task.terminating:
+                units.setdefault((task.gang, "" if task.gang else task.name), []).append(task)
+        return units.values()
+
+    def waiting_jobs(self) -> Iterator[list[Task]]:
+        for members in self.units():
+            waiting = [task for task in members if not task.node]
+            quorum = self.gangs.get(members[0].gang or "") or len(members)
+            missing = max(0, quorum - len(members) + len(waiting))
+            yield from filter(None, [waiting[:missing], *([task] for task in waiting[missing:])])
+
+    def on_nodes(self, nodes: Mapping[str, str]) -> list[Task]:
+        """The tasks of a promise or a reservation, as if they ran there."""
+        return [replace(self.tasks[name], node=node) for name, node in nodes.items()]
 
     def admitting(self, task: Task) -> Policy:
         """The policy whose classes a task keeps."""

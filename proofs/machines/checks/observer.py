@@ -1,12 +1,14 @@
 """Judges each stored event against the picture that the events before it gave."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
 from apportion.core.cycle import Outcome
 from apportion.core.state.quota.accounts import NODE
+from apportion.proofs.machines.checks.claims import ClaimCheck
+from apportion.proofs.machines.checks.facts import waits_since
 from apportion.proofs.machines.checks.picture import Picture
 from apportion.proofs.machines.checks.plans import PlanCheck
 from apportion.proofs.machines.checks.standing import Standing
@@ -18,22 +20,32 @@ from apportion.spec.model.proposal import Proposal
 from apportion.spec.rules import invariants
 
 _MOST_EVICTIONS = 6  # Of one task while nothing else happens. More are taken for a loop.
+_USUAL_GRACE = 30
 
 
 class Observer:
     def __init__(self, picture: Picture, reached: Counter[str]) -> None:
         self.picture, self._reached = picture, reached
         self.timekeeper = Timekeeper(picture, reached)
+        self._claims = ClaimCheck(picture, reached)
+        self._started: list[Mapping[str, str]] = []  # The jobs of the plan that is judged.
         self.evictions: Counter[str] | None = None  # By victim, once faults have stopped.
 
     def see(self, events: Sequence[Event], outcome: Outcome | None = None) -> None:
         """The events of one request or pass. Its outcome tells which starts are the proposer's."""
         if outcome:
             require(not outcome.gate_refused, "gate-accepts-the-kernel", outcome.refusal)
-        plan = outcome.proposal if outcome else Proposal()
-        planned = {name for start in plan.starts for name in (*start.nodes, *start.victims)}
+        starts = outcome.draft.starts if outcome else ()  # With those that the kernel adds.
+        plan = Proposal(tuple(s.by_name(outcome.draft.state) for s in starts if outcome))
+        self._started = [start.nodes for start in plan.starts]
+        planned: set[object] = {(kinds.Placed, name) for job in self._started for name in job}
+        planned |= {(kinds.Evicted, name) for start in plan.starts for name in start.victims}
+        self._claims.begin(events)
         for event in events:
-            if isinstance(event, kinds.Placed | kinds.Evicted) and event.task in planned:
+            if (
+                isinstance(event, kinds.Placed | kinds.Evicted)
+                and (type(event), event.task) in planned
+            ):
                 PlanCheck(self.picture, self._reached, events).judge(plan)
                 planned.clear()
             self._judge(event, events)
@@ -84,7 +96,9 @@ class Observer:
                 self._judge_right(event)
                 self._judge_protection(event, batch)
             case kinds.Promised():
-                self._judge_promise(event)
+                self._claims.judge_promise(event)
+            case kinds.Reserved():
+                self._claims.judge_reservation(event)
             case kinds.Withdrawn():
                 self._reached["withdrawn promise"] += 1
                 require(event.cause, "promise-kept", "no cause is given", event)
@@ -140,8 +154,18 @@ class Observer:
     def _judge_right(self, event: kinds.Evicted) -> None:
         picture = self.picture
         task = picture.tasks[event.task]
-        for budget in task.budgets:
-            require(picture.budgets[budget] > 0, "budget-never-exceeded", event)
+        spent = tuple(budget for budget in task.budgets if picture.budgets[budget] <= 0)
+        require(spent == event.overrides, "budget-never-exceeded", spent, event)
+        reclaims, delay = event.reason is EvictionReason.RECLAIM, picture.policy.reclaim_delay
+        if spent:
+            self._reached["overridden budget"] += 1
+            job = next(job for job in self._started if event.for_task in job)
+            since = waits_since([picture.tasks[name] for name in job])
+            require(reclaims and event.at >= since + delay, "override-is-earned", since, event)
+        if reclaims and picture.terms(task).grace is None:
+            most = max(delay, _USUAL_GRACE)
+            self._reached["grace cut short"] += task.grace > most
+            require(event.until <= event.at + most, "reclaim-caps-the-grace", event)
         if event.reason is EvictionReason.STARVATION:
             claimed = picture.promised_as(event.for_task)
             require(picture.terms(task).yields and claimed, "only-yielding-work-starves", event)
@@ -161,21 +185,6 @@ class Observer:
         )
         spared = falls_with_gang or self.picture.has_had_its_time(task, event.at)
         require(spared, "protected-work-spared", f"started at {task.started}", event)
-
-    def _judge_promise(self, event: kinds.Promised) -> None:
-        picture = self.picture
-        if event.job in picture.promises:
-            self._reached["moved promise"] += 1
-            require(event.cause, "promise-kept", "it is moved without a cause", event)
-        else:
-            taken_until = picture.lanes.get(event.lane, event.at)
-            require(event.at >= taken_until, "one-promise-per-lane", taken_until, event)
-            tasks = [picture.tasks[name] for name in event.nodes]
-            since = max(min(t.created or 0 for t in tasks), *(t.since or 0 for t in tasks))
-            for task in tasks:
-                aging = picture.admitting(task).ages_after
-                aged = aging is not None and event.at >= since + aging
-                require(aged and picture.terms(task).claims, "promise-is-earned", event)
 
     def _judge_gangs(self, events: Sequence[Event]) -> None:
         tasks = self.picture.tasks

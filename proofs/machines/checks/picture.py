@@ -1,17 +1,23 @@
 """What the policy makes of an outsider's facts. It adds up the accounts by itself."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from fractions import Fraction
 from functools import partial
 from itertools import combinations
+from typing import Any
+
+from msgspec.structs import replace
 
 from apportion.core.state.nodes import is_schedulable
 from apportion.core.state.quota.accounts import CLASS, HEADROOM, NODE, QUOTA, TENANT, Account
 from apportion.proofs.machines.checks.facts import Facts
-from apportion.spec.model.amounts import SLOTS, Amounts, split_pool
-from apportion.spec.model.cluster import FOREVER, SYSTEM_CRITICAL, PriorityClass, Task
+from apportion.spec.model.amounts import CPU, SLOTS, Amounts, is_device, split_pool
+from apportion.spec.model.cluster import FOREVER, SYSTEM_CRITICAL, Node, PriorityClass, Task
 from apportion.spec.model.constraints import NODE_NAME, selects
 from apportion.spec.model.policy import ClassPolicy, Policy, TenantPolicy
+
+PARTS = 1000  # Of a device, in which the CPU and memory that it brings are counted.
 
 
 class Picture(Facts):
@@ -24,15 +30,22 @@ class Picture(Facts):
         )
         return next(filter(None, (tenants[name].default_class for name in path)), task.class_name)
 
-    def terms(self, task: Task) -> ClassPolicy:
+    def _stated(self, task: Task) -> ClassPolicy:
         policy = self.admitting(task)
         return policy.classes.get(self.class_of(task, policy), ClassPolicy())
+
+    def terms(self, task: Task) -> ClassPolicy:
+        """A task that runs in a class that it may not use gains no protection by it."""
+        terms = self._stated(task)
+        if not task.node or self.may_use_class(task, self.admitting(task)) or self.is_system(task):
+            return terms
+        return replace(terms, preemptible=True, opt_out=False, min_runtime=0)
 
     def listed(self, task: Task) -> PriorityClass:
         return self.base.classes.get(self.class_of(task, self.admitting(task)), PriorityClass(0))
 
     def rank(self, task: Task) -> PriorityClass:
-        terms, listed = self.terms(task), self.listed(task)
+        terms, listed = self._stated(task), self.listed(task)
         is_own = self.class_of(task, self.admitting(task)) == task.class_name
         priorities = terms.priority, task.priority if is_own else None, listed.priority
         priority = next(n for n in priorities if n is not None)
@@ -41,12 +54,46 @@ class Picture(Facts):
         )
 
     def is_system(self, task: Task) -> bool:
-        listed = self.listed(task)
-        return (
-            task.fixed
-            or task.immovable
-            or max(self.rank(task).priority, listed.priority) >= SYSTEM_CRITICAL
-        )
+        priorities = self.rank(task).priority, self.listed(task).priority, task.priority or 0
+        if task.fixed or not (task.immovable or max(priorities) >= SYSTEM_CRITICAL):
+            return task.fixed
+        if task.namespace == "kube-system":
+            return True
+        strands = any(parts >= PARTS for parts in self.worth(task).values())
+        return not (self.path(task) or strands or self.devices() & task.request.keys())
+
+    def devices(self) -> set[str]:
+        """Those that some guarantee lists."""
+        keys = (key for terms in self.policy.tenants.values() for key in terms.guarantee or ())
+        return {resource for key in keys if is_device(resource := split_pool(key)[0])}
+
+    def worth(self, task: Task) -> dict[tuple[str, str], int]:
+        """By guaranteed device and other resource: the PARTS of a device that bring so much."""
+        if task.node not in self.nodes or not (devices := sorted(self.devices())):
+            return {}
+        host = self.nodes[task.node]
+        rooms = [host.allocatable]
+        if any(node.allocatable != host.allocatable for node in self.nodes.values()):
+            sort = self._sort(host, devices)
+            rooms = [n.allocatable for n in self.nodes.values() if self._sort(n, devices) == sort]
+        return {
+            (device, resource): max(1, amount * PARTS // max(shares))
+            for device in filter(host.allocatable.get, devices)
+            for resource, amount in task.request.items()
+            if not is_device(resource)
+            if (shares := [Fraction(r[resource], r[device]) for r in rooms if r.get(resource)])
+        }
+
+    def _sort(self, node: Node, devices: Sequence[str]) -> object:
+        """Nodes count alike if their pools are, and the first five bits of each device's share."""
+        room = node.allocatable
+        shares = {
+            (device, resource): f"{room.get(resource, 0) // room[device]:b}"
+            for device in filter(room.get, devices)
+            for resource in (CPU, "memory")
+        }
+        pools = [self.in_pool(node.name, pool) for pool in self.policy.pools]
+        return pools, {key: (bits[:5], len(bits)) for key, bits in shares.items()}
 
     def is_preemptible(self, task: Task) -> bool:
         terms = self.terms(task)
@@ -57,22 +104,35 @@ class Picture(Facts):
         return min(task.max_runtime or FOREVER, of_class or FOREVER)
 
     def first_term(self, task: Task) -> int:
-        terms = self.terms(task)
+        terms, runtime = self.terms(task), self.max_runtime(task)
         yields = terms.yields and self.is_preemptible(task)
-        return min(
-            self.max_runtime(task), max(terms.term, terms.min_runtime) if yields else FOREVER
-        )
+        is_known = terms.max_runtime or runtime <= self.admitting(task).longest_deadline
+        term = max(terms.term, terms.min_runtime) if yields else FOREVER
+        return min(runtime if is_known else FOREVER, term)
+
+    def is_service(self, task: Task) -> bool:
+        return (task.service or self.is_system(task)) and self.first_term(task) == FOREVER
 
     def has_had_its_time(self, task: Task, now: int) -> bool:
-        terms = self.terms(task)
-        return max(0, now - (task.started or 0)) >= max(
-            terms.min_runtime, terms.term * task.on_promise
-        )
+        terms, is_owed_a_term = self.terms(task), self.admitting(task).binds_promises
+        least = max(terms.min_runtime, terms.term * (task.on_promise and is_owed_a_term))
+        return max(0, now - (task.started or 0)) >= least
 
-    def may_use_class(self, task: Task) -> bool:
-        """Under the current policy."""
-        allowed = (self.policy.tenants[name].classes for name in self.path(task))
-        return all(classes is None or self.class_of(task) in classes for classes in allowed)
+    def may_use_class(self, task: Task, policy: Policy | None = None) -> bool:
+        """Under the current policy, unless another is given."""
+        tenants = (policy or self.policy).tenants
+        allowed = (tenants[name].classes for name in self.path(task, policy))
+        return all(each is None or self.class_of(task, policy) in each for each in allowed)
+
+    def inherited(self, task: Task, key: str) -> Any:
+        """A key of its tenant, or of the nearest above that has it."""
+        values = (getattr(self.policy.tenants[name], key) for name in self.path(task))
+        return next((value for value in values if value is not None), None)
+
+    def lends_on_terms(self) -> bool:
+        """Whether more than room, limits and claims can keep a job out."""
+        tenants = self.policy.tenants.values()
+        return bool(self.policy.borrow_for) or any(t.lending_limit or t.borrow_for for t in tenants)
 
     def tenant(self, task: Task) -> str:
         return next(iter(self.path(task)), f"namespace {task.namespace}")
@@ -150,10 +210,7 @@ class Picture(Facts):
         mates = [mate for mate, _ in self.bound() if mate.gang == task.gang]
         if label := self.terms(task).required_topology:
             yield mates, partial(self.domain, label=label)
-        path = [self.policy.tenants[name] for name in self.path(task)]
-        pools = next((each.pools for each in path if each.pools is not None), ())
-        said = [each.one_pool_per_role for each in path if each.one_pool_per_role is not None]
-        if pools and said and said[0]:
+        if (pools := self.inherited(task, "pools")) and self.inherited(task, "one_pool_per_role"):
             kind = task.request, task.constraints, self.class_of(task)
             role = [m for m in mates if (m.request, m.constraints, self.class_of(m)) == kind]
             yield role, lambda m: next((p for p in pools if self.in_pool(m.node or "", p)), None)
@@ -197,6 +254,14 @@ class Picture(Facts):
             and all(any(selects(s, labels) for s in each.any_of) for each in own.node_filters)
             and not (pool and endless and self.in_pool(name, pool))
         )
+
+    def places(self, task: Task) -> list[Task]:
+        """A waiting task, on each node that suits it."""
+        return [replace(task, node=name) for name in self.nodes if self.may_run_on(task, name)]
+
+    def fits(self, job: Sequence[Task], beside: Sequence[Task]) -> bool:
+        clashes = (self.clash(task, other) for task in job for other in beside)
+        return not self.overdrawn(job, beside) and not any(clashes)
 
     def clash(self, one: Task, other: Task) -> bool:
         """Over a port or an anti-affinity. Each has its node."""

@@ -33,7 +33,8 @@ class PlanCheck:
         for start in proposal.starts:
             self._judge_start(start)
         self._judge_releases()
-        if not self._picture.promises:  # A promise outranks these, and can be why a victim goes.
+        # Held room can be why a victim goes, and a promise outranks these.
+        if not self._picture.promises and not self._picture.reservations:
             self._judge_kept_room()
             self._judge_held_room()
             self._judge_expired_loans()
@@ -45,18 +46,19 @@ class PlanCheck:
         victims = [standing.seats.pop(name) for name in start.victims]
         seat, debts = (
             standing.seat_for(job),
-            {k: standing.borrowed_for_good(k) for k in standing.keys},
+            {k: standing.borrowed_for_good(k) for k in standing.keys | standing.brought},
         )
         for victim in victims:
             right = standing.right(seat, victim)
             require(right == self._reasons[victim.task.name], "victims-are-legal", right, start)
-            require(all(map(picture.is_preemptible, victim.job)), "protected-work-spared", start)
+            require(standing.is_preemptible(victim), "protected-work-spared", start)
         for task in job:
             self._judge_neighbours(task)
             standing.seats[task.name] = Seat(task, job, seat.path)
             noted = (task.name in self._loans) == standing.borrows(seat)
             require(noted or self._placed[task.name].after, "loans-are-noted", seat)
-        for key, debt in debts.items():
+        was_judged = all(task.node == task.nominated for task in job)  # Rule 7.
+        for key, debt in () if was_judged else debts.items():
             require(standing.borrowed_for_good(key) <= debt, "no-borrowing-for-good", key, start)
         if standing.borrows(seat) and not all(map(picture.is_preemptible, job)):
             self._reached[f"protected borrower with{'' if victims else 'out'} victims"] += 1
@@ -104,8 +106,7 @@ class PlanCheck:
                 before.claimed(key), after.claimed(key), picture.capacity(key)
             )
             require(kept, "private-room-is-kept", key, self._started)
-        plain = not lent and not (picture.policy.borrow_for or any(t.borrow_for for t in tenants))
-        for name in before.seats.keys() - after.seats.keys() if plain else ():
+        for name in () if picture.lends_on_terms() else before.seats.keys() - after.seats.keys():
             victim, posted = picture.tasks[name], picture.used(self._started)
             in_the_way = posted.keys() & picture.overdrawn([victim], after.tasks)
             clashes = any(picture.clash(victim, task) for task in self._started)
@@ -113,20 +114,22 @@ class PlanCheck:
 
     def _judge_held_room(self) -> None:
         """Rule 8, where the most urgent guaranteed job is one plain task in its first wait."""
-        picture, before, policy = self._picture, self._before, self._picture.policy
+        picture, before = self._picture, self._before
         waiting = sorted(
-            (task for task in picture.tasks.values() if not task.node and not task.terminating),
+            picture.waiting(),
             key=lambda t: (-picture.rank(t).priority, 0 if t.gang else t.created, t.name),
         )
-        lends = any(t.lending_limit or t.borrow_for for t in policy.tenants.values())
-        if lends or any("@" in key for key in before.keys):
+        if picture.lends_on_terms() or any("@" in key for key in before.keys):
             return
-        seat = next((s for task in waiting if (s := before.seat_for([task])).path), None)
-        if not seat or policy.borrow_for or (task := seat.task).name in self._placed:
+        task = next((t for t in waiting if before.seat_for([t]).path), None)
+        if not task or task.name in self._placed:
+            return
+        seat = before.seat_for([task])
+        if any(each.path != seat.path for each in before.possible_seats([task])):
             return
         reclaim = kinds.EvictionReason.RECLAIM
         lent = [s for s in before.seats.values() if before.right(seat, s) is reclaim]
-        yielding = [s.task for s in lent if all(map(picture.is_preemptible, s.job))]
+        yielding = [s.task for s in lent if before.is_preemptible(s)]
         at_once = [t for t in yielding if picture.has_had_its_time(t, self._now)]
         in_time = yielding + [s.task for s in lent if picture.max_runtime(s.task) < FOREVER]
 
@@ -189,6 +192,4 @@ class PlanCheck:
         picture, tied = self._picture, task.gang or task.labels or task.constraints.host_ports
         if tied or task.node or task.since or not picture.may_use_class(task):
             return []
-        return [
-            replace(task, node=name) for name in picture.nodes if picture.may_run_on(task, name)
-        ]
+        return picture.places(task)

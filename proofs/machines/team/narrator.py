@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from apportion.proofs.machines.team.submissions import Submission
 from apportion.spec.model import events as kinds
+from apportion.spec.model.cluster import Reservation
 from apportion.spec.model.events import Event
 from apportion.spec.output.units import show_amounts, show_count, show_duration, show_names
 from apportion.spec.rules import reservations
@@ -54,6 +55,10 @@ class Narrator:
                 time = _clock(reservations.start_by(event.due, self._tick))
                 moved = f", since {event.cause}" if event.cause else ""
                 yield event.job, ("is", "are", f"promised a start by {time}{moved}")
+            case kinds.Reserved(reservation=Reservation() as new) if new.began == event.at:
+                nodes = show_names(sorted(set(new.nodes.values())), most=4)
+                held = f"on {nodes}" if new.holds == "nodes" else "under the limits"
+                yield event.job, ("has", "have", f"room reserved {held}")
             case kinds.Withdrawn():
                 yield event.job, ("is", "are", f"promised nothing now, since {event.cause}")
 

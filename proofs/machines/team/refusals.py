@@ -1,5 +1,7 @@
 """The kernel's refusals, for the author of a proposer."""
 
+import re
+
 from apportion.spec.model.proposal import Code, Refusal
 
 _WORDS = {
@@ -15,7 +17,7 @@ _WORDS = {
     Code.NODE_FULL: "the node is too full",
     Code.LIMIT_EXCEEDED: "it would pass a limit",
     Code.ROOM_HELD: "the room is held for another job",
-    Code.ROOM_PROMISED: "it would still be there when the room is promised to another job",
+    Code.ROOM_PROMISED: "the room is promised to or reserved for another job",
     Code.VICTIM_NOT_NEEDED: "it would fit without this victim",
 }
 # The kernel's detail is worded for pods, of which the machines' jobs have no gates or affinities.
@@ -27,7 +29,7 @@ _WITHOUT_DETAIL = {
 
 
 def in_words(refusal: Refusal) -> str:
-    code, detail = refusal.code, refusal.detail
+    code, detail = refusal.code, re.sub(r"^(\w+)@\S+", r"\1", refusal.detail)  # Without its claim.
     if code in _WITHOUT_DETAIL:
         return f"{_WITHOUT_DETAIL[code]} ({code.name})"
     return f"{_WORDS.get(code, 'it is refused')} ({code.name}{': ' if detail else ''}{detail})"

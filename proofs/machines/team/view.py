@@ -30,6 +30,7 @@ class Job(Struct, frozen=True, kw_only=True):
     nodes: tuple[str, ...]  # Of each task; empty while it waits.
     since: int  # When it started, or when its wait begins.
     start_by: int | None
+    reserved: tuple[str, ...] = ()  # Of each task, if nodes drain for it.
 
 
 class Node(Struct, frozen=True, kw_only=True):
@@ -149,7 +150,10 @@ class View:
         state, works = self._state, self._members[name]
         first = works[0]
         promise = state.promises.get(state.job_of[first]) if first in state.job_of else None
+        held = state.reservations.get(state.job_of[first]) if first in state.job_of else None
+        reserved = held.nodes if held and held.holds == "nodes" else {}
         return Job(
+            reserved=tuple(reserved[work.name] for work in works if reserved),
             name=name,
             tenant=first.tenant.name,
             class_name=first.class_name,

@@ -53,8 +53,26 @@ def asking(proposer):
     return careful
 
 
-def test_room_is_all_that_a_proposer_needs_to_heed_without_a_policy():
-    testing.Check(runs=10).proposer(first_fit, policy(), NODES, outages=True)
+def test_room_is_all_that_a_proposer_needs_to_heed_where_no_job_ages():
+    testing.Check(runs=10).proposer(first_fit, policy("aging: never"), NODES, outages=True)
+
+
+def test_the_view_says_which_nodes_drain_and_the_kernel_starts_the_job_there():
+    started, reserved = set(), {}
+
+    def small_only(view):
+        small = {job.name for job in view.waiting if len(job.requests) == 1}
+        return [start for start in asking(first_fit)(view) if start.job in small]
+
+    def note(view):
+        reserved.update({job.name: job.reserved for job in view.waiting if job.reserved})
+        started.update(job.name for job in view.running if len(job.nodes) > 1)
+        gangs = (job for job in view.running if len(job.nodes) > 1)
+        assert all(job.name in reserved or job.since >= 3600 for job in gangs)
+
+    testing.Check(runs=15).proposer(small_only, policy(), NODES, note)
+    assert started
+    assert any(len(nodes) > 1 for nodes in reserved.values())
 
 
 def test_a_proposer_that_asks_the_kernel_passes_and_its_victims_go():
@@ -88,6 +106,7 @@ BROKEN = {
     "starts part of a gang": (one_member, "", "each task needs a node"),
     "ignores a limit": (first_fit, "tenants: {a: {limit: {GPU: 8}}}", "LIMIT_EXCEEDED"),
     "ignores a promise": (first_fit, PROMISES, "ROOM_PROMISED"),
+    "ignores a reservation": (first_fit, "", "reserved for another job (ROOM_PROMISED"),
     "evicts protected work": (evicting, PINNED, "VICTIM_PROTECTED"),
     "evicts for nothing": (wasteful, "classes: {high: {priority: 9}}", "VICTIM_NOT_NEEDED"),
     "invents a job": (lambda view: [Start("x", ["a"])], "", "x: there is no such job"),

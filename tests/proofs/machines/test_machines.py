@@ -17,7 +17,9 @@ from support.machines.subjects import (
     ROUND,
     lending,
     paced,
+    rights,
     run,
+    short_hour,
     solved,
     subject,
     under,
@@ -42,12 +44,13 @@ def but_for_the_known_loop(machine):
     return Machine
 
 
-@pytest.mark.parametrize("kind", [subject, paced, lending], ids=["plain", "paced", "lending"])
+@pytest.mark.parametrize("kind", [subject, paced, lending, rights])
 @pytest.mark.parametrize("machine", [ProbingMachine, KubeMachine], ids=["safety", "kube"])
 @pytest.mark.parametrize("examples", [4, pytest.param(EXAMPLES, marks=pytest.mark.long)])
 def test_all_holds_beside_the_solver(machine, kind, examples):
     under_test = solved(kind)
-    run(partial(but_for_the_known_loop(machine), under_test), examples, 12, first_seed=examples)
+    with short_hour():
+        run(partial(but_for_the_known_loop(machine), under_test), examples, 12, first_seed=examples)
     assert under_test.reached["node account filled"]
 
 

@@ -15,7 +15,7 @@ from apportion.core.ledger.journal import Journal
 from apportion.core.ledger.leader import Leader
 from apportion.core.queue.admission import RefusedError
 from apportion.core.queue.order import Queue
-from apportion.core.reservations import promises, terms
+from apportion.core.reservations import keeper, promises, terms
 from apportion.core.reservations.calendar import Calendar
 from apportion.core.reservations.timeline import Timeline
 from apportion.core.state import jobs
@@ -251,11 +251,11 @@ PLANTED = {
         (TimelineMachine, "timeline-matches-reference"),
     ),
     "a lane is served newest first": (
-        (promises, "lanes", reverse_the_lanes),
+        (keeper, "lanes", reverse_the_lanes),
         (besieged, "bounded-wait"),
     ),
     "no promise is ever made": (
-        (promises._Keeper, "make", lambda *_: ()),
+        (keeper._Keeper, "_serve_lanes", lambda *_: ()),
         (unaided, "bounded-wait"),
     ),
     "a lane is freed on cancel": (
@@ -303,7 +303,7 @@ PLANTED = {
         (besieged, "protected-work-spared"),
     ),
     "a promise starts one member of a gang": (
-        (promises._Keeper, "_started", lambda real, *promise: list(real(*promise))[:1]),
+        (promises.Promises, "_started", lambda real, *promise: list(real(*promise))[:1]),
         (unaided, "gang-starts-whole"),
     ),
     "a pop does not restore its victims": (

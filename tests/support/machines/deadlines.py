@@ -32,7 +32,7 @@ class Deadlines:
     def __init__(self, picture: Picture, reached: Counter[str]) -> None:
         self._picture, self._reached = picture, reached
         policy = picture.policy
-        if policy.aging is None or policy.bounded_pool is None:
+        if not policy.binds_promises or policy.bounded_pool is None:
             raise ValueError("a policy bounds waiting only with `aging` and a `bounded_pool`")
         self._aging, self._tick = policy.aging, policy.tick
         self._pool = [
@@ -41,7 +41,7 @@ class Deadlines:
             if picture.in_pool(name, policy.bounded_pool) and not node.taints
         ]
         self._spans: Counter[str] = Counter()
-        self._grace = 0
+        self._grace = self._guaranteed_span = 0
         # The tasks of each job that may claim, and how many of them the empty pool has room for.
         self._owed: dict[tuple[str, ...], int] = {}
         self._members: dict[str, Sequence[str]] = {}  # Of each job that was ever promised.
@@ -56,6 +56,8 @@ class Deadlines:
             return
         span = reservations.lane_span(term, reservations.Pace(self._tick, picture.grace(task)))
         self._spans[self._lane(task)] = max(self._spans[self._lane(task)], span)
+        if any(map(picture.guarantee, picture.path(task))):
+            self._guaranteed_span = max(self._guaranteed_span, span)
         if picture.may_use_class(task) and picture.terms(task).claims:
             label = picture.terms(task).required_topology if task.gang else None
             domains: dict[str | None, list[str]] = defaultdict(list)
@@ -84,20 +86,22 @@ class Deadlines:
                 self._members[event.job] = list(event.nodes)
             elif isinstance(event, kinds.Withdrawn):
                 cancelled = self._picture.cancelled.intersection(self._members[event.job])
-                require(cancelled, "promise-stands", event)
+                # Such a job had its promise only while a guarantee held it.
+                require(cancelled or "`claims: false`" in event.cause, "promise-stands", event)
         if outcome:
             self._judge_lanes(events, outcome.before.now)
 
     def _judge_lanes(self, events: Sequence[Event], now: int) -> None:
-        """Rule 9: a pass leaves no lane free before an aged job, unless it has given it twice."""
+        """Rule 9: a pass leaves no lane free before an aged job, but one that it gave last."""
         picture = self._picture
         given = Counter(event.lane for event in events if isinstance(event, kinds.Promised))
         self._reached["lane given twice in a pass"] += 2 in given.values()
+        given_last = {each.lane for each in picture.promises.values() if each.due == now}
         for wait in self.waits():
             aged = wait.whole and now >= wait.since + self._aging
             if aged and not picture.promised_as(wait.job):
                 taken = picture.lanes.get(wait.lane, now) > now
-                require(taken or given[wait.lane] == 2, "free-lane-is-given", now, wait)
+                require(taken or wait.lane in given_last, "free-lane-is-given", now, wait)
 
     def waits(self) -> list[Wait]:
         """A gang that has lost a member, unless by its success, can never start again."""
@@ -134,5 +138,6 @@ class Deadlines:
             ahead[wait.lane] += wait.job not in picture.promises
 
     def _bound(self, lane: str) -> int:
-        others = self._spans.total() - self._spans[lane]
-        return reservations.wait_bound(max(self._spans.values()), self._grace, others, self._tick)
+        owed, largest = self._guaranteed_span, max(self._spans.values())
+        turns = (reservations.turn_span(n, owed) for each, n in self._spans.items() if each != lane)
+        return reservations.wait_bound(largest, self._grace, owed, sum(turns), self._tick)

@@ -284,6 +284,7 @@ class KubeWorld(World):
         for seconds in (1, 1, 3600):
             self.now += seconds
             self._observe()
+        self._make_pass()  # It is what ends the reservations of pods that are gone.
         books, facts = self.leader.books, self.leader.books.state.facts
         memory, gate = facts.remembered(), books.gate
         held = [past.held for past in memory.history.values()]

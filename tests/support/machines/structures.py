@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from apportion.core.queue.order import Queue
 from apportion.core.reservations.calendar import Calendar, Span
 from apportion.core.state.draft import Draft, Start
+from apportion.core.state.nodes import members
 from apportion.core.state.quota.accounts import LOAN, PRIVATE, SHARED, Account
 from apportion.core.state.quota.claims import claimed, is_claim
 from apportion.core.state.quota.history import NO_PAST, mean_use
@@ -125,18 +126,19 @@ def _compare_sums(draft: Draft, picture: Picture) -> None:
     tasks = [(work, work.node) for work in state.staying if work not in victims]
     tasks += [task for start in starts for task in start.tasks]
     spans = [Span(work, node, state.now, state.bookings.end(work)) for work, node in tasks]
+    moved = [start.job for start in starts]
     lasting = (a for a in draft.used if not is_claim(a) and a[0] not in (LOAN, PRIVATE, SHARED))
     present = +Counter({account: draft.used[account] for account in lasting})
     expected = _levels(state, picture, spans, state.now)
     require(present == expected, "draft-matches-reference", present, expected)
-    if not any(start.job in state.promises for start in starts):
+    if not any(job in state.promises or job.tasks[0] in state.passes for job in moved):
         for job, promise in state.promises.items():
             due = promise.due
             # One that is due books nothing, since every proposal has to start it.
             for work in job.tasks if due > state.now else ():
                 node = state.nodes.index[promise.nodes[work.name]]
                 spans.append(Span(work, node, due, state.bookings.end_if_promised(work, due)))
-        for claim in state.claims.claimants:
+        for claim in (each for each in state.claims.claimants if "#" not in each[0]):
             level = _levels(state, picture, spans, int(claim[0].partition("@")[2]))[claimed(claim)]
             require(draft.used[claim] == level, "draft-matches-reference", claim, level)
 
@@ -160,10 +162,11 @@ def _facts(draft: Draft) -> list[object]:
 
 
 def compare_order(state: State, picture: Picture) -> None:
-    """Rule 3, as if every job that is handed out were chosen. Pools would bear on standing."""
+    """Rule 3, as if every job that is handed out were chosen. Places must not bear on standing."""
     standing, queue, chosen = Standing(picture), Queue(state), []
     ready = [job for job in state.waiting if job.ready and not job.forbidden_class()]
-    while "@" not in "".join(standing.keys):
+    rooms = {repr(node.allocatable) for node in state.nodes.all}
+    while "@" not in "".join(standing.keys) and (len(rooms) == 1 or not standing.keys):
         left = [job for job in ready if job not in chosen and job.follows in (None, *chosen)]
         expected = _first(state, picture, standing, left, state.tenants.root)
         require((job := queue.pop()) is expected, "order-matches-reference", job, expected)
@@ -177,9 +180,17 @@ def compare_order(state: State, picture: Picture) -> None:
 
 def _seat(state, standing, job):
     """A job that no node takes fits no guarantee."""
-    seat = standing.seat_for([work.task for work in job.tasks])
-    has_nodes = all(state.nodes.eligible(task.constraints) for task in seat.job)
+    nodes = [_first_node(state, work) for work in job.tasks]
+    seat = standing.seat_for(
+        [replace(w.task, node=n) for w, n in zip(job.tasks, nodes, strict=True)]
+    )
+    has_nodes = all(nodes)
     return seat if has_nodes else seat._replace(path=[])
+
+
+def _first_node(state, work):
+    hosts = (state.nodes.all[n].name for n in members(state.nodes.eligible(work.task.constraints)))
+    return next(hosts, None)
 
 
 def _first(state, picture, standing, jobs, tenant):
@@ -187,7 +198,8 @@ def _first(state, picture, standing, jobs, tenant):
 
     def footing(job):
         path = _seat(state, standing, job).path
-        return 0 if job in state.promises else 1 if path[:1] == [job.tenant.name] else 2
+        is_bound = job in state.promises and picture.policy.binds_promises
+        return 0 if is_bound else 1 if path[:1] == [job.tenant.name] else 2
 
     def share(tenants):
         held, half_life = Counter(), state.policy.half_life
@@ -202,14 +214,24 @@ def _first(state, picture, standing, jobs, tenant):
     def priority(job):
         return min(picture.rank(work.task).priority for work in job.tasks)
 
+    def waits_its_turn(job):
+        """Rather than having room held for it."""
+        reservation = picture.reservations.get(job.name)
+        if reservation and reservation.holds != "nothing":
+            return job not in state.reservations
+        return job not in state.promises or picture.policy.binds_promises
+
+    def urgency(job, across=True):
+        return footing(job), -priority(job) * across, waits_its_turn(job)
+
     entrants, across = [], state.policy.priority_scope == "global"
     if own := [job for job in jobs if job.tenant is tenant]:
-        job = min(own, key=lambda job: (footing(job), -priority(job), job.created, job.name))
+        job = min(own, key=lambda job: (urgency(job), job.created, job.name))
         entrants.append((job, share([tenant])))
     for child in tenant.children:
         if job := _first(state, picture, standing, jobs, child):
             entrants.append((job, share([child, *child.descendants()]) / child.weight))
-    ranked = (((footing(j), -priority(j) * across, n, j.created, j.name), j) for j, n in entrants)
+    ranked = (((urgency(j, across), n, j.created, j.name), j) for j, n in entrants)
     return min(ranked, default=(None, None))[1]
 
 

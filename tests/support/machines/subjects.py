@@ -1,19 +1,24 @@
 """What the state machines are run on."""
 
 import dataclasses
+from contextlib import contextmanager
+from unittest.mock import patch
 
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 from msgspec.structs import replace
 
 from apportion.adapters.memory_store import MemoryStore
+from apportion.core.reservations import drains
 from apportion.proofs.machines.subject import Subject
 from apportion.solver.scout import EarliestScout
 from apportion.solver.search import propose
+from apportion.spec.model import policy as policies
 from support.build import GPU, cluster, node, policy
 
 ROUND = 10  # Examples for each seed. Later ones are mostly small changes of earlier ones.
 PATIENCE = 400  # A search for one thing ends when it is found, which is far sooner.
+HOUR = 6  # In seconds, under `short_hour`.
 
 POLICY = """
 aging: 2s
@@ -34,6 +39,7 @@ tenants:
 """
 EDITS = (
     ("aging: 2s\n", ""),
+    ("aging: 2s", "aging: never"),
     ("bounded_pool: short\n", ""),
     ("yields: true, term: 4s", "term: 4s"),
     ("term: 4s", "term: 9s, min_runtime: 12s"),
@@ -79,6 +85,7 @@ PACED_EDITS = (
 )
 # No promises, which would outrank rule 8.
 LENDING = """
+aging: never
 tick: 2s
 pools: {short: {pool: short}}
 classes:
@@ -86,7 +93,7 @@ classes:
   steady: {priority: 1, min_runtime: 20s}
   brief: {priority: 1, preemptible: false, max_runtime: 15s}
   pinned: {priority: 6, preemptible: false}
-  polite: {priority: 7, preempts: false, opt_out: false}
+  polite: {priority: 7, preempts: false, opt_out: true}
   urgent: {priority: 9}
 tenants:
   lab: {namespaces: [], guarantee: {GPU: 7}}
@@ -96,12 +103,41 @@ tenants:
 """
 LENDING_EDITS = (
     ("tick: 2s", "tick: 2s\npriority_scope: tenant"),
-    ("tick: 2s", "tick: 2s\naging: 6s"),
+    ("aging: never", "aging: 6s"),
+    ("aging: never", ""),
     ("tick: 2s", "tick: 2s\nborrow_for: 4s"),
     ("ads: {", "ads: {lending_limit: {GPU: 1}, "),
     ("vision: {", "vision: {lending_limit: {GPU: 2}, "),
     ("ads: {guarantee: {GPU: 4}", "ads: {guarantee: {GPU@short: 4}"),
     ("ads: {guarantee: {GPU: 4}", "ads: {guarantee: {GPU: 4, cpu: 2}"),
+)
+# The default `aging`, and each tenant's own rights of eviction.
+RIGHTS = """
+tick: 2s
+reclaim_delay: 6s
+drain_timeout: 20s
+max_deadline: 4s
+evict_for_share: true
+classes:
+  batch: {priority: 0}
+  steady: {priority: 1, min_runtime: 6s}
+  turns: {priority: 1, yields: true, term: 4s}
+  brief: {priority: 2, preemptible: false, max_runtime: 9s}
+  urgent: {priority: 9}
+tenants:
+  lab: {namespaces: [], guarantee: {GPU: 6}, preempts_own: lower_or_newer}
+  vision: {parent: lab, guarantee: {GPU: 4}, max_victim_priority: 0}
+  speech: {parent: lab, guarantee: {GPU: 1}, reclaims: lower, limit: {GPU: 6}, weight: 2}
+  ads: {guarantee: {GPU: 3}, preempts_own: never, preempts_while_borrowing: false}
+"""
+RIGHTS_EDITS = (
+    ("evict_for_share: true", ""),
+    ("tick: 2s", "tick: 2s\naging: 4s"),
+    ("tick: 2s", "tick: 2s\naging: never"),
+    ("tick: 2s", "tick: 2s\npriority_scope: tenant"),
+    ("max_deadline: 4s", ""),
+    ("reclaims: lower", "reclaims: never"),
+    ("ads: {", "ads: {classes: [batch, urgent], "),
 )
 RANKS = "classes: {low: {priority: -1}, high: {priority: 9}}\n"
 
@@ -127,6 +163,17 @@ def paced(**changes):
 
 def lending(**changes):
     return subject(LENDING, LENDING_EDITS, **changes)
+
+
+def rights(**changes):
+    return subject(RIGHTS, RIGHTS_EDITS, **changes)
+
+
+@contextmanager
+def short_hour():
+    """A policy that sets `aging` binds its promises, so the default itself is made shorter."""
+    with patch.object(policies, "DEFAULT_AGING", HOUR), patch.object(drains, "PATIENCE", HOUR):
+        yield
 
 
 def under(text, *edits, nodes=3, **changes):

@@ -28,7 +28,8 @@ TAINT, RACK = Taint("dedicated"), "rack"
 # A run uses only some, so that they do not hide each other. The first keep waits bounded.
 PLAIN_TRAITS = ("gangs", "ports", "deadlines", "large", "finite")
 TRAITS = (*PLAIN_TRAITS, "constraints", "quotas", "budgets", "unequal", "opt-outs")
-# Two more are only for runs that ask for them: "spread" and "owners".
+TRAITS += ("services", "marks", "no device")
+# Three more are only for runs that ask for them: "spread", "owners" and "long graces".
 
 _Value = TypeVar("_Value")
 _PORT = Constraints(host_ports=(HostPort(8080),))
@@ -72,17 +73,20 @@ def draw_order(subject: Subject, dice: Random, traits: Container[str]) -> Order:
     if "spread" in traits:
         own = Constraints(spread=(Spread(_FRIENDS, RACK, pick((1, 1, 2)), dice.randint(1, 3)),))
     requests = _requests(subject)[: None if "large" in traits else 2]
+    has_device = maybe("no device", True, True, False)
     task = Task(
         name="",
-        namespace=pick([*namespaces, *namespaces, "unnamed"]),
+        namespace=pick([*namespaces, *namespaces, maybe("marks", "unnamed", "kube-system")]),
         class_name=pick([*policy.classes, ""]),
-        request=pick(requests),
+        request={key: n for key, n in pick(requests).items() if has_device or not is_device(key)},
         owner=maybe("owners", None, "ReplicaSet/web"),
         priority=pick((0, 3)),  # It counts where its class gives none.
         labels={"friend": ""} if own.affinity or own.anti_affinity or own.spread else {},
         constraints=own,
         max_runtime=maybe("deadlines", None, pick((tick + 1, 3 * tick))),
-        grace=dice.randint(0, 2 * tick),
+        grace=maybe("long graces", dice.randint(0, 2 * tick), 50),
+        service=maybe("services", False, False, True),
+        immovable=maybe("marks", False, False, False, True),
         budgets=maybe("budgets", (), *zip(subject.cluster.budgets)),
     )
     size, quotas = maybe("gangs", 1, 2, 3), maybe("quotas", (), *zip(subject.cluster.quotas))
@@ -92,7 +96,7 @@ def draw_order(subject: Subject, dice: Random, traits: Container[str]) -> Order:
     members[-1] = replace(members[-1], opts_out=maybe("opt-outs", False, False, True))
     members = [replace(each, quotas=dict.fromkeys(quotas, each.request)) for each in members]
     runs_for = dice.randint(1, 8 * tick) if "finite" in traits else pick((None, 20 * tick))
-    return Order(members, size if size > 1 else None, runs_for)
+    return Order(members, size if size > 1 else None, None if task.service else runs_for)
 
 
 def _requests(subject: Subject) -> list[Amounts]:

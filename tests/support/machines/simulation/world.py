@@ -27,7 +27,9 @@ class World(ABC):
 
     def __init__(self, subject: Subject, dice: Random) -> None:
         self.subject, self.dice, self.now, self.skew = subject, dice, 1000, 0
-        self.base = replace(subject.cluster, nodes={}, tasks={}, promises={}, lanes={})
+        self.base = replace(
+            subject.cluster, nodes={}, tasks={}, promises={}, reservations={}, lanes={}
+        )
         self.picture, self.network = Picture(self.base), Network(dice)
         self.observer = Observer(self.picture, subject.reached)
         self.proposer: Proposer | None = None
