@@ -21,7 +21,7 @@ from apportion.core.state.quota.accounts import Account, Postings
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import add_to
-from apportion.spec.model.events import Event, Evicted, EvictionReason, Placed
+from apportion.spec.model.events import Event, Evicted, Placed
 from apportion.spec.model.proposal import Code, Proposal, ProposedStart, Refusal
 from apportion.spec.rules import capacity, preemption
 
@@ -157,9 +157,6 @@ def _evictions(state: State, entry: Entry, spent: Counter[str]) -> Iterator[Evic
         )
         if reason is None:
             raise RuntimeError(f"{victim.name} passed review without a reason")
-        until = state.bookings.end_if_stopped(victim)
-        if reason is EvictionReason.RECLAIM and victim.terms.grace is None:
-            until = preemption.reclaimed_end(state.now, until, state.policy.reclaim_delay)
         spent.update(budgets := victim.task.budgets)
         yield Evicted(
             at=state.now,
@@ -167,7 +164,7 @@ def _evictions(state: State, entry: Entry, spent: Counter[str]) -> Iterator[Evic
             node=victim.task.node or "",
             for_task=arriving.get(victim.node, job.tasks[0]).name,
             reason=reason,
-            until=until,
+            until=state.bookings.end_if_stopped(victim),
             overrides=tuple(
                 b for b in budgets if not preemption.may_disrupt(spent[b], state.budgets[b])
             ),

@@ -20,7 +20,7 @@ _PROMISED, _GUARANTEED, _BORROWING = range(3)
 _REQUEST, _TENANT = attrgetter("request"), attrgetter("tenant")
 
 Tier = tuple[int, int]
-"""(one of those three, minus its urgency): what orders jobs before their tenants' shares."""
+"""(one of those three, minus its priority): what orders jobs before their tenants' shares."""
 
 _Head = tuple[Tier, int, str]  # The tier, creation time and name of a branch's next job.
 
@@ -134,13 +134,9 @@ class Queue:
         fits = job.tenant.guarantee and self._guarantees.best_guarantor(job)[0] is job.tenant
         return _GUARANTEED if fits else _BORROWING
 
-    def _urgency(self, job: Job) -> int:
-        """Within its priority, a job that room is held for goes first."""
-        return 2 * job.priority + (job in self._state.holders)
-
     def _enqueue(self, jobs: Iterable[Job]) -> None:
         for job in jobs:
-            entry = (self._footing(job), -self._urgency(job), job.created, job.name, job)
+            entry = (self._footing(job), -job.priority, job.created, job.name, job)
             heappush(self._leaves[job.tenant].jobs, entry)
 
     def _refresh(self, tenant: Tenant) -> None:
@@ -160,7 +156,7 @@ class Queue:
         if branch.jobs:
             footing, urgency, created, name, _ = branch.jobs[0]
             across = self._state.policy.priority_scope == "global"
-            return (footing, urgency if across else -(urgency % 2)), created, name
+            return (footing, urgency if across else 0), created, name
         children = branch.children
         while children and children[0][4] != children[0][5].stamp:
             heappop(children)

@@ -3,20 +3,22 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
+from fractions import Fraction
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, chain
+from typing import NamedTuple
 
 from apportion.core.memo import memoized
-from apportion.core.queue.order import Queue
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NodeSet, node_set
 from apportion.core.state.rooms import Rooms
 from apportion.core.state.state import State
+from apportion.spec.model.amounts import total
 from apportion.spec.model.tenants import Tenant
 from apportion.spec.rules import reservations
 
 MOST_OPEN = 32  # Of claims on nodes, and as many on limits alone.
-_NODES_FOR_EACH = 20  # Drains idle GPUs, so beyond the first they get a twentieth of the nodes.
+_NODES_FOR_EACH = 4  # Drains idle GPUs, so beyond the first they get a quarter of the nodes.
 
 
 @memoized
@@ -54,19 +56,19 @@ class Pace:
         }
 
     def _is_overtaken(self, job: Job) -> bool:
-        """It is its tenant's turn, and smaller jobs would take the room as it comes free."""
-        return sum(work.share for work in job.tasks) > self._smallest and job.tenant is self._next
+        """Smaller jobs would take the room as it comes free."""
+        return sum(work.share for work in job.tasks) > self._smallest
 
     @cached_property
     def _smallest(self) -> int:
-        return min(sum(work.share for work in job.tasks) for job in self._state.waiting)
+        jobs = chain(self._state.waiting, self._state.running)
+        return min(sum(work.share for work in job.tasks) for job in jobs)
 
-    @cached_property
-    def _next(self) -> Tenant | None:
-        if len(tenants := {job.tenant for job in self._state.waiting}) == 1:
-            return tenants.pop()
-        first = Queue(self._state).pop()
-        return first.tenant if first else None
+
+class _Claim(NamedTuple):
+    rank: tuple[bool, int]
+    is_large: bool
+    nodes: NodeSet
 
 
 class Turns:
@@ -74,32 +76,56 @@ class Turns:
 
     def __init__(self, state: State) -> None:
         self._state, self._empty = state, _empty(state)
-        self._nodes: dict[Job, tuple[tuple[bool, int], NodeSet]] = {}
-        self._limits: list[Job] = []
+        self._on_nodes: dict[Job, _Claim] = {}
+        self._on_limits: list[Job] = []
 
     def take(self, job: Job, nodes: Iterable[str]) -> None:
         """Without nodes, the claim is on limits alone."""
         if held := node_set(self._state.nodes.index[name] for name in nodes):
-            self._nodes[job] = self._rank(job), held
+            self._on_nodes[job] = self._claim(job, held)
         else:
-            self._limits.append(job)
+            self._on_limits.append(job)
 
     def is_open_on_limits(self, job: Job) -> bool:
-        own = (other for other in self._limits if other.tenant is job.tenant)
-        return len(self._limits) < MOST_OPEN and all(other.priority < job.priority for other in own)
+        own = (other.priority for other in self._on_limits if other.tenant is job.tenant)
+        return len(self._on_limits) < MOST_OPEN and all(each < job.priority for each in own)
 
     def is_open_on_nodes(self, job: Job) -> bool:
-        suitable, held, rank = 0, 0, self._rank(job)
+        state, suitable, held = self._state, 0, 0
         for work, *_ in job.roles:
-            suitable |= self._state.permitted(work) & self._empty.fitting(work.request)
-        for others_rank, nodes in self._nodes.values():
-            held |= nodes & suitable if others_rank >= rank else 0
+            suitable |= state.permitted(work) & self._empty.fitting(work.request)
+        own = self._claim(job, suitable)
+        for other in self._on_nodes.values():
+            if other.rank >= own.rank and other.is_large == own.is_large:
+                held |= other.nodes & suitable
         wanted = (held.bit_count() + len(job.tasks)) * _NODES_FOR_EACH
-        return not held or (len(self._nodes) < MOST_OPEN and wanted <= suitable.bit_count())
+        has_room = len(self._on_nodes) < MOST_OPEN and wanted <= suitable.bit_count()
+        return not held or (has_room and own.is_large and self._is_within_share(job))
 
-    def _rank(self, job: Job) -> tuple[bool, int]:
-        is_global = self._state.policy.priority_scope == "global"
-        return self._state.guarantees.best_guarantor(job)[0].depth > 0, job.priority * is_global
+    def _claim(self, job: Job, nodes: NodeSet) -> _Claim:
+        state = self._state
+        priority = job.priority * (state.policy.priority_scope == "global")
+        rank = state.guarantees.best_guarantor(job)[0].depth > 0, priority
+        return _Claim(rank, self._is_large(job, nodes), nodes)
+
+    def _is_large(self, job: Job, nodes: NodeSet) -> bool:
+        """No node could take it twice. Such jobs have turns of their own."""
+        return not self._empty.fitting({r: 2 * n for r, n in job.request.items()}) & nodes
+
+    def _is_within_share(self, job: Job) -> bool:
+        """Whether its tenant's large jobs would take no more than its weight gives it."""
+        state, fair = self._state, Fraction(self._state.whole_share)
+        for vertex in job.tenant.path:
+            siblings = (vertex.parent or vertex).children
+            fair *= vertex.weight / sum(each.weight for each in siblings if each in self._active)
+        own = (each for each in chain(state.running, self._on_nodes) if each.tenant is job.tenant)
+        large = (each.request for each in own if self._is_large(each, state.nodes.everything))
+        return fair == state.whole_share or state.share(total([job.request, *large])) <= fair
+
+    @cached_property
+    def _active(self) -> set[Tenant]:
+        tenants = {job.tenant for job in chain(self._state.waiting, self._state.running)}
+        return {vertex for tenant in tenants for vertex in tenant.path}
 
 
 @memoized

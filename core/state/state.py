@@ -401,8 +401,8 @@ class State:
         return Evictions(self.running, self.index.standing, self.policy)
 
     def is_preemptible(self, job: Job) -> bool:
-        depth = self.guarantors[job].depth
-        return job.preemptible and not preemption.is_spared(job.opts_out, depth, job.tenant.depth)
+        depth, own = self.guarantors[job].depth, job.tenant.own_depth
+        return job.preemptible and not preemption.is_spared(job.opts_out, depth, own)
 
     def is_evictable(self, work: Work) -> bool:
         preemptible = self.is_preemptible(self.job_of[work])

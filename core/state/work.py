@@ -11,7 +11,7 @@ from apportion.spec.model.amounts import Amounts
 from apportion.spec.model.cluster import SYSTEM_CRITICAL, Cluster, PriorityClass, Task
 from apportion.spec.model.policy import ClassPolicy, Policy
 from apportion.spec.model.tenants import SHARED_LANE, Tenant, TenantTree
-from apportion.spec.rules import rates
+from apportion.spec.rules import preemption, rates
 
 _PLAIN_CLASS = ClassPolicy()
 _SYSTEM_NAMESPACE = "kube-system"
@@ -126,10 +126,12 @@ def resolve(
     priority = own_priority if terms.priority is None else terms.priority
     node = nodes.index.get(task.node or "", NOWHERE)
     is_marked = task.immovable or max(priority, own_priority) >= SYSTEM_CRITICAL
-    system = task.fixed or (is_marked and _may_be_system(task, tenant, nodes, node))
+    system = task.fixed or (is_marked and _is_system(task, tenant, nodes, node))
     forbidder = None if system else forbidder_of(tenants.of(task), name)
-    if forbidder and task.node:  # A pod can name its own node, and gains nothing by its class.
-        terms = replace(terms, preemptible=True, opt_out=False, min_runtime=0)
+    is_allowed = not (forbidder and task.node)  # A pod can name its own node.
+    shielded = preemption.is_shielded(terms.preemptible, task.opts_out, terms.opt_out, is_allowed)
+    if not is_allowed:
+        terms = replace(terms, preemptible=True, opt_out=False, min_runtime=0, grace=None)
     started = now if task.started is None else task.started
     created = started if task.created is None else task.created
     max_runtime = least(task.max_runtime, None if system else terms.max_runtime)
@@ -152,13 +154,13 @@ def resolve(
         priority=priority,
         preempts=own_preempts if terms.preempts is None else terms.preempts,
         system=system,
-        preemptible=terms.preemptible and not system and not (task.opts_out and terms.opt_out),
+        preemptible=not system and not shielded,
         min_runtime=max(
             terms.min_runtime, terms.term * (task.on_promise and policy.binds_promises)
         ),
         max_runtime=max_runtime,
         known_runtime=max_runtime if is_known else None,
-        grace=task.grace if terms.grace is None else min(task.grace, terms.grace),
+        grace=_grace(task, terms, policy, tenants),
         aging=policy.ages_after,
         budgets=budgets,
         rests_until=_rests_until(task, terms, policy.ages_after)
@@ -169,14 +171,21 @@ def resolve(
     )
 
 
-def _may_be_system(task: Task, tenant: Tenant, nodes: Nodes, node: int) -> bool:
-    """Anybody can write a DaemonSet, or name a system class."""
-    if task.namespace == _SYSTEM_NAMESPACE:
-        return True
+def _is_system(task: Task, tenant: Tenant, nodes: Nodes, node: int) -> bool:
     strands = any(parts >= PARTS for *_, parts in nodes.worth(task.request, node))
-    return (
-        tenant.lane == SHARED_LANE and not strands and task.request.keys().isdisjoint(nodes.devices)
+    return preemption.is_system(
+        in_system_namespace=task.namespace == _SYSTEM_NAMESPACE,
+        owned=tenant.lane != SHARED_LANE,
+        takes_device=strands or not task.request.keys().isdisjoint(nodes.devices),
     )
+
+
+def _grace(task: Task, terms: ClassPolicy, policy: Policy, tenants: TenantTree) -> int:
+    if terms.grace is not None:
+        return min(task.grace, terms.grace)
+    if tenants.guaranteed_keys or policy.bounded_pool:
+        return preemption.capped_grace(task.grace, policy.reclaim_delay)
+    return task.grace
 
 
 def least(one: int | None, other: int | None) -> int | None:

@@ -27,6 +27,6 @@ def rank(state: State) -> int:
 
 
 def _turn(job: Job, depth: int) -> tuple[bool, bool, tuple[bool, int, int], str]:
-    is_spared = preemption.is_spared(job.opts_out, depth, job.tenant.depth)
+    is_spared = preemption.is_spared(job.opts_out, depth, job.tenant.own_depth)
     seat = preemption.seat_order(job.preemptible, job.priority, job.created)
     return job.preemptible, job.preemptible and not is_spared, seat, job.name

@@ -45,6 +45,7 @@ class Tenant:
     lane: str = SHARED_LANE
     path: tuple["Tenant", ...] = ()
     children: list["Tenant"] = field(default_factory=list)
+    own_depth: int = -1  # Its depth, unless tenants below it have a part of its guarantee.
 
     @property
     def depth(self) -> int:
@@ -84,6 +85,8 @@ class TenantTree:
             vertex = self.named[name] = self._add(name, parent, terms)
             vertex.guarantee, vertex.limit = limits.guarantees[name], limits.most[name]
             vertex.lane = name
+            for above in parent.path if vertex.guarantee else ():
+                above.own_depth = -1
         self.owner = {namespace: self.named[name] for namespace, name in limits.owners.items()}
         self.lent_keys = sorted(
             {key for each in limits.terms.values() for key in each.lending_limit}
@@ -123,5 +126,6 @@ class TenantTree:
         }
         vertex = Tenant(name, parent, replace(terms, **inherited), {}, borrow_for)
         vertex.path = (*parent.path, vertex)
+        vertex.own_depth = vertex.depth
         parent.children.append(vertex)
         return vertex

@@ -34,9 +34,19 @@ def is_evictable(preemptible: bool, runtime: int, min_runtime: int) -> bool:
     return preemptible and runtime >= min_runtime
 
 
-def is_spared(opts_out: bool, standing: int, tenant_depth: int) -> bool:
-    """A job's own mark protects it only while its own tenant's guarantee holds it."""
-    return opts_out and standing == tenant_depth
+def is_system(in_system_namespace: bool, owned: bool, takes_device: bool) -> bool:
+    """Of a DaemonSet's pod or one of a system class, which anybody can write."""
+    return in_system_namespace or not (owned or takes_device)
+
+
+def is_shielded(class_preemptible: bool, opts_out: bool, class_lets: bool, allowed: bool) -> bool:
+    """Only a class that its tenant may use protects a task wherever it runs."""
+    return allowed and (not class_preemptible or (opts_out and class_lets))
+
+
+def is_spared(opts_out: bool, standing: int, own_depth: int) -> bool:
+    """A job's own mark protects it only while a guarantee that is its tenant's alone holds it."""
+    return opts_out and standing == own_depth
 
 
 def overrides_budget(reclaims: bool, now: int, since: int, reclaim_delay: int) -> bool:
@@ -44,9 +54,9 @@ def overrides_budget(reclaims: bool, now: int, since: int, reclaim_delay: int) -
     return reclaims and now >= since + reclaim_delay
 
 
-def reclaimed_end(now: int, until: int, reclaim_delay: int) -> int:
-    """Nor does a borrower's grace hold up that job for longer."""
-    return min(until, now + max(reclaim_delay, _USUAL_GRACE))
+def capped_grace(grace: int, reclaim_delay: int) -> int:
+    """Nor does a task's grace hold up that job for longer, whatever stops the task."""
+    return min(grace, max(reclaim_delay, _USUAL_GRACE))
 
 
 def brought(guarantee: int, unit: int) -> int:

@@ -25,11 +25,11 @@ def as_of(task: Task, now: int, policy: Policy) -> Task:
 
 
 def _leaves_at(task: Task, now: int, policy: Policy, told: int | None) -> int | None:
-    """An owner chooses the grace of its own deletion, so one that a reclaim would cut is none."""
+    """An owner chooses the grace of its own deletion, so one that would be cut is none."""
     if (deletion := task.deletion) is None:
         return None
-    begin = max(now, deletion.asked)
-    is_near = preemption.reclaimed_end(begin, deletion.due, policy.reclaim_delay) == deletion.due
+    left = deletion.due - max(now, deletion.asked)
+    is_near = preemption.capped_grace(left, policy.reclaim_delay) == left
     is_ours = told is not None and deletion.due <= told + patience(policy)
     return deletion.due if is_near or is_ours else None
 

@@ -30,7 +30,7 @@ def _in_turn(jobs: Iterable[Job], depth: int) -> list[Job]:
         reaching,
         key=lambda job: (
             job.preemptible,
-            job.preemptible and not preemption.is_spared(job.opts_out, depth, job.tenant.depth),
+            job.preemptible and not preemption.is_spared(job.opts_out, depth, job.tenant.own_depth),
         ),
     )
 
