@@ -7,9 +7,9 @@ pools:
 bounded_pool: batch
 classes:
   production: {priority: 100000, preemptible: false}
-  staging: {priority: 10000, opt_out: false}
-  training: {priority: 1000, min_runtime: 10m, max_runtime: 8h, grace: 30s, opt_out: false}
-  scavenger: {priority: 0, yields: true, claims: false, grace: 30s, opt_out: false}
+  staging: {priority: 10000}
+  training: {priority: 1000, min_runtime: 10m, max_runtime: 8h, grace: 30s}
+  scavenger: {priority: 0, yields: true, claims: false, grace: 30s}
 tenants:
   serving:
     guarantee: {nvidia.com/gpu@serving: 8}

@@ -101,17 +101,8 @@ class Analysis:
         if closed := [name for name, n in model.cluster.nodes.items() if not is_schedulable(n)]:
             yield f"Nodes that take no work now are left out: {show_names(closed)}."
         yield from self._new.waits.notes()
-        if self._old and self._old.model.policy.ages_after is None:
-            yield "no-longer-wait is left out: without `aging`, the old policy has no bound."
-        opting = {
-            w.class_name or "(none)" for w in model.works if w.preemptible and w.terms.opt_out
-        }
-        if names := ", ".join(sorted(opting)):
-            yield (
-                f"The policy is taken at its word, but {self._words.job}s of these classes could "
-                'mark themselves `preemptible: "false"`, unless they get `opt_out: false`: '
-                f"{names}."
-            )
+        if self._old and not self._old.model.policy.binds_promises:
+            yield "no-longer-wait is left out: the old policy sets no time for `aging`."
         if empty := [v.name for v in model.tree.named.values() if v not in model.inhabited]:
             yield (
                 "Tenants with no `namespaces` or `queues` are taken to run no work of their own: "
@@ -136,21 +127,25 @@ class Analysis:
                 )
 
     def assumes(self) -> Iterator[str]:
-        yield "The nodes stay as they are, and tenants' work may use every schedulable one."
-        yield "Running work was started under this policy, and obeys rules 1 and 8."
         words, budget = self._words, "an `eviction_budget` above 0"
+        yield (
+            f"The nodes stay as they are, as do the system's own {words.task}s, and tenants' work "
+            "may use every schedulable one."
+        )
+        yield "Running work was started under this policy, and obeys rules 1 and 8."
         more = f", {budget} or a ResourceQuota" if words.kubernetes else f" or {budget}"
         yield (
-            "A guarantee is an amount. A job may still wait for a node of its shape, a port or a "
-            f"{words.task} slot; for a limit on another resource, a disruption budget{more}; or "
-            "behind a promise. `max_pending` and `submit_rate` may refuse it for a time."
+            "A guarantee is an amount. A job may still wait for a node of its shape, with CPU and "
+            f"memory beside its devices; for a port or a {words.task} slot; for a limit on another "
+            f"resource{more}; or behind a promise that was open when it came. `max_pending` and "
+            "`submit_rate` may refuse it for a time."
         )
-        if any(
-            side and side.model.policy.ages_after is not None for side in (self._old, self._new)
-        ):
+        sides = [side.model.policy for side in (self._old, self._new) if side]
+        if is_bound := any(policy.binds_promises for policy in sides):
             yield "Those of the theorem `bounded-wait`, which `apportion prove` lists."
             yield "A job fits the pool, and its limits beside its own tenant's endless work."
+        if is_bound or any(each.starts_within is not None for each in sides[-1].expect):
             yield (
-                f"A {words.job}'s grace is at most its class's, or else {USUAL_GRACE}s. It has no "
-                "deadline of its own unless its class has a `max_runtime`."
+                f"Except in a reclaim, a {words.job}'s grace is at most its class's, or else "
+                f"{USUAL_GRACE}s, and no disruption budget keeps it from going."
             )

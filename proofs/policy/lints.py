@@ -101,11 +101,11 @@ def _is_system(cluster: Cluster, name: str) -> bool:
 
 
 def _idle_bounding(nodes: Nodes, policy: Policy, words: Vocabulary) -> Iterator[str]:
+    if policy.bounded_pool is not None and not policy.binds_promises:
+        yield "bounded_pool: the policy sets no time for `aging`, so no wait is bounded."
     if policy.ages_after is None:
-        if policy.bounded_pool is not None:
-            yield "bounded_pool: without `aging` nothing is promised there, so no wait is bounded."
         for name in (name for name, terms in policy.classes.items() if terms.yields):
-            yield f"classes.{name}.yields: without `aging` there is no promise to yield to."
+            yield f"classes.{name}.yields: with `aging: never` there is no promise to yield to."
     if nodes.all and all(policy.bounded_pool in pools for pools in nodes.by_pools):
         for name, terms in policy.classes.items():
             if terms.max_runtime is None and not (terms.yields and terms.preemptible):
@@ -124,8 +124,8 @@ def _priority(cluster: Cluster, name: str, terms: ClassPolicy, words: Vocabulary
         yield f": it has no `priority`{listed}.{hint}"
     if (terms.priority or 0) >= SYSTEM_CRITICAL:
         yield (
-            f".priority: from {SYSTEM_CRITICAL:,} up, {words.job}s are system-critical. They are"
-            " never evicted, and escape `classes` and `max_runtime`."
+            f".priority: from {SYSTEM_CRITICAL:,} up, {words.job}s are system-critical. Those that"
+            " no tenant owns can escape eviction and `max_runtime`."
         )
 
 

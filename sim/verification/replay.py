@@ -5,6 +5,7 @@ from itertools import groupby
 
 from apportion.adapters.workloads import parse_workload, write_workload
 from apportion.proofs.policy.findings import AllRun, Candidate, Evicts, Starves, WaitsLonger
+from apportion.proofs.policy.model.policy_model import USUAL_GRACE
 from apportion.sim.engine import run
 from apportion.sim.record import JobRecord, Record, held_by
 from apportion.sim.scenarios.scenario import Scenario
@@ -113,6 +114,11 @@ def _line(jobs: list[JobRecord]) -> str:
     where = f" on {show_names(nodes)}" if nodes else ""
     kind = f"of class {first.class_name}" if first.class_name else "without a class"
     length = "with no end" if first.duration is None else f"to run {show_duration(first.duration)}"
+    if first.max_runtime is not None:
+        length += f", with a deadline of {show_duration(first.max_runtime)}"
+    if first.grace > USUAL_GRACE:
+        length += f", taking {show_duration(first.grace)} to stop"
+    length += ", opting out of eviction" * (not first.preemptible)
     names = show_names([job.name for job in all_jobs], 2)
     who = f"At {show_duration(first.submit)}, {first.tenant}"
     return f"{who} submits {names}, {kind}: {what}{where}, {length}."

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 
 from apportion.core.state.quota.accounts import Account
+from apportion.core.state.rights import powers_of
 from apportion.core.state.work import Work
 from apportion.proofs.policy.counterexamples.workload import WorkloadBuilder
 from apportion.proofs.policy.model.holdings import Counts, Holding, HoldingClass, Holdings, Obstacle
@@ -28,30 +30,36 @@ class WaitingJob:
         return holdings.of_others(account, self.vertex, self.judge(holdings))
 
     def judge(self, holdings: Holdings) -> Counts:
-        standing = self.vertex.depth * self.guaranteed
-        job = preemption.Challenger(self.priority, standing, self.preempts)
-        is_global = holdings.model.policy.priority_scope == "global"
+        model, vertex = holdings.model, self.vertex
+        is_global, powers = model.policy.priority_scope == "global", powers_of(vertex.terms)
+        in_share = self.guaranteed or not model.policy.evict_for_share
+        # A guarantee that may not reclaim has fewer rights than none, so each possible one counts.
+        depths = (0, *(above.depth for above in vertex.path if above.guarantee))
+        jobs = [
+            preemption.Challenger(self.priority, depth, self.preempts, powers, in_share=in_share)
+            for depth in ((vertex.depth,) if self.guaranteed else depths)
+        ]
 
+        @cache
         def stays(sort: HoldingClass, common: int) -> bool:
-            listed = bool(sort.group.keys(self.vertex.guarantee, holdings.resource))
+            listed = model.lists(vertex, sort.group, holdings.resource)
             victim = preemption.Incumbent(sort.kind.priority, sort.standing, listed)
-            right = preemption.eviction_reason(
-                job, victim, preemption.Kinship(False, common, is_global)
-            )
-            return sort.kind.permanent or sort.kind.sheltered or right is None
+            kin = preemption.Kinship(False, common, is_global)
+            may_go = all(preemption.eviction_reason(job, victim, kin) for job in jobs)
+            return sort.kind.permanent or sort.kind.sheltered or not may_go
 
         return stays
 
 
-def as_of_now(model: PolicyModel, resource: str, clock: Deadline, rival: Work) -> Holdings:
+def as_of_now(model: PolicyModel, resource: str, clock: Deadline) -> Holdings:
     """Holdings for a job that cannot wait for work to end or to become evictable."""
 
     def kind_of(work: Work, group: NodeGroup) -> Obstacle:
-        on_promise = work.terms.claims and model.promises_in(group)
+        is_promised = model.may_claim(work) and model.promises_in(group)
+        on_promise = is_promised and model.policy.binds_promises
         is_exposed = preemption.is_evictable(work.preemptible, 0, work.min_runtime)
         sheltered = on_promise or is_spared(work) or not is_exposed
-        priority = rival.priority - (work.priority < rival.priority)
-        return Obstacle(work.permanent, model.lasts(work), sheltered, priority)
+        return Obstacle(work.permanent, model.lasts(work), sheltered, work.priority)
 
     return Holdings(model, resource, clock, kind_of)
 
@@ -117,6 +125,8 @@ def describe(holdings: Holdings, case: Mapping[Holding, int]) -> str:
                 if holding.guarantor.depth
                 else "borrowed"
             )
+        if holding.work and holding.work.task.opts_out:
+            how += ", opting out"
         pools = holding.sort.group.pools
         where = f" in {' and '.join(pools)}" if pools and len(holdings.groups) > 1 else ""
         parts.append(

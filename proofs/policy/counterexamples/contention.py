@@ -87,6 +87,40 @@ def evictions(
     stays = at + HOUR + wait * (reason is EvictionReason.STARVATION)
     for builder, held, _ in _bouts(model, victim, standing, evictor, at, (stays, tick)):
         yield Candidate(tuple(builder.jobs), Evicts(tuple(held), reason, before))
+    if reason is EvictionReason.PRIORITY and victim.priority == evictor.priority:
+        yield from _by_seniority(model, victim, evictor, at + tick, before)
+    if reason is EvictionReason.FAIR_SHARE:
+        yield from _beyond_a_share(model, victim, evictor, at, before)
+
+
+def _by_seniority(
+    model: PolicyModel, victim: Work, evictor: Work, at: int, before: int | None
+) -> Iterator[Candidate]:
+    """The evictor comes first, and waits for one port while the victim takes another."""
+    tick = model.policy.tick
+    for resource, _, node in _arenas(model, victim, evictor):
+        builder, unit = WorkloadBuilder(model), {resource: round_unit(resource, 1)}
+        first = builder.add(evictor, unit, [node], duration=at + tick)
+        older = builder.add(evictor, unit, [node], at=tick, duration=tick)
+        newer = builder.add(victim, unit, [node], at=2 * tick, duration=at + HOUR)
+        builder.clash(first, older)
+        builder.clash(older, newer)
+        yield Candidate(tuple(builder.jobs), Evicts((newer,), EvictionReason.PRIORITY, before))
+
+
+def _beyond_a_share(
+    model: PolicyModel, victim: Work, evictor: Work, at: int, before: int | None
+) -> Iterator[Candidate]:
+    """The victim's tenant takes all that there is."""
+    for resource, group, _ in _arenas(model, victim, evictor):
+        builder = WorkloadBuilder(model)
+        nodes = [node for each in model.places(victim, resource) for node in each.nodes]
+        amount = sum(node.allocatable.get(resource, 0) for node in nodes)
+        builder.fill(victim, resource, amount, nodes, duration=at + HOUR)
+        held = tuple(job.name for job in builder.jobs)
+        unit = {resource: round_unit(resource, amount)}
+        builder.add(evictor, unit, group.nodes, at=at, duration=model.policy.tick)
+        yield Candidate(tuple(builder.jobs), Evicts(held, EvictionReason.FAIR_SHARE, before))
 
 
 def starvations(model: PolicyModel, blocker: Work, starved: Work) -> Iterator[Candidate]:

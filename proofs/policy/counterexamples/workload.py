@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from apportion.core.state.affinity.relations import keeps_to_one_pool
 from apportion.core.state.work import Work
-from apportion.proofs.policy.model.policy_model import NodeGroup, PolicyModel
+from apportion.proofs.policy.model.policy_model import USUAL_GRACE, NodeGroup, PolicyModel
 from apportion.spec.model.amounts import SLOTS, Amounts, is_device, split_pool
 from apportion.spec.model.cluster import Node
 from apportion.spec.model.constraints import (
@@ -22,7 +23,7 @@ from apportion.spec.model.workload import Submission
 HOUR = 3600
 
 _LONGEST_STREAM = 400
-_PORT = HostPort(8080)
+_FIRST_PORT = 8080
 _MOST_TASKS = 2000
 _UNITS = {"cpu": 1000, "memory": 2**30, "ephemeral-storage": 2**30}
 
@@ -33,8 +34,9 @@ def round_unit(resource: str, most: int) -> int:
 
 
 class WorkloadBuilder:
-    def __init__(self, model: PolicyModel) -> None:
-        self._model = model
+    def __init__(self, model: PolicyModel, grace: int = USUAL_GRACE) -> None:
+        """Jobs take this `grace` to stop, unless their class has its own."""
+        self._model, self._grace = model, grace
         self.jobs: list[Submission] = []
         self._used: Counter[tuple[str, str]] = Counter()
 
@@ -69,7 +71,9 @@ class WorkloadBuilder:
                 request={r: amount for r, amount in request.items() if amount and r != SLOTS},
                 constraints=constraints,
                 priority=work.task.priority or None,
-                grace=work.grace,
+                grace=self._grace if work.terms.grace is None else work.grace,
+                max_runtime=work.task.max_runtime,
+                preemptible=not work.task.opts_out,
             )
         )
         for resource, amount in request.items() if len(nodes) == 1 else ():
@@ -96,7 +100,13 @@ class WorkloadBuilder:
                 amount -= part
 
     def ask(
-        self, work: Work, key: str, amount: int, groups: Sequence[NodeGroup], at: int
+        self,
+        work: Work,
+        key: str,
+        amount: int,
+        groups: Sequence[NodeGroup],
+        at: int,
+        beside: Amounts | None = None,
     ) -> list[str]:
         """Jobs that want an amount in small tasks, so that no node's shape is in their way."""
         resource = split_pool(key)[0]
@@ -108,7 +118,10 @@ class WorkloadBuilder:
         )
         size = min(size, amount)
         parts = [(size, amount // size), (amount % size, 1)]
-        return [self.add(work, {resource: n}, nodes, at=at, tasks=k) for n, k in parts if n]
+        if keeps_to_one_pool(work):
+            parts = [(n, 1) for n, tasks in parts for _ in range(tasks)]
+        requests = (({resource: n, **(beside or {})}, tasks) for n, tasks in parts if n)
+        return [self.add(work, request, nodes, at=at, tasks=tasks) for request, tasks in requests]
 
     def stream(self, work: Work, request: Amounts, nodes: Sequence[Node], until: int) -> bool:
         """Jobs that overlap, so that one always runs. False if that would take too many."""
@@ -123,7 +136,7 @@ class WorkloadBuilder:
         return True
 
     def copy(self) -> "WorkloadBuilder":
-        twin = WorkloadBuilder(self._model)
+        twin = WorkloadBuilder(self._model, self._grace)
         twin.jobs, twin._used = list(self.jobs), Counter(self._used)
         return twin
 
@@ -131,10 +144,14 @@ class WorkloadBuilder:
         self.jobs = [replace(job, submit=until) if job.name == name else job for job in self.jobs]
 
     def clash(self, *names: str) -> None:
-        """Let these jobs want one host port."""
+        """Let these jobs want one more host port."""
+        taken = {port for job in self.jobs for port in job.constraints.host_ports}
+        port = HostPort(_FIRST_PORT + len(taken))
         for at, job in enumerate(self.jobs):
             if job.name in names:
-                constraints = replace(job.constraints, host_ports=(_PORT,))
+                constraints = replace(
+                    job.constraints, host_ports=(*job.constraints.host_ports, port)
+                )
                 self.jobs[at] = replace(job, constraints=constraints)
 
     def _choice_of(self, nodes: Sequence[Node]) -> tuple[NodeFilter, ...]:

@@ -9,14 +9,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import astuple, dataclass
 from functools import cache
+from math import ceil
 from typing import NamedTuple
 
+from apportion.core.state.nodes import PARTS
 from apportion.core.state.quota.accounts import NODE, TENANT, Account
 from apportion.core.state.quota.lending import private_parts
+from apportion.core.state.quota.standing import beside
 from apportion.core.state.work import Work
 from apportion.proofs.policy.model.policy_model import NodeGroup, PolicyModel, is_spared
 from apportion.proofs.policy.model.smt import Case, Deadline, SmtSession, call, no, plus, was_posted
-from apportion.spec.model.amounts import is_device, split_pool
+from apportion.spec.model.amounts import SLOTS, is_device, split_pool
+from apportion.spec.model.cluster import SYSTEM_CRITICAL
 from apportion.spec.model.tenants import Tenant
 
 _MOST_TRIMS = 12
@@ -61,8 +65,10 @@ class Holdings:
         kind_of: Callable[[Work, NodeGroup], Obstacle] | None = None,
     ) -> None:
         self.model, self.resource, self.ask = model, resource, SmtSession(clock)
+        # Elsewhere no reclaim looks at a priority, and fewer kinds make shorter questions.
+        ranks = any(terms.reclaims == "lower" for terms in model.policy.tenants.values())
         self._kind_of = kind_of or (
-            lambda w, _: Obstacle(w.permanent, model.lasts(w), is_spared(w))
+            lambda w, _: Obstacle(w.permanent, model.lasts(w), is_spared(w), w.priority * ranks)
         )
         self.groups = [group for group in model.groups if group.capacity.get(resource)]
         self._keys = [k for k in model.tree.guaranteed_keys if split_pool(k)[0] == resource]
@@ -80,16 +86,17 @@ class Holdings:
         self.always = cache(lambda fact: not self.ask.is_possible(no(fact)))
         for account, variables in self._by_account.items():
             self.ask.given(was_posted(sum_of(variables), self.ceiling(account)))
-        for key in self._keys:
+        for key in self._keys or [resource]:
             for family in model.tree.root.children:
                 self._within_guarantees(family, key)
+        for key in self._keys:
             if permanent := self._permanent(model.tree.root, key):
                 unpromised = model.state.guarantees.unpromised(model.tree.root, key)
                 self.ask.given(was_posted(permanent, unpromised))
 
     def room(self, group: NodeGroup) -> Account:
         """A group's nodes, as one account."""
-        return NODE, " and ".join(group.pools), self.resource
+        return NODE, group.nodes[0].name, self.resource
 
     def ceiling(self, account: Account) -> int:
         return self._ceilings[account] if account[0] == NODE else self.model.ceiling(account)
@@ -102,7 +109,8 @@ class Holdings:
         for group in self.groups:
             guarantors = {v for v in model.probes if model.can_hold(v, group, self.resource)}
             for owner in model.inhabited:
-                works = [w for w in model.probes[owner] if not model.is_barred(w, group)]
+                forms = model.forms(*model.probes[owner])
+                works = [work for work in forms if not model.is_barred(work, group)]
                 for (kind, accounts), work in self._worst(works, group).items():
                     for guarantor in (
                         model.tree.root,
@@ -115,7 +123,7 @@ class Holdings:
         self, works: list[Work], group: NodeGroup
     ) -> dict[tuple[Obstacle, frozenset[Account]], Work]:
         """Less those for which another can stand in: as much in the way, under fewer limits."""
-        works.sort(key=lambda work: (not work.preemptible, work.priority))
+        works.sort(key=lambda work: (is_plain(work), not work.preemptible, work.priority))
         found = {(self._kind_of(w, group), self.accounts(w, group)): w for w in works}
         return {
             (kind, accounts): work
@@ -158,8 +166,9 @@ class Holdings:
         own = most_held(self.model, vertex, key) if here else 0
         # Deeper seats are taken first, so children that are promised too much do get it.
         most = max(own, sum(each for _, each in below))
+        if here:
+            self.ask.given(call("fits_guarantee", 0, sum_of(here), vertex.guarantee.get(key, own)))
         if key in vertex.guarantee and here:
-            self.ask.given(call("fits_guarantee", 0, sum_of(here), vertex.guarantee[key]))
             self.ask.given(call("fits_guarantee", 0, sum_of(variables), most))
         return variables, most
 
@@ -235,6 +244,12 @@ def _covers(one: Obstacle, other: Obstacle) -> bool:
     return worse and one.permanent == other.permanent
 
 
+def is_plain(work: Work) -> bool:
+    """A case is easier to believe if its jobs have no marks and no system class."""
+    is_marked = work.task.opts_out or work.task.max_runtime is not None
+    return not is_marked and work.priority < SYSTEM_CRITICAL
+
+
 def sum_of(variables: Iterable[Holding]) -> str:
     return plus(holding.amount for holding in variables)
 
@@ -244,4 +259,21 @@ def most_held(model: PolicyModel, vertex: Tenant, key: str) -> int:
     resource = split_pool(key)[0]
     if stated := [vertex.guarantee[k] for k in (key, resource) if k in vertex.guarantee]:
         return min(stated)
-    return vertex.promised(resource) if is_device(resource) else model.state.nodes.capacity(key)
+    if is_device(resource):
+        return vertex.promised(resource)
+    sizes, bounds = model.state.guarantees.sizes(vertex), [model.state.nodes.capacity(key)]
+    for limit in (beside(resource, own) for own in vertex.guarantee):
+        if limit in sizes:
+            bounds.append(_most_beside(model, vertex, key, limit))
+    return min(bounds)
+
+
+def _most_beside(model: PolicyModel, vertex: Tenant, key: str, limit: str) -> int:
+    """What its devices bring where they are, and all that other nodes have."""
+    groups = [group for group in model.groups if group.counts_for(key)]
+    shares = {g: most for g in groups for k, _, most in g.brought(vertex.guarantee) if k == limit}
+    elsewhere = sum(g.capacity.get(split_pool(key)[0], 0) for g in groups if g not in shares)
+    parts = model.state.guarantees.sizes(vertex)[limit]
+    # Each task's parts are rounded down, and are at least one.
+    tasks = min(parts, sum(n.allocatable.get(SLOTS, parts) for g in shares for n in g.nodes))
+    return elsewhere + ceil(max(shares.values(), default=0) * (parts + tasks) / PARTS)

@@ -1,22 +1,26 @@
 """What a policy lets whom run where, as the kernel's own state works it out.
 
 A *probe* is one waiting task for each tenant and class. It asks for one unit of everything, so
-its postings name every account that such work could touch.
+its postings name every account that such work could touch. Its *forms* are the probe itself, and
+the same with each mark by which its owner can change how it runs.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
-from itertools import count
+from itertools import count, product
 
 from msgspec.structs import replace
 
-from apportion.core.state.nodes import contains, is_schedulable, members
+from apportion.core.state.nodes import NodeSet, contains, is_schedulable, members
 from apportion.core.state.quota.accounts import Account
+from apportion.core.state.quota.standing import beside
 from apportion.core.state.state import State
 from apportion.core.state.work import Work, forbidder_of
 from apportion.spec.model.amounts import SLOTS, Amounts, is_device, split_pool, total
-from apportion.spec.model.cluster import SYSTEM_CRITICAL, Cluster, Node, Task
+from apportion.spec.model.cluster import Cluster, Node, Task
 from apportion.spec.model.policy import ClassPolicy, Policy, owned_names
 from apportion.spec.model.tenants import Tenant, TenantTree
 
@@ -25,19 +29,38 @@ USUAL_GRACE = 30
 
 @dataclass(frozen=True, eq=False)
 class NodeGroup:
-    """The schedulable nodes that are in the same pools."""
+    """The schedulable nodes that are in the same pools, and have the same guaranteed devices."""
 
     pools: tuple[str, ...]
     nodes: tuple[Node, ...]
     index: int  # Of one of them.
     capacity: Amounts
+    shares: Mapping[tuple[str, str], tuple[Fraction, Fraction]]
+    """The least and the most that one guaranteed device brings of another resource."""
 
     def counts_for(self, key: str) -> bool:
         return split_pool(key)[1] in (None, *self.pools)
 
-    def keys(self, amounts: Amounts, resource: str) -> list[str]:
+    def keys(self, amounts: Collection[str], resource: str) -> list[str]:
         """The keys of a guarantee or limit under which a resource counts here."""
         return [key for key in amounts if split_pool(key)[0] == resource and self.counts_for(key)]
+
+    def brought(self, keys: Collection[str]) -> Iterator[tuple[str, str, Fraction]]:
+        """Each key under which these devices bring a resource here, that, and the most for one."""
+        for (device, resource), (_, most) in self.shares.items():
+            for key in self.keys(keys, device):
+                yield beside(resource, key), resource, most
+
+
+def _shares(
+    nodes: Collection[Node], devices: Collection[str]
+) -> dict[tuple[str, str], tuple[Fraction, Fraction]]:
+    found: dict[tuple[str, str], set[Fraction]] = defaultdict(set)
+    for room in (node.allocatable for node in nodes):
+        for device, resource in product(devices, room):
+            if room[resource] and not is_device(resource):
+                found[device, resource].add(Fraction(room[resource], room[device]))
+    return {pair: (min(each), max(each)) for pair, each in found.items()}
 
 
 def classes_of(cluster: Cluster, policy: Policy) -> dict[str, int | None]:
@@ -48,8 +71,7 @@ def classes_of(cluster: Cluster, policy: Policy) -> dict[str, int | None]:
     for name in names:
         stated, listed = policy.classes.get(name, ClassPolicy()).priority, cluster.classes.get(name)
         own = listed.priority if listed else seen.get(name) or 0
-        if max(own, stated or 0) < SYSTEM_CRITICAL:
-            found[name] = own if stated is None and not listed else None
+        found[name] = own if stated is None and not listed else None
     return found
 
 
@@ -81,12 +103,17 @@ class PolicyModel:
             for number, name in enumerate(classes)
             if not forbidder_of(vertex, tree.class_in(vertex.name, name, cluster.default_class))
         ]
-        self.state = State(replace(cluster, tasks={p.name: p for p in probes}), policy, 0)
+        marked = {probe.name: list(self._marked(probe, tree)) for probe in probes}
+        tasks = {task.name: task for each in (probes, *marked.values()) for task in each}
+        self.state = State(replace(cluster, tasks=tasks), policy, 0)
         self.tree = self.state.tenants
         self.strangers = [self.tree.find((name, None, None)) for name in strangers]
         self.probes: dict[Tenant, list[Work]] = {v: [] for v in self.tree.root.descendants()}
-        for work in self.state.works.values():
-            self.probes[work.tenant].append(work)
+        self._forms: dict[Work, list[Work]] = {}
+        for name, work in self.state.works.items():
+            if name in marked and not work.system:
+                self.probes[work.tenant].append(work)
+                self._forms[work] = [work, *(self.state.works[task.name] for task in marked[name])]
         self.inhabited = list(filter(self.tree.takes_work, self.probes))
         self._accounts: dict[tuple[Work, NodeGroup], list[Account]] = {}
 
@@ -102,15 +129,34 @@ class PolicyModel:
             grace=USUAL_GRACE if grace is None else grace,
         )
 
+    def _marked(self, probe: Task, tree: TenantTree) -> Iterator[Task]:
+        """Opting out; and the longest deadline that lets endless work into the bounded pool."""
+        name = tree.limits.class_of(probe, self.cluster.default_class)
+        terms, tasks = self.policy.classes.get(name, ClassPolicy()), [probe]
+        if terms.opt_out and terms.preemptible:
+            tasks.append(replace(probe, name=f"{probe.name}/kept", opts_out=True))
+        yields = terms.yields and terms.preemptible and not tasks[-1].opts_out
+        if self.policy.bounded_pool and terms.max_runtime is None and not yields:
+            most = self.policy.longest_deadline
+            tasks += [replace(task, name=f"{task.name}/timed", max_runtime=most) for task in tasks]
+        yield from tasks[1:]
+
+    def forms(self, *probes: Work) -> list[Work]:
+        return [form for probe in probes for form in self._forms[probe]]
+
     @cached_property
     def groups(self) -> list[NodeGroup]:
         nodes, groups = self.state.nodes, []
+        kinds: dict[tuple[tuple[str, ...], tuple[str, ...]], NodeSet] = defaultdict(int)
         for pools, among in nodes.by_pools.items():
+            named = tuple(pool for pool in pools if pool in self.policy.pools)
+            kinds[named, tuple(d for d in nodes.devices if nodes.offering[d] & among)] |= among
+        for (pools, devices), among in kinds.items():
             if usable := [n for n in members(among) if is_schedulable(nodes.all[n])]:
                 hosts = tuple(nodes.all[n] for n in usable)
-                groups.append(
-                    NodeGroup(pools, hosts, usable[0], total(n.allocatable for n in hosts))
-                )
+                capacity = total(node.allocatable for node in hosts)
+                shares = _shares([nodes.all[n] for n in members(among)], devices)
+                groups.append(NodeGroup(pools, hosts, usable[0], capacity, shares))
         return groups
 
     @cached_property
@@ -132,6 +178,11 @@ class PolicyModel:
         groups = [group for group in self.groups if not self.is_barred(work, group)]
         return [g for g in groups if resource is None or self.most(work, g, resource)]
 
+    def reach(self, probe: Work) -> list[NodeGroup]:
+        """Where it may run in any form."""
+        forms = self.forms(probe)
+        return [g for g in self.groups if not all(self.is_barred(form, g) for form in forms)]
+
     def is_barred(self, work: Work, group: NodeGroup) -> bool:
         return contains(self.state.barred(work), group.index) or bool(self.stop(work, group))
 
@@ -147,6 +198,11 @@ class PolicyModel:
         return self.policy.ages_after is not None and contains(
             self.state.promising_nodes, group.index
         )
+
+    def may_claim(self, work: Work) -> bool:
+        """Whether room can be held for it: for its age, or ahead of a binding promise."""
+        is_owed = self.policy.binds_promises and any(v.guarantee for v in work.tenant.path)
+        return self.policy.ages_after is not None and (work.terms.claims or is_owed)
 
     def limits(self, work: Work, group: NodeGroup, resource: str) -> list[Account]:
         """Without the slices of lending limits, which are cut anew for each cycle's jobs."""
@@ -168,12 +224,19 @@ class PolicyModel:
         covered = self.state.guarantees.covers(vertex, self.asking({resource: 1}), group.index)
         return covered and any(vertex.guarantee.values())
 
+    def lists(self, vertex: Tenant, group: NodeGroup, resource: str) -> bool:
+        """Whether its guarantee lists a resource there, or devices that bring it."""
+        sizes, brought = self.state.guarantees.sizes(vertex), group.brought(vertex.guarantee)
+        return bool(group.keys(vertex.guarantee, resource)) or any(
+            what == resource and key in sizes for key, what, _ in brought
+        )
+
     def asking(self, request: Amounts) -> Work:
         """For what depends on the request alone."""
         return replace(self.works[0], request=request)
 
     def lasts(self, work: Work) -> bool:
-        """Whether it can run for ever. Without `aging`, nothing makes work yield."""
+        """Whether it can run for ever. With `aging: never`, nothing makes work yield."""
         yields = work.may_yield and self.policy.ages_after is not None
         return work.max_runtime is None and not yields
 

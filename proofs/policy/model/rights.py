@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cache
+from itertools import product
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
+from apportion.core.state.rights import powers_of
 from apportion.core.state.work import Work
 from apportion.proofs.policy.model.policy_model import PolicyModel, is_spared
 from apportion.proofs.policy.model.smt import SmtSession, call, no
@@ -29,6 +29,7 @@ class _Role(NamedTuple):
     class_name: str
     priority: int
     preempts: bool
+    powers: preemption.Powers
     standings: tuple[Standing, ...]
 
 
@@ -64,8 +65,8 @@ class EvictionRights:
         if victim.max_runtime is not None and victim.max_runtime <= victim.terms.term:
             return  # Its one term ends with it.
         for work in model.works:
-            places = filter(model.promises_in, model.places(work))
-            if work.terms.claims and any(places) and model.places(victim):
+            places = filter(model.promises_in, model.reach(work))
+            if model.may_claim(work) and any(places) and model.reach(victim):
                 yield work
 
     def is_exposed(self, work: Work) -> bool:
@@ -93,7 +94,8 @@ class EvictionRights:
                 w.task.class_name,
                 w.priority,
                 w.preempts,
-                self._standings.of(self.model, w, running=running),
+                powers_of(tenant.terms),
+                self._standings.of(self.model, w),
             )
             for w in self.model.probes[tenant]
             if not running or (self.is_exposed(w) and not is_spared(w))
@@ -102,31 +104,33 @@ class EvictionRights:
 
     def _find_between(self, victims: int, evictors: int, same: bool, common: int) -> Between:
         kin = preemption.Kinship(same, common, self.model.policy.priority_scope == "global")
-        casts = list(self._casts)
+        casts, by_share = list(self._casts), self.model.policy.evict_for_share
         return {
             (victim.class_name, evictor.class_name): rights
             for victim in casts[victims]
             for evictor in casts[evictors]
-            if (rights := _rights(victim[1:], evictor[1:], kin))
+            if (rights := _rights(victim, evictor, kin, by_share))
         }
 
 
-_Terms = tuple[int, bool, tuple[Standing, ...]]
-
-
-def _rights(victim: _Terms, evictor: _Terms, kin: preemption.Kinship) -> tuple[EvictionRight, ...]:
-    """One for each reason, at the plainest standings."""
+def _rights(
+    victim: _Role, evictor: _Role, kin: preemption.Kinship, by_share: bool
+) -> tuple[EvictionRight, ...]:
+    """One for each reason, at the plainest standings. The victim is newer, and over its share."""
     found: dict[EvictionReason, EvictionRight] = {}
-    for held in victim[2]:
-        for guarantor in evictor[2]:
-            job = preemption.Challenger(evictor[0], guarantor.depth, evictor[1])
-            holds_listed = not held.holds.isdisjoint(guarantor.listed)
-            incumbent = preemption.Incumbent(victim[0], held.depth, holds_listed)
+    for held, guarantor in product(victim.standings, evictor.standings):
+        job = preemption.Challenger(
+            evictor.priority, guarantor.depth, evictor.preempts, evictor.powers
+        )
+        for holds_listed in (not held.holds.isdisjoint(guarantor.listed), False):
+            incumbent = preemption.Incumbent(
+                victim.priority,
+                held.depth,
+                holds_listed,
+                created=job.created + 1,
+                in_share=not by_share,
+                holds_owed=by_share,
+            )
             if reason := preemption.eviction_reason(job, incumbent, kin):
                 found.setdefault(reason, EvictionRight(reason, held, guarantor))
-            unlisted = replace(incumbent, holds_listed=False)
-            if preemption.eviction_reason(job, unlisted, kin):
-                found.setdefault(
-                    EvictionReason.PRIORITY, EvictionRight(EvictionReason.PRIORITY, held, guarantor)
-                )
     return tuple(found.values())

@@ -1,8 +1,10 @@
 """The standings that a tenant's jobs can have (rule 2), and what they can hold meanwhile."""
 
+from collections import defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from apportion.core.state.nodes import PARTS
 from apportion.core.state.work import Work
 from apportion.proofs.policy.model.policy_model import NodeGroup, PolicyModel
 from apportion.proofs.policy.model.smt import (
@@ -17,7 +19,6 @@ from apportion.proofs.policy.model.smt import (
 )
 from apportion.spec.model.amounts import split_pool
 from apportion.spec.model.tenants import Tenant
-from apportion.spec.rules import preemption
 
 Asks = list[tuple[str, NodeGroup, str]]
 """What one job asks of each resource in each group of nodes."""
@@ -41,7 +42,14 @@ def has_room(model: PolicyModel, vertex: Tenant, asks: Asks, taken: dict[str, st
         for key, n in loads.items()
     )
     uncovered = (n for r, group, n in asks if not model.can_hold(vertex, group, r))
-    return all_of([some(plus(loads.values())), *fits, no(some(plus(uncovered)))])
+    sizes, worths = model.state.guarantees.sizes(vertex), defaultdict[str, list[str]](list)
+    for resource, group, n in asks:
+        for key, what, each in group.brought(vertex.guarantee):
+            if what == resource and key in sizes:
+                parts = call("*", n, PARTS * each.denominator)
+                worths[key].append(call("div", parts, each.numerator))
+    shared = (call("fits_guarantee", 0, plus(parts), sizes[key]) for key, parts in worths.items())
+    return all_of([some(plus(loads.values())), *fits, *shared, no(some(plus(uncovered)))])
 
 
 class Standings:
@@ -51,21 +59,21 @@ class Standings:
         self._ask = ask
         self._known: dict[Hashable, tuple[Standing, ...]] = {}
 
-    def of(self, model: PolicyModel, work: Work, *, running: bool) -> tuple[Standing, ...]:
+    def of(self, model: PolicyModel, work: Work) -> tuple[Standing, ...]:
         """Deepest first; none if it can run nowhere."""
         keys, path = model.tree.guaranteed_keys, work.tenant.path
         resources = sorted({split_pool(key)[0] for key in keys})
-        places = model.places(work)
+        places = model.reach(work)
         if not places:
             return ()
         asks = {(r, group): model.most(work, group, r) for r in resources for group in places}
         totals = [
-            {key: _most_taken(model, vertex, key, work, running) for key in vertex.guarantee}
+            {key: _most_taken(model, vertex, key, work) for key in vertex.guarantee}
             for vertex in path
         ]
         numbers = (
             *keys,
-            *((r, group.pools, most) for (r, group), most in asks.items()),
+            *((r, group.pools, *group.shares.items(), most) for (r, group), most in asks.items()),
             *((*v.guarantee.items(), *t.values()) for v, t in zip(path, totals, strict=True)),
         )
         if numbers not in self._known:
@@ -82,6 +90,8 @@ class Standings:
         ask, keys = self._ask, model.tree.guaranteed_keys
         asks = [(r, group, ask.scratch(number)) for number, (r, group) in enumerate(most)]
         facts = [call("<=", 0, amount, most[r, group]) for r, group, amount in asks]
+        # Every task takes a slot, so on a node with guaranteed devices it strands some of them.
+        strands = frozenset(key for _, group in most for key, _, _ in group.brought(keys))
         found, unknowns = [], len(asks)
         for vertex, total in reversed([(model.tree.root, {}), *zip(path, totals, strict=True)]):
             taken = {key: ask.scratch(unknowns + number) for number, key in enumerate(total)}
@@ -95,28 +105,25 @@ class Standings:
             loads = {key: some(load(asks, key)) for key in keys}
             if vertex.depth and not any(vertex.guarantee.values()):
                 continue
+            listed = frozenset(model.state.guarantees.sizes(vertex))
             if ask.is_possible(*facts, held, *loads.values()):
-                found.append(Standing(vertex.depth, frozenset(keys), frozenset(vertex.guarantee)))
+                found.append(Standing(vertex.depth, strands.union(keys), listed))
             elif ask.is_possible(*facts, held):
-                holds = frozenset(k for k, n in loads.items() if ask.is_possible(*facts, held, n))
-                found.append(Standing(vertex.depth, holds, frozenset(vertex.guarantee)))
-            facts.append(no(held))
+                holds = (key for key, n in loads.items() if ask.is_possible(*facts, held, n))
+                found.append(Standing(vertex.depth, strands.union(holds), listed))
+            if strands.isdisjoint(listed):  # Or any job can be too greedy for what they bring.
+                facts.append(no(held))
         return tuple(found)
 
 
-def _most_taken(model: PolicyModel, vertex: Tenant, key: str, work: Work, running: bool) -> int:
+def _most_taken(model: PolicyModel, vertex: Tenant, key: str, work: Work) -> int:
     """The most that a job and those seated before it can ask of a guarantee together."""
     both = (key, split_pool(key)[0])
     bounds = [above.limit[k] for above in vertex.path for k in both if k in above.limit]
     bounds.append(model.state.nodes.capacity(key))
-    if running and vertex is work.tenant and not vertex.children and vertex.terms.class_limits:
-        seat = preemption.seat_order(work.preemptible, work.priority, 0)
-        ahead = [
-            vertex.terms.class_limits.get(other.class_name, {})
-            for other in model.probes[vertex]
-            if other.permanent
-            or preemption.seat_order(other.preemptible, other.priority, 0) <= seat
-        ]
+    if vertex is work.tenant and not vertex.children and vertex.terms.class_limits:
+        # By opting out, a job of any class is seated before it.
+        ahead = [vertex.terms.class_limits.get(w.class_name, {}) for w in model.probes[vertex]]
         whole = min(bounds)
         bounds.append(sum(min(limits.get(k, whole) for k in both) for limits in ahead))
     return min(bounds)

@@ -79,7 +79,7 @@ class Expectations:
     def _at_most(
         self, vertex: Tenant, works: list[Work], expectation: Expectation, claim: Property
     ) -> Finding:
-        model, counted = self._model, set(works)
+        model, counted = self._model, set(self._model.forms(*works))
         for key, most in expectation.at_most.items():
             resource = split_pool(key)[0]
             # The counted work is marked as sheltered, so that no other stands in for it.

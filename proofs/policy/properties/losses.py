@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, filterfalse
 
 from apportion.core.explain.start_times import rounded_up
 from apportion.core.state.work import Work
@@ -21,7 +21,7 @@ from apportion.proofs.policy.model.standings import has_room
 from apportion.proofs.policy.model.tenant_pairs import TenantPair
 from apportion.proofs.policy.properties import victims
 from apportion.proofs.policy.properties.waits import WaitBounds
-from apportion.spec.model.amounts import split_pool
+from apportion.spec.model.amounts import is_device, split_pool, total
 from apportion.spec.model.events import EvictionReason
 from apportion.spec.model.tenants import Tenant, common_depth
 from apportion.spec.output.units import show_amounts, show_duration, show_quantity
@@ -85,12 +85,13 @@ def _narrowed(
     ask: SmtSession,
 ) -> str | None:
     """A job that the old guarantee held and the new one does not."""
-    resources = sorted({split_pool(key)[0] for key in (*vertex.guarantee, *heir.guarantee)})
+    listed = {split_pool(key)[0] for key in (*vertex.guarantee, *heir.guarantee)}
     places = [
         (resource, before, after)
-        for resource in resources
+        for resource in sorted({*listed, *filterfalse(is_device, old.resources)})
         for before, after in overlaps
         if before.capacity.get(resource) and after.capacity.get(resource)
+        if resource in listed or any(map(before.counts_for, vertex.guarantee))
     ]
     amounts = [ask.scratch(number) for number in range(len(places))]
     asks = [
@@ -107,11 +108,11 @@ def _narrowed(
     ]
     if (case := ask.example(facts, amounts)) is None:
         return None
-    job = {
-        f"{resource}@{before.pools[0]}" if before.pools else resource: case[amount]
+    job = total(
+        {f"{resource}@{before.pools[0]}" if before.pools else resource: case[amount]}
         for (resource, before, _), amount in zip(places, amounts, strict=True)
         if amount in case
-    }
+    )
     return f"a job with {show_amounts(job)} was guaranteed, and would now borrow"
 
 
@@ -183,9 +184,11 @@ def _shortening(old: WaitBounds, new: WaitBounds) -> str:
     before, after = old.model.policy, new.model.policy
     if longer := _lengthened(old, new):
         return f"shorten the `max_runtime`, `term` or `grace` of {show_class(longer[0][1])}"
+    if after.longest_deadline > before.longest_deadline:
+        return f"set `max_deadline` to {show_duration(before.longest_deadline)}"
     if before.ages_after is not None and (after.ages_after or 0) > before.ages_after:
         return f"keep `aging` at {show_duration(before.ages_after)}"
-    return "shorten a `max_runtime` or `term`: each tenant's longest adds to the others' bounds"
+    return "shorten a `max_runtime`, a `term` or `max_deadline`: each tenant's longest adds to all"
 
 
 def _longer(old: WaitBounds, new: WaitBounds, work: Work) -> Iterator[Candidate]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from apportion.core.state.quota.accounts import HEADROOM, NODE, Account
+from apportion.core.state.rights import powers_of
 from apportion.core.state.work import Work
 from apportion.proofs.policy.counterexamples.blockers import (
     WaitingJob,
@@ -16,13 +17,14 @@ from apportion.proofs.policy.counterexamples.blockers import (
 )
 from apportion.proofs.policy.counterexamples.workload import WorkloadBuilder
 from apportion.proofs.policy.findings import Candidate, Finding, Property, Starves
-from apportion.proofs.policy.model.holdings import Holding, Holdings, HoldingsOf
+from apportion.proofs.policy.model.holdings import Holding, Holdings, HoldingsOf, is_plain
 from apportion.proofs.policy.model.policy_model import NodeGroup, PolicyModel, is_spared
 from apportion.proofs.policy.model.smt import Deadline, call, plus, some
 from apportion.proofs.policy.model.spare_room import others_leave
-from apportion.spec.model.amounts import Amounts, split_pool
+from apportion.proofs.policy.model.stranding import Stranding, strandings
+from apportion.spec.model.amounts import Amounts, is_device, split_pool
 from apportion.spec.model.tenants import Tenant
-from apportion.spec.output.units import show_amount, show_amounts
+from apportion.spec.output.units import show_amount, show_amounts, show_names
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class _Request:
             held = group.keys(vertex.guarantee, holdings.resource)
             if held or not self.waiter.guaranteed:
                 works = [w for w in self.works if not holdings.model.is_barred(w, group)]
-                works.sort(key=lambda work: (work.permanent, work.preempts, work.priority))
+                works.sort(key=lambda w: (is_plain(w), w.permanent, w.preempts, w.priority))
                 ways = {holdings.accounts(work, group): work for work in works}
                 found += [
                     (work, group, accounts)
@@ -97,6 +99,34 @@ class _Request:
             others_leave(holdings, self.amount, each, vertex, stays, self.key) for each in together
         )
 
+    def stranded(self, claim: Property, of_what: str) -> Finding | None:
+        """The devices are there, but others can keep the CPU or memory that they should bring."""
+        holdings, vertex = self.holdings, self.waiter.vertex
+        groups = list(dict.fromkeys(group for _, group, _ in self.routes()))
+        rooms, stays = list(map(holdings.room, groups)), self.waiter.judge(holdings)
+        for each in strandings(holdings.model, vertex, holdings.resource, groups):
+            if not others_leave(holdings, self.amount + each.devices, rooms, vertex, stays):
+                names = show_names([tenant.name for tenant in each.excesses])
+                message = (
+                    f"{vertex.name} can be kept from {show_amount(self.key, self.amount)}{of_what}"
+                    f" by {names}, whose work can keep the {each.resource} of those nodes"
+                )
+                fix = f"limit the {each.resource} of {names} on those nodes"
+                return claim.suspected(message, fix, partial(self._strand, each, groups))
+        return None
+
+    def _strand(self, stranding: Stranding, groups: list[NodeGroup]) -> Iterator[Candidate]:
+        model, resource = self.holdings.model, stranding.resource
+        builder = WorkloadBuilder(model)
+        for tenant, (amount, _) in stranding.excesses.items():
+            below = (w for w in model.works if tenant in w.tenant.path and model.lasts(w))
+            if work := min(below, key=lambda w: (not is_plain(w), w.permanent), default=None):
+                nodes = [node for g in model.places(work) if g in groups for node in g.nodes]
+                builder.fill(work, resource, amount, nodes)
+        work, share = self.routes()[0][0], {resource: stranding.share}
+        wanted = builder.ask(work, self.key, self.amount, groups, model.policy.tick, share)
+        yield Candidate(tuple(builder.jobs), Starves(tuple(wanted)))
+
     def case(self) -> dict[Holding, int] | None:
         """One that lasts, if there is any."""
         others = outsiders(self.holdings, self.waiter.vertex)
@@ -140,6 +170,9 @@ class _Request:
         vertex, key = self.waiter.vertex, self.key
         if not self.waiter.guaranteed:
             return f"raise the guarantee of {vertex.name} to {show_amount(key, self.amount)}"
+        is_borrowed = any(holding.work and not holding.sort.standing for holding in case)
+        if is_borrowed and vertex.terms.reclaims in ("never", "lower"):
+            return f"give {vertex.name} `reclaims: any`; it has `{vertex.terms.reclaims}`"
         limits = sorted({a for _, _, accounts in self.routes() for a in accounts if a[0] != NODE})
         held = {a: sum(n for holding, n in case.items() if a in holding.accounts) for a in limits}
         tight = [a for a in limits if self.holdings.ceiling(a) < self.amount + held[a]]
@@ -164,7 +197,17 @@ class _Request:
 def _as_guaranteed(
     holdings_of: HoldingsOf, vertex: Tenant, works: list[Work], key: str, amount: int
 ) -> _Request:
-    return _Request(holdings_of(split_pool(key)[0]), WaitingJob(vertex, True), works, key, amount)
+    highest = max((work.priority for work in works), default=0)
+    if not powers_of(vertex.terms).reclaims_any:
+        works = [work for work in works if work.priority == highest]
+    waiter = WaitingJob(vertex, True, highest)
+    return _Request(holdings_of(split_pool(key)[0]), waiter, works, key, amount)
+
+
+def _gets(vertex: Tenant, amounts: Amounts) -> str:
+    has_devices = any(is_device(split_pool(key)[0]) for key in amounts)
+    which = ", for jobs within its devices' share of CPU and memory" * has_devices
+    return f"{vertex.name} can always get {show_amounts(amounts)}{which}"
 
 
 def guarantees_reclaimable(model: PolicyModel, holdings_of: HoldingsOf) -> Iterator[Finding]:
@@ -175,7 +218,9 @@ def guarantees_reclaimable(model: PolicyModel, holdings_of: HoldingsOf) -> Itera
             want = _as_guaranteed(holdings_of, vertex, model.probes[vertex], key, amount)
             if amount and not want.is_sure():
                 return want.suspicion(claim, " of its guarantee")
-        return claim.proved(f"{vertex.name} can always get {show_amounts(vertex.guarantee)}")
+            if amount and (finding := want.stranded(claim, " of its guarantee")):
+                return finding
+        return claim.proved(_gets(vertex, vertex.guarantee))
 
     for name, vertex in model.tree.named.items():
         if any((vertex.terms.guarantee or {}).values()):
@@ -194,15 +239,22 @@ def always_gets(
     """By its guarantee; or else by what others cannot hold, or hold at a lower priority."""
     for key, amount in amounts.items():
         want = _as_guaranteed(holdings_of, vertex, works, key, amount)
-        if not amount or want.is_sure():
+        if not amount:
             continue
-        if works:
-            best = max(works, key=lambda work: (not work.permanent, work.preempts, work.priority))
-            holdings = as_of_now(model, split_pool(key)[0], clock, best)
-            waiter = WaitingJob(vertex, False, best.priority, best.preempts)
-            borrowing = _Request(holdings, waiter, [best], key, amount)
-            if not best.permanent and borrowing.is_sure():
-                continue
-            want = want if amount <= vertex.promised(key) else borrowing
-        return want.suspicion(claim, "")
-    return claim.proved(f"{vertex.name} can always get {show_amounts(amounts)}")
+        if not want.is_sure():
+            borrowing = _as_borrower(model, clock, vertex, works, key, amount) if works else None
+            if not borrowing or borrowing.works[0].permanent or not borrowing.is_sure():
+                is_owed = amount <= vertex.promised(key)
+                return (want if is_owed else borrowing or want).suspicion(claim, "")
+            want = borrowing
+        if finding := want.stranded(claim, ""):
+            return finding
+    return claim.proved(_gets(vertex, amounts))
+
+
+def _as_borrower(
+    model: PolicyModel, clock: Deadline, vertex: Tenant, works: list[Work], key: str, amount: int
+) -> _Request:
+    best = max(works, key=lambda work: (not work.permanent, work.preempts, work.priority))
+    waiter = WaitingJob(vertex, False, best.priority, best.preempts)
+    return _Request(as_of_now(model, split_pool(key)[0], clock), waiter, [best], key, amount)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 
 from msgspec.structs import replace
 
@@ -24,12 +25,13 @@ from apportion.proofs.policy.counterexamples.blockers import (
 from apportion.proofs.policy.counterexamples.workload import HOUR, WorkloadBuilder
 from apportion.proofs.policy.findings import Candidate, Finding, Property, Starves
 from apportion.proofs.policy.model.holdings import Holding, Holdings
-from apportion.proofs.policy.model.policy_model import NodeGroup
+from apportion.proofs.policy.model.policy_model import USUAL_GRACE, NodeGroup, subject_of
 from apportion.proofs.policy.model.smt import Deadline, call, no, plus
 from apportion.proofs.policy.properties.waits import WaitBounds
 from apportion.spec.model.amounts import SLOTS, Amounts, is_device
-from apportion.spec.model.cluster import Node
+from apportion.spec.model.cluster import FOREVER, Node
 from apportion.spec.output.units import show_duration
+from apportion.spec.rules import preemption
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class StartCheck:
     ) -> None:
         self._waits, self._model, self._clock = waits, waits.model, clock
         self._work, self._request, self._tasks, self._within = work, request, tasks, within
-        self._holdings = {r: as_of_now(waits.model, r, clock, work) for r in request}
+        self._holdings = {r: as_of_now(waits.model, r, clock) for r in request}
 
     def check(self, claim: Property) -> Finding:
         model, tick = self._model, self._model.policy.tick
@@ -61,13 +63,14 @@ class StartCheck:
         if stops and all(stops):
             message = f"its tenant may not run it: {stops[0]}"
             return claim.refuted(message, "raise that", partial(self._plays, []))
-        # Its own victims' grace, after that of victims for a job that was nominated before it.
-        evicting = 2 * (max(work.grace for work in model.works) + 2 * tick)
-        may_evict, jams = evicting <= self._within, []
+        evicting = self._evicting()
+        may_evict, jams, holder = evicting <= self._within, [], None
         alone = "if its tenant has nothing else that runs or waits"
         for waiter, groups in self._routes(may_evict):
             found = list(self._jams(waiter, groups))
-            if not found and tick <= self._within and self._is_free_of_topology():
+            rival = None if found else self._holder(waiter, groups)
+            holder = holder or rival
+            if not (found or rival) and tick <= self._within and self._is_free_of_topology():
                 bound = evicting if may_evict else tick
                 return claim.proved(f"starts within {show_duration(bound)}, {alone}", bound)
             jams += found
@@ -79,12 +82,50 @@ class StartCheck:
         message = f"it can wait longer than {show_duration(self._within)}"
         if held := next((obstruction for obstruction in jams if obstruction.case), None):
             message += f", behind {describe(held.holdings, held.case)}"
+        elif holder:
+            message += f", behind room that is held for a job of {subject_of(holder)}"
         if promised is not None:
             message += f"; a promise bounds its wait only at {rounded_up(promised)}"
         # Headroom is an amount, which can lie in pieces too small for a task.
         is_small = all(is_device(r) and amount == 1 for r, amount in self._request.items())
         fix = f"keep {'`headroom` or ' * is_small}a pool for its class, or let it evict that work"
+        if not may_evict and any(not list(self._jams(*way)) for way in self._routes(True)):
+            message += f"; with budgets and grace, a reclaim can take {show_duration(evicting)}"
+            fix = "lower `reclaim_delay`, or give the borrowers' classes a shorter `grace`"
         return claim.suspected(message, fix, partial(self._plays, jams))
+
+    @property
+    def _longest_grace(self) -> int:
+        """Of a borrower whose class sets none."""
+        return preemption.reclaimed_end(0, FOREVER, self._model.policy.reclaim_delay)
+
+    def _evicting(self) -> int:
+        """A budget's delay, the grace of victims for a job nominated before it, and of its own."""
+        policy, works = self._model.policy, self._model.works
+        grace = max(self._longest_grace if w.terms.grace is None else w.grace for w in works)
+        return policy.reclaim_delay + 2 * (grace + 2 * policy.tick)
+
+    def _holder(self, waiter: WaitingJob, groups: list[NodeGroup]) -> Work | None:
+        """Work whose claims it must heed. Unlike what runs, no limit bounds their sum."""
+        model = self._model
+
+        def accounts(work: Work, places: list[NodeGroup]) -> set[Account | NodeGroup]:
+            limits = (a for g in places for r in self._request for a in model.limits(work, g, r))
+            return {*places, *limits}
+
+        wanted = accounts(self._work, groups)
+        for work in model.forms(*model.works):
+            if model.may_claim(work) and waiter.vertex not in work.tenant.path:
+                # By rule 10, a guaranteed job passes all but a binding promise.
+                places = [
+                    group
+                    for group in model.places(work)
+                    if not waiter.guaranteed
+                    or (model.policy.binds_promises and model.promises_in(group))
+                ]
+                if not wanted.isdisjoint(accounts(work, places)):
+                    return work
+        return None
 
     def _is_free_of_topology(self) -> bool:
         work = self._work
@@ -177,8 +218,10 @@ class StartCheck:
     def _plays(self, jams: list[_Obstruction]) -> Iterator[Candidate]:
         model = self._model
         nodes = [node for group in model.groups for node in group.nodes]
-        for obstruction in (None, *(obstruction for obstruction in jams if obstruction.case)):
-            builder, at = WorkloadBuilder(model), 0
+        cases = [obstruction for obstruction in jams if obstruction.case]
+        graces = dict.fromkeys((USUAL_GRACE, self._longest_grace))
+        for grace, obstruction in ((USUAL_GRACE, None), *product(graces, cases)):
+            builder, at = WorkloadBuilder(model, grace), 0
             if obstruction:
                 leave = (self._request[obstruction.holdings.resource] - 1) * obstruction.on_nodes
                 at = add_blockers(

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, product
 from typing import NamedTuple
 
+from apportion.core.state.rights import powers_of
 from apportion.core.state.work import Work
 from apportion.proofs.policy.counterexamples.contention import evictions
 from apportion.proofs.policy.findings import Candidate, Finding, Property
@@ -52,8 +53,10 @@ def candidates(model: PolicyModel, victim: Work, threats: list[Threat]) -> Itera
         for threat in dict.fromkeys([*group[: _MOST_TRIED - 1], group[-1]])
     )
     return chain.from_iterable(
-        evictions(model, victim, each.standing, each.evictor, each.reason, each.before)
+        evictions(model, form, each.standing, evictor, each.reason, each.before)
         for each in tried
+        for form, evictor in product(model.forms(victim), model.forms(each.evictor))
+        if form.preemptible
     )
 
 
@@ -69,6 +72,7 @@ def _by_whom(victim: Work, threats: list[Threat]) -> str:
             {
                 Reason.PRIORITY: f"by {what} of {whose}",
                 Reason.RECLAIM: f"while it borrows, by the guaranteed work of {whose}",
+                Reason.FAIR_SHARE: f"beyond its tenant's fair share, by {whose}",
                 Reason.STARVATION: "at the end of a term, for a promise",
             }[reason]
         )
@@ -176,8 +180,12 @@ class NewVictims:
             )
         if threat.reason is Reason.STARVATION:
             return f"set `yields: false` on the class {name}"
+        if powers_of(former.terms) != powers_of(by.tenant.terms):
+            return f"undo the change to the rights of eviction of {by.tenant.name}"
+        if threat.reason is Reason.FAIR_SHARE:
+            return f"set `evict_for_share: false`, or {_fix(work)}"
         if threat.reason is Reason.RECLAIM:
-            return f"limit {work.tenant.name} to its guarantee, or {_fix(work)}"
+            return _fix(work)
         if rival is None:
             return f"keep {by.class_name} out of tenants' `classes`, or give it `preempts: false`"
         if self._old.model.policy.priority_scope != self._new.model.policy.priority_scope:

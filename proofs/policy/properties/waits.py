@@ -16,7 +16,7 @@ from apportion.proofs.policy.counterexamples.blockers import add_blockers, outsi
 from apportion.proofs.policy.counterexamples.contention import overtakings, starvations
 from apportion.proofs.policy.counterexamples.workload import WorkloadBuilder, round_unit
 from apportion.proofs.policy.findings import Candidate, Finding, Property, Starves
-from apportion.proofs.policy.model.holdings import HoldingClass, HoldingsOf
+from apportion.proofs.policy.model.holdings import HoldingClass, HoldingsOf, is_plain
 from apportion.proofs.policy.model.policy_model import (
     NodeGroup,
     PolicyModel,
@@ -36,7 +36,7 @@ _PROPERTY = "bounded-wait"
 
 @dataclass(frozen=True)
 class Hindrance:
-    """Endless work beside which no promise can be made."""
+    """What can keep a job from any promise."""
 
     cause: str
     fix: str
@@ -57,12 +57,12 @@ class WaitBounds:
         claimed = [work for work in self.model.subjects if not self.unclaimed(work)]
         for work in claimed:
             yield Property(_PROPERTY, subject_of(work)).decide(partial(self._check, work))
-        if claimed and self._turns and not self._endless_in_the_pool:
+        if claimed and self._turns and not (self._endless_in_the_pool or self._by_reservations()):
             yield self._delay_by_promises()
 
     def notes(self) -> Iterator[str]:
-        if self.model.policy.ages_after is None:
-            yield f"{_PROPERTY} is left out: without `aging`, the policy does not claim it."
+        if not self.model.policy.binds_promises:
+            yield f"{_PROPERTY} is left out: only a policy that sets a time for `aging` claims it."
             return
         causes = {show_class(w): why for w in self.model.subjects if (why := self.unclaimed(w))}
         for name, cause in causes.items():
@@ -70,8 +70,8 @@ class WaitBounds:
 
     def unclaimed(self, work: Work) -> str | None:
         state = self.model.state
-        if state.policy.ages_after is None:
-            return "the policy has no `aging`"
+        if not state.policy.binds_promises:
+            return "the policy sets no time for `aging`"
         if (cause := cannot_claim(state, state.job_of[work])) or self._places(work):
             return cause
         stops = filter(None, (self.model.stop(work, group) for group in self.model.groups))
@@ -82,7 +82,7 @@ class WaitBounds:
         return None if self.unclaimed(work) or self.hindrance(work) else self._latest(work)
 
     def _find_hindrance(self, work: Work) -> Hindrance | None:
-        return self._on_nodes(work) or self._under_limits(work)
+        return self._on_nodes(work) or self._under_limits(work) or self._by_reservations()
 
     def _check(self, work: Work, claim: Property) -> Finding:
         if hindrance := self.hindrance(work):
@@ -94,9 +94,9 @@ class WaitBounds:
 
     def _delay_by_promises(self) -> Finding:
         """A promise is due within B, and its job's first booking follows."""
-        bookings = self.model.state.bookings
-        claimants = [work for work in self.model.works if not self.unclaimed(work)]
-        delay = max(bookings.end_if_promised(w, self._turns[w.tenant.lane]) for w in claimants)
+        model, turn = self.model, max(self._turns.values())
+        claimants = (w for w in model.forms(*model.works) if model.may_claim(w) and self._places(w))
+        delay = max(model.state.bookings.end_if_promised(work, turn) for work in claimants)
         return Property(_PROPERTY, "behind-a-promise").proved(
             f"one promise keeps any other work, however urgent or guaranteed, "
             f"off its room for at most {rounded_up(delay)}",
@@ -105,8 +105,16 @@ class WaitBounds:
 
     @cached_property
     def _turns(self) -> dict[str, int]:
-        model = self.model
-        tasks = {work.name: work.task for work in model.works if model.places(work)}
+        """Work outside the pool only moves the horizon, so once for each class is enough."""
+        model, stranger = self.model, self.model.strangers[0]
+        tasks = {
+            work.name: work.task
+            for work in model.forms(*model.works)
+            if model.places(work)
+            if self._places(work)
+            or work.tenant is stranger
+            or not model.probe(stranger, work.task.class_name)
+        }
         return wait_bounds(State(replace(model.cluster, tasks=tasks), model.policy, 0))
 
     def _latest(self, work: Work) -> int:
@@ -121,10 +129,10 @@ class WaitBounds:
     def _endless_in_the_pool(self) -> list[Work]:
         """Hardest to evict first; of each class a stranger's, and one guaranteed tenant's."""
         found: dict[tuple[str, bool], Work] = {}
-        for work in reversed(self.model.works):
+        for work in self.model.forms(*reversed(self.model.works)):
             if self.model.lasts(work) and self._places(work):
                 found.setdefault((work.class_name, any(work.tenant.guarantee.values())), work)
-        return sorted(found.values(), key=lambda work: (work.preemptible, -work.priority))
+        return sorted(found.values(), key=lambda w: (not is_plain(w), w.preemptible, -w.priority))
 
     def _on_nodes(self, work: Work) -> Hindrance | None:
         if not (endless := self._endless_in_the_pool):
@@ -139,6 +147,13 @@ class WaitBounds:
         names = show_names(list(dict.fromkeys(map(show_class, endless))))
         cause = f"work that neither ends nor yields ({names}) can stand on its nodes"
         return Hindrance(cause, f"set `bounded_pool`, or {show(cure(endless[0]))}", candidates)
+
+    def _by_reservations(self) -> Hindrance | None:
+        """A guaranteed job that cannot be promised room gets a reservation, which has no time."""
+        if self.model.policy.bounded_pool or not self.model.tree.guaranteed_keys:
+            return None
+        cause = "no promise is made on room that is reserved for a guaranteed job"
+        return Hindrance(cause, "set `bounded_pool`", lambda: iter(()))
 
     def _under_limits(self, work: Work) -> Hindrance | None:
         model = self.model

@@ -18,7 +18,7 @@ LONGER_WAITS = each("no-longer-wait", "training", "vision", "speech", OTHER)
 REFUTED = {
     # Weights only order the borrowers.
     "weight": set(),
-    # 8 + 4 + 4 fits the pool of 16, and a lane without finite work adds to no bound.
+    # 8 + 4 + 4 fits the pool of 16, and a lane kept out of the bounded pool adds to no bound.
     "new-service": set(),
     # Its lane can hold a promise of 8 hours ahead of any other, and its own bound is as long.
     "new-team": LONGER_WAITS | each("no-longer-wait", "training", "robotics"),
@@ -38,7 +38,9 @@ REFUTED = {
     | each("bounded-wait", "training", "vision", "speech", OTHER)
     | each("bounded-wait", "production", "serving", "search", OTHER)
     | each("bounded-wait", "staging", "serving", "search", OTHER)
-    | each("bounded-wait", "(none)", OTHER),
+    | each("bounded-wait", "(none)", OTHER)
+    | each("bounded-wait", "system-cluster-critical", OTHER)
+    | each("bounded-wait", "system-node-critical", OTHER),
     "longer-runtime": LONGER_WAITS,
     "limit-lowered": {"running-work-within-limits:vision"},
     "limit-raised": {"expect:vision-budget"},

@@ -67,14 +67,14 @@ MISTAKES = [
      "classes.bach: it has no `priority`, and the cluster has no such PriorityClass. Did you mean"
      " batch?"),
     ("classes: {top: {priority: 2000000000}}",
-     "classes.top.priority: from 2,000,000,000 up, pods are system-critical. They are never"
-     " evicted, and escape `classes` and `max_runtime`."),
+     "classes.top.priority: from 2,000,000,000 up, pods are system-critical. Those that no"
+     " tenant owns can escape eviction and `max_runtime`."),
     ("aging: 1m\nclasses: {batch: {yields: true, preemptible: false}}",
      "classes.batch.yields: it is not preemptible, so it never yields."),
-    ("classes: {batch: {yields: true}}",
-     "classes.batch.yields: without `aging` there is no promise to yield to."),
+    ("aging: never\nclasses: {batch: {yields: true}}",
+     "classes.batch.yields: with `aging: never` there is no promise to yield to."),
     (POOL + "bounded_pool: p",
-     "bounded_pool: without `aging` nothing is promised there, so no wait is bounded."),
+     "bounded_pool: the policy sets no time for `aging`, so no wait is bounded."),
     ("aging: 1m\npools: {p: {}}\nbounded_pool: p\nclasses: {batch: {}}",
      "classes.batch: it neither ends nor yields, and the `bounded_pool` is every node, so only its"
      " pods that set a deadline can run."),
@@ -97,6 +97,7 @@ def test_each_mistake_is_told_once(text, warning):
     "text",
     [
         "",
+        "classes: {batch: {yields: true}}",
         "tenants: {t: {guarantee: {GPU: 16}, limit: {GPU: 16}, lending_limit: {GPU: 16}}}",
         "tenants: {o: {limit: {GPU: 4}}, s: &s {parent: o, limit: {GPU: 4}}, t: *s}",
         POOL + "tenants: {t: {guarantee: {GPU: 9}, limit: {GPU@p: 1, GPU: 12}}}",

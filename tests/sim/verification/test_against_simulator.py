@@ -62,7 +62,7 @@ def beside_others(facts, policy, jobs, tenant, until, **fields):
     inside = {tenant, *(name for name, t in policy.tenants.items() if t.parent == tenant)}
     late = Submission(name="late", tenant=tenant, submit=LATE, duration=50, **fields)
     record = simulate(facts, policy, [*(j for j in jobs if j.tenant not in inside), late], until)
-    return next(job for job in record.jobs if job.submission is late), record
+    return next(job for job in record.jobs if job.submission.name == late.name), record
 
 
 def gets(facts, policy, jobs, tenant, key, amount):

@@ -74,7 +74,7 @@ def test_what_is_lent_to_a_tenant_that_is_never_evicted_does_not_come_back():
     [("", 16, "refuted"), (", max_runtime: 1h", 16, "unknown"), ("", 8, "proved")],
 )
 def test_a_zero_eviction_budget_is_named_once_and_only_if_it_harms(runtime, most, verdict):
-    hoarder = f"{{classes: [c], eviction_budget: 0/1h, limit: {{GPU: {most}}}}}"
+    hoarder = f"{{classes: [c], eviction_budget: 0/1h, limit: {{GPU: {most}, cpu: 64}}}}"
     text = f"classes: {{c: {{priority: 0{runtime}}}}}\n"
     text += f"tenants: {{a: {{guarantee: {{GPU: 8}}}}, b: {hoarder}}}"
     found = verify(SIXTEEN, policy(text), time_limit=600)
@@ -159,10 +159,12 @@ def test_a_lending_limit_caps_nothing_of_its_own_tenant(most, verdict):
         ("tenant: a, always_gets: {GPU: 9}", "refuted"),
         ("class: kept, never_evicted: true", "proved"),
         ("class: batch, never_evicted: true", "refuted"),
-        ("tenant: a, class: batch, request: {GPU: 1}, tasks: 8, starts_within: 5m", "proved"),
-        ("tenant: a, class: batch, request: {GPU: 1}, tasks: 9, starts_within: 5m", "refuted"),
+        ("tenant: a, class: batch, request: {GPU: 1}, tasks: 8, starts_within: 31m", "proved"),
+        # A borrower can take `reclaim_delay` to stop.
+        ("tenant: a, class: batch, request: {GPU: 1}, tasks: 8, starts_within: 5m", "refuted"),
+        ("tenant: a, class: batch, request: {GPU: 1}, tasks: 9, starts_within: 31m", "refuted"),
         # The guarantee of b can lie on the only node that is large enough.
-        ("tenant: a, class: batch, request: {GPU: 8}, starts_within: 5m", "refuted"),
+        ("tenant: a, class: batch, request: {GPU: 8}, starts_within: 31m", "refuted"),
     ],
 )
 def test_an_expectation(expectation, verdict):
@@ -238,7 +240,7 @@ def test_only_what_was_shown_of_the_old_policy_excuses_what_is_shown_now(before,
 
 
 def test_an_old_fault_is_measured_in_the_room_that_the_old_policy_left():
-    facts = cluster(*NODES, pod("ops/agent", 4, on="n1", class_name="ops"))
+    facts = cluster(*NODES, pod("kube-system/agent", 4, on="n1", class_name="ops"))
     text = guaranteed(17) + "\nclasses: {ops: {priority: %d}}"
     change = newly_broken(facts, policy(text % 0), policy(text % SYSTEM_CRITICAL), 600)
     fit = next(result for result in change.results if name_of(result) == "guarantees-fit:cluster")

@@ -17,6 +17,8 @@ _TERMS = (
     ClassPolicy(max_runtime=600),
     ClassPolicy(max_runtime=1200, preemptible=False),
     ClassPolicy(yields=True, term=300),
+    ClassPolicy(max_runtime=600, opt_out=True),
+    ClassPolicy(yields=True, term=300, opt_out=True),
     # A promise to permanent work is outside the assumptions.
     ClassPolicy(preemptible=False, claims=False),
 )
@@ -35,6 +37,10 @@ def _amounts(least, most):
     return keys.flatmap(lambda chosen: st.fixed_dictionaries(dict.fromkeys(chosen, sizes)))
 
 
+def _seldom(*values):
+    return st.sampled_from([None] * 3 * len(values) + list(values))
+
+
 _tenants = st.builds(
     TenantPolicy,
     parent=st.sampled_from([None, "org"]),
@@ -43,6 +49,13 @@ _tenants = st.builds(
     lending_limit=st.sampled_from([{}, {}, {}, {GPU: 0}, {GPU: 1}]),
     eviction_budget=st.sampled_from([None] * 5 + [Rate(0, 3600)]),
     classes=st.none() | st.sets(st.sampled_from(CLASSES), min_size=1).map(sorted).map(tuple),
+    default_class=_seldom(*CLASSES),
+    pools=_seldom(("fast",)),
+    one_pool_per_role=_seldom(True),
+    reclaims=_seldom("never", "lower"),
+    preempts_own=_seldom("never", "lower_or_newer"),
+    preempts_while_borrowing=_seldom(False),
+    max_victim_priority=_seldom(0, 5),
 )
 _parents = st.builds(
     TenantPolicy,
@@ -58,13 +71,15 @@ _expectations = st.one_of(
     st.builds(Expectation, always_gets=_gpus, tenant=_who["tenant"]),
     st.builds(
         Expectation,
-        starts_within=st.sampled_from([120, 86_400]),
+        starts_within=st.sampled_from([120, 300, 86_400]),
         request=st.integers(1, 2).map(lambda n: {GPU: n}),
         tasks=st.integers(1, 2),
         **_who,
     ),
 )
-_waiting = st.sampled_from([(None, None), (None, None), (300, "fast"), (300, "fast"), (300, None)])
+_waiting = st.sampled_from(
+    [(None, None), ("never", None), (300, "fast"), (300, "fast"), (300, None)]
+)
 
 
 @st.composite
@@ -74,6 +89,9 @@ def policies(draw):
     return Policy(
         aging=aging,
         bounded_pool=pool,
+        max_deadline=draw(st.sampled_from([600, 1200])),
+        reclaim_delay=draw(st.sampled_from([60, 600])),
+        evict_for_share=draw(st.sampled_from([False, False, True])),
         priority_scope=draw(st.sampled_from(["global", "global", "tenant"])),
         pools={"fast": {"tier": "fast"}},
         classes={name: draw(_classes) for name in CLASSES},
@@ -99,7 +117,9 @@ _jobs = st.builds(
     submit=st.integers(0, 40).map(lambda n: n * 10),
     duration=st.sampled_from([100, 500, None, None]),
     tasks=st.sampled_from([1, 1, 2]),
-    request=st.integers(1, 2).map(lambda n: {GPU: n}),
+    request=st.sampled_from([{GPU: 1}, {GPU: 2}, {GPU: 1}, {GPU: 2}, {"cpu": 64_000}]),
+    max_runtime=_seldom(600, 100_000),
+    preemptible=st.sampled_from([True, True, True, False]),
 )
 workloads = st.lists(_jobs, min_size=8, max_size=16).map(
     lambda jobs: [replace(job, name=f"j{number}") for number, job in enumerate(jobs)]
