@@ -9,7 +9,9 @@ from apportion.core.cycle import Outcome
 from apportion.core.reservations.calendar import Calendar
 from apportion.core.reservations.witness import barred, cannot_claim, find_place
 from apportion.core.state.jobs import Job
+from apportion.core.state.quota.accounts import Account
 from apportion.core.state.state import State
+from apportion.spec.model.amounts import add_to
 from apportion.spec.model.cluster import Promise
 from apportion.spec.model.events import Promised
 from apportion.spec.rules import invariants
@@ -33,7 +35,9 @@ def alarms(outcome: Outcome) -> Iterator[Alarm]:
     promised = {event.job for event in outcome.events if isinstance(event, Promised)}
     if any(start.job.name in promised for start in holds_of(state).nominations):
         return  # Its booking moved during the pass, so the room that others saw is not known.
-    calendar = _calendar(outcome)
+    calendar, reserved = _calendar(outcome), _reserved(outcome)
+    for postings in reserved.values():
+        calendar.hold(postings, 1)
     tried: set[Hashable] = set()
     for job in unserved:
         if (
@@ -42,9 +46,11 @@ def alarms(outcome: Outcome) -> Iterator[Alarm]:
             and not barred(state, job)
         ):
             tried.add(signature)
+            calendar.hold(own := reserved.get(job.name, {}), -1)
             if find_place(calendar, job, calendar.horizon()):
                 yield Alarm("passed_over", job.name)
                 return
+            calendar.hold(own, 1)
 
 
 def _unserved(outcome: Outcome) -> list[Job]:
@@ -73,6 +79,15 @@ def _is_guaranteed(state: State, job: str) -> bool:
     return state.guarantees.has_any_room(state.job_of[state.works[job]])
 
 
+def _reserved(outcome: Outcome) -> dict[str, dict[Account, int]]:
+    """By job, what was reserved before the pass or after it."""
+    state, found = outcome.before, dict[str, dict[Account, int]]()
+    for each in () if state.policy.bounded_pool else (state, state.after(outcome.events)):
+        for job, reservation in each.reservations.items():
+            add_to(found.setdefault(job.name, {}), each.reserved(job, reservation))
+    return found
+
+
 def _calendar(outcome: Outcome) -> Calendar:
     """With all that the kernel may have had booked, so that it shows no room that was not there."""
     state, calendar = outcome.before, Calendar(outcome.before)
@@ -83,10 +98,6 @@ def _calendar(outcome: Outcome) -> Calendar:
             if job := state.promised_job(promise):
                 promises[job] = promise
     calendar.book_promises(promises)
-    after = state.after(outcome.events)
-    for each in () if state.policy.bounded_pool else (state, after):
-        for job, reservation in each.reservations.items():
-            calendar.hold(each.reserved(job, reservation), 1)
     for start in holds_of(state).nominations:
         if start.job not in promises:
             calendar.book(calendar.nominated_spans(start))

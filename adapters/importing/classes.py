@@ -3,6 +3,7 @@
 from apportion.adapters.importing.catalogue import NO_BEARING, Catalogue
 from apportion.adapters.importing.cursor import Field
 from apportion.adapters.kubernetes.decoding.objects import Priority
+from apportion.adapters.kubernetes.translation.classes import workload_class
 from apportion.spec.model.policy import ClassPolicy
 
 
@@ -19,12 +20,9 @@ def read_classes(catalogue: Catalogue) -> dict[str, ClassPolicy]:
             is_default.exact("it is not the default class")
         classes[name] = ClassPolicy(priority=_priority(each), preempts=False if never else None)
     for name, each in catalogue.of("WorkloadPriorityClass").items():
-        terms = ClassPolicy(priority=_priority(each))
-        if classes.get(name, terms) != terms:
-            of_pods[name]["value"].approximated(
-                "a WorkloadPriorityClass has the same name, and the class follows that one"
-            )
-        classes[name] = terms
+        own = classes[name].priority if name in of_pods else None
+        given, priority = workload_class(name, _priority(each), own)
+        classes.setdefault(given, ClassPolicy(priority=priority))
     return dict(sorted(classes.items(), key=lambda item: (-(item[1].priority or 0), item[0])))
 
 

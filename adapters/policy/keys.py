@@ -179,7 +179,11 @@ POLICY_KEYS: Keys = {
         Kind(values.text, {"enum": [VERSION, str(VERSION)]}),
         "The version of this format.",
     ),
-    "aging": (AGING, "After this wait a job claims room. With never, nothing does."),
+    "aging": (
+        AGING,
+        "After this wait a job gets a binding promise. Left out, room is held for a job after 1h, "
+        "but more urgent jobs may take it. With never, no room is held.",
+    ),
     "drain_timeout": (
         POSITIVE_DURATION,
         "How long nodes stay reserved, at least, while nothing that is in the way ends.",

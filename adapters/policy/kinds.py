@@ -9,7 +9,6 @@ from msgspec.structs import fields
 
 from apportion.adapters.duration import MOST_DAYS, write_duration
 from apportion.adapters.policy import values
-from apportion.spec.model.policy import DEFAULT_AGING
 
 Schema = dict[str, Any]
 
@@ -65,7 +64,7 @@ POSITIVE_DURATION = _defined(
 )
 AGING = Kind(
     lambda value: "never" if value == "never" else values.duration(value),
-    {"anyOf": [DURATION.schema, {"const": "never"}], "default": write_duration(DEFAULT_AGING)},
+    {"anyOf": [DURATION.schema, {"const": "never"}]},
 )
 _QUANTITY = _defined(
     "quantity",

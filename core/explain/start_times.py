@@ -70,8 +70,6 @@ class StartTimes:
             return Say.CANNOT_CLAIM(cause=cause)
         if job.aging is None:
             return Say.NO_AGING()
-        if not has_aged(job, state.now):
-            return self._in_queue(job, Say.TOO_YOUNG(aging=job.aging))
         paused = state.cluster.reservations.get(job.name)
         if paused and state.promised_job(paused) is job:
             return Say.PAUSED(tasks=_names(obstacles(state, job, paused)))
@@ -79,6 +77,8 @@ class StartTimes:
             self._hindrances[signature] = self._turn(job)
         if (found := self._hindrances[signature]) and found.code is Say.HINDERED:
             return found
+        if not has_aged(job, state.now):
+            return self._in_queue(job, Say.TOO_YOUNG(aging=job.aging))
         moves = (pace_of(state).comes_at(job) or 0) > state.now
         return self._in_queue(job, found or (Say.QUEUE_MOVES if moves else Say.NOT_ITS_TURN)())
 
@@ -136,7 +136,8 @@ class StartTimes:
         works = prospect.services_against(start, postings)
         works.sort(key=lambda work: (work.system, -work.share, work.name))
         if not works:
-            return Say.FORBIDDEN()
+            overborrows = state.guarantees.overborrows(job, start.tasks)
+            return Say.FORBIDDEN() if overborrows else Say.FITS_NOWHERE()
         names = tuple(work.name for work in works)
         if works[0].system:
             return Say.BESIDE_SYSTEM(tasks=names)

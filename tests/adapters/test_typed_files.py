@@ -40,7 +40,7 @@ def refusal(load, file):
         ("tenants: {a: {limit: {cpu:4}}}", "a colon and a space"),
         ("tenants: {a: {<<: {weight: 2}, <<: {weight: 3}}}", "duplicate key '<<'"),
         ("tenants:\n  a:\n    classes:\n    - x,y", "'x,y' is not a name"),
-        ("tenants: {a: {oops: 1}}", "submit_rate, weight."),
+        ("tenants: {a: {xyzzy: 1}}", "submit_rate, weight."),
         ("classes: !include {a: {}}", "the tag '!include'"),
         (f"pools: {{a: {{gpu: {OPENING}a100{CLOSING}}}}}", "curly quotes"),
         ("pools:\n  a:\n    gpu: a100,h100", "'a100,h100' is not a label"),

@@ -2,7 +2,7 @@ import pytest
 
 from apportion.core.alarms import Alarm, alarms
 from apportion.core.cycle import run_cycle
-from apportion.core.reservations import promises
+from apportion.core.reservations import keeper, promises
 from apportion.solver.scout import EarliestScout
 from support.build import cluster, node, pod, state
 from support.ledger import Story
@@ -37,16 +37,19 @@ def test_a_pass_that_comes_after_start_by_rings():
 
 
 def test_a_kernel_that_serves_a_lane_out_of_turn_rings(monkeypatch):
-    in_turn = promises.lanes
+    in_turn = keeper.lanes
     monkeypatch.setattr(
-        promises, "lanes", lambda jobs: {lane: q[::-1] for lane, q in in_turn(jobs).items()}
+        keeper, "lanes", lambda jobs: {lane: q[::-1] for lane, q in in_turn(jobs).items()}
     )
     assert rung(behind_a_long_job(), 100) == [Alarm("passed_over", "a/first")]
 
 
 def test_a_kernel_that_promises_nothing_rings(monkeypatch):
     monkeypatch.setattr(promises, "find_place", lambda *_: None)
-    assert rung(behind_a_long_job(), 100) == [Alarm("passed_over", "a/first")]
+    story = Story("aging: 1m")
+    story.start("a/long", 8, max_runtime=600)
+    story.submit("a/first", 8, max_runtime=60)
+    assert rung(story, 100) == [Alarm("passed_over", "a/first")]
 
 
 def test_a_job_that_endless_work_keeps_out_rings_nothing():

@@ -16,17 +16,21 @@ def read_classes(inventory: Inventory) -> dict[str, PriorityClass]:
 
 
 def workload_classes(inventory: Inventory) -> dict[str, tuple[str, int]]:
-    """The class and the priority that each WorkloadPriorityClass gives.
+    of_pods = {name: each.priority for name, each in _pod_classes(inventory).items()}
+    return {
+        name: workload_class(name, entry.body.value, of_pods.get(name))
+        for name, entry in inventory.of(objects.WorkloadPriorityClass).items()
+    }
+
+
+def workload_class(name: str, value: int, namesakes_value: int | None) -> tuple[str, int]:
+    """The class and the priority that a WorkloadPriorityClass gives.
 
     Nothing in Kubernetes guards the label that names one. So it never makes a pod part of the
     system, nor gives it the policy's terms for a different PriorityClass of the same name.
     """
-    of_pods, classes = _pod_classes(inventory), {}
-    for name, entry in inventory.of(objects.WorkloadPriorityClass).items():
-        value = min(entry.body.value, SYSTEM_CRITICAL - 1)
-        clashes = name in of_pods and of_pods[name].priority != value
-        classes[name] = f"workload/{name}" if clashes else name, value
-    return classes
+    value = min(value, SYSTEM_CRITICAL - 1)
+    return name if namesakes_value in (None, value) else f"workload/{name}", value
 
 
 def _pod_classes(inventory: Inventory) -> dict[str, PriorityClass]:

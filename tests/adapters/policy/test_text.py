@@ -66,6 +66,7 @@ TENANTS = records(
     class_limits=st.dictionaries(NAMES, AMOUNTS, max_size=2),
     pools=st.just(("p",)),
 ).map(lambda t: replace(t, default_class=t.classes[0]) if t.classes and t.default_class else t)
+TENANTS = TENANTS.filter(lambda tenant: tenant.pools or not tenant.one_pool_per_role)
 POLICIES = records(
     Policy,
     POLICY_KEYS,

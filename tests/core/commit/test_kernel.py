@@ -39,6 +39,7 @@ OBJECTS = {
 }
 API = start({"risk/api": "n1"}, "lab/old")
 GANG = start({"sim/a": "n2", "sim/b": "n2"})
+OPT_OUT = "classes: {c: {opt_out: true}}\n"
 PORT = {"host_ports": (HostPort(80),)}
 
 
@@ -103,7 +104,10 @@ CORRUPTIONS = [
     (Code.SPREAD_EXCEEDED, changed(altered("risk/api", rules={"spread": (spread("side"),)}))),
     (
         Code.BORROWS_FOR_GOOD,
-        changed(altered("risk/api", opts_out=True), policy="tenants: {x: {guarantee: {GPU: 7}}}"),
+        changed(
+            altered("risk/api", opts_out=True, class_name="c"),
+            policy=OPT_OUT + "tenants: {x: {guarantee: {GPU: 7}}}",
+        ),
     ),
     (Code.ENDLESS_IN_BOUNDED_POOL, {"policy": "pools: {b: {zone: b}}\nbounded_pool: b"}),
     (
@@ -112,7 +116,11 @@ CORRUPTIONS = [
     ),
     (
         Code.ROOM_PROMISED,
-        changed(pod("x/big", 2), promises={"x/big": Promise("", NOW + 139, {"x/big": "n1"})}),
+        changed(
+            pod("x/big", 2),
+            promises={"x/big": Promise("", NOW + 139, {"x/big": "n1"})},
+            policy="aging: 1h",
+        ),
     ),
     (
         Code.ROOM_PROMISED,
@@ -122,7 +130,10 @@ CORRUPTIONS = [
             promises={"x/web": Promise("", NOW + 99, {"x/web": "n2"})},
         ),
     ),
-    (Code.VICTIM_PROTECTED, changed(altered("lab/old", opts_out=True))),
+    (
+        Code.VICTIM_PROTECTED,
+        changed(altered("lab/old", opts_out=True, class_name="c"), policy=OPT_OUT),
+    ),
     (Code.VICTIM_PROTECTED, changed(altered("lab/old", immovable=True))),
     (
         Code.VICTIM_PROTECTED,

@@ -84,7 +84,8 @@ def test_a_stale_nomination_holds_nothing():
     assert placed(plan(facts)) == {"a/top": "n2"}
 
 
-KEPT = "classes: {c: {min_runtime: 10m}}\ntenants: {vision: {guarantee: {GPU: 6}}}"
+KEPT = """classes: {c: {min_runtime: 10m}, fixed: {preemptible: false}}
+tenants: {vision: {guarantee: {GPU: 6}}}"""
 
 
 def test_borrowers_get_only_what_a_waiting_guarantee_will_not_need():
@@ -125,7 +126,7 @@ tenants: {org: {guarantee: {GPU: 8}}, vision: {parent: org}, speech: {parent: or
 def test_no_room_is_kept_behind_work_that_never_goes():
     facts = cluster(
         node("n1", 8),
-        pod("lab/fixed", 4, on="n1", opts_out=True),
+        pod("lab/fixed", 4, on="n1", class_name="fixed"),
         pod("vision/train", 6),
         pod("lab/p", 4),
     )

@@ -21,7 +21,8 @@ def test_nodes_are_counted_by_cause_and_the_nearest_miss_is_named():
     assert only(plan(facts)) == (
         "fragmentation",
         "enough is free in total, but not in one place; 0 of 12 nodes can take it: "
-        "10 short of nvidia.com/gpu, 2 cordoned; nearest is g07, short of 1 nvidia.com/gpu",
+        "10 short of nvidia.com/gpu, 2 cordoned; nearest is g07, short of 1 nvidia.com/gpu; "
+        "room is held for it in its turn, once it has waited 1h (it is first in the queue)",
         "free 1 nvidia.com/gpu on g07, or add a node",
     )
 
@@ -62,7 +63,8 @@ def test_a_gang_is_judged_whole_and_its_extras_share_its_reason():
     shy = {"anti_affinity": (term("g"),)}
     members = [pod(f"a/g{n}", gang="g", labels={"app": "g"}, rules=shy) for n in range(4)]
     result = plan(cluster(node("n1"), node("n2"), *members, gangs={"g": 3}))
-    assert (len(result.pending), only(result)[0]) == (4, "constraint")
+    assert list(reasons(result).values()) == ["constraint"] * 4
+    assert result.pending[0].message.endswith("no room can be held for it: no node can take it")
 
 
 def test_a_limit_on_a_pool_sends_work_elsewhere_and_then_is_the_reason():
@@ -136,7 +138,7 @@ def test_a_path_in_place_of_a_policy_is_a_clear_error():
         ([], 0, None),
         ([pod("x/r", 2, on="n1")], 1, None),
         ([pod("x/r", 2, on="n1")], 0, "capacity"),
-        ([pod("x/r", 2, on="n1", opts_out=True)], 1, "protected"),
+        ([pod("x/r", 2, on="n1", fixed=True)], 1, "protected"),
     ],
 )
 def test_a_remedy_for_quota_says_what_stands_behind_it(running, priority, behind):

@@ -3,7 +3,7 @@
 from apportion.spec.output.units import show_time
 from support.build import NOW, cluster, node, placed, plan, pod, reasons
 
-YIELDING = "aging: 100\nclasses: {y: {yields: true, term: 300}}\n"
+YIELDING = "aging: 100\nclasses: {y: {yields: true, term: 300, opt_out: true}}\n"
 
 
 def promised(result):
@@ -32,7 +32,9 @@ def test_a_waiting_pod_cannot_make_its_running_gang_endless():
 
 
 def test_two_promises_together_do_not_take_a_guarantee_for_good():
-    fixed = [pod(f"{t}/p", 4, age=200, opts_out=True, max_runtime=9999) for t in "ab"]
+    fixed = [
+        pod(f"{t}/p", 4, age=200, class_name="y", opts_out=True, max_runtime=9999) for t in "ab"
+    ]
     facts = cluster(node("n1", 8), pod("x/r", 8, on="n1", max_runtime=500), *fixed)
     result = plan(facts, YIELDING + "tenants: {a: {}, b: {}, owner: {guarantee: {GPU: 4}}}")
     assert promised(result).keys() == {"a/p"}
@@ -44,8 +46,8 @@ def test_nothing_is_promised_that_a_budget_already_forbids():
         node("n1", 2), shielded, pod("a/job", 2, age=200), pod("b/p", 1), budgets={"keep": 0}
     )
     result = plan(facts, YIELDING)
-    assert (promised(result), placed(result)) == ({}, {"b/p": "n1"})
-    assert "the disruption budget keep" in result.pending[0].message
+    assert (promised(result), reasons(result)["b/p"]) == ({}, "claimed")
+    assert result.pending[0].message.startswith("reserved n1, and waits for x/r to end")
 
 
 def test_a_job_that_waits_for_its_limit_is_promised_the_busy_node_not_the_idle_one():

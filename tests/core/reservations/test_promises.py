@@ -37,6 +37,7 @@ classes:
   meek: {priority: 0, max_runtime: 1000, claims: false}
   service: {priority: 0}
   pinned: {priority: 0, yields: true, preemptible: false}
+  lax: {priority: 0, yields: true, opt_out: true}
   urgent: {priority: 9, max_runtime: 1000}
 """
 LANES = AGING + "tenants: {a: {}, b: {}}\n"
@@ -78,8 +79,8 @@ def test_a_job_is_promised_room_once_it_has_waited_aging(age, promises):
     assert promised(plan(half_full(job("a/big", 8, age=age)), AGING)) == promises
 
 
-def test_without_aging_nothing_is_promised():
-    result = plan(half_full(job("a/big", 8, age=9999), job("b/small", 4)))
+def test_with_aging_never_nothing_is_promised():
+    result = plan(half_full(job("a/big", 8, age=9999), job("b/small", 4)), "aging: never")
     assert (promised(result), placed(result)) == ({}, {"b/small": "n"})
 
 
@@ -111,7 +112,7 @@ def test_a_job_that_cannot_be_promised_does_not_block_its_lane():
     )
     result = plan(facts, LANES)
     assert promised(result) == {"a/big": at(650)}
-    assert "no promise: its class meek has `claims: false`" in message(result, "a/meek")
+    assert "no room is held for it: its class meek has `claims: false`" in message(result, "a/meek")
 
 
 def test_the_promise_is_the_earliest_that_any_node_allows():
@@ -217,7 +218,7 @@ def test_the_bounded_pool_takes_no_endless_work():
     )
     result = plan(facts, POOLED)
     assert (placed(result), reasons(result)) == ({"a/train": "n"}, {"a/api": "constraint"})
-    assert "no promise: it neither ends nor yields" in message(result, "a/api")
+    assert "1 kept for work that ends or yields; no room can be held" in message(result, "a/api")
 
 
 def test_promises_are_made_only_in_the_bounded_pool():
@@ -231,7 +232,9 @@ def test_promises_are_made_only_in_the_bounded_pool():
         )
 
     assert promised(plan(facts(8), POOLED)) == {"a/big": at(910)}
-    assert "does not fit the `bounded_pool` batch" in message(plan(facts(9), POOLED), "a/big")
+    outside = plan(facts(9), POOLED)
+    assert promised(outside) == {}
+    assert message(outside, "a/big").startswith("reserved out,")
 
 
 @pytest.mark.parametrize(
@@ -240,15 +243,15 @@ def test_promises_are_made_only_in_the_bounded_pool():
         ({"class_name": "service"}, "the class service a `max_runtime` or `yields: true`"),
         ({"class_name": "pinned"}, "the class pinned a `max_runtime` or `preemptible: true`"),
         (
-            {"class_name": "soft", "opts_out": True},
-            "the class soft a `max_runtime` or `opt_out: false`",
+            {"class_name": "lax", "opts_out": True},
+            "the class lax a `max_runtime` or `opt_out: false`",
         ),
         ({}, "such work a class with a `max_runtime` or `yields: true`"),
     ],
 )
 def test_without_a_promise_the_message_names_the_endless_work_and_the_cure(fields, cure):
     facts = half_full(
-        pod("web/api", 1, on="n", **fields),
+        pod("web/api", 1, on="n", service=True, **fields),
         node("small", 4),
         pod("web/elsewhere", 4, on="small"),
         job("a/big", 8, age=100),
@@ -256,7 +259,7 @@ def test_without_a_promise_the_message_names_the_endless_work_and_the_cure(field
     result = plan(facts, AGING)
     assert promised(result) == {}
     assert message(result, "a/big").endswith(
-        f"neither ends nor yields is in the way (web/api); give {cure}, or set `bounded_pool`"
+        f"services are in the way (web/api); give {cure}, or set `bounded_pool`"
     )
 
 
@@ -271,21 +274,21 @@ def test_endless_work_is_not_blamed_when_the_job_alone_passes_a_limit():
     assert message(result, "a/big").endswith("it asks for more than a limit allows")
 
 
-def test_a_pod_affinity_gets_no_promise():
+def test_an_affinity_to_a_pod_that_may_end_first_gets_a_reservation_and_no_time():
     friend = job("x/db", 0, on="n", labels={"app": "db"})
     result = plan(
         half_full(friend, job("a/big", 8, age=100, rules={"affinity": (term("db"),)})), AGING
     )
     assert promised(result) == {}
-    assert "no promise can hold" in message(result, "a/big")
+    assert message(result, "a/big").startswith("reserved n,")
 
 
 @pytest.mark.parametrize(
     ("text", "pool", "bounded", "words"),
     [
-        ("", "batch", False, "without `aging`"),
-        (AGING, "batch", False, "without a `bounded_pool`"),
-        (POOLED, "other", False, "matches no node"),
+        ("", "batch", False, "set `aging` and a `bounded_pool`"),
+        (AGING, "batch", False, "in time, set a `bounded_pool`"),
+        (POOLED, "other", False, "give the `bounded_pool` batch nodes"),
         (POOLED, "batch", True, "at most 18m20s"),  # 1050 + 30 + 2 ticks
     ],
 )
@@ -297,7 +300,7 @@ def test_the_plan_says_whether_waiting_is_bounded(text, pool, bounded, words):
 
 def test_the_stated_bound_is_rounded_up():
     facts = cluster(node("n", 8, pool="batch"), pod("a/one", 1, max_runtime=3600))
-    assert plan(facts, POOLED).waiting.message.endswith("at most 1h2m")  # 3700 s
+    assert plan(facts, POOLED + "max_deadline: 1h").waiting.message.endswith("1h2m")  # 3700 s
 
 
 def test_a_promised_pod_is_told_that_it_need_do_nothing():
@@ -428,7 +431,7 @@ def test_a_job_started_on_a_promise_is_no_victim_for_one_term():
     run.submit(job("a/soft", 8, "soft"))
     run.until(110)
     [begin] = run.starts("a/soft")
-    run.leader.change_policy(run.now, policy(AGING.replace("aging: 100", "")))
+    run.leader.change_policy(run.now, policy(AGING.replace("aging: 100", "aging: 1h")))
     run.submit(job("b/urgent", 8, "urgent"))
     run.now = begin + 299
     assert not run.tick(solve).evicted

@@ -81,8 +81,8 @@ def test_with_aging_the_gang_starts_by_its_start_by(kind):
 
 
 @pytest.mark.parametrize("kind", ["firm", "soft"])
-def test_without_aging_the_gang_starves(kind):
-    record = replay(CLASSES, kind)
+def test_with_aging_never_the_gang_starves(kind):
+    record = replay(f"aging: never{CLASSES}", kind)
     assert (record.gang_starts, record.start_by) == ({}, set())
     assert set(record.busy) == {len(NODES) * GPUS}
     assert record.small_starts > 30

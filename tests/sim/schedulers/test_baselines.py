@@ -180,7 +180,7 @@ tenants:
         "aging: 1m\nbounded_pool: p\nhalf_life: 1d\nborrow_for: 1h\nvictim_cost: work\n"
         "own_victim_weight: 3\npriority_scope: tenant",
     )
-    assert baseline_policy(policy(full)) == policy(text % ("", "", ""))
+    assert baseline_policy(policy(full)) == policy(text % ("", "", "aging: never"))
 
 
 @search(150, quick=30)

@@ -43,7 +43,7 @@ def test_events_mark_when_borrowing_begins_and_ends():
     story = Story(POLICY)
     story.start("a/first", 2)
     story.at(10).start("a/second", 2)
-    story.at(15).start("a/no-gpu", 0)
+    story.at(15).start("a/no-gpu", 0)  # It takes CPU that a guaranteed GPU brings.
     story.at(20).finish("a/first")
     story.tick()
     story.at(30).change_policy(POLICY.replace("a: {guarantee: {GPU: 2}}", "a: {}"))
@@ -51,6 +51,7 @@ def test_events_mark_when_borrowing_begins_and_ends():
     story.at(40).tick()
     assert marks(story) == [
         ("Borrowed", "a/second", 10),
+        ("Borrowed", "a/no-gpu", 15),
         ("Covered", "a/second", 20),
         ("Borrowed", "a/second", 30),
     ]

@@ -77,7 +77,7 @@ def test_borrowers_cannot_relieve_each_other_for_ever(tenants, gpus, time_limit)
     ],
 )
 def test_room_that_tenants_cannot_have_is_not_borrowed_for_good(others, starts):
-    facts = cluster(node("n1", 4), *others, pod("a/service", 4, opts_out=True))
-    result = plan(facts, "tenants: {b: {guarantee: {GPU: 4}}}")
+    facts = cluster(node("n1", 4), *others, pod("a/service", 4, class_name="c"))
+    result = plan(facts, "classes: {c: {preemptible: false}}\ntenants: {b: {guarantee: {GPU: 4}}}")
     assert bool(placed(result)) == starts
     assert reasons(result) == ({} if starts else {"a/service": "quota"})

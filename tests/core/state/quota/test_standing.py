@@ -12,6 +12,7 @@ TREE = """tenants:
   a: {parent: org, guarantee: {GPU: 2}}
   b: {parent: org, guarantee: {GPU: 3}}
 """
+FIXED = "classes: {fixed: {preemptible: false}}"
 
 
 def guarantors(text, *pods):
@@ -37,13 +38,13 @@ def test_a_guarantee_holds_only_what_it_lists():
     text = "tenants: {a: {guarantee: {GPU: 1}}, b: {guarantee: {cpu: 8}}}"
     pods = [
         pod("a/cpu-only", 0, on="n1"),
-        pod("a/hungry", 1, cpus=60, on="n1"),
+        pod("a/device", 1, on="n1"),
         pod("b/device", 1, on="n2"),
         pod("b/plain", 0, on="n2"),
     ]
     assert guarantors(text, *pods) == {
         "a/cpu-only": "",
-        "a/hungry": "a",
+        "a/device": "a",
         "b/device": "",
         "b/plain": "b",
     }
@@ -68,8 +69,8 @@ def test_raising_its_priority_does_not_let_a_tenant_reclaim_twice():
 
 
 def test_permanent_work_borrows_only_what_is_guaranteed_to_nobody():
-    pods = [pod(f"x/p{n}", 1, opts_out=True, age=9 - n) for n in range(4)]
-    result = plan(cluster(node("n1", 8), *pods, pod("x/movable", 1)), TREE)
+    pods = [pod(f"x/p{n}", 1, class_name="fixed", age=9 - n) for n in range(4)]
+    result = plan(cluster(node("n1", 8), *pods, pod("x/movable", 1)), TREE + FIXED)
     assert reasons(result) == {"x/p3": "quota"}
 
 
@@ -82,7 +83,7 @@ def test_work_that_ends_may_borrow_a_guarantee():
 
 @pytest.mark.parametrize(("gpus", "starts"), [(5, False), (7, False), (8, True)])
 def test_permanent_work_does_not_sit_on_a_siblings_guarantee(gpus, starts):
-    result = plan(cluster(node("n1", gpus), pod("a/p", 3, opts_out=True)), TREE)
+    result = plan(cluster(node("n1", gpus), pod("a/p", 3, class_name="fixed")), TREE + FIXED)
     assert bool(result.placements) is starts
 
 
