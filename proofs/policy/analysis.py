@@ -9,10 +9,10 @@ from apportion.core.state.state import State
 from apportion.proofs.policy.findings import Finding
 from apportion.proofs.policy.model.holdings import Holdings
 from apportion.proofs.policy.model.policy_model import (
-    USUAL_GRACE,
     PolicyModel,
     classes_of,
     free_names,
+    longest_grace,
 )
 from apportion.proofs.policy.model.rights import EvictionRights
 from apportion.proofs.policy.model.smt import Deadline, SmtSession
@@ -118,6 +118,12 @@ class Analysis:
         for name in map(name_for, self._old.model.policy.expect if self._old else ()):
             if name not in kept:
                 yield f"expect: the new policy drops the expectation '{name}'."
+        delay = self._new.model.policy.reclaim_delay
+        if self._old and delay < self._old.model.policy.reclaim_delay:
+            yield (
+                f"reclaim_delay: it falls to {show_duration(delay)}, so disruption budgets and "
+                "long grace periods protect for less time."
+            )
         for name, terms in self._new.model.policy.classes.items():
             was = self._old.model.policy.classes.get(name) if self._old else None
             if was and terms.max_runtime is not None and terms.max_runtime < (was.max_runtime or 0):
@@ -144,8 +150,9 @@ class Analysis:
         if is_bound := any(policy.binds_promises for policy in sides):
             yield "Those of the theorem `bounded-wait`, which `apportion prove` lists."
             yield "A job fits the pool, and its limits beside its own tenant's endless work."
+            yield "A gang's members all yield, or none does."
         if is_bound or any(each.starts_within is not None for each in sides[-1].expect):
-            yield (
-                f"Except in a reclaim, a {words.job}'s grace is at most its class's, or else "
-                f"{USUAL_GRACE}s, and no disruption budget keeps it from going."
-            )
+            yield f"Except in a reclaim, no disruption budget keeps a {words.task} from going."
+            if not (sides[-1].bounded_pool or self._new.model.tree.guaranteed_keys):
+                most = show_duration(longest_grace(sides[-1]))
+                yield f"A {words.task}'s grace is at most its class's, or else {most}."

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from apportion.adapters.workloads import parse_workload, write_workload
+from apportion.proofs.policy.counterexamples.workload import USUAL_GRACE
 from apportion.proofs.policy.findings import AllRun, Candidate, Evicts, Starves, WaitsLonger
-from apportion.proofs.policy.model.policy_model import USUAL_GRACE
 from apportion.sim.engine import run
 from apportion.sim.record import JobRecord, Record, held_by
 from apportion.sim.scenarios.scenario import Scenario

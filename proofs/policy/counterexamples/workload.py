@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from apportion.core.state.affinity.relations import keeps_to_one_pool
 from apportion.core.state.work import Work
-from apportion.proofs.policy.model.policy_model import USUAL_GRACE, NodeGroup, PolicyModel
+from apportion.proofs.policy.model.policy_model import NodeGroup, PolicyModel
 from apportion.spec.model.amounts import SLOTS, Amounts, is_device, split_pool
 from apportion.spec.model.cluster import Node
 from apportion.spec.model.constraints import (
@@ -21,6 +21,7 @@ from apportion.spec.model.constraints import (
 from apportion.spec.model.workload import Submission
 
 HOUR = 3600
+USUAL_GRACE = 30
 
 _LONGEST_STREAM = 400
 _FIRST_PORT = 8080

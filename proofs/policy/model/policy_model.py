@@ -20,11 +20,15 @@ from apportion.core.state.quota.standing import beside
 from apportion.core.state.state import State
 from apportion.core.state.work import Work, forbidder_of
 from apportion.spec.model.amounts import SLOTS, Amounts, is_device, split_pool, total
-from apportion.spec.model.cluster import Cluster, Node, Task
+from apportion.spec.model.cluster import FOREVER, Cluster, Node, Task
 from apportion.spec.model.policy import ClassPolicy, Policy, owned_names
 from apportion.spec.model.tenants import Tenant, TenantTree
+from apportion.spec.rules import preemption
 
-USUAL_GRACE = 30
+
+def longest_grace(policy: Policy) -> int:
+    """Where a class sets none. It is assumed of a policy under which the kernel does not cap it."""
+    return preemption.capped_grace(FOREVER, policy.reclaim_delay)
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +130,7 @@ class PolicyModel:
             request=dict.fromkeys(self.resources, 1),
             class_name=class_name,
             priority=self.classes[class_name],
-            grace=USUAL_GRACE if grace is None else grace,
+            grace=longest_grace(self.policy) if grace is None else grace,
         )
 
     def _marked(self, probe: Task, tree: TenantTree) -> Iterator[Task]:

@@ -21,6 +21,7 @@ class EvictionRight(NamedTuple):
     reason: EvictionReason
     victim: Standing
     evictor: Standing
+    opts_out: bool  # Of the victim.
 
 
 class _Role(NamedTuple):
@@ -31,6 +32,7 @@ class _Role(NamedTuple):
     preempts: bool
     powers: preemption.Powers
     standings: tuple[Standing, ...]
+    marked: tuple[Standing, ...]  # Those at which a job that opts out can still be a victim.
 
 
 Between = Mapping[tuple[str, str], tuple[EvictionRight, ...]]
@@ -55,7 +57,7 @@ class EvictionRights:
         for tenant in model.inhabited:
             for (name, by), rights in self.between(victim.tenant, tenant).items():
                 if name == victim.task.class_name and (evictor := model.probe(tenant, by)):
-                    yield from ((evictor, right) for right in rights)
+                    yield from ((evictor, right) for right in rights if not right.opts_out)
 
     def claimants(self, victim: Work) -> Iterator[Work]:
         """The work for whose promise it can be evicted."""
@@ -90,17 +92,21 @@ class EvictionRights:
     def _find_cast(self, tenant: Tenant, running: bool) -> int:
         """A number for the roles of a tenant's classes."""
         roles = tuple(
-            _Role(
-                w.task.class_name,
-                w.priority,
-                w.preempts,
-                powers_of(tenant.terms),
-                self._standings.of(self.model, w),
-            )
+            self._role(w)
             for w in self.model.probes[tenant]
             if not running or (self.is_exposed(w) and not is_spared(w))
         )
         return self._casts.setdefault(roles, len(self._casts))
+
+    def _role(self, work: Work) -> _Role:
+        tenant, standings = work.tenant, self._standings.of(self.model, work)
+        marked = tuple(
+            each
+            for each in (() if work.terms.opt_out else standings)
+            if not preemption.is_spared(True, each.depth, tenant.own_depth)
+        )
+        powers = powers_of(tenant.terms)
+        return _Role(work.task.class_name, work.priority, work.preempts, powers, standings, marked)
 
     def _find_between(self, victims: int, evictors: int, same: bool, common: int) -> Between:
         kin = preemption.Kinship(same, common, self.model.policy.priority_scope == "global")
@@ -116,8 +122,11 @@ class EvictionRights:
 def _rights(
     victim: _Role, evictor: _Role, kin: preemption.Kinship, by_share: bool
 ) -> tuple[EvictionRight, ...]:
-    """One for each reason, at the plainest standings. The victim is newer, and over its share."""
-    found: dict[EvictionReason, EvictionRight] = {}
+    """One for each reason and mark, at the plainest standings.
+
+    The victim is taken to be newer than the evictor, and beyond its fair share.
+    """
+    found: dict[tuple[EvictionReason, bool], EvictionRight] = {}
     for held, guarantor in product(victim.standings, evictor.standings):
         job = preemption.Challenger(
             evictor.priority, guarantor.depth, evictor.preempts, evictor.powers
@@ -132,5 +141,7 @@ def _rights(
                 holds_owed=by_share,
             )
             if reason := preemption.eviction_reason(job, incumbent, kin):
-                found.setdefault(reason, EvictionRight(reason, held, guarantor))
+                for marked in (False, held in victim.marked):
+                    right = EvictionRight(reason, held, guarantor, marked)
+                    found.setdefault((reason, marked), right)
     return tuple(found.values())

@@ -12,6 +12,7 @@ from apportion.proofs.policy.findings import Candidate, Finding, Property
 from apportion.proofs.policy.model.policy_model import (
     NodeGroup,
     PolicyModel,
+    longest_grace,
     show_class,
     subject_of,
 )
@@ -182,6 +183,9 @@ def _lengthened(old: WaitBounds, new: WaitBounds) -> list[tuple[int, Work]]:
 
 def _shortening(old: WaitBounds, new: WaitBounds) -> str:
     before, after = old.model.policy, new.model.policy
+    if longest_grace(after) > longest_grace(before):
+        delay = show_duration(before.reclaim_delay)
+        return f"keep `reclaim_delay` at {delay}, or give each class a `grace`"
     if longer := _lengthened(old, new):
         return f"shorten the `max_runtime`, `term` or `grace` of {show_class(longer[0][1])}"
     if after.longest_deadline > before.longest_deadline:

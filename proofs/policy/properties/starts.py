@@ -22,16 +22,15 @@ from apportion.proofs.policy.counterexamples.blockers import (
     describe,
     outsiders,
 )
-from apportion.proofs.policy.counterexamples.workload import HOUR, WorkloadBuilder
+from apportion.proofs.policy.counterexamples.workload import HOUR, USUAL_GRACE, WorkloadBuilder
 from apportion.proofs.policy.findings import Candidate, Finding, Property, Starves
 from apportion.proofs.policy.model.holdings import Holding, Holdings
-from apportion.proofs.policy.model.policy_model import USUAL_GRACE, NodeGroup, subject_of
+from apportion.proofs.policy.model.policy_model import NodeGroup, longest_grace, subject_of
 from apportion.proofs.policy.model.smt import Deadline, call, no, plus
 from apportion.proofs.policy.properties.waits import WaitBounds
 from apportion.spec.model.amounts import SLOTS, Amounts, is_device
-from apportion.spec.model.cluster import FOREVER, Node
+from apportion.spec.model.cluster import Node
 from apportion.spec.output.units import show_duration
-from apportion.spec.rules import preemption
 
 
 @dataclass(frozen=True)
@@ -94,15 +93,9 @@ class StartCheck:
             fix = "lower `reclaim_delay`, or give the borrowers' classes a shorter `grace`"
         return claim.suspected(message, fix, partial(self._plays, jams))
 
-    @property
-    def _longest_grace(self) -> int:
-        """Of a borrower whose class sets none."""
-        return preemption.reclaimed_end(0, FOREVER, self._model.policy.reclaim_delay)
-
     def _evicting(self) -> int:
         """A budget's delay, the grace of victims for a job nominated before it, and of its own."""
-        policy, works = self._model.policy, self._model.works
-        grace = max(self._longest_grace if w.terms.grace is None else w.grace for w in works)
+        policy, grace = self._model.policy, max(work.grace for work in self._model.works)
         return policy.reclaim_delay + 2 * (grace + 2 * policy.tick)
 
     def _holder(self, waiter: WaitingJob, groups: list[NodeGroup]) -> Work | None:
@@ -219,7 +212,7 @@ class StartCheck:
         model = self._model
         nodes = [node for group in model.groups for node in group.nodes]
         cases = [obstruction for obstruction in jams if obstruction.case]
-        graces = dict.fromkeys((USUAL_GRACE, self._longest_grace))
+        graces = dict.fromkeys((USUAL_GRACE, longest_grace(model.policy)))
         for grace, obstruction in ((USUAL_GRACE, None), *product(graces, cases)):
             builder, at = WorkloadBuilder(model, grace), 0
             if obstruction:

@@ -6,6 +6,8 @@ from functools import partial
 from itertools import chain, islice, product
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from apportion.core.state.rights import powers_of
 from apportion.core.state.work import Work
 from apportion.proofs.policy.counterexamples.contention import evictions
@@ -14,6 +16,7 @@ from apportion.proofs.policy.model.policy_model import PolicyModel, show_class, 
 from apportion.proofs.policy.model.rights import Between, EvictionRight, EvictionRights
 from apportion.proofs.policy.model.tenant_pairs import TenantPair, beside
 from apportion.spec.model.events import EvictionReason as Reason
+from apportion.spec.model.tenants import Tenant
 from apportion.spec.output.units import show_duration, show_names
 
 _MOST_TRIED = 6
@@ -24,6 +27,7 @@ class Threat(NamedTuple):
     reason: Reason
     standing: int | None = None  # The victim's.
     before: int | None = None  # It is new only for work that has not run this long.
+    opts_out: bool = False  # It is new only for work that opts out.
 
 
 def threats_to(rights: EvictionRights, victim: Work) -> Iterator[Threat]:
@@ -53,16 +57,20 @@ def candidates(model: PolicyModel, victim: Work, threats: list[Threat]) -> Itera
         for threat in dict.fromkeys([*group[: _MOST_TRIED - 1], group[-1]])
     )
     return chain.from_iterable(
-        evictions(model, form, each.standing, evictor, each.reason, each.before)
+        evictions(model, _as(form, each), each.standing, evictor, each.reason, each.before)
         for each in tried
         for form, evictor in product(model.forms(victim), model.forms(each.evictor))
         if form.preemptible
     )
 
 
+def _as(victim: Work, threat: Threat) -> Work:
+    return replace(victim, task=replace(victim.task, opts_out=True)) if threat.opts_out else victim
+
+
 def _by_whom(victim: Work, threats: list[Threat]) -> str:
     tenants: dict[tuple[Reason, str], dict[str, None]] = defaultdict(dict)
-    for evictor, reason, _, _ in threats:
+    for evictor, reason, *_ in threats:
         what = show_class(evictor) if reason is Reason.PRIORITY else ""
         tenants[reason, what][evictor.tenant.name] = None
     parts = []
@@ -86,15 +94,23 @@ def _fix(victim: Work) -> str:
     return f"set `preemptible: false` on the class {victim.class_name}"
 
 
+def _reclaims_more(was: Tenant, now: Tenant) -> bool:
+    before, after = powers_of(was.terms), powers_of(now.terms)
+    return (after.reclaims, after.reclaims_any) > (before.reclaims, before.reclaims_any)
+
+
 class NewVictims:
-    """Work that borrows can be reclaimed by any guarantee, so one more guarantee is no news."""
+    """Work that borrows can be reclaimed by any guarantee, so one more guarantee is no news.
+
+    A wider right to reclaim is.
+    """
 
     def __init__(
         self, old: EvictionRights, new: EvictionRights, tenant_pairs: list[TenantPair]
     ) -> None:
         self._old, self._new, self._pairs = old, new, tenant_pairs
         self._news: dict[tuple[int, int], list[tuple[str, str, EvictionRight]]] = {}
-        self._reclaimed: dict[int, set[str]] = {}
+        self._reclaimed: dict[int, set[tuple[str, bool]]] = {}
         self._threats: dict[TenantPair, dict[str, list[Threat]]] = {}
 
     def findings(self) -> Iterator[Finding]:
@@ -111,7 +127,11 @@ class NewVictims:
         for pair in tenant_pairs:
             was = self._old.model.probe(pair.old, work.task.class_name) or work
             threats, when = self._new_threats(pair, was, work), "now"
-            if not threats and self._new.is_exposed_sooner(work, was):
+            if plain := [threat for threat in threats if not threat.opts_out]:
+                threats = plain
+            elif threats:
+                when = "now, even if it opts out,"
+            elif self._new.is_exposed_sooner(work, was):
                 threats = [t._replace(before=was.min_runtime) for t in threats_to(self._new, work)]
                 when = f"now, before it has run for {show_duration(was.min_runtime)},"
             if threats:
@@ -126,14 +146,16 @@ class NewVictims:
         if pair not in self._threats:
             self._threats[pair] = self._compare(pair)
         threats = self._threats[pair].get(work.task.class_name, [])
-        if any(self._new.claimants(work)) and not any(self._old.claimants(was)):
-            return [*threats, *(Threat(w, Reason.STARVATION) for w in self._new.claimants(work))]
-        return threats
+        yielded = any(self._old.claimants(was))
+        if yielded and (work.terms.opt_out or not was.terms.opt_out):
+            return threats
+        claimants = self._new.claimants(work)
+        return [*threats, *(Threat(w, Reason.STARVATION, opts_out=yielded) for w in claimants)]
 
     def _compare(self, pair: TenantPair) -> dict[str, list[Threat]]:
         old, new = self._old, self._new
-        threats: dict[str, list[Threat]] = defaultdict(list)
-        reclaimed: set[str] = set()
+        found: list[tuple[str, Threat, bool]] = []
+        reclaimed: set[tuple[str, bool]] = set()
         for other in self._pairs:
             was = beside(old.model, pair.old, other.old, same_pair=other == pair)
             now = beside(new.model, pair.new, other.new, same_pair=other == pair)
@@ -141,18 +163,22 @@ class NewVictims:
             reclaimed |= self._reclaimable(before)
             for name, by, right in self._difference(before, after):
                 if evictor := new.model.probe(now, by):
-                    threats[name].append(Threat(evictor, right.reason, right.victim.depth))
-        return {
-            name: [t for t in each if t.reason is not Reason.RECLAIM or name not in reclaimed]
-            for name, each in threats.items()
-        }
+                    threat = Threat(evictor, right.reason, right.victim.depth, None, right.opts_out)
+                    is_usual = right.reason is Reason.RECLAIM and not _reclaims_more(was, now)
+                    found.append((name, threat, is_usual))
+        threats: dict[str, list[Threat]] = defaultdict(list)
+        for name, threat, is_usual in found:
+            if not is_usual or (name, threat.opts_out) not in reclaimed:
+                threats[name].append(threat)
+        return threats
 
-    def _reclaimable(self, rights: Between) -> set[str]:
+    def _reclaimable(self, rights: Between) -> set[tuple[str, bool]]:
         if id(rights) not in self._reclaimed:
             self._reclaimed[id(rights)] = {
-                name
+                (name, right.opts_out)
                 for (name, _), each in rights.items()
-                if any(right.reason is Reason.RECLAIM for right in each)
+                for right in each
+                if right.reason is Reason.RECLAIM
             }
         return self._reclaimed[id(rights)]
 
@@ -162,7 +188,8 @@ class NewVictims:
                 (*classes, right)
                 for classes, rights in after.items()
                 for right in rights
-                if all(right.reason is not each.reason for each in before.get(classes, ()))
+                if (right.reason, right.opts_out)
+                not in ((each.reason, each.opts_out) for each in before.get(classes, ()))
             ]
         return self._news[key]
 
@@ -174,6 +201,10 @@ class NewVictims:
             return f"undo the change to the `default_class` of {work.tenant.name}"
         if not was.preemptible:
             return f"set `preemptible: false` on the class {name} again"
+        if threat.opts_out and was.terms.opt_out:
+            return f"set `opt_out: true` on the class {name} again"
+        if threat.opts_out:
+            return f"keep the work of {work.tenant.name} within a guarantee that is its alone"
         if was.min_runtime > work.min_runtime:
             return (
                 f"give the class {name} its `min_runtime` of {show_duration(was.min_runtime)} back"

@@ -69,6 +69,48 @@ def test_a_wider_right_makes_new_victims(before, after, victim):
     assert failing(text % after, text % before) == {}
 
 
+@pytest.mark.parametrize(("before", "after"), [("never", "lower"), ("lower", "any")])
+def test_a_wider_right_to_reclaim_is_news_though_another_tenant_had_it(before, after):
+    text = "classes: {top: {priority: 9}}\n" + HALVES
+    old, new = (text % f", reclaims: {right}" for right in (before, after))
+    name = "no-new-victims:other-namespace/" + ("top" if after == "any" else "(none)")
+    assert results(old, new)[name].verdict == "refuted"
+    assert results(new, old)[name].verdict == "proved"
+
+
+@pytest.mark.parametrize("terms", ["priority: 0", "priority: 9, yields: true"])
+def test_a_class_that_may_no_longer_opt_out_has_new_victims(terms):
+    old, new = (
+        f"classes: {{top: {{priority: 9}}, c: {{{terms}, opt_out: {lets}}}}}"
+        for lets in ("true", "false")
+    )
+    result = results(old, new)["no-new-victims:other-namespace/c"]
+    assert "opting out" in result.counterexample.story[0]
+    assert result.fix == "set `opt_out: true` on the class c again"
+    assert failing(new, old) == {}
+
+
+def test_a_guarantee_for_a_child_ends_the_protection_of_its_parents_own_opt_outs():
+    text = """
+classes: {low: {priority: 0}, top: {priority: 9}}
+tenants:
+  org: {guarantee: {GPU: 8, cpu: 8}, limit: {GPU: 8, cpu: 8}}
+  team: {parent: org%s}
+"""
+    found = results(text % "", text % ", guarantee: {GPU: 4}")
+    assert found["guarantee-reclaimable:team"].verdict == "proved"
+    assert found["no-new-victims:org/low"].verdict == "refuted"
+
+
+def test_the_reclaim_delay_is_the_grace_of_a_class_that_sets_none():
+    text = BOUNDED + "classes: {batch: {priority: 0, max_runtime: 1h}}\n"
+    result = results(text, text + "reclaim_delay: 1h")["no-longer-wait:other-namespace/batch"]
+    assert (result.verdict, result.fix[:27]) == ("refuted", "keep `reclaim_delay` at 10m")
+    shorter = verify(SIXTEEN, policy(text), policy(text + "reclaim_delay: 1m"))
+    assert shorter.verdict == "proved"
+    assert any(each.startswith("reclaim_delay: it falls to 1m") for each in shorter.warnings)
+
+
 def test_eviction_for_shares_makes_new_victims():
     text = "tenants: {a: {}, b: {}}\n"
     result = results(text, text + "evict_for_share: true")["no-new-victims:a/(none)"]
