@@ -77,6 +77,8 @@ class _Stopper:
             return []
         going = [work]
         if gang := state.job_of[work].gang:
+            if claimant in gang.waiting:
+                return []  # Its gang would gain nothing, or start first and take the room back.
             alive = [member for member in gang.running if member not in self.stopped]
             going = going if preemption.is_whole(len(alive) - 1, gang.quorum) else alive
         spent = self._spent + Counter(budget for each in going for budget in each.task.budgets)

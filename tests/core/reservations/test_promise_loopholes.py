@@ -2,6 +2,7 @@
 
 from apportion.spec.output.units import show_time
 from support.build import NOW, cluster, node, placed, plan, pod, reasons
+from support.ledger import Story
 
 YIELDING = "aging: 100\nclasses: {y: {yields: true, term: 300, opt_out: true}}\n"
 
@@ -56,3 +57,10 @@ def test_a_job_that_waits_for_its_limit_is_promised_the_busy_node_not_the_idle_o
         cluster(node("m", 8), node("n", 8), *pods), YIELDING + "tenants: {a: {limit: {GPU: 8}}}"
     )
     assert placed(result) == {"b/p": "m"}
+
+
+def test_a_gang_is_not_evicted_for_a_member_of_its_own():
+    story = Story(YIELDING, node("n", 2))
+    story.submit_gang("a/g", 1, gpus=2, class_name="y", spare=1)
+    for now in range(0, 700, 10):
+        assert story.at(now).tick() == {"a/g-0"}
