@@ -269,8 +269,9 @@ class Standing:
         """With fair shares, which any job can change for all. A victim still counts as demand."""
         new = Standing(self._tenants, self._nodes)
         jobs = [*running, *(job for job in waiting if not job.forbidden_class())]
-        loads = [(job.tenant, share_load(job.request)) for job in jobs]
-        loads += [(work.tenant, share_load(work.request)) for work in leaving if work.task.evicted]
+        # Task by task, since gangs form other jobs as their members start and leave.
+        works = [*(w for job in jobs for w in job.tasks), *(w for w in leaving if w.task.evicted)]
+        loads = [(work.tenant, share_load(work.request)) for work in works]
         new.shares = Shares(self._tenants, self._nodes, loads)
         new.guarantors = new.guarantees.settle(running, new.shares)
         new.shares.conclude(running, jobs[len(running) :])
