@@ -25,6 +25,7 @@ class Movable:
             and outcome.before.works[work.name].node != NOWHERE
             and work.task.owner
             and state.is_evictable(work)
+            and not state.job_of[work].opts_out  # No right needs the move, so the mark stands.
             and not (work.task.unsupported or state.job_of[work].forbidden_class())
         ]
         self._budgets = State(replace(cluster, tasks={}), state.policy, state.now, state).budgets
