@@ -69,13 +69,13 @@ class Standings:
 
     def _fits(self, job: Job, vertex: Tenant, load: Mapping[str, Terms]) -> IntVar:
         model, guarantees = self._model, self._guarantees
-        asks, obstacles = [], []
-        for key, size in vertex.guarantee.items():
+        asks, obstacles = {}, []
+        for key, size in guarantees.sizes(vertex).items():
             if terms := load.get(key):
-                asks.append(model.any_of([var for var, _ in terms]))
+                asks[key] = model.any_of([var for var, _ in terms])
                 room = size - guarantees.taken(vertex, key)
                 obstacles.append(
-                    self._and(asks[-1], self._over(terms + self._taken[vertex, key], room))
+                    self._and(asks[key], self._over(terms + self._taken[vertex, key], room))
                 )
         obstacles += [
             var
@@ -83,7 +83,8 @@ class Standings:
             for node, var in self._nodes[work].items()
             if not guarantees.covers(vertex, work, node)
         ]
-        fits, listed = model.flag(), model.any_of(asks)
+        fits = model.flag()
+        listed = model.any_of([flag for key, flag in asks.items() if key in vertex.guarantee])
         self._cp.add_bool_and([listed, *(~flag for flag in obstacles)]).only_enforce_if(fits)
         self._cp.add_bool_or([~listed, *obstacles]).only_enforce_if(~fits)
         return fits

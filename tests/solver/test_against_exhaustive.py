@@ -12,8 +12,9 @@ from support.exhaustive_loans import expired_pods
 from support.exhaustive_room import fits
 from support.exhaustive_victims import cost, fewest_victims_of_rivals, subsets
 from support.scenario import GPU, Budget, Node, Pod, Scenario, Tenant
-from support.scenario_inputs import NOW, cluster_of, policy_text
+from support.scenario_inputs import NOW, cluster_of, keeps_no_room, policy_text
 from support.scenario_over_time import contests, queues, scenarios_over_time
+from support.scenario_rights import rivalries, with_rights
 from support.scenario_strategy import scenarios
 
 UNSHRUNK = settings(repeatable(1), max_examples=2000, phases=[Phase.generate])
@@ -74,13 +75,13 @@ def assert_safe_in_every_order_of_departure(scenario, solved):
 
 
 @search(300, quick=50)
-@given(scenarios())
+@given(scenarios().filter(keeps_no_room))
 def test_the_solver_finds_the_best_plan(scenario):
     assert_solver_agrees(scenario)
 
 
 @search(100, quick=25)
-@given(scenarios_over_time())
+@given(scenarios_over_time().filter(keeps_no_room))
 def test_it_does_so_under_the_rules_over_time(scenario):
     assert_solver_agrees(scenario)
 
@@ -94,6 +95,12 @@ def test_it_does_so_where_preferences_decide(scenario):
 @search(60, quick=15)
 @given(queues())
 def test_it_does_so_where_the_past_decides(scenario):
+    assert_solver_agrees(scenario)
+
+
+@search(200, quick=40)
+@given(with_rights(rivalries() | contests() | scenarios_over_time()).filter(keeps_no_room))
+def test_it_does_so_with_each_tenants_rights_and_fair_shares(scenario):
     assert_solver_agrees(scenario)
 
 
@@ -219,6 +226,50 @@ def is_ordered_by_past_use(scenario):
 @pytest.mark.long
 def test_the_strategies_over_time_reach_a_scenario_that(strategy, state):
     assert state(find(strategy(), state, settings=UNSHRUNK))
+
+
+def evicts_for_a_share(scenario):
+    return "fair_share" in reasons(scenario)
+
+
+def evicts_a_newer_equal(scenario):
+    return any(
+        why == "priority" and victim.rights.priority == step.job.priority
+        for step in best_plan(scenario).steps
+        for victim, why in step.reasons.items()
+    )
+
+
+def reclaims_only_cpu(scenario):
+    steps = best_plan(scenario).steps
+    return any(why == "reclaim" and not v.gpus for step in steps for v, why in step.reasons.items())
+
+
+def prefers_a_pod_without_a_mark(scenario):
+    unmarked = replace(scenario, pods=tuple(replace(pod, opts_out=False) for pod in scenario.pods))
+    (started, evicted), otherwise = outcome(scenario), outcome(unmarked)
+    return scenario.victim_cost == "work" and started == otherwise[0] and evicted != otherwise[1]
+
+
+def is_narrowed_by(**off):
+    return lambda scenario: outcome(scenario) != outcome(without_in_tenants(scenario, **off))
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        evicts_for_a_share,
+        evicts_a_newer_equal,
+        reclaims_only_cpu,
+        prefers_a_pod_without_a_mark,
+        is_narrowed_by(reclaims=None),
+        is_narrowed_by(preempts_while_borrowing=None),
+        is_narrowed_by(max_victim_priority=None),
+    ],
+)
+@pytest.mark.long
+def test_the_strategy_with_rights_reaches_a_scenario_that(state):
+    assert state(find(with_rights(rivalries()), state, settings=UNSHRUNK))
 
 
 ONE_NODE = (Node("n0", 4),)

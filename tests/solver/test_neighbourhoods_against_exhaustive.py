@@ -8,20 +8,27 @@ from apportion.api import parse_policy, plan
 from support.examples import search
 from support.exhaustive import cheapest, legal_plans
 from support.exhaustive_victims import cost, fewest_victims_of_rivals
-from support.scenario_inputs import NOW, cluster_of, policy_text
+from support.scenario_inputs import NOW, cluster_of, keeps_no_room, policy_text
 from support.scenario_over_time import contests, scenarios_over_time
+from support.scenario_rights import rivalries, with_rights
 from support.scenario_strategy import scenarios
 
 
 @search(100, quick=25)
-@given(scenarios())
+@given(scenarios().filter(keeps_no_room))
 def test_its_plans_are_legal_and_its_proofs_hold(scenario):
     assert_claims_hold(scenario)
 
 
 @search(60, quick=15)
-@given(scenarios_over_time() | contests())
+@given(scenarios_over_time().filter(keeps_no_room) | contests())
 def test_they_do_under_the_rules_over_time(scenario):
+    assert_claims_hold(scenario)
+
+
+@search(100, quick=20)
+@given(with_rights(rivalries() | contests()))
+def test_they_do_with_each_tenants_rights_and_fair_shares(scenario):
     assert_claims_hold(scenario)
 
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from itertools import product
 
 from support.exhaustive_order import Job, next_job, places, waiting_jobs
+from support.exhaustive_rights import eviction_reason
 from support.exhaustive_room import fits
 from support.exhaustive_standing import deepest_guarantor, may_borrow, running_guarantors, without
 from support.exhaustive_victims import (
     all_needed,
     cost,
-    eviction_reason,
     leaves_gangs_whole,
     subsets,
     within_budgets,

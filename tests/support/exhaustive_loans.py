@@ -2,12 +2,9 @@
 
 from functools import lru_cache
 
-from support.exhaustive_standing import guarantee, is_guaranteed_towards, running_guarantors
+from support.exhaustive_guarantees import guarantee, listed_anywhere, load
+from support.exhaustive_standing import is_guaranteed_towards, running_guarantors
 from support.scenario import CPU, GPU, POOL_GPU
-
-
-def _listed(scenario):
-    return {resource for tenant in scenario.tenants for resource in tenant.guarantee}
 
 
 def _unpooled(resources):
@@ -25,7 +22,7 @@ def expired_loans(scenario):
         job: guarantor
         for job, guarantor in running_guarantors(scenario).items()
         if guarantor != job[0].tenant
-        and _listed(scenario) & scenario.use(job).keys()
+        and load(scenario, job)
         and max(pod.age for pod in job) >= _borrow_for(scenario, job[0].tenant)
     }
 
@@ -51,7 +48,7 @@ def frozen(scenario, waiting):
             if job[0].tenant == tenant
             and other.tenant not in debtors
             and not is_guaranteed_towards(scenario, guarantor, other.tenant)
-            and _unpooled(_listed(scenario) & scenario.use(job).keys())
+            and _unpooled(listed_anywhere(scenario) & scenario.use(job).keys())
             & scenario.use(other.pods).keys()
         ]
         if rivals:
@@ -68,7 +65,7 @@ def _ceilings(scenario, tenant, rivals):
         and guarantee(scenario, each)
     ]
     held = scenario.use(pod for pod in scenario.running if pod.tenant == tenant)
-    resources = _unpooled(_listed(scenario))
+    resources = _unpooled(listed_anywhere(scenario))
     if any(CPU not in guarantee(scenario, each) for each in own):  # Rule 2: it is then ignored.
         resources.discard(CPU)
     return {

@@ -5,7 +5,7 @@ from fractions import Fraction
 from itertools import product
 
 from support.exhaustive_standing import deepest_guarantor, oldest_first, running_guarantors
-from support.scenario import CPU, GPU, POOL_GPU, Pod
+from support.scenario import CPU, GPU, Pod
 
 
 @dataclass(frozen=True)
@@ -78,10 +78,15 @@ def next_job(scenario, chosen, candidates):
 
 
 def _best_standing(scenario, guarantors, job):
-    """The order is settled before the nodes are, so a job counts where it would stand deepest."""
+    """The order comes first, so a job counts on the first node where it stands deepest."""
+    layouts = list(places(scenario, job))
+    together = [
+        max(layouts, key=lambda pods: sum(pod.node == node.name for pod in pods))
+        for node in (scenario.nodes if layouts else ())
+    ]
     return max(
-        ((pods, deepest_guarantor(scenario, guarantors, pods)) for pods in places(scenario, job)),
-        key=lambda option: (len(scenario.lineage(option[1])), -scenario.use(option[0])[POOL_GPU]),
+        ((pods, deepest_guarantor(scenario, guarantors, pods)) for pods in together),
+        key=lambda option: len(scenario.lineage(option[1])),
         default=(job.pods, None),
     )
 

@@ -4,7 +4,11 @@
 """
 
 from collections import Counter
+from functools import lru_cache
+from itertools import product
 
+from support.exhaustive_guarantees import BROUGHT, PARTS, brought, guarantee, load, sizes, with_pool
+from support.exhaustive_shares import fits_share
 from support.scenario import GPU, POOL_GPU
 
 
@@ -12,31 +16,18 @@ def oldest_first(pods):
     return sorted(pods, key=lambda pod: (-pod.age, pod.task))
 
 
-def guarantee(scenario, tenant):
-    if stated := scenario.tenant(tenant).guarantee:
-        return Counter(stated)
-    children = [guarantee(scenario, child) for child in scenario.children(tenant)]
-    summed = sum(children, Counter())
-    if GPU in summed:
-        summed[GPU] = sum(max(child[GPU], child[POOL_GPU]) for child in children)
-    return summed
-
-
 def has_room(scenario, guarantors, tenant, pods):
-    listed, asked = guarantee(scenario, tenant), scenario.use(pods)
+    listed, asked = guarantee(scenario, tenant), load(scenario, pods)
     if not listed.keys() & asked.keys():
         return False
     gpus_are_guaranteed = any({GPU, POOL_GPU} & each.guarantee.keys() for each in scenario.tenants)
     covered = asked[POOL_GPU] if POOL_GPU in listed else 0
-    if gpus_are_guaranteed and GPU not in listed and asked[GPU] > covered:
+    if gpus_are_guaranteed and GPU not in listed and scenario.use(pods)[GPU] > covered:
         return False
-    held = scenario.use(
-        pod
-        for job, guarantor in guarantors.items()
-        if tenant in scenario.lineage(guarantor)
-        for pod in job
-    )
-    return all(held[each] + asked[each] <= listed[each] for each in listed if asked[each])
+    below = (job for job, guarantor in guarantors.items() if tenant in scenario.lineage(guarantor))
+    held = load(scenario, [pod for job in below for pod in job])
+    room = sizes(scenario, tenant)
+    return all(held[each] + asked[each] <= room[each] for each in room if asked[each])
 
 
 def running_jobs(scenario):
@@ -47,19 +38,55 @@ def running_jobs(scenario):
     return jobs
 
 
-def running_guarantors(scenario):
-    def seniority(job):
-        rights, age = job[0].rights, job[0].age
-        return rights.preemptible, 0 if rights.preemptible else -age, -rights.priority, -age
+def age_of(scenario, job):
+    """The job that keeps a gang alive is as old as any member, running or not."""
+    mates = [pod for pod in scenario.running + scenario.waiting if pod.gang == job[0].gang]
+    is_core = job[0].gang and job[0] == oldest_first(pod for pod in mates if pod.node)[0]
+    return max(pod.age for pod in (mates if is_core else job))
 
-    guarantors = dict.fromkeys(sorted(running_jobs(scenario), key=seniority))
+
+def opts_out(job):
+    return any(pod.opts_out for pod in job)
+
+
+def is_spared(scenario, job, guarantor):
+    """By its mark, in a guarantee that is its own tenant's and no part of which is a child's."""
+    tenant = job[0].tenant
+    is_shared = any(guarantee(scenario, child) for child in scenario.children(tenant))
+    return opts_out(job) and guarantor == tenant and not is_shared
+
+
+def running_guarantors(scenario):
+    return dict(_settled(scenario)[0])
+
+
+def within_shares(scenario):
+    """The running jobs that their tenants' fair shares hold."""
+    return _settled(scenario)[1]
+
+
+@lru_cache(maxsize=8)
+def _settled(scenario):
+    def turn(job, tenant):
+        if not job[0].rights.preemptible:
+            return 0, 0, -job[0].age
+        group = 1 if is_spared(scenario, job, tenant) else 2
+        return group, -job[0].rights.priority, -age_of(scenario, job)
+
+    guarantors, within = {}, []
     names = [tenant.name for tenant in scenario.tenants]
-    for tenant in sorted(names, key=lambda name: -len(scenario.lineage(name))):
-        for job in guarantors:
-            candidate = guarantors[job] is None and tenant in scenario.lineage(job[0].tenant)
-            if candidate and has_room(scenario, guarantors, tenant, job):
+    names.sort(key=lambda name: -len(scenario.lineage(name)))
+    for tenant, in_share in product([*names, None], (True, False)):
+        for job in sorted(running_jobs(scenario), key=lambda job: turn(job, tenant)):
+            if job in guarantors or tenant not in (None, *scenario.lineage(job[0].tenant)):
+                continue
+            is_firm = tenant == job[0].tenant or not job[0].rights.preemptible
+            if in_share and not is_firm and not fits_share(scenario, job, within):
+                continue
+            if tenant is None or has_room(scenario, guarantors, tenant, job):
                 guarantors[job] = tenant
-    return guarantors
+                within += [job] * in_share
+    return guarantors, within
 
 
 def without(guarantors, victims):
@@ -91,24 +118,20 @@ def may_borrow(scenario, guarantors, guarantor, pods):
 
 def _overflow(scenario, guarantors, tenant):
     """How much such work, held at or below a tenant, exceeds what it has promised to no child."""
-    fixed = scenario.use(
-        pod
-        for job, guarantor in guarantors.items()
-        if guarantor == tenant and not job[0].rights.preemptible
-        for pod in job
+    fixed = load(
+        scenario,
+        [
+            pod
+            for job, guarantor in guarantors.items()
+            if guarantor == tenant and not job[0].rights.preemptible
+            for pod in job
+        ],
     )
+    if tenant:
+        fixed = Counter({key: fixed[key] for key in sizes(scenario, tenant)})
     for child in scenario.children(tenant):
         fixed += _overflow(scenario, guarantors, child)
-    promised = sum((_with_pool(scenario, child) for child in scenario.children(tenant)), Counter())
-    whole = _with_pool(scenario, tenant) if tenant else scenario.total
-    overflow = fixed - (whole - promised)
-    listed = {resource for each in scenario.tenants for resource in each.guarantee}
-    kept = listed & (whole if tenant else promised).keys()
-    return Counter({resource: overflow[resource] for resource in kept})
-
-
-def _with_pool(scenario, tenant):
-    """A tenant's guarantee, in which GPUs of the pool also count among GPUs at large."""
-    listed = guarantee(scenario, tenant)
-    below = sum((_with_pool(scenario, child) for child in scenario.children(tenant)), Counter())
-    return listed | below | Counter({GPU: listed[POOL_GPU]})
+    promised = sum((with_pool(scenario, child) for child in scenario.children(tenant)), Counter())
+    whole = with_pool(scenario, tenant) if tenant else scenario.total
+    promised += {BROUGHT[key]: promised[key] * PARTS for key in BROUGHT}
+    return fixed - (whole + brought({key: whole[key] for key in BROUGHT}) - promised)

@@ -1,11 +1,11 @@
-"""Rules 5 and 6 for the exhaustive search: who may be evicted, who must be, and at what cost."""
+"""Rules 5 and 6 for the exhaustive search: who must be evicted, and at what cost."""
 
 from itertools import combinations
 
 from support.exhaustive_loans import expired_pods
 from support.exhaustive_order import dominant_share
 from support.exhaustive_room import accounts, clash, still_bound
-from support.exhaustive_standing import guarantee, is_guaranteed_towards
+from support.exhaustive_standing import opts_out, running_jobs
 from support.scenario import PRIORITIES, WINDOW
 
 
@@ -15,31 +15,9 @@ def subsets(items):
     ]
 
 
-def eviction_reason(scenario, running_guarantors, job, guarantor, victim):
-    """Why a job that `guarantor` holds may evict a running pod, or None if it may not."""
-    if not victim.rights.preemptible or victim.age < victim.rights.min_runtime:
-        return None
-    victim_job = next(pods for pods in running_guarantors if victim in pods)
-    victim_guarantor = running_guarantors[victim_job]
-    if victim.tenant != job.tenant:
-        if is_guaranteed_towards(scenario, victim_guarantor, job.tenant):
-            return None
-        if (
-            is_guaranteed_towards(scenario, guarantor, victim.tenant)
-            and guarantee(scenario, guarantor).keys() & scenario.use(victim_job).keys()
-        ):
-            return "reclaim"
-        if scenario.priority_scope == "tenant":
-            return None
-    outranked = (
-        job.pods[0].rights.preempts
-        and victim.rights.priority < job.priority
-        and len(scenario.lineage(victim_guarantor)) <= len(scenario.lineage(guarantor))
-    )
-    return "priority" if outranked else None
-
-
 def within_budgets(scenario, victims):
+    if any(sum(budget.covers(pod) for budget in scenario.budgets) > 1 for pod in victims):
+        return False  # The Eviction API refuses such a pod.
     return all(
         sum(map(budget.covers, victims)) <= budget.allowed for budget in scenario.budgets
     ) and all(_within_eviction_budget(scenario, tenant, victims) for tenant in scenario.tenants)
@@ -123,8 +101,11 @@ def cost(scenario, placed, victims):
     def work(pods):
         return sum(weight(pod) * pod.age * dominant_share(scenario, [pod]) for pod in pods)
 
-    expired = [pod for pod in victims if pod in expired_pods(scenario)]
-    others = [pod for pod in victims if pod not in expired]
+    marks = {pod for job in running_jobs(scenario) if opts_out(job) for pod in job}
+    marked = [pod for pod in victims if pod in marks]
+    expired = [pod for pod in victims if pod in expired_pods(scenario) - marks]
+    others = [pod for pod in victims if pod not in marked + expired]
     if scenario.victim_cost == "work":
-        return (work(others), counts(others), work(expired)), counts(expired)
-    return (counts(others), counts(expired)), work(victims)
+        first = work(marked), counts(marked), work(others), counts(others), work(expired)
+        return first, counts(expired)
+    return (counts(marked), counts(others), counts(expired)), work(victims)

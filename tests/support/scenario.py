@@ -60,6 +60,7 @@ class Pod:
     noisy: bool = False
     shuns_noise: bool = False  # Will not share a node with a noisy pod of any namespace.
     guarded: bool = False  # Has the label that narrow budgets select.
+    opts_out: bool = False
 
     @property
     def task(self):
@@ -81,6 +82,10 @@ class Tenant:
     eviction_budget: int | None = None  # In any WINDOW.
     evicted_ago: tuple[int, ...] = ()  # When its own pods were evicted, in seconds before now.
     recent_gpus: int = 0  # What its own pods held for the last half-life, and nothing before.
+    reclaims: str | None = None
+    preempts_own: str | None = None
+    preempts_while_borrowing: bool | None = None
+    max_victim_priority: int | None = None
 
 
 @dataclass(frozen=True)
@@ -105,6 +110,7 @@ class Scenario:
     own_victim_weight: int = 1
     borrow_for: int | None = None
     half_life: int | None = None
+    evict_for_share: bool = False
 
     @property
     def running(self):

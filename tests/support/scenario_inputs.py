@@ -5,7 +5,9 @@ from datetime import UTC, datetime, timedelta
 import yaml
 from msgspec.structs import replace
 
-from apportion.api import cluster_from_objects
+from apportion.api import cluster_from_objects, parse_policy
+from apportion.core.commit.holds import holds_of
+from apportion.core.state.state import State
 from apportion.spec.model.cluster import Past
 from support.scenario import CLASSES, CPU, GPU, POOL, WINDOW
 
@@ -54,6 +56,12 @@ def cluster_of(scenario):
     return replace(cluster_from_objects(kubernetes_objects(scenario)), history=history)
 
 
+def keeps_no_room(scenario):
+    """Whether no guaranteed job waits for a disruption budget, which the search does not model."""
+    state = State(cluster_of(scenario), parse_policy(policy_text(scenario)), int(NOW.timestamp()))
+    return not holds_of(state).guarantees
+
+
 def policy_text(scenario):
     return yaml.safe_dump(
         {
@@ -61,7 +69,7 @@ def policy_text(scenario):
             "priority_scope": scenario.priority_scope,
             "victim_cost": scenario.victim_cost,
             "own_victim_weight": scenario.own_victim_weight,
-            **_stated(scenario, "borrow_for", "half_life"),
+            **_stated(scenario, "borrow_for", "half_life", "evict_for_share"),
             "pools": {POOL: {"tier": POOL}},
             "classes": {name: _class_entry(each) for name, each in CLASSES.items()},
             "tenants": {tenant.name: _tenant_entry(tenant) for tenant in scenario.tenants},
@@ -78,6 +86,9 @@ def _class_entry(rights):
 
 def _tenant_entry(tenant):
     entry = _stated(tenant, "parent", "weight", "guarantee", "limit", "borrow_for")
+    entry |= _stated(tenant, "reclaims", "preempts_own", "max_victim_priority")
+    if tenant.preempts_while_borrowing is not None:
+        entry["preempts_while_borrowing"] = tenant.preempts_while_borrowing
     if tenant.eviction_budget:
         entry["eviction_budget"] = f"{tenant.eviction_budget}/{WINDOW}s"
     return entry
@@ -110,6 +121,8 @@ def _node(node):
 
 def _pod(pod):
     labels = {label: "yes" for label in ("noisy", "guarded") if getattr(pod, label)}
+    if pod.opts_out:
+        labels["preemptible"] = "false"
     if pod.gang:
         labels["scheduling.x-k8s.io/pod-group"] = pod.gang
     metadata = {
