@@ -4,7 +4,6 @@ from functools import partial
 
 import pytest
 
-from apportion.proofs.machines.subject import ViolationError
 from support.build import pod
 from support.machines.kube import KubeMachine
 from support.machines.safety import SafetyMachine
@@ -13,29 +12,7 @@ from support.machines.subjects import RANKS, run, solved, under
 HALVES = RANKS + "tenants: {a: {guarantee: {GPU: 2}}, b: {guarantee: {GPU: 2}}}\n"
 
 
-class LoopError(Exception):
-    """So that an expected failure hides no other violation."""
-
-
-def telling_loops_apart(play):
-    try:
-        play()
-    except ViolationError as error:
-        if str(error).startswith("no-preemption-loop"):
-            raise LoopError(error) from error
-        raise
-
-
-KNOWN_LOOP = pytest.mark.xfail(
-    raises=LoopError,
-    strict=True,
-    reason="The victim's wait freezes its evictor's tenant, so the victim starts again.",
-)
-
-
-@pytest.mark.parametrize(
-    "loans", ["", pytest.param("borrow_for: 4s\n", marks=KNOWN_LOOP)], ids=["plain", "borrow_for"]
-)
+@pytest.mark.parametrize("loans", ["", "borrow_for: 4s\n"], ids=["plain", "borrow_for"])
 @pytest.mark.parametrize("kind", [SafetyMachine, KubeMachine])
 def test_three_jobs_come_to_rest(kind, loans):
     machine = kind(solved(partial(under, loans + HALVES, nodes=2)))
@@ -44,7 +21,7 @@ def test_three_jobs_come_to_rest(kind, loans):
         machine.world.submit([pod(name, 4, class_name=rank, grace=2)], None, None)
         for _ in range(0 if name == "a/urgent" else 3):
             machine.pass_tick()
-    telling_loops_apart(machine.run_on)
+    machine.run_on()
     assert machine.subject.reached["priority eviction"] == 1
 
 

@@ -15,6 +15,7 @@ from apportion.core.commit.kernel import Committed, commit
 from apportion.core.cycle import run_cycle
 from apportion.core.state.fold import fold
 from apportion.core.state.quota.standing import Guarantees
+from apportion.core.state.rights import Evictions
 from apportion.core.state.state import State
 from apportion.proofs.theorems.rank import rank
 from apportion.spec.model.events import Evicted, Placed
@@ -22,7 +23,8 @@ from apportion.spec.model.proposal import Proposal
 from apportion.spec.rules import preemption
 from support.build import GPU, NOW, cluster, node, pod, policy, proposal, start
 
-# GPUs and CPUs, on a node with three of each. A longer run tries every shape.
+# GPUs and pairs of CPUs. The node holds three of each, and its odd CPU lets one GPU bring two
+# pairs. A longer run tries every shape.
 SHAPES = (
     list(product((1, 2, 3), repeat=2))
     if "APPORTION_EXAMPLES" in os.environ
@@ -40,10 +42,12 @@ def tree(a, b, c):
 POLICIES = {
     "a parent lends": tree("GPU: 0", "GPU: 1", "GPU: 0"),
     "unequal guarantees": tree("GPU: 0", "GPU: 2", "GPU: 1"),
-    "two resources": tree("GPU: 1, cpu: 2", "GPU: 2", "cpu: 1"),
+    "two resources": tree("GPU: 1, cpu: 4", "GPU: 2", "cpu: 2"),
+    "fair shares": tree("GPU: 0", "GPU: 1", "GPU: 0") + "evict_for_share: true",
     "claims": tree("GPU: 0", "GPU: 1", "GPU: 1")
     + "aging: 60\nclasses: {c: {yields: true, term: 60}}",
 }
+FURTHER_REASONS = {"fair shares": ["fair_share"], "claims": ["starvation"]}
 
 
 def subsets(items):
@@ -57,7 +61,7 @@ def beginnings(jobs):
                 pod(
                     f"{tenant}/j{n}",
                     gpus,
-                    cpus=cpus,
+                    cpus=2 * cpus,
                     priority=n,
                     age=60,
                     class_name="c",
@@ -65,7 +69,7 @@ def beginnings(jobs):
                 )
                 for n, (tenant, (gpus, cpus)) in enumerate(jobs)
             ]
-            yield cluster(node("n1", 3, cpus=3), *pods)
+            yield cluster(node("n1", 3, cpus=7), *pods)
 
 
 def key(facts):
@@ -76,6 +80,7 @@ def key(facts):
     return (
         *tasks,
         *sorted((job, p.due) for job, p in facts.promises.items()),
+        *sorted((job, r.holds) for job, r in facts.reservations.items()),
         *sorted(facts.lanes.items()),
     )
 
@@ -134,7 +139,7 @@ def search(text, *, check_rank=False):
 def test_there_is_no_loop_and_each_eviction_raises_the_rank(name):
     loop, reasons = search(POLICIES[name], check_rank=True)
     assert loop is None
-    assert reasons == {"reclaim", "priority"} | ({"starvation"} if name == "claims" else set())
+    assert reasons == {"reclaim", "priority", *FURTHER_REASONS.get(name, ())}
 
 
 def test_it_finds_a_loop_if_borrowed_means_that_the_tenant_is_over_its_guarantee(monkeypatch):
@@ -147,22 +152,19 @@ def test_it_finds_a_loop_if_borrowed_means_that_the_tenant_is_over_its_guarantee
             self.take(guarantors[job], self.loads[job], permanent=False)
         return guarantors
 
-    def may_preempt(job, victim, kin):
-        return job.priority > victim.priority and (kin.same_tenant or not victim.standing)
-
     monkeypatch.setattr(Guarantees, "settle", settle)
-    monkeypatch.setattr(preemption, "may_preempt", may_preempt)
+    monkeypatch.setattr(preemption, "stands_as_high", lambda *_: True)
     assert search(POLICIES["unequal guarantees"])[0]
 
 
 def test_it_finds_a_loop_if_standing_is_only_guaranteed_or_borrowed(monkeypatch):
-    def right_over(self, rights, victim):
+    def reason(self, rights, victim):
         job, incumbent, kin = self.confront(rights, victim)
-        job_two_valued = replace(job, standing=2 * (rights.guarantor is rights.tenant))
-        two_valued = replace(incumbent, standing=2 * (victim.guarantor is victim.tenant))
-        if preemption.may_reclaim(job, incumbent, kin):
+        if preemption.eviction_reason(job, incumbent, kin) == "reclaim":
             return "reclaim"
-        return "priority" if preemption.may_preempt(job_two_valued, two_valued, kin) else None
+        job = replace(job, standing=2 * (rights.guarantor is rights.tenant))
+        incumbent = replace(incumbent, standing=2 * (victim.guarantor is victim.tenant))
+        return preemption.eviction_reason(job, replace(incumbent, holds_listed=False), kin)
 
-    monkeypatch.setattr(State, "right_over", right_over)
+    monkeypatch.setattr(Evictions, "reason", reason)
     assert search(POLICIES["a parent lends"])[0]

@@ -1,0 +1,60 @@
+"""A few jobs that never end, on nodes too small for them all."""
+
+from dataclasses import dataclass
+
+from apportion.spec.model.cluster import Task
+from support.build import node, pod
+from support.loops.policies import CLASSES
+
+BUDGET = "a/budget"
+
+
+@dataclass(frozen=True)
+class Entrant:
+    tasks: tuple[Task, ...]
+    min_member: int | None = None
+
+
+def draw_nodes(dice):
+    """Their GPUs bring different amounts of CPU."""
+    first = node("m", 4, cpus=8, zone="x", r="1")
+    second = node("n", dice.choice((2, 4, 4)), cpus=dice.choice((8, 12)), zone="y", r="1")
+    return [first, second][: dice.choice((1, 2, 2))]
+
+
+def draw_jobs(dice, count, *, elastic=True):
+    # With fewer tenants or classes, more jobs are equals.
+    namespaces, classes = (
+        dice.choice(("ab", "ab", "abc", "aabbcd")),
+        dice.choice((CLASSES, CLASSES, (*CLASSES, ""), ("low", "high"), ("mid",))),
+    )
+    return [
+        _draw_job(dice, f"{dice.choice(namespaces)}/j{number}", classes, elastic)
+        for number in range(count)
+    ]
+
+
+def _draw_job(dice, name, classes, elastic):
+    def one_in(count):
+        return not dice.randrange(count)
+
+    fields = {
+        "priority": None,
+        "class_name": dice.choice(classes),
+        "grace": dice.choice((0, 2, 2, 12)),
+        "opts_out": one_in(7),
+        "service": one_in(4),
+        "budgets": (BUDGET,) * one_in(7),
+        "queue": "q" if one_in(5) else None,
+        "max_runtime": 3600 if one_in(7) else None,
+    }
+    if not one_in(4):
+        gpus, cpus = dice.choice((1, 1, 2, 2, 2, 3, 4, 4, 0)), dice.choice((1, 1, 1, 2, 5, 7))
+        return Entrant((pod(name, gpus, cpus=cpus, **fields),))
+    sizes = dice.choice(((1, 1), (2, 2), (0, 2), (1, 2), (1, 1, 1), (0, 1, 1), (2, 1, 1)))
+    members = [
+        pod(f"{name}-{number}", gpus, cpus=1 if gpus else 4, gang=name, **fields | own)
+        for number, gpus in enumerate(sizes)
+        for own in [{"class_name": dice.choice(classes)} if one_in(6) else {}]
+    ]
+    return Entrant(tuple(members), len(sizes) - (elastic and one_in(3)))
