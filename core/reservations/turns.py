@@ -66,29 +66,30 @@ class Pace:
 
 
 class _Claim(NamedTuple):
-    rank: tuple[bool, int]
+    claimant: reservations.Claimant
     is_large: bool
     nodes: NodeSet
 
 
 class Turns:
-    """The claims that are open. One takes the turn only from jobs that are no more urgent."""
+    """The claims that are open."""
 
     def __init__(self, state: State) -> None:
         self._state, self._empty = state, _empty(state)
         self._on_nodes: dict[Job, _Claim] = {}
-        self._on_limits: list[Job] = []
+        self._on_limits: dict[Job, reservations.Claimant] = {}
 
     def take(self, job: Job, nodes: Iterable[str]) -> None:
         """Without nodes, the claim is on limits alone."""
         if held := node_set(self._state.nodes.index[name] for name in nodes):
             self._on_nodes[job] = self._claim(job, held)
         else:
-            self._on_limits.append(job)
+            self._on_limits[job] = self._claimant(job)
 
     def is_open_on_limits(self, job: Job) -> bool:
-        own = (other.priority for other in self._on_limits if other.tenant is job.tenant)
-        return len(self._on_limits) < MOST_OPEN and all(each < job.priority for each in own)
+        own, claims = self._claimant(job), self._on_limits.items()
+        ahead = [other.tenant for other, its in claims if reservations.takes_turn_from(its, own)]
+        return len(ahead) < MOST_OPEN and job.tenant not in ahead
 
     def is_open_on_nodes(self, job: Job) -> bool:
         state, suitable, held = self._state, 0, 0
@@ -96,17 +97,21 @@ class Turns:
             suitable |= state.permitted(work) & self._empty.fitting(work.request)
         own = self._claim(job, suitable)
         for other in self._on_nodes.values():
-            if other.rank >= own.rank and other.is_large == own.is_large:
+            is_ahead = reservations.takes_turn_from(other.claimant, own.claimant)
+            if is_ahead and other.is_large == own.is_large:
                 held |= other.nodes & suitable
         wanted = (held.bit_count() + len(job.tasks)) * _NODES_FOR_EACH
         has_room = len(self._on_nodes) < MOST_OPEN and wanted <= suitable.bit_count()
         return not held or (has_room and own.is_large and self._is_within_share(job))
 
     def _claim(self, job: Job, nodes: NodeSet) -> _Claim:
+        return _Claim(self._claimant(job), self._is_large(job, nodes), nodes)
+
+    def _claimant(self, job: Job) -> reservations.Claimant:
         state = self._state
         priority = job.priority * (state.policy.priority_scope == "global")
-        rank = state.guarantees.best_guarantor(job)[0].depth > 0, priority
-        return _Claim(rank, self._is_large(job, nodes), nodes)
+        is_guaranteed = state.guarantees.best_guarantor(job)[0].depth > 0
+        return reservations.Claimant(is_guaranteed, priority, job.since)
 
     def _is_large(self, job: Job, nodes: NodeSet) -> bool:
         """No node could take it twice. Such jobs have turns of their own."""

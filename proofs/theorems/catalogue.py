@@ -1,7 +1,18 @@
 """Every theorem, in the order that `apportion prove` gives them, and the gate's in words."""
 
 from apportion.proofs.prover.obligation import Theorem
-from apportion.proofs.theorems import accounts, attempts, cycles, debts, rates, victims, waiting
+from apportion.proofs.theorems import (
+    accounts,
+    attempts,
+    cycles,
+    debts,
+    nominees,
+    rates,
+    reclaim,
+    starvation,
+    victims,
+    waiting,
+)
 
 _ONE_WRITER = "The store takes one leader's writes at a time, and gives them back as they were."
 _OBEYED = (
@@ -53,8 +64,11 @@ THEOREMS = (
     CAPACITY,
     SINGLE_HOLDER,
     PROMISED_ROOM,
+    starvation.NO_STARVATION,
     waiting.BOUNDED_WAIT,
     cycles.NO_CYCLE,
+    nominees.EVICTOR_STARTS,
+    reclaim.GUARANTEE_IS_KEPT,
     victims.GUARANTEE_IS_SAFE,
     victims.GANG,
     victims.LEGAL_VICTIMS,

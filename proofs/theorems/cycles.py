@@ -1,15 +1,15 @@
 """Preemption cannot cycle, since each plan raises a rank that is a function of the state.
 
-Standing is worked out by visiting *seats*: a seat is one job at one depth, the deepest first and
-then in `seat_order`. Write 1 for a seat that holds its job and 0 for any other. Those digits, read
-as a binary number, are the state's rank; `rank` computes it. A fixed set of jobs has finitely many
-ranks, so a state that plans have left never comes back.
+The rank is that of `rank.py`: one binary digit for each seat, in the order in which standing visits
+them. A fixed set of jobs has finitely many ranks, so a state that plans have left never comes back.
+A fair share is one more guarantee to a seat, since no start or eviction changes its size.
 """
 
-from z3 import And, If, Implies
+from z3 import And, If, Implies, Not
 
 from apportion.proofs.prover.obligation import Case, Theorem, sorts_before
 from apportion.proofs.prover.tracer import Term
+from apportion.proofs.theorems.nominees import a_nominee_keeps_its_room
 from apportion.proofs.theorems.victims import PAIR, Meeting
 from apportion.spec.rules import preemption
 
@@ -83,15 +83,15 @@ def the_starting_job_takes_the_lead(case: Case) -> None:
 def a_victim_comes_after_its_job(case: Case) -> None:
     scan, meeting = _Scan(case), Meeting.of(case)
     job, victim = meeting.job, meeting.victim
-    running_priority, job_created, victim_created = case.ints(
-        "running_priority job_created victim_created"
-    )
+    (running_priority,) = case.ints("running_priority")
     case.given(running_priority >= job.priority, meeting.evicts)
-    job_seat = case(
-        preemption.seat_order, *case.bools("job_preemptible"), running_priority, job_created
+    preemptible, is_spared = case.bools("job_preemptible job_is_spared")
+    job_seat = case(preemption.seat_order, preemptible, running_priority, job.created)
+    victim_seat = case(preemption.seat_order, meeting.preemptible, victim.priority, victim.created)
+    job_is_behind_us = sorts_before(
+        (-job.standing, Not(job.in_share), And(preemptible, Not(is_spared)), *job_seat),
+        (-victim.standing, Not(victim.in_share), meeting.preemptible, *victim_seat),
     )
-    victim_seat = case(preemption.seat_order, meeting.preemptible, victim.priority, victim_created)
-    job_is_behind_us = sorts_before((-job.standing, *job_seat), (-victim.standing, *victim_seat))
     case.given(Implies(job_is_behind_us, scan.passed))
     case.then(
         scan.steps(True, False, scan.passed),
@@ -102,12 +102,10 @@ def a_victim_comes_after_its_job(case: Case) -> None:
 
 NO_CYCLE = Theorem(
     "no-preemption-cycle",
-    "In any tree of tenants, each plan that starts a job raises a bounded rank of the state. So "
-    "jobs cannot evict each other for ever.",
+    "In any tree of tenants, with any rights of eviction and with fair shares, each plan that "
+    "starts a job raises a bounded rank of the state. So jobs cannot evict each other for ever.",
     (
         "The jobs, the policy and the nodes stay the same; a victim waits again as the job it was.",
-        "A job that evicts then starts, as its nomination provides. Under `borrow_for` it may "
-        "not, and three jobs can then evict each other for ever.",
         "An elastic gang's members keep their places: its oldest `minMember` stay one job.",
         "Evictions for `starvation` are outside the rank. They are paced by `term`.",
         "Permanent work, never a victim, sits first. Its count, which only rises, leads the rank.",
@@ -117,5 +115,6 @@ NO_CYCLE = Theorem(
         a_bystander_cannot_lose_the_lead,
         the_starting_job_takes_the_lead,
         a_victim_comes_after_its_job,
+        a_nominee_keeps_its_room,
     ),
 )

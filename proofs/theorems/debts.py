@@ -66,7 +66,7 @@ LOANS = Theorem(
     (
         "Another tenant waits for what was lent; the trusted code decides that.",
         "One guarantee lists the resource, on no pool. Beside more, each one's room is allowed.",
-        "A promised job is outside the freeze.",
+        "A job with a binding promise, or that has evicted already, is outside the freeze.",
     ),
     (
         a_frozen_tenant_gets_its_guarantee_and_no_more,

@@ -45,6 +45,30 @@ class Meeting:
     def evicts(self) -> Term:
         return And(self.evictable, Not(self.reason.is_(None)))
 
+    @property
+    def stands_as_high(self) -> Term:
+        job, victim = self.job, self.victim
+        return Not(sorts_before((job.standing, job.in_share), (victim.standing, victim.in_share)))
+
+    @property
+    def rights(self) -> dict[EvictionReason, Term]:
+        """Rule 5's table, row by row."""
+        job, victim, kin, powers = self.job, self.victim, self.kin, self.job.powers
+        is_lower, is_guaranteed = victim.priority < job.priority, job.standing > kin.common_depth
+        borrows = And(Not(kin.same_tenant), victim.standing <= kin.common_depth)
+        takes_back = And(borrows, powers.reclaims, Or(powers.reclaims_any, is_lower))
+        is_newer = And(victim.priority == job.priority, victim.created > job.created)
+        own = And(powers.preempts_own, Or(is_lower, And(powers.preempts_newer, is_newer)))
+        is_under_cap = Implies(powers.is_capped, victim.priority <= powers.max_victim_priority)
+        may = If(is_guaranteed, powers.reclaims, And(powers.preempts_while_borrowing, is_under_cap))
+        other = And(borrows, kin.priority_is_global, is_lower, may)
+        is_owed = And(victim.holds_owed, job.in_share, Not(victim.in_share))
+        return {
+            EvictionReason.RECLAIM: And(takes_back, is_guaranteed, victim.holds_listed),
+            EvictionReason.PRIORITY: And(job.preempts, If(kin.same_tenant, own, other)),
+            EvictionReason.FAIR_SHARE: And(takes_back, is_owed),
+        }
+
 
 def guaranteed_work_stays(case: Case) -> None:
     meeting = Meeting.of(case)
@@ -61,7 +85,6 @@ def guaranteed_work_stays(case: Case) -> None:
 
 def victims_are_outranked(case: Case) -> None:
     meeting = Meeting.of(case)
-    job, victim, kin = meeting.job, meeting.victim, meeting.kin
     starved = case(
         reservations.may_starve, *case.bools("yields"), meeting.evictable, *case.bools("over")
     )
@@ -71,19 +94,16 @@ def victims_are_outranked(case: Case) -> None:
         "A task is evicted after {runtime} s of its {min_runtime} s (preemptible: {preemptible}).",
     )
     case.when(
-        meeting.reason.is_(EvictionReason.RECLAIM),
-        And(Not(kin.same_tenant), job.standing > kin.common_depth, victim.holds_listed),
-        PAIR + "The job reclaims, though it has no guarantee that the other borrows from.",
+        Not(meeting.reason.is_(None)),
+        meeting.stands_as_high,
+        PAIR + "The job evicts one that stands higher.",
     )
-    case.when(
-        meeting.reason.is_(EvictionReason.PRIORITY),
-        And(
-            job.preempts,
-            job.priority > victim.priority,
-            Or(kin.same_tenant, kin.priority_is_global),
-        ),
-        PAIR + "The job preempts, though its class or its priority gives it no right to.",
-    )
+    for reason, right in meeting.rights.items():
+        case.when(
+            meeting.reason.is_(reason),
+            right,
+            f"{PAIR}The job evicts for `{reason.value}`, though rule 5 gives it no right to.",
+        )
 
 
 def none_goes_for_another_job(case: Case) -> None:
@@ -109,23 +129,15 @@ def none_goes_for_another_job(case: Case) -> None:
 
 
 def rights_can_be_used(case: Case) -> None:
-    meeting = Meeting.of(case)
-    job, victim, kin = meeting.job, meeting.victim, meeting.kin
+    meeting, earlier = Meeting.of(case), list[Term]()
     case.given(meeting.preemptible, case.named["runtime"] >= case.named["min_runtime"])
-    borrowed = And(Not(kin.same_tenant), victim.standing <= kin.common_depth)
-    case.when(
-        And(borrowed, job.standing > kin.common_depth, victim.holds_listed),
-        And(meeting.evictable, meeting.reason.is_(EvictionReason.RECLAIM)),
-        PAIR + "The job is guaranteed and the other borrows, yet it cannot be reclaimed.",
-    )
-    in_scope = Or(kin.same_tenant, And(kin.priority_is_global, borrowed))
-    case.when(
-        And(
-            in_scope, job.preempts, job.priority > victim.priority, job.standing >= victim.standing
-        ),
-        meeting.evicts,
-        PAIR + "The job outranks the other, yet cannot preempt it.",
-    )
+    for reason, right in meeting.rights.items():
+        case.when(
+            And(meeting.stands_as_high, right, *map(Not, earlier)),
+            And(meeting.evictable, meeting.reason.is_(reason)),
+            f"{PAIR}Rule 5 lets the job evict it for `{reason.value}`, yet it cannot.",
+        )
+        earlier.append(right)
 
 
 def guarantees_are_taken_up_in_order(case: Case) -> None:
@@ -189,15 +201,15 @@ GUARANTEE_IS_SAFE = Theorem(
 LEGAL_VICTIMS = Theorem(
     "victims-are-legal",
     "A victim is preemptible and past its minimum runtime. Unless it yields to a promise, "
-    "the job that it goes for outranks it, and needs it gone for its own sake.",
+    "the job that it goes for has a right to it by rule 5, and needs it gone for its own sake.",
     (_GANG_TERM, _KEPT_CLASS),
     (victims_are_outranked, none_goes_for_another_job),
 )
 RIGHTS = Theorem(
     "rights-are-honoured",
-    "A guarantee is taken up in the order of rule 2. A guaranteed job may reclaim from "
-    "any evictable borrower, and a higher priority may preempt. Work that cannot be taken back "
-    "stays off others' guarantees.",
+    "A guarantee is taken up in the order of rule 2. A job may reclaim, preempt or take its fair "
+    "share wherever rule 5 and its tenant's rights let it. Work that cannot be taken back stays "
+    "off others' guarantees.",
     (
         "Rule 8 judges a promised job when it is promised. At its start, the promise outranks it.",
         "A right waits while the victim's `eviction_budget` is spent, or the job itself rests.",

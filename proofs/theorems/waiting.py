@@ -2,7 +2,8 @@
 
 Its steps model the kernel's pass, with the real rules as their guards and effects. It follows any
 one job, one account that the job needs, and one booked task. The lanes are the job's own, the one
-that acts, and any number more, which enter only through sums.
+that acts, and any number more, which enter only through sums. A lane's turn is one step: the
+guaranteed jobs are promised room by the horizon, and then its head by the horizon after those.
 
 Three laws of finite sums are taken as given: a sum splits into one term and the rest; it lies
 between the sums of its terms' bounds; and so it is no more than a sum of larger terms.
@@ -52,8 +53,11 @@ class _System:
         spans = [case(reservations.lane_span, *each) for each in self.lanes]
         spans.append(case(reservations.lane_span, self.runtime, self.pace))
         (self.has_other,) = case.bools("has_other")
-        others = If(self.has_other, spans[1], 0) + far_spans
-        self.bound = case(reservations.wait_bound, widest, self.wait, others, self.tick)
+        (self.owed,) = case.ints("owed_span", least=0)
+        self.other_turn = case(reservations.turn_span, spans[1], self.owed)
+        others = If(self.has_other, self.other_turn, 0) + far_spans
+        self.bound = case(reservations.wait_bound, widest, self.wait, self.owed, others, self.tick)
+        spans.append(self.owed)
         case.name("bound", self.bound)
         case.given(*(span <= widest for span in spans), self.endless + self.amount <= self.ceiling)
         self.far = Function("far", IntSort(), IntSort())  # `beyond`, summed over the other lanes.
@@ -61,13 +65,16 @@ class _System:
         served, stopping = case.bools("served stopping")
         self.state = SimpleNamespace(**dict(state), served=served, stopping=stopping)
 
+    def turn_end(self, lane: int, due: Term) -> Term:
+        """By when all promises of a turn end, if the last of them is due then."""
+        return largest(self.case(reservations.promise_end, due, *self.lanes[lane]), due + self.owed)
+
     def beyond(self, lane: int, due: Term, mark: Term) -> Term:
-        """How much of a lane's latest promise lies after `mark`."""
-        end = self.case(reservations.promise_end, due, *self.lanes[lane])
-        return largest(0, end - largest(due, mark))
+        """How much of a lane's latest turn lies after `mark`."""
+        return largest(0, self.turn_end(lane, due) - largest(due - self.owed, mark))
 
     def is_near(self, s: State, mark: Term) -> Term:
-        """Out of reach, the calendar is filled only by promises, at most one a lane."""
+        """Out of reach, the calendar is filled only by promises, at most one turn a lane."""
         self.case.given(self.far(mark) >= 0, self.far(mark) <= self.far_spans)
         other = If(self.has_other, self.beyond(1, s.other_due, mark), 0)
         filled = self.beyond(0, s.own_due, mark) + other + self.far(mark)
@@ -103,10 +110,11 @@ class _System:
         self, s: State, lane: int, due: Term, horizon: Term, size: Term
     ) -> tuple[Term, State]:
         case, name = self.case, ("own_due", "other_due")[lane]
-        may, after = self.booking(s, case(reservations.promise_end, due, *self.lanes[lane]), size)
+        may, after = self.booking(s, self.turn_end(lane, due), size)
         taken = case(reservations.lane_taken_until, getattr(s, name), due)
         is_free = case(reservations.lane_is_free, s.now, getattr(s, name))
-        in_time = Or(due == horizon, case(reservations.may_promise, s.now, due, horizon))
+        later = horizon + self.owed
+        in_time = Or(due == later, case(reservations.may_promise, s.now, due, later))
         return And(may, is_free, in_time), _but(after, **{name: taken})
 
     def steps(self, s: State) -> Iterator[Step]:
@@ -132,6 +140,14 @@ class _System:
         yield "its lane serves another job", And(may, s.phase != _WAITING), after
         may, after = self.promise(s, 1, due, horizon, size)
         yield "another lane is promised room", And(may, self.has_other), after
+        (level,) = case.ints("level", least=0)
+        fits = And(s.phase == _WAITING, case(capacity.may_post, level, self.amount, self.ceiling))
+        early = And(fits, case(reservations.may_promise, s.now, due, horizon))
+        yield (
+            "it is promised room for its guarantee",
+            early,
+            _but(s, phase=_PROMISED, due=due, booked=level),
+        )
         for what, may, after in self.services(s, due, horizon, size):
             over = And(Not(s.stopping), case(reservations.term_is_over, s.now, s.until, self.pace))
             after, may = _but(after, served=True), And(may, Not(s.served))
@@ -151,11 +167,12 @@ class _System:
         may_pass = And(may, waits, s.ahead > 0)
         yield "a job ahead is promised room", may_pass, _but(after, ahead=s.ahead - 1)
         (level,) = case.ints("level", least=0)
-        case.given(Implies(due == horizon, level <= self.endless))
+        case.given(Implies(due == horizon + self.owed, level <= self.endless))
+        (own,) = case.ints("promised_due")
         aged = And(waits, case(reservations.has_aged, s.now, s.since, self.aging))
         fits = case(capacity.may_post, level, self.amount, self.ceiling)
-        mine = _but(after, phase=_PROMISED, due=due, booked=level)
-        yield "the job is promised room", And(may, aged, fits), mine
+        mine = _but(after, phase=_PROMISED, due=own, booked=level)
+        yield "the job is promised room", And(may, aged, fits, s.now <= own, own <= due), mine
         (held,) = case.ints("held", least=0)
         case.given(Implies(And(s.phase == _PROMISED, s.now >= s.due), held <= s.booked))
         is_due = And(s.phase == _PROMISED, case(reservations.is_due, s.now, s.due))
@@ -171,8 +188,9 @@ def every_job_starts_in_time(case: Case) -> None:
     s, pace = system.state, system.pace
     first = _but(s, phase=_ABSENT, last_end=s.now, stopping=True, until=s.now, gone_at=s.now)
     case.then(system.holds(first, mark), "The invariant is false of an empty calendar.")
-    # It holds for every mark, of which two are needed.
-    holds = And(system.holds(s, mark), system.is_near(s, s.now + system.reach))
+    # It holds for every mark, of which three are needed.
+    marks = (instant + system.reach for instant in (s.now, s.own_due))
+    holds = And(system.holds(s, mark), *(system.is_near(s, each) for each in marks))
     for what, may, after in system.steps(s):
         case.when(And(holds, may), system.holds(after, mark), f"{_STORY}Then {what}: too late.")
     start_by = case(reservations.start_by, s.due, system.tick)
@@ -185,10 +203,9 @@ def every_job_starts_in_time(case: Case) -> None:
     waits = Or(s.phase == _WAITING, s.phase == _PROMISED)
     case.when(And(holds, waits), s.now <= s.deadline, _STORY + "It still waits.")
     # Term by term, what the steps take of sums: `far`, `held` and `level`.
-    span = case(reservations.lane_span, *system.lanes[1])
-    case.then(
-        system.beyond(1, s.other_due, mark) <= span, "A promise is longer than its lane's span."
-    )
+    filled, span = system.beyond(1, s.other_due, mark), system.other_turn
+    case.then(filled <= span, "A turn is longer than its lane's span.")
+    case.when(mark <= s.other_due - system.owed, filled == span, "A turn's span is overstated.")
     there = And(holds, Or(Not(s.stopping), s.now < s.gone_at), s.due <= s.now)
     case.when(
         there, case(reservations.outlasts, s.until, s.due), _STORY + "That task is not counted."
@@ -215,8 +232,9 @@ def a_task_gets_its_whole_term(case: Case) -> None:
 
 BOUNDED_WAIT = Theorem(
     "bounded-wait",
-    "A promised job starts by its `start_by`. Whatever the proposer does, and whichever jobs are "
-    "cancelled, a job starts by max(submit + aging, when its lane is free) + (jobs ahead + 1) x B.",
+    "Under a policy that sets `aging`, a promised job starts by its `start_by`. Whatever the "
+    "proposer does, and whichever jobs are cancelled, a job starts by max(submit + aging, when its "
+    "lane is free) + (jobs ahead + 1) x B.",
     (
         "The kernel's pass takes the steps of a model that is written to match it. A running "
         "scheduler checks the outcome, and raises an alarm.",
@@ -231,8 +249,8 @@ BOUNDED_WAIT = Theorem(
         "The jobs in other lanes that are promised room end or yield, as `bounded_pool` ensures.",
         "No job ahead of it splits into several. A new or evicted task joins a lane at its end.",
         "After a retry, a job's wait counts from the end of its delay, and so do the jobs ahead.",
-        "The jobs of its lane have one `aging`. B counts the classes that jobs keep from earlier "
-        "policies. Class limits and headroom are among its limits.",
+        "B counts the classes that jobs keep from earlier policies. Class limits and headroom are "
+        "among its limits.",
         "The job was not refused at the door.",
     ),
     (every_job_starts_in_time, a_task_gets_its_whole_term, no_rest_outlasts_aging),

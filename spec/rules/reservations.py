@@ -129,3 +129,18 @@ def stalls_at(began: int, progressed: int, patience: int) -> int:
 def turn_comes_at(since: int, queue_moved: int, aging: int) -> int:
     """A job is not starving while its tenant's older jobs start."""
     return max(since, queue_moved) + aging
+
+
+class Claimant(Struct, frozen=True):
+    guaranteed: bool
+    priority: int
+    since: int
+
+
+def takes_turn_from(holder: Claimant, job: Claimant) -> bool:
+    """A later job's claim does not count, or a stream of them would keep a gang from its turn."""
+    if holder.guaranteed != job.guaranteed:
+        return holder.guaranteed
+    if holder.priority != job.priority:
+        return holder.priority > job.priority
+    return holder.since <= job.since
