@@ -53,14 +53,15 @@ def _reclaim(draft: Draft, hold: Hold) -> Start | None:
 
 
 def _borrowers(draft: Draft, hold: Hold) -> Iterator[Work]:
-    """Those that share an account which is short with the job, and the rest of their gangs."""
+    """Those that hold what the job lacks, or clash with it, and the rest of their gangs."""
     state = draft.state
-    postings = state.accounts.posted_by(Start(hold.job, hold.nodes).tasks)
-    short = set(state.accounts.exceeded(draft.used, postings))
+    tasks = Start(hold.job, hold.nodes).tasks
+    short = set(state.accounts.exceeded(draft.used, state.accounts.posted_by(tasks)))
+    rivals = {rival for task in tasks for rival in draft.neighbours.clashes(*task)}
     victims = state.victims_for(state.evictions.reclaiming(hold.job, hold.guarantor))
     legal = {work for work in victims if work not in draft.gone}
     for work in sorted(legal, key=attrgetter("name")):
-        if not short.isdisjoint(state.accounts.holdings(work)):
+        if work in rivals or not short.isdisjoint(state.accounts.holdings(work)):
             gang = state.job_of[work].gang
             yield from (mate for mate in gang.running if mate in legal) if gang else (work,)
 

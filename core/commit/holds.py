@@ -150,6 +150,9 @@ class _Outlook:
         self._delayed = [work for work, delay in delays.items() if delay]
         add_to(self._used_later, state.accounts.held_by(self._delayed), -1)
         self._later = Rooms(state, self._used_later)
+        at_once = (work for work, delay in delays.items() if delay == 0)
+        self._beside_now = state.neighbours.without_clashes(at_once)
+        self._beside_later = self._beside_now.without_clashes(self._delayed)
         self._wait: dict[int, int] = defaultdict(int)
         for work, delay in delays.items():
             self._wait[work.node] = max(self._wait[work.node], delay or 0)
@@ -170,7 +173,7 @@ class _Outlook:
         search = Search(
             rooms,
             allowed,
-            neighbours=state.neighbours,
+            neighbours=self._beside_now if at_once else self._beside_later,
             booked=booked,
             preference=self._wait.__getitem__,
         )

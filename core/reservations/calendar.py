@@ -78,9 +78,9 @@ class Calendar:
         return [Span(work, node, due, end(work, due)) for work, node in start.tasks]
 
     def nominated_spans(self, start: Start) -> list[Span]:
-        """It holds its room from now, and starts once all that is leaving has gone."""
-        state = self.state
-        begin = state.now + max((work.grace for work in state.terminating), default=0)
+        """It holds its room from now, and starts at the pass after all that leaves has gone."""
+        state, tick = self.state, self.state.policy.tick
+        begin = state.now + max((work.grace + tick for work in state.terminating), default=0)
         end = state.bookings.end_if_started
         return [Span(work, node, state.now, end(work, begin)) for work, node in start.tasks]
 

@@ -118,10 +118,9 @@ class Promises:
         return Promised(at=self._now, job=job.name, lane=lane, due=due, nodes=nodes, cause=cause)
 
     def conclude(self) -> None:
-        """Leave only tasks and promises in the calendar."""
+        """Terms are renewed next: through a reservation, but not into a nominee's room."""
         self._hold({})
-        for job in self._nominees:
-            self.calendar.unbook(job.tasks)
+        self._book_nominations()
 
     def _make_way_for(self, job: Job) -> None:
         """No room is promised that is being cleared for another job, or drains for one ahead."""
@@ -143,8 +142,8 @@ class Promises:
             self.calendar.hold(held[job], 1)
         self._held = held
 
-    def _book_nominations(self, but: Job) -> None:
-        if but in self._nominees:
+    def _book_nominations(self, but: Job | None = None) -> None:
+        if but and but in self._nominees:
             self._nominees.remove(but)
             self.calendar.unbook(but.tasks)
         for start in holds_of(self._state).nominations if self._state.nominees else ():

@@ -188,6 +188,13 @@ def _grace(task: Task, terms: ClassPolicy, policy: Policy, tenants: TenantTree) 
     return task.grace
 
 
+def grace_of(task: Task, default_class: str, policy: Policy, tenants: TenantTree) -> int:
+    """Of a running task, for a stop that no cycle decides."""
+    name = tenants.limits.class_of(task, default_class)
+    terms = None if forbidder_of(tenants.of(task), name) else policy.classes.get(name)
+    return _grace(task, terms or _PLAIN_CLASS, policy, tenants)
+
+
 def least(one: int | None, other: int | None) -> int | None:
     """Of two limits, where None is no limit."""
     return other if one is None else one if other is None else min(one, other)

@@ -11,11 +11,19 @@ from apportion.core.reservations.keeper import keep_room
 from apportion.core.state.observed.memory import Attempt, Memory, Pledge
 from apportion.spec.errors import InputError
 from apportion.spec.model.cluster import Promise
-from apportion.spec.model.events import Evicted, NodeChanged, Placed, PolicyChanged, Withdrawn
+from apportion.spec.model.constraints import HostPort
+from apportion.spec.model.events import (
+    Evicted,
+    NodeChanged,
+    Placed,
+    PolicyChanged,
+    Rebooked,
+    Withdrawn,
+)
 from apportion.spec.model.lifecycle import Phase
-from apportion.spec.model.observations import TaskSeen
+from apportion.spec.model.observations import GangUnsettled, TaskSeen
 from apportion.spec.model.proposal import Code
-from support.build import NOW, cluster, node, pod, policy, proposal, start, state
+from support.build import NOW, cluster, node, pod, policy, proposal, start, state, term
 
 POLICY = """
 aging: 1s
@@ -96,11 +104,11 @@ def test_a_task_on_a_lost_node_counts_towards_the_limit_on_its_pool_until_it_is_
     assert list(leader.books.cluster.nodes) == ["m"]
 
 
-def resumed(memory, *pods):
+def resumed(memory, *pods, text=POLICY):
     """A leader on Kubernetes that has taken over, and has seen one node and these pods."""
     leader = Leader(MemoryStore(), NOW, 0)
-    leader.resume(NOW, memory, policy(POLICY))
-    setting = [PolicyChanged(at=NOW, policy=policy(POLICY)), NodeChanged(at=NOW, node=node("n", 4))]
+    leader.resume(NOW, memory, policy(text))
+    setting = [PolicyChanged(at=NOW, policy=policy(text)), NodeChanged(at=NOW, node=node("n", 4))]
     leader.observe(NOW, [*setting, *(TaskSeen(at=NOW, task=each, uid=each.name) for each in pods)])
     return leader
 
@@ -143,3 +151,51 @@ def test_a_victim_without_grace_is_not_late_in_the_cycle_that_stops_it():
     after = before.after(keep_room(before).events)
     assert after.terminating
     assert not keep_room(after, is_last=True).events
+
+
+GUARANTEE = "reclaim_delay: 1m\ntenants: {a: {guarantee: {GPU: 4}}}"
+PORT = {"host_ports": (HostPort(8080),)}
+CLASHES = {"port": PORT, "anti-affinity": {"anti_affinity": (term("x"),)}}
+
+
+@pytest.mark.parametrize("clash", CLASHES)
+def test_a_budget_is_overridden_where_the_borrower_only_clashes(clash):
+    borrower = pod("b/y", 1, on="n", rules=CLASHES[clash], budgets=("b/pdb",))
+    owner = pod("a/x", 1, age=60, rules=PORT, labels={"app": "x"})
+    facts = cluster(node("n", 4), borrower, owner, budgets={"b/pdb": 0})
+    events = run_cycle(state(facts, GUARANTEE), None).events
+    assert [(e.task, e.overrides) for e in events if isinstance(e, Evicted)] == [
+        ("b/y", ("b/pdb",))
+    ]
+
+
+@pytest.mark.parametrize("clash", CLASHES)
+def test_no_start_may_clash_with_a_nominee(clash):
+    nominee = pod("a/x", 1, nominated="n", rules=PORT, labels={"app": "x"})
+    facts = cluster(node("n", 4), nominee, pod("b/y", 1, rules=CLASHES[clash]))
+    outcome = run_cycle(state(facts), lambda _: proposal(start({"b/y": "n"})))
+    assert outcome.refusal.code is Code.ROOM_HELD
+    assert [work.name for work in outcome.placed] == ["a/x"]
+
+
+def test_a_term_is_not_renewed_into_the_room_that_a_nominee_and_a_promise_need_together():
+    batch = {"class_name": "batch", "grace": 0}
+    facts = cluster(
+        node("n", 4),
+        pod("a/runs", 2, on="n", age=4, until=NOW + 2, **batch),
+        pod("a/evictor", 2, nominated="n", **batch),
+        pod("b/promised", 2, age=10, **batch),
+        promises={"b/promised": Promise("b", NOW + 5, {"b/promised": "n"})},
+        lanes={"b": NOW + 5},
+    )
+    events = run_cycle(state(facts, POLICY), None).events
+    assert Rebooked(at=NOW, task="a/runs", until=NOW + 5) in events
+    assert [event.task for event in events if isinstance(event, Placed)] == ["a/evictor"]
+
+
+def test_a_gang_that_is_undone_gets_no_more_grace_than_a_victim():
+    member = pod("b/g-0", 1, on="n", gang="b/g", grace=10**6)
+    leader = resumed(Memory(), member, pod("b/g-1", 1, gang="b/g"), text=GUARANTEE)
+    leader.observe(NOW, [GangUnsettled(at=NOW, gang="b/g", members=("b/g-1",), starting=True)])
+    leader.observe(NOW + 100, [])
+    assert [event.until - event.at for event in leader.stop_stranded(NOW + 100)] == [60]

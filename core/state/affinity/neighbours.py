@@ -29,6 +29,16 @@ class Neighbours:
         twin._occupied = dict(self._occupied)
         return twin
 
+    def without_clashes(self, works: Iterable[Work]) -> "Neighbours":
+        """As if these running tasks, which could be evicted, had no port or anti-affinity."""
+        tied = [work for work in works if work in self._ties] if self._ties else []
+        twin = self.copy() if tied else self
+        for work in tied:
+            twin.remove(work, work.node)
+            marks = self._ties[work].leaves
+            twin.add(work, work.node, [m for m in marks if m.kind not in ("port", "anti-affinity")])
+        return twin
+
     def ties(self, work: Work) -> Ties:
         return self._ties.get(work, UNTIED)
 

@@ -7,6 +7,7 @@ from apportion.core.state.fold import Requeued
 from apportion.core.state.observed.memory import Unsettled
 from apportion.core.state.observed.tracked import patience
 from apportion.core.state.observed.tracker import Tracker
+from apportion.core.state.work import grace_of
 from apportion.spec.model import observations as seen
 from apportion.spec.model.observations import AnyEvent, GangUndone
 from apportion.spec.rules import preemption
@@ -31,8 +32,12 @@ class Facts(Tracker):
                 cause = "node" if each.lost else "bind" if each.starting else "eviction"
                 for name in self._running(gang):
                     if now >= self.tracked[name].left_until and not self.tasks[name].fixed:
-                        until = now + self.tasks[name].grace
+                        until = now + self._grace(name)
                         yield GangUndone(at=now, task=name, gang=gang, cause=cause, until=until)
+
+    def _grace(self, name: str) -> int:
+        policy, tenants = self.historian.policy, self.historian.tenants
+        return grace_of(self.tasks[name], self._cluster.default_class, policy, tenants)
 
     def _count_as_bound(self, event: seen.TaskSeen | seen.TaskGone) -> None:
         """A gang waits no more for a member's bind, nor takes its own end for an eviction."""

@@ -12,7 +12,7 @@ from apportion.spec.model import events as kinds
 from apportion.spec.model.events import Event, EvictionReason
 from apportion.spec.model.observations import GangUndone
 from apportion.spec.output.units import show_duration, show_names, show_time
-from apportion.spec.rules import reservations
+from apportion.spec.rules import preemption, reservations
 
 _WHY_EVICTED = {
     EvictionReason.PRIORITY: "it has a higher priority",
@@ -81,11 +81,18 @@ class Orders:
                 self._warn(event.job, "PromiseWithdrawn", f"No start is promised: {event.cause}")
 
     def _eviction(self, event: kinds.Evicted) -> Stop:
-        why, forced = _WHY_EVICTED[event.reason], bool(event.overrides)
-        if forced:
+        state, why = self._state, _WHY_EVICTED[event.reason]
+        # Also where no budget was seen, since its owner can make one at any moment.
+        forced = preemption.overrides_budget(
+            event.reason is EvictionReason.RECLAIM,
+            state.now,
+            state.job_of[state.works[event.for_task]].since,
+            state.policy.reclaim_delay,
+        )
+        if event.overrides:
             why += f", which overrides the disruption budget {show_names(event.overrides)}"
         message = f"Preempted on {event.node} by {event.for_task} ({event.reason}): {why}"
-        note = self._note(event.task, "Preempted", message, warning=forced)
+        note = self._note(event.task, "Preempted", message, warning=bool(event.overrides))
         return Stop(note.about, event.until - event.at, note, forced)
 
     def _tell_of_reservation(self, change: Change, event: kinds.Reserved) -> None:
