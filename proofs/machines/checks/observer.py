@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from apportion.core.cycle import Outcome
 from apportion.core.state.quota.accounts import NODE
 from apportion.proofs.machines.checks.claims import ClaimCheck
+from apportion.proofs.machines.checks.evictors import Evictors
 from apportion.proofs.machines.checks.facts import waits_since
 from apportion.proofs.machines.checks.picture import Picture
 from apportion.proofs.machines.checks.plans import PlanCheck
@@ -20,14 +21,13 @@ from apportion.spec.model.proposal import Proposal
 from apportion.spec.rules import invariants
 
 _MOST_EVICTIONS = 6  # Of one task while nothing else happens. More are taken for a loop.
-_USUAL_GRACE = 30
 
 
 class Observer:
     def __init__(self, picture: Picture, reached: Counter[str]) -> None:
         self.picture, self._reached = picture, reached
         self.timekeeper = Timekeeper(picture, reached)
-        self._claims = ClaimCheck(picture, reached)
+        self._claims, self._evictors = ClaimCheck(picture, reached), Evictors(picture, reached)
         self._started: list[Mapping[str, str]] = []  # The jobs of the plan that is judged.
         self.evictions: Counter[str] | None = None  # By victim, once faults have stopped.
 
@@ -41,6 +41,8 @@ class Observer:
         planned: set[object] = {(kinds.Placed, name) for job in self._started for name in job}
         planned |= {(kinds.Evicted, name) for start in plan.starts for name in start.victims}
         self._claims.begin(events)
+        if outcome:
+            self._evictors.judge(events)
         for event in events:
             if (
                 isinstance(event, kinds.Placed | kinds.Evicted)
@@ -55,6 +57,7 @@ class Observer:
         self._judge_gangs(events)
         self._judge_topology(events)
         if outcome:
+            self._evictors.note(events, plan)
             self._judge_pass_end(outcome)
 
     def _judge_pass_end(self, outcome: Outcome) -> None:
@@ -162,10 +165,8 @@ class Observer:
             job = next(job for job in self._started if event.for_task in job)
             since = waits_since([picture.tasks[name] for name in job])
             require(reclaims and event.at >= since + delay, "override-is-earned", since, event)
-        if reclaims and picture.terms(task).grace is None:
-            most = max(delay, _USUAL_GRACE)
-            self._reached["grace cut short"] += task.grace > most
-            require(event.until <= event.at + most, "reclaim-caps-the-grace", event)
+        self._reached["grace cut short"] += task.grace > picture.grace(task)
+        require(event.until <= event.at + picture.grace(task), "grace-is-capped", event)
         if event.reason is EvictionReason.STARVATION:
             claimed = picture.promised_as(event.for_task)
             require(picture.terms(task).yields and claimed, "only-yielding-work-starves", event)

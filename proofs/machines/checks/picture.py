@@ -18,6 +18,7 @@ from apportion.spec.model.constraints import NODE_NAME, selects
 from apportion.spec.model.policy import ClassPolicy, Policy, TenantPolicy
 
 PARTS = 1000  # Of a device, in which the CPU and memory that it brings are counted.
+_USUAL_GRACE = 30
 
 
 class Picture(Facts):
@@ -39,7 +40,7 @@ class Picture(Facts):
         terms = self._stated(task)
         if not task.node or self.may_use_class(task, self.admitting(task)) or self.is_system(task):
             return terms
-        return replace(terms, preemptible=True, opt_out=False, min_runtime=0)
+        return replace(terms, preemptible=True, opt_out=False, min_runtime=0, grace=None)
 
     def listed(self, task: Task) -> PriorityClass:
         return self.base.classes.get(self.class_of(task, self.admitting(task)), PriorityClass(0))
@@ -138,7 +139,10 @@ class Picture(Facts):
         return next(iter(self.path(task)), f"namespace {task.namespace}")
 
     def grace(self, task: Task) -> int:
-        most = self.terms(task).grace
+        policy, most = self.admitting(task), self.terms(task).grace
+        guarantees = any(terms.guarantee for terms in policy.tenants.values())
+        if most is None and (guarantees or policy.bounded_pool):
+            most = max(policy.reclaim_delay, _USUAL_GRACE)
         return task.grace if most is None else min(task.grace, most)
 
     def path(self, task: Task, policy: Policy | None = None) -> list[str]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from apportion.core.state.quota.accounts import NODE
 from apportion.proofs.machines.checks.picture import Picture
+from apportion.proofs.machines.checks.reserved import ReservedRoom
 from apportion.proofs.machines.checks.standing import Seat, Standing
 from apportion.proofs.machines.subject import require
 from apportion.spec.model import events as kinds
@@ -33,6 +34,9 @@ class PlanCheck:
         for start in proposal.starts:
             self._judge_start(start)
         self._judge_releases()
+        staying = [task for task in self._before.tasks if task.name in self._after.seats]
+        jobs = [self._picture.on_nodes(start.nodes) for start in proposal.starts]
+        ReservedRoom(self._picture, self._before, self._reached).judge(jobs, staying, self._now)
         # Held room can be why a victim goes, and a promise outranks these.
         if not self._picture.promises and not self._picture.reservations:
             self._judge_kept_room()

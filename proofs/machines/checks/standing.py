@@ -57,7 +57,7 @@ class Standing:
             for job, path in jobs:
                 own = 0 < depth == len(path)
                 firm = not all(map(picture.is_preemptible, job))
-                spared = own and any(task.opts_out for task in job)
+                spared = own and self._may_opt_out(job)
                 turns += [((not firm, not (firm or spared)), job, path, own or firm)]
             turns.sort(key=lambda turn: turn[0])
             for in_share, (_, job, path, is_exempt) in product((True, False), turns):
@@ -93,8 +93,14 @@ class Standing:
 
     def is_preemptible(self, seat: Seat) -> bool:
         """Its own mark spares a job only while its own tenant's guarantee holds it."""
-        spared = self.is_held(seat) and any(task.opts_out for task in seat.job)
+        spared = self.is_held(seat) and self._may_opt_out(seat.job)
         return not spared and all(map(self._picture.is_preemptible, seat.job))
+
+    def _may_opt_out(self, job: Sequence[Task]) -> bool:
+        """Not where a part of its tenant's guarantee is a child's."""
+        picture = self._picture
+        below = picture.children(picture.tenant(job[0]))
+        return any(task.opts_out for task in job) and not any(map(picture.guarantee, below))
 
     def is_held(self, seat: Seat) -> bool:
         return bool(seat.path) and seat.path == self._picture.path(seat.task)

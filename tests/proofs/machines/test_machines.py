@@ -5,7 +5,6 @@ from functools import partial
 
 import pytest
 
-from apportion.proofs.machines.subject import ViolationError
 from support.build import policy
 from support.machines import base
 from support.machines.focused import FOCUSED
@@ -30,27 +29,13 @@ from support.machines.waiting import WaitingMachine
 EXAMPLES = int(os.environ.get("APPORTION_EXAMPLES", ROUND))
 
 
-def but_for_the_known_loop(machine):
-    """test_loops_in_time.py records that one, under `borrow_for`."""
-
-    class Machine(machine):
-        def run_on(self):
-            try:
-                super().run_on()
-            except ViolationError as error:
-                if not self.world.picture.policy.borrow_for or "preemption-loop" not in str(error):
-                    raise
-
-    return Machine
-
-
 @pytest.mark.parametrize("kind", [subject, paced, lending, rights])
 @pytest.mark.parametrize("machine", [ProbingMachine, KubeMachine], ids=["safety", "kube"])
 @pytest.mark.parametrize("examples", [4, pytest.param(EXAMPLES, marks=pytest.mark.long)])
 def test_all_holds_beside_the_solver(machine, kind, examples):
     under_test = solved(kind)
     with short_hour():
-        run(partial(but_for_the_known_loop(machine), under_test), examples, 12, first_seed=examples)
+        run(partial(machine, under_test), examples, 12, first_seed=examples)
     assert under_test.reached["node account filled"]
 
 

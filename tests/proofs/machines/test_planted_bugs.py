@@ -1,7 +1,5 @@
 """Bugs planted in the trusted code, each of which a machine must find."""
 
-import inspect
-import textwrap
 from functools import partial
 
 import pytest
@@ -44,6 +42,7 @@ from support.machines import base, subjects
 from support.machines.deadlines import Deadlines
 from support.machines.focused import FOCUSED
 from support.machines.kube import KubeMachine
+from support.machines.planting import edit, wrap
 from support.machines.safety import SafetyMachine
 from support.machines.structures import ProbingMachine
 from support.machines.subjects import PATIENCE, RANKS, run, subject
@@ -434,20 +433,15 @@ EDITED = {
 
 @pytest.mark.parametrize("bug", PLANTED)
 def test_a_planted_bug_is_found(bug, monkeypatch):
-    (owner, name, fault), (machine, invariant) = PLANTED[bug]
-    real = getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *args, **named: fault(real, *args, **named))
+    fault, (machine, invariant) = PLANTED[bug]
+    wrap(monkeypatch, *fault)
     expect_violation(machine, invariant, monkeypatch)
 
 
 @pytest.mark.parametrize("bug", EDITED)
 def test_a_bug_edited_into_the_source_is_found(bug, monkeypatch):
-    (function, old, new), (machine, invariant) = EDITED[bug]
-    source, defined = textwrap.dedent(inspect.getsource(function)), {}
-    assert source.count(old) == 1
-    exec(source.replace(old, new), function.__globals__, defined)
-    # In place, so that it reaches the modules that have imported the function by name.
-    monkeypatch.setattr(function, "__code__", defined[function.__name__].__code__)
+    fault, (machine, invariant) = EDITED[bug]
+    edit(monkeypatch, *fault)
     expect_violation(machine, invariant, monkeypatch)
 
 

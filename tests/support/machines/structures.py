@@ -214,15 +214,8 @@ def _first(state, picture, standing, jobs, tenant):
     def priority(job):
         return min(picture.rank(work.task).priority for work in job.tasks)
 
-    def waits_its_turn(job):
-        """Rather than having room held for it."""
-        reservation = picture.reservations.get(job.name)
-        if reservation and reservation.holds != "nothing":
-            return job not in state.reservations
-        return job not in state.promises or picture.policy.binds_promises
-
     def urgency(job, across=True):
-        return footing(job), -priority(job) * across, waits_its_turn(job)
+        return footing(job), -priority(job) * across
 
     entrants, across = [], state.policy.priority_scope == "global"
     if own := [job for job in jobs if job.tenant is tenant]:

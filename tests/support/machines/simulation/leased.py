@@ -25,7 +25,6 @@ Request = Callable[[Leader, int], object]
 """A call of a leader, at the time on its clock."""
 
 _RATES = clock_rates()
-_USUAL_GRACE = 30
 
 
 class LeasedWorld(World):
@@ -190,8 +189,6 @@ class LeasedWorld(World):
     def _order_stop(self, holder: Holder) -> None:
         if task := self.picture.tasks.get(holder.task):
             grace = self.picture.grace(task)
-            if task.terminating and task.until is not None and grace > _USUAL_GRACE:
-                grace = max(0, min(grace, task.until - self.leader_time))  # A reclaim caps it.
             takes = self.dice.choice((grace, grace, self.dice.randint(0, grace)))
             ending = (
                 Ending.KILLED if self.is_calm else self.dice.choice((*Ending, *[Ending.KILLED] * 2))
