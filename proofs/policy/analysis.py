@@ -151,8 +151,9 @@ class Analysis:
             yield "Those of the theorem `bounded-wait`, which `apportion prove` lists."
             yield "A job fits the pool, and its limits beside its own tenant's endless work."
             yield "A gang's members all yield, or none does."
-        if is_bound or any(each.starts_within is not None for each in sides[-1].expect):
+        is_timed = is_bound or any(each.starts_within is not None for each in sides[-1].expect)
+        if is_timed or any(each.always_gets for each in sides[-1].expect):
             yield f"Except in a reclaim, no disruption budget keeps a {words.task} from going."
-            if not (sides[-1].bounded_pool or self._new.model.tree.guaranteed_keys):
-                most = show_duration(longest_grace(sides[-1]))
-                yield f"A {words.task}'s grace is at most its class's, or else {most}."
+        if is_timed and not (sides[-1].bounded_pool or self._new.model.tree.guaranteed_keys):
+            most = show_duration(longest_grace(sides[-1]))
+            yield f"A {words.task}'s grace is at most its class's, or else {most}."

@@ -144,6 +144,8 @@ def overtakings(
     """A job that needs a whole node never finds it empty. `endless` work there bars a promise."""
     tick = model.policy.tick
     for resource, group, node in _arenas(model, small, large):
+        if model.policy.bounded_pool not in (None, *group.pools):
+            continue  # No bound speaks of these nodes.
         if 2 < (size := node.allocatable[resource]) <= model.most(large, group, resource):
             builder, unit = WorkloadBuilder(model), round_unit(resource, size // 3)
             if endless:

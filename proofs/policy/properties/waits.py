@@ -75,6 +75,8 @@ class WaitBounds:
         if (cause := cannot_claim(state, state.job_of[work])) or self._places(work):
             return cause
         stops = filter(None, (self.model.stop(work, group) for group in self.model.groups))
+        if any(map(self._places, self.model.forms(work))):
+            return "without a deadline of its own, it stays out of the `bounded_pool`"
         return next(stops, "no node that it may use makes promises")
 
     def bound(self, work: Work) -> int | None:

@@ -75,7 +75,7 @@ def gets(facts, policy, jobs, tenant, key, amount):
 
 
 def check_wait(result, facts, policy, jobs):
-    tenant, class_name = result.subject.split("/")
+    tenant, class_name = result.subject.replace("(none)", "").split("/")
     tree = TenantTree(policy, [(tenant, None, None)])
     limits = [n for v in tree.find((tenant, None, None)).path for n in v.limit.values()]
     most = min([facts.nodes["n0"].allocatable[GPU], *limits])
@@ -145,6 +145,9 @@ def check_replay(result, facts, old, new):
 
 def compare(facts, change, jobs):
     old, new = change
+    if not (new.bounded_pool or any(terms.guarantee for terms in new.tenants.values())):
+        # Nothing caps a grace here, so `verify` assumes that.
+        jobs = [replace(job, grace=min(job.grace, new.reclaim_delay)) for job in jobs]
     record = simulate(facts, new, jobs, 3000)
     results = verify(facts, old, new, time_limit=600).results
     for result in results:

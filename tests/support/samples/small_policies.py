@@ -120,6 +120,7 @@ _jobs = st.builds(
     request=st.sampled_from([{GPU: 1}, {GPU: 2}, {GPU: 1}, {GPU: 2}, {"cpu": 64_000}]),
     max_runtime=_seldom(600, 100_000),
     preemptible=st.sampled_from([True, True, True, False]),
+    grace=st.sampled_from([30, 30, 30, 5000]),
 )
 workloads = st.lists(_jobs, min_size=8, max_size=16).map(
     lambda jobs: [replace(job, name=f"j{number}") for number, job in enumerate(jobs)]
