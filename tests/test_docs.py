@@ -7,7 +7,6 @@ import re
 import pytest
 
 from apportion import api
-from apportion.adapters.policy.keys import CLASS_KEYS, EXPECTATION_KEYS, POLICY_KEYS, TENANT_KEYS
 from apportion.proofs.theorems.catalogue import THEOREMS
 from apportion.spec.model.proposal import Code
 from apportion.spec.output.plan import PendingReason
@@ -32,7 +31,6 @@ def test_the_python_example_runs(monkeypatch, capsys):
         ("python.md", api.__all__),
         ("architecture.md", [code.name for code in Code]),
         ("rules.md", list(PendingReason)),
-        ("policy.md", [*POLICY_KEYS, *CLASS_KEYS, *TENANT_KEYS, *EXPECTATION_KEYS]),
     ],
 )
 def test_every_name_is_documented(name, words):

@@ -197,4 +197,5 @@ def test_the_reference_page_has_every_key_and_a_valid_example():
         assert f"| `{key}` |" in page
     example = page.split("```yaml")[1].split("```")[0]
     assert parse_policy(example).tenants["science"].weight == Fraction(3, 2)
-    assert len(parse_policy(example + page.split("```yaml")[2].split("```")[0]).expect) == 4
+    expectations = page.partition("## Expectations")[2].split("```yaml")[1].split("```")[0]
+    assert len(parse_policy(example + expectations).expect) == 4

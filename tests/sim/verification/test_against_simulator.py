@@ -3,6 +3,7 @@
 Each property is read here from a run's record, with no help from the verifier.
 """
 
+import re
 from collections import Counter
 
 import pytest
@@ -150,6 +151,7 @@ def compare(facts, change, jobs):
         jobs = [replace(job, grace=min(job.grace, new.reclaim_delay)) for job in jobs]
     record = simulate(facts, new, jobs, 3000)
     results = verify(facts, old, new, time_limit=600).results
+    assert not re.search(r"@\d|beside nvidia", repr(results))  # The kernel's own keys.
     for result in results:
         if result.verdict == "proved":
             check_proof(result, facts, old, new, jobs, record)
