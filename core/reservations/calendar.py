@@ -106,6 +106,17 @@ class Calendar:
         for account in postings.keys() & self.state.plain_accounts.ceilings.keys():
             self.timeline(account).book(self.state.now, FOREVER, postings[account] * times)
 
+    def hold_beside_promise(self, spans: list[Span]) -> None:
+        """A second place for promised tasks. What both places share is booked only once."""
+        self._outlook = None
+        for span in spans:
+            promised = self.span(span.work)
+            shared = self._postings(promised)
+            for account, amount in self._postings(span).items():
+                until = min(span.until, promised.begin) if account in shared else span.until
+                if until > span.begin:
+                    self.timeline(account).book(span.begin, until, amount)
+
     def take_guarantee(self, start: Start) -> None:
         """Count a promised job towards rule 8, for the promises made after it."""
         if start.job.permanent:

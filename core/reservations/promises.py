@@ -34,6 +34,7 @@ class Promises:
         self._lanes = dict(state.cluster.lanes)
         self._nominees: set[Job] = set()  # Those in the calendar, as are the reservations `_held`.
         self._held: dict[Job, Postings] = {}
+        self._promised_nominees: set[Job] = set()
 
     def is_free(self, lane: str) -> bool:
         return reservations.lane_is_free(self._now, self._lanes.get(lane, self._now))
@@ -148,7 +149,10 @@ class Promises:
             self.calendar.unbook(but.tasks)
         for start in holds_of(self._state).nominations if self._state.nominees else ():
             job = start.job
-            if job is not but and job not in self._nominees and job not in self.served:
+            if job in self.open and job not in self._promised_nominees:
+                self._promised_nominees.add(job)
+                self.calendar.hold_beside_promise(self.calendar.nominated_spans(start))
+            elif job is not but and job not in self._nominees and job not in self.served:
                 self._nominees.add(job)
                 self.calendar.book(self.calendar.nominated_spans(start))
 
