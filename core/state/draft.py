@@ -75,6 +75,8 @@ class Draft:
         permanent = bool(load) and job.permanent
         overborrowed = self.guarantees.overborrowed(guarantor, load) if permanent else None
         self.guarantees.take(guarantor, load, permanent=permanent)
+        if job.gang and job.is_core:
+            self.guarantees.cores[job.gang.name] = guarantor, load
         postings = total([self.place(work, node) for work, node in tasks])
         entry = self.entries[job] = Entry(start, postings, guarantor, load, overborrowed)
         return entry
@@ -84,6 +86,8 @@ class Draft:
         job, entry = self.entries.popitem()
         for work in job.tasks:
             self.unplace(work)
+        if job.gang and job.is_core:
+            del self.guarantees.cores[job.gang.name]
         if entry.load:
             self.guarantees.take(entry.guarantor, entry.load, permanent=job.permanent, times=-1)
         for victim in entry.start.victims:

@@ -21,8 +21,8 @@ _PREEMPTS, _PREEMPTIBLE = attrgetter("preempts"), attrgetter("preemptible")
 class Gang:
     name: str
     min_member: int | None
-    running: list[Work] = field(default_factory=list)  # Oldest first, as is `waiting`.
-    waiting: list[Work] = field(default_factory=list)
+    running: list[Work] = field(default_factory=list)  # In the order in which they started.
+    waiting: list[Work] = field(default_factory=list)  # Oldest first.
 
     @property
     def quorum(self) -> int:
@@ -56,6 +56,7 @@ class Job(Struct, eq=False, gc=False):
     rank: tuple[bool, int, str, int]  # Orders a state's lists of jobs.
     gang: Gang | None = None
     follows: "Job | None" = None  # The waiting gang to which this is an extra member.
+    core: "Job | None" = None  # The quorum, waiting or running, above which this may not stand.
 
     def __repr__(self) -> str:
         return self.name
@@ -93,6 +94,16 @@ class Job(Struct, eq=False, gc=False):
         return all(map(_PREEMPTIBLE, self.tasks)) if self.gang else self.tasks[0].preemptible
 
     @property
+    def is_core(self) -> bool:
+        """Whether it is, or completes, the quorum of a gang that has extra members."""
+        gang = self.gang
+        if gang is None or not 1 < gang.quorum < len(gang.running) + len(gang.waiting):
+            return False
+        if self.tasks[0].task.node:
+            return len(self.tasks) == gang.quorum
+        return len(gang.running) < gang.quorum and self.follows is None
+
+    @property
     def opts_out(self) -> bool:
         return (
             any(work.task.opts_out for work in self.tasks)
@@ -101,16 +112,23 @@ class Job(Struct, eq=False, gc=False):
         )
 
     @property
-    def seat(self) -> tuple[bool, int, bool, int, int, str]:
+    def seat(self) -> tuple[int | str, ...]:
         """Its place in the order in which running jobs take up a guarantee.
 
         Permanent work sits first, as it started: a job that pushed it out would undo rule 8.
         """
         preemptible = self.preemptible
         order = *preemption.seat_order(preemptible, self.priority, self.created), self.name
+        if self.core:
+            return max((True, 0, *order), (*self.core.seat, self.name))
         if preemptible or not self.permanent:
             return True, 0, *order
         return False, min(work.started for work in self.tasks), *order
+
+    def is_spared_at(self, depth: int) -> bool:
+        """Whether its mark moves its seat ahead. An extra member stays behind its core."""
+        opts_out = self.opts_out and (self.core is None or self.core.opts_out)
+        return preemption.is_spared(opts_out, depth, self.tenant.own_depth)
 
     @property
     def permanent(self) -> bool:
@@ -159,6 +177,8 @@ def form_gang(name: str, min_member: int | None, members: Iterable[Work]) -> tup
     gang, members = Gang(name, min_member), sorted(members, key=attrgetter("created", "name"))
     for work in members:
         (gang.running if work.task.node else gang.waiting).append(work)
+    # A member that comes back joins as an extra. Back in the core, it could cost that its standing.
+    gang.running.sort(key=attrgetter("started"))
     for place, work in enumerate(gang.waiting):
         misfit = bool(gang.running) and gang.yields and work.aging is not None
         if (misfit := misfit and not work.may_yield) != work.misfit:
@@ -184,17 +204,27 @@ def form_gang(name: str, min_member: int | None, members: Iterable[Work]) -> tup
         jobs.append(job)
         return job
 
+    def add_extras(works: Sequence[Work], core: Job | None, follows: Job | None = None) -> None:
+        """An extra takes the place of a core member that is evicted, so it stands no higher.
+
+        Otherwise that member could reclaim as an extra what it lost as one of the core.
+        """
+        for work in works:
+            job = add([work], work.priority, work.created, follows)
+            if core and gang.quorum > 1 and work.preemptible:
+                job.core = core
+                if not work.task.node:
+                    job.priority = min(job.priority, max(each.priority for each in core.tasks))
+
     # Where members differ, a gang attacks with its lowest priority and defends with its highest.
     # The other way round, two such gangs could evict each other for ever.
-    if core := gang.running[: gang.quorum]:
-        add(core, max(work.priority for work in core), members[0].created)
-    for work in gang.running[gang.quorum :]:
-        add([work], work.priority, work.created)
+    core = gang.running[: gang.quorum]
+    running = add(core, max(work.priority for work in core), members[0].created) if core else None
+    add_extras(gang.running[gang.quorum :], running)
     missing = len(gang.waiting) if gang.incomplete else max(0, gang.quorum - len(gang.running))
     candidates = sorted(gang.waiting, key=_is_held_back)
     # Members with an affinity are placed last, when what they want to be near has a place.
     core = sorted(candidates[:missing], key=lambda work: bool(work.task.constraints.affinity))
     leader = add(core, min(work.priority for work in core), members[0].created) if core else None
-    for work in candidates[missing:]:
-        add([work], work.priority, work.created, leader)
+    add_extras(candidates[missing:], leader or running, leader)
     return gang, jobs

@@ -6,32 +6,36 @@ of the visit and read as a binary number, are the rank. Permanent work sits firs
 victim, so its count leads the digits.
 """
 
-from itertools import product
-
-from msgspec.structs import replace
+from dataclasses import dataclass
 
 from apportion.core.state.jobs import Job
 from apportion.core.state.state import State
-from apportion.spec.rules import preemption
+
+Seat = tuple[int | str, ...]
+"""Seats sort in the order of the visit."""
 
 
-def rank(state: State) -> int:
-    """Comparable between states that have the same jobs."""
-    jobs, shares = [*state.running, *state.waiting], state.shares
-    seats = {
-        job: (guarantor.depth, not (shares and shares.excesses.get(job)))
-        for job, guarantor in state.guarantors.items()
-    }
-    deepest = max((job.tenant.depth for job in jobs), default=0)
-    value = sum(job.permanent for job in state.running)
-    for depth, in_share in product(range(deepest, -1, -1), (True, False)):
-        for job in sorted(jobs, key=lambda job: _turn(job, depth)):
-            value = 2 * value + (seats.get(job) == (depth, in_share))
-    return value
+@dataclass(frozen=True)
+class Rank:
+    """Only the ones are kept, since an elastic gang has a seat for each job that it could form."""
+
+    permanent: int
+    ones: frozenset[Seat]
+
+    def __gt__(self, other: "Rank") -> bool:
+        if self.permanent != other.permanent:
+            return self.permanent > other.permanent
+        return min(self.ones ^ other.ones, default=None) in self.ones
 
 
-def _turn(job: Job, depth: int) -> tuple[object, ...]:
-    is_spared = preemption.is_spared(job.opts_out, depth, job.tenant.own_depth)
-    # A gang's seat is the one that it has while it runs, by its highest priority.
-    running = replace(job, priority=max(work.priority for work in job.tasks))
-    return job.preemptible, job.preemptible and not is_spared, running.seat
+def rank(state: State) -> Rank:
+    """Comparable between states that have the same tasks, nodes and policy."""
+    permanent = sum(job.permanent for job in state.running)
+    return Rank(permanent, frozenset(_seat(state, job) for job in state.running))
+
+
+def _seat(state: State, job: Job) -> Seat:
+    depth = state.guarantors[job].depth
+    is_excess = state.shares is not None and job in state.shares.excesses
+    is_exposed = job.preemptible and not job.is_spared_at(depth)
+    return -depth, is_excess, job.preemptible, is_exposed, *job.seat

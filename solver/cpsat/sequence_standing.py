@@ -29,6 +29,7 @@ class Standings:
         self._taken: dict[tuple[Tenant, str], Terms] = defaultdict(list)
         self._permanent: dict[str, dict[Tenant, Terms]] = defaultdict(lambda: defaultdict(list))
         self._both: dict[tuple[int, int], IntVar] = {}
+        self._listed: dict[tuple[Job, Tenant], IntVar] = {}
         for job, victims in evicts.items():
             self._give_back(victims)
             self._take(job)
@@ -83,8 +84,16 @@ class Standings:
             for node, var in self._nodes[work].items()
             if not guarantees.covers(vertex, work, node)
         ]
+        if job.core and job.core in self.guarantors:
+            above = [
+                held for v, held in self.guarantors[job.core].items() if v.depth < vertex.depth
+            ]
+            obstacles.append(self._and(model.any_of(above), self._listed[job.core, vertex]))
+        elif guarantees.passed_over_core(vertex, job.tasks[0]):
+            obstacles += self._nodes[job.tasks[0]].values()
         fits = model.flag()
         listed = model.any_of([flag for key, flag in asks.items() if key in vertex.guarantee])
+        self._listed[job, vertex] = listed
         self._cp.add_bool_and([listed, *(~flag for flag in obstacles)]).only_enforce_if(fits)
         self._cp.add_bool_or([~listed, *obstacles]).only_enforce_if(~fits)
         return fits

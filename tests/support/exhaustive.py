@@ -150,7 +150,8 @@ def _plan_if_legal(scenario, jobs, layout, evicted_for):
         own_victims = {victim for victim, taker in evicted_for.items() if taker == job}
         placed, victims = [*plan.placed, *pods], plan.victims | own_victims
         guarantors = without(guarantors, own_victims)
-        guarantor = deepest_guarantor(scenario, guarantors, pods)
+        leader = layout[jobs.index(job.follows)] if job.follows else None
+        guarantor = deepest_guarantor(scenario, guarantors, pods, leader)
         reasons = {
             victim: eviction_reason(scenario, at_outset, job, guarantor, victim)
             for victim in own_victims

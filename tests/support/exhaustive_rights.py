@@ -3,7 +3,14 @@
 from support.exhaustive_guarantees import load, sizes
 from support.exhaustive_order import waiting_jobs
 from support.exhaustive_shares import fits_share, share_load
-from support.exhaustive_standing import age_of, is_guaranteed_towards, is_spared, within_shares
+from support.exhaustive_standing import (
+    age_of,
+    is_guaranteed_towards,
+    is_spared,
+    running_core,
+    stands_behind_core,
+    within_shares,
+)
 
 
 def eviction_reason(scenario, running_guarantors, job, guarantor, victim):
@@ -61,7 +68,14 @@ def _would_fit_share(scenario, running_guarantors, job, guarantor):
         or not other[0].rights.preemptible
         or not _is_junior(scenario, other, job)
     ]
-    return guarantor == job.tenant or fits_share(scenario, job.pods, ahead)
+    if guarantor == job.tenant:
+        return True
+    if job.follows and stands_behind_core(scenario, job.pods[0]):
+        return all(fits_share(scenario, each.pods, ahead) for each in (job, job.follows))
+    core = running_core(scenario, job.pods[0])
+    if core and running_guarantors[core] == guarantor and core not in within_shares(scenario):
+        return False
+    return fits_share(scenario, job.pods, ahead)
 
 
 def _owed(scenario, running):

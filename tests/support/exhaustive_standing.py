@@ -16,9 +16,13 @@ def oldest_first(pods):
     return sorted(pods, key=lambda pod: (-pod.age, pod.task))
 
 
+def lists(scenario, tenant, pods):
+    return bool(guarantee(scenario, tenant).keys() & load(scenario, pods).keys())
+
+
 def has_room(scenario, guarantors, tenant, pods):
     listed, asked = guarantee(scenario, tenant), load(scenario, pods)
-    if not listed.keys() & asked.keys():
+    if not lists(scenario, tenant, pods):
         return False
     gpus_are_guaranteed = any({GPU, POOL_GPU} & each.guarantee.keys() for each in scenario.tenants)
     covered = asked[POOL_GPU] if POOL_GPU in listed else 0
@@ -36,6 +40,18 @@ def running_jobs(scenario):
         if members := oldest_first(pod for pod in scenario.running if pod.gang == gang):
             jobs += [tuple(members[:size]), *((pod,) for pod in members[size:])]
     return jobs
+
+
+def stands_behind_core(scenario, pod):
+    """Whether, as an extra member, the pod would stand no higher than its gang's core."""
+    return bool(pod.gang) and scenario.min_members[pod.gang] > 1 and pod.rights.preemptible
+
+
+def running_core(scenario, pod):
+    """The job that keeps such a pod's gang alive, if enough members run."""
+    jobs = running_jobs(scenario) if stands_behind_core(scenario, pod) else ()
+    whole = (job for job in jobs if len(job) == scenario.min_members[pod.gang])
+    return next((job for job in whole if job[0].gang == pod.gang), None)
 
 
 def age_of(scenario, job):
@@ -70,7 +86,8 @@ def _settled(scenario):
     def turn(job, tenant):
         if not job[0].rights.preemptible:
             return 0, 0, -job[0].age
-        group = 1 if is_spared(scenario, job, tenant) else 2
+        marked = (job, running_core(scenario, job[0]) or job)
+        group = 1 if all(is_spared(scenario, each, tenant) for each in marked) else 2
         return group, -job[0].rights.priority, -age_of(scenario, job)
 
     guarantors, within = {}, []
@@ -82,6 +99,11 @@ def _settled(scenario):
                 continue
             is_firm = tenant == job[0].tenant or not job[0].rights.preemptible
             if in_share and not is_firm and not fits_share(scenario, job, within):
+                continue
+            core = running_core(scenario, job[0])
+            if core not in (None, job, *guarantors) and (
+                not tenant or lists(scenario, tenant, core)
+            ):
                 continue
             if tenant is None or has_room(scenario, guarantors, tenant, job):
                 guarantors[job] = tenant
@@ -97,8 +119,13 @@ def without(guarantors, victims):
     }
 
 
-def deepest_guarantor(scenario, guarantors, pods):
+def deepest_guarantor(scenario, guarantors, pods, leader=None):
+    """`leader` is the core that this plan starts for the pods' gang."""
     lineage = scenario.lineage(pods[0].tenant)
+    core = leader or running_core(scenario, pods[0])
+    if core and stands_behind_core(scenario, pods[0]):
+        held = scenario.lineage((guarantors if leader else running_guarantors(scenario))[core])
+        lineage = [each for each in lineage if each in held or not lists(scenario, each, core)]
     return next((each for each in lineage if has_room(scenario, guarantors, each, pods)), None)
 
 

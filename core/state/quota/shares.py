@@ -101,6 +101,11 @@ class Shares:
         """Whether a waiting job fits the share beside all that could take it up before the job."""
         if guarantor is job.tenant:
             return True
+        if core := job.core:  # An extra member stands no higher.
+            if core in self.excesses and guarantors[core] is guarantor:
+                return False
+            if core is job.follows and not self.would_hold(core, guarantor, created, guarantors):
+                return False
         if (key := (job.tenant, guarantor, job.priority, created)) not in self._ahead:
             self._ahead[key] = total(
                 load

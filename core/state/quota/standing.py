@@ -27,11 +27,7 @@ def _in_turn(jobs: Iterable[Job], depth: int) -> list[Job]:
     """Those that can be held at a depth. Its own guarantee goes first to a job that opts out."""
     reaching = [job for job in jobs if depth <= job.tenant.depth]
     return sorted(
-        reaching,
-        key=lambda job: (
-            job.preemptible,
-            job.preemptible and not preemption.is_spared(job.opts_out, depth, job.tenant.own_depth),
-        ),
+        reaching, key=lambda job: (job.preemptible, job.preemptible and not job.is_spared_at(depth))
     )
 
 
@@ -58,17 +54,20 @@ class Guarantees:
         self._taken: dict[tuple[Tenant, str], int] = {}  # Held at the vertex or below it.
         self._permanent: dict[tuple[Tenant, str], int] = {}  # Held here, or spilt from below.
         self._unpromised: dict[tuple[Tenant, str], int] = {}
+        self.cores: dict[str | None, tuple[Tenant, Amounts]] = {}  # By gang: guarantor and load.
         self.loads: dict[Job, dict[str, int]] = {}  # Of the running jobs that have any.
 
     def copy(self) -> "Guarantees":
         twin = copy(self)
         twin._taken, twin._permanent = dict(self._taken), dict(self._permanent)
+        twin.cores = dict(self.cores)
         return twin
 
     def include(self, family: "Guarantees") -> None:
         """Add what another top-level tenant and those below it have taken up."""
         self._taken |= family._taken
         self.loads |= family.loads
+        self.cores |= family.cores
         add_to(self._permanent, family._permanent)
 
     def settle(self, running: Iterable[Job], shares: Shares | None = None) -> dict[Job, Tenant]:
@@ -87,6 +86,10 @@ class Guarantees:
                     is_firm = vertex is job.tenant or not job.preemptible
                     if share and not is_firm and not share.has_room(job):
                         continue
+                    if job.core and job.core in left:
+                        asks = self.loads.get(job.core, {}).keys()
+                        if not depth or not asks.isdisjoint(vertex.guarantee):
+                            continue
                     if not depth or self.has_room(vertex, located(job), load):
                         guarantors[job] = vertex
                         del left[job]
@@ -94,7 +97,16 @@ class Guarantees:
                         self.take(vertex, load, permanent=stays)
                         if share:
                             share.take(job)
+        for job, load in self.loads.items():
+            if job.gang and job.is_core:
+                self.cores[job.gang.name] = guarantors[job], load
         return guarantors
+
+    def passed_over_core(self, vertex: Tenant, work: Work) -> bool:
+        """Whether the guarantee had no room for the core to which the task would be an extra."""
+        if not (work.preemptible and (core := self.cores.get(work.task.gang))):
+            return False
+        return core[0].depth < vertex.depth and not core[1].keys().isdisjoint(vertex.guarantee)
 
     def _takes_tenants_room(self, job: Job) -> bool:
         """What the system's own pods hold is not there to be borrowed."""
@@ -154,6 +166,7 @@ class Guarantees:
                 if key in load
             )
             and all(self.covers(vertex, work, node) for work, node in tasks)
+            and not self.passed_over_core(vertex, tasks[0][0])
         )
 
     def guarantor(self, tenant: Tenant, tasks: Located, load: Amounts) -> Tenant:

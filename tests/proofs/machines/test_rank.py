@@ -1,6 +1,6 @@
 """Random walks through the plans that the kernel accepts: each must raise the rank.
 
-Victims go at once and wait again, and the clock stands still.
+Victims go at once and wait again.
 """
 
 import random
@@ -28,7 +28,7 @@ RIGHTS = ("evict_for_share", "tenants.preempts_own", "tenants.parent", "tenants.
 
 def draw_state(dice):
     keys = [*dice.sample(RIGHTS, 2), *dice.sample(list(BEARING), 2)]
-    document, jobs = draw_policy(dice, keys), draw_jobs(dice, dice.randint(4, 7), elastic=False)
+    document, jobs = draw_policy(dice, keys), draw_jobs(dice, dice.randint(4, 7))
     tasks = [replace(t, created=NOW - dice.randrange(1, 9)) for job in jobs for t in job.tasks]
     gangs = {job.tasks[0].gang: job.min_member for job in jobs if job.min_member}
     facts = cluster(*draw_nodes(dice), *tasks, gangs=gangs, budgets={BUDGET: 1})
@@ -56,7 +56,7 @@ def after(state, events):
             facts.tasks[event.task] = replace(
                 facts.tasks[event.task], node=None, started=None, until=None, terminating=False
             )
-    return State(facts, state.policy, NOW)
+    return State(facts, state.policy, state.now + 1)
 
 
 def share_sizes(state):
@@ -88,7 +88,6 @@ def kind_of(state, eviction):
 @pytest.mark.search
 def test_each_plan_raises_the_rank_and_leaves_the_fair_shares_as_they_were():
     seen = sum(map(walk, range(WALKS)), Counter())
-    print(seen)
     assert all(seen[kind] >= WALKS / 20 for kind in ("reclaim", "priority", "fair_share", "newer"))
 
 

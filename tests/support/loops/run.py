@@ -103,10 +103,17 @@ class Run:
             dues = (promise.due for promise in promises if event.for_task in promise.nodes)
             is_for_promise = event.reason is EvictionReason.STARVATION
             self._evictors[event.for_task] = max(dues, default=0) if is_for_promise else 0
+            self._forget_mates(event.task)
             self._last_eviction = self._now
             self._evictions[event.task] += 1
             if self._evictions[event.task] > _MOST_EVICTIONS:
                 raise LoopError(self._told(f"{event.task} is evicted again and again"))
+
+    def _forget_mates(self, victim):
+        """A member that was to join a gang loses its place with that gang."""
+        tasks = self._leader.books.tasks
+        if gang := tasks[victim].gang:
+            self._evictors = {t: due for t, due in self._evictors.items() if tasks[t].gang != gang}
 
     def _told(self, fault):
         return "\n".join(map(str, [fault, *self.story]))

@@ -22,19 +22,18 @@ def draw_nodes(dice):
     return [first, second][: dice.choice((1, 2, 2))]
 
 
-def draw_jobs(dice, count, *, elastic=True):
+def draw_jobs(dice, count):
     # With fewer tenants or classes, more jobs are equals.
     namespaces, classes = (
         dice.choice(("ab", "ab", "abc", "aabbcd")),
         dice.choice((CLASSES, CLASSES, (*CLASSES, ""), ("low", "high"), ("mid",))),
     )
     return [
-        _draw_job(dice, f"{dice.choice(namespaces)}/j{number}", classes, elastic)
-        for number in range(count)
+        _draw_job(dice, f"{dice.choice(namespaces)}/j{number}", classes) for number in range(count)
     ]
 
 
-def _draw_job(dice, name, classes, elastic):
+def _draw_job(dice, name, classes):
     def one_in(count):
         return not dice.randrange(count)
 
@@ -57,4 +56,4 @@ def _draw_job(dice, name, classes, elastic):
         for number, gpus in enumerate(sizes)
         for own in [{"class_name": dice.choice(classes)} if one_in(6) else {}]
     ]
-    return Entrant(tuple(members), len(sizes) - (elastic and one_in(3)))
+    return Entrant(tuple(members), len(sizes) - one_in(3))
