@@ -55,8 +55,9 @@ def a_moving_queue_cannot_put_it_off_for_ever(case: Case) -> None:
         holds(now, now, spent, credit - aging),
         story + "Another start puts it off by more than {aging} s.",
     )
+    has_aged = [case(reservations.has_aged, now, each, aging) for each in (since, moved)]
     case.then(
-        (left(now, moved) == 0) == And(now - since >= aging, now - moved >= aging),
+        (left(now, moved) == 0) == And(has_aged),
         story + "With an `aging` of {aging} s, its turn is misjudged.",
     )
 

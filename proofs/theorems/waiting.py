@@ -230,6 +230,19 @@ def a_task_gets_its_whole_term(case: Case) -> None:
     )
 
 
+def the_bound_is_the_stated_one(case: Case) -> None:
+    """The induction would also hold of a looser bound than the one that users are told."""
+    tick, grace, runtime, widest, owed, others = case.ints("tick grace runtime w owed others")
+    aged_at, free_at, ahead = case.ints("aged_at free_at ahead")
+    span = case(reservations.lane_span, runtime, Pace(tick, grace))
+    case.then(span == runtime + grace + 2 * tick, "A span is not a runtime, a grace and two ticks.")
+    bound = case(reservations.wait_bound, widest, grace, owed, others, tick)
+    case.then(bound == widest + grace + owed + others + 2 * tick, "B is not as stated.")
+    (each,) = case.ints("bound")
+    latest = case(reservations.latest_start, aged_at, free_at, ahead, each)
+    case.then(latest == largest(aged_at, free_at) + ahead * each + each, "The deadline is later.")
+
+
 BOUNDED_WAIT = Theorem(
     "bounded-wait",
     "Under a policy that sets `aging`, a promised job starts by its `start_by`. Whatever the "
@@ -253,5 +266,10 @@ BOUNDED_WAIT = Theorem(
         "among its limits.",
         "The job was not refused at the door.",
     ),
-    (every_job_starts_in_time, a_task_gets_its_whole_term, no_rest_outlasts_aging),
+    (
+        every_job_starts_in_time,
+        a_task_gets_its_whole_term,
+        the_bound_is_the_stated_one,
+        no_rest_outlasts_aging,
+    ),
 )
