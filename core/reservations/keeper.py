@@ -174,7 +174,7 @@ class _Keeper:
                 continue
             if cannot_claim(state, job) or (kind := _kind(job)) in passed_over:
                 continue
-            if not self._has_turn(job, turns):
+            if turns.fits_nowhere(job) or not self._has_turn(job, turns):
                 passed_over.add(kind)
             elif not self._is_last and self._could_start(job):
                 passed_over.add(kind)

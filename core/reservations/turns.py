@@ -4,8 +4,9 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import accumulate, chain
+from operator import or_
 from typing import NamedTuple
 
 from apportion.core.memo import memoized
@@ -86,15 +87,19 @@ class Turns:
         else:
             self._on_limits[job] = self._claimant(job)
 
+    def fits_nowhere(self, job: Job) -> bool:
+        return not all(self._suitable(job))
+
+    def _suitable(self, job: Job) -> list[NodeSet]:
+        return [self._state.permitted(w) & self._empty.fitting(w.request) for w, *_ in job.roles]
+
     def is_open_on_limits(self, job: Job) -> bool:
         own, claims = self._claimant(job), self._on_limits.items()
         ahead = [other.tenant for other, its in claims if reservations.takes_turn_from(its, own)]
         return len(ahead) < MOST_OPEN and job.tenant not in ahead
 
     def is_open_on_nodes(self, job: Job) -> bool:
-        state, suitable, held = self._state, 0, 0
-        for work, *_ in job.roles:
-            suitable |= state.permitted(work) & self._empty.fitting(work.request)
+        suitable, held = reduce(or_, self._suitable(job)), 0
         own = self._claim(job, suitable)
         for other in self._on_nodes.values():
             is_ahead = reservations.takes_turn_from(other.claimant, own.claimant)
