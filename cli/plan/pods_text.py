@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from apportion.cli.terminal.page import Column, Page, Span
 from apportion.spec.model.events import EvictionReason
+from apportion.spec.output.phrases import without_place
 from apportion.spec.output.plan import Pending, PendingReason, Placement, Preemption
 from apportion.spec.output.units import show_count, show_duration, show_names
 
@@ -59,7 +60,6 @@ def write_evictions(page: Page, preemptions: Sequence[Preemption]) -> None:
 
 
 def write_promises(page: Page, pending: Sequence[Pending]) -> None:
-    # A plan promises one job in each lane, so a tenant's promised pods are one job.
     jobs: dict[tuple[str, str], list[Pending]] = defaultdict(list)
     for pod in pending:
         if pod.start_by:
@@ -88,14 +88,16 @@ def write_waiting(page: Page, pending: Sequence[Pending]) -> None:
         return
     groups: dict[tuple[str, ...], list[Pending]] = defaultdict(list)
     for pod in pending:
-        groups[pod.reason, pod.message, pod.remedy].append(pod)
+        groups[pod.reason, without_place(pod.message), pod.remedy].append(pod)
     shown = _foremost(list(groups.values()), page.most(_MOST_GROUPS))
     page.heading("Waiting")
     for group in shown:
         first = group[0]
         names = show_names([pod.task for pod in group], page.most(_MOST_NAMES))
         page.paragraph(Span(f"{first.reason}:", "yellow"), show_count(len(group), "pod"))
-        for label, text in (("who", names), ("why", first.message), ("fix", first.remedy)):
+        is_shared = all(pod.message == first.message for pod in group)
+        why = first.message if is_shared else without_place(first.message)
+        for label, text in (("who", names), ("why", why), ("fix", first.remedy)):
             page.paragraph(text, label=Span(f"{label}  ", "dim"), depth=2)
     if hidden := len(pending) - sum(map(len, shown)):
         messages = show_count(len(groups) - len(shown), "other message")

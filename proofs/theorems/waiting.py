@@ -262,8 +262,8 @@ BOUNDED_WAIT = Theorem(
         "The jobs in other lanes that are promised room end or yield, as `bounded_pool` ensures.",
         "No job ahead of it splits into several. A new or evicted task joins a lane at its end.",
         "After a retry, a job's wait counts from the end of its delay, and so do the jobs ahead.",
-        "B counts the classes that jobs keep from earlier policies. Class limits and headroom are "
-        "among its limits.",
+        "The jobs of its lane have one `aging`. B counts the classes that jobs keep from earlier "
+        "policies. Class limits and headroom are among its limits.",
         "The job was not refused at the door.",
     ),
     (

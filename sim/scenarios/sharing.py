@@ -19,8 +19,8 @@ from apportion.sim.scenarios.scenario import Scenario
 _SMALL = (Size(65, gpus(1)), Size(25, gpus(2)), Size(10, gpus(4)))
 _ONE_GPU = (Size(100, gpus(1)),)
 
-# No guarantees, so that the shares are the order's doing. No `aging`: every queue only grows,
-# so every lane would always be taken, and first come would displace fair share.
+# No guarantees, so that the shares are the order's doing. It sets no `aging`: every queue only
+# grows, so every lane would always be taken, and first come would displace fair share.
 _GPU_RUSH = """
 version: 1
 half_life: 4h

@@ -1,5 +1,6 @@
 """Why work waits or is refused: a code with values, and the sentence that is made at display."""
 
+import re
 from collections.abc import Hashable
 from enum import Enum, unique
 from functools import lru_cache
@@ -232,3 +233,8 @@ class _Writer(Formatter):
             case "and" | "semicolons":
                 return (" and " if kind == "and" else "; ").join(value)
         return show(value, self._words) if isinstance(value, Phrase) else format(value, format_spec)
+
+
+def without_place(message: str) -> str:
+    """A message, less the job's place in the queue, by which alone many differ."""
+    return re.sub(r" \([^()]* in the queue\)$", "", message)

@@ -1,0 +1,88 @@
+"""Nothing that a borrower writes on its own pods keeps another tenant's guarantee."""
+
+import pytest
+
+from apportion.core.cycle import run_cycle
+from apportion.spec.model.cluster import SYSTEM_CRITICAL
+from apportion.spec.model.events import Evicted, TimedOut
+from support.build import NOW, cluster, node, placed, plan, pod, reasons, state, victims
+
+POLICY = """tenants: {owner: {guarantee: {GPU: 8}}, greedy: {classes: [ok]}}
+classes: {ok: {}, sacred: {preemptible: false}}"""
+
+
+def borrowed(*others, name="greedy/p", gpus=8, age=0, budgets=None, **fields):
+    borrower = pod(name, gpus, on="n", budgets=tuple(budgets or ()), **fields)
+    return cluster(
+        node("n", 8), borrower, pod("owner/p", 8, age=age), *others, budgets=budgets or {}
+    )
+
+
+@pytest.mark.parametrize("namespace", ["greedy", "unowned"])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"opts_out": True},
+        {"immovable": True},
+        {"priority": SYSTEM_CRITICAL},
+        {"max_runtime": 10**9},
+        {"gpus": 0, "cpus": 64},
+        {"gpus": 0, "cpus": 64, "immovable": True},
+    ],
+    ids=str,
+)
+def test_no_mark_or_shape_protects_a_borrower(namespace, fields):
+    result = plan(borrowed(name=f"{namespace}/p", class_name="ok", **fields), POLICY)
+    assert (placed(result), victims(result)) == ({"owner/p": "n"}, {f"{namespace}/p"})
+
+
+def test_a_pod_that_names_its_node_gains_nothing_by_a_forbidden_class():
+    assert victims(plan(borrowed(class_name="sacred"), POLICY)) == {"greedy/p"}
+    allowed = POLICY.replace("[ok]", "[sacred]")
+    assert reasons(plan(borrowed(class_name="sacred"), allowed)) == {"owner/p": "protected"}
+
+
+def test_the_system_s_own_pods_stay():
+    assert victims(plan(borrowed(name="kube-system/p", immovable=True), POLICY)) == set()
+
+
+@pytest.mark.parametrize(("age", "overrides"), [(599, []), (600, [("keep",)])])
+def test_a_budget_only_delays_a_reclaim(age, overrides):
+    result = plan(borrowed(age=age, budgets={"keep": 0}, class_name="ok"), POLICY)
+    assert [each.overrides for each in result.preemptions] == overrides
+
+
+def test_a_budget_stops_a_higher_priority_for_good():
+    facts = cluster(
+        node("n", 8),
+        pod("a/low", 8, on="n", budgets=("keep",)),
+        pod("b/high", 8, priority=9, age=9999),
+        budgets={"keep": 0},
+    )
+    assert reasons(plan(facts)) == {"b/high": "disruption_budget"}
+
+
+@pytest.mark.parametrize(
+    ("text", "grace"),
+    [(POLICY, 600), (POLICY.replace("ok: {}", "ok: {grace: 1h}"), 3600), ("", 10**6)],
+)
+def test_a_long_grace_is_cut_even_where_the_borrower_stops_itself(text, grace):
+    overdue = pod("greedy/p", 8, on="n", age=99, max_runtime=1, grace=10**6, class_name="ok")
+    outcome = run_cycle(state(cluster(node("n", 8), overdue), text), None)
+    [stop] = [event for event in outcome.events if isinstance(event, Evicted | TimedOut)]
+    assert stop.until == NOW + grace
+
+
+def test_an_opt_out_holds_in_a_tenant_s_own_guarantee_but_not_in_its_children_s():
+    def evicted(tenants, challenger):
+        marked = pod("org/p", 8, on="n", opts_out=True)
+        facts = cluster(node("n", 8), marked, pod(challenger, 8, priority=9))
+        return victims(plan(facts, f"tenants: {{org: {{guarantee: {{GPU: 8}}}}, {tenants}}}"))
+
+    assert evicted("team: {parent: org}", "org/urgent") == set()
+    assert evicted("team: {parent: org, guarantee: {GPU: 8}}", "team/p") == {"org/p"}
+
+
+def test_where_an_opt_out_does_not_protect_it_is_the_last_choice():
+    running = pod("x/marked", 4, on="n", opts_out=True), pod("x/dearer", 4, on="n", priority=5)
+    assert victims(plan(cluster(node("n", 8), *running, pod("a/p", 4, priority=9)))) == {"x/dearer"}
