@@ -20,9 +20,17 @@ def awaited(draft: Draft) -> dict[Job, list[Work]]:
     if not draft.gone and not draft.state.terminating:
         return {job: [] for job in draft.entries}
     releases = _Releases(draft)
-    for entry in draft.entries.values():
+    for entry in sorted(draft.entries.values(), key=lambda entry: not _goes_first(draft, entry)):
         releases.give_room(entry)
-    return releases.waits
+    return {job: releases.waits[job] for job in draft.entries}
+
+
+def _goes_first(draft: Draft, entry: Entry) -> bool:
+    """A nominee has the room that has cleared, unless it needs another start before its own."""
+    start = entry.start
+    if start.victims or draft.state.nominees.get(start.job) != start.nodes or start.job.follows:
+        return False
+    return not any(draft.neighbours.ties(work).needs for work in start.job.tasks)
 
 
 class _Releases:

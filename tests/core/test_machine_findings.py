@@ -178,15 +178,24 @@ def test_no_start_may_clash_with_a_nominee(clash):
     assert [work.name for work in outcome.placed] == ["a/x"]
 
 
-def test_a_term_is_not_renewed_into_the_room_that_a_nominee_and_a_promise_need_together():
+def test_a_nominee_has_the_free_room_in_whatever_order_it_is_proposed():
+    leaving = pod("a/leaving", 2, on="n", terminating=True)
+    facts = cluster(node("n", 4), leaving, pod("a/x", 2, nominated="n"), pod("b/y", 2))
+    outcome = run_cycle(state(facts), lambda _: proposal(start({"b/y": "n"})))
+    waits = {work.name: event.after for work, event in outcome.placed.items()}
+    assert waits == {"a/x": (), "b/y": ("a/leaving",)}
+
+
+@pytest.mark.parametrize("own", [{}, {"a/evictor": Promise("a", NOW + 50, {"a/evictor": "n"})}])
+def test_a_term_is_not_renewed_into_the_room_that_a_nominee_and_a_promise_need_together(own):
     batch = {"class_name": "batch", "grace": 0}
     facts = cluster(
         node("n", 4),
         pod("a/runs", 2, on="n", age=4, until=NOW + 2, **batch),
         pod("a/evictor", 2, nominated="n", **batch),
         pod("b/promised", 2, age=10, **batch),
-        promises={"b/promised": Promise("b", NOW + 5, {"b/promised": "n"})},
-        lanes={"b": NOW + 5},
+        promises={"b/promised": Promise("b", NOW + 5, {"b/promised": "n"}), **own},
+        lanes={"a": NOW + 50, "b": NOW + 5},
     )
     events = run_cycle(state(facts, POLICY), None).events
     assert Rebooked(at=NOW, task="a/runs", until=NOW + 5) in events
