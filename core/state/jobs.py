@@ -222,7 +222,12 @@ def form_gang(name: str, min_member: int | None, members: Iterable[Work]) -> tup
     running = add(core, max(work.priority for work in core), members[0].created) if core else None
     add_extras(gang.running[gang.quorum :], running)
     missing = len(gang.waiting) if gang.incomplete else max(0, gang.quorum - len(gang.running))
-    candidates = sorted(gang.waiting, key=_is_held_back)
+    # Victims have gone for a nominated core, so an older member that returns does not undo it.
+    is_nominated = sum(bool(work.task.nominated) for work in gang.waiting) >= missing
+    candidates = sorted(
+        gang.waiting,
+        key=lambda work: (_is_held_back(work), is_nominated and not work.task.nominated),
+    )
     # Members with an affinity are placed last, when what they want to be near has a place.
     core = sorted(candidates[:missing], key=lambda work: bool(work.task.constraints.affinity))
     leader = add(core, min(work.priority for work in core), members[0].created) if core else None

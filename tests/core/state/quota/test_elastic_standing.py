@@ -55,3 +55,9 @@ def test_an_extra_evicts_by_no_higher_priority_than_its_core_has():
     members = member(0, on="n"), member(1, on="n"), member(2, priority=2)
     facts = cluster(node("n", 3), *members, pod("b/x", 1, on="n", priority=1), gangs={"g": 2})
     assert placed(plan(facts)) == {}
+
+
+def test_an_older_member_that_comes_back_does_not_undo_a_nominated_core():
+    members = member(0, 4), member(1, nominated="n"), member(2, nominated="n")
+    facts = cluster(node("n", 2), *members, pod("b/x", 2, priority=1), gangs={"g": 2})
+    assert placed(plan(facts)) == {"a/g1": "n", "a/g2": "n"}
