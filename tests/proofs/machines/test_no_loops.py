@@ -32,18 +32,23 @@ SHAPES = (
 )
 
 
-def tree(a, b, c):
-    return (
-        f"tenants: {{org: {{}}, a: {{parent: org, guarantee: {{{a}}}}},"
-        f" b: {{parent: org, guarantee: {{{b}}}}}, c: {{guarantee: {{{c}}}}}}}\n"
-    )
+def tree(a, b, c, rights=("", "", "")):
+    """The guarantees of three tenants, and any further keys of each."""
+    a, b, c = (f"{more}guarantee: {{{own}}}" for own, more in zip((a, b, c), rights, strict=True))
+    return f"tenants: {{org: {{}}, a: {{parent: org, {a}}}, b: {{parent: org, {b}}}, c: {{{c}}}}}\n"
 
 
+NARROW = (
+    "max_victim_priority: 0, ",
+    "reclaims: lower, preempts_own: never, ",
+    "preempts_while_borrowing: false, ",
+)
 POLICIES = {
     "a parent lends": tree("GPU: 0", "GPU: 1", "GPU: 0"),
     "unequal guarantees": tree("GPU: 0", "GPU: 2", "GPU: 1"),
     "two resources": tree("GPU: 1, cpu: 4", "GPU: 2", "cpu: 2"),
     "fair shares": tree("GPU: 0", "GPU: 1", "GPU: 0") + "evict_for_share: true",
+    "rights and loans": tree("GPU: 0", "GPU: 1", "GPU: 1", NARROW) + "borrow_for: 0s",
     "claims": tree("GPU: 0", "GPU: 1", "GPU: 1")
     + "aging: 60\nclasses: {c: {yields: true, term: 60}}",
 }

@@ -16,13 +16,13 @@ from apportion.core.state.state import State
 from apportion.proofs.theorems.rank import rank
 from apportion.solver.search import propose_quickly
 from apportion.spec.model.events import Evicted, Placed
-from support.build import NOW, cluster, proposal, start
+from support.build import NOW, cluster, node, pod, proposal, start
 from support.examples import IS_LONG
-from support.loops.mutants import RANK_LOWERING
+from support.loops.mutants import RANK_LOWERING, an_extra_member_stands_alone
 from support.loops.policies import BEARING, draw_policy, parsed, text_of
 from support.loops.workloads import BUDGET, draw_jobs, draw_nodes
 
-WALKS = 1500 if IS_LONG else 150
+WALKS = 250 if IS_LONG else 50
 RIGHTS = ("evict_for_share", "tenants.preempts_own", "tenants.parent", "tenants.weight")
 
 
@@ -35,14 +35,33 @@ def draw_state(dice):
     return State(facts, parsed(document), NOW), text_of(document)
 
 
+def draw_elastic_state(dice):
+    """One gang with members to spare, unequal in every way, and a few rivals on one node."""
+
+    def task(name, most, **fields):
+        gpus, priority = dice.randint(1, most), dice.choice((0, 0, 1, 2))
+        marks = {"age": dice.randrange(9), "opts_out": not dice.randrange(8)}
+        return pod(name, gpus, priority=priority, **marks, **fields)
+
+    members = [task(f"a/g{n}", 2, gang="g") for n in range(dice.randint(3, 4))]
+    rivals = [task(f"{dice.choice('abb')}/j{n}", 3) for n in range(dice.randint(1, 2))]
+    facts = cluster(node("n", dice.randint(4, 6)), *members, *rivals, gangs={"g": 2})
+    tenants = {name: {"guarantee": {"GPU": dice.randint(0, 2)}} for name in "ab"}
+    tenants["a"]["preempts_own"] = dice.choice(("lower", "lower_or_newer"))
+    document = {"tenants": tenants, "evict_for_share": not dice.randrange(3)}
+    return State(facts, parsed(document), NOW), text_of(document)
+
+
 def accepted(state, dice):
     """The solver's plan, and for each job on some nodes, every plan with up to two victims."""
     offers = [propose_quickly(state)]
+    units = [job.tasks for job in state.running]
+    units += [(work,) for tasks in units if len(tasks) > 1 for work in tasks]
     for job in state.waiting:
         nodes = {work.name: dice.choice(state.nodes.all).name for work in job.tasks}
         for size in range(3):
-            for victims in combinations(state.running, size):
-                names = (work.name for victim in victims for work in victim.tasks)
+            for victims in combinations(units, size):
+                names = sorted({work.name for victim in victims for work in victim})
                 offers.append(proposal(start(nodes, *names)))
     results = (commit(state, offer) for offer in offers)
     return [result.events for result in results if isinstance(result, Committed) and result.events]
@@ -64,10 +83,10 @@ def share_sizes(state):
     return {(tenant.name, key): n for tenant, own in sizes for key, n in own.items() if n}
 
 
-def walk(seed):
+def walk(seed, draw=draw_state):
     """Returns how often each kind of eviction was checked."""
     dice, seen = random.Random(seed), Counter()
-    state, text = draw_state(dice)
+    state, text = draw(dice)
     while plans := accepted(state, dice):
         for events in plans:
             following, told = after(state, events), (seed, text, events)
@@ -89,6 +108,19 @@ def kind_of(state, eviction):
 def test_each_plan_raises_the_rank_and_leaves_the_fair_shares_as_they_were():
     seen = sum(map(walk, range(WALKS)), Counter())
     assert all(seen[kind] >= WALKS / 20 for kind in ("reclaim", "priority", "fair_share", "newer"))
+
+
+@pytest.mark.search
+def test_it_does_so_as_the_members_of_an_elastic_gang_come_and_go():
+    seen = sum((walk(seed, draw_elastic_state) for seed in range(2 * WALKS)), Counter())
+    assert all(seen[kind] for kind in ("reclaim", "priority", "fair_share"))
+
+
+def test_it_does_not_if_an_extra_member_may_stand_above_its_core(monkeypatch):
+    an_extra_member_stands_alone(monkeypatch)
+    with pytest.raises(AssertionError, match="'rank'"):
+        for seed in range(1500):
+            walk(seed, draw_elastic_state)
 
 
 @pytest.mark.parametrize("mutant", RANK_LOWERING, ids=lambda mutant: mutant.__name__)

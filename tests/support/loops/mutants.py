@@ -2,7 +2,9 @@
 
 from msgspec.structs import replace
 
+from apportion.core.state import index
 from apportion.core.state.quota.shares import Shares
+from apportion.core.state.quota.standing import Guarantees
 from apportion.spec.rules import capacity, preemption
 
 
@@ -16,6 +18,18 @@ def standing_ignores_shares(patch):
 
 def every_waiting_job_fits_its_share(patch):
     patch.setattr(Shares, "would_hold", lambda *_: True)
+
+
+def an_extra_member_stands_alone(patch):
+    def form_gang(*arguments):
+        gang, jobs = jobs_of_gang(*arguments)
+        for job in jobs:
+            job.core = None
+        return gang, jobs
+
+    jobs_of_gang = index.form_gang
+    patch.setattr(index, "form_gang", form_gang)
+    patch.setattr(Guarantees, "passed_over_core", lambda *_: False)
 
 
 def _by_age(patch, age):

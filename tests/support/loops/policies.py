@@ -140,6 +140,12 @@ def _holders(dice, document, key):
     return [entries[name] for name in dice.sample(names, dice.choice((1, 2, 2, 3)))]
 
 
+def keys_in(document):
+    sections = [(name, document[name].values()) for name in ("classes", "tenants")]
+    nested = (f"{name}.{key}" for name, entries in sections for each in entries for key in each)
+    return {*document, *nested}
+
+
 def text_of(document):
     return "".join(f"{key}: {json.dumps(value)}\n" for key, value in document.items())
 

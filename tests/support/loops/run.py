@@ -30,7 +30,7 @@ class EvictedInVainError(AssertionError):
 
 class Run:
     def __init__(self, document, nodes, dice, time_limit=QUICK):
-        self._dice, self._now, self._document = dice, NOW, document
+        self._dice, self._now, self.document = dice, NOW, document
         self._propose = partial(propose, time_limit=time_limit, clocked=False)
         self._leader = Leader(MemoryStore(), NOW, NO_EXPIRY)
         self._leader.change_policy(NOW, parsed(document))
@@ -52,9 +52,9 @@ class Run:
 
     def reverse_priorities(self):
         """So that jobs admitted before and after disagree about which class is higher."""
-        classes = self._document["classes"]
+        classes = self.document["classes"]
         turned = {name: each | {"priority": -each["priority"]} for name, each in classes.items()}
-        self._leader.change_policy(self._now, parsed(self._document | {"classes": turned}))
+        self._leader.change_policy(self._now, parsed(self.document | {"classes": turned}))
 
     def go_on_for(self, seconds):
         end = self._now + seconds
@@ -127,7 +127,8 @@ def play(keys, seed=0):
     jobs = draw_jobs(dice, dice.randint(5, 8))
     if dice.randrange(3):  # The urgent come last, and so find the nodes full.
         levels = {name: each["priority"] for name, each in document["classes"].items()}
-        jobs.sort(key=lambda job: levels.get(job.tasks[0].class_name, 0))
+        sign = -1 if document.get("versioned") else 1
+        jobs.sort(key=lambda job: sign * levels.get(job.tasks[0].class_name, 0))
     for number, entrant in enumerate(jobs):
         if number == 2 and document.get("versioned"):
             run.reverse_priorities()

@@ -7,6 +7,9 @@ from support.build import node, pod
 from support.loops.policies import CLASSES
 
 BUDGET = "a/budget"
+# The GPUs of each member of a gang.
+_PAIRS = (1, 1), (2, 2), (0, 2), (1, 2)
+_TRIOS = (1, 1, 1), (0, 1, 1), (2, 1, 1), (1, 2, 1)
 
 
 @dataclass(frozen=True)
@@ -28,12 +31,14 @@ def draw_jobs(dice, count):
         dice.choice(("ab", "ab", "abc", "aabbcd")),
         dice.choice((CLASSES, CLASSES, (*CLASSES, ""), ("low", "high"), ("mid",))),
     )
+    is_elastic = not dice.randrange(4)  # Then half the jobs are gangs with a member to spare.
     return [
-        _draw_job(dice, f"{dice.choice(namespaces)}/j{number}", classes) for number in range(count)
+        _draw_job(dice, f"{dice.choice(namespaces)}/j{number}", classes, is_elastic)
+        for number in range(count)
     ]
 
 
-def _draw_job(dice, name, classes):
+def _draw_job(dice, name, classes, is_elastic):
     def one_in(count):
         return not dice.randrange(count)
 
@@ -47,13 +52,13 @@ def _draw_job(dice, name, classes):
         "queue": "q" if one_in(5) else None,
         "max_runtime": 3600 if one_in(7) else None,
     }
-    if not one_in(4):
+    if not one_in(2 if is_elastic else 4):
         gpus, cpus = dice.choice((1, 1, 2, 2, 2, 3, 4, 4, 0)), dice.choice((1, 1, 1, 2, 5, 7))
         return Entrant((pod(name, gpus, cpus=cpus, **fields),))
-    sizes = dice.choice(((1, 1), (2, 2), (0, 2), (1, 2), (1, 1, 1), (0, 1, 1), (2, 1, 1)))
+    sizes = dice.choice(_TRIOS if is_elastic else (*_PAIRS, *_TRIOS))
     members = [
         pod(f"{name}-{number}", gpus, cpus=1 if gpus else 4, gang=name, **fields | own)
         for number, gpus in enumerate(sizes)
         for own in [{"class_name": dice.choice(classes)} if one_in(6) else {}]
     ]
-    return Entrant(tuple(members), len(sizes) - one_in(3))
+    return Entrant(tuple(members), len(sizes) - (is_elastic or one_in(3)))
