@@ -23,7 +23,7 @@ from apportion.proofs.policy.model.smt import Deadline, call, plus, some
 from apportion.proofs.policy.model.spare_room import others_leave
 from apportion.proofs.policy.model.stranding import Stranding, strandings
 from apportion.spec.model.amounts import Amounts, is_device, split_pool
-from apportion.spec.model.tenants import Tenant
+from apportion.spec.model.tenants import Tenant, common_depth
 from apportion.spec.output.units import show_amount, show_amounts, show_names
 
 
@@ -170,7 +170,7 @@ class _Request:
         vertex, key = self.waiter.vertex, self.key
         if not self.waiter.guaranteed:
             return f"raise the guarantee of {vertex.name} to {show_amount(key, self.amount)}"
-        is_borrowed = any(holding.work and not holding.sort.standing for holding in case)
+        is_borrowed = any(h.work and h.sort.standing <= common_depth(h.owner, vertex) for h in case)
         if is_borrowed and vertex.terms.reclaims in ("never", "lower"):
             return f"give {vertex.name} `reclaims: any`; it has `{vertex.terms.reclaims}`"
         limits = sorted({a for _, _, accounts in self.routes() for a in accounts if a[0] != NODE})
@@ -207,7 +207,8 @@ def _as_guaranteed(
 def _gets(vertex: Tenant, amounts: Amounts) -> str:
     has_devices = any(is_device(split_pool(key)[0]) for key in amounts)
     which = ", for jobs within its devices' share of CPU and memory" * has_devices
-    return f"{vertex.name} can always get {show_amounts(amounts)}{which}"
+    below = ", counting what the tenants below it hold or keep private" * bool(vertex.children)
+    return f"{vertex.name} can always get {show_amounts(amounts)}{which}{below}"
 
 
 def guarantees_reclaimable(model: PolicyModel, holdings_of: HoldingsOf) -> Iterator[Finding]:

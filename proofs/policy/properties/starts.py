@@ -65,11 +65,14 @@ class StartCheck:
         evicting = self._evicting()
         may_evict, jams, holder = evicting <= self._within, [], None
         alone = "if its tenant has nothing else that runs or waits"
+        # The holdings leave out the tenants below it, whose private parts are kept while idle.
+        lender = next((v for v in self._work.tenant.descendants() if v.terms.lending_limit), None)
+        is_plain = tick <= self._within and self._is_free_of_topology() and not lender
         for waiter, groups in self._routes(may_evict):
             found = list(self._jams(waiter, groups))
             rival = None if found else self._holder(waiter, groups)
             holder = holder or rival
-            if not (found or rival) and tick <= self._within and self._is_free_of_topology():
+            if not (found or rival) and is_plain:
                 bound = evicting if may_evict else tick
                 return claim.proved(f"starts within {show_duration(bound)}, {alone}", bound)
             jams += found
@@ -83,6 +86,8 @@ class StartCheck:
             message += f", behind {describe(held.holdings, held.case)}"
         elif holder:
             message += f", behind room that is held for a job of {subject_of(holder)}"
+        elif lender:
+            message += f", behind what the `lending_limit` of {lender.name} keeps private"
         if promised is not None:
             message += f"; a promise bounds its wait only at {rounded_up(promised)}"
         # Headroom is an amount, which can lie in pieces too small for a task.

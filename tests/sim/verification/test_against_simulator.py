@@ -68,6 +68,8 @@ def beside_others(facts, policy, jobs, tenant, until, **fields):
 
 def gets(facts, policy, jobs, tenant, key, amount):
     rules = Constraints(**selector(tier="fast")) if key == POOL_GPU else Constraints()
+    if any(terms.parent == tenant and terms.lending_limit for terms in policy.tenants.values()):
+        return True  # What its children keep private counts as got, and no run shows that.
     fields = {"tasks": amount, "request": {GPU: 1}, "constraints": rules}
     return any(
         beside_others(facts, policy, jobs, tenant, 6000, class_name=name, **fields)[0].attempts

@@ -47,6 +47,16 @@ def test_a_tenant_that_may_not_reclaim_does_not_get_its_guarantee_back(right):
     assert found["guarantee-reclaimable:b"].verdict == "proved"
 
 
+def test_the_right_is_blamed_too_where_a_sibling_borrows_within_their_parent():
+    text = """
+tenants:
+  org: {namespaces: [], limit: {GPU: 16}}
+  a: {parent: org, guarantee: {GPU: 8}, reclaims: never}
+  b: {parent: org, guarantee: {GPU: 8}}
+"""
+    assert "`reclaims: any`" in results(text)["guarantee-reclaimable:a"].fix
+
+
 def test_reclaiming_from_lower_priorities_is_enough_if_only_they_can_borrow():
     text = "classes: {top: {priority: 9, preemptible: false}}\n" + HALVES % ", reclaims: lower"
     assert failing(text) == {}
@@ -169,6 +179,15 @@ def test_a_system_class_is_an_ordinary_class_of_a_tenant(terms, verdict):
 def test_finite_work_that_may_opt_out_can_borrow_and_stay(opt_out, verdict):
     text = f"classes: {{c: {{priority: 0, max_runtime: 1d, opt_out: {opt_out}}}}}\n" + HALVES % ""
     assert expecting(text, "tenant: a, request: {GPU: 1}, starts_within: 1h").verdict == verdict
+
+
+@pytest.mark.parametrize(("lent", "verdict"), [("", "proved"), ("GPU: 0", "refuted")])
+def test_what_a_child_keeps_private_is_in_the_way_of_its_parents_own_job(lent, verdict):
+    text = f"""
+tenants:
+  org: {{guarantee: {{GPU: 8}}, limit: {{GPU: 8}}}}
+  team: {{parent: org, guarantee: {{GPU: 8}}, lending_limit: {{{lent}}}}}"""
+    assert expecting(text, "tenant: org, request: {GPU: 1}, starts_within: 1h").verdict == verdict
 
 
 def test_a_shorter_reclaim_delay_gives_a_shorter_start():
