@@ -24,6 +24,7 @@ class Evictors:
         self._picture, self._reached = picture, reached
         self._waiting: list[_Evictor] = []
         self._staying: set[tuple[str, int | None]] = set()
+        self._awaited: set[str] = set()
 
     def judge(self, events: Sequence[Event]) -> None:
         """Before the picture is shown the pass."""
@@ -38,18 +39,26 @@ class Evictors:
             is_moved = any(placed[name].node != node for name, node in nodes.items())
             if not is_moved and not after & leaving:
                 self._reached["start of an evictor"] += 1
-                waits_for = {other for name in nodes for other in placed[name].after}
+                # Nominees may swap their rooms, and one may need another start before its own.
+                waits_for = {other for n in nodes for other in placed[n].after} - self._awaited
+                if any(map(self._needs_company, nodes)):
+                    continue
                 require(not waits_for, "evictor-starts", f"it now waits for {waits_for}", nodes)
 
     def note(self, events: Sequence[Event], plan: Proposal) -> None:
         """After the picture is shown the pass."""
         placed, known = _placements(events), {n for each in self._waiting for n in each.nodes}
         self._waiting, self._staying = [], self._attempts()
+        self._awaited = {other for event in placed.values() for other in event.after}
         for start in plan.starts:
             nodes = dict(start.nodes)
             after = {other for name in nodes for other in placed[name].after}
             if after and (start.victims or known >= nodes.keys()):
                 self._waiting.append(_Evictor(nodes, after, self._facts(nodes)))
+
+    def _needs_company(self, name: str) -> bool:
+        task = self._picture.tasks[name]
+        return bool(task.gang or task.constraints.affinity)
 
     def _attempts(self) -> set[tuple[str, int | None]]:
         return {(task.name, task.started) for task in self._picture.staying()}

@@ -87,13 +87,16 @@ class ReservedRoom:
     def _fits_elsewhere(self, job: _Job) -> bool:
         """Told only of a plain task, where no more urgent one could have had that place."""
         picture, task = self._picture, self._picture.tasks[job[0].name]
-        own, urgency = task.constraints, self._urgency(task)
-        is_first = all(self._urgency(other) >= urgency for other in picture.waiting())
-        is_tied = task.gang or own.affinity or own.spread or task.labels
-        if is_tied or not is_first or picture.promises or picture.lends_on_terms():
+        is_tied = task.gang or task.labels or task.constraints.affinity or task.constraints.spread
+        if is_tied or picture.promises or picture.lends_on_terms():
             return False
-        there = [*self._before.tasks, *(t for each in self._holders for t in each.job)]
-        return any(picture.fits([place], there) for place in picture.places(task))
+        running = self._before.tasks
+        there = [*running, *(t for each in self._holders for t in each.job)]
+        surely = [*running, *(t for each in self._holders if each.holds_nodes for t in each.job)]
+        rivals = (t for t in picture.waiting() if self._urgency(t) < self._urgency(task))
+        lacks = (picture.overdrawn([place], surely) for t in rivals for place in picture.places(t))
+        is_first = all(any(account[0] == NODE for account in each) for each in lacks)
+        return is_first and any(picture.fits([place], there) for place in picture.places(task))
 
     def _urgency(self, task: Task) -> tuple[int, int, str]:
         return -self._priority([task]), 0 if task.gang else task.created or 0, task.name

@@ -20,9 +20,9 @@ from apportion.core.state import jobs
 from apportion.core.state.affinity import relations
 from apportion.core.state.affinity.neighbours import Neighbours
 from apportion.core.state.backlog import Backlog
+from apportion.core.state.bookings import Bookings
 from apportion.core.state.draft import Draft
 from apportion.core.state.fold import Folding
-from apportion.core.state.jobs import Job
 from apportion.core.state.observed import cooldowns
 from apportion.core.state.observed.facts import Facts
 from apportion.core.state.observed.tracker import Tracker
@@ -32,6 +32,7 @@ from apportion.core.state.quota.claims import ClaimedAccounts
 from apportion.core.state.quota.history import Historian
 from apportion.core.state.quota.loans import Loans
 from apportion.core.state.quota.standing import Standing
+from apportion.core.state.rights import Evictions
 from apportion.core.state.setting import Setting
 from apportion.core.state.state import State
 from apportion.proofs.machines.subject import ViolationError
@@ -51,7 +52,7 @@ from support.machines.waiting import WaitingMachine
 
 pytestmark = pytest.mark.long
 
-GATE = "gate-accepts-the-kernel"
+GATE, RESERVED = "gate-accepts-the-kernel", "reserved-room-is-kept"
 TWO_TENANTS = "tenants: {a: {guarantee: {GPU: 2}}, b: {guarantee: {GPU: 2}}}\n"
 PINNED = "classes: {x: {priority: 0, preemptible: false}}\n"
 BRIEF = """classes:
@@ -267,7 +268,7 @@ PLANTED = {
     ),
     "backfill ignores promises": (
         (ClaimedAccounts, "postings", lambda _, *task: Accounts.postings(*task)),
-        (besieged, f"{GATE}|promise-stands"),
+        (besieged, f"{GATE}|promise-stands|{RESERVED}"),
     ),
     "terminating tasks are not counted": (
         (kernel, "awaited", lambda _, draft: {job: [] for job in draft.entries}),
@@ -290,7 +291,7 @@ PLANTED = {
         (under(RANKS), "no-stale-result"),
     ),
     "anyone may be reclaimed from": (
-        (State, "right_over", lambda *_: EvictionReason.RECLAIM),
+        (Evictions, "reason", lambda *_: EvictionReason.RECLAIM),
         (besieged, "victims-are-legal"),
     ),
     "a start on a promise is not noted": (
@@ -298,7 +299,7 @@ PLANTED = {
         (besieged, "books-match-events"),
     ),
     "a fresh start is not spared": (
-        (Job, "is_evictable", lambda _, job, *work: job.preemptible),
+        (State, "is_evictable", lambda _, state, work: state.is_preemptible(state.job_of[work])),
         (besieged, "protected-work-spared"),
     ),
     "a promise starts one member of a gang": (
@@ -312,6 +313,30 @@ PLANTED = {
     "B is half of what it should be": (
         (reservations, "wait_bound", lambda real, *spans: real(*spans) // 2),
         (unaided, "bounded-wait"),
+    ),
+    "a reservation keeps out nobody": (
+        (reservations, "reserved_level", lambda _, used, reserved: used),
+        (focus("reservations"), RESERVED),
+    ),
+    "any job that fits nowhere else takes reserved room": (
+        (reservations, "may_pass", lambda _, rivalry, has_place, can_reclaim: not has_place),
+        (focus("reservations"), RESERVED),
+    ),
+    "a reserved port can be taken": (
+        (State, "promised_rivals", lambda *_: []),
+        (focus("reserved ports"), RESERVED),
+    ),
+    "no room is kept for a nominee": (
+        (holds, "_find_nominations", lambda _, state: []),
+        (under(RANKS), "evictor-starts"),
+    ),
+    "a later start has the room that cleared for a nominee": (
+        (releases, "_goes_first", lambda *_: False),
+        (under(RANKS, nodes=1), "evictor-starts"),
+    ),
+    "a term is renewed into a nominee's room": (
+        (promises.Promises, "_book_nominations", lambda *_, **__: None),
+        (besieged, "evictor-starts"),
     ),
     "evictions are not tallied": (
         (Historian, "evicted", lambda *_: None),
@@ -382,7 +407,7 @@ EDITED = {
     ),
     "a requeued task keeps its age": (
         (Folding._requeue, "replace(unbound(task), since=now)", "unbound(task)"),
-        (safety, "books-match-events"),
+        (safety, "books-match-events|promise-is-earned"),
     ),
     "only a leaf's eviction budget is charged": (
         (Historian.evicted, ".path:", ".path[-1:]:"),
@@ -425,7 +450,7 @@ EDITED = {
         (focus("small gangs on Kubernetes"), "no-gang-stays-partial"),
     ),
     "a lane that is freed at once is not passed on": (
-        (cycle.run_cycle, "bool(state.due)", "bool(before.due)"),
+        (cycle.run_cycle, "lanes_freed\n        or deferred", "before.due"),
         (unaided, "free-lane-is-given"),
     ),
 }
@@ -442,6 +467,8 @@ def test_a_planted_bug_is_found(bug, monkeypatch):
 def test_a_bug_edited_into_the_source_is_found(bug, monkeypatch):
     fault, (machine, invariant) = EDITED[bug]
     edit(monkeypatch, *fault)
+    if invariant == "budget-never-exceeded":  # Or no promise would count on those evictions.
+        monkeypatch.setattr(Bookings, "shield", lambda *_: None)
     expect_violation(machine, invariant, monkeypatch)
 
 

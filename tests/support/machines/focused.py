@@ -51,6 +51,16 @@ FOCUSED = {
     "shares in a tree": Focus(
         ProbingMachine, _FAMILY.format(lab="", a="", b=""), 3, ("finite",), "node account filled"
     ),
+    "reservations": Focus(
+        SafetyMachine,
+        "aging: 2s\n" + RANKS.replace("9", "9, preempts: false") + "tenants: {a: {}, b: {}}",
+        3,
+        ("large", "finite"),
+        "reserved room taken by a higher priority",
+    ),
+    "reserved ports": Focus(
+        SafetyMachine, "aging: 2s", 1, ("ports", "finite"), "start beside a reservation"
+    ),
     "spread": Focus(SafetyMachine, "", 3, ("spread",), "spread over too few domains"),
     "replicas that cool down": Focus(
         KubeMachine,
