@@ -54,6 +54,17 @@ class Picture(Facts):
             priority, listed.preempts if terms.preempts is None else terms.preempts
         )
 
+    def waits_at(self, job: Sequence[Task]) -> int:
+        """The priority of a waiting job. That of a gang's extra member is capped by its core's."""
+        own, first = min(self.rank(task).priority for task in job), self.tasks[job[0].name]
+        if not first.gang or job[1:] or not self.is_preemptible(first):
+            return own
+        members = next(unit for unit in self.units() if unit[0].gang == first.gang)
+        (running, core, extras), quorum = self.split(members), self.quorum(members)
+        if quorum == 1 or first not in extras:
+            return own
+        return min(own, max(self.rank(task).priority for task in core or running[:quorum]))
+
     def is_system(self, task: Task) -> bool:
         priorities = self.rank(task).priority, self.listed(task).priority, task.priority or 0
         if task.fixed or not (task.immovable or max(priorities) >= SYSTEM_CRITICAL):

@@ -61,6 +61,7 @@ class PlanCheck:
             standing.seats[task.name] = Seat(task, job, seat.path)
             noted = (task.name in self._loans) == standing.borrows(seat)
             require(noted or self._placed[task.name].after, "loans-are-noted", seat)
+        standing.add(seat)
         was_judged = all(task.node == task.nominated for task in job)  # Rule 7.
         for key, debt in () if was_judged else debts.items():
             require(standing.borrowed_for_good(key) <= debt, "no-borrowing-for-good", key, start)
@@ -164,6 +165,8 @@ class PlanCheck:
     def _judge_expired_loans(self) -> None:
         """Where the loan is the cluster's, and a plain task of another family waits for it."""
         picture, before, policy = self._picture, self._before, self._picture.policy
+        if any(task.node == task.nominated for task in self._started):  # Rule 7 outranks it.
+            return
         if not policy.borrow_for or any(terms.borrow_for for terms in policy.tenants.values()):
             return
         loans = [seat for seat in before.seats.values() if before.borrows(seat)]

@@ -35,7 +35,7 @@ class ReservedRoom:
             if stands and each.holds != "nothing":
                 job, holds_nodes = picture.on_nodes(each.nodes), each.holds == "nodes"
                 room = {a: n for a, n in picture.used(job).items() if holds_nodes or a[0] != NODE}
-                place = -self._priority(job), each.began, name
+                place = -picture.waits_at(job), each.began, name
                 yield _Holder(place, job, Counter(room), holds_nodes)
 
     def judge(self, started: Sequence[_Job], staying: Sequence[Task], now: int) -> None:
@@ -81,7 +81,7 @@ class ReservedRoom:
             return None
         is_own = picture.tenant(job[0]) == picture.tenant(holder[0])
         comparable = is_own or picture.policy.priority_scope == "global"
-        is_higher = comparable and self._priority(job) > self._priority(holder)
+        is_higher = comparable and picture.waits_at(job) > picture.waits_at(holder)
         return "a higher priority" if is_higher else None
 
     def _fits_elsewhere(self, job: _Job) -> bool:
@@ -99,7 +99,4 @@ class ReservedRoom:
         return is_first and any(picture.fits([place], there) for place in picture.places(task))
 
     def _urgency(self, task: Task) -> tuple[int, int, str]:
-        return -self._priority([task]), 0 if task.gang else task.created or 0, task.name
-
-    def _priority(self, job: _Job) -> int:
-        return min(self._picture.rank(task).priority for task in job)
+        return -self._picture.rank(task).priority, 0 if task.gang else task.created or 0, task.name

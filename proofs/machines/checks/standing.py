@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -39,6 +39,8 @@ class Standing:
         }
         self.seats: dict[str, Seat] = {}
         self._loads: dict[tuple[str, str | None], Counter[str]] = {}
+        self._core_of: dict[str, list[Task]] = {}  # For each running extra that is bound to one.
+        self._cores: dict[str | None, Seat] = {}  # By gang.
         jobs = [job for _, job in sorted(self._running_jobs())]
         self._shares = None
         if picture.policy.evict_for_share:
@@ -48,6 +50,15 @@ class Standing:
             self._used[picture.tenant(job[0])] += judged_by(job)
         self._settle([(job, picture.path(job[0])) for job in jobs])
         self._running = list({id(seat.job): seat for seat in self.seats.values()}.values())
+        for seat in self._running:
+            if 1 < len(seat.job) == picture.gangs.get(seat.task.gang or ""):
+                self._cores[seat.task.gang] = seat
+
+    def add(self, seat: Seat) -> None:
+        """A job that starts. The first of its gang to do so completes the quorum."""
+        self.seats |= {task.name: Seat(task, seat.job, seat.path) for task in seat.job}
+        if (self._picture.gangs.get(seat.task.gang or "") or 0) > 1:
+            self._cores.setdefault(seat.task.gang, seat)
 
     def _settle(self, jobs: list[tuple[list[Task], list[str]]]) -> None:
         picture, shares = self._picture, self._shares
@@ -57,7 +68,8 @@ class Standing:
             for job, path in jobs:
                 own = 0 < depth == len(path)
                 firm = not all(map(picture.is_preemptible, job))
-                spared = own and self._may_opt_out(job)
+                core = self._core_of.get(job[0].name, job)
+                spared = own and self._may_opt_out(job) and self._may_opt_out(core)
                 turns += [((not firm, not (firm or spared)), job, path, own or firm)]
             turns.sort(key=lambda turn: turn[0])
             for in_share, (_, job, path, is_exempt) in product((True, False), turns):
@@ -66,6 +78,10 @@ class Standing:
                 above, tenant = path[len(path) - depth :], picture.tenant(job[0])
                 counts = shares and in_share
                 if shares and counts and not (is_exempt or shares.hold(job, taken[tenant], tenant)):
+                    continue
+                ahead = self._core_of.get(job[0].name)
+                is_behind = ahead and ahead[0].name not in self.seats
+                if ahead and is_behind and (not above or self._asks(ahead, above[0])):
                     continue
                 if not above or self._has_room(above[0], job):
                     self.seats |= {task.name: Seat(task, job, above, in_share) for task in job}
@@ -82,14 +98,23 @@ class Standing:
     def _running_jobs(self) -> Iterator[tuple[tuple[object, ...], list[Task]]]:
         picture = self._picture
         for members in picture.units():
-            running = [task for task in members if task.node]
-            quorum = picture.gangs.get(members[0].gang or "") or len(members)
-            spares = (([task], task) for task in running[quorum:])
-            for job, oldest in ((running[:quorum], members[0]), *spares) if running else ():
-                lasting, name = self.is_permanent(job), min(task.name for task in job)
-                first = (0, min(task.started or 0 for task in job)) if lasting else (1, 0)
-                preemptible = all(map(picture.is_preemptible, job))
-                yield (first, preemptible, -self.priority(job), oldest.created, name), job
+            running, quorum = picture.split(members)[0], picture.quorum(members)
+            if core := running[:quorum]:
+                yield (ahead := self._turn(core, members[0])), core
+            for task in running[quorum:]:
+                turn = self._turn([task], task)
+                if quorum > 1 and picture.is_preemptible(task):
+                    self._core_of[task.name], turn = core, max(turn, (*ahead, task.name))
+                yield turn, [task]
+
+    def _turn(self, job: Sequence[Task], oldest: Task) -> tuple[Any, ...]:
+        lasting, name = self.is_permanent(job), min(task.name for task in job)
+        first = (0, min(task.started or 0 for task in job)) if lasting else (1, 0)
+        preemptible = all(map(self._picture.is_preemptible, job))
+        return first, preemptible, -self.priority(job), oldest.created, name
+
+    def _asks(self, job: Sequence[Task], tenant: str) -> bool:
+        return any(self.load(job, key) for key in self._picture.guarantee(tenant))
 
     def is_preemptible(self, seat: Seat) -> bool:
         """Its own mark spares a job only while its own tenant's guarantee holds it."""
@@ -161,9 +186,14 @@ class Standing:
         )
 
     def seat_for(self, job: Sequence[Task]) -> Seat:
-        """A waiting job displaces nobody."""
+        """A waiting job displaces nobody, and stands above no core that asks for the same."""
         path = self._picture.path(job[0])
-        while path and not self._has_room(path[0], job):
+        waiting = self._picture.tasks[job[0].name]
+        core = self._cores.get(waiting.gang) if self._picture.is_preemptible(waiting) else None
+        while path and (
+            not self._has_room(path[0], job)
+            or (core and len(core.path) < len(path) and self._asks(core.job, path[0]))
+        ):
             del path[0]
         return Seat(job[0], job, path)
 
@@ -181,8 +211,8 @@ class Standing:
 
     def right(self, taker: Seat, victim: Seat) -> EvictionReason | None:
         picture, said = self._picture, partial(self._picture.inherited, taker.task)
-        ranks, theirs = [picture.rank(task) for task in taker.job], self.priority(victim.job)
-        ours, preempts = min(rank.priority for rank in ranks), all(rank.preempts for rank in ranks)
+        ours, theirs = picture.waits_at(taker.job), self.priority(victim.job)
+        preempts = all(picture.rank(task).preempts for task in taker.job)
         if (len(victim.path), victim.in_share) > (len(taker.path), self._is_in_share(taker, ours)):
             return None
         if picture.tenant(taker.task) == picture.tenant(victim.task):

@@ -71,6 +71,7 @@ def test_a_policy_that_does_not_bound_waiting_is_turned_away():
 
 
 IN_ALL = {"starvation eviction", "term cut short", "backfill", "withdrawn promise", "gang start"}
+IN_ALL |= {"start of an evictor", "start beside a reservation"}
 FAULTS = (
     {"moved promise", "refused hostile proposal", "start while an account is over its ceiling"}
     | {"reclaim eviction", "priority eviction", "tolerated taint", "ResourceQuota account filled"}

@@ -17,7 +17,7 @@ from apportion.core.state.quota.claims import claimed, is_claim
 from apportion.core.state.quota.history import NO_PAST, mean_use
 from apportion.core.state.state import State
 from apportion.proofs.machines.checks.picture import Picture
-from apportion.proofs.machines.checks.standing import Seat, Standing
+from apportion.proofs.machines.checks.standing import Standing
 from apportion.proofs.machines.subject import require
 from apportion.spec.model.cluster import FOREVER, USAGE_UNIT
 from support.machines.safety import SafetyMachine
@@ -174,8 +174,7 @@ def compare_order(state: State, picture: Picture) -> None:
             return
         queue.chose(job)
         chosen.append(job)
-        seat = _seat(state, standing, job)
-        standing.seats |= {task.name: Seat(task, seat.job, seat.path) for task in seat.job}
+        standing.add(_seat(state, standing, job))
 
 
 def _seat(state, standing, job):
@@ -212,7 +211,7 @@ def _first(state, picture, standing, jobs, tenant):
         return max((Fraction(held[key], n) for key, n in totals if n and key != "pods"), default=0)
 
     def priority(job):
-        return min(picture.rank(work.task).priority for work in job.tasks)
+        return picture.waits_at([work.task for work in job.tasks])
 
     def urgency(job, across=True):
         return footing(job), -priority(job) * across
