@@ -14,7 +14,7 @@ from support.exhaustive_victims import cost, fewest_victims_of_rivals, subsets
 from support.scenario import GPU, Budget, Node, Pod, Scenario, Tenant
 from support.scenario_inputs import NOW, cluster_of, keeps_no_room, policy_text
 from support.scenario_over_time import contests, queues, scenarios_over_time
-from support.scenario_rights import rivalries, with_rights
+from support.scenario_rights import elastic_rivalries, rivalries, with_rights
 from support.scenario_strategy import scenarios
 
 UNSHRUNK = settings(repeatable(1), max_examples=2000, phases=[Phase.generate])
@@ -101,6 +101,12 @@ def test_it_does_so_where_the_past_decides(scenario):
 @search(200, quick=40)
 @given(with_rights(rivalries() | contests() | scenarios_over_time()).filter(keeps_no_room))
 def test_it_does_so_with_each_tenants_rights_and_fair_shares(scenario):
+    assert_solver_agrees(scenario)
+
+
+@search(400, quick=60)
+@given(elastic_rivalries() | with_rights(elastic_rivalries()))
+def test_it_does_so_where_a_gang_has_members_to_spare(scenario):
     assert_solver_agrees(scenario)
 
 

@@ -47,6 +47,31 @@ def rivalries(draw):
     return Scenario(nodes, tenants, tuple(pods), victim_cost=draw(among("tasks", "tasks", "work")))
 
 
+@st.composite
+def elastic_rivalries(draw):
+    """A gang with a member to spare, running, waiting or both, beside rivals on one node."""
+    owner = draw(among("a", "a", "org"))
+    guarantees = {name: {GPU: draw(among(1, 2, 3))} for name in "ab"}
+    tenants = (
+        Tenant("org"),
+        Tenant("a", "org", guarantee=guarantees["a"]),
+        Tenant("b", draw(among(None, "org")), guarantee=draw(among({}, guarantees["b"]))),
+    )
+    ages, rights = draw(st.permutations((100, 200, 300, 500, 600))), draw(among("low", "mid"))
+    pods = [
+        Pod(f"g{index}", owner, rights, draw(among(1, 1, 2)), age=ages[index], gang="g")
+        for index in range(3)
+    ]
+    pods += [
+        Pod(f"r{index}", tenant, draw(among("high", "low")), draw(among(1, 2, 3)), age=ages[index])
+        for index, tenant in ((3, "b"), (4, draw(owners(tenants))))
+    ]
+    running = [*range(draw(among(0, 2, 3))), *draw(among((3,), (4,), (3, 4), ()))]
+    pods = [replace(pod, node="n0") if at in running else pod for at, pod in enumerate(pods)]
+    gpus = max(2, sum(pod.gpus for pod in pods if pod.node) + draw(among(0, 0, 2, 3)))
+    return Scenario((Node("n0", gpus, 8 * gpus),), tenants, tuple(pods), {"g": 2})
+
+
 # Each pod's GPUs, and its quarters of the node's CPU.
 _FILLINGS = (
     ((2, 1), (2, 1)),
