@@ -87,12 +87,12 @@ def _check_victims(draft: Draft, entry: Entry) -> Iterator[Refusal]:
         staying = sum(work not in draft.gone for work in gang.running)
         if not preemption.is_whole(staying, gang.quorum) or (not staying and _members(draft, gang)):
             yield Refusal(Code.GANG_BROKEN, job.name, gang.name)
-    if state.has_claims and job not in state.promises:
+    if state.has_claims:
         # It starts only once its victims are gone, and must still be gone in time itself.
         begin = state.now + max(work.grace for work in entry.start.victims) + state.policy.tick
         ends = state.bookings.end_if_started
         later = total(
-            dict(state.claims.claims(work, node, ends(work, state.now), ends(work, begin)))
+            state.claims.charged(work, node, ends(work, state.now), ends(work, begin))
             for work, node in entry.start.tasks
         )
         for account in state.accounts.exceeded(draft.used, later):

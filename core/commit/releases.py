@@ -9,7 +9,8 @@ from collections import defaultdict
 from apportion.core.state.affinity.neighbours import Neighbours
 from apportion.core.state.draft import Draft, Entry
 from apportion.core.state.jobs import Job
-from apportion.core.state.quota.accounts import Account
+from apportion.core.state.quota.accounts import Account, Postings
+from apportion.core.state.quota.claims import claimed
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import add_to
 from apportion.spec.rules import capacity
@@ -49,9 +50,9 @@ class _Releases:
 
     def give_room(self, entry: Entry) -> None:
         job, gone = entry.start.job, self._draft.gone
-        required = self._required(entry)
+        required, postings = self._required(entry), self._binding(entry)
         after = dict(required)
-        for account, amount in entry.postings.items():
+        for account, amount in postings.items():
             if self._fits(account, amount, after):
                 continue
             rooms = self._ungiven[account]
@@ -63,9 +64,9 @@ class _Releases:
         for work in reversed([work for work in after if work not in required]):
             del after[work]
             accounts = self._accounts.postings(work, work.node)
-            if not all(self._fits(a, entry.postings.get(a, 0), after) for a in accounts):
+            if not all(self._fits(a, postings.get(a, 0), after) for a in accounts):
                 after[work] = None
-        for account, amount in entry.postings.items():
+        for account, amount in postings.items():
             if not self._fits(account, amount, after):
                 raise RuntimeError(f"{job.name} passed review without room on {account}")
             held, awaited = self._used.get(account, 0), self._awaited(account, after)
@@ -76,6 +77,14 @@ class _Releases:
                 rooms[work] -= given
                 amount -= given
         self.waits[job] = sorted(after, key=lambda work: work.name)
+
+    def _binding(self, entry: Entry) -> Postings:
+        """A nominee waits for no expired loan and no `lending_limit`."""
+        state, start = self._draft.state, entry.start
+        if state.nominees.get(start.job) != start.nodes:
+            return entry.postings
+        lasting = state.plain_accounts.ceilings
+        return {account: n for account, n in entry.postings.items() if claimed(account) in lasting}
 
     def _required(self, entry: Entry) -> dict[Work, None]:
         """Waits that have nothing to do with room: clashes, and those of jobs that it needs."""

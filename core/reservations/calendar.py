@@ -100,16 +100,6 @@ class Calendar:
                 if promise:
                     self._promised[account][span.work] = None
 
-    def book_early(self, spans: list[Span]) -> None:
-        """Of a promised job that is nominated too: what its promise does not hold already."""
-        self._outlook = None
-        for span in spans:
-            promised = self.span(span.work)
-            for account, amount in self._postings(span).items():
-                is_shared = account in self._postings(promised)
-                until = min(span.until, promised.begin) if is_shared else span.until
-                self.timeline(account).book(span.begin, until, amount)
-
     def hold(self, postings: Postings, times: int) -> None:
         """A reservation is booked from now, for ever."""
         self._outlook = None

@@ -34,7 +34,6 @@ class Promises:
         self._lanes = dict(state.cluster.lanes)
         self._nominees: set[Job] = set()  # Those in the calendar, as are the reservations `_held`.
         self._held: dict[Job, Postings] = {}
-        self._early: set[Job] = set()  # The nominees that are in it beside their own promises.
         self._promised_nominees: set[Job] = set()
 
     def is_free(self, lane: str) -> bool:
@@ -123,13 +122,11 @@ class Promises:
         """Terms are renewed next: through a reservation, but not into a nominee's room."""
         self._hold({})
         self._book_nominations()
-        self._book_early_starts()
 
     def _make_way_for(self, job: Job) -> None:
         """No room is promised that is being cleared for another job, or drains for one ahead."""
         state, own = self._state, self._reserved.get(job)
         self._book_nominations(but=job)
-        self._book_early_starts()
         place = -job.priority, own.began if own else self._now + 1, job.name
         ahead = {
             other: state.reserved(other, each)
@@ -158,12 +155,6 @@ class Promises:
             elif job is not but and job not in self._nominees and job not in self.served:
                 self._nominees.add(job)
                 self.calendar.book(self.calendar.nominated_spans(start))
-
-    def _book_early_starts(self) -> None:
-        for start in holds_of(self._state).nominations if self._state.nominees else ():
-            if start.job in self.open and start.job not in self._early:
-                self._early.add(start.job)
-                self.calendar.book_early(self.calendar.nominated_spans(start))
 
     def _offered(self, job: Job, horizon: int) -> tuple[Start, int] | None:
         offer = self._scout(self.calendar, job) if self._scout else None

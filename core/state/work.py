@@ -138,6 +138,8 @@ def resolve(
     is_known = (
         max_runtime is None or bool(terms.max_runtime) or max_runtime <= policy.longest_deadline
     )
+    # The kernel starts a promised job before it asks the proposer, who must not evict it at once.
+    spared = terms.term if policy.binds_promises else 1
     budgets = task.budgets
     for vertex in tenant.path:
         if vertex.terms.eviction_budget:
@@ -155,9 +157,7 @@ def resolve(
         preempts=own_preempts if terms.preempts is None else terms.preempts,
         system=system,
         preemptible=not system and not shielded,
-        min_runtime=max(
-            terms.min_runtime, terms.term * (task.on_promise and policy.binds_promises)
-        ),
+        min_runtime=max(terms.min_runtime, spared * task.on_promise),
         max_runtime=max_runtime,
         known_runtime=max_runtime if is_known else None,
         grace=_grace(task, terms, policy, tenants),

@@ -208,3 +208,50 @@ def test_a_gang_that_is_undone_gets_no_more_grace_than_a_victim():
     leader.observe(NOW, [GangUnsettled(at=NOW, gang="b/g", members=("b/g-1",), starting=True)])
     leader.observe(NOW + 100, [])
     assert [event.until - event.at for event in leader.stop_stranded(NOW + 100)] == [60]
+
+
+def test_a_promised_job_does_not_evict_where_it_would_then_outlast_another_promise():
+    facts = cluster(
+        node("n", 4),
+        pod("a/victim", 4, on="n", priority=-1, grace=4, max_runtime=2, until=NOW + 8),
+        pod("a/x", 4, class_name="batch", grace=0, age=10),
+        pod("b/y", 4, class_name="batch", grace=0, age=10),
+        promises={
+            "b/y": Promise("b", NOW + 8, {"b/y": "n"}),
+            "a/x": Promise("a", NOW + 16, {"a/x": "n"}),
+        },
+        lanes={"a": NOW + 16, "b": NOW + 8},
+    )
+    outcome = run_cycle(state(facts, POLICY), lambda _: proposal(start({"a/x": "n"}, "a/victim")))
+    assert outcome.refusal.code is Code.ROOM_PROMISED
+
+
+def test_a_job_is_not_evicted_in_the_cycle_that_keeps_its_promise():
+    promises = {"b/y": Promise("b", NOW, {"b/y": "n"})}
+    facts = cluster(node("n", 4), pod("b/y", 4, age=9999), pod("a/x", 4), promises=promises)
+    outcome = run_cycle(state(facts, GUARANTEE), lambda _: proposal(start({"a/x": "n"}, "b/y")))
+    assert outcome.refusal.code is Code.VICTIM_PROTECTED
+    assert [work.name for work in outcome.placed] == ["b/y"]
+
+
+def test_a_nominee_waits_for_no_task_that_only_an_expired_loan_counts():
+    facts = cluster(
+        node("n", 8),
+        node("m", 4),
+        pod("b/expired", 4, on="m", age=100, borrows=True, judged=NOW - 100),
+        pod("b/leaving", 2, on="n", terminating=True),
+        pod("b/evictor", 2, nominated="n"),
+        pod("a/waits", 8),
+    )
+    outcome = run_cycle(state(facts, "borrow_for: 10s\n" + GUARANTEE), None)
+    assert {work.name: event.after for work, event in outcome.placed.items()} == {"b/evictor": ()}
+
+
+@pytest.mark.xfail(strict=True, reason="room that is held for a guarantee is only amounts")
+@pytest.mark.parametrize("clash", CLASHES)
+def test_no_borrower_may_start_that_clashes_with_a_job_that_room_is_held_for(clash):
+    young = pod("b/young", 3, on="n", class_name="steady", age=1)
+    later = pod("b/later", class_name="steady", rules=CLASHES[clash])
+    facts = cluster(node("n", 4), young, later, pod("a/x", 4, rules=PORT, labels={"app": "x"}))
+    text = "classes: {steady: {min_runtime: 1m}}\n" + GUARANTEE
+    assert run_cycle(state(facts, text), lambda _: proposal(start({"b/later": "n"}))).refusal

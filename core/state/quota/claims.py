@@ -104,6 +104,11 @@ class ClaimedAccounts(Accounts):
                 if covers and self._heeds(work, claim := _claim(account, instant)):
                     yield claim, amount
 
+    def charged(self, work: Work, node: int, begin: int, until: int) -> Postings:
+        """A promised task that starts early is not charged for what its promise already holds."""
+        own: Postings = self._own.get(work, {})
+        return {claim: n for claim, n in self.claims(work, node, begin, until) if claim not in own}
+
     def _heeds(self, work: Work, claim: Account) -> bool:
         return not self.claimants[claim].keys() <= self._passes.get(work, _NOBODY)
 
@@ -111,13 +116,11 @@ class ClaimedAccounts(Accounts):
         return self.postings(work, work.node)
 
     def postings(self, work: Work, node: int) -> Postings:
-        """A promised task that starts early is not charged for what its promise already holds."""
         if (postings := self._postings.get((work, node))) is None:
             postings = plain = super().postings(work, node)
             if not self._instants.keys().isdisjoint(plain):
-                own: Postings = self._own.get(work, {})
-                claims = self.claims(work, node, self.instants[0], self._bookings.end(work))
-                postings = {**plain, **{claim: n for claim, n in claims if claim not in own}}
+                claims = self.charged(work, node, self.instants[0], self._bookings.end(work))
+                postings = {**plain, **claims}
             if not self._reserved.keys().isdisjoint(plain):
                 postings = dict(postings)
                 for account, amount in plain.items():

@@ -127,7 +127,7 @@ class Picture(Facts):
 
     def has_had_its_time(self, task: Task, now: int) -> bool:
         terms, is_owed_a_term = self.terms(task), self.admitting(task).binds_promises
-        least = max(terms.min_runtime, terms.term * (task.on_promise and is_owed_a_term))
+        least = max(terms.min_runtime, (terms.term if is_owed_a_term else 1) * task.on_promise)
         return max(0, now - (task.started or 0)) >= least
 
     def may_use_class(self, task: Task, policy: Policy | None = None) -> bool:

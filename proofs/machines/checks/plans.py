@@ -63,7 +63,7 @@ class PlanCheck:
             require(noted or self._placed[task.name].after, "loans-are-noted", seat)
         standing.add(seat)
         was_judged = all(task.node == task.nominated for task in job)  # Rule 7.
-        for key, debt in () if was_judged else debts.items():
+        for key, debt in () if was_judged or picture.is_system(job[0]) else debts.items():
             require(standing.borrowed_for_good(key) <= debt, "no-borrowing-for-good", key, start)
         if standing.borrows(seat) and not all(map(picture.is_preemptible, job)):
             self._reached[f"protected borrower with{'' if victims else 'out'} victims"] += 1

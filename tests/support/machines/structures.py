@@ -17,7 +17,7 @@ from apportion.core.state.quota.claims import claimed, is_claim
 from apportion.core.state.quota.history import NO_PAST, mean_use
 from apportion.core.state.state import State
 from apportion.proofs.machines.checks.picture import Picture
-from apportion.proofs.machines.checks.standing import Standing
+from apportion.proofs.machines.checks.standing import Seat, Standing
 from apportion.proofs.machines.subject import require
 from apportion.spec.model.cluster import FOREVER, USAGE_UNIT
 from support.machines.safety import SafetyMachine
@@ -174,7 +174,9 @@ def compare_order(state: State, picture: Picture) -> None:
             return
         queue.chose(job)
         chosen.append(job)
-        standing.add(_seat(state, standing, job))
+        # An extra's turn goes by its own fit, even where its core has just been chosen to borrow.
+        seat = _seat(state, standing, job)
+        standing.seats |= {task.name: Seat(task, seat.job, seat.path) for task in seat.job}
 
 
 def _seat(state, standing, job):
