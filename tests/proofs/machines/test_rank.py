@@ -45,10 +45,12 @@ def draw_elastic_state(dice):
 
     members = [task(f"a/g{n}", 2, gang="g") for n in range(dice.randint(3, 4))]
     rivals = [task(f"{dice.choice('abb')}/j{n}", 3) for n in range(dice.randint(1, 2))]
-    facts = cluster(node("n", dice.randint(4, 6)), *members, *rivals, gangs={"g": 2})
-    tenants = {name: {"guarantee": {"GPU": dice.randint(0, 2)}} for name in "ab"}
+    facts = cluster(node("n", dice.randint(3, 5)), *members, *rivals, gangs={"g": 2})
+    by_share = dice.choice((False, True))
+    sizes = (0, 0, 1) if by_share else (1, 2, 3)  # Large guarantees leave nothing to share.
+    tenants = {name: {"guarantee": {"GPU": dice.choice(sizes)}} for name in "ab"}
     tenants["a"]["preempts_own"] = dice.choice(("lower", "lower_or_newer"))
-    document = {"tenants": tenants, "evict_for_share": not dice.randrange(3)}
+    document = {"tenants": tenants, "evict_for_share": by_share}
     return State(facts, parsed(document), NOW), text_of(document)
 
 
