@@ -1,7 +1,7 @@
 """The leader: turns requests and the passing of time into events, and stores them first."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 
 from msgspec.structs import asdict, replace
@@ -18,6 +18,7 @@ from apportion.core.queue.admission import admit
 from apportion.core.queue.retries import after_eviction, after_mishap
 from apportion.core.reservations.promises import Scout
 from apportion.core.state.fold import fold, has_node, unbound
+from apportion.core.state.jobs import Job
 from apportion.core.state.observed.memory import Memory
 from apportion.core.state.state import State
 from apportion.spec.errors import InputError
@@ -324,6 +325,7 @@ def _touched(outcome: Outcome) -> set[str]:
         *state.promises,
         *state.reservations,
         *(hold.job for hold in holds_of(state).guarantees),
+        *(_guaranteed(state) if state.holders else ()),
     ]
     touched = {work.name for job in jobs for work in job.tasks}
     for job in state.waiting:
@@ -338,3 +340,13 @@ def _touched(outcome: Outcome) -> set[str]:
         elif isinstance(event, kinds.Reserved) and event.reservation:
             touched.update(event.reservation.nodes)
     return touched
+
+
+def _guaranteed(state: State) -> Iterator[Job]:
+    """The waiting jobs that use up the guarantees, and with them the right to pass a holder."""
+    guarantees = state.guarantees.copy()
+    for job in sorted(filter(guarantees.has_any_room, state.waiting), key=lambda job: job.urgency):
+        guarantor, load = guarantees.best_guarantor(job)
+        if guarantor.depth:
+            guarantees.take(guarantor, load, permanent=False)
+            yield job

@@ -10,7 +10,7 @@ from apportion.core.ledger.store import DeposedError
 from apportion.core.reservations.keeper import keep_room
 from apportion.core.state.observed.memory import Attempt, Memory, Pledge
 from apportion.spec.errors import InputError
-from apportion.spec.model.cluster import Promise
+from apportion.spec.model.cluster import Promise, Reservation
 from apportion.spec.model.constraints import HostPort
 from apportion.spec.model.events import (
     Evicted,
@@ -18,6 +18,7 @@ from apportion.spec.model.events import (
     Placed,
     PolicyChanged,
     Rebooked,
+    Reserved,
     Withdrawn,
 )
 from apportion.spec.model.lifecycle import Phase
@@ -245,6 +246,22 @@ def test_a_nominee_waits_for_no_task_that_only_an_expired_loan_counts():
     )
     outcome = run_cycle(state(facts, "borrow_for: 10s\n" + GUARANTEE), None)
     assert {work.name: event.after for work, event in outcome.placed.items()} == {"b/evictor": ()}
+
+
+def test_an_abridged_pass_counts_the_hidden_jobs_that_use_up_a_guarantee():
+    leader = Leader(MemoryStore(), NOW, 60)
+    leader.change_policy(NOW, policy("tenants: {a: {guarantee: {GPU: 4}}}"))
+    leader.change_node(NOW, node("n", 4))
+    leader.submit(NOW, [pod("b/runs", 1)])
+    leader.tick(NOW, lambda _: proposal(start({"b/runs": "n"})))
+    leader.submit(NOW, [pod("b/big", 4), *(pod(f"a/{n}", 1) for n in range(4))])
+    leader.submit(NOW + 1, [pod("a/fifth", 1, cpus=2)])
+    held = Reservation(
+        nodes={"b/big": "n"}, holds="nodes", began=0, progressed=NOW, review_at=2 * NOW, obstacles=1
+    )
+    leader.record([Reserved(at=NOW + 1, job="b/big", reservation=held)])
+    outcome = leader.tick(NOW + 2, lambda _: proposal(start({"a/fifth": "n"})), abridged=True)
+    assert outcome.refusal.code is Code.ROOM_PROMISED
 
 
 @pytest.mark.xfail(strict=True, reason="room that is held for a guarantee is only amounts")
