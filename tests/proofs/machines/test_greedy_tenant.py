@@ -28,7 +28,7 @@ SUBJECTS = {
     "fair shares": partial(greedy_subject, 0, "evict_for_share: true"),
 }
 
-# The rules allow these. docs/guarantees.md says how a policy or a cluster keeps them out.
+# The rules allow these, so only a policy or an admission rule of the cluster keeps them out.
 OPEN = {
     "a protected member shields its gang": ("a protected class", "new members"),
     "a young member shields its gang": ("min_runtime", "new members"),
