@@ -8,6 +8,7 @@ from functools import cached_property
 from operator import attrgetter
 
 from apportion.core.state.affinity.relations import Ties, find_ties, is_tying
+from apportion.core.state.guests import stranding
 from apportion.core.state.jobs import Gang, Job, form_gang, single_job
 from apportion.core.state.quota.accounts import Account
 from apportion.core.state.quota.standing import Standing
@@ -34,6 +35,7 @@ class Index:
         self._jobs_of_gang: dict[str, list[Job]] = {}
         self._leaving: set[Work] = set()
         self._tying: set[Work] = set()
+        self._guests: set[Work] = set()
         self._timed: set[str] = set()  # Tasks that rest, or take their age from the clock.
 
     def updated(self, cluster: Cluster, now: int, changed: Set[str] | None) -> "Index":
@@ -59,6 +61,11 @@ class Index:
                 work = work.at(now, promised=name in promised)
             if work is not self.works.get(name):
                 fresh[name] = work
+        for work, strands in stranding(self._guests_beside(fresh), self.setting.nodes):
+            if strands == work.system:
+                fresh[work.name] = self._work(
+                    work.task, cluster, now, None, shares, strands=strands
+                )
         sizes = cluster.gangs
         resized = [name for name, gang in self.gangs.items() if gang.min_member != sizes.get(name)]
         if not fresh and not resized:
@@ -70,15 +77,33 @@ class Index:
         index._change(fresh, resized, sizes)
         return index
 
+    def _guests_beside(self, fresh: Mapping[str, Work | None]) -> list[Work]:
+        """All on the nodes where one has changed."""
+        if not self.setting.nodes.devices:
+            return []
+        come = [work for work in fresh.values() if work and work.guest]
+        gone = [work for name in fresh if (work := self.works.get(name)) and work.guest]
+        if not (nodes := {work.node for work in (*come, *gone)}):
+            return []
+        return [*come, *(w for w in self._guests if w.node in nodes and w.name not in fresh)]
+
     def _work(
-        self, task: Task, cluster: Cluster, now: int, known: Work | None, shares: dict[int, int]
+        self,
+        task: Task,
+        cluster: Cluster,
+        now: int,
+        known: Work | None,
+        shares: dict[int, int],
+        *,
+        strands: bool = False,
     ) -> Work:
         if known and task.created is not None and (work := known.rebooked(task)):
             return work
         setting, version = self.setting, task.policy_version
         admission = (setting.policy, setting.tenants)
         admission = admission if version is None else setting.earlier[version]
-        work = resolve(task, cluster, admission, setting.tenants.of(task), setting.nodes, now)
+        tenant = setting.tenants.of(task)
+        work = resolve(task, cluster, admission, tenant, setting.nodes, now, strands=strands)
         if version is not None:  # It keeps its terms, but limits are the current policy's.
             work.class_name = setting.tenants.limits.class_of(task, cluster.default_class)
         if id(task.request) not in shares:
@@ -130,6 +155,8 @@ class Index:
                 used[account] = used.get(account, 0) + amount
         if is_tying(work):
             self._tying.add(work)
+        if work.guest:
+            self._guests.add(work)
         if work.rests_until is not None or work.task.created is None:
             self._timed.add(work.name)
 
@@ -140,6 +167,7 @@ class Index:
                 self.used[account] = left
         self._leaving.discard(work)
         self._tying.discard(work)
+        self._guests.discard(work)
         self._timed.discard(work.name)
         return self.job_of.pop(work, None)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from apportion.core.state.nodes import NOWHERE, PARTS, Nodes
+from apportion.core.state.nodes import NOWHERE, Nodes
 from apportion.spec.errors import InputError
 from apportion.spec.model.amounts import Amounts
 from apportion.spec.model.cluster import SYSTEM_CRITICAL, Cluster, PriorityClass, Task
@@ -29,6 +29,7 @@ class Work(Struct, eq=False, kw_only=True, gc=False):
     priority: int
     preempts: bool
     system: bool  # Part of the cluster itself: never a victim.
+    guest: bool  # Whether it is that depends on the other marked pods of its node.
     preemptible: bool
     min_runtime: int
     max_runtime: int | None
@@ -104,8 +105,13 @@ def resolve(
     tenant: Tenant,
     nodes: Nodes,
     now: int,
+    *,
+    strands: bool = False,
 ) -> Work:
-    """`admission` is the policy whose classes the task keeps, with its tenants."""
+    """`admission` is the policy whose classes the task keeps, with its tenants.
+
+    `strands`: with the guests before it on its node, it would take a guaranteed device's share.
+    """
     policy, tenants = admission
     name = tenants.limits.class_of(task, cluster.default_class)
     # What admission wrote for want of a class gives way to the tenant's default.
@@ -126,7 +132,13 @@ def resolve(
     priority = own_priority if terms.priority is None else terms.priority
     node = nodes.index.get(task.node or "", NOWHERE)
     is_marked = task.immovable or max(priority, own_priority) >= SYSTEM_CRITICAL
-    system = task.fixed or (is_marked and _is_system(task, tenant, nodes, node))
+    is_marked = is_marked and not task.fixed
+    system = task.fixed or (is_marked and _is_system(task, tenant, nodes, strands=strands))
+    may_strand = is_marked and bool(nodes.devices) and node != NOWHERE
+    guest = may_strand and (
+        _is_system(task, tenant, nodes, strands=False)
+        != _is_system(task, tenant, nodes, strands=True)
+    )
     forbidder = None if system else forbidder_of(tenants.of(task), name)
     is_allowed = not (forbidder and task.node)  # A pod can name its own node.
     shielded = preemption.is_shielded(terms.preemptible, task.opts_out, terms.opt_out, is_allowed)
@@ -156,6 +168,7 @@ def resolve(
         priority=priority,
         preempts=own_preempts if terms.preempts is None else terms.preempts,
         system=system,
+        guest=guest,
         preemptible=not system and not shielded,
         min_runtime=max(terms.min_runtime, spared * task.on_promise),
         max_runtime=max_runtime,
@@ -171,8 +184,7 @@ def resolve(
     )
 
 
-def _is_system(task: Task, tenant: Tenant, nodes: Nodes, node: int) -> bool:
-    strands = any(parts >= PARTS for *_, parts in nodes.worth(task.request, node))
+def _is_system(task: Task, tenant: Tenant, nodes: Nodes, *, strands: bool) -> bool:
     return preemption.is_system(
         in_system_namespace=task.namespace == _SYSTEM_NAMESPACE,
         owned=tenant.lane != SHARED_LANE,

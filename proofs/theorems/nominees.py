@@ -66,12 +66,13 @@ def no_passing_limit_shuts_a_nominee_out(case: Case) -> None:
 EVICTOR_STARTS = Theorem(
     "evictor-starts",
     "A job that evicts keeps its room, on its nodes and under its limits, and starts once its "
-    "victims are gone. No other start, expired loan or `lending_limit` can turn it away.",
+    "victims are gone. No other start, expired loan or `lending_limit` can take that room.",
     (
         "The job is not cancelled, its nodes stay open to it, no limit above it is lowered, and no "
         "other scheduler takes the room.",
         "Its victims are gone within their grace. One that is not counts as fixed load.",
-        "A pod that it must be near is still there.",
+        "Its required affinity and spread still hold. A pod that it must be near can end, and one "
+        "that counts towards its spread can start meanwhile.",
     ),
     (a_nominee_keeps_its_room, no_passing_limit_shuts_a_nominee_out),
 )

@@ -50,6 +50,7 @@ class Guarantees:
         self.depends_on_place = varies or any(split_pool(key)[1] for key in self.keys)
         self._devices = {r for key in self.keys if is_device(r := split_pool(key)[0])}
         self._sizes: dict[Tenant, Amounts] = {}
+        self._lists: dict[Tenant, frozenset[str]] = {}
         self._task_loads: dict[Hashable, Amounts] = {}
         self._taken: dict[tuple[Tenant, str], int] = {}  # Held at the vertex or below it.
         self._permanent: dict[tuple[Tenant, str], int] = {}  # Held here, or spilt from below.
@@ -117,21 +118,36 @@ class Guarantees:
         """What tasks ask of the keys that any guarantee lists or brings. Zeroes are left out."""
         load: dict[str, int] = {}
         for work, node in tasks if self.keys else ():
-            kind = work.system, self._nodes.pools(node), *work.request.items()
+            listed = self._listed(work.tenant)
+            kind = work.system, listed, self._nodes.pools(node), *work.request.items()
             if kind not in self._task_loads:
-                self._task_loads[kind] = dict(self._task_load(work, node))
+                self._task_loads[kind] = dict(self._task_load(work, node, listed))
             add_to(load, self._task_loads[kind])
         return load
 
-    def _task_load(self, work: Work, node: int) -> Iterator[tuple[str, int]]:
+    def _listed(self, tenant: Tenant) -> frozenset[str]:
+        """The resources of the nearest guarantee at or above a tenant."""
+        if tenant not in self._lists:
+            nearest = next((v.guarantee for v in reversed(tenant.path) if v.guarantee), ())
+            self._lists[tenant] = frozenset(split_pool(key)[0] for key in nearest)
+        return self._lists[tenant]
+
+    def _task_load(self, work: Work, node: int, listed: Set[str]) -> Iterator[tuple[str, int]]:
+        """A task weighs the most that it takes of anything.
+
+        Were each resource summed alone, one task could strand a node and others take GPUs too.
+        """
         pools = self._nodes.pools(node)
         worths = [] if work.system else list(self._nodes.worth(work.request, node))
+        weights = {device: work.request.get(device, 0) * PARTS for device, *_ in worths}
+        for device, resource, parts in worths:
+            weights[device] = max(weights[device], parts * (resource not in listed))
         for key in self.keys:
             if amount := asked(work.request, key, pools):
                 yield key, amount
             for device, resource, parts in worths:
                 if asked({device: 1}, key, pools):
-                    yield beside(resource, key), parts
+                    yield beside(resource, key), max(parts, weights[device])
 
     def sizes(self, vertex: Tenant) -> Amounts:
         """Its guarantee, and what its devices bring of each resource that it does not list."""

@@ -6,6 +6,7 @@ from apportion.core.cycle import run_cycle
 from apportion.spec.model.cluster import SYSTEM_CRITICAL
 from apportion.spec.model.events import Evicted, TimedOut
 from support.build import NOW, cluster, node, placed, plan, pod, reasons, state, victims
+from support.ledger import Story
 
 POLICY = """tenants: {owner: {guarantee: {GPU: 8}}, greedy: {classes: [ok]}}
 classes: {ok: {}, sacred: {preemptible: false}}"""
@@ -86,3 +87,38 @@ def test_an_opt_out_holds_in_a_tenant_s_own_guarantee_but_not_in_its_children_s(
 def test_where_an_opt_out_does_not_protect_it_is_the_last_choice():
     running = pod("x/marked", 4, on="n", opts_out=True), pod("x/dearer", 4, on="n", priority=5)
     assert victims(plan(cluster(node("n", 8), *running, pod("a/p", 4, priority=9)))) == {"x/dearer"}
+
+
+def test_small_system_pods_of_an_unowned_namespace_do_not_add_up_to_a_hold():
+    marked = [pod(f"any/p{n}", cpus=7, on="n", age=n, priority=SYSTEM_CRITICAL) for n in range(8)]
+    daemon = pod("monitoring/agent", cpus=7, on="n", immovable=True)
+    result = plan(cluster(node("n", 8), *marked, daemon, pod("owner/p", 8, cpus=57)), POLICY)
+    assert victims(result) == {each.name for each in marked}
+
+
+def test_many_small_daemons_stay_the_system_s_own():
+    daemons = [pod(f"any/d{n}", cpus=0, on="n", immovable=True) for n in range(104)]
+    built = state(cluster(node("n", 8), *daemons), POLICY)
+    assert sum(work.system for work in built.staying) == 110 - 8
+
+
+def test_a_guest_is_the_system_s_again_once_the_one_before_it_has_gone():
+    story = Story(POLICY)
+    for name in ("any/first", "any/second"):
+        story.at(story.now + 1).start(name, 0, cpus=7, immovable=True)
+
+    def system():
+        story.tick()
+        return {work.name for work in story.outcome.before.staying if work.system}
+
+    assert system() == {"any/first"}
+    story.finish("any/first")
+    assert system() == {"any/second"}
+
+
+def test_a_guarantee_cannot_strand_one_node_and_take_the_gpus_of_another():
+    hog = pod("greedy/hog", 1, cpus=64, on="n1", age=9)
+    small = [pod(f"greedy/p{n}", 1, on="n2") for n in range(7)]
+    facts = cluster(node("n1", 8), node("n2", 8), hog, *small, pod("owner/p", 8))
+    text = "tenants: {owner: {guarantee: {GPU: 8}}, greedy: {guarantee: {GPU: 8}}}"
+    assert placed(plan(facts, text)) == {"owner/p": "n2"}
