@@ -123,12 +123,9 @@ def _check_holds(draft: Draft) -> Iterator[Refusal]:
         shared = {account: kept[account] for account in entry.postings if account in kept}
         if taken := overdrawn(draft, entry.postings, shared):
             yield Refusal(Code.ROOM_HELD, entry.start.job.name, " ".join(taken[0]))
-    for work, node in (task for start in absent for task in start.tasks):
+    for work, node in (task for start in absent if draft.state.ties for task in start.tasks):
         for rival in filter(draft.placed.__contains__, draft.neighbours.clashes(work, node)):
             yield Refusal(Code.ROOM_HELD, draft.state.job_of[rival].name, work.name)
-    for start in absent if draft.state.ties else ():
-        for rival in (each for task in start.tasks for each in draft.neighbours.clashes(*task)):
-            yield Refusal(Code.ROOM_HELD, rival.name, start.job.name)
     for hold in holds.guarantees:
         if hold.job not in draft.entries:
             for account in hold.overdrawn(draft.entries):

@@ -106,7 +106,8 @@ NO_CYCLE = Theorem(
     "starts a job raises a bounded rank of the state. So jobs cannot evict each other for ever.",
     (
         "The jobs, the policy and the nodes stay the same; a victim waits again as the job it was.",
-        "An elastic gang's members keep their places: its oldest `minMember` stay one job.",
+        "An elastic gang's core changes only when a member of it is evicted, and no extra member "
+        "stands above it. That is tested, not proved.",
         "Evictions for `starvation` are outside the rank. They are paced by `term`.",
         "Permanent work, never a victim, sits first. Its count, which only rises, leads the rank.",
         "A victim that cools down is still one of the jobs. An unrepeatable one leaves them.",

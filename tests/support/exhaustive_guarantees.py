@@ -47,5 +47,6 @@ def load(scenario, pods):
         node = scenario.node(pod.node) if pod.node else None
         for key in listed & BROUGHT.keys() if node else ():
             if key == GPU or node.tier == POOL:
-                taken[BROUGHT[key]] += pod.cpus * PARTS * node.gpus // node.cpus
+                parts = pod.cpus * PARTS * node.gpus // node.cpus
+                taken[BROUGHT[key]] += max(parts, pod.gpus * PARTS) if parts else 0
     return +taken

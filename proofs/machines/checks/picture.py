@@ -66,13 +66,32 @@ class Picture(Facts):
         return min(own, max(self.rank(task).priority for task in core or running[:quorum]))
 
     def is_system(self, task: Task) -> bool:
-        priorities = self.rank(task).priority, self.listed(task).priority, task.priority or 0
-        if task.fixed or not (task.immovable or max(priorities) >= SYSTEM_CRITICAL):
+        if task.fixed or not self._is_marked(task):
             return task.fixed
         if task.namespace == "kube-system":
             return True
-        strands = any(parts >= PARTS for parts in self.worth(task).values())
-        return not (self.path(task) or strands or self.devices() & task.request.keys())
+        return self._is_guest(task) and not self._strands(task)
+
+    def _is_marked(self, task: Task) -> bool:
+        priorities = self.rank(task).priority, self.listed(task).priority, task.priority or 0
+        return task.immovable or max(priorities) >= SYSTEM_CRITICAL
+
+    def _is_guest(self, task: Task) -> bool:
+        is_apart = task.fixed or task.namespace == "kube-system" or self.path(task)
+        return not (is_apart or self.devices() & task.request.keys()) and self._is_marked(task)
+
+    def _strands(self, task: Task) -> bool:
+        """With the guests before it on its node. No node here runs short of pod slots."""
+        others = (t for t in self.tasks.values() if t.node == task.node and t.name != task.name)
+        guests = [task, *(t for t in others if not t.terminating and self._is_guest(t))]
+        taken = Counter[tuple[str, str]]()
+        for guest in sorted(guests, key=lambda t: (not t.immovable, t.created or 0, t.name)):
+            worth = {key: n for key, n in self.worth(guest).items() if key[1] != SLOTS}
+            strands = any(taken[key] + parts >= PARTS for key, parts in worth.items())
+            if guest is task:
+                break
+            taken.update({} if strands else worth)
+        return strands
 
     def devices(self) -> set[str]:
         """Those that some guarantee lists."""

@@ -154,8 +154,12 @@ class Standing:
         picture, node = self._picture, task.node or ""
         load = Counter({key: picture.counted(task.request, key, node) for key in self.keys})
         worth = {} if picture.is_system(task) else picture.worth(task)
+        nearest = next(filter(None, map(picture.guarantee, picture.path(task))), {})
+        listed = {key.partition("@")[0] for key in nearest}
         for ((device, resource), parts), key in product(worth.items(), self.keys):
-            load[f"{resource}{_BESIDE}{key}"] += picture.counted({device: parts}, key, node)
+            others = (n for (d, r), n in worth.items() if d == device and r not in listed)
+            weight = max(parts, task.request.get(device, 0) * PARTS, *others)
+            load[f"{resource}{_BESIDE}{key}"] += picture.counted({device: weight}, key, node)
         return self._loads.setdefault((task.name, task.node), +load)
 
     def sizes(self, tenant: str) -> dict[str, int]:

@@ -49,7 +49,7 @@ def test_priority_can_be_confined_to_a_tenant():
 
 
 def test_a_gang_is_as_old_as_its_oldest_pod_and_its_extras_follow_it():
-    members = [pod("a/g0", 1, gang="g", age=9), pod("a/g1", 1, gang="g", age=2)]
+    members = [pod("a/g0", 1, gang="g", age=9, priority=9), pod("a/g1", 1, gang="g", age=2)]
     extra = pod("a/g2", 1, gang="g", priority=9)
     names = order("", *members, extra, pod("a/x", 1, age=5), gangs={"g": 2})
     assert names == ["a/g0", "a/g2", "a/x"]
