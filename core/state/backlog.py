@@ -43,6 +43,11 @@ def _kind(task: Task) -> Hashable:
     )
 
 
+def _queue_of(task: Task) -> tuple[Owner, str]:
+    """A task with a priority of its own and no class does not get its tenant's default class."""
+    return owner_of(task), task.class_name or ("(none)" if task.priority else "")
+
+
 class Backlog:
     """Call `note` whenever a task changes. `gangs` is read as it is at the time."""
 
@@ -108,7 +113,7 @@ class Backlog:
                 continue
             if first := next((task for task in tasks if not task.node), None):
                 self._counted[unit] = first
-                self._waiting[owner_of(first), first.class_name] += 1
+                self._waiting[_queue_of(first)] += 1
             if any(task.node or task.nominated for task in tasks):
                 self.active.update(self.units[unit])
             else:
@@ -132,7 +137,7 @@ class Backlog:
 
     def _unfile(self, unit: str) -> None:
         if counted := self._counted.pop(unit, None):
-            self._waiting[owner_of(counted), counted.class_name] -= 1
+            self._waiting[_queue_of(counted)] -= 1
         if filed := self._filed.pop(unit, None):
             kind, by_age, by_wait = filed
             group = self._groups[kind]

@@ -264,6 +264,17 @@ def test_an_abridged_pass_counts_the_hidden_jobs_that_use_up_a_guarantee():
     assert outcome.refusal.code is Code.ROOM_PROMISED
 
 
+def test_a_job_of_no_class_takes_no_place_that_is_reserved_for_the_default_class():
+    leader = Leader(MemoryStore(), NOW, 60)
+    urgent = "classes: {urgent: {priority: 9, reserved_pending: 1}}\n"
+    leader.change_policy(
+        NOW, policy(urgent + "tenants: {a: {default_class: urgent, max_pending: 1}}")
+    )
+    leader.submit(NOW, [pod("a/x", 1, priority=3)])
+    leader.submit(NOW, [pod("a/y", 1)])
+    assert list(leader.books.tasks) == ["a/x", "a/y"]
+
+
 @pytest.mark.xfail(strict=True, reason="room that is held for a guarantee is only amounts")
 @pytest.mark.parametrize("clash", CLASHES)
 def test_no_borrower_may_start_that_clashes_with_a_job_that_room_is_held_for(clash):
