@@ -7,6 +7,7 @@ from typing import NamedTuple
 from apportion.proofs.machines.checks.picture import Picture
 from apportion.proofs.machines.subject import require
 from apportion.spec.model import events as kinds
+from apportion.spec.model.cluster import FOREVER
 from apportion.spec.model.events import Event
 from apportion.spec.model.proposal import Proposal
 
@@ -15,6 +16,7 @@ class _Evictor(NamedTuple):
     nodes: dict[str, str]
     after: set[str]
     facts: object
+    by: int  # Later than this a victim or a pass is late, and a promise may need the room.
 
 
 class Evictors:
@@ -26,15 +28,16 @@ class Evictors:
         self._staying: set[tuple[str, int | None]] = set()
         self._awaited: set[str] = set()
 
-    def judge(self, events: Sequence[Event]) -> None:
+    def judge(self, events: Sequence[Event], now: int) -> None:
         """Before the picture is shown the pass."""
         picture, placed = self._picture, _placements(events)
         has_room = self._attempts() <= self._staying  # No pod is stuck, or has named its node.
         undisturbed = [e for e in self._waiting if has_room and e.facts == self._facts(e.nodes)]
+        undisturbed = [e for e in undisturbed if now <= e.by or not picture.promises]
         self._reached["evictor that a fact disturbs"] += undisturbed != self._waiting
         self._waiting = undisturbed
         leaving = {task.name for task, _ in picture.bound() if task.terminating}
-        for nodes, after, _ in undisturbed:
+        for nodes, after, *_ in undisturbed:
             require(placed.keys() >= nodes.keys(), "evictor-starts", "it has lost its room", nodes)
             is_moved = any(placed[name].node != node for name, node in nodes.items())
             if not is_moved and not after & leaving:
@@ -54,7 +57,9 @@ class Evictors:
             nodes = dict(start.nodes)
             after = {other for name in nodes for other in placed[name].after}
             if after and (start.victims or known >= nodes.keys()):
-                self._waiting.append(_Evictor(nodes, after, self._facts(nodes)))
+                gone = max(self._picture.tasks[name].until or FOREVER for name in after)
+                by = gone + self._picture.policy.tick
+                self._waiting.append(_Evictor(nodes, after, self._facts(nodes), by))
 
     def _needs_company(self, name: str) -> bool:
         task = self._picture.tasks[name]

@@ -42,7 +42,7 @@ class Observer:
         planned |= {(kinds.Evicted, name) for start in plan.starts for name in start.victims}
         self._claims.begin(events)
         if outcome:
-            self._evictors.judge(events)
+            self._evictors.judge(events, outcome.before.now)
         for event in events:
             if (
                 isinstance(event, kinds.Placed | kinds.Evicted)

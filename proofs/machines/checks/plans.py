@@ -106,7 +106,8 @@ class PlanCheck:
         picture, before, after = self._picture, self._before, self._after
         tenants = picture.policy.tenants.values()
         lent = {key for terms in tenants for key in terms.lending_limit}
-        for key in lent:
+        has_nominee = any(task.node == task.nominated for task in self._started)  # Rule 7.
+        for key in () if has_nominee else lent:
             kept = invariants.never_exceeded(
                 before.claimed(key), after.claimed(key), picture.capacity(key)
             )
