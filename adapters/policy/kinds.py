@@ -63,7 +63,7 @@ POSITIVE_DURATION = _defined(
     pattern="[1-9]",
 )
 AGING = Kind(
-    lambda value: "never" if value == "never" else values.duration(value),
+    values.aging,
     {"anyOf": [DURATION.schema, {"const": "never"}]},
 )
 _QUANTITY = _defined(

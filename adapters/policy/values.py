@@ -3,14 +3,14 @@
 import re
 from collections.abc import Callable, Mapping
 from fractions import Fraction
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from apportion.adapters.duration import parse_duration
 from apportion.adapters.fields import FieldError, show, suggest
 from apportion.adapters.quantity import check_resource_name, parse_thousandths, parse_typed_amount
 from apportion.adapters.yaml_tree import LinedMapping, Plain
 from apportion.spec.model.amounts import SLOTS, split_pool
-from apportion.spec.model.policy import Rate
+from apportion.spec.model.policy import ClassPolicy, Policy, Rate, TenantPolicy
 
 _Value = TypeVar("_Value")
 Reader = Callable[[object], _Value]
@@ -42,10 +42,17 @@ def entries(value: object, read: Callable[[str, object], _Value]) -> dict[str, _
     return result
 
 
+def _where(key: str) -> str | None:
+    """The fix for a key that is at the wrong level."""
+    levels = {"to the top level": Policy, "to a tenant": TenantPolicy, "to a class": ClassPolicy}
+    homes = [home for home, struct in levels.items() if key in struct.__struct_fields__]
+    return f"move it {' or '.join(homes)}" if homes else None
+
+
 def record(value: object, readers: Mapping[str, Reader[object]]) -> dict[str, Any]:
     def read(key: str, entry: object) -> object:
         if key not in readers:
-            raise FieldError("", f"unknown key {show(key)}", suggest(key, readers))
+            raise FieldError("", f"unknown key {show(key)}", _where(key) or suggest(key, readers))
         if entry is None and key not in ("pools", "classes", "tenants"):
             raise FieldError("", "has no value", "give one, or remove the key")
         return readers[key](entry)
@@ -82,7 +89,8 @@ def items(read: Reader[_Value]) -> Reader[tuple[_Value, ...]]:
 def list_of(read: Reader[str]) -> Reader[tuple[str, ...]]:
     def read_list(value: object) -> tuple[str, ...]:
         if not isinstance(value, list):
-            raise FieldError("", f"expected a list, not {show(value)}", "write [a, b]")
+            fix = "put it in brackets, as in [a, b]" if isinstance(value, str) else "write [a, b]"
+            raise FieldError("", f"expected a list, not {show(value)}", fix)
         return tuple(dict.fromkeys(map(read, value)))
 
     return read_list
@@ -146,6 +154,12 @@ def boolean(value: object) -> bool:
 
 def duration(value: object) -> int:
     return parse_duration(numeral(value))
+
+
+def aging(value: object) -> int | Literal["never"]:
+    if str(value).lower() in ("false", "off", "no", "none"):
+        raise FieldError("", f"{show(value)} is no duration", "write never, or one such as 1h")
+    return "never" if value == "never" else duration(value)
 
 
 def positive_duration(value: object) -> int:

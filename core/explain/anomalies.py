@@ -32,6 +32,11 @@ def anomalies(state: State) -> Iterator[str]:
     squatters = [work.name for work in placed if contains(state.barred(work), work.node)]
     if squatters:
         yield f"in the `bounded_pool`, yet neither ending nor yielding: {show_names(squatters)}"
+    if exposed := [w.name for w in state.staying if w.guest and not w.system]:
+        yield (
+            "with the daemons and system pods before them, these take a guaranteed device's share "
+            f"of their node, so they can be evicted: {show_names(exposed)}"
+        )
     yield from _ignored_queues(state)
     yield from _idle_settings(state)
 

@@ -13,6 +13,7 @@ from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import SLOTS
 from apportion.spec.model.cluster import OVERLAPPING
+from apportion.spec.model.events import EvictionReason
 from apportion.spec.output.phrases import Phrase, Say
 from apportion.spec.output.plan import PendingReason as Reason
 from apportion.spec.rules.preemption import Powers
@@ -24,6 +25,7 @@ class Diagnosis:
     cause: Phrase
     remedy: Phrase
     start_by: int | None = None
+    is_assured: bool = False  # It will start with no room held for its age.
 
 
 DEFERRED = Diagnosis(Reason.DEFERRED, Say.DEFERRED(), Say.RAISE_TIME_LIMIT())
@@ -66,8 +68,9 @@ def unknown_resource(state: State, job: Job) -> Phrase | None:
     return Say.ADD_RESOURCE(resource=lacking)
 
 
-def over_budget(draft: Draft, budgets: list[str]) -> Diagnosis:
-    allowed, spent = draft.state.budgets, draft.spent
+def over_budget(draft: Draft, job: Job, rights: Rights, victims: list[Work]) -> Diagnosis:
+    state, budgets = draft.state, [budget for work in victims for budget in work.budgets]
+    allowed, spent = state.budgets, draft.spent
     name = min(budgets, key=lambda budget: allowed[budget] - spent[budget])
     is_declared = name in draft.state.cluster.budgets
     budget = Say.DISRUPTION_BUDGET(name=name) if is_declared else name
@@ -77,6 +80,12 @@ def over_budget(draft: Draft, budgets: list[str]) -> Diagnosis:
     remedy = Say.LOOSEN_BUDGET(name=name) if is_declared else Say.RAISE_BUDGET(budget=name)
     if OVERLAPPING in name:
         remedy = Say.ONE_BUDGET()
+    reasons = {state.evictions.reason(rights, state.evictions.exposures[w]) for w in victims}
+    until = job.since + state.policy.reclaim_delay
+    if is_declared and reasons == {EvictionReason.RECLAIM} and state.now < until:
+        cause = Say.OVERRIDES_LATER(cause=cause, until=until)
+        remedy = Say.NOTHING_BUT_TIME(remedy=Say.LOWER_DELAY())
+        return Diagnosis(Reason.DISRUPTION_BUDGET, cause, remedy, is_assured=True)
     return Diagnosis(Reason.DISRUPTION_BUDGET, cause, remedy)
 
 
@@ -89,6 +98,7 @@ def unripe(job: Job, works: list[Work], now: int) -> Diagnosis:
 
 
 def protected(state: State, job: Job, rights: Rights, works: list[Work]) -> Diagnosis:
+    works = [work for work in works if not work.system or work.task.fixed] or works
     work = _most_in_the_way(job, works)
     running = state.job_of[work]
     if work.task.fixed:
@@ -102,15 +112,27 @@ def protected(state: State, job: Job, rights: Rights, works: list[Work]) -> Diag
     else:
         cause = Say.GANG_STAYS()
     remedy = Say.AWAIT_ENDS() if works[1:] else Say.AWAIT_END(task=work.name)
+    if work.system and not work.task.fixed:
+        remedy = Say.ASK_LESS_OR_ADD()
     return _blocked(work, works, cause, remedy)
 
 
 def _beyond_reach(state: State, rights: Rights, victim: Exposure) -> Phrase:
     if state.evictions.reason(replace(rights, powers=Powers()), victim):
-        return Say.NO_RIGHT(tenant=rights.tenant.name)
+        return Say.NO_RIGHT(tenant=rights.tenant.name, key=_narrowing_key(state, rights, victim))
     if state.evictions.reason(replace(rights, in_share=True), victim):
         return Say.IN_SHARE(tenant=victim.tenant.name)
     return Say.GUARANTEED(tenant=victim.guarantor.name)
+
+
+def _narrowing_key(state: State, rights: Rights, victim: Exposure) -> str:
+    if victim.tenant is rights.tenant:
+        return "preempts_own"
+    reclaiming = replace(rights.powers, reclaims=True, reclaims_any=True)
+    if state.evictions.reason(replace(rights, powers=reclaiming), victim):
+        return "reclaims"
+    may_preempt = rights.powers.preempts_while_borrowing
+    return "max_victim_priority" if may_preempt else "preempts_while_borrowing"
 
 
 def _most_in_the_way(job: Job, works: list[Work]) -> Work:

@@ -73,11 +73,25 @@ class Diagnoser:
         if not (quota := self._quota(job)):
             closed = [n for n, why in self._closed_pools(job).items() if why.reason is Reason.QUOTA]
             shortage = self._room(job, closed)
-            return shortage or (self._shortage(job, closed) if self._optimal else DEFERRED)
+            found = shortage or (self._shortage(job, closed) if self._optimal else DEFERRED)
+            return self._with_weight(job, found)
         # So that nobody changes a policy for a job that has no room anyway.
         if (behind := self._room(job, ())) and behind is not DEFERRED:
             return replace(quota, remedy=Say.STILL_WAITS(remedy=quota.remedy, reason=behind.reason))
         return quota
+
+    def _with_weight(self, job: Job, found: Diagnosis) -> Diagnosis:
+        """Its tenant may well take it for guaranteed."""
+        guarantees = self._draft.guarantees
+        if found is DEFERRED or not guarantees.has_any_room(job):
+            return found
+        guarantor = guarantees.best_guarantor(job)[0]
+        for tasks in guarantees.possible_places(job):
+            if vertex := guarantees.outweighed(job.tenant, tasks, guarantor):
+                cause = Say.BOTH(one=found.cause, other=Say.OUTWEIGHS(tenant=vertex.name))
+                remedy = Say.EITHER(one=Say.BRING_MORE(), other=found.remedy)
+                return replace(found, cause=cause, remedy=remedy)
+        return found
 
     def _shape(self, job: Job) -> Diagnosis | None:
         search = Search(self._empty, lambda _: self._state.nodes.everything)
@@ -183,8 +197,10 @@ class Diagnoser:
         if claimed := self._claimed(job, rights, legal):
             return claimed
         if not easy:
-            budgets = [b for work in _on(legal, levels.legal) for b in work.budgets]
-            return over_budget(self._draft, budgets) if budgets else self._shortage(job, closed)
+            budgeted = [work for work in _on(legal, levels.legal) if work.budgets]
+            if not budgeted:
+                return self._shortage(job, closed)
+            return over_budget(self._draft, job, rights, budgeted)
         return None
 
     def _claimed(self, job: Job, rights: Rights, place: tuple[int, ...]) -> Diagnosis | None:

@@ -10,6 +10,7 @@ from apportion.core.explain.waiting import why_waiting
 from apportion.core.state.quota.accounts import asked
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import CPU, add_to, count_gpus, total
+from apportion.spec.model.cluster import real_budgets
 from apportion.spec.model.tenants import Tenant
 from apportion.spec.output.phrases import show
 from apportion.spec.output.plan import (
@@ -48,7 +49,7 @@ def warnings(outcome: Outcome) -> Iterator[str]:
     yield from anomalies(outcome.before)
     for event in outcome.evicted.values():
         if event.overrides:
-            budget = f"the disruption budget {show_names(event.overrides)}"
+            budget = f"the disruption budget {show_names(real_budgets(event.overrides))}"
             yield f"{event.task} is on borrowed room, and is evicted although {budget} forbids it"
     if refusal := outcome.refusal:
         cause = f"{refusal.code.name}: {refusal.task} {refusal.detail}".strip()
@@ -80,7 +81,7 @@ def _preemptions(outcome: Outcome) -> Iterator[Preemption]:
             gpus=count_gpus(work.request),
             runtime_seconds=work.runtime(outcome.before.now),
             owner=work.task.owner,
-            overrides=event.overrides,
+            overrides=real_budgets(event.overrides),
         )
 
 

@@ -46,7 +46,7 @@ class StartTimes:
         if reservation := state.reservations.get(job):
             cause = Say.NOT_NOW(held=self._reserved(job, reservation), cause=diagnosis.cause)
             return Diagnosis(diagnosis.reason, cause, Say.NOTHING_BUT_TIME(remedy=diagnosis.remedy))
-        if diagnosis.reason in _BEYOND_PROMISES:
+        if diagnosis.reason in _BEYOND_PROMISES or diagnosis.is_assured:
             return diagnosis
         return replace(diagnosis, cause=Say.BOTH(one=diagnosis.cause, other=self._no_claim(job)))
 
@@ -100,21 +100,26 @@ class StartTimes:
 
     def _in_queue(self, job: Job, held: Phrase) -> Phrase:
         """The count is rounded down, so that a long queue's messages seldom change."""
-        ahead = bisect_left(self._queues[self._queue_of(job)], (job.since, job.name))
+        ahead = bisect_left(self._queues[self._queue_of(job)], self._place(job))
         ahead -= ahead % 10 ** (len(str(ahead)) - 1)
         return Say.IN_QUEUE(
             held=held, place=Say.BEHIND_OLDER(count=ahead) if ahead else Say.FIRST()
         )
 
+    def _place(self, job: Job) -> tuple[int, int, str]:
+        policy = self._state.policy
+        by_priority = policy.priority_scope == "global" and not policy.binds_promises
+        return -job.priority * by_priority, job.since, job.name
+
     def _queue_of(self, job: Job) -> str:
         return job.tenant.lane if self._state.policy.binds_promises else SHARED_LANE
 
     @cached_property
-    def _queues(self) -> dict[str, list[tuple[int, str]]]:
-        queues: dict[str, list[tuple[int, str]]] = defaultdict(list)
+    def _queues(self) -> dict[str, list[tuple[int, int, str]]]:
+        queues: dict[str, list[tuple[int, int, str]]] = defaultdict(list)
         for job in self._waiting:
             if not cannot_claim(self._state, job):
-                queues[self._queue_of(job)].append((job.since, job.name))
+                queues[self._queue_of(job)].append(self._place(job))
         return defaultdict(list, {name: sorted(queue) for name, queue in queues.items()})
 
     @cached_property
@@ -134,12 +139,12 @@ class StartTimes:
         if any(accounts.exceeded({}, postings := accounts.posted_by(start.tasks))):
             return Say.PAST_A_LIMIT()
         works = prospect.services_against(start, postings)
-        works.sort(key=lambda work: (work.system, -work.share, work.name))
+        works.sort(key=lambda work: (work.system or work.task.immovable, -work.share, work.name))
         if not works:
             overborrows = state.guarantees.overborrows(job, start.tasks)
             return Say.FORBIDDEN() if overborrows else Say.FITS_NOWHERE()
         names = tuple(work.name for work in works)
-        if works[0].system:
+        if works[0].system or works[0].task.immovable:
             return Say.BESIDE_SYSTEM(tasks=names)
         if not state.bookings.lasts(works[0]):
             return Say.OUTLASTED(tasks=names)

@@ -5,11 +5,13 @@ from typing import Literal
 
 from apportion.core.cycle import Outcome
 from apportion.core.explain.waiting import why_waiting
+from apportion.core.state.quota.standing import located
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
+from apportion.spec.model.cluster import real_budgets
 from apportion.spec.model.events import EvictionReason, Placed
 from apportion.spec.model.tenants import Tenant
-from apportion.spec.output.phrases import show
+from apportion.spec.output.phrases import Say, show
 from apportion.spec.output.plan import Story
 from apportion.spec.output.units import show_amounts, show_duration, show_names
 from apportion.spec.output.vocabulary import Vocabulary
@@ -27,7 +29,7 @@ def tell(outcome: Outcome, work: Work, words: Vocabulary) -> Story:
     elif work in outcome.evicted:
         kind, decision = "evicted", list(_evicted(outcome, work, words))
     elif work.task.node:
-        kind, decision = "running", list(_running(state, work))
+        kind, decision = "running", [*_running(state, work), *_weight(state, work, words)]
     else:
         later = outcome.draft.state
         diagnosis = why_waiting(outcome)[later.job_of[later.works[work.name]]]
@@ -111,9 +113,10 @@ def _evicted(outcome: Outcome, work: Work, words: Vocabulary) -> Iterator[str]:
     else:
         why = f"priority {job.priority} outranks its {work.priority}"
     yield f"It is evicted for {event.for_task} ({event.reason}): {why}."
+    yield from _weight(before, work, words)
     if event.overrides:
         waited = show_duration(before.now - job.since)
-        budget = f"the disruption budget {show_names(event.overrides)}"
+        budget = f"the disruption budget {show_names(real_budgets(event.overrides))}"
         yield f"That job has waited {waited}, so it overrides {budget}."
     if owner := work.task.owner:
         yield f"{owner} can recreate it." if words.kubernetes else "It can run again."
@@ -129,6 +132,13 @@ def _running(state: State, work: Work) -> Iterator[str]:
     if state.is_preemptible(job) and not state.is_evictable(work):
         left = work.min_runtime - work.runtime(state.now)
         yield f"It cannot be evicted for {show_duration(left)}."
+
+
+def _weight(state: State, work: Work, words: Vocabulary) -> Iterator[str]:
+    job = state.job_of[work]
+    vertex = state.guarantees.outweighed(job.tenant, located(job), state.guarantors[job])
+    if vertex and not work.system:
+        yield f"It borrows, as {show(Say.OUTWEIGHS(tenant=vertex.name), words)}."
 
 
 def _leaving(outcome: Outcome, work: Work) -> Iterator[str]:

@@ -11,10 +11,14 @@ from apportion.core.state.work import Work
 from apportion.spec.model.amounts import SLOTS
 
 
+def _precedence(work: Work) -> tuple[bool, int, int, str]:
+    return not work.task.immovable, -work.priority, work.created, work.name
+
+
 def stranding(guests: Iterable[Work], nodes: Nodes) -> Iterator[tuple[Work, bool]]:
-    """Each with whether it would strand one. DaemonSets come first, and then the oldest."""
+    """Each with whether it would strand one."""
     taken, seated = Counter[tuple[int, str, str]](), Counter[int]()
-    for work in sorted(guests, key=lambda work: (not work.task.immovable, work.created, work.name)):
+    for work in sorted(guests, key=_precedence):
         node, room = work.node, nodes.all[work.node].allocatable
         asks = {(node, d, r): n for d, r, n in nodes.worth(work.request, node) if r != SLOTS}
         # Nodes run many small daemons, and a device needs only one pod slot.

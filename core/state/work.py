@@ -133,6 +133,8 @@ def resolve(
     node = nodes.index.get(task.node or "", NOWHERE)
     is_marked = task.immovable or max(priority, own_priority) >= SYSTEM_CRITICAL
     is_marked = is_marked and not task.fixed
+    if is_marked and not task.node and nodes.devices:  # Were it to strand one, it would stay.
+        strands = preemption.is_shielded(terms.preemptible, task.opts_out, terms.opt_out, True)
     system = task.fixed or (is_marked and _is_system(task, tenant, nodes, strands=strands))
     may_strand = is_marked and bool(nodes.devices) and node != NOWHERE
     guest = may_strand and (

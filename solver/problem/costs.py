@@ -20,9 +20,10 @@ TIER = 2**40
 
 @memoized
 def tiers_of(state: State) -> Mapping[Work, int]:
-    """Expired loans go first (-1), and jobs that opt out last (1). All others are of tier 0."""
+    """Expired loans go first (-1). Guest daemons and jobs that opt out go last (1)."""
     tiers = {work: -1 for job in state.loans.expired for work in job.tasks}
-    marked = {state.job_of[work] for work in state.staying if work.task.opts_out}
+    last = (w for w in state.staying if w.task.opts_out or (w.guest and w.task.immovable))
+    marked = {state.job_of[work] for work in last}
     return tiers | {work: 1 for job in marked if state.is_preemptible(job) for work in job.tasks}
 
 

@@ -136,3 +136,8 @@ class Cluster(Struct, frozen=True, kw_only=True):
     skipped: Mapping[str, int] = {}  # Objects of kinds that play no part, counted by kind.
     other_schedulers: Mapping[str, str] = {}  # By waiting task, where it names one.
     warnings: tuple[str, ...] = ()
+
+
+def real_budgets(names: tuple[str, ...]) -> tuple[str, ...]:
+    """With the two that overlap in place of the name that stands for both."""
+    return tuple(dict.fromkeys(part for name in names for part in name.split(OVERLAPPING)))

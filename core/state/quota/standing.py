@@ -185,6 +185,20 @@ class Guarantees:
             and not self.passed_over_core(vertex, tasks[0][0])
         )
 
+    def outweighed(self, tenant: Tenant, tasks: Located, guarantor: Tenant) -> Tenant | None:
+        """A deeper guarantee that would hold these tasks, but for their CPU or memory."""
+        load = self.load(tasks)
+        listed = {key: amount for key, amount in load.items() if key == device_key(key)}
+        deeper = reversed(tenant.path[guarantor.depth :])
+        return next(
+            (
+                v
+                for v in deeper
+                if self.has_room(v, tasks, listed) and not self.has_room(v, tasks, load)
+            ),
+            None,
+        )
+
     def guarantor(self, tenant: Tenant, tasks: Located, load: Amounts) -> Tenant:
         """The deepest vertex whose guarantee still has room for a waiting job."""
         return next((v for v in reversed(tenant.path) if self.has_room(v, tasks, load)), self.root)

@@ -80,12 +80,19 @@ class Picture(Facts):
         is_apart = task.fixed or task.namespace == "kube-system" or self.path(task)
         return not (is_apart or self.devices() & task.request.keys()) and self._is_marked(task)
 
+    def _precedence(self, task: Task) -> tuple[bool, int, int, str]:
+        return not task.immovable, -self.rank(task).priority, task.created or 0, task.name
+
     def _strands(self, task: Task) -> bool:
         """With the guests before it on its node. No node here runs short of pod slots."""
+        if not task.node:
+            terms = self.terms(task)
+            is_shielded = not terms.preemptible or (task.opts_out and terms.opt_out)
+            return is_shielded and bool(self.devices())
         others = (t for t in self.tasks.values() if t.node == task.node and t.name != task.name)
         guests = [task, *(t for t in others if not t.terminating and self._is_guest(t))]
         taken = Counter[tuple[str, str]]()
-        for guest in sorted(guests, key=lambda t: (not t.immovable, t.created or 0, t.name)):
+        for guest in sorted(guests, key=self._precedence):
             worth = {key: n for key, n in self.worth(guest).items() if key[1] != SLOTS}
             strands = any(taken[key] + parts >= PARTS for key, parts in worth.items())
             if guest is task:

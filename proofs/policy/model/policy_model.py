@@ -114,9 +114,10 @@ class PolicyModel:
         self.strangers = [self.tree.find((name, None, None)) for name in strangers]
         self.probes: dict[Tenant, list[Work]] = {v: [] for v in self.tree.root.descendants()}
         self._forms: dict[Work, list[Work]] = {}
+        self.system_probes: dict[Tenant, list[Work]] = defaultdict(list)
         for name, work in self.state.works.items():
-            if name in marked and not work.system:
-                self.probes[work.tenant].append(work)
+            if name in marked:
+                (self.system_probes if work.system else self.probes)[work.tenant].append(work)
                 self._forms[work] = [work, *(self.state.works[task.name] for task in marked[name])]
         self.inhabited = list(filter(self.tree.takes_work, self.probes))
         self._accounts: dict[tuple[Work, NodeGroup], list[Account]] = {}

@@ -91,9 +91,11 @@ class EvictionRights:
 
     def _find_cast(self, tenant: Tenant, running: bool) -> int:
         """A number for the roles of a tenant's classes."""
+        # What a system class could evict is no news once its pods have become ordinary.
+        system = [] if running else self.model.system_probes[tenant]
         roles = tuple(
             self._role(w)
-            for w in self.model.probes[tenant]
+            for w in (*self.model.probes[tenant], *system)
             if not running or (self.is_exposed(w) and not is_spared(w))
         )
         return self._casts.setdefault(roles, len(self._casts))

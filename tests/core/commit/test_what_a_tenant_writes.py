@@ -5,6 +5,7 @@ import pytest
 from apportion.core.cycle import run_cycle
 from apportion.spec.model.cluster import SYSTEM_CRITICAL
 from apportion.spec.model.events import Evicted, TimedOut
+from apportion.spec.output.units import show_time
 from support.build import NOW, cluster, node, placed, plan, pod, reasons, state, victims
 from support.ledger import Story
 
@@ -122,3 +123,31 @@ def test_a_guarantee_cannot_strand_one_node_and_take_the_gpus_of_another():
     facts = cluster(node("n1", 8), node("n2", 8), hog, *small, pod("owner/p", 8))
     text = "tenants: {owner: {guarantee: {GPU: 8}}, greedy: {guarantee: {GPU: 8}}}"
     assert placed(plan(facts, text)) == {"owner/p": "n2"}
+
+
+def test_a_guest_that_could_never_be_taken_back_waits_by_rule_8():
+    guest = pod("any/p", cpus=60, class_name="sacred", priority=SYSTEM_CRITICAL)
+    assert reasons(plan(cluster(node("n", 8), guest), POLICY)) == {"any/p": "quota"}
+
+
+def test_a_daemon_past_the_allowance_is_the_least_urgent_and_the_last_victim():
+    daemons = [
+        pod("any/logs", cpus=5, on="n", immovable=True, age=9),
+        pod("any/driver", cpus=5, on="n", immovable=True, priority=SYSTEM_CRITICAL),
+    ]
+    other = pod("x/p", cpus=5, on="n", priority=7)
+    result = plan(cluster(node("n", 8), *daemons, other, pod("owner/p", 8, cpus=54)), POLICY)
+    assert victims(result) == {"x/p"}
+    assert [each for each in result.warnings if each.endswith("can be evicted: any/logs")]
+
+
+def test_a_job_behind_a_borrower_s_budget_is_told_how_long_that_lasts():
+    [waiting] = plan(borrowed(age=60, budgets={"keep": 0}, class_name="ok"), POLICY).pending
+    assert waiting.message.endswith(f"holds it up only until {show_time(NOW + 540)}")
+
+
+def test_a_job_that_its_cpu_keeps_out_of_a_guarantee_is_told_so():
+    facts = cluster(node("n", 8), pod("x/r", 8, on="n"), pod("a/p", 1, cpus=16))
+    [waiting] = plan(facts, "tenants: {a: {guarantee: {GPU: 1}}}").pending
+    assert "it does not fit the guarantee of a, whose devices bring only" in waiting.message
+    assert victims(plan(facts, "tenants: {a: {guarantee: {GPU: 1, cpu: 16}}}")) == {"x/r"}

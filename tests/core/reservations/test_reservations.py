@@ -78,8 +78,10 @@ def test_the_place_in_the_queue_is_told():
     jobs = [pod(f"a/p{n:02}", 8, age=99 - n) for n in range(25)]
     result = plan(draining(*jobs))
     assert message(result, "a/p00").endswith("(it is first in the queue)")
-    assert message(result, "a/p03").endswith("(at least 3 older jobs ahead in the queue)")
-    assert message(result, "a/p24").endswith("(at least 20 older jobs ahead in the queue)")
+    assert message(result, "a/p03").endswith("(at least 3 jobs ahead in the queue)")
+    assert message(result, "a/p24").endswith("(at least 20 jobs ahead in the queue)")
+    urgent = plan(draining(*jobs, pod("a/urgent", 8, priority=5, preempts=False)))
+    assert message(urgent, "a/urgent").endswith("(it is first in the queue)")
 
 
 def test_the_kernel_starts_the_holder_with_no_proposer():
