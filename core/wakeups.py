@@ -24,7 +24,7 @@ def _alarms(state: State) -> Iterator[int]:
         return
     tick = state.policy.tick
     for work in state.staying:
-        yield work.started + work.min_runtime
+        yield state.now + work.min_runtime - state.tenure(work)
         if work.task.until is not None and work.may_yield and state.ages:
             yield work.task.until - tick - work.grace
     for job in state.waiting:

@@ -88,8 +88,11 @@ def _check_victims(draft: Draft, entry: Entry) -> Iterator[Refusal]:
         if not preemption.is_whole(staying, gang.quorum) or (not staying and _members(draft, gang)):
             yield Refusal(Code.GANG_BROKEN, job.name, gang.name)
     if state.has_claims:
-        # It starts only once its victims are gone, and must still be gone in time itself.
-        begin = state.now + max(work.grace for work in entry.start.victims) + state.policy.tick
+        # It starts only once those in its room are gone, and must still be gone in time itself.
+        leaving = (w for w in state.terminating if w.node in entry.start.nodes)
+        gone = max(map(state.bookings.end, leaving), default=state.now)
+        gone = max(gone, *(state.now + work.grace for work in entry.start.victims))
+        begin = gone + state.policy.tick
         ends = state.bookings.end_if_started
         later = total(
             state.claims.charged(work, node, ends(work, state.now), ends(work, begin))

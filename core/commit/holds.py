@@ -130,7 +130,7 @@ def _delay(state: State, work: Work) -> int | None:
         )
     delays = [] if work.max_runtime is None else [work.max_runtime - work.runtime(state.now)]
     if state.is_preemptible(state.job_of[work]):
-        delays.append(work.min_runtime - work.runtime(state.now))
+        delays.append(work.min_runtime - state.tenure(work))
     return max(1, min(delays)) if delays else None
 
 
@@ -143,6 +143,10 @@ class _Outlook:
         delays = {
             w: _delay(state, w) for w in state.staying if state.evictions.exposures[w] in exposed
         }
+        for gang in state.gangs.values():  # A core member may be able to go only with all others.
+            longest = max((delays.get(work) or 0 for work in gang.running), default=0)
+            core = gang.running[: gang.quorum] if longest and gang.quorum > 1 else ()
+            delays |= {work: longest for work in core if delays.get(work) is not None}
         used = dict(state.used)
         add_to(used, state.accounts.held_by(w for w in delays if delays[w] == 0), -1)
         self._used_now, self._now = used, Rooms(state, used)

@@ -89,11 +89,11 @@ def over_budget(draft: Draft, job: Job, rights: Rights, victims: list[Work]) -> 
     return Diagnosis(Reason.DISRUPTION_BUDGET, cause, remedy)
 
 
-def unripe(job: Job, works: list[Work], now: int) -> Diagnosis:
+def unripe(job: Job, works: list[Work], state: State) -> Diagnosis:
     """For a job that will fit once these have passed their `min_runtime`."""
     work = _most_in_the_way(job, works)
-    cause = Say.UNRIPE(wait=max(0, work.min_runtime - work.runtime(now)))
-    longest = max(0, *(each.min_runtime - each.runtime(now) for each in works))
+    cause = Say.UNRIPE(wait=max(0, work.min_runtime - state.tenure(work)))
+    longest = max(0, *(each.min_runtime - state.tenure(each) for each in works))
     return _blocked(work, works, cause, Say.WAIT_UP_TO(wait=longest))
 
 

@@ -190,7 +190,7 @@ class Diagnoser:
         )
         if not (legal := easy or self._find(job, levels.legal.rooms, closed)):
             if soon := self._find(job, levels.ripened.rooms, closed):
-                return unripe(job, _beyond(soon, levels.ripened, levels.legal), self._state.now)
+                return unripe(job, _beyond(soon, levels.ripened, levels.legal), self._state)
             return protected(
                 self._state, job, rights, _beyond(place, levels.outranked, levels.ripened)
             )

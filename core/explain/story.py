@@ -130,7 +130,7 @@ def _running(state: State, work: Work) -> Iterator[str]:
     job = state.job_of[work]
     yield f"It keeps running, {_standing(state.guarantors[job])}."
     if state.is_preemptible(job) and not state.is_evictable(work):
-        left = work.min_runtime - work.runtime(state.now)
+        left = work.min_runtime - state.tenure(work)
         yield f"It cannot be evicted for {show_duration(left)}."
 
 

@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from apportion.core.reservations.prospects import Prospect, prospect_of
+from apportion.core.reservations.turns import MOST_OPEN
 from apportion.core.reservations.witness import cannot_keep
 from apportion.core.state.draft import Start
 from apportion.core.state.jobs import Job
@@ -70,21 +71,30 @@ class Drains:
                 yield Reserved(at=self._now, job=name, reservation=None, cause=cause)
 
     def fits(self, job: Job) -> bool:
-        return prospect_of(self._state, job, self._given_up).place(job) is not None
+        return prospect_of(self._state, job).place(job) is not None
 
     def reserve(self, job: Job) -> Reserved | None:
-        if not (start := self._best(job, self._given_up)):
+        if start := self._best(job, self._given_up):
+            self.open[job] = self._on(start, began=self._now)
+            return Reserved(at=self._now, job=job.name, reservation=self.open[job])
+        # It begins paused. So it waits for the tasks given up by now, and not for later ones.
+        paused = sum(each.holds == "nothing" for each in self.open.values())
+        if self._given_up is None or paused >= MOST_OPEN or not (start := self._best(job, None)):
             return None
-        self.open[job] = self._on(start, began=self._now)
-        return Reserved(at=self._now, job=job.name, reservation=self.open[job])
+        new = replace(self._on(start, self._now), holds="nothing", progressed=self._given_up)
+        self.open[job], cause = new, "what is in its way has outlasted another reservation"
+        return Reserved(at=self._now, job=job.name, reservation=new, cause=cause)
 
     def _reviewed(self, job: Job, old: Reservation) -> tuple[Reservation | None, str | None]:
         state, now = self._state, self._now
         if not all(node in state.nodes.index for node in old.nodes.values()):
             return self._elsewhere(job, old, self._given_up), "a node is lost"
-        if old.holds == "nothing":
-            return self._elsewhere(job, old, old.progressed) or old, None
         prospect, start = prospect_of(state, job), Start(job, state.promised_nodes(job, old))
+        if old.holds == "nothing":
+            if resumed := self._elsewhere(job, old, old.progressed):
+                return resumed, None
+            cause = prospect.flaw(start)
+            return (None, cause) if cause and not self.fits(job) else (old, None)
         if cause := prospect.flaw(start):
             return self._elsewhere(job, old, self._given_up), cause
         if self._holds(start) != old.holds:
@@ -183,7 +193,7 @@ class Drains:
         return time + _BEHIND_ANOTHER * any(amount > 0 for amount in lack.values())
 
     def _left(self, prospect: Prospect, work: Work) -> int:
-        if prospect.is_victim(work):
+        if prospect.is_victim(work) and not work.budgets:
             return 0
         guess, end = max(PATIENCE, work.runtime(self._now)), self._state.bookings.end(work)
         return guess if end >= FOREVER else min(guess, end - self._now)

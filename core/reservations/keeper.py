@@ -76,12 +76,13 @@ def _held_nodes(reservation: Reservation) -> Iterable[str]:
     return reservation.nodes.values() if reservation.holds == "nodes" else ()
 
 
-def _kind(job: Job) -> Hashable:
+def _kind(state: State, job: Job) -> Hashable:
     """Equal for jobs of which either could have room held wherever the other can."""
     tasks = (
         (
             frozenset(w.request.items()),
             w.task.constraints,
+            state.ties.get(w),
             w.class_name,
             w.known_runtime,
             len(mates),
@@ -89,9 +90,7 @@ def _kind(job: Job) -> Hashable:
         for w, *mates in job.roles
     )
     rejoins = job.gang if job.gang and job.gang.running else None
-    labels, quotas = job.tasks[0].task.labels, job.tasks[0].task.quotas
-    is_tied = job.tasks[0].task.constraints.anti_affinity and frozenset(labels.items())
-    return *tasks, job.tenant, job.priority, job.preempts, rejoins, is_tied, *quotas
+    return *tasks, job.tenant, job.priority, job.preempts, rejoins, *job.tasks[0].task.quotas
 
 
 class _Keeper:
@@ -172,7 +171,7 @@ class _Keeper:
         for job in aged:
             if job in drains.open or job in promises.served or job in state.nominees:
                 continue
-            if cannot_claim(state, job) or (kind := _kind(job)) in passed_over:
+            if cannot_claim(state, job) or (kind := _kind(state, job)) in passed_over:
                 continue
             if turns.fits_nowhere(job) or not self._has_turn(job, turns):
                 passed_over.add(kind)
@@ -182,9 +181,10 @@ class _Keeper:
                 if deferred == _MOST_DEFERRED:
                     return
             elif event := self._claim(job):
-                turns.take(
-                    job, _held_nodes(drains.open[job]) if job in drains.open else promises.open[job]
-                )
+                if job not in drains.open:
+                    turns.take(job, promises.open[job])
+                elif drains.open[job].holds != "nothing":
+                    turns.take(job, _held_nodes(drains.open[job]))
                 yield event
             else:
                 passed_over.add(kind)

@@ -7,7 +7,7 @@ from functools import cached_property
 from apportion.core.memo import memoized
 from apportion.core.state.affinity.neighbours import Neighbours
 from apportion.core.state.draft import Start
-from apportion.core.state.jobs import Job
+from apportion.core.state.jobs import Gang, Job
 from apportion.core.state.nodes import NodeSet, contains
 from apportion.core.state.passing import tightest
 from apportion.core.state.quota.accounts import NODE, Account, Postings
@@ -16,6 +16,7 @@ from apportion.core.state.rooms import Rooms, Search
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import add_to
+from apportion.spec.rules import preemption
 
 
 @memoized
@@ -37,14 +38,32 @@ class Prospect:
 
     def __init__(self, state: State, exposed: Set[Exposure], given_up: int | None) -> None:
         self._state, self._exposed, self._given_up = state, exposed, given_up
+        self._gangs: dict[Gang, bool] = {}
 
     def is_victim(self, work: Work) -> bool:
+        """A member of a gang's core is one only if all members are."""
+        if not self._exposed or not self._can_go(work):
+            return False
+        job = self._state.job_of[work]
+        if not job.gang or len(job.tasks) == 1:
+            return True
+        if job.gang not in self._gangs:
+            self._gangs[job.gang] = all(map(self._can_go, job.gang.running))
+        return self._gangs[job.gang]
+
+    def _can_go(self, work: Work) -> bool:
         state = self._state
-        is_exposed = self._exposed and state.evictions.exposures[work] in self._exposed
-        return bool(is_exposed) and not work.budgets and state.is_evictable(work)
+        return (
+            state.evictions.exposures[work] in self._exposed
+            and all(preemption.may_disrupt(1, state.budgets[name]) for name in work.budgets)
+            and state.is_evictable(work)
+        )
 
     def lasts(self, work: Work) -> bool:
+        """A budget may allow fewer victims than the job needs, so those too can be given up."""
         is_given_up = self._given_up is not None and work.started <= self._given_up
+        if is_given_up and work.budgets:
+            return True
         return (is_given_up or self._state.bookings.lasts(work)) and not self.is_victim(work)
 
     @cached_property

@@ -110,7 +110,7 @@ class Folding:
             case kinds.Placed(after=()):
                 self._bind(event)
             case kinds.Placed():
-                self._change(event.task, nominated=event.node)
+                self._change(event.task, nominated=event.node, nominated_at=event.at)
             case kinds.Evicted():
                 self._change(event.task, terminating=True, until=event.until, evicted=True)
                 self.historian.evicted(self.tasks[event.task], event.at)

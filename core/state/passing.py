@@ -113,7 +113,7 @@ class Passing:
         return self._state.permitted(work) & ~self._closed(work)
 
     def _has_place(self, job: Job) -> bool:
-        if (kind := _kind(job)) in self._placeless:
+        if (kind := self._kind(job)) in self._placeless:
             return False
         state = self._state
         if self._search is None:
@@ -130,7 +130,7 @@ class Passing:
         return False
 
     def _can_reclaim(self, job: Job, guarantor: Tenant) -> bool:
-        if (key := (_kind(job), guarantor, job.priority)) not in self._reclaims:
+        if (key := (self._kind(job), guarantor, job.priority)) not in self._reclaims:
             state, used = self._state, dict(self._state.used)
             victims = state.victims_for(state.evictions.reclaiming(job, guarantor))
             add_to(used, self._accounts.held_by(w for w in victims if not w.budgets), -1)
@@ -142,9 +142,9 @@ class Passing:
             self._reclaims[key] = bool(nodes) and not any(self._accounts.exceeded(used, postings))
         return self._reclaims[key]
 
-
-def _kind(job: Job) -> Hashable:
-    return tuple(
-        (frozenset(work.request.items()), work.task.constraints, work.class_name, work.tenant)
-        for work in job.tasks
-    )
+    def _kind(self, job: Job) -> Hashable:
+        ties = self._state.neighbours.ties
+        return tuple(
+            (frozenset(w.request.items()), w.task.constraints, ties(w), w.class_name, w.tenant)
+            for w in job.tasks
+        )

@@ -10,7 +10,7 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from apportion.core.state.jobs import Job
+from apportion.core.state.jobs import Gang, Job
 from apportion.core.state.quota.standing import Standing
 from apportion.core.state.work import Work
 from apportion.spec.model.events import EvictionReason
@@ -107,8 +107,12 @@ class Evictions:
         """For each running task. Equal exposures are one object."""
         standing, known, exposures = self._standing, dict[Hashable, Exposure](), {}
         loads, excesses = standing.guarantees.loads, standing.shares and standing.shares.excesses
+        # A gang goes whole, so a member that holds nothing must not shield the others.
+        of_gang = defaultdict[Gang | None, frozenset[str]](frozenset)
+        for job in (job for job in loads if job.gang and job.gang.quorum > 1):
+            of_gang[job.gang] |= frozenset(loads[job])
         for job in self._running:
-            holds = frozenset(loads.get(job, ()))
+            holds = of_gang.get(job.gang) or frozenset(loads.get(job, ()))
             excess = excesses.get(job, _NOTHING) if excesses else _NOTHING
             key = job.tenant, standing.guarantors[job], job.priority, holds, seniority(job), excess
             exposure = known.get(key) or known.setdefault(key, Exposure(*key))

@@ -172,14 +172,18 @@ class State:
 
     @cached_property
     def nominees(self) -> dict[Job, tuple[int, ...]]:
-        """The nominated jobs that still fit their nodes and their lasting limits."""
+        """The nominated jobs that still fit their nodes and their lasting limits.
+
+        The latest comes first: it was judged beside all that still fitted then.
+        """
         nominated = [
             job
             for job in self.waiting
             if job.tasks[0].task.nominated and all(work.task.nominated for work in job.tasks)
         ]
         found, used = {}, dict(self.index.used) if nominated else {}
-        for job in sorted(nominated, key=lambda job: (bool(job.follows), job.urgency)):
+        nominated.sort(key=lambda j: (bool(j.follows), -j.tasks[0].task.nominated_at, j.urgency))
+        for job in nominated:
             nodes = tuple(self.nodes.index.get(w.task.nominated or "", NOWHERE) for w in job.tasks)
             postings = self.plain_accounts.posted_by(zip(job.tasks, nodes, strict=True))
             is_open = NOWHERE not in nodes and all(
@@ -406,7 +410,18 @@ class State:
 
     def is_evictable(self, work: Work) -> bool:
         preemptible = self.is_preemptible(self.job_of[work])
-        return preemption.is_evictable(preemptible, work.runtime(self.now), work.min_runtime)
+        return preemption.is_evictable(preemptible, self.tenure(work), work.min_runtime)
+
+    def tenure(self, work: Work) -> int:
+        """The time that counts towards its `min_runtime`.
+
+        In a gang that borrows it is the first member's, or new ones could shield it for ever.
+        """
+        if work.min_runtime and (gang := self.job_of[work].gang):
+            core = self.job_of[gang.running[0]]
+            if core in self.guarantees.loads and self.guarantors[core] is not core.tenant:
+                work = gang.running[0]
+        return work.runtime(self.now)
 
     def may_evict(self, rights: Rights, victim: Work) -> bool:
         exposure = self.evictions.exposures[victim]

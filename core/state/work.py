@@ -135,8 +135,10 @@ def resolve(
     is_marked = is_marked and not task.fixed
     if is_marked and not task.node and nodes.devices:  # Were it to strand one, it would stay.
         strands = preemption.is_shielded(terms.preemptible, task.opts_out, terms.opt_out, True)
+    if task.gang and tenants.guaranteed_keys:  # One such member would shield all its gang.
+        strands = True
     system = task.fixed or (is_marked and _is_system(task, tenant, nodes, strands=strands))
-    may_strand = is_marked and bool(nodes.devices) and node != NOWHERE
+    may_strand = is_marked and not task.gang and bool(nodes.devices) and node != NOWHERE
     guest = may_strand and (
         _is_system(task, tenant, nodes, strands=False)
         != _is_system(task, tenant, nodes, strands=True)

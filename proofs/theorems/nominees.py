@@ -71,6 +71,7 @@ EVICTOR_STARTS = Theorem(
         "The job is not cancelled, its nodes stay open to it, no limit above it is lowered, and no "
         "other scheduler takes the room.",
         "Its victims are gone within their grace. One that is not counts as fixed load.",
+        "Other nominees do not delay it into room that a binding promise needs.",
         "Its required affinity and spread still hold. A pod that it must be near can end, and one "
         "that counts towards its spread can start meanwhile.",
     ),

@@ -6,7 +6,6 @@ Every value that a tenant can write is an unknown here. Only the policy's values
 from z3 import And, Implies, Not, Or
 
 from apportion.proofs.prover.obligation import Case, Theorem, largest, smallest
-from apportion.proofs.theorems.victims import permanent_work_spills_upward
 from apportion.spec.model.events import EvictionReason
 from apportion.spec.rules import preemption
 
@@ -105,10 +104,16 @@ GUARANTEE_IS_KEPT = Theorem(
     "Whatever marks, classes, budgets, deadlines and grace periods a borrower's tenant writes, a "
     "guaranteed job may reclaim from it once it is past its class's `min_runtime`. A budget delays "
     "that by `reclaim_delay` at most, and so does its grace, or by 30 s. Whatever their CPU and "
-    "memory, the tasks in a guarantee take or strand no more devices than it has. What the policy "
-    "itself protects for good stays off others' guarantees.",
+    "memory, the tasks in a guarantee take or strand no more devices than it has.",
     (
-        "Tenants cannot write to `kube-system`, to the policy, or to nodes.",
+        "Tenants cannot write to `kube-system`, to the policy, or to nodes. A pod of another "
+        "scheduler is fixed load in `kube`.",
+        "The borrower may use no class that has `preemptible: false` or `opt_out: true`. If it "
+        "may, rule 8 judges each such pod that apportion places, but not one that names its node "
+        "or is marked later, nor the gang that it joins.",
+        "No other tenant's anti-affinity or host port shuts the job out, from within a guarantee, "
+        "from a node that has no guaranteed device, or by ever new borrowers.",
+        "No limit that it shares with others is full of something that its guarantee omits.",
         "The policy does not narrow the guaranteed tenant's `reclaims`. A class's own `grace` or "
         "`max_runtime`, and a tenant's `eviction_budget`, can make it wait longer.",
         "A guarantee that lists CPU or memory itself may use that wherever it likes.",
@@ -118,6 +123,5 @@ GUARANTEE_IS_KEPT = Theorem(
         no_mark_protects_a_borrower,
         no_budget_or_grace_holds_it_up,
         no_shape_strands_more_than_a_guarantee,
-        permanent_work_spills_upward,
     ),
 )

@@ -154,7 +154,7 @@ def every_drain_ends(case: Case) -> None:
         "No task runs for over {longest} s. A drain began at {began} and last progressed at "
         "{progressed}; its way clears at {clear}. At {now}, "
     )
-    is_new = And(s.now == began, s.progressed == began, Not(s.paused))
+    is_new = And(s.now == began, s.progressed == began)  # It may begin paused.
     in_time = And(began <= s.clear, s.clear <= began + longest)
     case.when(And(is_new, in_time), system.holds(s), story + "the invariant is false at once.")
     for what, may, changes in system.steps(s):
@@ -181,6 +181,8 @@ NO_STARVATION = Theorem(
         "Work that is no service ends. The kernel makes a pass at least every `tick`.",
         "The job's nodes stay open to it, and the policy stays. It has no `aging: never`, and the "
         "job's class no `claims: false`.",
+        "The job goes on fitting beside the services. While no nodes are held for it, as before "
+        "its turn or in a pause, a new service can end that.",
         "Guaranteed jobs and higher priorities that fit nowhere else do not come without end.",
     ),
     (

@@ -187,7 +187,8 @@ def gangs_stay_whole(case: Case) -> None:
 
 _GANG_TERM = (
     "For `starvation`, a gang's term and `min_runtime` are those of the member whose room is "
-    "promised. Members that joined later go with it."
+    "promised. Members that joined later go with it. In a gang that borrows, `min_runtime` "
+    "counts from its first member's start."
 )
 _KEPT_CLASS = "Under a `versioned` policy a job's class is the one that it has kept."
 

@@ -33,7 +33,10 @@ def eviction_reason(scenario, running_guarantors, job, guarantor, victim):
     reclaims = _term(scenario, job, "reclaims")
     takes_back = reclaims != "never" and (reclaims != "lower" or is_lower)
     if is_guaranteed_towards(scenario, guarantor, victim.tenant):
-        if sizes(scenario, guarantor).keys() & load(scenario, theirs).keys():
+        core = running_core(scenario, victim) or theirs
+        whole = [p for pods in running_guarantors for p in pods if p.gang == victim.gang]
+        holders = whole if len(core) > 1 else theirs
+        if sizes(scenario, guarantor).keys() & load(scenario, holders).keys():
             return "reclaim" if takes_back else None
         allowed = reclaims != "never"
     else:

@@ -78,6 +78,8 @@ class Picture(Facts):
 
     def _is_guest(self, task: Task) -> bool:
         is_apart = task.fixed or task.namespace == "kube-system" or self.path(task)
+        if task.gang and self.has_guarantees():
+            return False
         return not (is_apart or self.devices() & task.request.keys()) and self._is_marked(task)
 
     def _precedence(self, task: Task) -> tuple[bool, int, int, str]:
@@ -154,7 +156,14 @@ class Picture(Facts):
     def has_had_its_time(self, task: Task, now: int) -> bool:
         terms, is_owed_a_term = self.terms(task), self.admitting(task).binds_promises
         least = max(terms.min_runtime, (terms.term if is_owed_a_term else 1) * task.on_promise)
-        return max(0, now - (task.started or 0)) >= least
+        starts = [task.started or 0]
+        if task.gang and self.has_guarantees():  # Lenient: that holds only of a gang that borrows.
+            mates = (t for t in self.tasks.values() if t.gang == task.gang and t.node)
+            starts += (mate.started or 0 for mate in mates)
+        return max(0, now - min(starts)) >= least
+
+    def has_guarantees(self) -> bool:
+        return any(terms.guarantee for terms in self.policy.tenants.values())
 
     def may_use_class(self, task: Task, policy: Policy | None = None) -> bool:
         """Under the current policy, unless another is given."""

@@ -228,7 +228,7 @@ class Standing:
             return None
         takes_back = {"never": False, "lower": ours > theirs}.get(said("reclaims"), True)
         if self.is_guaranteed(taker, victim.task):
-            if any(self.load(victim.job, key) for key in self.sizes(taker.path[0])):
+            if any(self.load(self._with_gang(victim), key) for key in self.sizes(taker.path[0])):
                 return EvictionReason.RECLAIM if takes_back else None
             may = takes_back
         else:
@@ -240,6 +240,12 @@ class Standing:
         is_owed = self._shares and self._shares.hold(taker.job, self._used[tenant], tenant)
         legal = bool(is_owed and shared) and takes_back and not victim.in_share
         return EvictionReason.FAIR_SHARE if legal else None
+
+    def _with_gang(self, seat: Seat) -> Sequence[Task]:
+        gang = seat.task.gang
+        if not gang or (self._picture.gangs.get(gang) or 1) < 2:
+            return seat.job
+        return [task for each in self._running if each.task.gang == gang for task in each.job]
 
     def _is_in_share(self, taker: Seat, priority: int) -> bool:
         """Beside those of its tenant's jobs that would certainly take up the share before it."""

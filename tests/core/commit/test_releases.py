@@ -1,6 +1,9 @@
+import pytest
+
 from apportion.core.cycle import run_cycle
 from apportion.core.state.fold import fold
 from apportion.solver.search import propose
+from apportion.spec.model.cluster import Promise
 from apportion.spec.model.constraints import HostPort
 from apportion.spec.model.events import Released
 from support.build import (
@@ -16,6 +19,7 @@ from support.build import (
     victims,
     waits,
 )
+from support.ledger import Story
 
 
 def leaving(name, gpus, **fields):
@@ -141,3 +145,29 @@ def test_a_nominated_borrower_keeps_its_room_beside_a_waiting_guarantee():
         pod("lab/nominee", 4, nominated="n1"),
     )
     assert placed(plan(facts, KEPT)) == {"lab/nominee": "n1"}
+
+
+def test_a_stale_nomination_does_not_take_the_room_that_a_later_job_has_cleared():
+    tenants = "tenants: {g: {guarantee: {GPU: 8}}, a: {limit: {GPU: %d}}}"
+    story = Story(tenants % 8)
+    story.start("v/v", 8)
+    story.submit("a/stale", 8, priority=5)
+    story.tick()
+    story.change_policy(tenants % 0)
+    story.release("v/v")
+    assert story.at(10).tick() == {"v/v"}
+    story.submit("g/evictor", 8)
+    story.at(20).tick()
+    story.change_policy(tenants % 8)
+    story.release("v/v")
+    assert story.at(30).tick() == {"g/evictor"}
+
+
+@pytest.mark.parametrize(("grace", "evicts"), [(30, {"x/victim"}), (3000, set())])
+def test_nobody_is_evicted_for_a_job_that_a_leaving_task_would_delay_into_a_promise(grace, evicts):
+    leaving = pod("x/slow", 4, on="n", terminating=True, until=NOW + grace, grace=grace)
+    running = pod("x/victim", 4, on="n", max_runtime=3400)
+    jobs = pod("b/big", 8, age=9999), pod("e/urgent", 8, priority=5, max_runtime=1000)
+    promises = {"b/big": Promise("", NOW + 3500, {"b/big": "n"})}
+    result = plan(cluster(node("n", 8), leaving, running, *jobs, promises=promises), "aging: 1h")
+    assert victims(result) == evicts

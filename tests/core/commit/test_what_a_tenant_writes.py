@@ -151,3 +151,33 @@ def test_a_job_that_its_cpu_keeps_out_of_a_guarantee_is_told_so():
     [waiting] = plan(facts, "tenants: {a: {guarantee: {GPU: 1}}}").pending
     assert "it does not fit the guarantee of a, whose devices bring only" in waiting.message
     assert victims(plan(facts, "tenants: {a: {guarantee: {GPU: 1, cpu: 16}}}")) == {"x/r"}
+
+
+@pytest.mark.parametrize(
+    "member",
+    [
+        {"on": "cpus"},
+        {"on": "n", "priority": SYSTEM_CRITICAL},
+        {"on": "n", "class_name": "slow"},
+        {"on": "n", "budgets": ("keep",)},
+    ],
+    ids=str,
+)
+def test_no_one_member_shields_a_gang_that_borrows(member):
+    workers = [pod(f"any/w{n}", 4, on="n", gang="g", age=9999) for n in range(2)]
+    facts = cluster(
+        *(node("n", 8), node("cpus"), *workers),
+        *(pod("any/shield", gang="g", **member), pod("owner/p", 8, age=600)),
+        gangs={"g": 2},
+        budgets={"keep": 0},
+    )
+    text = POLICY.replace("ok: {}", "slow: {min_runtime: 30m}")
+    assert victims(plan(facts, text)) == {"any/w0", "any/w1", "any/shield"}
+
+
+def test_a_new_member_of_a_guaranteed_gang_has_its_own_min_runtime():
+    old = [pod(f"a/w{n}", 2, on="n", gang="g", class_name="slow", age=9999) for n in range(2)]
+    new = pod("a/new", 2, on="n", gang="g", class_name="slow")
+    facts = cluster(node("n", 8), *old, new, pod("a/urgent", 8, priority=9), gangs={"g": 2})
+    text = "classes: {slow: {min_runtime: 30m}}\ntenants: {a: {guarantee: {GPU: 8}}}"
+    assert reasons(plan(facts, text)) == {"a/urgent": "protected"}

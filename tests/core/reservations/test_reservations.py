@@ -1,11 +1,13 @@
 """Rule 10, with no policy and no stated runtime."""
 
+from unittest.mock import ANY
+
 import pytest
 
 from apportion.core.explain.waiting import why_waiting
 from apportion.spec.model.cluster import Reservation
 from apportion.spec.output.phrases import show
-from support.build import NOW, cluster, node, placed, plan, pod, reasons, victims
+from support.build import NOW, cluster, node, placed, plan, pod, reasons, term, victims
 from support.ledger import Story
 
 HOUR = 3600
@@ -176,3 +178,51 @@ def test_a_long_queue_of_small_jobs_that_moves_holds_no_room():
         story.at(story.now + HOUR - 200).tick()
         assert held(story) == {}
         story.finish(f"a/p{n}")
+
+
+def test_a_job_that_can_get_no_room_does_not_hide_one_that_differs_only_in_its_labels():
+    shy = pod("x/db", on="n", service=True, rules={"anti_affinity": (term("noisy"),)})
+    jobs = (pod(f"a/{app}", 8, age=HOUR, labels={"app": app}) for app in ("noisy", "quiet"))
+    assert message(plan(draining(shy, *jobs)), "a/quiet").startswith("reserved n")
+
+
+@pytest.mark.parametrize(("allowed", "is_reserved"), [(1, True), (0, False)])
+def test_room_is_held_behind_a_service_whose_budget_lets_the_job_evict_it(allowed, is_reserved):
+    service = pod("w/api", 2, on="n", service=True, priority=-1, budgets=("b",))
+    jobs = pod("x/old", 4, on="n"), service, pod("a/big", 8, age=HOUR)
+    result = plan(cluster(node("n", 8), *jobs, budgets={"b": allowed}))
+    assert message(result, "a/big").startswith("reserved n") is is_reserved
+
+
+def test_no_drain_counts_on_a_gang_that_one_member_s_budget_keeps():
+    low = {"gang": "g", "service": True, "priority": -1}
+    gang = pod("w/worker", 8, on="m", **low), pod("w/leader", on="cpus", budgets=("b",), **low)
+    others = node("m", 8), node("cpus"), node("n", 8), pod("x/old", 4, on="n")
+    facts = cluster(*others, *gang, pod("a/big", 8, age=HOUR), gangs={"g": 2}, budgets={"b": 0})
+    assert message(plan(facts), "a/big").startswith("reserved n,")
+
+
+def test_behind_work_that_outlasted_another_drain_a_job_waits_for_that_work_alone():
+    story = Story("", node("n1", 8), node("n2", 4))
+    story.start("x/short", 4)
+    story.start("x/long", 8)
+    story.submit("a/first", 8)
+    story.at(HOUR).tick()
+    story.at(13 * HOUR).tick()
+    story.submit("b/second", 4)
+    story.at(14 * HOUR).tick()
+    assert held(story) == {"a/first": ("nothing", "n1"), "b/second": ("nothing", ANY)}
+    story.submit("c/urgent", 2, priority=1, preempts=False)
+    story.finish("x/short")
+    story.tick()
+    assert held(story)["b/second"] == ("nodes", "n2")
+
+
+def test_a_paused_reservation_ends_when_a_service_takes_its_only_place():
+    story = Story("")
+    story.start("x/old", 4)
+    story.submit("a/big", 8)
+    story.at(HOUR).tick()
+    story.at(13 * HOUR).start("w/api", service=True)
+    story.tick()
+    assert held(story) == {}
