@@ -31,7 +31,6 @@ SUBJECTS = {
 # The rules allow these, so only a policy or an admission rule of the cluster keeps them out.
 OPEN = {
     "a protected member shields its gang": ("a protected class", "new members"),
-    "a young member shields its gang": ("min_runtime", "new members"),
     "a protected pod names its node": ("a protected class", "node names"),
     "another scheduler's pod": ("another scheduler", "node names"),
     "anti-affinity from a node without GPUs": ("anti-affinity to a zone", "CPU alone"),
