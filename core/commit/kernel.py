@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
+from msgspec.structs import replace
+
 from apportion.core.commit.checks import (
     check_last,
     check_room,
@@ -143,12 +145,23 @@ def _events(draft: Draft, waits: Mapping[Job, list[Work]]) -> Iterator[Event]:
     for entry in draft.entries.values():
         if entry.start.victims:
             yield from _evictions(state, entry, spent)
+    stale = _stale_nominations(draft) if any(waits.values()) else ()
     for job, after in waits.items():
         names = tuple(work.name for work in after)
         for work, node in draft.entries[job].start.tasks:
             until = None if after else stored(state.bookings.end(work))
             host = state.nodes.all[node].name
-            yield Placed(at=state.now, task=work.name, node=host, after=names, until=until)
+            placed = Placed(at=state.now, task=work.name, node=host, after=names, until=until)
+            if after and stale:
+                placed, stale = replace(placed, displaces=stale), ()
+            yield placed
+
+
+def _stale_nominations(draft: Draft) -> tuple[str, ...]:
+    """Were one to fit again, it could take the room that is being cleared for another job."""
+    state = draft.state
+    jobs = (job for job in state.waiting if job not in state.nominees and job not in draft.entries)
+    return tuple(work.name for job in jobs for work in job.tasks if work.task.nominated)
 
 
 def _evictions(state: State, entry: Entry, spent: Counter[str]) -> Iterator[Evicted]:

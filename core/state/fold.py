@@ -110,7 +110,9 @@ class Folding:
             case kinds.Placed(after=()):
                 self._bind(event)
             case kinds.Placed():
-                self._change(event.task, nominated=event.node, nominated_at=event.at)
+                self._change(event.task, nominated=event.node)
+                for stale in event.displaces:
+                    self._change(stale, nominated=None)
             case kinds.Evicted():
                 self._change(event.task, terminating=True, until=event.until, evicted=True)
                 self.historian.evicted(self.tasks[event.task], event.at)

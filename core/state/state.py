@@ -172,18 +172,14 @@ class State:
 
     @cached_property
     def nominees(self) -> dict[Job, tuple[int, ...]]:
-        """The nominated jobs that still fit their nodes and their lasting limits.
-
-        The latest comes first: it was judged beside all that still fitted then.
-        """
+        """The nominated jobs that still fit their nodes and their lasting limits."""
         nominated = [
             job
             for job in self.waiting
             if job.tasks[0].task.nominated and all(work.task.nominated for work in job.tasks)
         ]
         found, used = {}, dict(self.index.used) if nominated else {}
-        nominated.sort(key=lambda j: (bool(j.follows), -j.tasks[0].task.nominated_at, j.urgency))
-        for job in nominated:
+        for job in sorted(nominated, key=lambda job: (bool(job.follows), job.urgency)):
             nodes = tuple(self.nodes.index.get(w.task.nominated or "", NOWHERE) for w in job.tasks)
             postings = self.plain_accounts.posted_by(zip(job.tasks, nodes, strict=True))
             is_open = NOWHERE not in nodes and all(

@@ -3,8 +3,9 @@
 Every value that a tenant can write is an unknown here. Only the policy's values are constrained.
 """
 
-from z3 import And, Implies, Not, Or
+from z3 import And, Implies, IntVal, Not, Or
 
+from apportion.core.state.nodes import PARTS
 from apportion.proofs.prover.obligation import Case, Theorem, largest, smallest
 from apportion.spec.model.events import EvictionReason
 from apportion.spec.rules import preemption
@@ -80,7 +81,7 @@ def no_shape_strands_more_than_a_guarantee(case: Case) -> None:
     node's devices are out of use only as far as the weight on it covers them whole.
     """
     guarantee, taken, weight = case.ints("guarantee taken weight", least=0)
-    (unit,) = case.ints("unit", least=1)
+    unit = case.name("unit", IntVal(PARTS))
     fits = case(preemption.fits_guarantee, taken, weight, case(preemption.brought, guarantee, unit))
     case.then(
         fits == (taken + weight < (guarantee + 1) * unit),

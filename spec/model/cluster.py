@@ -83,7 +83,6 @@ class Task(Struct, frozen=True, kw_only=True):
     retry_delay: int = 0  # Of its last retry, before jitter.
     retry_at: int | None = None
     policy_version: int | None = None  # A key of Cluster.policies; None for the current policy.
-    nominated_at: int = 0
 
 
 class PriorityClass(Struct, frozen=True):

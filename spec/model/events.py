@@ -47,6 +47,7 @@ class Placed(BaseEvent, frozen=True, kw_only=True):
     node: str
     after: tuple[str, ...]
     until: int | None  # When its booking ends; None for endless work, and until it is bound.
+    displaces: tuple[str, ...] = ()  # Tasks whose stale nominations must not come back to life.
 
 
 class Evicted(BaseEvent, frozen=True, kw_only=True):

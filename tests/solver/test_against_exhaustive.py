@@ -7,10 +7,10 @@ from hypothesis import Phase, find, given, settings
 
 from apportion.api import parse_policy, plan
 from support.examples import repeatable, search
-from support.exhaustive import best_plan, cheapest, legal_plans, plans_for
-from support.exhaustive_loans import expired_pods
-from support.exhaustive_room import fits
-from support.exhaustive_victims import cost, fewest_victims_of_rivals, subsets
+from support.exhaustive.loans import expired_pods
+from support.exhaustive.room import fits
+from support.exhaustive.search import best_plan, cheapest, legal_plans, plans_for
+from support.exhaustive.victims import cost, fewest_victims_of_rivals, subsets
 from support.scenario import GPU, Budget, Node, Pod, Scenario, Tenant
 from support.scenario_inputs import NOW, cluster_of, keeps_no_room, policy_text
 from support.scenario_over_time import contests, queues, scenarios_over_time

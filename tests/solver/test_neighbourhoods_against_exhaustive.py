@@ -6,8 +6,8 @@ from hypothesis import given
 
 from apportion.api import parse_policy, plan
 from support.examples import search
-from support.exhaustive import cheapest, legal_plans
-from support.exhaustive_victims import cost, fewest_victims_of_rivals
+from support.exhaustive.search import cheapest, legal_plans
+from support.exhaustive.victims import cost, fewest_victims_of_rivals
 from support.scenario_inputs import NOW, cluster_of, keeps_no_room, policy_text
 from support.scenario_over_time import contests, scenarios_over_time
 from support.scenario_rights import rivalries, with_rights

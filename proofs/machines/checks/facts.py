@@ -109,6 +109,8 @@ class Facts:
     def _place(self, event: kinds.Placed) -> None:
         if event.after:
             self._change(event.task, nominated=event.node)
+            for stale in event.displaces:
+                self._change(stale, nominated=None)
             return
         self.fences[event.task] += 1
         self.reservations.pop(event.task, None)

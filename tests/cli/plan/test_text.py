@@ -132,8 +132,10 @@ def test_tenants_form_a_tree(rush):
     ]
 
 
-def test_equal_messages_are_printed_once(rush):
-    assert prose(text_of(rush)).count(rush.pending[0].message) == 1
+def test_messages_that_differ_only_in_the_place_in_the_queue_are_printed_once(rush):
+    shared = rush.pending[0].message.removesuffix(" (it is first in the queue)")
+    assert len({each.message for each in rush.pending}) > 1
+    assert prose(text_of(rush)).count(shared) == 1
 
 
 @pytest.mark.parametrize(

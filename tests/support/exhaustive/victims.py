@@ -2,10 +2,10 @@
 
 from itertools import combinations
 
-from support.exhaustive_loans import expired_pods
-from support.exhaustive_order import dominant_share
-from support.exhaustive_room import accounts, clash, still_bound
-from support.exhaustive_standing import opts_out, running_jobs
+from support.exhaustive.loans import expired_pods
+from support.exhaustive.order import dominant_share
+from support.exhaustive.room import accounts, clash, still_bound
+from support.exhaustive.standing import opts_out, running_jobs
 from support.scenario import PRIORITIES, WINDOW
 
 

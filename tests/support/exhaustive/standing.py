@@ -7,8 +7,8 @@ from collections import Counter
 from functools import lru_cache
 from itertools import product
 
-from support.exhaustive_guarantees import BROUGHT, PARTS, brought, guarantee, load, sizes, with_pool
-from support.exhaustive_shares import fits_share
+from support.exhaustive.guarantees import BROUGHT, PARTS, brought, guarantee, load, sizes, with_pool
+from support.exhaustive.shares import fits_share
 from support.scenario import GPU, POOL_GPU
 
 

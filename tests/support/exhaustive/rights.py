@@ -1,9 +1,9 @@
 """Rule 5 for the exhaustive search: by what right, if any, a job may evict a running pod."""
 
-from support.exhaustive_guarantees import load, sizes
-from support.exhaustive_order import waiting_jobs
-from support.exhaustive_shares import fits_share, share_load
-from support.exhaustive_standing import (
+from support.exhaustive.guarantees import load, sizes
+from support.exhaustive.order import waiting_jobs
+from support.exhaustive.shares import fits_share, share_load
+from support.exhaustive.standing import (
     age_of,
     is_guaranteed_towards,
     is_spared,

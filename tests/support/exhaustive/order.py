@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import product
 
-from support.exhaustive_standing import deepest_guarantor, oldest_first, running_guarantors
+from support.exhaustive.standing import deepest_guarantor, oldest_first, running_guarantors
 from support.scenario import CPU, GPU, Pod
 
 

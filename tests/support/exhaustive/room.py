@@ -6,8 +6,8 @@ Only what a pod asks for is checked, so an account that is over blocks no one el
 from dataclasses import dataclass
 from functools import lru_cache
 
-from support.exhaustive_loans import frozen
-from support.exhaustive_order import waiting_jobs
+from support.exhaustive.loans import frozen
+from support.exhaustive.order import waiting_jobs
 from support.scenario import Scenario
 
 

@@ -6,11 +6,11 @@ It shares no code with the scheduler, so that the two are unlikely to share a mi
 from dataclasses import dataclass
 from itertools import product
 
-from support.exhaustive_order import Job, next_job, places, waiting_jobs
-from support.exhaustive_rights import eviction_reason
-from support.exhaustive_room import fits
-from support.exhaustive_standing import deepest_guarantor, may_borrow, running_guarantors, without
-from support.exhaustive_victims import (
+from support.exhaustive.order import Job, next_job, places, waiting_jobs
+from support.exhaustive.rights import eviction_reason
+from support.exhaustive.room import fits
+from support.exhaustive.standing import deepest_guarantor, may_borrow, running_guarantors, without
+from support.exhaustive.victims import (
     all_needed,
     cost,
     leaves_gangs_whole,

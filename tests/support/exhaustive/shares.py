@@ -4,7 +4,7 @@ from collections import Counter
 from fractions import Fraction
 from functools import lru_cache
 
-from support.exhaustive_guarantees import with_pool
+from support.exhaustive.guarantees import with_pool
 from support.scenario import CPU, GPU
 
 

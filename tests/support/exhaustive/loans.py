@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
-from support.exhaustive_guarantees import guarantee, listed_anywhere, load
-from support.exhaustive_standing import is_guaranteed_towards, running_guarantors
+from support.exhaustive.guarantees import guarantee, listed_anywhere, load
+from support.exhaustive.standing import is_guaranteed_towards, running_guarantors
 from support.scenario import CPU, GPU, POOL_GPU
 
 
