@@ -78,8 +78,9 @@ def _check_victims(draft: Draft, entry: Entry) -> Iterator[Refusal]:
             yield Refusal(Code.VICTIM_NOT_OUTRANKED, job.name, victim.name)
         reclaims, delay = reason is EvictionReason.RECLAIM, state.policy.reclaim_delay
         overrides = preemption.overrides_budget(reclaims, state.now, job.since, delay)
+        undeletable = refusal_budget(victim.name, reclaimed=True)
         for budget in victim.budgets:
-            is_own = budget in victim.task.budgets and budget != refusal_budget(victim.name)
+            is_own = budget in victim.task.budgets and budget != undeletable
             may_go = preemption.may_disrupt(draft.spent[budget], state.budgets[budget])
             if not may_go and not (overrides and is_own):
                 yield Refusal(Code.BUDGET_EXCEEDED, job.name, budget)

@@ -41,9 +41,12 @@ def _leaving(task: Task, gone: int, now: int, policy: Policy) -> Task:
     return replace(task, terminating=False, fixed=True, gang=None, until=None, max_runtime=None)
 
 
-def refusal_budget(name: str) -> str:
-    """The name of a budget that allows nothing."""
-    return f"of {name} (its eviction was refused)"
+def refusal_budget(name: str, *, reclaimed: bool) -> str:
+    """The name of a budget that allows nothing.
+
+    An overdue reclaim overrides it unless a reclaim was refused: a tenant can provoke other stops.
+    """
+    return f"of {name} (its {'reclaim' if reclaimed else 'eviction'} was refused)"
 
 
 @dataclass(slots=True)
@@ -54,6 +57,7 @@ class Tracked:
     stopping: int | None = None  # When it should be gone, from the decision until that is seen.
     told: int | None = None  # The same, but kept once that is seen.
     charged: int | None = None  # When that stop was charged to its tenant's `eviction_budget`.
+    reclaimed: bool = False  # Whether its last stop was a reclaim.
     refusals: int = 0
     left_until: int = 0  # Having been refused, it is neither bound nor stopped before then.
     shunned: tuple[str, int] | None = None  # Where its volume could not be made, and until when.
@@ -81,7 +85,7 @@ class Tracked:
             self.stopping = None
         if (gone := deleted or self.stopping) is None:
             is_spared = now < self.left_until
-            budgets = (*task.budgets, refusal_budget(task.name))
+            budgets = (*task.budgets, refusal_budget(task.name, reclaimed=self.reclaimed))
             return replace(task, budgets=budgets) if is_spared else task
         return _leaving(task, gone, now, policy)
 

@@ -93,7 +93,8 @@ class Tracker(Folding):
             case kinds.TimedOut():
                 self._stop(event.task, event.until, charged=None)
             case kinds.Evicted():
-                self._stop(event.task, event.until, charged=event.at)
+                reclaimed = event.reason is kinds.EvictionReason.RECLAIM
+                self._stop(event.task, event.until, charged=event.at, reclaimed=reclaimed)
                 task, classes = self.tasks[event.task], self.historian.policy.classes
                 limits = self.historian.tenants.limits
                 terms = classes.get(limits.class_of(task, self._cluster.default_class))
@@ -176,8 +177,9 @@ class Tracker(Folding):
             if not self.members[task.gang]:
                 del self.members[task.gang]
 
-    def _stop(self, name: str, until: int, charged: int | None) -> None:
+    def _stop(self, name: str, until: int, charged: int | None, *, reclaimed: bool = False) -> None:
         each = self.tracked[name]
+        each.reclaimed = reclaimed
         each.stopping, each.told, each.charged = until, until, charged
         self._show(name)
 
@@ -224,8 +226,9 @@ class Tracker(Folding):
         for name in self.timed:
             if self.tracked[name].stopping is not None:  # Its budgets may not know that yet.
                 budgets.subtract(self.tracked[name].seen.task.budgets)
-            if refusal_budget(name) in self.tasks[name].budgets:
-                budgets[refusal_budget(name)] = 0
+            refusal = refusal_budget(name, reclaimed=self.tracked[name].reclaimed)
+            if refusal in self.tasks[name].budgets:
+                budgets[refusal] = 0
         self._budgets = {name: max(0, allowed) for name, allowed in budgets.items()}
         self.promises = {}
         for job, pledge in list(self._pledges.items()):
