@@ -3,6 +3,7 @@
 import pytest
 
 from apportion.core.cycle import run_cycle
+from apportion.core.state.observed.tracked import refusal_budget
 from apportion.spec.model.cluster import SYSTEM_CRITICAL
 from apportion.spec.model.events import Evicted, TimedOut
 from apportion.spec.output.units import show_time
@@ -181,3 +182,9 @@ def test_a_new_member_of_a_guaranteed_gang_has_its_own_min_runtime():
     facts = cluster(node("n", 8), *old, new, pod("a/urgent", 8, priority=9), gangs={"g": 2})
     text = "classes: {slow: {min_runtime: 30m}}\ntenants: {a: {guarantee: {GPU: 8}}}"
     assert reasons(plan(facts, text)) == {"a/urgent": "protected"}
+
+
+@pytest.mark.parametrize(("reclaimed", "evicted"), [(False, {"greedy/p"}), (True, set())])
+def test_a_refused_stop_holds_up_an_overdue_reclaim_only_if_it_was_one(reclaimed, evicted):
+    budgets = {refusal_budget("greedy/p", reclaimed=reclaimed): 0}
+    assert victims(plan(borrowed(age=600, budgets=budgets, class_name="ok"), POLICY)) == evicted

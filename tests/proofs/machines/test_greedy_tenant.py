@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from apportion.core.commit import checks, completion, holds
+from apportion.core.commit import completion, holds
 from apportion.core.state import work
 from apportion.core.state.affinity.neighbours import Neighbours
 from apportion.core.state.nodes import Nodes
@@ -124,10 +124,6 @@ DEFENCES = {
     "a slow deletion is not waited for": (
         ("slow deletions",),
         (edit, tracked._leaves_at, "is_near or is_ours", "True"),
-    ),
-    "a refused stop of a broken gang shields nothing": (
-        ("new members", "budgets", "late budgets"),
-        (edit, checks._check_victims, "budget != undeletable", "'refused' not in budget"),
     ),
     "an undone gang's grace is capped": (
         ("gangs", "members that vanish", "long graces"),
