@@ -35,6 +35,7 @@ items:
     metadata: {name: finetune, namespace: speech, creationTimestamp: "2025-03-03T06:00:00Z"}
     spec:
       nodeName: batch-1
+      restartPolicy: Never
       priorityClassName: training
       containers: &four-gpus
         - name: main
@@ -46,7 +47,11 @@ items:
       namespace: speech
       creationTimestamp: "2025-03-03T07:05:00Z"
       ownerReferences: [{apiVersion: batch/v1, kind: Job, name: sweep, controller: true}]
-    spec: {nodeName: batch-2, priorityClassName: scavenger, containers: *four-gpus}
+    spec:
+      nodeName: batch-2
+      restartPolicy: Never
+      priorityClassName: scavenger
+      containers: *four-gpus
 
   # Waiting: the gang, ...
   - apiVersion: scheduling.x-k8s.io/v1alpha1
@@ -71,8 +76,12 @@ items:
   - apiVersion: v1
     kind: Pod
     metadata: {name: distil, namespace: speech, creationTimestamp: "2025-03-03T08:50:00Z"}
-    spec: {priorityClassName: training, containers: *four-gpus}
+    spec: {restartPolicy: Never, priorityClassName: training, containers: *four-gpus}
   - apiVersion: v1
     kind: Pod
     metadata: {name: eval, namespace: speech, creationTimestamp: "2025-03-03T09:00:00Z"}
-    spec: {priorityClassName: training, activeDeadlineSeconds: 2700, containers: *four-gpus}
+    spec:
+      restartPolicy: Never
+      priorityClassName: training
+      activeDeadlineSeconds: 2700
+      containers: *four-gpus

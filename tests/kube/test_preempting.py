@@ -261,11 +261,11 @@ def test_a_reservation_is_told_and_outlives_its_leader(cluster, scheduler, stand
     assert scheduler.metric("reservations", tenant="default") == 1
 
     scheduler.stop()
-    cluster.create(pod("late", gpus=4, nodeSelector={"kubernetes.io/hostname": "n1"}, **ENDS))
     standby.start()
-    wait_until_told(cluster, "late", "it would delay default/big")
-    assert standby.metric("reservations") == 1
+    wait_for(lambda: standby.metric("reservations") == 1, "the standby to hold the room")
     assert standby.metric("reservation_changes_total") == 0, "it is kept, and not made anew"
+    cluster.create(pod("late", gpus=4, nodeSelector={"kubernetes.io/hostname": "n1"}, **ENDS))
+    wait_until_told(cluster, "late", "it would delay default/big")
     kubelet.finish("small")
     assert cluster.wait_until_bound("big") == "n1"
     wait_for_event(cluster, "Scheduled", "big")
