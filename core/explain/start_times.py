@@ -28,6 +28,7 @@ from apportion.spec.output.units import show_duration
 from apportion.spec.rules import reservations
 
 _BEYOND_PROMISES = (Reason.UNSUPPORTED, Reason.BACKOFF, Reason.GANG_INCOMPLETE, Reason.SHAPE)
+_MOST_JUDGED_YOUNG = 128  # Kinds of job. Each takes a search, to say early what may never matter.
 
 
 class StartTimes:
@@ -74,6 +75,8 @@ class StartTimes:
         if paused and state.promised_job(paused) is job:
             return Say.PAUSED(tasks=_names(obstacles(state, job, paused)))
         if (signature := state.signature(job)) not in self._hindrances:
+            if len(self._hindrances) >= _MOST_JUDGED_YOUNG and not has_aged(job, state.now):
+                return self._in_queue(job, Say.NOT_YET(aging=job.aging))
             self._hindrances[signature] = self._turn(job)
         if (found := self._hindrances[signature]) and found.code is Say.HINDERED:
             return found

@@ -17,6 +17,7 @@ from apportion.core.reservations.turns import MOST_OPEN, Turns, pace_of
 from apportion.core.reservations.witness import cannot_claim
 from apportion.core.state.jobs import Job
 from apportion.core.state.state import State
+from apportion.core.state.work import Work
 from apportion.spec.model.cluster import FOREVER, Reservation
 from apportion.spec.model.events import Event, Evicted, Placed, Promised, Reserved, Withdrawn
 from apportion.spec.rules import reservations
@@ -76,19 +77,18 @@ def _held_nodes(reservation: Reservation) -> Iterable[str]:
     return reservation.nodes.values() if reservation.holds == "nodes" else ()
 
 
+def _shape(state: State, work: Work) -> Hashable:
+    return (
+        frozenset(work.request.items()),
+        work.task.constraints,
+        state.ties.get(work),
+        work.class_name,
+    )
+
+
 def _kind(state: State, job: Job) -> Hashable:
     """Equal for jobs of which either could have room held wherever the other can."""
-    tasks = (
-        (
-            frozenset(w.request.items()),
-            w.task.constraints,
-            state.ties.get(w),
-            w.class_name,
-            w.known_runtime,
-            len(mates),
-        )
-        for w, *mates in job.roles
-    )
+    tasks = ((_shape(state, w), w.known_runtime, len(mates)) for w, *mates in job.roles)
     rejoins = job.gang if job.gang and job.gang.running else None
     return *tasks, job.tenant, job.priority, job.preempts, rejoins, *job.tasks[0].task.quotas
 
@@ -98,6 +98,7 @@ class _Keeper:
         self._state, self._is_last, self._drains = state, is_last, Drains(state)
         self.promises = Promises(state, scout, self._drains.open)
         self.deferred = False
+        self._possible: dict[Hashable, bool] = {}
 
     def keep(self, aged: list[Job]) -> Iterator[Event]:
         yield from self._drains.review()
@@ -171,7 +172,9 @@ class _Keeper:
         for job in aged:
             if job in drains.open or job in promises.served or job in state.nominees:
                 continue
-            if cannot_claim(state, job) or (kind := _kind(state, job)) in passed_over:
+            if self._is_left_to_its_lane(job) or cannot_claim(state, job):
+                continue
+            if (kind := _kind(state, job)) in passed_over:
                 continue
             if turns.fits_nowhere(job) or not self._has_turn(job, turns):
                 passed_over.add(kind)
@@ -189,6 +192,30 @@ class _Keeper:
             else:
                 passed_over.add(kind)
 
+    def _is_left_to_its_lane(self, job: Job) -> bool:
+        """Whether its lane will give it a time, if any room can be held for it at all."""
+        state = self._state
+        if not state.policy.binds_promises:
+            return False
+        if self._all_ends_are_known and not (state.ties or self._drains.open):
+            return True
+        tasks = (
+            (_shape(state, w), len(mates), state.bookings.is_endless(w), *w.task.quotas)
+            for w, *mates in job.roles
+        )
+        is_limited = job.permanent or any(v.limit or v.terms.class_limits for v in job.tenant.path)
+        rejoins = job.gang if job.gang and job.gang.running else None
+        key = *tasks, is_limited and job.tenant, job.priority * bool(self._drains.open), rejoins
+        if key not in self._possible:
+            self._possible[key] = self.promises.is_possible(job)
+        return self._possible[key]
+
+    @cached_property
+    def _all_ends_are_known(self) -> bool:
+        state = self._state
+        ends = (state.bookings.end(work) for work in state.staying if not work.system)
+        return not state.policy.bounded_pool and all(end < FOREVER for end in ends)
+
     def _has_turn(self, job: Job, turns: Turns) -> bool:
         state = self._state
         on_nodes, on_limits = turns.is_open_on_nodes(job), turns.is_open_on_limits(job)
@@ -198,9 +225,8 @@ class _Keeper:
         return on_limits if prospect_of(state, job).is_held_by_limits(job) else on_nodes
 
     def _claim(self, job: Job) -> Promised | Reserved | None:
-        if self._state.policy.binds_promises:  # Its lane will give it a time, if there is one.
-            is_timed = not self._drains.fits(job) or self.promises.is_possible(job)
-            return None if is_timed else self._drains.reserve(job)
+        if self._state.policy.binds_promises:
+            return self._drains.reserve(job)
         return (
             self.promises.promise(job) if self._any_end_is_known else None
         ) or self._drains.reserve(job)

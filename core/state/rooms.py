@@ -10,7 +10,7 @@ from typing import Protocol
 
 from apportion.core.state.affinity.neighbours import Neighbours
 from apportion.core.state.jobs import Job
-from apportion.core.state.nodes import Nodes, NodeSet, members
+from apportion.core.state.nodes import Nodes, NodeSet, members, node_set
 from apportion.core.state.quota.accounts import NODE, Postings
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import SLOTS, Amounts, add_to
@@ -140,8 +140,12 @@ class Search:
         if nodes := self.find(job):
             for work, node in zip(job.tasks, nodes, strict=True):
                 add_to(self._booked[node], work.request)
-                if not self._copies(work, node):
-                    self._full[_kind(work)] = self._full.get(_kind(work), 0) | 1 << node
+                # So that the next of its kind does not look again at the nodes that it passed.
+                looked_at = self._rooms.fitting(work.request) & (2 << node) - 1
+                known = self._full.get(_kind(work), 0)
+                passed = members(looked_at & self._allowed(work) & ~known)
+                full = (each for each in passed if not self._copies(work, each))
+                self._full[_kind(work)] = known | node_set(full)
         return nodes
 
     def places(self, work: Work) -> int:

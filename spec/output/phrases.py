@@ -120,6 +120,7 @@ class Say(Enum):
     CANNOT_CLAIM = "no room is held for it: {cause}"
     NO_AGING = "no room is held for it: the policy that it is under has `aging: never`"
     TOO_YOUNG = "room is held for it in its turn, once it has waited {aging:duration}"
+    NOT_YET = "no room is held for it before it has waited {aging:duration}"
     QUEUE_MOVES = "no room is held for it while its tenant's older jobs keep starting"
     NOT_ITS_TURN = "no room is held for it until the jobs ahead of it have had their turn"
     IN_QUEUE = "{held} ({place})"
