@@ -1,13 +1,16 @@
 """Adds one job at a time to a draft, with victims."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain, islice
 from math import inf
 
+from apportion.core.memo import memoized
 from apportion.core.state.draft import Start
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NodeSet, contains
 from apportion.core.state.quota.standing import Located
+from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.solver.placement.greedy import Greedy
 from apportion.solver.placement.scopes import parts, role_scopes, scopes
@@ -21,6 +24,16 @@ from apportion.spec.model.tenants import Tenant
 _NODES_COMPARED = 4
 _DOMAINS_COMPARED = 16
 _ORDERS_TRIED = 4
+
+
+@memoized
+def _held_under(state: State) -> dict[Tenant, list[Job]]:
+    """The running jobs that each vertex holds, or one below it."""
+    held: dict[Tenant, list[Job]] = defaultdict(list)
+    for job in state.guarantees.loads:
+        for vertex in state.guarantors[job].path:
+            held[vertex].append(job)
+    return held
 
 
 class Preemptor:
@@ -38,14 +51,34 @@ class Preemptor:
                 self.candidates.legal(self.state.evictions.rights(job, guarantor))
             )
             freed = self.candidates.freed(among) if len(job.tasks) > 1 else None
-            for scope in scopes(self.draft, job, evicting=True) if among.any() else ():
-                domains = parts(self.draft, self.arrays, job, scope, freed)
+            held = self._where_held(job, guarantor, among) if among.any() else 0
+            for scope in scopes(self.draft, job, evicting=True) if held else ():
+                domains = parts(self.draft, self.arrays, job, scope & held, freed)
                 options = filter(None, (self._place(job, among, part) for part in domains))
                 compared = islice(options, _DOMAINS_COMPARED)
                 ranked = sorted(compared, key=lambda start: self.costs.of(start.victims))
                 if any(map(self._greedy.attempt, ranked)):
                     return True
         return False
+
+    def _where_held(self, job: Job, guarantor: Tenant, among: Mask) -> NodeSet:
+        """Where a guarantee could hold a single task, were all these victims to leave it.
+
+        What a task weighs depends on the node, and elsewhere it lacks that guarantee's rights.
+        """
+        state, guarantees = self.state, self.draft.guarantees
+        if not guarantor.depth or len(job.tasks) > 1:
+            return state.nodes.everything
+        index = self.candidates.index
+        held = _held_under(state).get(guarantor, ())
+        if going := [each for each in held if any(among[index[work]] for work in each.tasks)]:
+            guarantees = guarantees.copy()
+        for each in going:
+            guarantees.take(
+                state.guarantors[each], guarantees.loads[each], permanent=False, times=-1
+            )
+        groups = state.nodes.by_pools.values()
+        return sum(g for g in groups if guarantees.guarantor_in(job, g).depth >= guarantor.depth)
 
     def settle_on(self, job: Job, nodes: tuple[int, ...], pool: Mask | None) -> bool:
         """Start the job on these nodes, with victims from the pool where it needs any."""
