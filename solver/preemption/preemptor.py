@@ -71,7 +71,8 @@ class Preemptor:
             return state.nodes.everything
         index = self.candidates.index
         held = _held_under(state).get(guarantor, ())
-        if going := [each for each in held if any(among[index[work]] for work in each.tasks)]:
+        going = [j for j in held if any(w in index and among[index[w]] for w in j.tasks)]
+        if going:
             guarantees = guarantees.copy()
         for each in going:
             guarantees.take(

@@ -50,6 +50,7 @@ class Guarantees:
         self.depends_on_place = varies or any(split_pool(key)[1] for key in self.keys)
         self._devices = {r for key in self.keys if is_device(r := split_pool(key)[0])}
         self._sizes: dict[Tenant, Amounts] = {}
+        self._best: dict[Hashable, tuple[Tenant, Amounts]] = {}  # Until more is taken.
         self._lists: dict[Tenant, frozenset[str]] = {}
         self._task_loads: dict[Hashable, Amounts] = {}
         self._taken: dict[tuple[Tenant, str], int] = {}  # Held at the vertex or below it.
@@ -61,11 +62,12 @@ class Guarantees:
     def copy(self) -> "Guarantees":
         twin = copy(self)
         twin._taken, twin._permanent = dict(self._taken), dict(self._permanent)
-        twin.cores = dict(self.cores)
+        twin.cores, twin._best = dict(self.cores), {}
         return twin
 
     def include(self, family: "Guarantees") -> None:
         """Add what another top-level tenant and those below it have taken up."""
+        self._best.clear()
         self._taken |= family._taken
         self.loads |= family.loads
         self.cores |= family.cores
@@ -237,14 +239,24 @@ class Guarantees:
 
     def best_guarantor(self, job: Job) -> tuple[Tenant, Amounts]:
         """The guarantor and load of a waiting job, in the pool that is best for it."""
+        if not self.has_any_room(job):
+            return self.root, {}
+        if job.gang:
+            return self._find_best(job)
+        [work] = job.tasks
+        kind = job.tenant, work.system, work.task.constraints, *work.request.items()
+        return self._best.get(kind) or self._best.setdefault(kind, self._find_best(job))
+
+    def _find_best(self, job: Job) -> tuple[Tenant, Amounts]:
         best: tuple[Tenant, Amounts] = (self.root, {})
-        for tasks in self.possible_places(job) if self.has_any_room(job) else ():
+        for tasks in self.possible_places(job):
             load = self.load(tasks)
             if (guarantor := self.guarantor(job.tenant, tasks, load)).depth > best[0].depth:
                 best = (guarantor, load)
         return best
 
     def take(self, guarantor: Tenant, load: Amounts, *, permanent: bool, times: int = 1) -> None:
+        self._best.clear()
         for key, amount in load.items():
             for vertex in guarantor.path:
                 self._taken[vertex, key] = self.taken(vertex, key) + amount * times
