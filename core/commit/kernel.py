@@ -167,10 +167,9 @@ def _stale_nominations(draft: Draft) -> tuple[str, ...]:
 def _evictions(state: State, entry: Entry, spent: Counter[str]) -> Iterator[Evicted]:
     job = entry.start.job
     arriving = {node: work for work, node in reversed(entry.start.tasks)}
+    rights = state.evictions.rights(job, entry.guarantor)
     for victim in sorted(entry.start.victims, key=lambda work: work.name):
-        reason = state.evictions.reason(
-            state.evictions.rights(job, entry.guarantor), state.evictions.exposures[victim]
-        )
+        reason = state.evictions.reason(rights, state.evictions.exposures[victim])
         if reason is None:
             raise RuntimeError(f"{victim.name} passed review without a reason")
         spent.update(budgets := victim.task.budgets)

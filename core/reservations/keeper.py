@@ -89,8 +89,7 @@ def _shape(state: State, work: Work) -> Hashable:
 def _kind(state: State, job: Job) -> Hashable:
     """Equal for jobs of which either could have room held wherever the other can."""
     tasks = ((_shape(state, w), w.known_runtime, len(mates)) for w, *mates in job.roles)
-    rejoins = job.gang if job.gang and job.gang.running else None
-    return *tasks, job.tenant, job.priority, job.preempts, rejoins, *job.tasks[0].task.quotas
+    return *tasks, job.tenant, job.priority, job.preempts, job.rejoins, *job.tasks[0].task.quotas
 
 
 class _Keeper:
@@ -204,8 +203,7 @@ class _Keeper:
             for w, *mates in job.roles
         )
         is_limited = job.permanent or any(v.limit or v.terms.class_limits for v in job.tenant.path)
-        rejoins = job.gang if job.gang and job.gang.running else None
-        key = *tasks, is_limited and job.tenant, job.priority * bool(self._drains.open), rejoins
+        key = *tasks, is_limited and job.tenant, job.priority * bool(self._drains.open), job.rejoins
         if key not in self._possible:
             self._possible[key] = self.promises.is_possible(job)
         return self._possible[key]

@@ -94,6 +94,11 @@ class Job(Struct, eq=False, gc=False):
         return all(map(_PREEMPTIBLE, self.tasks)) if self.gang else self.tasks[0].preemptible
 
     @property
+    def rejoins(self) -> Gang | None:
+        """Its gang, if that runs already."""
+        return self.gang if self.gang and self.gang.running else None
+
+    @property
     def is_core(self) -> bool:
         """Whether it is, or completes, the quorum of a gang that has extra members."""
         gang = self.gang

@@ -392,9 +392,8 @@ class State:
     def signature(self, job: Job) -> Hashable:
         """Equal for waiting jobs of which either could start wherever the other can."""
         tasks = tuple((self.shape(work), self.limit_kind(work)) for work in job.tasks)
-        rejoins = job.gang if job.gang and job.gang.running else None
         promised = job if job in self.promises else None
-        return tasks, self.evictions.kind(job), job.permanent, rejoins, promised
+        return tasks, self.evictions.kind(job), job.permanent, job.rejoins, promised
 
     @cached_property
     def evictions(self) -> Evictions:

@@ -1,16 +1,13 @@
 """Adds one job at a time to a draft, with victims."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain, islice
 from math import inf
 
-from apportion.core.memo import memoized
 from apportion.core.state.draft import Start
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NodeSet, contains
 from apportion.core.state.quota.standing import Located
-from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.solver.placement.greedy import Greedy
 from apportion.solver.placement.scopes import parts, role_scopes, scopes
@@ -24,16 +21,6 @@ from apportion.spec.model.tenants import Tenant
 _NODES_COMPARED = 4
 _DOMAINS_COMPARED = 16
 _ORDERS_TRIED = 4
-
-
-@memoized
-def _held_under(state: State) -> dict[Tenant, list[Job]]:
-    """The running jobs that each vertex holds, or one below it."""
-    held: dict[Tenant, list[Job]] = defaultdict(list)
-    for job in state.guarantees.loads:
-        for vertex in state.guarantors[job].path:
-            held[vertex].append(job)
-    return held
 
 
 class Preemptor:
@@ -69,9 +56,8 @@ class Preemptor:
         state, guarantees = self.state, self.draft.guarantees
         if not guarantor.depth or len(job.tasks) > 1:
             return state.nodes.everything
-        index = self.candidates.index
-        held = _held_under(state).get(guarantor, ())
-        going = [j for j in held if any(w in index and among[index[w]] for w in j.tasks)]
+        held = (among & self.candidates.held_under(guarantor)).nonzero()[0].tolist()
+        going = dict.fromkeys(state.job_of[self.candidates.works[index]] for index in held)
         if going:
             guarantees = guarantees.copy()
         for each in going:
