@@ -1,7 +1,9 @@
 """The theorems as they stand, and how a claim of a rule gets its verdict."""
 
 import re
+from itertools import product
 from pathlib import Path
+from random import Random
 
 import cvc5
 import pytest
@@ -96,33 +98,38 @@ def test_cvc5_confirms_each_claim_of_the_rules_and_that_its_premises_can_hold(ob
 
 
 def cases(condition):
-    """The denial, split by the kind of event. Of each case, only the formulas that Z3 needed.
-
-    If those cannot hold together, nor can the denial. So Z3 only saves cvc5 some search.
-    """
-    premises, *rest = condition.denial()
+    """The denial, split by the kind of event."""
     event = getattr(condition.scene[0].old, "event", None)
     kinds = [] if event is None else [is_a(event, kind) for kind in members(event.hint)]
+    return [*kinds, z3.Not(z3.Or(False, *kinds))]
+
+
+def needed(condition, case, seed):
+    """Only the formulas that Z3 needed for a case. If those cannot hold together, nor can all."""
+    premises, *rest = condition.denial()
     formulas = [*premises.children(), *rest]
+    Random(seed).shuffle(formulas)
     marks = {z3.Bool(f"mark{n}"): each for n, each in enumerate(formulas)}
-    (solver := z3.SimpleSolver()).set(mbqi=False)
-    solver.add([z3.Implies(mark, each) for mark, each in marks.items()])
-    for case in (*kinds, z3.Not(z3.Or(False, *kinds))):
-        solver.push()
-        solver.add(case)
-        assert solver.check(*marks) == z3.unsat
-        yield smt2([case, *(marks[mark] for mark in solver.unsat_core())])
-        solver.pop()
+    (solver := z3.SimpleSolver()).set(mbqi=False, random_seed=seed)
+    solver.add(case, *(z3.Implies(mark, each) for mark, each in marks.items()))
+    assert solver.check(*marks) == z3.unsat
+    return smt2([case, *(marks[mark] for mark in solver.unsat_core())])
+
+
+def is_confirmed(script, effort):
+    options = {"cegqi": "false", "enum_inst": "true", "ee_mode": "central"}
+    return second_opinion(script, rlimit_per=str(effort), **options) == "unsat"
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("function", PROOFS, ids=lambda each: each.__name__)
 def test_cvc5_confirms_each_condition_of_the_gate(function):
-    options = {"cegqi": "false", "enum_inst": "true", "ee_mode": "central"}
+    """Which formulas Z3 needs varies from run to run, and cvc5 is lost in some such sets."""
+    tries = list(product((200_000, 2_000_000, 20_000_000), range(6)))
     for each in gate_conditions(function):
-        if second_opinion(smt2(each.denial()), rlimit_per="50000", **options) != "unsat":
-            answers = {second_opinion(case, **options) for case in cases(each)}
-            assert answers == {"unsat"}, (each.words, each.scene[1:3])
+        for case in () if is_confirmed(smt2(each.denial()), 50_000) else cases(each):
+            answers = (is_confirmed(needed(each, case, seed), effort) for effort, seed in tries)
+            assert any(answers), (each.words, each.scene[1:3])
 
 
 def verdict(obligation):
