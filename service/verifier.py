@@ -82,7 +82,8 @@ def _end_with_parent() -> None:
 def findings(
     cluster: Cluster, old: Policy | None, new: Policy, words: Vocabulary = PLAN
 ) -> Findings:
-    from apportion.sim.verification.verify import newly_broken, verify
+    from apportion.sim.verification.rollout import newly_broken
+    from apportion.sim.verification.verify import verify
 
     if old is None:
         found = verify(cluster, new, time_limit=TIME_LIMIT, words=words)

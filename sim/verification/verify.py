@@ -20,7 +20,7 @@ from apportion.sim.verification.replay import replay
 from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
 from apportion.spec.model.workload import Workload
-from apportion.spec.output.verification import Result, Verdict, Verification, name_of
+from apportion.spec.output.verification import Result, Verdict, Verification
 from apportion.spec.output.vocabulary import PLAN, Vocabulary
 
 _MOST_ILLUSTRATIONS = 5  # For each property, of results that stand without one.
@@ -39,31 +39,10 @@ def verify(
 ) -> Verification:
     """Of a change, it is the new policy that must have the properties of a policy."""
     old, new = (None, policy) if new_policy is None else (policy, new_policy)
-    return _Verifier(cluster, old, new, survive, time_limit, words).report(accept)
+    return Verifier(cluster, old, new, survive, time_limit, words).report(accept)
 
 
-def newly_broken(
-    cluster: Cluster, old: Policy, new: Policy, time_limit: float = 60, words: Vocabulary = PLAN
-) -> Verification:
-    """The verification of a change, which accepts what was refuted of the old policy already.
-
-    Guarantees that did not fit, and now exceed their room by more, are not accepted.
-    """
-    case = _Verifier(cluster, old, new, None, time_limit, words)
-    change = case.report(())
-    if change.verdict == "proved":
-        return change
-    known = _old_faults(case, change.results, _Replayer(cluster, old, old, case.clock))
-    results = tuple(
-        replace(result, accepted=True, message=f"as under the old policy, {result.message}")
-        if result.verdict != "proved" and name_of(result) in known
-        else result
-        for result in change.results
-    )
-    return replace(change, verdict=_worst(results), results=results)
-
-
-class _Verifier:
+class Verifier:
     """A policy or a change, with Z3's findings about it."""
 
     def __init__(
@@ -82,10 +61,10 @@ class _Verifier:
 
     def report(self, accept: Sequence[str]) -> Verification:
         acceptance = Acceptance(self._old, self._new, accept)
-        replayer = _Replayer(self._cluster, self._new, self._old or self._new, self.clock)
+        replayer = Replayer(self._cluster, self._new, self._old or self._new, self.clock)
         results = _replayed(self.findings, replayer, acceptance)
         return Verification(
-            verdict=_worst(results),
+            verdict=worst(results),
             results=tuple(results),
             warnings=(
                 *lints.warnings(self._cluster, self._new, self._words),
@@ -102,7 +81,7 @@ class _Verifier:
         return ScenarioInputs(scenario).cluster
 
 
-class _Replayer:
+class Replayer:
     def __init__(self, cluster: Cluster, policy: Policy, old: Policy, clock: Deadline) -> None:
         self._cluster, self._policy, self._old, self._clock = cluster, policy, old, clock
 
@@ -127,30 +106,7 @@ class _Replayer:
         return _unshown(finding, "no workload that was tried shows it")
 
 
-def _old_faults(case: _Verifier, results: Sequence[Result], under_old: _Replayer) -> set[str]:
-    """The names of the results that fail no worse than they did under the old policy."""
-    failing = [each for each in results if each.verdict != "proved"]
-    # A bound that is lost refutes `no-longer-wait`. Any other wait had none before.
-    lost = {each.subject for each in failing if each.property == "no-longer-wait"}
-    waits = {name_of(r) for r in failing if r.property == "bounded-wait" and r.subject not in lost}
-    failing = [each for each in failing if name_of(each) not in waits]
-    shown = {name_of(each) for each in failing if each.verdict == "refuted" and not each.accepted}
-    known = {}
-    for was in case.analysis.of_old({each.property for each in failing}):
-        name = name_of(was.result)
-        # What was only suspected then does not excuse what is shown now.
-        result = under_old.pursue(was) if was.needs_replay and name in shown else was.result
-        if result.verdict == "refuted":
-            known[name] = was.excess
-    for finding in (each for each in case.findings if each.result.property == "guarantees-fit"):
-        before = known.get(name := name_of(finding.result), {})
-        is_worse = any(amount > before.get(key, -1) for key, amount in finding.excess.items())
-        if is_worse or finding.result.verdict == "unknown":
-            known.pop(name, None)
-    return {*known, *waits}
-
-
-def _replayed(findings: list[Finding], replayer: _Replayer, acceptance: Acceptance) -> list[Result]:
+def _replayed(findings: list[Finding], replayer: Replayer, acceptance: Acceptance) -> list[Result]:
     results = [finding.result for finding in findings]
     bad = [(at, each) for at, each in enumerate(findings) if each.result.verdict == "refuted"]
     fails = any(not (f.needs_replay or acceptance.judge(f.result).accepted) for _, f in bad)
@@ -165,7 +121,7 @@ def _replayed(findings: list[Finding], replayer: _Replayer, acceptance: Acceptan
             results[at] = _unshown(finding, f"only {_MOST_REPLAYS} are replayed once one fails")
         else:
             results[at] = replayer.pursue(finding)
-            fails |= _worst([acceptance.judge(results[at])]) == "refuted"
+            fails |= worst([acceptance.judge(results[at])]) == "refuted"
     return [acceptance.judge(result) for result in results]
 
 
@@ -176,6 +132,6 @@ def _unshown(finding: Finding, doubt: str) -> Result:
     return replace(finding.result, verdict="unknown", message=message)
 
 
-def _worst(results: Sequence[Result]) -> Verdict:
+def worst(results: Sequence[Result]) -> Verdict:
     verdicts = {result.verdict for result in results if not result.accepted}
     return "refuted" if "refuted" in verdicts else "unknown" if "unknown" in verdicts else "proved"

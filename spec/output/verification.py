@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from apportion.spec.model.amounts import Amounts
+
 Verdict = Literal["proved", "refuted", "unknown"]
 
 
@@ -12,6 +14,19 @@ class Counterexample(Struct, frozen=True, kw_only=True):
 
     story: tuple[str, ...]
     workload: str  # The text of a workload file.
+
+
+class Coverage(Struct, frozen=True, kw_only=True):
+    """The jobs with which a tenant is proved to get one amount."""
+
+    key: str  # A resource, perhaps in a pool.
+    amount: int
+    classes: tuple[str, ...]  # Any one of them will do.
+    task_size: int  # The most of that resource that one task asks for.
+    beside: Amounts = {}  # The most of other resources that a task asks for with each device.
+    most_tasks: int | None = None  # Under a limit on `pods`.
+    tolerates: tuple[str, ...] = ()  # The keys of taints.
+    gangs: bool = True  # Or only jobs of one task.
 
 
 class Result(Struct, frozen=True, kw_only=True):
@@ -24,6 +39,7 @@ class Result(Struct, frozen=True, kw_only=True):
     accepted: bool = False  # Not proved, but named as intended, so that it fails nothing.
     bound: int | None = None  # For a wait: in seconds, with no job ahead in the lane.
     per_job_ahead: int | None = None
+    covers: tuple[Coverage, ...] = ()  # For a proved amount.
 
 
 class Verification(Struct, frozen=True, kw_only=True):

@@ -14,7 +14,7 @@ from apportion.service.wire.policy import (
     Rollback,
     Rollout,
 )
-from apportion.sim.verification.verify import newly_broken
+from apportion.sim.verification.rollout import newly_broken
 from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
 from apportion.spec.output.vocabulary import SERVE

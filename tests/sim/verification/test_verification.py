@@ -8,7 +8,8 @@ from collections import Counter
 
 import pytest
 
-from apportion.sim.verification.verify import newly_broken, verify
+from apportion.sim.verification.rollout import newly_broken
+from apportion.sim.verification.verify import verify
 from apportion.spec.model.cluster import SYSTEM_CRITICAL
 from apportion.spec.model.constraints import CORDON, ZONE
 from apportion.spec.output.verification import name_of
