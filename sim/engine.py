@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from heapq import heappop, heappush
-from itertools import count
+from itertools import accumulate, count
 
 from msgspec.structs import replace
 
@@ -16,11 +16,12 @@ from apportion.core.queue.admission import RefusedError
 from apportion.core.wakeups import next_wakeup
 from apportion.sim.record import Attempt, AttemptOutcome, JobRecord, Record
 from apportion.sim.running import LiveJob
-from apportion.sim.scenario_inputs import ScenarioInputs
+from apportion.sim.scenario_inputs import ScenarioInputs, full_name
 from apportion.sim.scenarios.scenario import PolicyChange, Scenario
 from apportion.sim.schedulers import choice
 from apportion.spec.errors import InputError
 from apportion.spec.model import events as kinds
+from apportion.spec.model.cluster import Task
 from apportion.spec.model.lifecycle import Phase
 from apportion.spec.model.policy import Policy
 from apportion.spec.model.tenants import TenantTree
@@ -45,9 +46,13 @@ def run(
     seed: int = 0,
     time_limit: float | None = None,
     progress: Progress | None = None,
+    check: Callable[[], object] | None = None,
 ) -> Record:
-    """`time_limit` is the solver's counted work in each cycle; by default, a quick search's."""
-    return Engine(scenario, choice.scheduler(scheduler, time_limit), seed, progress).run()
+    """`time_limit` is the solver's counted work in each cycle; by default, a quick search's.
+
+    `check` is called before each pass, and may end the run by raising.
+    """
+    return Engine(scenario, choice.scheduler(scheduler, time_limit), seed, progress).run(check)
 
 
 class Engine:
@@ -94,7 +99,7 @@ class Engine:
         durations = (job.duration or 0 for job in scenario.workload.jobs)
         self._patience = max(_LEAST_PATIENCE, 3 * max(durations, default=0))
 
-    def run(self) -> Record:
+    def run(self, check: Callable[[], object] | None = None) -> Record:
         until = self._scenario.until
         while (
             time := min(self._agenda[0][0] if self._agenda else _NEVER, self._pass_due)
@@ -105,6 +110,8 @@ class Engine:
             if self._agenda and self._agenda[0][0] == time:
                 heappop(self._agenda)[2]()
             else:
+                if check:
+                    check()
                 self._make_pass()
         if until is None and time < _NEVER:
             note = (
@@ -114,6 +121,8 @@ class Engine:
             until = self._gives_up_at()
         elif until is None and self._jobs:  # What is left runs, or waits, for ever.
             until = self._now
+        if check:  # One more pass finds why jobs still wait.
+            check()
         return self._conclude(self._moved_on_at if until is None else until)
 
     def _gives_up_at(self) -> int:
@@ -150,13 +159,13 @@ class Engine:
 
     def _submit(self, submission: Submission) -> None:
         tasks = self._inputs.tasks(submission)
-        class_name = self._tenants.limits.class_of(tasks[0], self._inputs.cluster.default_class)
-        submission = replace(submission, class_name=class_name)
+        submission = self._with_classes(submission, tasks)
         record = JobRecord(submission=submission, tenant=self._tenants.of(tasks[0]).name)
         self._record.jobs.append(record)
         job = LiveJob(record, [task.name for task in tasks])
+        self._renew_budget(submission)
         try:
-            if not self._leader.submit(self._now, tasks, submission.tasks):
+            if not self._leader.submit(self._now, tasks, len(tasks)):
                 cause = "its name is that of another job, or of a gang's member"
                 raise InputError(self._scenario.workload.source, cause, subject=submission.name)
         except RefusedError as refusal:
@@ -165,6 +174,22 @@ class Engine:
             return
         self._jobs.update(dict.fromkeys(job.tasks, job))
         self._pass_by(self._now)
+
+    def _with_classes(self, job: Submission, tasks: list[Task]) -> Submission:
+        """A role that names no class has its tenant's default."""
+        limits, default = self._tenants.limits, self._inputs.cluster.default_class
+        own, *others = (
+            replace(role, class_name=limits.class_of(tasks[end - 1], default))
+            for role, end in zip(
+                job.all_roles, accumulate(role.tasks for role in job.all_roles), strict=True
+            )
+        )
+        return replace(job, class_name=own.class_name, roles=tuple(others))
+
+    def _renew_budget(self, job: Submission) -> None:
+        """An eviction spends it until the task runs again."""
+        if job.disruption_budget is not None:
+            self._leader.set_budget(self._now, full_name(job), job.disruption_budget)
 
     def _make_pass(self) -> None:
         self._pass_due, self._last_pass = _NEVER, self._now
@@ -188,7 +213,7 @@ class Engine:
                 job = self._jobs[event.task]
                 job.hosts[event.task] = event.node
                 if len(job.hosts) == len(job.tasks):
-                    self._start(job, outcome.before.works[event.task].terms.checkpoint)
+                    self._start(job, outcome.before.works[job.tasks[0]].terms.checkpoint)
             case kinds.Evicted():
                 job = self._jobs[event.task]
                 if job.attempt and not job.stop:
@@ -207,15 +232,16 @@ class Engine:
                 self._jobs[event.job].close_promise(self._now, "withdrawn", event.cause)
 
     def _start(self, job: LiveJob, class_interval: int | None) -> None:
+        self._renew_budget(job.record.submission)
         if ending := job.begin(self._now, class_interval):
             self._at(ending[0], partial(self._end, job, job.attempt, ending[1]))
         self._await_save(job)
 
     def _stop(self, job: LiveJob, why: AttemptOutcome, grace: int) -> None:
-        """It works on through its grace, and takes all of it."""
-        if job.attempt and not job.stop:
-            job.stop = why
-            self._at(self._now + grace, partial(self._end, job, job.attempt, why))
+        """It works on through its grace, and takes all of it: the shortest of its tasks'."""
+        if job.attempt and (not job.stop or self._now + grace < job.stops_at):
+            job.stop, job.stops_at = job.stop or why, self._now + grace
+            self._at(job.stops_at, partial(self._end, job, job.attempt, job.stop))
 
     def _end(self, job: LiveJob, attempt: Attempt | None, outcome: AttemptOutcome) -> None:
         if job.attempt is attempt:
@@ -231,15 +257,16 @@ class Engine:
                 leader.finish(now, task, fence, succeeded=outcome == "succeeded")
             else:
                 leader.release(now, task, fence)
-        phase = leader.books.phases[job.tasks[0]]
-        if phase is Phase.SUCCEEDED:
-            job.record.state = "succeeded"
-        elif phase is Phase.FAILED:
-            job.record.state = "failed"
-            job.record.cause = leader.books.causes.get(
-                job.tasks[0], f"it {outcome.replace('_', ' ')}"
-            )
-        if phase is not Phase.PENDING:
+        # Roles differ in their deadlines and retries, and one that ends takes the others with it.
+        phases = leader.books.phases
+        first = next((task for task in job.tasks if phases[task] is not Phase.PENDING), None)
+        if first is not None:
+            leader.cancel(now, *(task for task in job.tasks if phases[task] is Phase.PENDING))
+            if phases[first] is Phase.SUCCEEDED:
+                job.record.state = "succeeded"
+            elif phases[first] is Phase.FAILED:
+                job.record.state = "failed"
+                job.record.cause = leader.books.causes.get(first, f"it {outcome.replace('_', ' ')}")
             self._settle(job)
         self._pass_by(now)
 

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from apportion.sim.scenarios.scenario import Outage, PolicyChange
-from apportion.spec.model.amounts import Amounts
+from apportion.spec.model.amounts import Amounts, add_to
 from apportion.spec.model.cluster import Node
 from apportion.spec.model.events import EvictionReason
 from apportion.spec.model.workload import Submission
@@ -21,7 +21,7 @@ class Attempt(Struct, kw_only=True):
 
     start: int
     end: int  # The end of the run, if it is still running.
-    nodes: tuple[str, ...]  # One for each task.
+    nodes: tuple[str, ...]  # One for each task: the job's own, then those of its roles.
     outcome: AttemptOutcome = "running"
     reason: EvictionReason | None = None
     evicted_for: str | None = None  # A job's name.
@@ -60,4 +60,7 @@ class Record(Struct, kw_only=True):
 
 
 def held_by(job: Submission) -> Amounts:
-    return {resource: amount * job.tasks for resource, amount in job.request.items()}
+    held = {resource: amount * job.tasks for resource, amount in job.request.items()}
+    for role in job.roles:
+        add_to(held, role.request, role.tasks)
+    return held

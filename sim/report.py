@@ -49,6 +49,12 @@ class Promises(Struct, frozen=True, kw_only=True):
     open: int
 
 
+class RoleReport(Struct, frozen=True, kw_only=True):
+    class_name: str = field(name="class")
+    tasks: int
+    request: Amounts
+
+
 class JobReport(Struct, frozen=True, kw_only=True):
     name: str
     tenant: str
@@ -61,6 +67,7 @@ class JobReport(Struct, frozen=True, kw_only=True):
     start_by: int | None  # Of its first promise.
     attempts: list[Attempt]
     promises: list[PromiseRecord] = []
+    roles: list[RoleReport] = []  # Its further tasks.
 
 
 class Series(Struct, frozen=True, kw_only=True):

@@ -14,6 +14,7 @@ class LiveJob:
     interval: int | None = None  # Between this attempt's checkpoints.
     attempt: Attempt | None = None  # While its processes run.
     stop: AttemptOutcome | None = None  # Why it has been told to stop.
+    stops_at: int = 0  # When it will have, if so.
     hosts: dict[str, str] = field(default_factory=dict)
 
     def begin(self, now: int, class_interval: int | None) -> tuple[int, AttemptOutcome] | None:

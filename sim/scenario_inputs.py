@@ -8,7 +8,7 @@ from apportion.spec.model.amounts import SLOTS, add_to
 from apportion.spec.model.cluster import Cluster, PriorityClass, Task
 from apportion.spec.model.constraints import Constraints
 from apportion.spec.model.policy import owned_names
-from apportion.spec.model.workload import Submission
+from apportion.spec.model.workload import Role, Submission
 from apportion.spec.output.units import show_count, show_names
 
 
@@ -22,10 +22,12 @@ class ScenarioInputs:
         for work in works:
             if work.system and (room := rooms.get(work.task.node or "")):
                 add_to(room, {r: min(n, room[r]) for r, n in work.request.items() if r in room}, -1)
+        roles = [role for job in jobs for role in job.all_roles]
+        self._without_priority = {role.class_name for role in roles if role.priority is None}
         self.cluster = Cluster(
             nodes={name: replace(n, allocatable=rooms[name]) for name, n in given.nodes.items()},
             classes={
-                **{job.class_name: PriorityClass(0) for job in jobs if job.class_name},
+                **{role.class_name: PriorityClass(0) for role in roles if role.class_name},
                 **scenario.workload.classes,
                 **given.classes,
             },
@@ -37,34 +39,40 @@ class ScenarioInputs:
         self._requests: dict[frozenset[tuple[str, int]], dict[str, int]] = {}
 
     def tasks(self, job: Submission) -> list[Task]:
-        name = f"{job.tenant}/{job.name}"
+        """The job's own, then those of its roles."""
+        if job.size == 1:
+            return [self._task(job, job.all_roles[0])]
+        members = [task for role in job.all_roles for task in [self._task(job, role)] * role.tasks]
+        return [
+            replace(task, name=f"{task.name}[{member}]", gang=task.name)
+            for member, task in enumerate(members)
+        ]
+
+    def _task(self, job: Submission, role: Role) -> Task:
         labels = {
             "apportion/job": job.name,
             "apportion/tenant": job.tenant,
-            "apportion/class": job.class_name,
+            "apportion/class": role.class_name,
         }
-        first = Task(
-            name=name,
+        return Task(
+            name=full_name(job),
             namespace=job.tenant,
             tenant=job.tenant,
             request=self._requests.setdefault(
-                frozenset(job.request.items()), {**job.request, SLOTS: 1}
+                frozenset(role.request.items()), {**role.request, SLOTS: 1}
             ),
             labels=labels if self._labelled else {},
             constraints=job.constraints,
-            gang=name if job.tasks > 1 else None,
             source=self._scenario.workload.source,
-            class_name=job.class_name,
-            priority=job.priority,
-            opts_out=not job.preemptible,
+            class_name=role.class_name,
+            priority=role.priority,
+            opts_out=not role.preemptible,
             service=job.duration is None,
-            max_runtime=job.max_runtime,
+            max_runtime=role.max_runtime,
             grace=job.grace,
             repeatable=job.repeatable,
+            budgets=() if job.disruption_budget is None else (full_name(job),),
         )
-        if job.tasks == 1:
-            return [first]
-        return [replace(first, name=f"{name}[{member}]") for member in range(job.tasks)]
 
     def notes(self) -> list[str]:
         scenario, notes = self._scenario, []
@@ -73,13 +81,14 @@ class ScenarioInputs:
             notes.append(f"The cluster starts without its {pods}; only the system's own are kept.")
         if scenario.cluster.quotas or scenario.cluster.budgets:
             notes.append(
-                "ResourceQuotas and disruption budgets are not simulated; a policy's limits are."
+                "ResourceQuotas and disruption budgets are not simulated; a policy's limits are, "
+                "and so are the workload's own budgets."
             )
         known = {"", *scenario.workload.classes, *scenario.cluster.classes}
         known.update(
             name for name, terms in scenario.policy.classes.items() if terms.priority is not None
         )
-        unknown = {job.class_name for job in scenario.workload.jobs if job.priority is None} - known
+        unknown = self._without_priority - known
         unknown |= {each.default_class or "" for each in scenario.policy.tenants.values()} - known
         if unknown:
             notes.append(
@@ -92,6 +101,11 @@ class ScenarioInputs:
                 "guarantee and no limit."
             )
         return notes
+
+
+def full_name(job: Submission) -> str:
+    """Of its one task or its gang, and of its disruption budget."""
+    return f"{job.tenant}/{job.name}"
 
 
 def _reads_labels(rules: Constraints) -> bool:

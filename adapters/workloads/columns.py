@@ -25,8 +25,13 @@ FIELDS = {
     "failures": "failures",
     "preemptible": "preemptible",
     "repeatable": "repeatable",
+    "disruption_budget": "disruption_budget",
 }
 """The field of Submission that each column fills."""
+
+ROLE_OF = "role_of"
+OF_A_ROLE = ("class", "tasks", "priority", "max_runtime", "preemptible")
+"""With the resources, the columns in which a role can differ from its job."""
 
 PLACEMENT = ("node_selector", "tolerations", "spread", "host_port")
 USUAL_RESOURCES = (CPU, "memory", GPU, "ephemeral-storage")
@@ -66,7 +71,8 @@ def refuse_near_miss(title: str, present: set[str]) -> None:
     key = column_key(title)[:80]
     if any(map(is_gpu, present)):
         present = present | {GPU}
-    absent = [each for each in (*FIELDS, *PLACEMENT, *USUAL_RESOURCES) if each not in present]
+    known = (*FIELDS, ROLE_OF, *PLACEMENT, *USUAL_RESOURCES)
+    absent = [each for each in known if each not in present]
     words = set(re.findall("[a-z]+", key))
     by_word = [each for each in absent if words & {each, *_OTHER_WORDS.get(each, ())}]
     if nearest := get_close_matches(key, absent, n=1, cutoff=0.75) or by_word:

@@ -10,14 +10,16 @@ from apportion.adapters.workloads.collector import DEFAULT_TENANT, Collector
 from apportion.adapters.workloads.columns import (
     FIELDS,
     FOREVER,
+    OF_A_ROLE,
     PLACEMENT,
+    ROLE_OF,
     refuse_near_miss,
     resource_of,
 )
 from apportion.adapters.workloads.limits import MOST_FAILURES, MOST_TASKS_IN_JOB
 from apportion.adapters.workloads.placement import parse_constraints
 from apportion.adapters.workloads.table import Row, Table
-from apportion.spec.model.workload import Submission, Workload
+from apportion.spec.model.workload import Role, Submission, Workload
 from apportion.spec.output.units import show_names
 
 HEADER_FIX = "begin with a header such as name,tenant,class,submit,duration,tasks,cpu,memory"
@@ -36,7 +38,10 @@ def read_csv(table: Table) -> Workload:
     table.require(("name", "duration"), HEADER_FIX)
     for row in table.rows():
         try:
-            collector.add(reader.job(row), row.line)
+            if row.cells.get(ROLE_OF):
+                collector.add_role(*reader.role(row))
+            else:
+                collector.add(reader.job(row), row.line)
         except FieldError as error:
             subject = f"job {show(row.cells['name'])}" if row.cells["name"] else ""
             raise error.in_file(table.source, subject, row.line) from None
@@ -45,7 +50,7 @@ def read_csv(table: Table) -> Workload:
 
 def _resource_columns(table: Table, collector: Collector) -> dict[str, str]:
     """The resource of each column that names one, by the column's key."""
-    known = {"", *FIELDS, *PLACEMENT}
+    known = {"", *FIELDS, ROLE_OF, *PLACEMENT}
     others = {k: title for k, title in zip(table.keys, table.titles, strict=True) if k not in known}
     resources = {key: name for key, title in others.items() if (name := resource_of(title))}
     ignored = [title for key, title in others.items() if key not in resources]
@@ -89,6 +94,7 @@ def _parsers(point_is_decimal: bool) -> dict[str, Callable[[str], object]]:
         "failures": cache(cells.whole_between(0, MOST_FAILURES)),
         "preemptible": cells.parse_flag,
         "repeatable": cells.parse_flag,
+        "disruption_budget": cache(cells.whole_between(0, MOST_TASKS_IN_JOB)),
     }
 
 
@@ -114,6 +120,28 @@ class _RowReader:
             owner = fields["tenant"], fields["class_name"]
             fields["constraints"] = self._constraints(*placement, *owner)
         return Submission(request=self._request(row), **fields)
+
+    def role(self, row: Row) -> tuple[str, Role]:
+        """With the name of its job. Its own name is only for the reader."""
+        name = cells.unguard_formula(row.cells[ROLE_OF])
+        if (job := self._collector.job(name)) is None:
+            cause = f"no job above this row is named {show(name)}"
+            raise FieldError(ROLE_OF, cause, "put a role below its job")
+        fields: dict[str, Any] = {}
+        fix = "leave the cell empty"
+        for key, field, parse in self._columns:
+            if not row.cells[key] or key == "name":
+                continue
+            if key in OF_A_ROLE:
+                fields[field] = row.read(key, parse)
+            elif row.read(key, parse) != getattr(job, field):
+                raise FieldError(key, f"a role shares that of its job, {show(name)}", fix)
+        placement = [row.cells.get(key, "") for key in PLACEMENT]
+        owner = job.tenant, job.class_name
+        if any(placement) and self._constraints(*placement, *owner) != job.constraints:
+            cause = f"a role shares the placement of its job, {show(name)}"
+            raise FieldError("", cause, f"leave {show_names(PLACEMENT, most=4)} empty")
+        return name, Role(request=self._request(row), **fields)
 
     def _request(self, row: Row) -> dict[str, int]:
         texts = tuple(row.cells[key] for key in self._resources)

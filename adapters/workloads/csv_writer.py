@@ -11,13 +11,15 @@ from apportion.adapters.workloads.collector import DEFAULT_TENANT
 from apportion.adapters.workloads.columns import (
     FIELDS,
     FOREVER,
+    OF_A_ROLE,
     PLACEMENT,
+    ROLE_OF,
     USUAL_RESOURCES,
     resource_of,
 )
 from apportion.adapters.workloads.placement import show_constraints
 from apportion.spec.model.amounts import CPU, is_bytes
-from apportion.spec.model.workload import Submission, Workload
+from apportion.spec.model.workload import Role, Submission, Workload
 
 _PLAIN = Submission(name="", tenant=DEFAULT_TENANT, submit=0, duration=None, request={})
 _BYTE_UNITS = (
@@ -29,31 +31,39 @@ _BYTE_UNITS = (
 def write_workload(workload: Workload) -> str:
     """Only the columns that some job needs. Raises InputError for what a CSV cannot say."""
     jobs = workload.jobs
+    roles = [role for job in jobs for role in job.roles]
     fields = {
         column: field
         for column, field in FIELDS.items()
         if column in ("name", "duration")
         or any(getattr(job, field) != getattr(_PLAIN, field) for job in jobs)
+        or (column in OF_A_ROLE and any(getattr(r, field) != getattr(_PLAIN, field) for r in roles))
     }
+    of_a_role = {column: field for column, field in fields.items() if column in OF_A_ROLE}
     placement = cache(show_constraints)
     rows = []
     for job in jobs:
         try:
-            row = {column: _cell(column, getattr(job, field)) for column, field in fields.items()}
-            row |= {name: _quantity(name, amount) for name, amount in job.request.items()}
+            row = _row(job, fields)
             rows.append(row | placement(job.constraints, job.tenant, job.class_name))
+            rows += (_row(role, of_a_role) | {ROLE_OF: row["name"]} for role in job.roles)
         except FieldError as error:
             raise error.in_file(workload.source or "<workload>", f"job {show(job.name)}") from None
-    asked = {resource for job in jobs for resource in job.request}
+    asked = {resource for job in jobs for role in job.all_roles for resource in role.request}
     resources = [each for each in USUAL_RESOURCES if each in asked]
     resources += sorted(asked.difference(resources))
-    placed = [column for column in PLACEMENT if any(row[column] for row in rows)]
+    placed = [column for column in PLACEMENT if any(row.get(column) for row in rows)]
     text = io.StringIO()
-    columns = [*fields, *resources, *placed]
+    columns = [*fields, *[ROLE_OF] * bool(roles), *resources, *placed]
     writer = csv.DictWriter(text, columns, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue()
+
+
+def _row(tasks: Submission | Role, fields: dict[str, str]) -> dict[str, str]:
+    row = {column: _cell(column, getattr(tasks, field)) for column, field in fields.items()}
+    return row | {name: _quantity(name, amount) for name, amount in tasks.request.items()}
 
 
 def _cell(column: str, value: str | int | None) -> str:

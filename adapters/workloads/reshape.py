@@ -54,7 +54,7 @@ def repeat(workload: Workload, times: int) -> Workload:
     jobs = workload.jobs
     if times < 1:
         raise _fault(workload, f"cannot be repeated {times} times", "use 1 or more")
-    if sum(job.tasks for job in jobs) * times > MOST_TASKS:
+    if sum(job.size for job in jobs) * times > MOST_TASKS:
         raise _fault(workload, f"repeated, it has more tasks than the limit of {MOST_TASKS:,}")
     if not jobs:
         return workload

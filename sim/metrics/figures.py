@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from apportion.sim.metrics.steps import Steps, rounded
 from apportion.sim.metrics.usage import Capacity, waits
-from apportion.sim.record import JobRecord
+from apportion.sim.record import JobRecord, held_by
 from apportion.sim.report import Figures, Spread
 from apportion.spec.model.amounts import CPU, Amounts, add_to, is_bytes
 
@@ -25,13 +25,13 @@ def figures(jobs: Sequence[JobRecord], capacity: Capacity, share: Steps | None =
         later_waits += lengths[1:]
         if job.state == "succeeded":
             completions.append(job.attempts[-1].end - job.submission.submit)
-        tasks, request = job.submission.tasks, job.submission.request
+        held = held_by(job.submission)
         for attempt in job.attempts:
-            add_to(billed, request, tasks * (attempt.end - attempt.start - attempt.lost))
+            add_to(billed, held, attempt.end - attempt.start - attempt.lost)
             if attempt.lost:
-                add_to(lost, request, tasks * attempt.lost)
+                add_to(lost, held, attempt.lost)
             if attempt.outcome == "evicted":
-                evicted += tasks
+                evicted += job.submission.size
     states = Counter(job.state for job in jobs)
     return Figures(
         jobs=len(jobs),

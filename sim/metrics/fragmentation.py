@@ -1,12 +1,12 @@
 """Free capacity that is stranded: on nodes where none of the tasks that wait for it fits."""
 
 from collections import Counter, defaultdict
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 
 from apportion.sim.metrics.usage import downtime, waits
-from apportion.sim.record import Record
+from apportion.sim.record import Record, held_by
 from apportion.spec.model.amounts import SLOTS, Amounts
 
 _Size = tuple[int, ...]
@@ -16,9 +16,9 @@ def stranded_seconds(record: Record, resource: str) -> int:
     """The stranded amount of the resource, summed over every second."""
     if not record.nodes:
         return 0
-    asked = {key for job in record.jobs for key in job.submission.request}
+    asked = {key for job in record.jobs for key in held_by(job.submission)}
     keys = [resource, *sorted(asked - {resource}), SLOTS]
-    endless = sum(job.submission.tasks for job in record.jobs) + 1
+    endless = sum(job.submission.size for job in record.jobs) + 1
 
     def size(amounts: Amounts, slots: int) -> _Size:
         return (*(amounts.get(key, 0) for key in keys[:-1]), amounts.get(SLOTS, slots))
@@ -30,13 +30,15 @@ def stranded_seconds(record: Record, resource: str) -> int:
         rooms[since].append((node, empty[node], -1))
         rooms[until].append((node, empty[node], 1))
     for job in record.jobs:
-        task = size(job.submission.request, 1)
+        tasks: list[_Size] = []
+        for role in job.submission.all_roles:
+            tasks += [size(role.request, 1)] * role.tasks
         for attempt in job.attempts:
-            for node in attempt.nodes:
+            for node, task in zip(attempt.nodes, tasks, strict=True):
                 rooms[attempt.start].append((node, task, -1))
                 rooms[attempt.end].append((node, task, 1))
-        for since, until in waits(job, record.end) if task[0] else ():
-            if since < until:
+        for task, (since, until) in product(set(tasks), waits(job, record.end)):
+            if task[0] and since < until:
                 queue[since].append((task, 1))
                 queue[until].append((task, -1))
 

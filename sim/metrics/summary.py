@@ -13,7 +13,15 @@ from apportion.sim.metrics.fragmentation import stranded_seconds
 from apportion.sim.metrics.steps import Floats, Steps, Times, ratio, rounded
 from apportion.sim.metrics.usage import Capacity, Usage
 from apportion.sim.record import JobRecord, Record
-from apportion.sim.report import Incident, JobReport, Promises, Run, Series, TenantFigures
+from apportion.sim.report import (
+    Incident,
+    JobReport,
+    Promises,
+    RoleReport,
+    Run,
+    Series,
+    TenantFigures,
+)
 
 _MOST_STEPS = 240
 _DAY = 86_400
@@ -130,4 +138,8 @@ def _job(job: JobRecord) -> JobReport:
         start_by=job.promises[0].start_by if job.promises else None,
         attempts=job.attempts,
         promises=job.promises,
+        roles=[
+            RoleReport(class_name=role.class_name, tasks=role.tasks, request=_sorted(role.request))
+            for role in job.submission.roles
+        ],
     )

@@ -104,10 +104,12 @@ def _held(
     }
     for job in run.jobs:
         layer = tenants.layer(job.tenant)
+        requests = [job.request] * job.tasks
+        requests += [role.request for role in job.roles for _ in range(role.tasks)]
         for attempt in job.attempts:
-            for node in attempt.nodes:
+            for node, request in zip(attempt.nodes, requests, strict=True):
                 layers, resource = places[node]
-                if amount := job.request.get(resource):
+                if amount := request.get(resource):
                     part = {_PART: _WHOLE * amount // sizes[node][resource]}
                     layers[layer].append((attempt.start, attempt.end, part))
     return [[Steps.summing(layer, [_PART]) for layer in layers] for layers in stretches]

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 from apportion import api
 from apportion.core.ledger.leader import Leader
 from apportion.sim.engine import LOSS_NOTICED_AFTER, Engine, run
+from apportion.sim.metrics import measure
 from apportion.sim.scenarios.scenario import Outage, PolicyChange, Scenario
 from apportion.sim.schedulers import choice
 from apportion.spec.errors import InputError
-from apportion.spec.model.workload import Submission, Workload
+from apportion.spec.model.workload import Role, Submission, Workload
 from support.build import GPU, cluster, node, pod, policy
 from support.examples import search
 
@@ -49,6 +50,61 @@ def test_a_job_starts_at_the_first_pass_that_has_room():
     jobs = play(job("first", 4, submit=3, duration=25), job("second", 4, submit=4))
     assert spans(jobs["first"]) == [(10, 35, "succeeded", 0)]
     assert spans(jobs["second"]) == [(40, 140, "succeeded", 0)]
+
+
+def test_a_role_starts_with_its_job_and_counts_in_its_figures():
+    gang = job("gang", 2, submit=10, roles=(Role(tasks=2, request={GPU: 1}),))
+    record = run(scenario([job("first", duration=45), gang]))
+    assert spans(record.jobs[1]) == [(50, 150, "succeeded", 0)]
+    assert record.jobs[1].attempts[0].nodes == ("n0",) * 3
+    figures = measure(record, policy=None, scheduler="apportion")
+    assert figures.overall.billed[GPU] == pytest.approx(445 / 3600, abs=1e-4)
+    assert [role.tasks for role in figures.jobs[1].roles] == [2]
+
+
+@pytest.mark.parametrize(("launcher", "start"), [("low", 130), ("fixed", 1000)])
+def test_one_protected_role_shields_its_gang(launcher, start):
+    text = "classes: {low: {priority: 0}, high: {priority: 9}, "
+    text += "fixed: {priority: 0, preemptible: false}}"
+    gang = job("gang", 4, duration=1000, class_name="low", roles=(Role(launcher),))
+    jobs = play(gang, job("urgent", submit=100, class_name="high"), text=text)
+    assert jobs["urgent"].attempts[0].start == start
+
+
+def test_a_gang_ends_at_the_first_deadline_of_any_role():
+    gang = job("gang", 4, duration=1000, roles=(Role(max_runtime=100),))
+    jobs = play(gang, job("next", 4, submit=1))
+    assert (jobs["gang"].state, spans(jobs["gang"])) == ("failed", [(0, 130, "timed_out", 130)])
+    assert jobs["next"].attempts[0].start == 130
+
+
+def test_a_gang_stops_within_the_shortest_grace_of_its_tasks():
+    text = "classes: {low: {priority: 0}, high: {priority: 9}, quick: {priority: 0, grace: 5}}"
+    gang = job("gang", 4, duration=1000, class_name="low", roles=(Role("quick"),))
+    jobs = play(gang, job("urgent", submit=100, class_name="high"), text=text)
+    assert spans(jobs["gang"])[0] == (0, 105, "evicted", 105)
+
+
+@pytest.mark.parametrize(("budget", "evictions"), [(0, 0), (1, 0), (2, 2), (None, 2)])
+def test_a_disruption_budget_must_let_the_whole_gang_go_and_is_renewed(budget, evictions):
+    gang = job("gang", 2, duration=1000, tasks=2, class_name="low", disruption_budget=budget)
+    urgent = (job(f"u{at}", submit=at, class_name="high") for at in (100, 500))
+    assert len(play(gang, *urgent, text=CLASSES)["gang"].attempts) == 1 + evictions
+
+
+def test_a_disruption_budget_only_delays_a_reclaim():
+    text = "reclaim_delay: 5m\ntenants: {b: {guarantee: {GPU: 4}}}"
+    borrower = job("borrower", 4, duration=None, disruption_budget=0)
+    jobs = play(borrower, job("owner", submit=100, tenant="b"), text=text)
+    assert jobs["owner"].attempts[0].start == 430
+
+
+def test_a_check_comes_before_each_pass_and_can_end_the_run():
+    calls = []
+    record = run(scenario([job("one")]), check=lambda: calls.append(None))
+    assert len(calls) == record.cycles + 1
+    with pytest.raises(StopIteration):
+        run(scenario([job("one")]), check=iter([None]).__next__)
 
 
 def test_a_victim_takes_its_grace_and_starts_again_from_nothing():

@@ -15,7 +15,7 @@ from apportion.spec.model.constraints import (
     Requirement,
     Toleration,
 )
-from apportion.spec.model.workload import Submission, Workload
+from apportion.spec.model.workload import Role, Submission, Workload
 from support.examples import search
 
 GPU = "nvidia.com/gpu"
@@ -233,6 +233,30 @@ def plain_job(name="a", **fields):
     return Submission(name=name, tenant="default", submit=0, duration=1, request={}, **fields)
 
 
+WITH_ROLE = "name,role_of,tenant,class,duration,tasks,cpu,node_selector\nj,,lab,low,60,4,8,zone=a\n"
+
+
+@pytest.mark.parametrize("row", [",j,,high,,,2,", "launcher,j,lab,high,1m,1,2,zone=a"])
+def test_a_role_joins_the_job_above_it(row):
+    (job,) = parse_workload(WITH_ROLE + row).jobs
+    assert (job.tasks, job.size, job.roles) == (4, 5, (Role("high", 1, {"cpu": 2000}),))
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        (",k,,,,,2,", "no job above this row is named 'k'"),
+        (",j,web,,,,2,", "tenant: a role shares that of its job"),
+        (",j,,,90,,2,", "duration: a role shares that of its job"),
+        (",j,,,,,2,zone=b", "a role shares the placement of its job"),
+        (",j,,,,99997,2,", "more tasks than the limit of 100,000"),
+    ],
+)
+def test_a_role_that_cannot_join_is_refused(row, cause):
+    with pytest.raises(InputError, match=cause):
+        parse_workload(WITH_ROLE + row)
+
+
 def test_formulas_stay_text():
     jobs = tuple(map(plain_job, ("=1+1", "@x", "-2", "'+x", "a;=B1")))
     text = write_workload(Workload(jobs=jobs))
@@ -296,19 +320,29 @@ PORTS = st.builds(HostPort, st.integers(1, 65535), st.sampled_from(["TCP", "UDP"
 TOLERATIONS = st.builds(
     Toleration, st.just("") | LABELS, st.none() | VALUES, st.sampled_from(["", "NoExecute"])
 )
+ROLES = st.builds(
+    Role,
+    st.just("") | NAMES,
+    st.integers(1, 1000),
+    st.dictionaries(RESOURCES, AMOUNTS),
+    st.booleans(),
+    PERIODS,
+    st.none() | st.integers(-9, 9),
+)
 
 
 @st.composite
 def submissions(draw):
     tenant, class_name = draw(NAMES), draw(st.just("") | NAMES)
     selector = tuple(draw(st.lists(REQUIREMENTS, unique_by=lambda each: each.key)))
+    roles = tuple(draw(st.lists(ROLES, max_size=2)))
     return Submission(
         name=draw(NAMES),
         tenant=tenant,
         class_name=class_name,
         submit=draw(TIMES),
         duration=draw(st.none() | TIMES),
-        tasks=draw(st.integers(1, 100_000)),
+        tasks=draw(st.integers(1, 100_000 - sum(role.tasks for role in roles))),
         request=draw(st.dictionaries(RESOURCES, AMOUNTS)),
         constraints=Constraints(
             node_filters=(NodeFilter("nodeSelector", (selector,)),) if selector else (),
@@ -323,6 +357,8 @@ def submissions(draw):
         failures=draw(st.integers(0, 1000)),
         preemptible=draw(st.booleans()),
         repeatable=draw(st.booleans()),
+        roles=roles,
+        disruption_budget=draw(st.none() | st.integers(0, 100_000)),
     )
 
 
