@@ -6,6 +6,7 @@ from apportion.adapters.policy.load import load_policy, parse_policy
 from apportion.adapters.workloads import load_workload
 from apportion.api.planning import explain, plan
 from apportion.api.simulating import built_in_scenario, render_html, simulate
+from apportion.api.sizing import size
 from apportion.api.verifying import verify
 from apportion.service.client.failover import ServiceError
 from apportion.service.client.jobs import Client
@@ -16,6 +17,7 @@ from apportion.spec.errors import InputError
 from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
 from apportion.spec.output.plan import Plan, Story
+from apportion.spec.output.sizing import Sizing
 from apportion.spec.output.verification import Verification
 
 __all__ = [
@@ -31,6 +33,7 @@ __all__ = [
     "Scenario",
     "ServiceError",
     "Simulation",
+    "Sizing",
     "Story",
     "Submission",
     "Verification",
@@ -45,5 +48,6 @@ __all__ = [
     "plan",
     "render_html",
     "simulate",
+    "size",
     "verify",
 ]

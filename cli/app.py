@@ -19,6 +19,7 @@ from apportion.cli.prove.command import prove
 from apportion.cli.schema import schema
 from apportion.cli.serve import serve
 from apportion.cli.simulate.command import simulate
+from apportion.cli.size.command import size
 from apportion.cli.verify.command import verify
 
 app = typer.Typer(
@@ -32,6 +33,7 @@ app.command()(plan)
 app.command()(prove)
 app.command()(verify)
 app.command()(simulate)
+app.command()(size)
 app.command("import")(import_)
 app.command()(schema)
 app.command()(kube)

@@ -36,6 +36,7 @@ PAGES = {
     "json plan": ("plan",),
     "json verify": ("verify",),
     "json simulate": ("simulate",),
+    "json size": ("size",),
     "json audit": ("ledger",),
     "json import": ("import",),
     "json prove": ("guarantees",),
@@ -43,7 +44,7 @@ PAGES = {
     "route": ("http",),
     "policy": ("policy",),
     "python apportion.api.testing": ("testing",),
-    "python": ("python", "plan", "verify", "simulate", "jobs"),
+    "python": ("python", "plan", "verify", "simulate", "size", "jobs"),
 }
 
 
@@ -81,7 +82,11 @@ def fields(schema, root, path, seen=()):
 def documents():
     kinds = {"plan": api.Plan, "plan --explain": api.Story, "verify": api.Verification}
     kinds |= {"simulate": api.Simulation, "audit": Audit, "import .findings[]": Finding}
-    kinds |= {"prove .theorems[]": TheoremResult, "prove .mutants": MutantReport}
+    kinds |= {
+        "prove .theorems[]": TheoremResult,
+        "prove .mutants": MutantReport,
+        "size": api.Sizing,
+    }
     for name, kind in kinds.items():
         schema = msgspec.json.schema(kind)
         yield from fields(schema, schema, f"json {name} ")

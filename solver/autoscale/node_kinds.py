@@ -1,7 +1,7 @@
 """The kinds of node that a cluster has, and new nodes of each."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -40,18 +40,30 @@ class NodeKind:
         return Node(name, self.example.allocatable, labels, self.taints)
 
 
-def node_kinds(state: State, bound: Iterable[tuple[Work, int]]) -> list[NodeKind]:
+def is_daemon(task: Task) -> bool:
+    return task.immovable and (task.owner or "").startswith("DaemonSet/")
+
+
+def lasting(taints: Iterable[Taint]) -> tuple[Taint, ...]:
+    return tuple(each for each in taints if not each.key.startswith(_PASSING_TAINTS))
+
+
+def node_kinds(
+    state: State, bound: Iterable[tuple[Work, int]], among: Container[str] | None = None
+) -> list[NodeKind]:
     """`bound` is every task with its node, for the DaemonSet pods among them."""
     daemons: dict[int, list[Task]] = defaultdict(list)
     for work, index in bound:
-        if work.task.immovable and (work.task.owner or "").startswith("DaemonSet/"):
+        if is_daemon(work.task):
             daemons[index].append(work.task)
     ids = _identifying_keys(state.nodes.all)
     kinds: dict[Hashable, NodeKind] = {}
     # A node with no passing taint is the better example: its DaemonSet pods are all there.
     for index, node in sorted(enumerate(state.nodes.all), key=lambda pair: len(pair[1].taints)):
+        if among is not None and node.name not in among:
+            continue
         labels = {k: v for k, v in node.labels.items() if k not in ids and v != node.name}
-        taints = tuple(each for each in node.taints if not each.key.startswith(_PASSING_TAINTS))
+        taints = lasting(node.taints)
         key = frozenset(node.allocatable.items()), frozenset(labels.items()), frozenset(taints)
         if key not in kinds and has_node(state.cluster, node.name):
             kinds[key] = NodeKind(node, labels, taints, tuple(daemons[index]))

@@ -15,7 +15,7 @@ from apportion.cli.app import app
 from support.paths import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-ON_FILES = {"plan", "prove", "verify", "simulate", "import", "schema"}
+ON_FILES = {"plan", "prove", "verify", "simulate", "size", "import", "schema"}
 PARSED_ONLY = {"--kubeconfig", "--mutants"}
 # What the docs call the reader's own files.
 STAND_INS = {

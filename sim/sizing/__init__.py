@@ -1,0 +1,1 @@
+"""`size`: the fewest nodes of a kind with which a policy or a workload passes."""
