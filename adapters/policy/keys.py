@@ -11,6 +11,8 @@ from apportion.adapters.policy.kinds import (
     PHRASE,
     POOL,
     POSITIVE_DURATION,
+    TAINT_KEY,
+    TOLERATION,
     WEIGHT,
     Keys,
     Kind,
@@ -124,6 +126,10 @@ TENANT_KEYS: Keys = {
     "default_class": (NAME, "The class of its tasks that name none."),
     "pools": (list_of(NAME), "The pools that its jobs try, the preferred first."),
     "one_pool_per_role": (BOOLEAN, "Whether equal members of a gang all run in one of its pools."),
+    "tolerations": (
+        list_of(TOLERATION),
+        "Taints that its pods tolerate without saying so: key, key=value or key=value:NoSchedule.",
+    ),
     "reclaims": (
         one_of("never", "lower", "any"),
         "From which priorities it takes back what is its own. The default is any.",
@@ -249,6 +255,10 @@ POLICY_KEYS: Keys = {
         "Merged key by key over the cluster's PriorityClasses of the same names.",
     ),
     "tenants": (named(TENANT, may_be_null=True), "The tree of organisations, teams and queues."),
+    "assume_tolerated": (
+        list_of(TAINT_KEY),
+        "Keys of the taints that jobs are written to tolerate. Only verify reads it.",
+    ),
     "expect": (items(EXPECTATION), "The team's own assertions, which verify proves or refutes."),
     "accept": (
         list_of(PHRASE),

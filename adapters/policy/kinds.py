@@ -34,6 +34,14 @@ _NUMBER, _DECIMAL = r"[0-9]+(\.[0-9]+)?", r"([0-9]+\.?[0-9]*|\.[0-9]+)"
 BOOLEAN = Kind(values.boolean, {"type": "boolean"})
 NAME = _defined("name", values.name, type="string", pattern=r"^[^\s@]{1,253}$")
 NAMESPACE = Kind(values.namespace, {"type": "string", "pattern": f"^{values.NAMESPACE.pattern}$"})
+TAINT_KEY = Kind(values.taint_key, {"type": "string", "pattern": f"^{values.TAINT_KEY.pattern}$"})
+TOLERATION = Kind(
+    values.toleration,
+    {
+        "type": "string",
+        "pattern": f"^{values.TAINT_KEY.pattern}(=[^\\s=:]*)?(:(Prefer)?NoSchedule)?$",
+    },
+)
 PHRASE = _defined(
     "phrase", values.phrase, type="string", minLength=1, maxLength=values.LONGEST_PHRASE
 )

@@ -24,7 +24,9 @@ from apportion.adapters.policy.keys import (
 )
 from apportion.adapters.policy.kinds import AGING, DURATION, POSITIVE_DURATION
 from apportion.adapters.quantity import LEAST_BARE_BYTES, few_bytes
+from apportion.adapters.tolerations import write_toleration
 from apportion.spec.model.amounts import CPU, Amounts, is_bytes, split_pool
+from apportion.spec.model.constraints import Toleration
 from apportion.spec.model.policy import Policy, Rate
 
 _DURATIONS = {
@@ -94,6 +96,8 @@ def _written(key: str, value: object, kind: object) -> object:
     match value:
         case Rate():
             return f"{value.count}/{write_duration(value.per)}"
+        case Toleration():
+            return write_toleration(value)
         case Struct():
             return _record(value)
         case Mapping() if kind == Amounts:

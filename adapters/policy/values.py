@@ -8,8 +8,10 @@ from typing import Any, Literal, TypeVar
 from apportion.adapters.duration import parse_duration
 from apportion.adapters.fields import FieldError, show, suggest
 from apportion.adapters.quantity import check_resource_name, parse_thousandths, parse_typed_amount
+from apportion.adapters.tolerations import parse_toleration
 from apportion.adapters.yaml_tree import LinedMapping, Plain
 from apportion.spec.model.amounts import SLOTS, split_pool
+from apportion.spec.model.constraints import Toleration, why_not_grantable
 from apportion.spec.model.policy import ClassPolicy, Policy, Rate, TenantPolicy
 
 _Value = TypeVar("_Value")
@@ -18,6 +20,7 @@ Reader = Callable[[object], _Value]
 _NAME = re.compile(r"[^\s@,\u2018-\u201f]{1,253}")
 _LABEL = re.compile(r"[^\s,={}\u2018-\u201f]*")
 NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+TAINT_KEY = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_./]*")
 _RATE = re.compile(r"([0-9]{1,20}) ?/ ?(\S+)")
 _MOST_PER_WINDOW = 100_000
 LONGEST_PHRASE = 1000
@@ -86,8 +89,8 @@ def items(read: Reader[_Value]) -> Reader[tuple[_Value, ...]]:
     return read_list
 
 
-def list_of(read: Reader[str]) -> Reader[tuple[str, ...]]:
-    def read_list(value: object) -> tuple[str, ...]:
+def list_of(read: Reader[_Value]) -> Reader[tuple[_Value, ...]]:
+    def read_list(value: object) -> tuple[_Value, ...]:
         if not isinstance(value, list):
             fix = "put it in brackets, as in [a, b]" if isinstance(value, str) else "write [a, b]"
             raise FieldError("", f"expected a list, not {show(value)}", fix)
@@ -143,6 +146,25 @@ def namespace(value: object) -> str:
         fix = "list each namespace, in lower-case letters, digits and hyphens"
         raise FieldError("", f"{show(word)} cannot be a namespace", fix)
     return word
+
+
+def taint_key(value: object) -> str:
+    if not TAINT_KEY.fullmatch(word := text(value)):
+        fix = "give the key alone, as in nvidia.com/gpu"
+        raise FieldError("", f"{show(word)} is not the key of a taint", fix)
+    return word
+
+
+def toleration(value: object) -> Toleration:
+    fix = "write key, key=value or key=value:NoSchedule"
+    if not isinstance(value, str):
+        raise FieldError("", f"expected a toleration as text, not {show(value)}", fix)
+    found = parse_toleration(str(value), "", fix)
+    if why := why_not_grantable(found):
+        cause = f"a policy cannot grant {show(value)}: {why}"
+        raise FieldError("", cause, "write it in the pods that need it")
+    taint_key(found.key)
+    return found
 
 
 def boolean(value: object) -> bool:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from apportion.adapters.fields import FieldError, show, suggest
+from apportion.adapters.fields import FieldError, show
+from apportion.adapters.tolerations import parse_toleration, write_toleration
 from apportion.spec.model.constraints import (
     Constraints,
     HostPort,
@@ -23,9 +24,7 @@ _KEY = r"[\w$][-\w./]*"
 _VALUE = r"[-\w./]*"
 _COMPARISON = re.compile(rf"({_KEY}) *(==?|!=) *({_VALUE}(?:\|{_VALUE})*)")
 _PRESENCE = re.compile(rf"(!?)({_KEY})")
-_TOLERATION = re.compile(rf"(\*|{_KEY})(?:=({_VALUE}))?(?::(\w+))?")
 _HOST_PORT = re.compile(r"([0-9]{1,5})(?:\.0|/(TCP|UDP|SCTP))?")
-_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
 def is_label_value(text: str) -> bool:
@@ -78,7 +77,7 @@ def show_constraints(constraints: Constraints, tenant: str, class_name: str) -> 
     selector = tuple(each for one in filters for term in one.any_of for each in term)
     cells = {
         "node_selector": ",".join(map(_show_requirement, selector)),
-        "tolerations": ",".join(map(_show_toleration, constraints.tolerations)),
+        "tolerations": ",".join(map(write_toleration, constraints.tolerations)),
         "spread": ",".join(each.topology_key for each in constraints.spread),
         "host_port": ",".join(map(_show_host_port, constraints.host_ports)),
     }
@@ -114,19 +113,8 @@ def _show_requirement(requirement: Requirement) -> str:
 
 
 def _toleration(text: str) -> Toleration:
-    if (match := _TOLERATION.fullmatch(text)) is None:
-        fix = "write key, key=value, key=value:NoSchedule or *, with commas between"
-        raise FieldError("tolerations", f"{show(text)} is not a toleration", fix)
-    key, value, effect = match.groups()
-    if effect and effect not in _EFFECTS:
-        cause = f"{show(effect)} is not the effect of a taint"
-        raise FieldError("tolerations", cause, suggest(effect, _EFFECTS))
-    return Toleration("" if key == "*" else key, value, effect or "")
-
-
-def _show_toleration(toleration: Toleration) -> str:
-    value = "" if toleration.value is None else f"={toleration.value}"
-    return f"{toleration.key or '*'}{value}{toleration.effect and ':'}{toleration.effect}"
+    fix = "write key, key=value, key=value:NoSchedule or *, with commas between"
+    return parse_toleration(text, "tolerations", fix)
 
 
 def _host_port(text: str) -> HostPort:

@@ -34,7 +34,7 @@ def check_last(draft: Draft, entry: Entry) -> Iterator[Refusal]:
     if forbidden := job.forbidden_class():
         yield Refusal(Code.CLASS_FORBIDDEN, job.name, forbidden[1])
     for work, node in entry.start.tasks:
-        if not contains(state.nodes.eligible(work.task.constraints), node):
+        if not contains(state.nodes.eligible(work.constraints), node):
             yield Refusal(Code.NODE_RULED_OUT, work.name, state.nodes.all[node].name)
         if contains(state.barred(work), node):
             yield Refusal(Code.ENDLESS_IN_BOUNDED_POOL, work.name, state.nodes.all[node].name)

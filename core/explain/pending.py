@@ -265,7 +265,7 @@ class Diagnoser:
         return place
 
     def _objections(self, work: Work) -> list[tuple[Phrase, NodeSet]]:
-        static = self._state.nodes.objections(work.task.constraints)
+        static = self._state.nodes.objections(work.constraints)
         barred = (Say.BOUNDED(), self._state.barred(work))
         return [*static, barred, *self._draft.neighbours.objections(work)]
 
@@ -301,12 +301,12 @@ def _about(job: Job, misses: Misses) -> Phrase:
         code = Say.ROOM_FOR_SOME if misses.wanted == len(job.tasks) else Say.ROOM_FOR_SOME_ALIKE
         return code(gang=gang, places=misses.places, alike=misses.wanted, misses=misses.phrase())
     rules = {
-        "pod affinity": any(work.task.constraints.affinity for work in job.tasks),
+        "pod affinity": any(work.constraints.affinity for work in job.tasks),
         "`required_topology`": any(work.terms.required_topology for work in job.tasks),
         "`one_pool_per_role`": any(map(keeps_to_one_pool, job.tasks)),
-        "anti-affinity": any(work.task.constraints.anti_affinity for work in job.tasks),
-        "spread": any(work.task.constraints.spread for work in job.tasks),
-        "host ports": any(work.task.constraints.host_ports for work in job.tasks),
+        "anti-affinity": any(work.constraints.anti_affinity for work in job.tasks),
+        "spread": any(work.constraints.spread for work in job.tasks),
+        "host ports": any(work.constraints.host_ports for work in job.tasks),
     }
     singly, under = Say.ONLY_SINGLY(gang=gang), tuple(name for name, used in rules.items() if used)
     return Say.UNDER_RULES(singly=singly, rules=under) if under else singly

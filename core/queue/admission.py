@@ -102,7 +102,7 @@ def _never_starts(state: State, job: Job) -> Phrase | None:
     if not state.nodes.all:  # Nodes may simply not have joined yet.
         return None
     # What it wants to be near may yet come, so only its own members bear on it here.
-    alone = not any(work.task.constraints.affinity for work in job.tasks)
+    alone = not any(work.constraints.affinity for work in job.tasks)
     neighbours = state.neighbours if alone else None
     search = Search(Rooms(state, {}), partial(_suitable, state), neighbours=neighbours)
     if search.find(job) or search.gave_up:
@@ -118,6 +118,6 @@ def _all_open(state: State) -> bool:
 
 def _suitable(state: State, work: Work) -> NodeSet:
     """A cordon passes, so it does not count."""
-    rules = work.task.constraints
+    rules = work.constraints
     tolerant = replace(rules, tolerations=(*rules.tolerations, Toleration(CORDON.key)))
     return state.nodes.eligible(tolerant) & ~state.barred(work)

@@ -80,7 +80,7 @@ def _held_nodes(reservation: Reservation) -> Iterable[str]:
 def _shape(state: State, work: Work) -> Hashable:
     return (
         frozenset(work.request.items()),
-        work.task.constraints,
+        work.constraints,
         state.ties.get(work),
         work.class_name,
     )

@@ -166,7 +166,7 @@ def _roles(works: Sequence[Work]) -> tuple[Role, ...]:
     for work in works:
         quotas = tuple((name, *charge.items()) for name, charge in work.task.quotas.items())
         limits = work.tenant, work.class_name, work.system, quotas
-        roles[frozenset(work.request.items()), work.task.constraints, limits].append(work)
+        roles[frozenset(work.request.items()), work.constraints, limits].append(work)
     return tuple(map(tuple, roles.values()))
 
 
@@ -234,7 +234,7 @@ def form_gang(name: str, min_member: int | None, members: Iterable[Work]) -> tup
         key=lambda work: (_is_held_back(work), is_nominated and not work.task.nominated),
     )
     # Members with an affinity are placed last, when what they want to be near has a place.
-    core = sorted(candidates[:missing], key=lambda work: bool(work.task.constraints.affinity))
+    core = sorted(candidates[:missing], key=lambda work: bool(work.constraints.affinity))
     leader = add(core, min(work.priority for work in core), members[0].created) if core else None
     add_extras(candidates[missing:], leader or running, leader)
     return gang, jobs

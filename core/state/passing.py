@@ -145,6 +145,6 @@ class Passing:
     def _kind(self, job: Job) -> Hashable:
         ties = self._state.neighbours.ties
         return tuple(
-            (frozenset(w.request.items()), w.task.constraints, ties(w), w.class_name, w.tenant)
+            (frozenset(w.request.items()), w.constraints, ties(w), w.class_name, w.tenant)
             for w in job.tasks
         )

@@ -73,7 +73,7 @@ class Rooms:
 
 
 def _kind(work: Work) -> Hashable:
-    return frozenset(work.request.items()), work.task.constraints
+    return frozenset(work.request.items()), work.constraints
 
 
 class Search:
@@ -110,7 +110,7 @@ class Search:
 
     def _descend(self, job: Job) -> tuple[int, ...] | None:
         tasks = list(job.tasks)
-        if not any(work.task.constraints.affinity for work in tasks):
+        if not any(work.constraints.affinity for work in tasks):
             tasks.sort(key=lambda work: self._candidates(work).bit_count())
         # Where no order of choices can do better than another, the first dead end is final.
         ties = self._neighbours.ties if self._neighbours else lambda _: None

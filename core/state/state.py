@@ -346,7 +346,7 @@ class State:
 
     def permitted(self, work: Work) -> NodeSet:
         """The nodes on which a task may ever run."""
-        nodes = self.nodes.eligible(work.task.constraints)
+        nodes = self.nodes.eligible(work.constraints)
         return nodes & ~self.barred(work) if self.bounded_nodes else nodes
 
     def _rivals(self, work: Work) -> Iterator[tuple[Job, NodeSet]]:
@@ -379,7 +379,7 @@ class State:
 
     def shape(self, work: Work) -> Hashable:
         """Equal for tasks that every node treats alike."""
-        shape = frozenset(work.request.items()), work.task.constraints, self.ties.get(work)
+        shape = frozenset(work.request.items()), work.constraints, self.ties.get(work)
         if not self.has_claims:
             return shape, self.barred(work)
         outlasted = bisect_left(self._strict.instants, self.bookings.end(work))

@@ -1,6 +1,7 @@
 """A task with its class and tenant applied."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from apportion.core.state.nodes import NOWHERE, Nodes
 from apportion.spec.errors import InputError
 from apportion.spec.model.amounts import Amounts
 from apportion.spec.model.cluster import SYSTEM_CRITICAL, Cluster, PriorityClass, Task
+from apportion.spec.model.constraints import Constraints, Toleration, granted
 from apportion.spec.model.policy import ClassPolicy, Policy
 from apportion.spec.model.tenants import SHARED_LANE, Tenant, TenantTree
 from apportion.spec.rules import preemption, rates
@@ -21,6 +23,7 @@ class Work(Struct, eq=False, kw_only=True, gc=False):
     task: Task
     name: str
     request: Amounts
+    constraints: Constraints  # The task's, with its tenant's tolerations.
     tenant: Tenant
     node: int
     class_name: str
@@ -164,6 +167,7 @@ def resolve(
         task=task,
         name=task.name,
         request=task.request,
+        constraints=constraints_in(tenant, task.constraints),
         tenant=tenant,
         node=node,
         class_name=name,
@@ -186,6 +190,15 @@ def resolve(
         created=created,
         started=created if task.started is None else task.started,
     )
+
+
+def constraints_in(tenant: Tenant, own: Constraints) -> Constraints:
+    return _tolerating(own, tenant.terms.tolerations) if tenant.terms.tolerations else own
+
+
+@lru_cache(maxsize=4096)  # Equal tasks then share one record, and its hash.
+def _tolerating(own: Constraints, tolerations: tuple[Toleration, ...]) -> Constraints:
+    return replace(own, tolerations=(*own.tolerations, *granted(tolerations)))
 
 
 def _is_system(task: Task, tenant: Tenant, nodes: Nodes, *, strands: bool) -> bool:

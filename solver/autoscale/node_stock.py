@@ -33,7 +33,7 @@ class Stock:
         self._sizes = {kind: state.share(kind.example.allocatable) for kind in kinds}
         alike: dict[Hashable, list[Work]] = defaultdict(list)
         for work in works:
-            alike[frozenset(work.request.items()), work.task.constraints].append(work)
+            alike[frozenset(work.request.items()), work.constraints].append(work)
 
         self.choices: dict[str, list[NodeKind]] = {}  # By task, the best first.
         wanted: Counter[NodeKind] = Counter()
@@ -54,7 +54,7 @@ class Stock:
     def _ranked(self, work: Work, count: int) -> list[NodeKind]:
         """Without devices that would idle; then the least hardware for `count` such tasks."""
         nodes, costs = self._sample_state.nodes, {}
-        fitting = nodes.eligible(work.task.constraints) & self._rooms.fitting(work.request)
+        fitting = nodes.eligible(work.constraints) & self._rooms.fitting(work.request)
         for index in members(fitting):
             node = nodes.all[index]
             kind = self._samples[node.name]

@@ -64,7 +64,7 @@ class Packer:
 
     def dislike(self, work: Work, neighbours: Neighbours) -> Floats | None:
         """From 0 to _DISLIKED for each node, or None if the task has no preference."""
-        ties, liking = neighbours.ties(work), self._node_liking(work.task.constraints)
+        ties, liking = neighbours.ties(work), self._node_liking(work.constraints)
         if liking is None and not ties.likes and not ties.spreads:
             return None
         liking = np.zeros(len(self._size)) if liking is None else liking.copy()

@@ -107,9 +107,7 @@ def _holds_enough(
         draft.state.nodes.eligible,
     )
     return all(
-        copies(
-            arrays.vector(work), rooms[arrays.mask(eligible(work.task.constraints) & scope)]
-        ).sum()
+        copies(arrays.vector(work), rooms[arrays.mask(eligible(work.constraints) & scope)]).sum()
         > len(mates)
         for work, *mates in job.roles
     )

@@ -85,6 +85,40 @@ class Toleration(Struct, frozen=True):
         )
 
 
+# Taints by which Kubernetes, an autoscaler or `serve` keeps work off a node.
+_RESERVED_TAINTS = (
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/master",
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/disrupted",
+    "karpenter.sh/unregistered",
+    "apportion/",
+)
+
+
+def why_not_grantable(toleration: Toleration) -> str | None:
+    """Why a policy cannot give this to pods that lack it, if it cannot."""
+    if not toleration.key:
+        return "it would tolerate every taint, even that of a cordon"
+    if toleration.key.startswith(_RESERVED_TAINTS):
+        return "that taint marks a node that takes no work"
+    if toleration.effect == "NoExecute":
+        return "Kubernetes itself refuses or evicts a pod that does not tolerate a NoExecute taint"
+    return None
+
+
+def granted(tolerations: tuple[Toleration, ...]) -> tuple[Toleration, ...]:
+    """What a tenant's tolerations add to its pods: only effects that the scheduler enforces."""
+    return tuple(
+        Toleration(each.key, each.value, effect)
+        for each in tolerations
+        for effect in ("NoSchedule", "PreferNoSchedule")
+        if each.effect in ("", effect) and not why_not_grantable(each)
+    )
+
+
 class HostPort(Struct, frozen=True):
     port: int
     protocol: str = "TCP"

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from apportion.spec.model.amounts import Amounts
-from apportion.spec.model.constraints import Labels
+from apportion.spec.model.constraints import Labels, Toleration
 
 DEFAULT_AGING = 3600
 _DEFAULT_MAX_DEADLINE = 14 * 86_400
@@ -62,6 +62,7 @@ class TenantPolicy(Struct, frozen=True, kw_only=True):
     default_class: str | None = None  # None: its parent's, as for all that follow.
     pools: tuple[str, ...] | None = None
     one_pool_per_role: bool | None = None
+    tolerations: tuple[Toleration, ...] | None = None
     reclaims: Literal["never", "lower", "any"] | None = None
     preempts_own: Literal["never", "lower", "lower_or_newer"] | None = None
     preempts_while_borrowing: bool | None = None
@@ -105,6 +106,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     pools: Mapping[str, Labels] = {}
     classes: Mapping[str, ClassPolicy] = {}
     tenants: Mapping[str, TenantPolicy] = {}
+    assume_tolerated: tuple[str, ...] = ()  # Keys of taints. Only `verify` reads it.
     expect: tuple[Expectation, ...] = ()
     accept: tuple[str, ...] = ()  # Names of results, in which * stands for anything.
 

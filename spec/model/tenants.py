@@ -18,6 +18,7 @@ _INHERITED = (
     "default_class",
     "pools",
     "one_pool_per_role",
+    "tolerations",
     "reclaims",
     "preempts_own",
     "preempts_while_borrowing",

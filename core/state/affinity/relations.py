@@ -104,7 +104,7 @@ class _Gathered:
 
 def is_tying(work: Work) -> bool:
     """Whether a task can tie itself to others. Any task can be tied by one that does."""
-    own = work.task.constraints
+    own = work.constraints
     return bool(own.host_ports or own.anti_affinity) or _seeks(work) or _has_topology(work)
 
 
@@ -120,7 +120,7 @@ def find_ties(works: Collection[Work], tying: Sequence[Work], nodes: Nodes) -> d
 
 
 def _seeks(work: Work) -> bool:
-    own = work.task.constraints
+    own = work.constraints
     wishes = own.affinity or own.spread or own.preferred_spread or own.preferred_neighbours
     return bool(wishes) and not work.task.node
 
@@ -139,7 +139,7 @@ def keeps_to_one_pool(work: Work) -> bool:
 
 def _role(work: Work) -> Hashable:
     """Equal members of a gang are still equal when each has its own volume."""
-    own = work.task.constraints
+    own = work.constraints
     filters = tuple(each for each in own.node_filters if each.origin != "volume")
     rules = replace(own, node_filters=filters)
     return work.tenant, work.class_name, frozenset(work.request.items()), rules
@@ -181,7 +181,7 @@ class _Builder:
     def tie_ports(self) -> None:
         users: dict[tuple[int, str], dict[str, list[Work]]] = defaultdict(lambda: defaultdict(list))
         for work in self._tying:
-            for port in work.task.constraints.host_ports:
+            for port in work.constraints.host_ports:
                 users[port.port, port.protocol][port.address].append(work)
         for by_address in users.values():
             if all(work.task.node for works in by_address.values() for work in works):
@@ -196,7 +196,7 @@ class _Builder:
     def tie_anti_affinity(self) -> None:
         owners: dict[AffinityTerm, list[Work]] = defaultdict(list)
         for work in self._tying:
-            for term in work.task.constraints.anti_affinity:
+            for term in work.constraints.anti_affinity:
                 owners[term].append(work)
         for term, works in owners.items():
             finder = self._waiting if all(work.task.node for work in works) else self._everyone
@@ -246,7 +246,7 @@ class _Builder:
                 self.ties[work].needs.append(mark)
 
     def tie_waiting(self, work: Work) -> None:
-        constraints = work.task.constraints
+        constraints = work.constraints
         # One neighbour has to match every affinity term at once.
         wanted = tuple(term.tasks for term in constraints.affinity)
         for term in constraints.affinity:
@@ -262,7 +262,7 @@ class _Builder:
             self.ties[work].likes.append((weight, mark))
 
     def _spread_mark(self, work: Work, spread: Spread, siblings: Sequence[Spread]) -> Mark:
-        nodes, constraints = self._nodes, work.task.constraints
+        nodes, constraints = self._nodes, work.constraints
         scope = nodes.everything
         for sibling in siblings:
             scope &= self._topology(sibling.topology_key).covered

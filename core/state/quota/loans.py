@@ -146,7 +146,7 @@ def _lacks_only_room(job: Job, accounts: Accounts, used: Postings) -> bool:
         and all(
             any(
                 not any(accounts.exceeded({}, accounts.postings(work, node)))
-                for node in members(nodes.eligible(work.task.constraints))
+                for node in members(nodes.eligible(work.constraints))
             )
             for work, *_ in job.roles
         )

@@ -221,7 +221,7 @@ class Guarantees:
             yield list(zip(job.tasks, nodes, strict=True))
 
     def _suitable(self, work: Work) -> NodeSet:
-        nodes = eligible = self._nodes.eligible(work.task.constraints)
+        nodes = eligible = self._nodes.eligible(work.constraints)
         for device in self._nodes.offering.keys() & work.request.keys():
             nodes &= self._nodes.offering[device]
         return nodes or eligible
@@ -244,7 +244,7 @@ class Guarantees:
         if job.gang:
             return self._find_best(job)
         [work] = job.tasks
-        kind = job.tenant, work.system, work.task.constraints, *work.request.items()
+        kind = job.tenant, work.system, work.constraints, *work.request.items()
         return self._best.get(kind) or self._best.setdefault(kind, self._find_best(job))
 
     def _find_best(self, job: Job) -> tuple[Tenant, Amounts]:

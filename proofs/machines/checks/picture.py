@@ -14,7 +14,7 @@ from apportion.core.state.quota.accounts import CLASS, HEADROOM, NODE, QUOTA, TE
 from apportion.proofs.machines.checks.facts import Facts
 from apportion.spec.model.amounts import CPU, SLOTS, Amounts, is_device, split_pool
 from apportion.spec.model.cluster import FOREVER, SYSTEM_CRITICAL, Node, PriorityClass, Task
-from apportion.spec.model.constraints import NODE_NAME, selects
+from apportion.spec.model.constraints import NODE_NAME, granted, selects
 from apportion.spec.model.policy import ClassPolicy, Policy, TenantPolicy
 
 PARTS = 1000  # Of a device, in which the CPU and memory that it brings are counted.
@@ -299,8 +299,9 @@ class Picture(Facts):
         labels = {**node.labels, NODE_NAME: name}
         taints = (taint for taint in node.taints if taint.effect != "PreferNoSchedule")
         endless = self.first_term(task) == FOREVER and not self.is_system(task)
+        tolerations = (*own.tolerations, *granted(self.inherited(task, "tolerations") or ()))
         return (
-            all(any(each.tolerates(taint) for each in own.tolerations) for taint in taints)
+            all(any(each.tolerates(taint) for each in tolerations) for taint in taints)
             and all(any(selects(s, labels) for s in each.any_of) for each in own.node_filters)
             and not (pool and endless and self.in_pool(name, pool))
         )

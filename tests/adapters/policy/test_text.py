@@ -11,6 +11,7 @@ from apportion.adapters.policy.kinds import DURATION, POSITIVE_DURATION
 from apportion.adapters.policy.load import parse_policy
 from apportion.adapters.policy.text import write_policy
 from apportion.spec.model.amounts import Amounts
+from apportion.spec.model.constraints import Toleration
 from apportion.spec.model.policy import ClassPolicy, Expectation, Policy, Rate, TenantPolicy
 from support.examples import repeatable
 
@@ -65,12 +66,16 @@ TENANTS = records(
     namespaces=st.sampled_from([(), ("no", "010")]),
     class_limits=st.dictionaries(NAMES, AMOUNTS, max_size=2),
     pools=st.just(("p",)),
+    tolerations=st.sampled_from(
+        [(), (Toleration("a/b"), Toleration("1", ""), Toleration("no", "1", "NoSchedule"))]
+    ),
 ).map(lambda t: replace(t, default_class=t.classes[0]) if t.classes and t.default_class else t)
 TENANTS = TENANTS.filter(lambda tenant: tenant.pools or not tenant.one_pool_per_role)
 POLICIES = records(
     Policy,
     POLICY_KEYS,
     bounded_pool=st.just("p"),
+    assume_tolerated=st.just(("a/b", "true")),
     expect=st.just(EXPECTATIONS),
     accept=st.just(("*", "no-new-victims*")),
     pools=st.dictionaries(NAMES, st.dictionaries(TEXT, TEXT, max_size=2), max_size=2),

@@ -94,6 +94,8 @@ IDLE = {
     "version": "It names the format.",
     "expect": "Only `verify` reads it.",
     "accept": "Only `verify` reads it.",
+    "assume_tolerated": "Only `verify` reads it.",
+    "tenants.tolerations": "It does what a pod's own toleration does, the same at all times.",
     "classes": "It only holds other keys.",
     "tenants": "It only holds other keys.",
     "refuse_unfit": _ADMISSION,

@@ -190,7 +190,7 @@ def _seat(state, standing, job):
 
 
 def _first_node(state, work):
-    hosts = (state.nodes.all[n].name for n in members(state.nodes.eligible(work.task.constraints)))
+    hosts = (state.nodes.all[n].name for n in members(state.nodes.eligible(work.constraints)))
     return next(hosts, None)
 
 
