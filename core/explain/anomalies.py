@@ -29,7 +29,8 @@ def anomalies(state: State) -> Iterator[str]:
     if overdue := [event.task for event in time_outs(state)]:
         yield f"past their maximum runtime, and taken to be about to stop: {show_names(overdue)}"
     placed = [work for work in state.staying if work.node != NOWHERE] if state.bounded_nodes else []
-    squatters = [work.name for work in placed if contains(state.barred(work), work.node)]
+    inside = (work for work in placed if contains(state.barred(work), work.node))
+    squatters = [work.name for work in inside if state.bookings.is_endless(work)]
     if squatters:
         yield f"in the `bounded_pool`, yet neither ending nor yielding: {show_names(squatters)}"
     if exposed := [w.name for w in state.staying if w.guest and not w.system]:

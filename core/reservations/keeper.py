@@ -83,6 +83,7 @@ def _shape(state: State, work: Work) -> Hashable:
         work.constraints,
         state.ties.get(work),
         work.class_name,
+        state.barred(work),
     )
 
 

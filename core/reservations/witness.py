@@ -33,8 +33,8 @@ def cannot_keep(state: State, job: Job) -> str | None:
 
 
 def barred(state: State, job: Job) -> str | None:
-    if state.policy.bounded_pool and any(map(state.bookings.is_endless, job.tasks)):
-        return "it neither ends nor yields, and promises are made only in the `bounded_pool`"
+    if state.policy.bounded_pool and any(map(state.bookings.may_linger, job.tasks)):
+        return "it need not end or yield, and promises are made only in the `bounded_pool`"
     return None
 
 

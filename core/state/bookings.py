@@ -68,6 +68,10 @@ class Bookings:
     def is_endless(self, work: Work) -> bool:
         return self.first_term(work) is None
 
+    def may_linger(self, work: Work) -> bool:
+        """Whether it is endless, or its disruption budget could keep it past a term."""
+        return self.is_endless(work) or (bool(work.task.budgets) and self.yields(work))
+
     def end_if_started(self, work: Work, begin: int) -> int:
         term = self.first_term(work)
         return FOREVER if term is None else reservations.booking_end(begin, term, self.pace(work))

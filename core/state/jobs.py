@@ -137,7 +137,11 @@ class Job(Struct, eq=False, gc=False):
 
     @property
     def permanent(self) -> bool:
-        return any(work.permanent for work in self.tasks)
+        """One protected member shields them all, for as long as any of them may run."""
+        if self.gang is None:
+            return self.tasks[0].permanent
+        is_shielded = any(not (work.preemptible or work.system) for work in self.tasks)
+        return is_shielded and any(work.terms.max_runtime is None for work in self.tasks)
 
     def forbidden_class(self) -> tuple[Tenant, str] | None:
         """A vertex that does not allow one of its classes, with that class."""
@@ -183,7 +187,7 @@ def form_gang(name: str, min_member: int | None, members: Iterable[Work]) -> tup
     for work in members:
         (gang.running if work.task.node else gang.waiting).append(work)
     # A member that comes back joins as an extra. Back in the core, it could cost that its standing.
-    gang.running.sort(key=attrgetter("started"))
+    gang.running.sort(key=attrgetter("started", "preemptible"))
     for place, work in enumerate(gang.waiting):
         misfit = bool(gang.running) and gang.yields and work.aging is not None
         if (misfit := misfit and not work.may_yield) != work.misfit:
@@ -229,9 +233,10 @@ def form_gang(name: str, min_member: int | None, members: Iterable[Work]) -> tup
     missing = len(gang.waiting) if gang.incomplete else max(0, gang.quorum - len(gang.running))
     # Victims have gone for a nominated core, so an older member that returns does not undo it.
     is_nominated = sum(bool(work.task.nominated) for work in gang.waiting) >= missing
+    # As an extra, a protected member would shield a core that rule 8 had let borrow.
     candidates = sorted(
         gang.waiting,
-        key=lambda work: (_is_held_back(work), is_nominated and not work.task.nominated),
+        key=lambda w: (_is_held_back(w), is_nominated and not w.task.nominated, w.preemptible),
     )
     # Members with an affinity are placed last, when what they want to be near has a place.
     core = sorted(candidates[:missing], key=lambda work: bool(work.constraints.affinity))

@@ -340,8 +340,8 @@ class State:
         return tuple(self.nodes.index[promise.nodes[work.name]] for work in job.tasks)
 
     def barred(self, work: Work) -> NodeSet:
-        """The bounded pool, if the task neither ends nor yields."""
-        endless = self.bounded_nodes and not work.system and self.bookings.is_endless(work)
+        """The bounded pool, if the task neither ends nor is sure to yield."""
+        endless = self.bounded_nodes and not work.system and self.bookings.may_linger(work)
         return self.bounded_nodes if endless else 0
 
     def permitted(self, work: Work) -> NodeSet:

@@ -164,7 +164,7 @@ class Say(Enum):
     RESPELL = "ask for {near}, if that is what you meant: no node has {resource}"
     ASK_LESS = "ask for less, or add larger or more nodes"
     RELAX = "relax its constraints, or add or open a node that meets them"
-    END_OR_YIELD = "give it a class with `max_runtime` or `yields: true`"
+    END_OR_YIELD = "give it a class with `max_runtime`, or `yields: true` and no disruption budget"
     ALLOW_CLASS = "use a class in the `classes` of {tenant}, or add {name} to them"
     BE_RECLAIMABLE = "make it preemptible, give its class a `max_runtime`"
     RAISE_GUARANTEE = "raise the guarantee of {tenant}"

@@ -178,20 +178,6 @@ class Facts:
     def quorum(self, members: Sequence[Task]) -> int:
         return self.gangs.get(members[0].gang or "") or len(members)
 
-    def split(self, members: Sequence[Task]) -> tuple[list[Task], list[Task], list[Task]]:
-        """Those that run, as they started; those that complete the quorum; and the rest."""
-        running = sorted((task for task in members if task.node), key=lambda t: t.started or 0)
-        waiting = [task for task in members if not task.node]
-        missing = max(0, self.quorum(members) - len(running))
-        if sum(bool(task.nominated) for task in waiting) >= missing:
-            waiting.sort(key=lambda task: not task.nominated)
-        return running, waiting[:missing], waiting[missing:]
-
-    def waiting_jobs(self) -> Iterator[list[Task]]:
-        for members in self.units():
-            _, core, extras = self.split(members)
-            yield from filter(None, [core, *([task] for task in extras)])
-
     def on_nodes(self, nodes: Mapping[str, str]) -> list[Task]:
         """The tasks of a promise or a reservation, as if they ran there."""
         return [replace(self.tasks[name], node=node) for name, node in nodes.items()]

@@ -139,6 +139,21 @@ class Picture(Facts):
         terms = self.terms(task)
         return terms.preemptible and not (self.is_system(task) or (task.opts_out and terms.opt_out))
 
+    def split(self, members: Sequence[Task]) -> tuple[list[Task], list[Task], list[Task]]:
+        """Those that run, as they started; those that complete the quorum; and the rest."""
+        members = sorted(members, key=self.is_preemptible)
+        running = sorted((task for task in members if task.node), key=lambda t: t.started or 0)
+        waiting = [task for task in members if not task.node]
+        missing = max(0, self.quorum(members) - len(running))
+        if sum(bool(task.nominated) for task in waiting) >= missing:
+            waiting.sort(key=lambda task: not task.nominated)
+        return running, waiting[:missing], waiting[missing:]
+
+    def waiting_jobs(self) -> Iterator[list[Task]]:
+        for members in self.units():
+            _, core, extras = self.split(members)
+            yield from filter(None, [core, *([task] for task in extras)])
+
     def max_runtime(self, task: Task) -> int:
         of_class = None if self.is_system(task) else self.terms(task).max_runtime
         return min(task.max_runtime or FOREVER, of_class or FOREVER)
@@ -298,8 +313,9 @@ class Picture(Facts):
         node, own, pool = self.nodes[name], task.constraints, self.policy.bounded_pool
         labels = {**node.labels, NODE_NAME: name}
         taints = (taint for taint in node.taints if taint.effect != "PreferNoSchedule")
-        endless = self.first_term(task) == FOREVER and not self.is_system(task)
         tolerations = (*own.tolerations, *granted(self.inherited(task, "tolerations") or ()))
+        is_kept = bool(task.budgets) and self.terms(task).yields and self.is_preemptible(task)
+        endless = (self.first_term(task) == FOREVER or is_kept) and not self.is_system(task)
         return (
             all(any(each.tolerates(taint) for each in tolerations) for taint in taints)
             and all(any(selects(s, labels) for s in each.any_of) for each in own.node_filters)

@@ -135,9 +135,8 @@ class Standing:
 
     def is_permanent(self, job: Sequence[Task]) -> bool:
         p = self._picture
-        return any(
-            not (p.is_preemptible(t) or p.is_system(t) or p.terms(t).max_runtime) for t in job
-        )
+        is_shielded = any(not (p.is_preemptible(task) or p.is_system(task)) for task in job)
+        return is_shielded and not all(p.terms(task).max_runtime for task in job)
 
     @property
     def tasks(self) -> list[Task]:

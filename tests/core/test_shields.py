@@ -1,0 +1,34 @@
+"""What one member of a gang, or a disruption budget, may not shield."""
+
+import pytest
+
+from support.build import cluster, node, placed, plan, pod, reasons
+
+LAUNCHER = """
+classes:
+  launcher: {priority: 0, preemptible: false, max_runtime: 1d}
+  firm: {priority: 0, max_runtime: 1d}
+  endless: {priority: 0}
+tenants: {a: {guarantee: {GPU: 8}}, b: {}}
+"""
+
+
+def gang(workers, size):
+    members = [pod(f"b/w{n}", 4, age=9, class_name=workers, gang="b/g") for n in range(2)]
+    launcher = pod("b/launcher", class_name="launcher", gang="b/g")
+    return cluster(node("n", 8), *members, launcher, gangs={"b/g": size})
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_a_protected_launcher_makes_endless_workers_borrow_for_good(size):
+    assert reasons(plan(gang("endless", size), LAUNCHER))["b/w0"] == "quota"
+    assert len(placed(plan(gang("firm", size), LAUNCHER))) == 3
+
+
+@pytest.mark.parametrize(("budgets", "where"), [((), {"a/job": "n"}), (("a/budget",), {})])
+def test_a_pod_that_a_budget_could_keep_from_yielding_stays_out_of_the_bounded_pool(budgets, where):
+    text = "aging: 1h\nbounded_pool: p\npools: {p: {pool: p}}\n"
+    text += "classes: {spot: {priority: 0, yields: true}}"
+    job = pod("a/job", 1, class_name="spot", budgets=budgets)
+    facts = cluster(node("n", 8, pool="p"), job, budgets={"a/budget": 0})
+    assert placed(plan(facts, text)) == where
