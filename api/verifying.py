@@ -31,11 +31,13 @@ def verify(
     survive: Literal["node", "zone"] | None = None,
     accept: Sequence[str] = (),
     time_limit: float = DEFAULT_TIME_LIMIT,
+    mend: bool = True,
 ) -> Verification:
     """Prove or refute a policy on a cluster or, with `new_policy`, the change to that one.
 
     `survive` asks that guarantees still fit after the loss of any one node or zone. `accept`
     names results that are intended. What is not decided in `time_limit` seconds is `unknown`.
+    With `mend`, any time that is left goes to finding edits that mend what is refuted.
     """
     expect("cluster", cluster, Cluster, "what load_cluster returns")
     given = [policy] if new_policy is None else [policy, new_policy]
@@ -58,7 +60,7 @@ def verify(
 
     old, *new = (each.policy if isinstance(each, Imported) else each for each in given)
     result = decide(
-        cluster, old, *new, survive=survive, accept=tuple(accept), time_limit=time_limit
+        cluster, old, *new, survive=survive, accept=tuple(accept), time_limit=time_limit, mend=mend
     )
     imports = [each for each in given if isinstance(each, Imported)]
     return _with_findings(result, imports) if imports else result

@@ -101,7 +101,7 @@ def _written(key: str, value: object, kind: object) -> object:
         case Struct():
             return _record(value)
         case Mapping() if kind == Amounts:
-            return {name: _quantity(name, amount) for name, amount in value.items()}
+            return {name: write_quantity(name, amount) for name, amount in value.items()}
         case Mapping():
             return {name: _written(key, each, get_args(kind)[1]) for name, each in value.items()}
         case tuple() if get_origin(kind) is tuple:
@@ -113,7 +113,7 @@ def _written(key: str, value: object, kind: object) -> object:
     return value
 
 
-def _quantity(key: str, amount: int) -> _Number:
+def write_quantity(key: str, amount: int) -> _Number:
     """Exact, unlike `show_quantity`."""
     resource = split_pool(key)[0]
     if resource == CPU:

@@ -73,6 +73,9 @@ class Page:
         """On one line, however long, so that it can be pasted."""
         self._lines.append(" " * _INDENT + _clean(label + text).text)
 
+    def verbatim(self, lines: Iterable[str], depth: int = 0) -> None:
+        self._lines += (" " * depth * _INDENT + _clean(line).text for line in lines)
+
     def not_shown(self, what: str) -> None:
         self.paragraph(Span(f"Not shown: {what}; see --all or --output json.", "dim"))
 

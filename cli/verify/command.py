@@ -84,6 +84,7 @@ def verify(
         from apportion.adapters.importing import load_policy_or_objects
         from apportion.api.verifying import DEFAULT_TIME_LIMIT
         from apportion.cli.verify.digest import Digest
+        from apportion.cli.verify.mends import with_diffs
         from apportion.cli.verify.replays import write_replays
 
         loaded = [load_policy_or_objects(file) for file in policy_files]
@@ -102,6 +103,7 @@ def verify(
             accept=accept or (),
             time_limit=DEFAULT_TIME_LIMIT if seconds is None else seconds,
         )
+    result = with_diffs(result, policy_files[-1], loaded[-1][0])
     replays = {}
     if counterexamples is not None:
         replays = write_replays(counterexamples, result, policy_files, loaded[-1], source)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 
+from apportion.cli.verify import mends
 from apportion.cli.verify.digest import Digest, outcome
 from apportion.cli.verify.markup import cell, code, fenced, prose
 from apportion.spec.output.units import show_names
@@ -33,6 +34,9 @@ def _blocks(digest: Digest, most: int) -> Iterator[str]:
     yield from map(prose, (digest.subject, *digest.caveats))
     for result in digest.failures[:most]:
         yield from _failure(digest, result)
+    for mend in mends.distinct(verification.results):
+        edit = fenced(mends.lines(mend), "diff" if mend.diff else "text")
+        yield f"### Least edit found\n\n{prose(mends.summary(mend, max(3, most // 3)))}\n\n{edit}"
     sections = {
         "Also not proved": [_line(each) for each in digest.failures[most:]],
         "Warnings": [prose(each) for each in verification.warnings],

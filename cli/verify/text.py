@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from apportion.cli.terminal.page import Column, Page, Span
+from apportion.cli.verify import mends
 from apportion.cli.verify.digest import Digest, outcome
 from apportion.spec.output.units import show_count, show_names
 from apportion.spec.output.verification import Result, name_of
@@ -21,6 +22,10 @@ def write_verification(page: Page, digest: Digest) -> None:
     for result in digest.failures[:most]:
         _write_failure(page, digest, result)
     _write_list(page, "Also not proved", [_line(each) for each in digest.failures[most:]])
+    for mend in mends.distinct(verification.results):
+        page.heading("Least edit found")
+        page.paragraph(mends.summary(mend, page.most(3)))
+        page.verbatim(mends.lines(mend), depth=0 if mend.diff else 2)
     _write_list(page, "Warnings", verification.warnings)
     _write_list(page, "Accepted", [_line(each) for each in digest.accepted])
     _write_proved(page, digest)

@@ -75,6 +75,7 @@ class Analysis:
             return _PolicyAnalysis(model, clock, self._ask, standings)
 
         self._new, self._old = side(new), None if old is None else side(old)
+        self.model = self._new.model
 
     def findings(self, survive: Loss) -> Iterator[Finding]:
         new, old, ask = self._new, self._old, self._ask

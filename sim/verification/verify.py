@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from apportion.proofs.policy.properties.fit import Loss
 from apportion.sim.scenario_inputs import ScenarioInputs
 from apportion.sim.scenarios.scenario import Scenario
 from apportion.sim.verification.acceptance import Acceptance
+from apportion.sim.verification.mending import Mender
 from apportion.sim.verification.replay import replay
 from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
@@ -36,10 +37,17 @@ def verify(
     accept: Sequence[str] = (),
     time_limit: float = 60,
     words: Vocabulary = PLAN,
+    mend: bool = False,
 ) -> Verification:
     """Of a change, it is the new policy that must have the properties of a policy."""
     old, new = (None, policy) if new_policy is None else (policy, new_policy)
-    return Verifier(cluster, old, new, survive, time_limit, words).report(accept)
+
+    def verifier(policy: Policy, seconds: float) -> Verifier:
+        return Verifier(cluster, old, policy, survive, seconds, words)
+
+    case = verifier(new, time_limit)
+    report = case.report(accept)
+    return case.mended(report, survive, accept, verifier) if mend else report
 
 
 class Verifier:
@@ -58,6 +66,7 @@ class Verifier:
         self._cluster, self._old, self._new, self._words = cluster, old, new, words
         self.analysis = Analysis(cluster, self._emptied, old, new, self.clock, words)
         self.findings = list(self.analysis.findings(survive))
+        self._took = time.monotonic() - self._began
 
     def report(self, accept: Sequence[str]) -> Verification:
         acceptance = Acceptance(self._old, self._new, accept)
@@ -75,6 +84,27 @@ class Verifier:
             assumes=tuple(self.analysis.assumes()),
             seconds=round(time.monotonic() - self._began, 3),
         )
+
+    def mended(
+        self,
+        report: Verification,
+        survive: Loss,
+        accept: Sequence[str],
+        verifier: Callable[[Policy, float], "Verifier"],
+    ) -> Verification:
+        """With the edits that can be found in the time that is left. `verifier` made this one."""
+
+        def recheck(policy: Policy) -> list[Result]:
+            if (seconds := self.clock.left()) < self._took:
+                raise UndecidedError
+            judge = Acceptance(self._old, policy, accept).judge
+            return [judge(each.result) for each in verifier(policy, seconds).findings]
+
+        if report.verdict != "refuted":
+            return report
+        mender = Mender(self.analysis.model, self._cluster, self._old, survive, self.clock, recheck)
+        results = mender.mended(report.results)
+        return replace(report, results=results, seconds=round(time.monotonic() - self._began, 3))
 
     def _emptied(self, policy: Policy) -> Cluster:
         scenario = Scenario(workload=Workload(jobs=()), cluster=self._cluster, policy=policy)

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from apportion.spec.model.amounts import Amounts
+from apportion.spec.output.mend import Mend
 
 Verdict = Literal["proved", "refuted", "unknown"]
 
@@ -40,6 +41,7 @@ class Result(Struct, frozen=True, kw_only=True):
     bound: int | None = None  # For a wait: in seconds, with no job ahead in the lane.
     per_job_ahead: int | None = None
     covers: tuple[Coverage, ...] = ()  # For a proved amount.
+    mend: Mend | None = None
 
 
 class Verification(Struct, frozen=True, kw_only=True):

@@ -1,0 +1,236 @@
+"""What each property of amounts asks of a policy's numbers, in closed form.
+
+These conditions only propose an edit, and the verifier decides it. So an error here can cost an
+edit, or make it larger than it need be, but cannot make it wrong.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+
+from apportion.core.state.rights import powers_of
+from apportion.core.state.work import Work
+from apportion.proofs.policy.mending.numbers import Numbers, Terms, promised
+from apportion.proofs.policy.mending.terms import (
+    Term,
+    all_of,
+    any_of,
+    apply,
+    choose,
+    greatest,
+    least,
+    plus,
+)
+from apportion.proofs.policy.model.holdings import most_held
+from apportion.proofs.policy.model.policy_model import NodeGroup, PolicyModel, is_spared
+from apportion.proofs.policy.properties.fit import Loss
+from apportion.spec.model.amounts import is_device, split_pool
+from apportion.spec.model.constraints import ZONE
+from apportion.spec.model.tenants import Tenant
+from apportion.spec.rules.capacity import may_post, spill
+from apportion.spec.rules.preemption import fits_guarantee
+
+Which = Callable[[Work], bool]
+
+UNLIMITED = 10**200  # Above any quantity that a file can hold.
+
+
+class Conditions:
+    def __init__(self, model: PolicyModel, numbers: Numbers, survive: Loss) -> None:
+        self._model, self._numbers, self._survive = model, numbers, survive
+        self._inhabited = set(model.inhabited)
+        self._most, self._owed = cache(self._find_most), cache(self._find_owed)
+        self._kept, self._groups = cache(self._find_kept), cache(self._find_groups)
+
+    def fits(self, vertex: Tenant, key: str) -> Term:
+        """`guarantees-fit`, for one key."""
+        limit, owed = self._numbers.limit(vertex), self._owed(vertex, key)
+        facts = [apply(may_post, 0, owed, most) for most in _bearing(limit, key)]
+        given = plus(self._owed(child, key) for child in vertex.children)
+
+        def taken(child: Tenant) -> Term:
+            """More than it is owed, if its guarantee omits the key and another's lists it."""
+            own, guarantee = self._owed(child, key), self._numbers.guarantee(child)
+            if key in guarantee or key not in self._model.tree.guaranteed_keys:
+                return own
+            return choose(own < given, greatest(own, self._most(child, key)), own)
+
+        total = plus(map(taken, vertex.children))
+        return all_of([*facts, apply(may_post, 0, total, self._room(vertex, key))])
+
+    def gets(self, vertex: Tenant, key: str, amount: Term, class_name: str | None) -> Term:
+        """`guarantee-reclaimable` and `always_gets`: by its guarantee, or by what others leave."""
+        guarantee, ways = self._numbers.guarantee(vertex), []
+        lends = self._numbers.stated(vertex, "lending_limit")
+        is_owed = apply(fits_guarantee, 0, amount, self._within(guarantee, key, 0))
+        is_private = key in lends and apply(
+            fits_guarantee, 0, amount, apply(spill, promised(guarantee, key), lends[key])
+        )
+        powers = powers_of(vertex.terms)
+        for work in self._model.probes[vertex]:
+            if class_name in (None, work.class_name) and self._reach([work], key):
+                floor = UNLIMITED if powers.reclaims_any else work.priority
+                stays = _staying(floor if powers.reclaims else -UNLIMITED)
+                for right, which in ((is_owed, stays), (is_private, _none), (True, _all)):
+                    if right is not False:
+                        ways.append(all_of([right, *self._has_room(work, key, amount, which)]))
+        return any_of([amount == 0, *ways])
+
+    def at_most(self, vertex: Tenant, key: str, most: int, class_name: str | None) -> Term:
+        def counts(work: Work) -> bool:
+            return class_name in (None, work.class_name)
+
+        def held(below: Tenant) -> Term:
+            amount = plus([self._own(below, key, counts), *map(held, below.children)])
+            return least([amount, *self._ceilings(below, key, class_name)])
+
+        above = (each for v in vertex.path[:-1] for each in self._ceilings(v, key, class_name))
+        return apply(may_post, 0, least([held(vertex), self._capacity(key), *above]), most)
+
+    def admits(self, vertex: Tenant, key: str, held: int, class_name: str | None) -> Term:
+        """`running-work-within-limits`, for one limit."""
+        numbers = self._numbers
+        if class_name is None:
+            return apply(may_post, 0, held, numbers.limit(vertex)[key])
+        return apply(may_post, 0, held, numbers.stated(vertex, "class_limits", class_name)[key])
+
+    def guarantee(self, vertex: Tenant) -> Terms:
+        return self._numbers.guarantee(vertex)
+
+    def _has_room(self, work: Work, key: str, amount: Term, stays: Which) -> Iterator[Term]:
+        """Under each limit on the way to the root, beside what others can keep there."""
+        vertex, numbers = work.tenant, self._numbers
+        for ceiling in self._ceilings(vertex, key, work.class_name):
+            yield apply(may_post, 0, amount, ceiling)
+        kept: Term = 0
+        permanent: Term = 0
+        spare: Term = 0
+        while parent := vertex.parent:
+            others = [child for child in parent.children if child is not vertex]
+            here, more = (
+                plus([self._own(parent, key, which), *(self._kept(o, key, which) for o in others)])
+                for which in (stays, _or_permanent(stays))
+            )
+            kept, permanent = kept + here, permanent + more - here
+            own = promised(numbers.guarantee(parent), key) if parent.depth else self._capacity(key)
+            given = plus(promised(numbers.guarantee(child), key) for child in parent.children)
+            spare = spare + choose(permanent > 0, apply(spill, own, given), 0)  # By rule 8.
+            ceilings = self._ceilings(parent, key, work.class_name)
+            if not parent.depth:
+                rivals = (name for name in self._model.policy.classes if name != work.class_name)
+                left = plus(n for name in rivals for n in _bearing(numbers.headroom(name), key))
+                ceilings = [self._capacity(key) - left]
+            for ceiling in ceilings:
+                yield apply(may_post, kept + least([permanent, spare]), amount, ceiling)
+            vertex = parent
+
+    def _find_kept(self, vertex: Tenant, key: str, stays: Which) -> Term:
+        """What work at or below a vertex can hold against a reclaim from outside it."""
+        below = plus(self._most(child, key) for child in vertex.children)
+        parts = [apply(spill, self._most(vertex, key), below), self._own(vertex, key, stays)]
+        parts += (self._kept(child, key, stays) for child in vertex.children)
+        return least([plus(parts), self._capacity(key), *self._ceilings(vertex, key, None)])
+
+    def _own(self, vertex: Tenant, key: str, which: Which) -> Term:
+        """What some of a vertex's own work can hold, as far as nodes and class limits go."""
+        probes = self._model.probes[vertex] if vertex in self._inhabited else ()
+        works = list(filter(which, self._model.forms(*probes)))
+
+        def of_class(name: str) -> Term:
+            limits = (self._numbers.stated(v, "class_limits", name) for v in vertex.path)
+            return least([reach, *(self._within(each, key, UNLIMITED) for each in limits)])
+
+        reach = self._reach(works, key)
+        return least([reach, plus(map(of_class, sorted({work.class_name for work in works})))])
+
+    def _reach(self, works: Sequence[Work], key: str) -> int:
+        model, groups = self._model, self._groups(key)
+        open_to = (g for g in groups if not all(model.is_barred(work, g) for work in works))
+        return sum(group.capacity[split_pool(key)[0]] for group in open_to)
+
+    def _ceilings(self, vertex: Tenant, key: str, class_name: str | None) -> list[Term]:
+        limits = [self._numbers.limit(vertex)]
+        if class_name is not None:
+            limits.append(self._numbers.stated(vertex, "class_limits", class_name))
+        return [self._within(limit, key, UNLIMITED) for limit in limits if limit]
+
+    def _within(self, amounts: Terms, key: str, omitted: int) -> Term:
+        """The most under a key that these amounts allow, be they for it, its resource or pools."""
+        resource = split_pool(key)[0]
+        listed = [group.keys(amounts, resource) for group in self._groups(key)]
+        if {each for keys in listed for each in keys} <= {key, resource}:
+            return least(_bearing(amounts, key) or [omitted])
+        parts = (
+            least([group.capacity[resource], *([amounts[k] for k in keys] or [omitted])])
+            for group, keys in zip(self._groups(key), listed, strict=True)
+        )
+        each_once = [plus(amounts[k] for k in sorted({k for keys in listed for k in keys}))]
+        return least([plus(parts), *_bearing(amounts, key), *each_once * all(listed)])
+
+    def _find_owed(self, vertex: Tenant, key: str) -> Term:
+        if _lists(guarantee := self._numbers.guarantee(vertex), key):
+            return promised(guarantee, key)
+        return plus(self._owed(child, key) for child in vertex.children)
+
+    def _find_most(self, vertex: Tenant, key: str) -> Term:
+        """What its guarantee can hold, or those below it, also where they omit the key."""
+        model, guarantee, resource = self._model, self.guarantee(vertex), split_pool(key)[0]
+        if key in guarantee:
+            return guarantee[key]
+        groups = [g for g in self._groups(key) if model.can_hold(vertex, g, resource)]
+        own = [sum(group.capacity[resource] for group in groups)]
+        if is_device(resource) or resource in guarantee:
+            own.append(self._within(guarantee, key, 0))
+        else:
+            own.append(most_held(model, vertex, key))
+        most = greatest(least(own), plus(self._most(child, key) for child in vertex.children))
+        return least([most, *self._ceilings(vertex, key, None)])
+
+    def _room(self, vertex: Tenant, key: str) -> Term:
+        """The guarantee that covers a vertex's children, or else what the nodes have."""
+        resource = split_pool(key)[0]
+        for guarantee in map(self.guarantee, reversed(vertex.path)):
+            if _lists(guarantee, key):
+                return promised(guarantee, key)
+            if guarantee and is_device(resource) and not _lists(guarantee, resource):
+                return 0
+        domains: Counter[str] = Counter()
+        for node in (node for group in self._groups(key) for node in group.nodes):
+            domain = node.labels.get(ZONE, "") if self._survive == "zone" else node.name
+            domains[domain] += node.allocatable.get(resource, 0)
+        return domains.total() - max(domains.values(), default=0) * bool(self._survive)
+
+    def _find_groups(self, key: str) -> list[NodeGroup]:
+        resource = split_pool(key)[0]
+        return [g for g in self._model.groups if g.counts_for(key) and g.capacity.get(resource)]
+
+    def _capacity(self, key: str) -> int:
+        return self._model.state.nodes.capacity(key)
+
+
+def _lists(keys: Iterable[str], key: str) -> bool:
+    return any(key in (own, split_pool(own)[0]) for own in keys)
+
+
+def _bearing(amounts: Terms, key: str) -> list[Term]:
+    """Those that count all that is under a key."""
+    return [amounts[each] for each in sorted({key, split_pool(key)[0]}) if each in amounts]
+
+
+def _none(_: Work) -> bool:
+    return False
+
+
+def _all(_: Work) -> bool:
+    return True
+
+
+@cache
+def _staying(priority: int) -> Which:
+    """Borrowers that stay, for a job that reclaims only from below a priority."""
+    return lambda work: not work.permanent and (work.priority >= priority or is_spared(work))
+
+
+@cache
+def _or_permanent(which: Which) -> Which:
+    return lambda work: work.permanent or which(work)

@@ -1,0 +1,114 @@
+"""The results of `verify` that are about amounts, each as conditions on the policy's numbers."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from apportion.core.state.quota.accounts import CLASS, TENANT, Account
+from apportion.core.state.state import State
+from apportion.proofs.policy.mending.conditions import Conditions
+from apportion.proofs.policy.mending.numbers import Path
+from apportion.proofs.policy.mending.terms import Term, all_of, any_of
+from apportion.proofs.policy.model.policy_model import PolicyModel
+from apportion.proofs.policy.properties.expectations import name_for
+from apportion.spec.model.amounts import split_pool
+from apportion.spec.model.cluster import Cluster
+from apportion.spec.model.policy import Expectation, Policy
+from apportion.spec.model.tenants import Tenant
+from apportion.spec.output.claims import Claim
+from apportion.spec.output.verification import Result
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What one result asks under one key."""
+
+    key: str
+    holds: Callable[[Conditions], Term]
+    additions: tuple[Path, ...] = ()  # Numbers that may be added for its sake.
+
+
+class Demands:
+    def __init__(self, model: PolicyModel, cluster: Cluster, old: Policy | None) -> None:
+        self._model, self._cluster, self._old = model, cluster, old
+
+    def of(self, result: Result) -> list[Demand]:
+        """Nothing, if it is not about amounts."""
+        tree = self._model.tree
+        if result.property == "expect":
+            stated = (e for e in self._model.policy.expect if name_for(e) == result.subject)
+            return [demand for each in stated for demand in self._expected(each)]
+        named = [tree.named[result.subject]] if result.subject in tree.named else []
+        if result.property == Claim.FIT:
+            vertices = named + [tree.root] * (result.subject == "cluster")
+            wanted = (key for each in self._model.policy.expect for key in each.always_gets)
+            keys = {
+                k for key in (*tree.guaranteed_keys, *wanted) for k in (key, split_pool(key)[0])
+            }
+            return [self._fit(vertex, key) for vertex in vertices for key in sorted(keys)]
+        if result.property == Claim.RECLAIMABLE:
+            return [self._reclaim(vertex, key) for vertex in named for key in vertex.guarantee]
+        if result.property == Claim.RUNNING_WORK:
+            return [demand for vertex in named for demand in self._running(vertex)]
+        return []
+
+    def _fit(self, vertex: Tenant, key: str) -> Demand:
+        greedy = (c for c in vertex.children if c.guarantee and key not in c.guarantee)
+        limits = tuple(("tenants", child.name, "limit", key) for child in greedy)
+        return Demand(key, lambda c: c.fits(vertex, key), limits)
+
+    def _reclaim(self, vertex: Tenant, key: str) -> Demand:
+        def holds(c: Conditions) -> Term:
+            """A guarantee of nothing is no way out: the result would be gone, and not proved."""
+            guarantee = c.guarantee(vertex)
+            is_left = any_of(amount > 0 for amount in guarantee.values())
+            return all_of([is_left, c.gets(vertex, key, guarantee[key], None)])
+
+        return Demand(key, holds, self._protections(vertex, key))
+
+    def _expected(self, expectation: Expectation) -> Iterator[Demand]:
+        if expectation.tenant is None:
+            return
+        vertex, name = self._model.tree.named[expectation.tenant], expectation.class_name
+
+        def capped(key: str, most: int) -> Demand:
+            field = ("limit",) if name is None else ("class_limits", name)
+            path = ("tenants", vertex.name, *field, key)
+            return Demand(key, lambda c: c.at_most(vertex, key, most, name), (path,))
+
+        def assured(key: str, amount: int) -> Demand:
+            additions = self._protections(vertex, key)
+            if vertex.terms.guarantee is not None or not vertex.guarantee:  # Or it is a sum.
+                additions += (("tenants", vertex.name, "guarantee", key),)
+            return Demand(key, lambda c: c.gets(vertex, key, amount, name), additions)
+
+        yield from (capped(*each) for each in expectation.at_most.items())
+        yield from (assured(*each) for each in expectation.always_gets.items())
+
+    def _protections(self, vertex: Tenant, key: str) -> tuple[Path, ...]:
+        """Its own lending limit, and a limit on any tenant outside it."""
+        others = (v for v in self._model.tree.named.values() if v not in vertex.path)
+        limits = (("tenants", v.name, "limit", key) for v in others if vertex not in v.path)
+        return (("tenants", vertex.name, "lending_limit", key), *limits)
+
+    def _running(self, vertex: Tenant) -> Iterator[Demand]:
+        """What was over a limit before the change may stay as far over."""
+        (held, _), (held_before, ceilings_before) = self._accounts
+
+        def admitted(account: Account, class_name: str | None) -> Demand:
+            was = held_before.get(account, 0)
+            amount = held[account] - max(0, was - ceilings_before.get(account, was))
+            return Demand(account[2], lambda c: c.admits(vertex, account[2], amount, class_name))
+
+        for account in held:
+            if account[:2] == (TENANT, vertex.name):
+                yield admitted(account, None)
+            elif account[0] == CLASS and account[1].rpartition(" in ")[2] == vertex.name:
+                yield admitted(account, account[1].rpartition(" in ")[0])
+
+    @cached_property
+    def _accounts(self) -> list[tuple[Mapping[Account, int], Mapping[Account, int]]]:
+        """What running work holds, and the ceilings: under the new policy, then the old."""
+        cluster, new = self._cluster, self._model.policy
+        states = (State(cluster, policy, cluster.observed) for policy in (new, self._old or new))
+        return [(s.plain_accounts.held_by(s.staying), s.plain_accounts.ceilings) for s in states]
