@@ -1,7 +1,7 @@
 """A policy, or a change of policy, decided for every workload."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from apportion.api.arguments import expect
 from apportion.spec.errors import InputError
 from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
-from apportion.spec.output.verification import Verification
+from apportion.spec.output.verification import Change, Verification
 
 DEFAULT_TIME_LIMIT = 60.0
 OF_AN_IMPORT = (
@@ -56,12 +56,16 @@ def verify(
         fix = "add the output of `kubectl get nodes -o json`"
         raise InputError("", "holds no node", field="the cluster", fix=fix)
 
+    from apportion.sim.verification.summary import summarised
     from apportion.sim.verification.verify import verify as decide  # Only this command needs Z3.
 
     old, *new = (each.policy if isinstance(each, Imported) else each for each in given)
     result = decide(
         cluster, old, *new, survive=survive, accept=tuple(accept), time_limit=time_limit, mend=mend
     )
+    result = summarised(result, cluster, old, new[0] if new else None)
+    if isinstance(policy, Imported) and isinstance(new_policy, Imported):
+        result = replace(result, changes=(*(result.changes or ()), *_inexact(policy, new_policy)))
     imports = [each for each in given if isinstance(each, Imported)]
     return _with_findings(result, imports) if imports else result
 
@@ -77,3 +81,16 @@ def _with_findings(result: Verification, imports: Sequence[Imported]) -> Verific
             else:
                 notes.append(f"{fidelity.capitalize()}: {what}: {note}.")
     return replace(result, warnings=(*warnings, *result.warnings), notes=(*notes, *result.notes))
+
+
+def _inexact(old: Imported, new: Imported) -> Iterator[Change]:
+    """A field that is not imported exactly can change and leave the policy as it was."""
+    for one, other, how in ((new, old, "is now"), (old, new, "is no longer")):
+        known = {(each.object, each.field, each.note) for each in other.inexact}
+        for fidelity in (Fidelity.UNSUPPORTED, Fidelity.APPROXIMATED):
+            own = (
+                each
+                for each in one.inexact
+                if each.fidelity is fidelity and (each.object, each.field, each.note) not in known
+            )
+            yield from (Change(message=f"{what} {how} {fidelity}: {n}") for what, n in grouped(own))

@@ -55,7 +55,7 @@ def apply(
 
     Exit 1 if it is refuted, and 3 if it is undecided; then nothing changes.
     """
-    from apportion.adapters.policy.load import read_policy_text
+    from apportion.adapters.policy.load import parse_policy, read_policy_text
     from apportion.cli.client.remote_flags import body, duration
     from apportion.service.wire.policy import Guard, PolicyChange
 
@@ -82,12 +82,15 @@ def apply(
         rollout = client.apply_policy(change)
     if rollout.verification and output is Output.TEXT:
         from apportion.cli.terminal.page import Page
-        from apportion.cli.verify.digest import Digest
+        from apportion.cli.verify.digest import Digest, Inputs
         from apportion.cli.verify.text import write_verification
+        from apportion.sim.verification.alike import names_in
+        from apportion.spec.model.cluster import Cluster
 
         page = Page.for_stdout(everything=False)
-        digest = Digest(rollout.verification, ["the server's policy", file], nodes, {})
-        write_verification(page, digest)
+        names = names_in(Cluster(), parse_policy(change.text))
+        inputs = Inputs(["the server's policy", file], nodes, names)
+        write_verification(page, Digest(rollout.verification, inputs, {}))
         print_text(f"{page}\n")
     _show(rollout, output)
     verdict = rollout.verification.verdict if rollout.verification else "proved"

@@ -83,9 +83,10 @@ def verify(
         from apportion import api
         from apportion.adapters.importing import load_policy_or_objects
         from apportion.api.verifying import DEFAULT_TIME_LIMIT
-        from apportion.cli.verify.digest import Digest
+        from apportion.cli.verify.digest import Digest, Inputs
         from apportion.cli.verify.mends import with_diffs
         from apportion.cli.verify.replays import write_replays
+        from apportion.sim.verification.alike import names_in
 
         loaded = [load_policy_or_objects(file) for file in policy_files]
         cluster = source.read()
@@ -113,12 +114,13 @@ def verify(
         for command in replays.values():
             print_aside(printable(command))
     else:
-        digest = Digest(result, policy_files, len(cluster.nodes), replays)
-        print_text(_written(digest, output, everything))
+        names = names_in(cluster, *(policy for policy, _ in loaded))
+        inputs = Inputs(policy_files, len(cluster.nodes), names)
+        print_text(_written(Digest(result, inputs, replays, everything=everything), output))
     raise Exit(_STATUS[result.verdict])
 
 
-def _written(digest: "Digest", output: Format, everything: bool) -> str:
+def _written(digest: "Digest", output: Format) -> str:
     from apportion.cli.terminal.page import Page
     from apportion.cli.verify.junit import junit
     from apportion.cli.verify.markdown import markdown
@@ -127,7 +129,7 @@ def _written(digest: "Digest", output: Format, everything: bool) -> str:
     if output is Format.JUNIT:
         return junit(digest)
     if output is Format.MARKDOWN:
-        return markdown(digest, everything=everything)
-    page = Page.for_stdout(everything=everything)
+        return markdown(digest)
+    page = Page.for_stdout(everything=digest.everything)
     write_verification(page, digest)
     return str(page)

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from apportion.cli.terminal.streams import printable
 from apportion.cli.verify.digest import Digest, outcome
-from apportion.spec.output.verification import Result
+from apportion.spec.output.verification import CLAIMS_NOTHING, Result
 
 _TAGS = {"refuted": "failure", "unknown": "error", "accepted": "skipped"}
 
@@ -23,9 +23,15 @@ def junit(digest: Digest) -> str:
         suite = SubElement(root, "testsuite", _counts(results), name=printable(name))
         suite.extend(_case(digest, result) for result in results)
     remarks = SubElement(root, "testsuite", _counts(()), name="remarks")
+    if not verification.results:  # Some CI systems fail on a report with no case.
+        case = SubElement(remarks, "testcase", classname="remarks", name=digest.verdict)
+        SubElement(case, "skipped", message=CLAIMS_NOTHING)
+        for element in (root, remarks):
+            element.attrib.update(tests="1", skipped="1")
     SubElement(remarks, "system-out").text = _text(
         [
             digest.subject,
+            *(f"Change: {each}" for each in digest.changes),
             *(f"Warning: {each}" for each in verification.warnings),
             *(f"Note: {each}" for each in verification.notes),
             *(f"Assumes: {each}" for each in verification.assumes),

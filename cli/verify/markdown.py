@@ -4,19 +4,19 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from apportion.cli.verify import mends
-from apportion.cli.verify.digest import Digest, outcome
+from apportion.cli.verify.coverage import coverage_rows
+from apportion.cli.verify.digest import COVERAGE, Digest, Group, and_more, others, outcome
 from apportion.cli.verify.markup import cell, code, fenced, prose
-from apportion.spec.output.units import show_names
-from apportion.spec.output.verification import Result, name_of
+from apportion.spec.output.verification import name_of
 
 MOST_BYTES = 60_000  # GitHub refuses a comment of more than 65,536 characters.
 
 _CUT = "The rest is too long for a comment; see `--all` or `--output json`."
 
 
-def markdown(digest: Digest, *, everything: bool = False) -> str:
+def markdown(digest: Digest) -> str:
     """Whole blocks are dropped to make it fit, so that none is left open."""
-    if everything:
+    if digest.everything:
         return "\n\n".join(_blocks(digest, sys.maxsize))
     kept, room, is_cut = [], MOST_BYTES, False
     for block in _blocks(digest, 10):
@@ -30,43 +30,57 @@ def markdown(digest: Digest, *, everything: bool = False) -> str:
 
 def _blocks(digest: Digest, most: int) -> Iterator[str]:
     verification = digest.verification
-    yield f"## Policy {verification.verdict}: {digest.tally}"
+    title = f"Policy {digest.verdict}" if verification.results else digest.verdict.capitalize()
+    yield f"## {title}: {prose(digest.tally)}"
     yield from map(prose, (digest.subject, *digest.caveats))
-    for result in digest.failures[:most]:
-        yield from _failure(digest, result)
+    yield from _section("What changes", [prose(each) for each in digest.changes], most)
+    for group in digest.failures[: most // 2]:
+        yield from _failure(digest, group)
+    rest = digest.failures[most // 2 :]
+    yield from _section("Also not proved", [_line(each) for each in rest], most)
     for mend in mends.distinct(verification.results):
         edit = fenced(mends.lines(mend), "diff" if mend.diff else "text")
         yield f"### Least edit found\n\n{prose(mends.summary(mend, max(3, most // 3)))}\n\n{edit}"
-    sections = {
-        "Also not proved": [_line(each) for each in digest.failures[most:]],
-        "Warnings": [prose(each) for each in verification.warnings],
-        "Accepted": [_line(each) for each in digest.accepted],
-        "Proved": [
-            f"{code(name)}: {prose(show_names(subjects, max(3, most // 3)))}"
-            for name, subjects in digest.proved_by_property().items()
-        ],
-    }
-    for title, lines in sections.items():
-        if lines:
-            yield f"### {title}\n\n{_bullets(lines, 3 * most)}"
+    if how := digest.how_to_accept:
+        yield f"{prose(how[0])}\n\n{fenced([how[1]], '')}"
+    yield from _section("Warnings", [prose(each) for each in digest.warnings], most)
+    yield from _section("Accepted", [_line(each) for each in digest.accepted], most)
+    proofs = [
+        f"{code(name_of(each[0]))}{and_more(each)}: {prose(each[0].message)}"
+        for each in digest.proofs()
+    ]
+    yield from _section("Proved", proofs, 2 * most)
+    if table := _coverage(digest, most):
+        yield f"### {COVERAGE}\n\n{table}"
     if table := _bounds(digest, most):
         yield f"### Longest waits\n\n{table}"
-    for title, notes in (("Notes", digest.notes), ("Assumes", verification.assumes)):
+    assumes = verification.assumes if verification.results else ()
+    for title, notes in (("Notes", digest.notes), ("Assumes", assumes)):
         if notes:
             yield _folded(title, _bullets([prose(each) for each in notes], 3 * most))
     yield from map(prose, digest.hints)
 
 
-def _line(result: Result) -> str:
-    return f"{code(name_of(result))} is {result.verdict}: {prose(result.message)}"
+def _section(title: str, lines: Sequence[str], most: int) -> Iterator[str]:
+    if lines:
+        yield f"### {title}\n\n{_bullets(lines, 2 * most)}"
 
 
-def _failure(digest: Digest, result: Result) -> Iterator[str]:
-    parts = [f"### {outcome(result).capitalize()}: {code(name_of(result))}", prose(result.message)]
+def _line(group: Group) -> str:
+    first, verb = group[0], "are" if group[1:] else "is"
+    return f"{code(name_of(first))}{and_more(group)} {verb} {first.verdict}: {prose(first.message)}"
+
+
+def _failure(digest: Digest, group: Group) -> Iterator[str]:
+    result = group[0]
+    heading = f"### {outcome(result).capitalize()}: {code(name_of(result))}{and_more(group)}"
+    parts = [heading, prose(result.message)]
     if (case := result.counterexample) is not None:
         parts.append("\n".join(f"{n}. {prose(step)}" for n, step in enumerate(case.story, 1)))
     if result.fix:
         parts.append(f"**Fix:** {prose(result.fix)}")
+    if group[1:]:
+        parts.append(f"**Likewise:** {prose(others(group, 10))}")
     yield "\n\n".join(parts)
     if case is not None and len(case.workload) < MOST_BYTES // 20:
         replay = [fenced([digest.replays[result]], "sh")] if result in digest.replays else []
@@ -77,6 +91,18 @@ def _failure(digest: Digest, result: Result) -> Iterator[str]:
 def _bullets(lines: Sequence[str], most: int) -> str:
     more = [f"and {len(lines) - most:,} more"] if lines[most:] else []
     return "\n".join(f"- {line}" for line in (*lines[:most], *more))
+
+
+def _coverage(digest: Digest, most: int) -> str:
+    """Empty columns are left out."""
+    rows = coverage_rows(digest.proved, max(3, most // 3))
+    titles = ("Who", "Largest task", "With each device", "Classes", "Only if")
+    used = [at for at in range(len(titles)) if any(row[at] for row in rows)]
+    grid = [[titles[at] for at in used], ["---"] * len(used)]
+    grid += [[cell(row[at]) for at in used] for row in rows[: 2 * most]]
+    if hidden := rows[2 * most :]:
+        grid.append([f"{len(hidden):,} more rows"])
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in grid) if rows else ""
 
 
 def _bounds(digest: Digest, most: int) -> str:

@@ -1,20 +1,17 @@
 """The results of `verify` that are named as intended, by `accept`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from apportion.proofs.policy.lints_amounts import did_you_mean
 from apportion.spec.model.policy import Policy
+from apportion.spec.output.claims import OF_A_CHANGE
 from apportion.spec.output.verification import Result, name_of
 
-_OF_A_CHANGE = (
-    "no-guarantee-lost",
-    "no-new-victims",
-    "no-longer-wait",
-    "running-work-within-limits",
-)
+_MOST_NAMES = 5  # Of one property. More get a wildcard.
 
 
 class Acceptance:
@@ -35,9 +32,9 @@ class Acceptance:
         matching = {
             name
             for name, pattern in self._patterns.items()
-            if result.verdict == "refuted" or name == name_of(result)
+            if result.verdict == "refuted" or name.rstrip("*") == name_of(result).rstrip("*")
             if pattern.fullmatch(name_of(result))
-            and not (name in self._spent and result.property in _OF_A_CHANGE)
+            and not (name in self._spent and result.property in OF_A_CHANGE)
         }
         self._used |= matching
         return replace(result, accepted=bool(matching))
@@ -46,7 +43,7 @@ class Acceptance:
         """Of the names that no result has used."""
         failing = [name_of(r) for r in results if r.verdict != "proved" and not r.accepted]
         for name in (name for name in self._patterns if name not in self._used):
-            of_a_change = name.partition(":")[0] in _OF_A_CHANGE
+            of_a_change = name.partition(":")[0] in OF_A_CHANGE
             if of_a_change and name in self._spent:
                 yield (
                     f"accept: {name} was accepted for an earlier change, and does not count for "
@@ -57,3 +54,32 @@ class Acceptance:
             elif self._is_change or not of_a_change:
                 advice = did_you_mean(name, failing) or " It can go."
                 yield f"accept: {name} names nothing that is refuted.{advice}"
+
+
+def names_to_accept(results: Sequence[Result], spent: Collection[str] = ()) -> tuple[str, ...]:
+    """Names that accept all that fails, where `spent` is the old policy's `accept`."""
+    failing = [each for each in results if each.verdict != "proved" and not each.accepted]
+    refuted = defaultdict(list)
+    for each in failing:
+        if each.verdict == "refuted":
+            refuted[each.property].append(each.subject)
+    named = [(kind, subject) for kind, own in refuted.items() for subject in _patterns(own)]
+    named += [(each.property, each.subject) for each in failing if each.verdict == "unknown"]
+
+    def unspent(kind: str, subject: str) -> str:
+        name = f"{kind}:{subject}"
+        while name in spent and kind in OF_A_CHANGE:
+            name += "*"
+        return name
+
+    return tuple(unspent(*each) for each in named)
+
+
+def _patterns(subjects: list[str]) -> list[str]:
+    """As narrow as a few can be, so that they let little else pass."""
+    parts = [subject.rpartition("/") for subject in subjects]
+    choices = [subjects]
+    if all(tenant for tenant, _, _ in parts):
+        by_class = sorted({f"*/{name}" for _, _, name in parts})
+        choices += sorted([by_class, sorted({f"{name}/*" for name, _, _ in parts})], key=len)
+    return next((each for each in choices if len(each) <= _MOST_NAMES), ["*"])

@@ -14,7 +14,7 @@ from apportion.spec.model.policy import Policy, TenantPolicy
 SHARED_LANE = ""
 """The lane of every namespace that the policy does not name."""
 
-_INHERITED = (
+INHERITED_KEYS = (
     "default_class",
     "pools",
     "one_pool_per_role",
@@ -123,7 +123,7 @@ class TenantTree:
     def _add(self, name: str, parent: Tenant, terms: TenantPolicy) -> Tenant:
         borrow_for = parent.borrow_for if terms.borrow_for is None else terms.borrow_for
         inherited = {
-            key: getattr(parent.terms, key) for key in _INHERITED if getattr(terms, key) is None
+            key: getattr(parent.terms, key) for key in INHERITED_KEYS if getattr(terms, key) is None
         }
         vertex = Tenant(name, parent, replace(terms, **inherited), {}, borrow_for)
         vertex.path = (*parent.path, vertex)

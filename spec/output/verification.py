@@ -9,6 +9,9 @@ from apportion.spec.output.mend import Mend
 
 Verdict = Literal["proved", "refuted", "unknown"]
 
+CLAIMS_NOTHING = "the policy has no guarantee, no time for `aging` and no expectation"
+"""Why a verification has no results."""
+
 
 class Counterexample(Struct, frozen=True, kw_only=True):
     """It has been replayed: `simulate WORKLOAD --cluster FILE --policy POLICY`."""
@@ -44,9 +47,18 @@ class Result(Struct, frozen=True, kw_only=True):
     mend: Mend | None = None
 
 
+class Change(Struct, frozen=True, kw_only=True):
+    """One thing that a change does."""
+
+    message: str
+    subjects: tuple[str, ...] = ()  # All that it is said of. The message names only a few.
+
+
 class Verification(Struct, frozen=True, kw_only=True):
     verdict: Verdict  # The worst of the results that are not accepted.
+    changes: tuple[Change, ...] | None = None  # None for a policy by itself.
     results: tuple[Result, ...]
+    to_accept: tuple[str, ...] = ()  # Names that would accept all the results that fail.
     warnings: tuple[str, ...] = ()  # Legal, but surely a mistake.
     notes: tuple[str, ...] = ()  # What was left out, and why.
     assumes: tuple[str, ...] = ()

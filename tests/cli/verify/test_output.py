@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 
 from apportion.cli.cluster_source import ClusterSource
 from apportion.cli.terminal.page import Page
-from apportion.cli.verify.digest import Digest
+from apportion.cli.verify.digest import Digest, Inputs
 from apportion.cli.verify.junit import junit
 from apportion.cli.verify.markdown import markdown
 from apportion.cli.verify.markup import cell, prose
@@ -18,7 +18,14 @@ from apportion.cli.verify.replays import write_replays
 from apportion.cli.verify.text import write_verification
 from apportion.spec.errors import InputError
 from apportion.spec.model.policy import Policy
-from apportion.spec.output.verification import Counterexample, Result, Verification
+from apportion.spec.output.verification import (
+    Change,
+    Counterexample,
+    Coverage,
+    Result,
+    Verification,
+)
+from support.build import GPU
 from support.examples import repeatable
 
 RENDERER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -35,13 +42,14 @@ def result(name, verdict="proved", **fields):
     )
 
 
-def digest(*results, verdict="refuted", replays=None, **fields):
+def digest(*results, verdict="refuted", replays=None, everything=False, **fields):
     verification = Verification(verdict=verdict, results=results, **fields)
-    return Digest(verification, ["old.yaml", "new.yaml"], 8, replays or {})
+    inputs = Inputs(["old.yaml", "new.yaml"], 8, {"p", "q", "r", *(f"t{n}" for n in range(300))})
+    return Digest(verification, inputs, replays or {}, everything=everything)
 
 
-def text(digest, everything=False):
-    page = Page(everything=everything)
+def text(digest):
+    page = Page(everything=digest.everything)
     write_verification(page, digest)
     return str(page)
 
@@ -54,7 +62,9 @@ MIXED = digest(
     result("no-new-victims:a", "unknown"),
     result("no-guarantee-lost:a", "refuted", accepted=True),
     STARVED,
-    warnings=("pools.p: it matches no node.",),
+    changes=(Change(message="b may hold 64 GPUs, up from 48", subjects=("b",)),),
+    to_accept=("bounded-wait:b/batch", "no-new-victims:a"),
+    warnings=("pools.p: it matches no node.", "pools.q: it matches no node."),
     notes=("A note.",),
     assumes=("A premise.",),
     replays={STARVED: "apportion simulate b.csv"},
@@ -65,8 +75,11 @@ def test_text_puts_the_verdict_first_folds_proofs_and_rounds_bounds_up():
     assert (
         text(MIXED)
         == """\
-REFUTED: 1 refuted, 1 unknown, 1 accepted, 601 proved; 1 warning
+REFUTED: 1 refuted, 1 unknown, 1 accepted, 601 proved; 2 warnings
   The change from old.yaml to new.yaml on 8 nodes.
+
+What changes
+  - b may hold 64 GPUs, up from 48
 
 Refuted bounded-wait:b/batch
   So it is.
@@ -78,15 +91,18 @@ Refuted bounded-wait:b/batch
 Unknown no-new-victims:a
   So it is.
 
+If all of this is intended, add to the policy:
+  accept: ["bounded-wait:b/batch", "no-new-victims:a"]
+
 Warnings
-  - pools.p: it matches no node.
+  - pools.p: it matches no node. As for p, so for q.
 
 Accepted
   - no-guarantee-lost:a is refuted: So it is.
 
 Proved
-  guarantees-fit  t0, t1, t2 and 297 more
-  bounded-wait    t0/x, t1/x, t2/x and 298 more
+  - guarantees-fit:t0 and 299 more: So it is.
+  - bounded-wait:t0/x and 300 more: So it is.
 
 Longest waits
   AT MOST  PER JOB AHEAD  WHO
@@ -97,28 +113,27 @@ Notes
   - A note.
 
 Assumes
-  - A premise.
-
-If a result is intended, name it under `accept` in the policy, or with
-`--accept`."""
+  - A premise."""
     )
 
 
 def test_all_leaves_no_result_out():
-    for written in (text(MIXED, everything=True), markdown(MIXED, everything=True)):
+    whole = digest(*MIXED.verification.results, everything=True)
+    for written in (text(whole), markdown(whole)):
         assert all(each.subject in written for each in MIXED.verification.results)
 
 
 def test_markdown_has_the_same_order_and_a_table():
     html = RENDERER.render(markdown(MIXED))
     wanted = [
-        "<h2>Policy refuted: 1 refuted, 1 unknown, 1 accepted, 601 proved; 1 warning</h2>",
+        "<h2>Policy refuted: 1 refuted, 1 unknown, 1 accepted, 601 proved; 2 warnings</h2>",
+        "<li>b may hold 64 GPUs, up from 48</li>",
         "<h3>Refuted: <code>bounded-wait:b/batch</code></h3>",
         "<li>b waits for ever.</li>",
         "Add a <code>max_runtime</code>.",
         "a,forever\n",
         "apportion simulate b.csv",
-        "<code>guarantees-fit</code>: t0, t1, t2 and 297 more",
+        "<code>guarantees-fit:t0</code> and 299 more: So it is.",
         "<td>slow/x</td>",
     ]
     places = [html.index(each) for each in wanted]
@@ -126,7 +141,7 @@ def test_markdown_has_the_same_order_and_a_table():
 
 
 def test_markdown_fits_a_comment_and_says_what_it_leaves_out():
-    long = (result(f"p:t{n}", "refuted", message="word " * 3000) for n in range(500))
+    long = (result(f"p:t{n}", "refuted", message=f"w{n} " * 3000) for n in range(500))
     written = markdown(digest(*long))
     assert len(written) < 65_536
     assert written.startswith("## Policy refuted: 500 refuted")
@@ -140,7 +155,65 @@ def test_junit_has_a_case_for_each_result():
     assert list(map(int, counts)) == found == [604, 1, 1, 1]
     failure = root.find(".//testcase[@classname='bounded-wait'][@name='b/batch']/failure")
     assert "2. b waits for ever.\nFix: Add" in failure.text
-    assert "Warning: pools.p" in root.find("testsuite[@name='remarks']/system-out").text
+    remarks = root.find("testsuite[@name='remarks']/system-out").text
+    assert "Change: b may hold 64 GPUs, up from 48\nWarning: pools.p" in remarks
+    assert "Warning: pools.q" in remarks
+
+
+def capped(name, cause="is capped", **fields):
+    message, fix = f"{name} {cause}", f"raise the limit of {name}"
+    return result(f"no-access-lost:{name}/x", "refuted", message=message, fix=fix, **fields)
+
+
+def test_equal_findings_are_one_and_another_cause_stays_apart():
+    alike = [capped(f"t{n}", counterexample=CASE if n == 7 else None) for n in range(200)]
+    made = digest(*alike, capped("t200", "is capped by t1"), capped("t201", "is shut out"))
+    assert [len(group) for group in made.failures] == [200, 1, 1]
+    assert "Refuted no-access-lost:t7/x and 199 more\n  t7 is capped\n    1. a fills" in text(made)
+    assert "Likewise: t0/x, t1/x, t2/x, t3/x, t4/x and 194 more" in text(made)
+    assert markdown(made).count("### Refuted") == 3
+    assert len(ElementTree.fromstring(junit(made)).findall(".//failure")) == 202
+
+
+def test_remarks_are_one_only_if_they_differ_in_a_name():
+    said = ("p may hold 8.", "q may hold 8.", "r may hold 9.", "p may lend 8.")
+    assert digest(notes=said).notes == ["p may hold 8. As for p, so for q.", *said[2:]]
+
+
+def test_a_condition_of_one_proof_among_many_is_shown():
+    def proof(n):
+        message = f"t{n} gets its {n + 1} GPUs" + ", unless others strand them" * (n == 150)
+        return result(f"guarantee-reclaimable:t{n}", message=message)
+
+    made = digest(*map(proof, range(200)), verdict="proved")
+    for written in (text(made), markdown(made)):
+        assert "and 198 more: t0 gets its 1 GPUs" in written
+        assert "t150 gets its 151 GPUs, unless others strand them" in " ".join(written.split())
+
+
+def test_the_tasks_that_guarantees_cover_are_a_table_with_the_narrowest_first():
+    def proof(name, amount, **terms):
+        terms = {"classes": ("batch", ""), "task_size": 8, "beside": {"cpu": 4000}, **terms}
+        covered = Coverage(key="a.io/gpu@p", amount=amount, **terms)
+        return result(f"guarantee-reclaimable:{name}", covers=(covered,))
+
+    narrow = proof("r", 8, task_size=2, beside={}, most_tasks=4, tolerates=("k",), gangs=False)
+    made = digest(*(proof(f"t{n}", 8 + n) for n in range(9)), narrow, verdict="proved")
+    assert text(made).splitlines()[-3:] == [
+        "  WHO                    LARGEST TASK  WITH EACH DEVICE  CLASSES        ONLY IF",
+        "  r@p                    2 a.io/gpu    nothing           batch, (none)  "
+        "no gangs; at most 4 tasks; tolerates k",
+        "  t0@p, t1@p and 7 more  8 a.io/gpu    4 cpu             batch, (none)",
+    ]
+    assert "<td>no gangs; at most 4 tasks; tolerates k</td>" in RENDERER.render(markdown(made))
+
+
+def test_no_result_is_not_called_proved():
+    made = digest(verdict="proved", assumes=("A premise.",))
+    assert text(made).startswith("NOTHING TO PROVE: the policy has no guarantee")
+    assert markdown(made).startswith("## Nothing to prove: the policy has no guarantee")
+    assert ElementTree.fromstring(junit(made)).find(".//testcase/skipped") is not None
+    assert "proved" not in (text(made) + markdown(made)).lower()
 
 
 PIECES = [*"`*_~|<>[]()!#&\\$:@ .a1\n\x1b\0\u202eé", "```", "<b>", "&amp;", "www.a.b", "]]>", "- "]
@@ -150,9 +223,10 @@ HOSTILE = st.lists(st.sampled_from(PIECES), min_size=1, max_size=8).map("".join)
 def everywhere(name):
     case = Counterexample(story=(name, "then"), workload=f"name\n{name}\n")
     bad = result(f"p:{name}", "refuted", message=f"{name} x", fix=name, counterexample=case)
-    good = result(f"bounded-wait:{name}", bound=1, per_job_ahead=2)
-    said = (f"{name} x",)
-    return digest(bad, good, warnings=said, notes=said, assumes=said, replays={bad: name})
+    covers = (Coverage(key=GPU, amount=1, classes=(name,), task_size=1, tolerates=(name,)),)
+    good = result(f"bounded-wait:{name}", bound=1, per_job_ahead=2, covers=covers)
+    said = dict.fromkeys(("warnings", "notes", "assumes", "to_accept"), (f"{name} x",))
+    return digest(bad, good, changes=(Change(message=f"{name} x"),), replays={bad: name}, **said)
 
 
 def structure(written):

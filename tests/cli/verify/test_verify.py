@@ -40,6 +40,46 @@ def test_the_status_follows_the_verdict(verify, arguments, status, start):
     assert (code, stdout[: len(start)]) == (status, start)
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("base", "guarantee-cut"),
+        ("base", "pool-opened"),
+        ("base", "overcommitted"),
+        ("kueue-base", "kueue-quota-moved"),
+    ],
+)
+def test_the_hint_on_accepting_works_as_it_is_printed(verify, tmp_path, old, new):
+    old, new = CHANGES / f"{old}.yaml", CHANGES / f"{new}.yaml"
+    code, stdout, _ = verify(old, new, *CLUSTER, "--all")
+    assert code == 1
+    hint = stdout.partition("If all of this is intended")[2].splitlines()[1].strip()
+    if hint.startswith("--accept"):
+        assert verify(old, new, *CLUSTER, *shlex.split(hint))[0] == 0
+    else:
+        (tmp_path / "new.yaml").write_text(f"{new.read_text()}\n{hint}\n")
+        assert verify(old, tmp_path / "new.yaml", *CLUSTER)[0] == 0
+
+
+def test_a_report_begins_with_what_changes(verify):
+    raised = CHANGES / "limit-raised.yaml"
+    said = "vision may hold 40 GPUs, up from 32"
+    assert verify(BASE, raised, *CLUSTER)[1].split("\n\n")[1] == f"What changes\n  - {said}"
+    assert "  - It changes nothing." in verify(BASE, BASE, *CLUSTER)[1]
+    inputs = ((BASE, raised), (BASE, BASE), (BASE,))
+    found = [json.loads(verify(*each, *CLUSTER, "-o", "json")[1])["changes"] for each in inputs]
+    assert found == [[{"message": said, "subjects": ["vision"]}], [], None]
+
+
+def test_a_change_that_the_import_cannot_follow_is_told(verify, tmp_path):
+    old, new = CHANGES / "kueue-base.yaml", tmp_path / "new.yaml"
+    assert "  namespaceSelector: {}" in old.read_text()
+    checked = "  admissionChecks: [budget]\n  namespaceSelector: {}"
+    new.write_text(old.read_text().replace("  namespaceSelector: {}", checked, 1))
+    changes = json.loads(verify(old, new, *CLUSTER, "-o", "json")[1])["changes"]
+    assert any("admissionChecks is now unsupported" in each["message"] for each in changes)
+
+
 def test_junit_counts_what_fails(verify):
     _, stdout, _ = verify(BASE, CHANGES / "limit-raised.yaml", *CLUSTER, "-o", "junit")
     failing = ElementTree.fromstring(stdout).findall(".//testcase[failure]")

@@ -1,0 +1,1 @@
+"""What a change of policy, or of cluster, does: in plain words."""
