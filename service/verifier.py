@@ -5,14 +5,14 @@ import multiprocessing
 import os
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from itertools import chain, zip_longest
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 from apportion.service.children import start_deaf_to_ctrl_c
+from apportion.sim.verification.acceptance import names_to_accept
+from apportion.sim.verification.alike import equal_results, merged_remarks, names_in
 from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
 from apportion.spec.output.units import show_names
@@ -23,7 +23,6 @@ TIME_LIMIT = 60.0
 LONGEST = 3 * TIME_LIMIT
 
 _MOST_LINES = 3
-_MOST_NAMES = 5  # Of one property. For more, `accept` gets a wildcard.
 
 
 class Findings(NamedTuple):
@@ -33,17 +32,26 @@ class Findings(NamedTuple):
     unknown: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     accept: str = ""  # The line with which the policy would accept all that is refuted.
+    summary: tuple[str, ...] = ()  # What a change does.
+    claims_nothing: bool = False
 
     @property
     def is_proved(self) -> bool:
         return not (self.refuted or self.unknown)
 
 
-def check(cluster: Cluster, old: Policy | None, new: Policy, stopped: threading.Event) -> Findings:
+def check(
+    cluster: Cluster,
+    old: Policy | None,
+    new: Policy,
+    earlier: Collection[str],
+    stopped: threading.Event,
+) -> Findings:
     """With an old policy, only what the new one breaks anew."""
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe(duplex=False)
-    process = context.Process(target=_verify, args=(theirs, cluster, old, new), daemon=True)
+    arguments = theirs, cluster, old, new, earlier
+    process = context.Process(target=_verify, args=arguments, daemon=True)
     deadline = time.monotonic() + LONGEST
     try:
         with theirs:
@@ -61,11 +69,13 @@ def check(cluster: Cluster, old: Policy | None, new: Policy, stopped: threading.
             process.join()
 
 
-def _verify(answer: Connection, cluster: Cluster, old: Policy | None, new: Policy) -> None:
+def _verify(
+    answer: Connection, cluster: Cluster, old: Policy | None, new: Policy, earlier: Collection[str]
+) -> None:
     os.nice(5)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
-        found = findings(cluster, old, new)
+        found = findings(cluster, old, new, PLAN, earlier)
     except Exception as error:
         found = Findings(unknown=(f"everything, as the verification failed: {error}",))
     with suppress(BrokenPipeError):
@@ -80,31 +90,43 @@ def _end_with_parent() -> None:
 
 
 def findings(
-    cluster: Cluster, old: Policy | None, new: Policy, words: Vocabulary = PLAN
+    cluster: Cluster,
+    old: Policy | None,
+    new: Policy,
+    words: Vocabulary = PLAN,
+    earlier: Collection[str] = (),
 ) -> Findings:
-    from apportion.sim.verification.rollout import newly_broken
+    from apportion.sim.verification.rollout import FIRST, REVERT, newly_broken
     from apportion.sim.verification.verify import verify
 
     if old is None:
         found = verify(cluster, new, time_limit=TIME_LIMIT, words=words)
     else:
-        found = newly_broken(cluster, old, new, TIME_LIMIT, words)
+        found = newly_broken(cluster, old, new, TIME_LIMIT, words, earlier)
     refuted, unknown = (
         [each for each in found.results if each.verdict == verdict and not each.accepted]
         for verdict in ("refuted", "unknown")
     )
-    names = [*new.accept, *_to_accept(refuted, old.accept if old else ())]
-    accept = f"accept: {json.dumps(names, ensure_ascii=False)}" if refuted else ""
-    return Findings(_digest(refuted), _digest(unknown), found.warnings, accept)
+    names = [*new.accept, *names_to_accept(refuted, old.accept if old else ())]
+    changes = [each.message for each in found.changes or ()]
+    summary = [f"Changes: {_first_of(changes)}."] if changes else []
+    return Findings(
+        _digest(refuted),
+        _digest(unknown),
+        tuple(merged_remarks(found.warnings, names_in(cluster, new))),
+        f"accept: {json.dumps(names, ensure_ascii=False)}" if refuted else "",
+        (*summary, *(note for note in found.notes if note in (FIRST, REVERT))),
+        claims_nothing=not found.results,
+    )
+
+
+def _first_of(changes: Sequence[str]) -> str:
+    more = [f"and {len(changes) - _MOST_LINES:,} more"] if changes[_MOST_LINES:] else []
+    return "; ".join([*changes[:_MOST_LINES], *more])
 
 
 def _digest(results: Sequence[Result]) -> tuple[str, ...]:
-    """Results that say the same share a line, and the properties take turns."""
-    alike: dict[str, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
-    for each in results:
-        alike[each.property][each.message].append(each)
-    turns = zip_longest(*(by_message.values() for by_message in alike.values()))
-    shown = list(filter(None, chain.from_iterable(turns)))[:_MOST_LINES]
+    shown = equal_results(results)[:_MOST_LINES]
     lines = [
         f"{show_names([name_of(each) for each in group], most=1)} ({group[0].message})."
         + (f" Fix: {fix}." if (fix := group[0].fix) else "")
@@ -113,15 +135,3 @@ def _digest(results: Sequence[Result]) -> tuple[str, ...]:
     if left := len(results) - sum(map(len, shown)):
         lines.append(f"And {left:,} more, which `apportion verify` lists.")
     return tuple(lines)
-
-
-def _to_accept(refuted: Sequence[Result], spent: Sequence[str]) -> Iterator[str]:
-    by_property = defaultdict(list)
-    for each in refuted:
-        by_property[each.property].append(name_of(each))
-    for kind, names in by_property.items():
-        for name in names if len(names) <= _MOST_NAMES else [f"{kind}:*"]:
-            stars = ""
-            while name + stars in spent:  # What the old policy lists accepts no further change.
-                stars += "*"
-            yield name + stars

@@ -64,6 +64,7 @@ class KubeAdapter:
             if self.hindrance:
                 return None
             leadership.policy_text, policy = self._policies.in_force
+            leadership.earlier_policies = self._policies.earlier
             state = leadership.observe(now, policy)
             self._policies.cluster = state.cluster
         except InputError as error:
@@ -112,7 +113,7 @@ class KubeAdapter:
             leads=lambda: self._epoch() == epoch,
             wake=self._wake,
         )
-        self._policies.resume(leadership.policy_text)
+        self._policies.resume(leadership.policy_text, leadership.earlier_policies)
         return leadership
 
     def _fail(self, error: Exception) -> None:

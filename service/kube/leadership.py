@@ -61,11 +61,14 @@ class Leadership:
         self._store = store = Store(client, writer, namespace)
         memory = store.load()
         self.policy_text = memory.policy  # Of the one in force.
+        self.earlier_policies = memory.earlier_policies
         store.snapshot = lambda: memory
         # It stores that again, and from then on no earlier leader can store anything.
         self._leader = Leader(store, 0, 0)
         self._facts = facts = self._leader.books.state.facts
-        store.snapshot = lambda: replace(facts.remembered(), policy=self.policy_text)
+        store.snapshot = lambda: replace(
+            facts.remembered(), policy=self.policy_text, earlier_policies=self.earlier_policies
+        )
         self.informer = informer = Informer(client, scheduler_name, wake)
         self._feed = Feed(informer, self._leader, memory)
         self._provisioning = Provisioning(self._feed)

@@ -15,6 +15,7 @@ from apportion.adapters.source import read_chunks
 from apportion.service.kube.writes import LONGEST_NOTE
 from apportion.service.metrics import Metrics
 from apportion.service.verifier import Findings, check
+from apportion.sim.verification.fingerprints import fingerprint, latest
 from apportion.spec.errors import InputError
 from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
@@ -74,6 +75,7 @@ class Policies:
         self._source, self._wake = source, wake
         text = source.read()
         self.in_force = text, parse_policy(text, source.name)
+        self.earlier: tuple[str, ...] = ()  # The fingerprints of those before it, oldest first.
         self.cluster: Cluster | None = None  # While this replica leads.
         self.news: deque[News] = deque(maxlen=20)
         self._is_examined = source is NO_SOURCE  # Whether its faults have been told.
@@ -97,7 +99,7 @@ class Policies:
         if self._thread.is_alive():
             self._thread.join(2)
 
-    def resume(self, stored: str | None) -> None:
+    def resume(self, stored: str | None, earlier: tuple[str, ...]) -> None:
         """The stored policy stays in force. A source that differs from it is a change."""
         if stored is None:
             return
@@ -107,6 +109,7 @@ class Policies:
             self._tell("PolicyUnproved", f"{self._source.name} runs unchecked in place of {error}")
             return
         with self._lock:
+            self.earlier = earlier
             if stored != self.in_force[0]:
                 _log.info("the stored policy is in force; %s is a change to it", self._source.name)
                 self.in_force, self._judged = (stored, policy), None
@@ -140,7 +143,10 @@ class Policies:
             self._tell("PolicyLoaded", f"{name} is the policy in force again", warning=False)
         if not is_change and self._is_examined:
             return
-        found = check(cluster, old if is_change else None, new, self._stopped)
+        # A replica that was given no policy has not asked to go back to the empty one.
+        earlier = () if self._source is NO_SOURCE else self.earlier
+        found = check(cluster, old if is_change else None, new, earlier, self._stopped)
+        past = (*self.earlier, fingerprint(old)) if is_change else self.earlier
         with self._lock:
             if self._stopped.is_set() or self.in_force[0] != old_text:
                 return
@@ -148,10 +154,12 @@ class Policies:
                 details = *found.refuted, *_warnings(found), *_how(found)
                 self._refuse(f"{name} newly breaks", *details)
                 return
+            self.earlier = latest(past)
             self.in_force, self._is_refusing, self._is_examined = (text, new), False, True
         if is_change or found.warnings:
             headline = f"{name} is in force."
-            self._tell("PolicyLoaded", headline, *_warnings(found), warning=bool(found.warnings))
+            details = *found.summary, *_warnings(found)
+            self._tell("PolicyLoaded", headline, *details, warning=bool(found.warnings))
         for verdict, lines in (
             ("refuted", (*found.refuted, *_how(found))),
             ("undecided", found.unknown),

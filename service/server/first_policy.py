@@ -14,6 +14,7 @@ from apportion.service.verifier import LONGEST, Findings, findings
 from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
 from apportion.spec.output.units import show_count
+from apportion.spec.output.verification import CLAIMS_NOTHING
 from apportion.spec.output.vocabulary import SERVE
 
 _STEADY_SECONDS = 5  # Agents join one by one, and a verdict on the first alone would mislead.
@@ -63,5 +64,7 @@ def _tell(found: Findings, nodes: str) -> None:
             _log.warning("--policy runs, though on %s this is %s: %s", nodes, verdict, said)
     for warning in found.warnings:
         _log.warning("--policy: %s", warning)
-    if found.is_proved:
+    if found.claims_nothing:
+        _log.info("--policy has nothing to prove: %s", CLAIMS_NOTHING)
+    elif found.is_proved:
         _log.info("--policy is verified on %s", nodes)

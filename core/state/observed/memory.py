@@ -47,6 +47,7 @@ class Cooldown(Struct):
 class Memory(Struct, kw_only=True):
     format: int = FORMAT
     policy: str | None = None  # The text of the one in force.
+    earlier_policies: tuple[str, ...] = ()  # Their fingerprints.
     promises: dict[str, Pledge] = {}  # Each stays until its pods are seen to be bound.
     reservations: dict[str, Reservation] = {}
     lanes: dict[str, int] = {}

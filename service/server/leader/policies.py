@@ -1,6 +1,7 @@
 """Versions of the policy: applying one, and going back."""
 
 import logging
+from itertools import pairwise
 
 from msgspec.structs import replace
 
@@ -10,6 +11,7 @@ from apportion.service.server.errors import RequestError
 from apportion.service.server.leader import rollout_guards
 from apportion.service.server.leader.server_state import ServerState
 from apportion.service.wire.policy import Guard, PolicyVersion
+from apportion.sim.verification.fingerprints import latest
 from apportion.spec.errors import InputError
 from apportion.spec.model.policy import Policy
 from apportion.spec.output.units import show_names, show_time
@@ -24,6 +26,12 @@ def find(server: ServerState, number: int | None) -> PolicyVersion:
     if number is not None and str(number) not in server.versions:
         raise RequestError("not_found", f"there is no version {number} of the policy")
     return server.version if number is None else server.versions[str(number)]
+
+
+def earlier_texts(server: ServerState) -> tuple[str, ...]:
+    """Those that a revert may go back to. One that was rolled back is a change like any other."""
+    versions = [find(server, number) for number in range(1, server.version.version + 1)]
+    return latest([one.text for one, after in pairwise(versions) if not after.restores])
 
 
 def expect_version(server: ServerState, number: int | None) -> None:

@@ -14,6 +14,7 @@ from apportion.service.wire.policy import (
     Rollback,
     Rollout,
 )
+from apportion.sim.verification.fingerprints import fingerprints
 from apportion.sim.verification.rollout import newly_broken
 from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
@@ -49,24 +50,26 @@ async def apply_policy(call: Call) -> Rollout:
     # A large policy takes seconds to read.
     new = await backend.workers.run(_SPARE_SECONDS, parse_policy, change.text, "policy")
 
-    def facts(server: ServerState) -> tuple[PolicyVersion, Cluster, Policy]:
+    def facts(server: ServerState) -> tuple[PolicyVersion, Cluster, Policy, tuple[str, ...]]:
         policies.expect_version(server, change.replaces)
         policies.check_classes(server, new)
         return (
             server.version,
             replace(server.books.cluster, observed=server.now),
             server.books.policy,
+            policies.earlier_texts(server),
         )
 
-    current, cluster, old = await call.ask(facts)
+    current, cluster, old, texts = await call.ask(facts)
     if (change.text, None) == (current.text, change.guard):
         return Rollout(applied=False, current=current)
     accepting = replace(new, accept=(*new.accept, *change.accept))
     # What the old policy accepted is spent, unless this request names it again.
     old = replace(old, accept=tuple(name for name in old.accept if name not in change.accept))
     limit = change.time_limit
+    earlier = await backend.workers.run(_SPARE_SECONDS, fingerprints, texts)
     found = await backend.workers.run(
-        limit + _SPARE_SECONDS, newly_broken, cluster, old, accepting, limit, SERVE
+        limit + _SPARE_SECONDS, newly_broken, cluster, old, accepting, limit, SERVE, earlier
     )
     if change.dry_run or (found.verdict != "proved" and not change.force):
         return Rollout(applied=False, current=current, verification=found)
