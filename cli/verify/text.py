@@ -26,7 +26,7 @@ def write_verification(page: Page, digest: Digest) -> None:
     for group in digest.failures[:most]:
         _write_failure(page, digest, group)
     _write_list(page, "Also not proved", [_line(each) for each in digest.failures[most:]])
-    for mend in mends.distinct(verification.results):
+    for mend in mends.distinct(digest.verification.results):
         page.heading("Least edit found")
         page.paragraph(mends.summary(mend, page.most(3)))
         page.verbatim(mends.lines(mend), depth=0 if mend.diff else 2)
