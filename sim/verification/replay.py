@@ -1,55 +1,70 @@
 """Runs a counterexample as `simulate` would, and tells its story if it comes to its bad end."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby
+
+from msgspec.structs import replace
 
 from apportion.adapters.workloads import parse_workload, write_workload
 from apportion.proofs.policy.counterexamples.workload import USUAL_GRACE
-from apportion.proofs.policy.findings import AllRun, Candidate, Evicts, Starves, WaitsLonger
+from apportion.proofs.policy.findings import (
+    AllRun,
+    Candidate,
+    Evicts,
+    NeverFinishes,
+    Starves,
+    WaitsLonger,
+)
 from apportion.sim.engine import run
 from apportion.sim.record import JobRecord, Record, held_by
 from apportion.sim.scenarios.scenario import Scenario
 from apportion.spec.errors import InputError
 from apportion.spec.model.amounts import total
-from apportion.spec.model.cluster import Cluster
-from apportion.spec.model.policy import Policy
+from apportion.spec.model.events import EvictionReason
 from apportion.spec.model.workload import Workload
-from apportion.spec.output.units import show_amounts, show_duration, show_names
+from apportion.spec.output.units import show_amounts, show_count, show_duration, show_names
 from apportion.spec.output.verification import Counterexample
 
 _MOST_LINES = 8
 
 
 def replay(
-    candidate: Candidate, cluster: Cluster, policy: Policy, old: Policy
+    candidate: Candidate, now: Scenario, before: Callable[[], Scenario], check: Callable[[], object]
 ) -> Counterexample | None:
-    """It is the file's text that is run, so that a user's run is this one."""
+    """It is the file's text that is run, so that a user's run is this one.
+
+    `before` has the old policy and cluster. `check` raises once time is up.
+    """
     try:
         text = write_workload(Workload(jobs=candidate.jobs))
         workload = parse_workload(text)
     except InputError:  # A name, or a size, that a workload file cannot hold.
         return None
+    end = candidate.end
+    until = end.until if isinstance(end, NeverFinishes) else None
 
-    def under(which: Policy) -> Record:
-        return run(Scenario(workload=workload, cluster=cluster, policy=which))
+    def under(setting: Scenario) -> Record:
+        return run(replace(setting, workload=workload, until=until), check=check)
 
-    record, end = under(policy), candidate.end
+    record = under(now)
     if isinstance(end, WaitsLonger):
-        ending = _waits_longer(end, record, under(old))
+        ending = _waits_longer(end, record, under(before()))
     elif (ending := _ending(end, record)) and candidate.only_now:
-        if _ending(end, under(old)):
+        if _ending(end, under(before())):
             return None
         ending += " Under the old policy it is not." * isinstance(end, Evicts)
     return Counterexample(story=(*_story(record), ending), workload=text) if ending else None
 
 
-def _ending(end: Evicts | Starves | AllRun, record: Record) -> str | None:
+def _ending(end: Evicts | Starves | NeverFinishes | AllRun, record: Record) -> str | None:
     jobs = {job.submission.name: job for job in record.jobs}
     match end:
         case Evicts():
             return next((told for name in end.victims if (told := _evicted(end, jobs[name]))), None)
         case Starves():
             return next(filter(None, (_starved(end, jobs[n], record) for n in end.jobs)), None)
+        case NeverFinishes():
+            return _in_vain(jobs[end.job])
     if not all(job.attempts for job in record.jobs):
         return None
     at = max(job.attempts[0].start for job in record.jobs)
@@ -68,6 +83,17 @@ def _evicted(end: Evicts, job: JobRecord) -> str | None:
                 f"for {attempt.evicted_for} ({attempt.reason})."
             )
     return None
+
+
+def _in_vain(job: JobRecord) -> str | None:
+    name, ended = job.submission.name, [a for a in job.attempts if a.outcome != "running"]
+    if not ended or any(attempt.reason is not EvictionReason.STARVATION for attempt in ended):
+        return None
+    if job.state == "failed":
+        return f"{name} has to yield, and so fails."
+    if len(ended) < 2 or any(attempt.lost < attempt.end - attempt.start for attempt in ended):
+        return None
+    return f"{name} has to yield {len(ended)} times in a row, and loses all its work each time."
 
 
 def _wait(job: JobRecord, record: Record) -> int:
@@ -119,6 +145,12 @@ def _line(jobs: list[JobRecord]) -> str:
     if first.grace > USUAL_GRACE:
         length += f", taking {show_duration(first.grace)} to stop"
     length += ", opting out of eviction" * (not first.preemptible)
+    for role in first.roles:
+        more = show_count(role.tasks, "more pod")
+        length += f", in a gang with {more} " + (
+            f"of class {role.class_name}" if role.class_name else "without a class"
+        )
+    length += ", under a disruption budget that lets none go" * (first.disruption_budget == 0)
     names = show_names([job.name for job in all_jobs], 2)
     who = f"At {show_duration(first.submit)}, {first.tenant}"
     return f"{who} submits {names}, {kind}: {what}{where}, {length}."

@@ -3,16 +3,17 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, partial
 
 from msgspec.structs import replace
 
 from apportion.core.state.state import State
 from apportion.proofs.policy import lints
-from apportion.proofs.policy.analysis import Analysis
+from apportion.proofs.policy.analysis import Analysis, Side
 from apportion.proofs.policy.findings import Finding
 from apportion.proofs.policy.model.smt import Deadline, UndecidedError
 from apportion.proofs.policy.properties.fit import Loss
+from apportion.proofs.policy.scope.gaps import assumptions
 from apportion.sim.scenario_inputs import ScenarioInputs
 from apportion.sim.scenarios.scenario import Scenario
 from apportion.sim.verification.acceptance import Acceptance
@@ -21,11 +22,11 @@ from apportion.sim.verification.replay import replay
 from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
 from apportion.spec.model.workload import Workload
+from apportion.spec.output.claims import Gap
 from apportion.spec.output.verification import Result, Verdict, Verification
 from apportion.spec.output.vocabulary import PLAN, Vocabulary
 
 _MOST_ILLUSTRATIONS = 5  # For each property, of results that stand without one.
-_MOST_REPLAYS = 20  # For each property, once more of them could not change the verdict.
 
 
 def verify(
@@ -38,12 +39,19 @@ def verify(
     time_limit: float = 60,
     words: Vocabulary = PLAN,
     mend: bool = False,
+    new_cluster: Cluster | None = None,
+    gaps: Sequence[Sequence[Gap]] = ((),),
 ) -> Verification:
-    """Of a change, it is the new policy that must have the properties of a policy."""
-    old, new = (None, policy) if new_policy is None else (policy, new_policy)
+    """Of a change, it is the new policy, on the new cluster, that must have a policy's properties.
+
+    `gaps` has, for each policy that is given, what its import left out.
+    """
+    is_change = new_policy is not None or new_cluster is not None
+    old, new = policy if is_change else None, new_policy or policy
+    now = new_cluster or cluster
 
     def verifier(policy: Policy, seconds: float) -> Verifier:
-        return Verifier(cluster, old, policy, survive, seconds, words)
+        return Verifier(now, old, policy, survive, seconds, words, old_cluster=cluster, gaps=gaps)
 
     case = verifier(new, time_limit)
     report = case.report(accept)
@@ -61,27 +69,32 @@ class Verifier:
         survive: Loss,
         time_limit: float,
         words: Vocabulary,
+        *,
+        old_cluster: Cluster | None = None,
+        gaps: Sequence[Sequence[Gap]] = ((),),
     ) -> None:
         self._began, self.clock = time.monotonic(), Deadline(time_limit)
         self._cluster, self._old, self._new, self._words = cluster, old, new, words
-        self.analysis = Analysis(cluster, self._emptied, old, new, self.clock, words)
+        self._old_cluster = old_cluster or cluster
+        before = old and Side(self._old_cluster, old, gaps[0])
+        self.analysis = Analysis(before, Side(cluster, new, gaps[-1]), _emptied, self.clock, words)
+        # These take time too, which is better spent before the limit than after it.
+        self._notes = tuple(self.analysis.notes())
+        self._warnings = (*lints.warnings(cluster, new, words), *self.analysis.warnings())
         self.findings = list(self.analysis.findings(survive))
         self._took = time.monotonic() - self._began
 
     def report(self, accept: Sequence[str]) -> Verification:
         acceptance = Acceptance(self._old, self._new, accept)
-        replayer = Replayer(self._cluster, self._new, self._old or self._new, self.clock)
+        old = self._old or self._new
+        replayer = Replayer(self._cluster, self._new, old, self.clock, self._old_cluster)
         results = _replayed(self.findings, replayer, acceptance)
         return Verification(
             verdict=worst(results),
             results=tuple(results),
-            warnings=(
-                *lints.warnings(self._cluster, self._new, self._words),
-                *self.analysis.warnings(),
-                *acceptance.warnings(results),
-            ),
-            notes=tuple(self.analysis.notes()),
-            assumes=tuple(self.analysis.assumes()),
+            warnings=(*self._warnings, *acceptance.warnings(results)),
+            notes=self._notes,
+            assumes=tuple(assumptions({each.about.claim for each in self.findings}, self._words)),
             seconds=round(time.monotonic() - self._began, 3),
         )
 
@@ -106,27 +119,38 @@ class Verifier:
         results = mender.mended(report.results)
         return replace(report, results=results, seconds=round(time.monotonic() - self._began, 3))
 
-    def _emptied(self, policy: Policy) -> Cluster:
-        scenario = Scenario(workload=Workload(jobs=()), cluster=self._cluster, policy=policy)
-        return ScenarioInputs(scenario).cluster
+
+def _emptied(side: Side) -> Cluster:
+    scenario = Scenario(workload=Workload(jobs=()), cluster=side.cluster, policy=side.policy)
+    return ScenarioInputs(scenario).cluster
+
+
+def _setting(cluster: Cluster, policy: Policy) -> Scenario:
+    """Only the system's own pods matter to a run, and a large dump has many others."""
+    works = State(cluster, policy, cluster.observed).works
+    bare = replace(cluster, tasks={name: w.task for name, w in works.items() if w.system})
+    return Scenario(workload=Workload(jobs=()), cluster=bare, policy=policy)
 
 
 class Replayer:
-    def __init__(self, cluster: Cluster, policy: Policy, old: Policy, clock: Deadline) -> None:
-        self._cluster, self._policy, self._old, self._clock = cluster, policy, old, clock
-
-    @cached_property
-    def _bare(self) -> Cluster:
-        """Only the system's own pods matter to a run, and a large dump has many others."""
-        works = State(self._cluster, self._policy, self._cluster.observed).works
-        return replace(self._cluster, tasks={name: w.task for name, w in works.items() if w.system})
+    def __init__(
+        self,
+        cluster: Cluster,
+        policy: Policy,
+        old: Policy,
+        clock: Deadline,
+        old_cluster: Cluster | None = None,
+    ) -> None:
+        self._now = cache(partial(_setting, cluster, policy))
+        self._before, self._clock = cache(partial(_setting, old_cluster or cluster, old)), clock
 
     def pursue(self, finding: Finding) -> Result:
         try:
+            self._clock.left()
             finding = finding.inquiry() if finding.inquiry else finding
-            candidates = (candidate for candidate in finding.candidates() if self._clock.left())
             cases = (
-                replay(candidate, self._bare, self._policy, self._old) for candidate in candidates
+                replay(candidate, self._now(), self._before, self._clock.left)
+                for candidate in finding.candidates()
             )
             found = next(filter(None, cases), None)
         except UndecidedError:
@@ -137,21 +161,17 @@ class Replayer:
 
 
 def _replayed(findings: list[Finding], replayer: Replayer, acceptance: Acceptance) -> list[Result]:
+    """The properties take turns, so that one with many suspects leaves time for the others."""
     results = [finding.result for finding in findings]
-    bad = [(at, each) for at, each in enumerate(findings) if each.result.verdict == "refuted"]
-    fails = any(not (f.needs_replay or acceptance.judge(f.result).accepted) for _, f in bad)
-    tried: Counter[tuple[str, bool]] = Counter()
-    for at, finding in sorted(bad, key=lambda each: not each[1].needs_replay):
-        tried[kind := (finding.result.property, finding.needs_replay)] += 1
-        if not finding.needs_replay:
-            results[at] = (
-                replayer.pursue(finding) if tried[kind] <= _MOST_ILLUSTRATIONS else results[at]
-            )
-        elif fails and tried[kind] > _MOST_REPLAYS:
-            results[at] = _unshown(finding, f"only {_MOST_REPLAYS} are replayed once one fails")
-        else:
-            results[at] = replayer.pursue(finding)
-            fails |= worst([acceptance.judge(results[at])]) == "refuted"
+    seen: Counter[tuple[bool, str]] = Counter()
+    turns = []
+    for at, finding in enumerate(findings):
+        if finding.result.verdict == "refuted":
+            seen[kind := (finding.needs_replay, finding.result.property)] += 1
+            if finding.needs_replay or seen[kind] <= _MOST_ILLUSTRATIONS:
+                turns.append((not finding.needs_replay, seen[kind], at))
+    for *_, at in sorted(turns):
+        results[at] = replayer.pursue(findings[at])
     return [acceptance.judge(result) for result in results]
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from apportion.spec.model.amounts import Amounts
-from apportion.spec.model.constraints import Constraints, Labels, Taint
+from apportion.spec.model.constraints import Constraints, Labels, Selector, Taint
 from apportion.spec.model.policy import Policy
 
 SCHEDULER_NAME = "apportion"
@@ -125,6 +125,7 @@ class Cluster(Struct, frozen=True, kw_only=True):
     default_class: str = ""  # For a task that names none, after its tenant's.
     gangs: Mapping[str, int | None] = {}  # namespace/name: minMember, or None if unknown.
     quotas: Mapping[str, Amounts] = {}  # namespace/name: its ceilings.
+    quota_scopes: Mapping[str, Selector] = {}  # Of those that count only some pods, in a dump.
     budgets: Mapping[str, int] = {}  # namespace/name: the evictions that it allows.
     promises: Mapping[str, Promise] = {}  # By the name of the job.
     reservations: Mapping[str, Reservation] = {}  # Likewise.

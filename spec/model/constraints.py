@@ -86,7 +86,7 @@ class Toleration(Struct, frozen=True):
 
 
 # Taints by which Kubernetes, an autoscaler or `serve` keeps work off a node.
-_RESERVED_TAINTS = (
+RESERVED_TAINTS = (
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",
     "node-role.kubernetes.io/control-plane",
@@ -102,7 +102,7 @@ def why_not_grantable(toleration: Toleration) -> str | None:
     """Why a policy cannot give this to pods that lack it, if it cannot."""
     if not toleration.key:
         return "it would tolerate every taint, even that of a cordon"
-    if toleration.key.startswith(_RESERVED_TAINTS):
+    if toleration.key.startswith(RESERVED_TAINTS):
         return "that taint marks a node that takes no work"
     if toleration.effect == "NoExecute":
         return "Kubernetes itself refuses or evicts a pod that does not tolerate a NoExecute taint"
@@ -117,6 +117,26 @@ def granted(tolerations: tuple[Toleration, ...]) -> tuple[Toleration, ...]:
         for effect in ("NoSchedule", "PreferNoSchedule")
         if each.effect in ("", effect) and not why_not_grantable(each)
     )
+
+
+class QuotaTraits(Struct, frozen=True):
+    """What the scopes of a ResourceQuota ask about a pod."""
+
+    class_name: str
+    best_effort: bool
+    has_deadline: bool
+    crosses_namespaces: bool
+
+    def as_labels(self) -> dict[str, str]:
+        labels = {
+            "BestEffort" if self.best_effort else "NotBestEffort": "",
+            "Terminating" if self.has_deadline else "NotTerminating": "",
+        }
+        if self.crosses_namespaces:
+            labels["CrossNamespacePodAffinity"] = ""
+        if self.class_name:
+            labels["PriorityClass"] = self.class_name
+        return labels
 
 
 class HostPort(Struct, frozen=True):

@@ -27,6 +27,9 @@ OF_AMOUNTS = frozenset({Claim.RECLAIMABLE, Claim.ALWAYS_GETS})
 OF_WAITS = frozenset({Claim.BOUNDED_WAIT, Claim.NO_LONGER_WAIT, Claim.STARTS_WITHIN})
 OF_VICTIMS = frozenset({Claim.NEVER_EVICTED, Claim.NO_NEW_VICTIMS, Claim.PROGRESS})
 OF_LIMITS = frozenset({Claim.AT_MOST, Claim.RUNNING_WORK})
+OF_EXPECTATIONS = frozenset(
+    {Claim.NEVER_EVICTED, Claim.AT_MOST, Claim.ALWAYS_GETS, Claim.STARTS_WITHIN}
+)
 OF_A_CHANGE = frozenset(
     {
         Claim.NO_GUARANTEE_LOST,

@@ -25,8 +25,8 @@ class Coverage(Struct, frozen=True, kw_only=True):
 
     key: str  # A resource, perhaps in a pool.
     amount: int
-    classes: tuple[str, ...]  # Any one of them will do.
-    task_size: int  # The most of that resource that one task asks for.
+    classes: tuple[str, ...]  # Any one of them will do. With none, it takes several together.
+    task_size: int  # Equal tasks may each ask for this, or for its half, its quarter and so on.
     beside: Amounts = {}  # The most of other resources that a task asks for with each device.
     most_tasks: int | None = None  # Under a limit on `pods`.
     tolerates: tuple[str, ...] = ()  # The keys of taints.

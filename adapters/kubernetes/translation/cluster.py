@@ -63,6 +63,7 @@ def build_cluster(inventory: Inventory) -> Cluster:
         default_class=default_class(inventory),
         gangs=maker.gangs.sizes,
         quotas=maker.quotas.ceilings,
+        quota_scopes=maker.quotas.scopes,
         budgets=maker.budgets.allowed,
         observed=inventory.observed,
         skipped=inventory.skipped,

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 from apportion.adapters.fields import FieldError, show
 from apportion.adapters.kubernetes.decoding.inventory import Entry, Inventory
@@ -17,30 +16,10 @@ from apportion.adapters.kubernetes.translation.resources import Demand
 from apportion.adapters.kubernetes.translation.selectors import requirement
 from apportion.adapters.quantity import check_resource_name, is_extended, parse_amount
 from apportion.spec.model.amounts import CPU, SLOTS, Amounts, is_bytes, is_gpu
-from apportion.spec.model.constraints import Requirement, Selector, selects
+from apportion.spec.model.constraints import QuotaTraits, Requirement, Selector, selects
 
 _COMPUTE = (CPU, "memory", "ephemeral-storage")
 _NO_CHARGES: Mapping[str, Amounts] = {}
-
-
-class _Traits(NamedTuple):
-    """What scopes ask about a pod."""
-
-    class_name: str
-    best_effort: bool
-    has_deadline: bool
-    crosses_namespaces: bool
-
-    def as_labels(self) -> dict[str, str]:
-        labels = {
-            "BestEffort" if self.best_effort else "NotBestEffort": "",
-            "Terminating" if self.has_deadline else "NotTerminating": "",
-        }
-        if self.crosses_namespaces:
-            labels["CrossNamespacePodAffinity"] = ""
-        if self.class_name:
-            labels["PriorityClass"] = self.class_name
-        return labels
 
 
 class Quotas:
@@ -48,7 +27,7 @@ class Quotas:
         self.ceilings: dict[str, Amounts] = {}
         self._default_class = default_class
         self._scopes: defaultdict[str, dict[str, Selector]] = defaultdict(dict)
-        self._charges: dict[tuple[str, _Traits, int], Mapping[str, Amounts]] = {}
+        self._charges: dict[tuple[str, QuotaTraits, int], Mapping[str, Amounts]] = {}
         for name, entry in sorted(inventory.of(ResourceQuota).items()):
             try:
                 scope, ceilings = tuple(_scope(entry.body.spec)), _ceilings(entry, inventory)
@@ -58,12 +37,16 @@ class Quotas:
                 self.ceilings[name] = ceilings
                 self._scopes[entry.body.namespace][name] = scope
 
+    @property
+    def scopes(self) -> dict[str, Selector]:
+        return {name: s for each in self._scopes.values() for name, s in each.items() if s}
+
     def charges(self, namespace: str, spec: PodSpec, demand: Demand) -> Mapping[str, Amounts]:
         """`demand` must be one that `Demands` shares: charges are remembered by its identity."""
         if namespace not in self._scopes:
             return _NO_CHARGES
         terms = spec.affinity.pod_terms() if spec.affinity else ()
-        traits = _Traits(
+        traits = QuotaTraits(
             spec.priority_class_name or (self._default_class if spec.priority is None else ""),
             demand.best_effort,
             spec.active_deadline_seconds is not None,

@@ -1,15 +1,25 @@
 """Candidates in which two jobs want the same node. The likely ones come first; a replay decides."""
 
 from collections.abc import Iterator
-from itertools import product
+from itertools import islice, product
+
+from msgspec.structs import replace
 
 from apportion.core.state.work import Work
-from apportion.proofs.policy.counterexamples.workload import HOUR, WorkloadBuilder, round_unit
-from apportion.proofs.policy.findings import Candidate, Evicts, Starves, WaitsLonger
-from apportion.proofs.policy.model.policy_model import NodeGroup, PolicyModel
+from apportion.proofs.policy.counterexamples.workload import (
+    HOUR,
+    USUAL_GRACE,
+    WorkloadBuilder,
+    round_unit,
+)
+from apportion.proofs.policy.findings import Candidate, Evicts, NeverFinishes, Starves, WaitsLonger
+from apportion.proofs.policy.model.node_groups import NodeGroup
+from apportion.proofs.policy.model.policy_model import PolicyModel
 from apportion.spec.model.amounts import SLOTS
 from apportion.spec.model.cluster import Node
 from apportion.spec.model.events import EvictionReason
+
+_MOST_TURNS = 100
 
 
 def _arenas(model: PolicyModel, one: Work, other: Work) -> Iterator[tuple[str, NodeGroup, Node]]:
@@ -127,7 +137,33 @@ def starvations(model: PolicyModel, blocker: Work, starved: Work) -> Iterator[Ca
     """One job that never goes."""
     tick = model.policy.tick
     for builder, _, name in _bouts(model, blocker, None, starved, 2 * tick, (None, tick)):
-        yield Candidate(tuple(builder.jobs), Starves((name,)))
+        *running, waiting = builder.jobs
+        kept = (replace(job, disruption_budget=0) if blocker.may_yield else job for job in running)
+        yield Candidate((*kept, waiting), Starves((name,)))
+
+
+def slow_stops(
+    model: PolicyModel, blocker: Work, starved: Work, within: int
+) -> Iterator[Candidate]:
+    """One job that takes longer to stop than another may wait."""
+    tick = model.policy.tick
+    for builder, _, name in _bouts(model, blocker, None, starved, 2 * tick, (2 * within, tick)):
+        *running, waiting = builder.jobs
+        slow = (replace(job, grace=2 * within) for job in running)
+        yield Candidate((*slow, waiting), Starves((name,), within))
+
+
+def turn_takings(model: PolicyModel, work: Work, term: int) -> Iterator[Candidate]:
+    """Jobs that want one port, so that each is evicted for the next."""
+    turn, aging = term + USUAL_GRACE + 3 * model.policy.tick, model.policy.ages_after or 0
+    longest = work.max_runtime or 2 * (aging + turn)
+    counts = dict.fromkeys((2, min(aging // turn + 2, _MOST_TURNS)))
+    arenas = (each for each in _arenas(model, work, work) if model.promises_in(each[1]))
+    for (resource, _, node), jobs in product(islice(arenas, 2), counts):
+        builder, unit = WorkloadBuilder(model), {resource: round_unit(resource, 1)}
+        builder.clash(*[builder.add(work, unit, [node], duration=longest) for _ in range(jobs)])
+        until = 3 * (aging + jobs * turn) + aging
+        yield Candidate(tuple(builder.jobs), NeverFinishes(builder.jobs[1].name, until))
 
 
 def longer_waits(

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from apportion.core.state.affinity.relations import keeps_to_one_pool
 from apportion.core.state.work import Work
-from apportion.proofs.policy.model.policy_model import NodeGroup, PolicyModel
+from apportion.proofs.policy.model.node_groups import NodeGroup
+from apportion.proofs.policy.model.policy_model import PolicyModel, eviction_allowance
 from apportion.spec.model.amounts import SLOTS, Amounts, is_device, split_pool
 from apportion.spec.model.cluster import Node
 from apportion.spec.model.constraints import (
@@ -18,7 +19,7 @@ from apportion.spec.model.constraints import (
     Requirement,
     Toleration,
 )
-from apportion.spec.model.workload import Submission
+from apportion.spec.model.workload import Role, Submission
 
 HOUR = 3600
 USUAL_GRACE = 30
@@ -29,15 +30,32 @@ _MOST_TASKS = 2000
 _UNITS = {"cpu": 1000, "memory": 2**30, "ephemeral-storage": 2**30}
 
 
+def is_kept_together(work: Work) -> bool:
+    """Whether a gang of it must run in one pool, or in one domain of a topology."""
+    return bool(work.terms.required_topology) or keeps_to_one_pool(work)
+
+
 def round_unit(resource: str, most: int) -> int:
     """The smallest amount that a person would ask for."""
     return max(1, min(most, _UNITS.get(resource, 1)))
 
 
+def _role(work: Work, tasks: int) -> Role:
+    task = work.task
+    return Role(
+        task.class_name, tasks, {}, not task.opts_out, task.max_runtime, task.priority or None
+    )
+
+
 class WorkloadBuilder:
-    def __init__(self, model: PolicyModel, grace: int = USUAL_GRACE) -> None:
-        """Jobs take this `grace` to stop, unless their class has its own."""
-        self._model, self._grace = model, grace
+    def __init__(
+        self, model: PolicyModel, grace: int = USUAL_GRACE, *, has_budgets: bool = False
+    ) -> None:
+        """Jobs take this `grace` to stop, unless their class has its own.
+
+        With `has_budgets`, disruption budgets let none of the work that is in the way go.
+        """
+        self._model, self._grace, self._has_budgets = model, grace, has_budgets
         self.jobs: list[Submission] = []
         self._used: Counter[tuple[str, str]] = Counter()
 
@@ -97,8 +115,24 @@ class WorkloadBuilder:
         for node in sorted(nodes, key=lambda node: -self.free(node, resource)):
             if (part := min(amount, self.free(node, resource) - leave)) > 0:
                 request = {resource: part} | ({beside: 1} if beside else {})
-                self.add(work, request, [node], at=at, duration=duration)
+                for _ in range(min(part, _MOST_TASKS) if resource == SLOTS else 1):
+                    self.add(work, request, [node], at=at, duration=duration)
                 amount -= part
+
+    def entrench(self, first: int, work: Work, mate: Work | None, group: NodeGroup) -> None:
+        """Make the jobs from `first` on as hard to move as their owner can."""
+        roles = []
+        if most := eviction_allowance(work):
+            roles.append(_role(work, min(most, _MOST_TASKS)))
+        if mate:
+            roles.append(_role(mate, 1))
+        is_kept = self._has_budgets or work.may_yield
+        if work.may_yield and self._model.policy.bounded_pool in group.pools:
+            is_kept = False  # It could not start there.
+        for at, job in enumerate(self.jobs[first:], first):
+            self.jobs[at] = replace(
+                job, roles=tuple(roles), disruption_budget=0 if is_kept else None
+            )
 
     def ask(
         self,
@@ -119,7 +153,7 @@ class WorkloadBuilder:
         )
         size = min(size, amount)
         parts = [(size, amount // size), (amount % size, 1)]
-        if keeps_to_one_pool(work):
+        if is_kept_together(work):
             parts = [(n, 1) for n, tasks in parts for _ in range(tasks)]
         requests = (({resource: n, **(beside or {})}, tasks) for n, tasks in parts if n)
         return [self.add(work, request, nodes, at=at, tasks=tasks) for request, tasks in requests]
@@ -137,7 +171,7 @@ class WorkloadBuilder:
         return True
 
     def copy(self) -> "WorkloadBuilder":
-        twin = WorkloadBuilder(self._model, self._grace)
+        twin = WorkloadBuilder(self._model, self._grace, has_budgets=self._has_budgets)
         twin.jobs, twin._used = list(self.jobs), Counter(self._used)
         return twin
 

@@ -22,7 +22,8 @@ from apportion.proofs.policy.mending.terms import (
     plus,
 )
 from apportion.proofs.policy.model.holdings import most_held
-from apportion.proofs.policy.model.policy_model import NodeGroup, PolicyModel, is_spared
+from apportion.proofs.policy.model.node_groups import NodeGroup
+from apportion.proofs.policy.model.policy_model import PolicyModel, eviction_allowance
 from apportion.proofs.policy.properties.fit import Loss
 from apportion.spec.model.amounts import is_device, split_pool
 from apportion.spec.model.constraints import ZONE
@@ -202,7 +203,9 @@ class Conditions:
 
     def _find_groups(self, key: str) -> list[NodeGroup]:
         resource = split_pool(key)[0]
-        return [g for g in self._model.groups if g.counts_for(key) and g.capacity.get(resource)]
+        return [
+            g for g in self._model.open_groups if g.counts_for(key) and g.capacity.get(resource)
+        ]
 
     def _capacity(self, key: str) -> int:
         return self._model.state.nodes.capacity(key)
@@ -228,7 +231,9 @@ def _all(_: Work) -> bool:
 @cache
 def _staying(priority: int) -> Which:
     """Borrowers that stay, for a job that reclaims only from below a priority."""
-    return lambda work: not work.permanent and (work.priority >= priority or is_spared(work))
+    return lambda work: (
+        not work.permanent and (work.priority >= priority or eviction_allowance(work) is not None)
+    )
 
 
 @cache

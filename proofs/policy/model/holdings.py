@@ -7,27 +7,28 @@ run is among the cases, and unsat is a proof.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from math import ceil
 from typing import NamedTuple
 
 from apportion.core.state.nodes import PARTS
-from apportion.core.state.quota.accounts import NODE, TENANT, Account
+from apportion.core.state.quota.accounts import NODE, SHARED, TENANT, Account
 from apportion.core.state.quota.lending import private_parts
 from apportion.core.state.quota.standing import beside
 from apportion.core.state.work import Work
-from apportion.proofs.policy.model.policy_model import NodeGroup, PolicyModel, is_spared
+from apportion.proofs.policy.model.node_groups import NodeGroup
+from apportion.proofs.policy.model.policy_model import PolicyModel, eviction_allowance, is_plain
 from apportion.proofs.policy.model.smt import Case, Deadline, SmtSession, call, no, plus, was_posted
 from apportion.spec.model.amounts import SLOTS, is_device, split_pool
-from apportion.spec.model.cluster import SYSTEM_CRITICAL
 from apportion.spec.model.tenants import Tenant
+from apportion.spec.rules import preemption
 
 _MOST_TRIMS = 12
 
 
-@dataclass(frozen=True)
-class Obstacle:
+class Obstacle(NamedTuple):
     """How work is in others' way. More of any field but the first is only worse for them."""
 
     permanent: bool
@@ -47,10 +48,14 @@ class Holding:
     amount: str
     owner: Tenant
     work: Work | None  # None for the private part of a guarantee, which is kept while idle.
+    mate: Work | None  # Another member of its gang, by which it is more in the way.
     guarantor: Tenant
     sort: HoldingClass
     accounts: frozenset[Account]
 
+
+KindOf = Callable[[Work, Work, NodeGroup], Obstacle]
+"""Of work in a gang with a mate, which is the work itself if it is alone."""
 
 Counts = Callable[[HoldingClass, int], bool]
 """Whether a sort of holding counts, at a depth of kinship."""
@@ -62,14 +67,10 @@ class Holdings:
         model: PolicyModel,
         resource: str,
         clock: Deadline,
-        kind_of: Callable[[Work, NodeGroup], Obstacle] | None = None,
+        kind_of: KindOf | None = None,
     ) -> None:
         self.model, self.resource, self.ask = model, resource, SmtSession(clock)
-        # Elsewhere no reclaim looks at a priority, and fewer kinds make shorter questions.
-        ranks = any(terms.reclaims == "lower" for terms in model.policy.tenants.values())
-        self._kind_of = kind_of or (
-            lambda w, _: Obstacle(w.permanent, model.lasts(w), is_spared(w), w.priority * ranks)
-        )
+        self._clock, self._kind_of = clock, kind_of or in_the_end(model)
         self.groups = [group for group in model.groups if group.capacity.get(resource)]
         self._keys = [k for k in model.tree.guaranteed_keys if split_pool(k)[0] == resource]
         self._ceilings = {self.room(group): group.capacity[resource] for group in self.groups}
@@ -77,7 +78,9 @@ class Holdings:
         self.variables += self._idle()
         self._by_account: dict[Account, list[Holding]] = defaultdict(list)
         self._held: dict[Tenant, list[Holding]] = defaultdict(list)
+        self._owned: dict[Tenant, list[Holding]] = defaultdict(list)
         for holding in self.variables:
+            self._owned[holding.owner].append(holding)
             self._held[holding.guarantor].append(holding)
             for account in sorted(holding.accounts):  # Z3's case follows the order of the facts.
                 self._by_account[account].append(holding)
@@ -85,14 +88,17 @@ class Holdings:
         # What is given later only names new unknowns, so an answer stands.
         self.always = cache(lambda fact: not self.ask.is_possible(no(fact)))
         for account, variables in self._by_account.items():
-            self.ask.given(was_posted(sum_of(variables), self.ceiling(account)))
+            most = self.ceiling(account) if account[0] == NODE else model.most_under(account)
+            self.ask.given(was_posted(sum_of(variables), most))
         for key in self._keys or [resource]:
             for family in model.tree.root.children:
                 self._within_guarantees(family, key)
         for key in self._keys:
             if permanent := self._permanent(model.tree.root, key):
-                unpromised = model.state.guarantees.unpromised(model.tree.root, key)
-                self.ask.given(was_posted(permanent, unpromised))
+                self.ask.given(was_posted(permanent, self._unpromised(key)))
+        for key in model.tree.lent_keys:
+            if split_pool(key)[0] == resource and _keeps_private_parts(model, key):
+                self._with_private(model.tree.root, key, private_parts(model.tree, key))
 
     def room(self, group: NodeGroup) -> Account:
         """A group's nodes, as one account."""
@@ -109,25 +115,29 @@ class Holdings:
         for group in self.groups:
             guarantors = {v for v in model.probes if model.can_hold(v, group, self.resource)}
             for owner in model.inhabited:
-                forms = model.forms(*model.probes[owner])
-                works = [work for work in forms if not model.is_barred(work, group)]
-                for (kind, accounts), work in self._worst(works, group).items():
+                self._clock.left()
+                for (kind, accounts), (work, mate) in self._worst(owner, group).items():
                     for guarantor in (
                         model.tree.root,
                         *filter(guarantors.__contains__, owner.path),
                     ):
                         sort = HoldingClass(kind, guarantor.depth, group)
-                        yield Holding(self.ask.amount(), owner, work, guarantor, sort, accounts)
+                        amount, other = self.ask.amount(), None if mate is work else mate
+                        yield Holding(amount, owner, work, other, guarantor, sort, accounts)
 
     def _worst(
-        self, works: list[Work], group: NodeGroup
-    ) -> dict[tuple[Obstacle, frozenset[Account]], Work]:
+        self, owner: Tenant, group: NodeGroup
+    ) -> dict[tuple[Obstacle, frozenset[Account]], tuple[Work, Work]]:
         """Less those for which another can stand in: as much in the way, under fewer limits."""
+        model = self.model
+        works = [w for w in model.forms(*model.probes[owner]) if not model.is_barred(w, group)]
         works.sort(key=lambda work: (is_plain(work), not work.preemptible, work.priority))
-        found = {(self._kind_of(w, group), self.accounts(w, group)): w for w in works}
+        limits = {work: self.accounts(work, group) for work in works}
+        gangs = [*product(works, model.mates(owner)), *zip(works, works, strict=True)]
+        found = {(self._kind_of(*gang, group), limits[gang[0]]): gang for gang in gangs}
         return {
-            (kind, accounts): work
-            for (kind, accounts), work in found.items()
+            (kind, accounts): gang
+            for (kind, accounts), gang in found.items()
             if not any(
                 (other, fewer) != (kind, accounts) and fewer <= accounts and _covers(other, kind)
                 for other, fewer in found
@@ -147,12 +157,13 @@ class Holdings:
                         self.ask.amount(),
                         vertex,
                         None,
+                        None,
                         vertex,
                         HoldingClass(Obstacle(False, True, True), vertex.depth, group),
                         frozenset([self.room(group), *limits]),
                     )
                     for group in self.groups
-                    if group.counts_for(key) and (vertex, group) not in busy
+                    if group.is_open and group.counts_for(key) and (vertex, group) not in busy
                 ]
                 self.ask.given(call("fits_guarantee", 0, sum_of(idle), kept[vertex]))
                 variables += idle
@@ -171,6 +182,28 @@ class Holdings:
         if key in vertex.guarantee and here:
             self.ask.given(call("fits_guarantee", 0, sum_of(variables), most))
         return variables, most
+
+    def _unpromised(self, key: str) -> int:
+        """What permanent work may borrow by rule 8, or has borrowed in the dump."""
+        model, facts = self.model, self.model.dump.guarantees
+        room = model.state.guarantees.unpromised(model.tree.root, key)
+        # There the system's own pods count too, and here their room is left out.
+        excess = facts.permanent(facts.root, key) - facts.unpromised(facts.root, key)
+        return room + max(0, excess)
+
+    def _with_private(self, vertex: Tenant, key: str, kept: Mapping[Tenant, int]) -> str:
+        """Under a limit, each vertex counts for its use or its private part, whichever is more."""
+        own = (h for h in self._owned[vertex] if h.work and h.sort.group.counts_for(key))
+        below = (self._with_private(child, key, kept) for child in vertex.children)
+        counted = plus([sum_of(own), *below])
+        most = vertex.limit.get(key) if vertex.depth else self.model.state.nodes.capacity(key)
+        if most is not None and (private := sum(kept.get(child, 0) for child in vertex.children)):
+            self.ask.given(was_posted(counted, max(most, private)))
+        if not kept.get(vertex):
+            return counted
+        more = self.ask.amount()
+        self.ask.given(call(">=", more, counted), call(">=", more, kept[vertex]))
+        return more
 
     def _permanent(self, vertex: Tenant, key: str) -> str | None:
         """The permanent work that is held at a vertex, or spills up to it."""
@@ -239,15 +272,49 @@ class Holdings:
 HoldingsOf = Callable[[str], Holdings]
 
 
+def in_the_end(model: PolicyModel) -> KindOf:
+    """For a job that can wait for borrowed work to end, or to pass its `min_runtime`."""
+    # Elsewhere no reclaim looks at a priority, and fewer kinds make shorter questions.
+    ranks = any(terms.reclaims == "lower" for terms in model.policy.tenants.values())
+
+    def kind_of(work: Work, mate: Work, group: NodeGroup) -> Obstacle:
+        lasts, priority = model.lasts(work, group), max(work.priority, mate.priority)
+        permanent = work.permanent or (lasts and not mate.preemptible)
+        return Obstacle(permanent, lasts, eviction_allowance(work) is not None, priority * ranks)
+
+    return kind_of
+
+
+def at_once(model: PolicyModel) -> KindOf:
+    """For a job that cannot wait for work to end or to become evictable."""
+
+    def kind_of(work: Work, mate: Work, group: NodeGroup) -> Obstacle:
+        is_promised = model.may_claim(work) and model.promises_in(group)
+        sheltered = (
+            (is_promised and model.policy.binds_promises)
+            or eviction_allowance(work) is not None
+            or not all(
+                preemption.is_evictable(each.preemptible, 0, each.min_runtime)
+                for each in (work, mate)
+            )
+        )
+        permanent, priority = work.permanent or mate.permanent, max(work.priority, mate.priority)
+        return Obstacle(permanent, model.lasts(work, group), sheltered, priority)
+
+    return kind_of
+
+
+def _keeps_private_parts(model: PolicyModel, key: str) -> bool:
+    """A binding promise outranks them, and work that ran before the policy may be in them."""
+    dump = model.dump
+    shared = (a for a in dump.present.ceilings if a[0] == SHARED and a[2] == key)
+    is_kept = all(dump.used.get(a, 0) <= dump.present.ceiling(a) for a in shared)
+    return is_kept and not model.policy.binds_promises
+
+
 def _covers(one: Obstacle, other: Obstacle) -> bool:
-    worse = all(a >= b for a, b in zip(astuple(one), astuple(other), strict=True))
+    worse = all(a >= b for a, b in zip(one, other, strict=True))
     return worse and one.permanent == other.permanent
-
-
-def is_plain(work: Work) -> bool:
-    """A case is easier to believe if its jobs have no marks and no system class."""
-    is_marked = work.task.opts_out or work.task.max_runtime is not None
-    return not is_marked and work.priority < SYSTEM_CRITICAL
 
 
 def sum_of(variables: Iterable[Holding]) -> str:
@@ -261,7 +328,7 @@ def most_held(model: PolicyModel, vertex: Tenant, key: str) -> int:
         return min(stated)
     if is_device(resource):
         return vertex.promised(resource)
-    sizes, bounds = model.state.guarantees.sizes(vertex), [model.state.nodes.capacity(key)]
+    sizes, bounds = model.state.guarantees.sizes(vertex), [model.everywhere(key)]
     for limit in (beside(resource, own) for own in vertex.guarantee):
         if limit in sizes:
             bounds.append(_most_beside(model, vertex, key, limit))

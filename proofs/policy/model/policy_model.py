@@ -5,22 +5,21 @@ its postings name every account that such work could touch. Its *forms* are the 
 the same with each mark by which its owner can change how it runs.
 """
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
-from fractions import Fraction
-from functools import cached_property
-from itertools import count, product
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from functools import cache, cached_property
+from itertools import count
 
 from msgspec.structs import replace
 
-from apportion.core.state.nodes import NodeSet, contains, is_schedulable, members
-from apportion.core.state.quota.accounts import Account
-from apportion.core.state.quota.standing import beside
+from apportion.core.state.nodes import contains
+from apportion.core.state.quota.accounts import HEADROOM, QUOTA, Account
 from apportion.core.state.state import State
 from apportion.core.state.work import Work, forbidder_of
+from apportion.proofs.policy.model.node_groups import NodeGroup, node_groups
+from apportion.proofs.policy.model.quotas import Quotas
 from apportion.spec.model.amounts import SLOTS, Amounts, is_device, split_pool, total
-from apportion.spec.model.cluster import FOREVER, Cluster, Node, Task
+from apportion.spec.model.cluster import FOREVER, SYSTEM_CRITICAL, Cluster, Task
 from apportion.spec.model.policy import ClassPolicy, Policy, owned_names
 from apportion.spec.model.tenants import Tenant, TenantTree
 from apportion.spec.rules import preemption
@@ -29,42 +28,6 @@ from apportion.spec.rules import preemption
 def longest_grace(policy: Policy) -> int:
     """Where a class sets none. It is assumed of a policy under which the kernel does not cap it."""
     return preemption.capped_grace(FOREVER, policy.reclaim_delay)
-
-
-@dataclass(frozen=True, eq=False)
-class NodeGroup:
-    """The schedulable nodes that are in the same pools, and have the same guaranteed devices."""
-
-    pools: tuple[str, ...]
-    nodes: tuple[Node, ...]
-    index: int  # Of one of them.
-    capacity: Amounts
-    shares: Mapping[tuple[str, str], tuple[Fraction, Fraction]]
-    """The least and the most that one guaranteed device brings of another resource."""
-
-    def counts_for(self, key: str) -> bool:
-        return split_pool(key)[1] in (None, *self.pools)
-
-    def keys(self, amounts: Collection[str], resource: str) -> list[str]:
-        """The keys of a guarantee or limit under which a resource counts here."""
-        return [key for key in amounts if split_pool(key)[0] == resource and self.counts_for(key)]
-
-    def brought(self, keys: Collection[str]) -> Iterator[tuple[str, str, Fraction]]:
-        """Each key under which these devices bring a resource here, that, and the most for one."""
-        for (device, resource), (_, most) in self.shares.items():
-            for key in self.keys(keys, device):
-                yield beside(resource, key), resource, most
-
-
-def _shares(
-    nodes: Collection[Node], devices: Collection[str]
-) -> dict[tuple[str, str], tuple[Fraction, Fraction]]:
-    found: dict[tuple[str, str], set[Fraction]] = defaultdict(set)
-    for room in (node.allocatable for node in nodes):
-        for device, resource in product(devices, room):
-            if room[resource] and not is_device(resource):
-                found[device, resource].add(Fraction(room[resource], room[device]))
-    return {pair: (min(each), max(each)) for pair, each in found.items()}
 
 
 def classes_of(cluster: Cluster, policy: Policy) -> dict[str, int | None]:
@@ -89,13 +52,16 @@ def free_names(policies: Collection[Policy]) -> Iterator[str]:
 class PolicyModel:
     def __init__(
         self,
+        dump: State,
         cluster: Cluster,
-        policy: Policy,
-        classes: Mapping[str, int | None],
         strangers: tuple[str, str],
     ) -> None:
-        """`cluster` runs nothing. The two `strangers` stand for all namespaces without a tenant."""
-        self.cluster, self.policy, self.classes = cluster, policy, classes
+        """`cluster` is the `dump` without its pods, or the room that the system's own take.
+
+        The two `strangers` stand for all namespaces without a tenant.
+        """
+        policy, classes = dump.policy, classes_of(dump.cluster, dump.policy)
+        self.dump, self.cluster, self.policy, self.classes = dump, cluster, policy, classes
         tree = TenantTree(policy, [(name, None, None) for name in strangers])
         listed = (*tree.guaranteed_keys, *(key for v in tree.named.values() for key in v.limit))
         sizes = total(node.allocatable for node in cluster.nodes.values())
@@ -120,6 +86,10 @@ class PolicyModel:
                 (self.system_probes if work.system else self.probes)[work.tenant].append(work)
                 self._forms[work] = [work, *(self.state.works[task.name] for task in marked[name])]
         self.inhabited = list(filter(self.tree.takes_work, self.probes))
+        self.quotas = Quotas(dump.cluster, self.tree)
+        self.groups = node_groups(self.state.nodes, policy.pools)
+        self.open_groups = [group for group in self.groups if group.is_open]
+        self.is_barred, self.mates = cache(self._find_barred), cache(self._find_mates)
         self._accounts: dict[tuple[Work, NodeGroup], list[Account]] = {}
 
     def _probe(self, tenant: str, class_name: str, name: str) -> Task:
@@ -150,21 +120,6 @@ class PolicyModel:
         return [form for probe in probes for form in self._forms[probe]]
 
     @cached_property
-    def groups(self) -> list[NodeGroup]:
-        nodes, groups = self.state.nodes, []
-        kinds: dict[tuple[tuple[str, ...], tuple[str, ...]], NodeSet] = defaultdict(int)
-        for pools, among in nodes.by_pools.items():
-            named = tuple(pool for pool in pools if pool in self.policy.pools)
-            kinds[named, tuple(d for d in nodes.devices if nodes.offering[d] & among)] |= among
-        for (pools, devices), among in kinds.items():
-            if usable := [n for n in members(among) if is_schedulable(nodes.all[n])]:
-                hosts = tuple(nodes.all[n] for n in usable)
-                capacity = total(node.allocatable for node in hosts)
-                shares = _shares([nodes.all[n] for n in members(among)], devices)
-                groups.append(NodeGroup(pools, hosts, usable[0], capacity, shares))
-        return groups
-
-    @cached_property
     def works(self) -> list[Work]:
         """The probes of the tenants that can have work of their own."""
         return [work for tenant in self.inhabited for work in self.probes[tenant]]
@@ -188,14 +143,15 @@ class PolicyModel:
         forms = self.forms(probe)
         return [g for g in self.groups if not all(self.is_barred(form, g) for form in forms)]
 
-    def is_barred(self, work: Work, group: NodeGroup) -> bool:
+    def _find_barred(self, work: Work, group: NodeGroup) -> bool:
         return contains(self.state.barred(work), group.index) or bool(self.stop(work, group))
 
     def stop(self, work: Work, group: NodeGroup) -> str | None:
         """What lets none of this work start there, whatever it asks for."""
         for vertex in work.tenant.path:
-            if vertex.terms.max_pending == 0 and not work.terms.reserved_pending:
-                return f"the `max_pending` of {vertex.name} is 0"
+            for key, most in admission_limits(vertex).items():
+                if not most and not work.terms.reserved_pending:
+                    return f"the `{key}` of {vertex.name} is 0"
         full = (a for a in self.limits(work, group, SLOTS) if not self.ceiling(a))
         return next((f"{owner} is limited to 0 {key}" for _, owner, key in full), None)
 
@@ -213,16 +169,42 @@ class PolicyModel:
         """Without the slices of lending limits, which are cut anew for each cycle's jobs."""
         if (work, group) not in self._accounts:
             postings = self.state.plain_accounts.limit_postings(work, group.pools)
-            self._accounts[work, group] = [*postings]
+            quotas = self.quotas.accounts(work.tenant, work.class_name)
+            self._accounts[work, group] = [*postings, *quotas]
         return [a for a in self._accounts[work, group] if split_pool(a[2])[0] == resource]
 
     def ceiling(self, account: Account) -> int:
+        if account[0] == QUOTA:
+            return self.quotas.ceilings[account]
         return self.state.plain_accounts.ceiling(account)
+
+    def is_shared(self, account: Account, vertex: Tenant) -> bool:
+        """Whether tenants outside a vertex may post to a limit that it posts to."""
+        return account[0] == HEADROOM or account[1].rpartition(" in ")[2] != vertex.name
+
+    def most_under(self, account: Account) -> int:
+        """The same, unless the dump holds more already, or has more room for it."""
+        dump = self.dump
+        return max(self.ceiling(account), dump.plain_accounts.ceiling(account), self._held[account])
+
+    @cached_property
+    def _held(self) -> Counter[Account]:
+        dump = self.dump
+        held = Counter(dump.plain_accounts.held_by(dump.staying))
+        for work in dump.staying if dump.cluster.quotas else ():
+            if tenant := self.tree.named.get(work.tenant.name):
+                for account in self.quotas.accounts(tenant, work.class_name):
+                    held[account] += work.request.get(account[2], 0)
+        return held
 
     def most(self, work: Work, group: NodeGroup, resource: str) -> int:
         """What such work could hold there, were it alone."""
         ceilings = map(self.ceiling, self.limits(work, group, resource))
         return min([group.capacity.get(resource, 0), *ceilings])
+
+    def everywhere(self, key: str) -> int:
+        """What the nodes have, schedulable or not."""
+        return sum(g.capacity[split_pool(key)[0]] for g in self.groups if g.offers(key))
 
     def can_hold(self, vertex: Tenant, group: NodeGroup, resource: str) -> bool:
         """Whether a guarantee can hold a job that asks for a resource there, beside others."""
@@ -240,16 +222,43 @@ class PolicyModel:
         """For what depends on the request alone."""
         return replace(self.works[0], request=request)
 
-    def lasts(self, work: Work) -> bool:
-        """Whether it can run for ever. With `aging: never`, nothing makes work yield."""
-        yields = work.may_yield and self.policy.ages_after is not None
+    def lasts(self, work: Work, group: NodeGroup | None = None) -> bool:
+        """Whether it can run for ever there, or anywhere.
+
+        Outside the bounded pool, a disruption budget or a member of its gang can keep it from
+        yielding. With `aging: never`, nothing makes it yield.
+        """
+        in_pool = group is not None and self.policy.bounded_pool in group.pools
+        yields = in_pool and work.may_yield and self.policy.ages_after is not None
         return work.max_runtime is None and not yields
 
+    def _find_mates(self, tenant: Tenant) -> list[Work]:
+        """One of each kind of member that the tenant can put in a gang, the plainest of equals."""
+        forms = (form for form in self.forms(*self.probes[tenant]) if self.places(form))
+        kinds = {
+            (w.preemptible, w.permanent, w.min_runtime, w.priority): w
+            for w in sorted(forms, key=is_plain)
+        }
+        return list(kinds.values())
 
-def is_spared(work: Work) -> bool:
-    """Under an `eviction_budget` of 0, only a promise evicts it."""
+
+def admission_limits(vertex: Tenant) -> dict[str, int]:
+    """How many jobs it takes before it refuses one, by each key that says so."""
+    rate = vertex.terms.submit_rate
+    both = {"max_pending": vertex.terms.max_pending, "submit_rate": rate.count if rate else None}
+    return {key: most for key, most in both.items() if most is not None}
+
+
+def eviction_allowance(work: Work) -> int | None:
+    """The most of its tasks that an `eviction_budget` lets go at once. A gang can be larger."""
     budgets = (vertex.terms.eviction_budget for vertex in work.tenant.path)
-    return any(budget is not None and not budget.count for budget in budgets)
+    return min((budget.count for budget in budgets if budget), default=None)
+
+
+def is_plain(work: Work) -> bool:
+    """A case is easier to believe if its jobs have no marks and no system class."""
+    is_marked = work.task.opts_out or work.task.max_runtime is not None
+    return not is_marked and work.priority < SYSTEM_CRITICAL
 
 
 def subject_of(work: Work) -> str:

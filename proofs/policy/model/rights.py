@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from apportion.core.state.rights import powers_of
 from apportion.core.state.work import Work
-from apportion.proofs.policy.model.policy_model import PolicyModel, is_spared
+from apportion.proofs.policy.model.policy_model import PolicyModel, eviction_allowance
 from apportion.proofs.policy.model.smt import SmtSession, call, no
 from apportion.proofs.policy.model.standings import Standing, Standings
 from apportion.spec.model.events import EvictionReason
@@ -96,7 +96,7 @@ class EvictionRights:
         roles = tuple(
             self._role(w)
             for w in (*self.model.probes[tenant], *system)
-            if not running or (self.is_exposed(w) and not is_spared(w))
+            if not running or (self.is_exposed(w) and eviction_allowance(w) != 0)
         )
         return self._casts.setdefault(roles, len(self._casts))
 

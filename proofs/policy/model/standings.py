@@ -5,8 +5,10 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from apportion.core.state.nodes import PARTS
+from apportion.core.state.quota.accounts import TENANT
 from apportion.core.state.work import Work
-from apportion.proofs.policy.model.policy_model import NodeGroup, PolicyModel
+from apportion.proofs.policy.model.node_groups import NodeGroup
+from apportion.proofs.policy.model.policy_model import PolicyModel
 from apportion.proofs.policy.model.smt import (
     SmtSession,
     all_of,
@@ -119,8 +121,8 @@ class Standings:
 def _most_taken(model: PolicyModel, vertex: Tenant, key: str, work: Work) -> int:
     """The most that a job and those seated before it can ask of a guarantee together."""
     both = (key, split_pool(key)[0])
-    bounds = [above.limit[k] for above in vertex.path for k in both if k in above.limit]
-    bounds.append(model.state.nodes.capacity(key))
+    limits = ((TENANT, above.name, k) for above in vertex.path for k in both if k in above.limit)
+    bounds = [*map(model.most_under, limits), model.everywhere(key)]
     if vertex is work.tenant and not vertex.children and vertex.terms.class_limits:
         # By opting out, a job of any class is seated before it.
         ahead = [vertex.terms.class_limits.get(w.class_name, {}) for w in model.probes[vertex]]

@@ -1,14 +1,15 @@
 """Who can keep more of a node's CPU or memory than the devices that it can keep would bring.
 
 Rules 2 and 8 hold other work to that share, so a count of devices speaks for it too. They do not
-so hold a guarantee that lists the resource itself, or work that is never evicted.
+so hold a guarantee that lists the resource itself, or work under an `eviction_budget`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from math import ceil, floor
 from typing import NamedTuple
 
-from apportion.proofs.policy.model.policy_model import NodeGroup, PolicyModel, is_spared
+from apportion.proofs.policy.model.node_groups import NodeGroup
+from apportion.proofs.policy.model.policy_model import PolicyModel, eviction_allowance
 from apportion.spec.model.amounts import CPU, Amounts
 from apportion.spec.model.tenants import Tenant
 
@@ -46,7 +47,8 @@ def _unshared(
 ) -> list[Amounts] | None:
     """The bounds on what a tenant keeps from a vertex. None if its devices' share is one."""
     limits = [above.limit for above in other.path]
-    if other in model.inhabited and any(map(is_spared, model.probes[other])):
+    allowances = (eviction_allowance(work) for work in model.probes[other])
+    if any(each is not None for each in allowances) and model.tree.takes_work(other):
         return limits
     # A guarantee that only sums its children's is counted with them.
     if other in vertex.path or not gauge.lists(other.terms.guarantee, resource):

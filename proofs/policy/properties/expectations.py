@@ -3,20 +3,23 @@
 from collections.abc import Iterator
 from functools import partial
 
+from apportion.core.state.quota.accounts import asked
 from apportion.core.state.work import Work
 from apportion.proofs.policy.counterexamples.blockers import add_blockers
 from apportion.proofs.policy.counterexamples.workload import HOUR, WorkloadBuilder, round_unit
-from apportion.proofs.policy.findings import AllRun, Candidate, Finding, Property
+from apportion.proofs.policy.findings import AllRun, Candidate, Finding, Property, Question
 from apportion.proofs.policy.model.holdings import Holding, Holdings, HoldingsOf, Obstacle, sum_of
+from apportion.proofs.policy.model.policy_model import PolicyModel
 from apportion.proofs.policy.model.rights import EvictionRights
 from apportion.proofs.policy.model.smt import Deadline, call, no
-from apportion.proofs.policy.properties.reclaim import always_gets
+from apportion.proofs.policy.properties.reclaim import gets
 from apportion.proofs.policy.properties.starts import StartCheck
 from apportion.proofs.policy.properties.victims import never_evicted
 from apportion.proofs.policy.properties.waits import WaitBounds
 from apportion.spec.model.amounts import split_pool
 from apportion.spec.model.policy import Expectation
 from apportion.spec.model.tenants import Tenant
+from apportion.spec.output.claims import Claim
 from apportion.spec.output.units import show_amount, show_amounts, show_duration
 
 
@@ -35,6 +38,11 @@ def name_for(expectation: Expectation) -> str:
     return f"{who} starts {tasks}{show_amounts(expectation.request)} within {within}"
 
 
+def _claim_of(expectation: Expectation) -> Claim:
+    stated = (Claim.NEVER_EVICTED, Claim.AT_MOST, Claim.ALWAYS_GETS)
+    return next((each for each in stated if getattr(expectation, each)), Claim.STARTS_WITHIN)
+
+
 class Expectations:
     def __init__(
         self, rights: EvictionRights, waits: WaitBounds, holdings_of: HoldingsOf, clock: Deadline
@@ -42,11 +50,10 @@ class Expectations:
         self._rights, self._waits, self._model = rights, waits, waits.model
         self._holdings_of, self._clock = holdings_of, clock
 
-    def findings(self) -> Iterator[Finding]:
-        for expectation in self._model.policy.expect:
-            yield Property("expect", name_for(expectation)).decide(
-                partial(self._check, expectation)
-            )
+    def questions(self) -> Iterator[Question]:
+        for each in self._model.policy.expect:
+            tenant = self._model.tree.named.get(each.tenant or "")
+            yield Property(_claim_of(each), name_for(each), tenant), partial(self._check, each)
 
     def _check(self, expectation: Expectation, claim: Property) -> Finding:
         model, wanted = self._model, expectation.class_name
@@ -60,7 +67,8 @@ class Expectations:
             if wanted in (None, work.class_name)
             and (not vertex.depth or vertex in work.tenant.path)
         ]
-        if not own and not below:  # Or a slip of the pen would be proved.
+        is_own = expectation.starts_within is not None
+        if not own and (is_own or not below):  # Or a slip of the pen would be proved.
             who = f"{vertex.name} may not" if vertex.depth else "no tenant may"
             what = f"work of the class {wanted}" if wanted else "work without a class"
             return claim.refuted(f"{who} run {what}", "name a class that it may use")
@@ -69,8 +77,7 @@ class Expectations:
         if expectation.at_most:
             return self._at_most(vertex, below, expectation, claim)
         if expectation.always_gets:
-            amounts = expectation.always_gets
-            return always_gets(model, self._holdings_of, self._clock, vertex, own, amounts, claim)
+            return gets(model, self._holdings_of, own, expectation.always_gets, claim)
         request = {resource: amount for resource, amount in expectation.request.items() if amount}
         within = expectation.starts_within or 0
         starter = StartCheck(self._waits, self._clock, own[0], request, expectation.tasks, within)
@@ -81,13 +88,15 @@ class Expectations:
     ) -> Finding:
         model, counted = self._model, set(self._model.forms(*works))
         for key, most in expectation.at_most.items():
-            resource = split_pool(key)[0]
+            resource, fix = split_pool(key)[0], _capping(vertex, expectation, key)
+            if (now := _held_now(model, vertex, expectation.class_name, key)) > most:
+                return claim.refuted(f"{vertex.name} holds {show_amount(key, now)} now", fix)
             # The counted work is marked as sheltered, so that no other stands in for it.
             holdings = Holdings(
                 model,
                 resource,
                 self._clock,
-                lambda w, _: Obstacle(w.permanent, False, w in counted),
+                lambda work, _, __: Obstacle(work.permanent, False, work in counted),
             )
             variables = [
                 s for s in holdings.variables if s.work in counted and s.sort.group.counts_for(key)
@@ -99,14 +108,25 @@ class Expectations:
                 )
                 case = holdings.fewest([just], variables) or case
                 message = f"{vertex.name} can hold {show_amount(key, sum(case.values()))}"
-                where = (
-                    f"class_limits.{expectation.class_name}" if expectation.class_name else "limit"
-                )
-                fix = f"set the `{where}` of {vertex.name} to {show_amount(key, most)}"
                 return claim.suspected(message, fix, partial(_all_at_once, holdings, case))
         return claim.proved(
             f"{vertex.name} never holds more than {show_amounts(expectation.at_most)}"
         )
+
+
+def _capping(vertex: Tenant, expectation: Expectation, key: str) -> str:
+    where = f"class_limits.{expectation.class_name}" if expectation.class_name else "limit"
+    return f"set the `{where}` of {vertex.name} to {show_amount(key, expectation.at_most[key])}"
+
+
+def _held_now(model: PolicyModel, vertex: Tenant, class_name: str | None, key: str) -> int:
+    dump = model.dump
+    return sum(
+        asked(work.request, key, dump.nodes.pools(work.node))
+        for work in dump.staying
+        if class_name in (None, work.class_name) and not work.system
+        if any(above.name == vertex.name for above in work.tenant.path)
+    )
 
 
 def _all_at_once(holdings: Holdings, case: dict[Holding, int]) -> Iterator[Candidate]:

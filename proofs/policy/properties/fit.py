@@ -3,29 +3,33 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Literal
 
-from apportion.proofs.policy.findings import Finding, Property
+from apportion.proofs.policy.findings import Finding, Property, Question
+from apportion.proofs.policy.model import taints
 from apportion.proofs.policy.model.holdings import most_held
+from apportion.proofs.policy.model.node_groups import NodeGroup
 from apportion.proofs.policy.model.policy_model import PolicyModel
 from apportion.proofs.policy.model.smt import SmtSession, call, no, plus, was_posted
 from apportion.spec.model.amounts import is_device, split_pool
-from apportion.spec.model.constraints import ZONE
+from apportion.spec.model.constraints import ZONE, Taint
 from apportion.spec.model.tenants import Tenant
+from apportion.spec.output.claims import Claim
 from apportion.spec.output.units import show_amount, show_names, show_quantity
 
 Loss = Literal["node", "zone"] | None
 _Fault = tuple[str, str, int]  # What is wrong, its fix, and by how much.
 
 
-def guarantees_fit(model: PolicyModel, ask: SmtSession, survive: Loss) -> Iterator[Finding]:
+def guarantees_fit(model: PolicyModel, ask: SmtSession, survive: Loss) -> Iterator[Question]:
     fitter, tree = _FitCheck(model, ask, survive), model.tree
     for vertex in (tree.root, *tree.named.values()):
         is_limited = any(vertex.promised(key) for key in vertex.limit)
-        if not vertex.depth or is_limited or any(child.guarantee for child in vertex.children):
-            claim = Property("guarantees-fit", vertex.name or "cluster")
-            yield claim.decide(partial(fitter.check, vertex))
+        below = vertex.children if vertex.depth else tree.named.values()
+        if is_limited or any(each.guarantee for each in below):
+            claim = Property(Claim.FIT, vertex.name or "cluster", vertex if vertex.depth else None)
+            yield claim, partial(fitter.check, vertex)
 
 
 class _FitCheck:
@@ -49,7 +53,27 @@ class _FitCheck:
         if vertex.depth:
             return claim.proved(f"the guarantees at and below {vertex.name} fit what it has")
         loss = f", also without any one {self._survive}" if self._survive else ""
-        return claim.proved(f"the guarantees fit the schedulable nodes{loss}")
+        stated = taints.stated(self._model, self._keys)
+        counted = (t for g in self._usable for t in self._against(g, stated))
+        keys = taints.keys_of(counted)
+        if_so = f", for jobs that tolerate {show_names(keys)}" if keys else ""
+        return claim.proved(f"the guarantees fit the schedulable nodes{loss}{if_so}")
+
+    @cached_property
+    def _usable(self) -> list[NodeGroup]:
+        model = self._model
+        return [g for g in model.open_groups if not self._against(g, self._tolerated)]
+
+    @cached_property
+    def _tolerated(self) -> frozenset[str]:
+        keys = self._model.tree.guaranteed_keys
+        return taints.stated(self._model, keys) | taints.unavoidable(self._model, keys)
+
+    def _against(self, group: NodeGroup, tolerated: frozenset[str]) -> list[Taint]:
+        """The taints that keep every guaranteed tenant off these nodes."""
+        probes = self._model.probes if group.taints else {}
+        works = (each[0] for vertex, each in probes.items() if vertex.guarantee and each)
+        return min((taints.against(work, group, tolerated) for work in works), key=len, default=[])
 
     def _over_limit(self, vertex: Tenant, key: str) -> _Fault | None:
         owed = self._owed(vertex, key)
@@ -134,7 +158,7 @@ class _FitCheck:
 
     def _find_capacity(self, key: str) -> tuple[int, str]:
         domains: Counter[str] = Counter()
-        for group in self._model.groups:
+        for group in self._usable:
             for node in group.nodes if group.counts_for(key) else ():
                 # Nodes without a zone may all be in one.
                 zone = (
@@ -142,7 +166,10 @@ class _FitCheck:
                 )
                 domain = zone if self._survive == "zone" else node.name
                 domains[domain] += node.allocatable.get(split_pool(key)[0], 0)
+        closed = (group for group in self._model.open_groups if group.offers(key))
+        keys = taints.keys_of(t for g in closed for t in self._against(g, self._tolerated))
+        nodes = "the schedulable nodes" + f" without the taint {show_names(keys)}" * bool(keys)
         if not self._survive or not domains:
-            return domains.total(), "the schedulable nodes have"
+            return domains.total(), f"{nodes} have"
         lost, amount = min(domains.items(), key=lambda entry: (-entry[1], entry[0]))
-        return domains.total() - amount, f"without {lost} the schedulable nodes have"
+        return domains.total() - amount, f"without {lost} {nodes} have"

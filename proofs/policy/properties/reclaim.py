@@ -1,261 +1,306 @@
 """Can a tenant always get an amount: its guarantee, or what `always_gets` expects?"""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Hashable, Iterator
+from functools import cached_property, partial
+from itertools import takewhile
 
-from apportion.core.state.quota.accounts import HEADROOM, NODE, Account
+from apportion.core.state.quota.accounts import QUOTA, Account
 from apportion.core.state.rights import powers_of
 from apportion.core.state.work import Work
-from apportion.proofs.policy.counterexamples.blockers import (
-    WaitingJob,
-    add_blockers,
-    as_of_now,
-    describe,
-    outsiders,
+from apportion.proofs.policy.counterexamples.blockers import add_blockers, describe
+from apportion.proofs.policy.counterexamples.workload import (
+    WorkloadBuilder,
+    is_kept_together,
+    round_unit,
 )
-from apportion.proofs.policy.counterexamples.workload import WorkloadBuilder
-from apportion.proofs.policy.findings import Candidate, Finding, Property, Starves
-from apportion.proofs.policy.model.holdings import Holding, Holdings, HoldingsOf, is_plain
-from apportion.proofs.policy.model.policy_model import NodeGroup, PolicyModel, is_spared
-from apportion.proofs.policy.model.smt import Deadline, call, plus, some
+from apportion.proofs.policy.findings import Candidate, Finding, Property, Question, Starves
+from apportion.proofs.policy.model import taints
+from apportion.proofs.policy.model.holdings import Holding, HoldingsOf
+from apportion.proofs.policy.model.node_groups import NodeGroup
+from apportion.proofs.policy.model.policy_model import PolicyModel
+from apportion.proofs.policy.model.requests import Places, Request, WaitingJob, outsiders
+from apportion.proofs.policy.model.smt import call, no
 from apportion.proofs.policy.model.spare_room import others_leave
-from apportion.proofs.policy.model.stranding import Stranding, strandings
-from apportion.spec.model.amounts import Amounts, is_device, split_pool
-from apportion.spec.model.tenants import Tenant, common_depth
+from apportion.proofs.policy.properties import admission, task_sizes
+from apportion.proofs.policy.properties.coverage import describe_coverage
+from apportion.proofs.policy.properties.shortages import Shortage, loosening, show_limit
+from apportion.spec.model.amounts import SLOTS, Amounts, split_pool
+from apportion.spec.model.cluster import SYSTEM_CRITICAL
+from apportion.spec.output.claims import Claim
 from apportion.spec.output.units import show_amount, show_amounts, show_names
+from apportion.spec.output.verification import Coverage
 
 
-@dataclass(frozen=True)
-class _Request:
-    """An amount for a waiting job, in any of some classes."""
-
-    holdings: Holdings
-    waiter: WaitingJob
-    works: list[Work]
-    key: str
-    amount: int
-
-    @property
-    def groups(self) -> list[NodeGroup]:
-        return [group for group in self.holdings.groups if group.counts_for(self.key)]
-
-    def routes(self) -> list[tuple[Work, NodeGroup, frozenset[Account]]]:
-        """Each way to get some, with the accounts on it. Of equal ways, the strongest class's."""
-        holdings, vertex, found = self.holdings, self.waiter.vertex, []
-        for group in self.groups:
-            held = group.keys(vertex.guarantee, holdings.resource)
-            if held or not self.waiter.guaranteed:
-                works = [w for w in self.works if not holdings.model.is_barred(w, group)]
-                works.sort(key=lambda w: (is_plain(w), w.permanent, w.preempts, w.priority))
-                ways = {holdings.accounts(work, group): work for work in works}
-                found += [
-                    (work, group, accounts)
-                    for accounts, work in ways.items()
-                    if not any(fewer < accounts for fewer in ways)
-                ]
-        return found
-
-    def shortfall(self) -> str:
-        """What is left unmet once each route in turn has given what it can."""
-        holdings, vertex = self.holdings, self.waiter.vertex
-        taken: dict[Account | str, list[str]] = defaultdict(list)
-        lets: list[tuple[str, str]] = []
-        left = str(self.amount)
-        for _, group, accounts in self.routes():
-            ceilings: dict[Account | str, int] = {a: holdings.ceiling(a) for a in sorted(accounts)}
-            for account in sorted(accounts - taken.keys()):
-                taken[account].append(self.waiter.blockers(holdings, account))
-            if self.waiter.guaranteed:
-                ceilings |= {
-                    k: vertex.guarantee[k] for k in group.keys(vertex.guarantee, holdings.resource)
-                }
-            part = left
-            for place, ceiling in ceilings.items():
-                unmet = call("unmet", plus([*taken[place], part]), part, ceiling)
-                lets.append((f"part{len(lets)}", call("-", part, unmet)))
-                part = lets[-1][0]
-            for place in ceilings:
-                taken[place].append(part)
-            left = call("-", left, part)
-        return "".join(f"(let (({name} {term})) " for name, term in lets) + left + ")" * len(lets)
-
-    def is_sure(self) -> bool:
-        return self._fits_whole() or not self.holdings.ask.is_possible(some(self.shortfall()))
-
-    def _fits_whole(self) -> bool:
-        """Enough for `is_sure`, and linear: all of it fits every limit, and the nodes together."""
-        holdings, guarantee = self.holdings, self.waiter.vertex.guarantee
-        ways = {group: accounts for _, group, accounts in self.routes()}
-        keys = (key for group in ways for key in group.keys(guarantee, holdings.resource))
-        if not ways or any(guarantee[key] < self.amount for key in keys):
-            return False
-        rooms = [holdings.room(group) for group in ways]
-        limits = sorted(frozenset().union(*ways.values()).difference(rooms))
-        vertex, stays = self.waiter.vertex, self.waiter.judge(holdings)
-        together = (rooms, *([limit] for limit in limits))
-        return all(
-            others_leave(holdings, self.amount, each, vertex, stays, self.key) for each in together
-        )
-
-    def stranded(self, claim: Property, of_what: str) -> Finding | None:
-        """The devices are there, but others can keep the CPU or memory that they should bring."""
-        holdings, vertex = self.holdings, self.waiter.vertex
-        groups = list(dict.fromkeys(group for _, group, _ in self.routes()))
-        rooms, stays = list(map(holdings.room, groups)), self.waiter.judge(holdings)
-        for each in strandings(holdings.model, vertex, holdings.resource, groups):
-            if not others_leave(holdings, self.amount + each.devices, rooms, vertex, stays):
-                names = show_names([tenant.name for tenant in each.excesses])
-                message = (
-                    f"{vertex.name} can be kept from {show_amount(self.key, self.amount)}{of_what}"
-                    f" by {names}, whose work can keep the {each.resource} of those nodes"
-                )
-                fix = f"limit the {each.resource} of {names} on those nodes"
-                return claim.suspected(message, fix, partial(self._strand, each, groups))
-        return None
-
-    def _strand(self, stranding: Stranding, groups: list[NodeGroup]) -> Iterator[Candidate]:
-        model, resource = self.holdings.model, stranding.resource
-        builder = WorkloadBuilder(model)
-        for tenant, (amount, _) in stranding.excesses.items():
-            below = (w for w in model.works if tenant in w.tenant.path and model.lasts(w))
-            if work := min(below, key=lambda w: (not is_plain(w), w.permanent), default=None):
-                nodes = [node for g in model.places(work) if g in groups for node in g.nodes]
-                builder.fill(work, resource, amount, nodes)
-        work, share = self.routes()[0][0], {resource: stranding.share}
-        wanted = builder.ask(work, self.key, self.amount, groups, model.policy.tick, share)
-        yield Candidate(tuple(builder.jobs), Starves(tuple(wanted)))
-
-    def case(self) -> dict[Holding, int] | None:
-        """One that lasts, if there is any."""
-        others = outsiders(self.holdings, self.waiter.vertex)
-        facts = [some(self.shortfall())]
-        case = self.holdings.fewest(
-            facts, [holding for holding in others if holding.sort.kind.lasts]
-        )
-        return self.holdings.fewest(facts, others) if case is None else case
-
-    def candidates(self, case: dict[Holding, int]) -> Iterator[Candidate]:
-        routes = self.routes()
-        if not all(holding.sort.kind.lasts for holding in case):
-            return
-        for work in dict.fromkeys([work for work, _, _ in routes] or self.works[:1]):
-            builder = WorkloadBuilder(self.holdings.model)
-            at = add_blockers(self.holdings, case, builder)
-            wanted = builder.ask(work, self.key, self.amount, self.groups, at)
-            yield Candidate(tuple(builder.jobs), Starves(tuple(wanted)))
-
-    def suspicion(self, claim: Property, of_what: str) -> Finding:
-        wanted = f"{show_amount(self.key, self.amount)}{of_what}"
-        name, model, groups = self.waiter.vertex.name, self.holdings.model, self.groups
-        if groups and not any(set(model.places(work)) & set(groups) for work in self.works):
-            stop = next(filter(None, (model.stop(work, groups[0]) for work in self.works)), None)
-            message = f"{name} may not run any work that could use {wanted}"
-            fix = "raise that" if stop else f"give {name} a class that may run where {self.key} is"
-            return claim.refuted(
-                message + f": {stop}" * bool(stop), fix, partial(self.candidates, {})
-            )
-        return claim.doubted(f"{name} can be kept from {wanted}", partial(self._inquire, wanted))
-
-    def _inquire(self, wanted: str, claim: Property) -> Finding:
-        name, case = self.waiter.vertex.name, self.case() or {}
-        if case:
-            message = f"{name} can be kept from {wanted} by {describe(self.holdings, case)}"
-        else:
-            message = f"{name} cannot get {wanted} even when nothing else runs"
-        return claim.suspected(message, self._fix(case), partial(self.candidates, case))
-
-    def _fix(self, case: dict[Holding, int]) -> str:
-        vertex, key = self.waiter.vertex, self.key
-        if not self.waiter.guaranteed:
-            return f"raise the guarantee of {vertex.name} to {show_amount(key, self.amount)}"
-        is_borrowed = any(h.work and h.sort.standing <= common_depth(h.owner, vertex) for h in case)
-        if is_borrowed and vertex.terms.reclaims in ("never", "lower"):
-            return f"give {vertex.name} `reclaims: any`; it has `{vertex.terms.reclaims}`"
-        limits = sorted({a for _, _, accounts in self.routes() for a in accounts if a[0] != NODE})
-        held = {a: sum(n for holding, n in case.items() if a in holding.accounts) for a in limits}
-        tight = [a for a in limits if self.holdings.ceiling(a) < self.amount + held[a]]
-        fixes = []
-        for holding in sorted(case, key=lambda holding: -case[holding])[:1]:
-            if holding.work and is_spared(holding.work) and holding.guarantor is not holding.owner:
-                fixes.append(f"raise the `eviction_budget` over {holding.owner.name}")
-            elif holding.work and holding.work.permanent and holding.guarantor is not holding.owner:
-                fixes.append(f"make the class {holding.work.class_name} preemptible")
-            elif not holding.guarantor.depth or key not in holding.guarantor.guarantee:
-                owner = holding.guarantor if holding.guarantor.depth else holding.owner
-                fixes.append(f"list {key} in the guarantee or the limit of {owner.name}")
-            else:
-                fixes.append(f"lower the guarantee of {holding.guarantor.name}")
-        fixes += (
-            f"lower the `headroom` of {a[1]}" if a[0] == HEADROOM else f"raise the limit of {a[1]}"
-            for a in tight
-        )
-        return ", or ".join([*fixes, f"lower the guarantee of {vertex.name}"])
-
-
-def _as_guaranteed(
-    holdings_of: HoldingsOf, vertex: Tenant, works: list[Work], key: str, amount: int
-) -> _Request:
-    highest = max((work.priority for work in works), default=0)
-    if not powers_of(vertex.terms).reclaims_any:
-        works = [work for work in works if work.priority == highest]
-    waiter = WaitingJob(vertex, True, highest)
-    return _Request(holdings_of(split_pool(key)[0]), waiter, works, key, amount)
-
-
-def _gets(vertex: Tenant, amounts: Amounts) -> str:
-    has_devices = any(is_device(split_pool(key)[0]) for key in amounts)
-    which = ", for jobs within its devices' share of CPU and memory" * has_devices
-    below = ", counting what the tenants below it hold or keep private" * bool(vertex.children)
-    return f"{vertex.name} can always get {show_amounts(amounts)}{which}{below}"
-
-
-def guarantees_reclaimable(model: PolicyModel, holdings_of: HoldingsOf) -> Iterator[Finding]:
+def guarantees_reclaimable(model: PolicyModel, holdings_of: HoldingsOf) -> Iterator[Question]:
     """A guarantee that is only the sum of its children's is theirs to reclaim."""
-
-    def check(vertex: Tenant, claim: Property) -> Finding:
-        for key, amount in vertex.guarantee.items():
-            want = _as_guaranteed(holdings_of, vertex, model.probes[vertex], key, amount)
-            if amount and not want.is_sure():
-                return want.suspicion(claim, " of its guarantee")
-            if amount and (finding := want.stranded(claim, " of its guarantee")):
-                return finding
-        return claim.proved(_gets(vertex, vertex.guarantee))
-
     for name, vertex in model.tree.named.items():
         if any((vertex.terms.guarantee or {}).values()):
-            yield Property("guarantee-reclaimable", name).decide(partial(check, vertex))
+            check = partial(gets, model, holdings_of, model.probes[vertex], vertex.guarantee)
+            yield Property(Claim.RECLAIMABLE, name, vertex), check
 
 
-def always_gets(
+def gets(
     model: PolicyModel,
     holdings_of: HoldingsOf,
-    clock: Deadline,
-    vertex: Tenant,
     works: list[Work],
     amounts: Amounts,
     claim: Property,
 ) -> Finding:
-    """By its guarantee; or else by what others cannot hold, or hold at a lower priority."""
+    """By its guarantee; or else, for an expectation, by what others cannot hold."""
+    vertex, covers = claim.tenant or model.tree.root, []
+    works = [work for work in works if work.priority < SYSTEM_CRITICAL] or works
     for key, amount in amounts.items():
-        want = _as_guaranteed(holdings_of, vertex, works, key, amount)
-        if not amount:
-            continue
-        if not want.is_sure():
-            borrowing = _as_borrower(model, clock, vertex, works, key, amount) if works else None
-            if not borrowing or borrowing.works[0].permanent or not borrowing.is_sure():
-                is_owed = amount <= vertex.promised(key)
-                return (want if is_owed else borrowing or want).suspicion(claim, "")
-            want = borrowing
-        if finding := want.stranded(claim, ""):
-            return finding
-    return claim.proved(_gets(vertex, amounts))
+        if amount:
+            found = _AmountCheck(model, holdings_of, claim, key, amount).decide(works)
+            if isinstance(found, Finding):
+                return found
+            covers.append(found)
+    return claim.proved(describe_coverage(model, vertex, covers), covers=covers)
 
 
-def _as_borrower(
-    model: PolicyModel, clock: Deadline, vertex: Tenant, works: list[Work], key: str, amount: int
-) -> _Request:
-    best = max(works, key=lambda work: (not work.permanent, work.preempts, work.priority))
-    waiter = WaitingJob(vertex, False, best.priority, best.preempts)
-    return _Request(as_of_now(model, split_pool(key)[0], clock), waiter, [best], key, amount)
+class _AmountCheck:
+    def __init__(
+        self, model: PolicyModel, holdings_of: HoldingsOf, claim: Property, key: str, amount: int
+    ) -> None:
+        self._model, self._holdings_of, self._claim = model, holdings_of, claim
+        self._key, self._amount, self._resource = key, amount, split_pool(key)[0]
+        self._vertex = vertex = claim.tenant or model.tree.root
+        self._is_owed = claim.claim is Claim.RECLAIMABLE or amount <= vertex.promised(key)
+        of_what = " of its guarantee" * (claim.claim is Claim.RECLAIMABLE)
+        self._wanted = show_amount(key, amount) + of_what
+        self._groups = [group for group in model.open_groups if group.offers(key)]
+        self._halves = task_sizes.half_shares(self._groups, self._resource)
+        # A device is of no use with less.
+        self._least = {r: round_unit(r, half) for r, half in self._halves.items()}
+        keys = [key, *vertex.guarantee]
+        self._stated = taints.stated(model, keys)
+        self._tolerated = self._stated | taints.unavoidable(model, keys)
+
+    def decide(self, works: list[Work]) -> Coverage | Finding:
+        model = self._model
+        anywhere = {w: [g for g in self._groups if not model.is_barred(w, g)] for w in works}
+        if self._groups and not any(anywhere.values()):
+            return self._stopped(anywhere)
+        refusals = {work: self._refusal(work) for work in works if anywhere[work]}
+        if refusals and all(refusals.values()):
+            return next(filter(None, refusals.values()))
+        anywhere = {work: groups for work, groups in anywhere.items() if not refusals.get(work)}
+        tolerated = {
+            work: [g for g in groups if not taints.against(work, g, self._tolerated)]
+            for work, groups in anywhere.items()
+        }
+        usable = {
+            work: [g for g in groups if not self._tight(work, g, self._least)]
+            for work, groups in tolerated.items()
+        }
+        if not (want := self._sure(usable)):
+            return self._failure(usable, tolerated, anywhere)
+        want, works = self._by_one_class(want)
+        return Shortage(want, self._wanted).stranded(self._claim) or self._coverage(want, works)
+
+    def _request(self, places: Places, *, guaranteed: bool) -> Request:
+        priority = max((work.priority for work in places if places[work]), default=0)
+        if not guaranteed:  # By rule 8, permanent work may be refused as a borrower.
+            places = {work: groups for work, groups in places.items() if not work.permanent}
+        elif not powers_of(self._vertex.terms).reclaims_any:
+            places = {w: groups for w, groups in places.items() if w.priority == priority} or places
+        waiter = WaitingJob(self._vertex, guaranteed, priority)
+        return Request(self._holdings_of(self._resource), waiter, places, self._key, self._amount)
+
+    def _sure(self, places: Places) -> Request | None:
+        ways = (True,) if self._claim.claim is Claim.RECLAIMABLE else (True, False)
+        wants = (self._request(places, guaranteed=way) for way in ways)
+        return next((want for want in wants if want.is_sure), None)
+
+    def _by_one_class(self, want: Request) -> tuple[Request, list[Work]]:
+        """The classes of which any one gets all of it alike, or none."""
+        alike: dict[Hashable, list[Work]] = defaultdict(list)
+        for work, groups in want.places.items():
+            limits = (self._limits(work, group) for group in groups)
+            alike[*groups, *limits, is_kept_together(work), *self._rooms(work, {})].append(work)
+        best: tuple[Request, list[Work]] = want, []
+        for works in alike.values():
+            places = {work: want.places[work] for work in works}
+            one = self._request(places, guaranteed=want.waiter.guaranteed)
+            if one.is_sure and (self._merit(one, works) > self._merit(*best)):
+                best = one, works
+        return best
+
+    def _limits(self, work: Work, group: NodeGroup) -> frozenset[Account]:
+        """Those that could matter: its own are left out if they have room for any such jobs."""
+        model, needs = self._model, {**self._halves, self._resource: 1, SLOTS: 1}
+        return frozenset(
+            account
+            for resource, each in needs.items()
+            for account in model.limits(work, group, resource)
+            if model.is_shared(account, self._vertex)
+            or model.ceiling(account) < each * self._amount
+        )
+
+    def _merit(self, want: Request, works: list[Work]) -> tuple[bool, bool, int, int]:
+        """Best are classes that are not for filling gaps, and that may use the most nodes."""
+        is_firm = any(not work.may_yield for work in works)
+        return bool(works), is_firm, len(want.groups), len(works)
+
+    def _rooms(self, work: Work, beside: Amounts, size: int = 0) -> list[float]:
+        """How many tasks the ResourceQuotas of each namespace are sure to let run."""
+        request = self._task(beside, size or self._unit)
+        return admission.sure_tasks(
+            self._model.quotas.rooms(self._vertex, work.class_name, request)
+        )
+
+    def _task(self, beside: Amounts, size: int) -> Amounts:
+        return {self._resource: size} | {r: each * size for r, each in beside.items()}
+
+    @cached_property
+    def _unit(self) -> int:
+        unit = round_unit(self._resource, self._amount)
+        return 1 if self._amount % unit else unit
+
+    def _refusal(self, work: Work) -> Finding | None:
+        model, task = self._model, self._task(self._least, self._unit)
+        rooms, tasks = model.quotas.rooms(self._vertex, work.class_name, task), self._amount
+        if sum(admission.sure_tasks(rooms)) * self._unit < tasks:
+            fits = sum(room.tasks for room in rooms) * self._unit >= tasks
+            what = self._wanted + f", with {show_amounts(self._least)} for each" * bool(self._least)
+            return admission.over_quota(model, rooms, what, self._claim, fits_alone=fits)
+        return admission.crowded_out(model, work, task, self._claim)
+
+    def _tight(self, work: Work, group: NodeGroup, beside: Amounts) -> tuple[Account, int] | None:
+        """A limit on another resource that may leave too little, with what is needed of it."""
+        for resource, each in beside.items():
+            for account in self._model.limits(work, group, resource):
+                under = (
+                    g.capacity[self._resource] for g in self._groups if g.counts_for(account[2])
+                )
+                need = each * min(self._amount, sum(under))
+                if not self._is_left(work, account, need):
+                    return account, need
+        return None
+
+    def _is_left(self, work: Work, account: Account, need: int) -> bool:
+        model, vertex = self._model, self._vertex
+        if model.ceiling(account) < need or not model.is_shared(account, vertex):
+            return model.ceiling(account) >= need
+        holdings = self._holdings_of(split_pool(account[2])[0])
+        stays = WaitingJob(vertex, self._is_owed, work.priority).judge(holdings)
+        return others_leave(holdings, need, [account], vertex, stays)
+
+    def _coverage(self, want: Request, works: list[Work]) -> Coverage | Finding:
+        vertex, amount, some = self._vertex, self._amount, works or list(want.places)
+        if not want.waiter.guaranteed and vertex.borrow_for is not None:
+            cause = f"{vertex.name} may borrow no more once a loan has expired (`borrow_for`)"
+            return self._claim.unknown(cause, f"guarantee it {self._wanted}")
+
+        def is_allowed(beside: Amounts, size: int) -> bool:
+            return all(
+                sum(self._rooms(work, beside, size)) >= amount // size
+                and not any(self._tight(work, group, beside) for group in want.places[work])
+                for work in some
+            )
+
+        sure = task_sizes.sure_sizes(want) if works else ()
+        sizes = list(takewhile(partial(is_allowed, {}), sure)) or [1]
+        roomy = (
+            size
+            for size in (sizes if works and self._halves and want.fits_whole else ())
+            if task_sizes.leaves_half_shares(want, size) and is_allowed(self._halves, size)
+        )
+        both = [size for size, same in zip(sizes, roomy, strict=False) if size == same]
+        size, slots = (both or sizes)[-1], self._most_tasks(want, some)
+        if slots is not None and slots * max(size, self._unit) < amount:
+            return self._too_few_tasks(want, slots, size)
+        hard = (
+            taint for group in want.groups for taint in taints.against(some[0], group, self._stated)
+        )
+        in_one = max(self._rooms(some[0], self._halves if both else {})) * self._unit >= amount
+        return Coverage(
+            key=self._key,
+            amount=amount,
+            classes=tuple(work.task.class_name for work in works),
+            task_size=size,
+            beside=self._halves if both else {},
+            most_tasks=slots,
+            tolerates=tuple(taints.keys_of(hard)),
+            gangs=bool(works) and in_one and not is_kept_together(some[0]),
+        )
+
+    def _most_tasks(self, want: Request, works: list[Work]) -> int | None:
+        """What limits on `pods` are sure to leave. None if that is enough for the smallest."""
+        model, enough = self._model, -(-self._amount // self._unit)
+        most = enough
+        for work in works:
+            rooms = model.quotas.rooms(self._vertex, work.class_name, {SLOTS: 1})
+            most = int(min(most, sum(admission.sure_tasks(rooms))))
+            for account in {a for g in want.places[work] for a in model.limits(work, g, SLOTS)}:
+                most = min(most, model.ceiling(account))
+                while most and not self._is_left(work, account, most):
+                    most //= 2
+        return most if most < enough else None
+
+    def _too_few_tasks(self, want: Request, slots: int, size: int) -> Finding:
+        name, fix = self._vertex.name, "raise the limit on `pods`"
+        works = list(want.places)
+        limits = {a for w in works for g in want.places[w] for a in self._model.limits(w, g, SLOTS)}
+        if shared := sorted(a for a in limits if self._model.is_shared(a, self._vertex)):
+            return self._limited(works[0], shared[0], max(1, slots + 1))
+        largest = max(n.allocatable.get(self._resource, 0) for g in want.groups for n in g.nodes)
+        if slots * largest < self._amount:
+            message = f"{name} may run {slots} pods, too few for {self._wanted}"
+            return self._claim.refuted(message, fix)
+        cause = (
+            f"{name} may run {slots} pods, and others' work may leave places only for tasks of "
+            f"{show_amount(self._resource, size)}"
+        )
+        return self._claim.unknown(cause, fix)
+
+    def _stopped(self, places: Places) -> Finding:
+        model, name = self._model, self._vertex.name
+        stop = next(filter(None, (model.stop(work, self._groups[0]) for work in places)), None)
+        message = f"{name} may not run any work that could use {self._wanted}"
+        fix = "raise that" if stop else f"give {name} a class that may run where {self._key} is"
+        shortage = Shortage(self._request(places, guaranteed=True), self._wanted)
+        return self._claim.refuted(
+            message + f": {stop}" * bool(stop), fix, partial(shortage.candidates, {})
+        )
+
+    def _failure(self, usable: Places, tolerated: Places, anywhere: Places) -> Finding:
+        """The first condition without which it would be sure is to blame."""
+        if usable != tolerated and (want := self._sure(tolerated)):
+            for work, group, _ in want.routes:
+                if tight := self._tight(work, group, self._least):
+                    return self._limited(work, *tight)
+        shortage = Shortage(self._request(tolerated, guaranteed=self._is_owed), self._wanted)
+        if tolerated != anywhere and (want := self._sure(anywhere)):
+            against = (t for w, g, _ in want.routes for t in taints.against(w, g, self._tolerated))
+            keys = taints.keys_of(against)
+            cause = f", as its jobs do not tolerate {show_names(keys)}"
+            return shortage.suspicion(self._claim, cause, taints.remedy(keys))
+        return shortage.suspicion(self._claim)
+
+    def _limited(self, work: Work, account: Account, need: int) -> Finding:
+        """By a limit on another resource: its own, or one that others can use up."""
+        model, vertex, fix = self._model, self._vertex, loosening(account)
+        needs = f"{self._wanted} needs at least {show_amount(account[2], need)}"
+        if model.ceiling(account) < need:
+            most = show_amount(account[2], model.ceiling(account))
+            plays = tuple if account[0] == QUOTA else partial(self._plays, work, account, {})
+            return self._claim.refuted(f"{needs}, but {show_limit(account)} is {most}", fix, plays)
+        holdings = self._holdings_of(split_pool(account[2])[0])
+        blockers = WaitingJob(vertex, self._is_owed, work.priority).blockers(holdings, account)
+        full = no(call("may_post", blockers, need, model.ceiling(account)))
+        others = outsiders(holdings, vertex)
+        case = holdings.fewest([full], [each for each in others if each.sort.kind.lasts]) or {}
+        by = f" by {describe(holdings, case)}" if case else ""
+        message = f"{needs}, and {show_limit(account)} can be used up{by}"
+        fix += f", or limit the {account[2]} of each tenant that shares it"
+        return self._claim.suspected(message, fix, partial(self._plays, work, account, case))
+
+    def _plays(self, work: Work, account: Account, case: dict[Holding, int]) -> Iterator[Candidate]:
+        for has_budgets in (False, True)[: 1 + bool(case)]:
+            builder = WorkloadBuilder(self._model, has_budgets=has_budgets)
+            holdings = self._holdings_of(split_pool(account[2])[0])
+            at = add_blockers(holdings, case, builder)
+            wanted = builder.ask(work, self._key, self._amount, self._groups, at, self._least)
+            yield Candidate(tuple(builder.jobs), Starves(tuple(wanted)))

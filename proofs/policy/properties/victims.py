@@ -11,12 +11,14 @@ from msgspec.structs import replace
 from apportion.core.state.rights import powers_of
 from apportion.core.state.work import Work
 from apportion.proofs.policy.counterexamples.contention import evictions
-from apportion.proofs.policy.findings import Candidate, Finding, Property
+from apportion.proofs.policy.findings import Candidate, Finding, Property, Question
 from apportion.proofs.policy.model.policy_model import PolicyModel, show_class, subject_of
 from apportion.proofs.policy.model.rights import Between, EvictionRight, EvictionRights
 from apportion.proofs.policy.model.tenant_pairs import TenantPair, beside
+from apportion.spec.model.cluster import SYSTEM_CRITICAL
 from apportion.spec.model.events import EvictionReason as Reason
 from apportion.spec.model.tenants import Tenant
+from apportion.spec.output.claims import Claim
 from apportion.spec.output.units import show_duration, show_names
 
 _MOST_TRIED = 6
@@ -109,24 +111,28 @@ class NewVictims:
         self, old: EvictionRights, new: EvictionRights, tenant_pairs: list[TenantPair]
     ) -> None:
         self._old, self._new, self._pairs = old, new, tenant_pairs
+        self._stated = new.model.policy.classes
         self._news: dict[tuple[int, int], list[tuple[str, str, EvictionRight]]] = {}
         self._reclaimed: dict[int, set[tuple[str, bool]]] = {}
         self._threats: dict[TenantPair, dict[str, list[Threat]]] = {}
 
-    def findings(self) -> Iterator[Finding]:
+    def questions(self) -> Iterator[Question]:
         pasts: dict[Work, list[TenantPair]] = defaultdict(list)
         for pair in self._pairs:
             for work in self._new.model.probes[pair.new]:
                 if self._old.model.probe(pair.old, work.task.class_name):
                     pasts[work].append(pair)
         for work in filter(pasts.__contains__, self._new.model.subjects):
-            claim = Property("no-new-victims", subject_of(work))
-            yield claim.decide(partial(self._check, work, pasts[work]))
+            claim = Property(Claim.NO_NEW_VICTIMS, subject_of(work), work.tenant)
+            yield claim, partial(self._check, work, pasts[work])
 
     def _check(self, work: Work, tenant_pairs: list[TenantPair], claim: Property) -> Finding:
+        proviso = ""
         for pair in tenant_pairs:
             was = self._old.model.probe(pair.old, work.task.class_name) or work
             threats, when = self._new_threats(pair, was, work), "now"
+            if threats and all(self._is_own_doing(pair, each) for each in threats):
+                threats, proviso = [], ", but for its own tenant's pods of a system class"
             if plain := [threat for threat in threats if not threat.opts_out]:
                 threats = plain
             elif threats:
@@ -140,7 +146,14 @@ class NewVictims:
                 return claim.suspected(
                     message, fix, partial(candidates, self._new.model, work, threats)
                 )
-        return claim.proved("nobody can evict it who could not before")
+        return claim.proved("nobody can evict it who could not before" + proviso)
+
+    def _is_own_doing(self, pair: TenantPair, threat: Threat) -> bool:
+        """Every cluster has the system classes, and so a class above the highest of a policy."""
+        by = threat.evictor
+        is_own = by.tenant is pair.new and by.tenant not in self._new.model.strangers
+        is_usual = by.priority >= SYSTEM_CRITICAL and by.class_name not in self._stated
+        return is_own and is_usual and bool(self._old.model.probe(pair.old, by.task.class_name))
 
     def _new_threats(self, pair: TenantPair, was: Work, work: Work) -> list[Threat]:
         if pair not in self._threats:

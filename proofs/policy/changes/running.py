@@ -2,15 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from apportion.core.state.nodes import NOWHERE, contains
 from apportion.core.state.quota.accounts import CLASS, HEADROOM, TENANT
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
-from apportion.proofs.policy.findings import Finding, Property
+from apportion.proofs.policy.findings import Property, Question
 from apportion.proofs.policy.model.policy_model import show_class
-from apportion.proofs.policy.model.smt import SmtSession, call, no
+from apportion.spec.output.claims import Claim
 from apportion.spec.output.units import (
     show_amount,
     show_count,
@@ -19,8 +20,7 @@ from apportion.spec.output.units import (
     show_quantity,
 )
 from apportion.spec.output.vocabulary import Vocabulary
-
-_PROPERTY = "running-work-within-limits"
+from apportion.spec.rules import capacity
 
 
 class _Fault(NamedTuple):
@@ -31,31 +31,30 @@ class _Fault(NamedTuple):
     fix: str
 
 
-def running_work(old: State, new: State, ask: SmtSession, words: Vocabulary) -> Iterator[Finding]:
+def running_work(old: State, new: State, words: Vocabulary) -> Iterator[Question]:
     """What the old policy would not have admitted either counts only if it gets worse."""
     faults: dict[str, list[_Fault]] = defaultdict(list)
-
-    def check(claim: Property) -> Finding:
-        before = {fault.about: fault.size for fault in _faults(old, ask)}
-        for fault in _faults(new, ask):
-            if fault.size > before.get(fault.about, 0):
-                faults[fault.subject].append(fault)
-        pods = show_count(sum(not work.system for work in new.staying), f"running {words.task}")
-        return claim.proved(f"the change puts none of the {pods} outside a limit")
-
-    whole = Property(_PROPERTY, "cluster").decide(check)
+    before = {fault.about: fault.size for fault in _faults(old)}
+    for fault in _faults(new):
+        if fault.size > before.get(fault.about, 0):
+            faults[fault.subject].append(fault)
     for subject, found in faults.items():
         message, fix = "; ".join(f.message for f in found), "; ".join(f.fix for f in found)
-        yield Property(_PROPERTY, subject).refuted(message, fix)
+        yield (
+            Property(Claim.RUNNING_WORK, subject),
+            partial(Property.refuted, message=message, fix=fix),
+        )
     if not faults:
-        yield whole
+        pods = show_count(sum(not work.system for work in new.staying), f"running {words.task}")
+        message = f"the change puts none of the {pods} outside a limit"
+        yield Property(Claim.RUNNING_WORK, "cluster"), partial(Property.proved, message=message)
 
 
-def _faults(state: State, ask: SmtSession) -> Iterator[_Fault]:
+def _faults(state: State) -> Iterator[_Fault]:
     accounts = state.plain_accounts
     for account, held in accounts.held_by(state.staying).items():
         (kind, owner, key), ceiling = account, accounts.ceiling(account)
-        if kind in (TENANT, CLASS, HEADROOM) and _exceeds(ask, held, ceiling):
+        if kind in (TENANT, CLASS, HEADROOM) and not capacity.may_post(0, held, ceiling):
             who = f"work outside {owner}" if kind == HEADROOM else owner
             message = (
                 f"{who} holds {show_amount(key, held)}, but may hold {show_quantity(key, ceiling)}"
@@ -66,7 +65,7 @@ def _faults(state: State, ask: SmtSession) -> Iterator[_Fault]:
     for key in state.guarantees.keys:
         guarantees, root = state.guarantees, state.tenants.root
         held, room = guarantees.permanent(root, key), guarantees.unpromised(root, key)
-        if _exceeds(ask, held, room):
+        if not capacity.may_post(0, held, room):
             message = (
                 f"work that cannot be taken back holds {show_amount(key, held - room)} "
                 "that is guaranteed to others"
@@ -79,10 +78,6 @@ def _faults(state: State, ask: SmtSession) -> Iterator[_Fault]:
             misfits[work.tenant.name, cause, fix].append(work.name)
     for (tenant, cause, fix), names in misfits.items():
         yield _Fault(tenant, (tenant, cause), len(names), f"{show_names(names)}: {cause}", fix)
-
-
-def _exceeds(ask: SmtSession, held: int, ceiling: int) -> bool:
-    return ask.is_possible(no(call("may_post", 0, held, ceiling)))
 
 
 def _misfits(state: State, work: Work) -> Iterator[tuple[str, str]]:

@@ -1,0 +1,63 @@
+"""`no-access-lost`: a change shuts no tenant's class out of a resource."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+from apportion.core.state.work import Work
+from apportion.proofs.policy.findings import Finding, Property, Question
+from apportion.proofs.policy.model import taints
+from apportion.proofs.policy.model.policy_model import (
+    PolicyModel,
+    show_class,
+)
+from apportion.proofs.policy.model.tenant_pairs import TenantPair
+from apportion.proofs.policy.properties.shortages import loosening, show_limit
+from apportion.spec.model.amounts import SLOTS
+from apportion.spec.model.cluster import SYSTEM_CRITICAL
+from apportion.spec.model.tenants import Tenant
+from apportion.spec.output.claims import Claim
+
+
+def no_access_lost(
+    old: PolicyModel, new: PolicyModel, tenant_pairs: list[TenantPair]
+) -> Iterator[Question]:
+    """Of the tenants that the old policy names, and of classes other than the system's."""
+
+    def check(heir: Tenant, name: str, claim: Property) -> Finding:
+        works, work = pasts[heir, name], new.probe(heir, name)
+        had = {resource for was in works for resource in _accessible(old, was)}
+        if not had or (work and had <= _accessible(new, work)):
+            return claim.proved("it can still ask for every resource that it could")
+        if not work:
+            fix = f"keep {show_class(works[0])}, and keep it among the `classes` of {heir.name}"
+            return claim.refuted(f"{heir.name} may no longer run work of that class", fix)
+        resource = min(had - _accessible(new, work), key=old.resources.index)
+        message = f"it can no longer get any {resource}"
+        for group in (group for group in new.open_groups if group.capacity.get(resource)):
+            if stop := new.stop(work, group):
+                return claim.refuted(f"{message}: {stop}", "raise that")
+            for account in new.limits(work, group, resource):
+                if not new.ceiling(account):
+                    return claim.refuted(
+                        f"{message}: {show_limit(account)} is 0", loosening(account)
+                    )
+        return claim.refuted(f"{message}: it may run on no node that has some", "undo that")
+
+    pasts: dict[tuple[Tenant, str], list[Work]] = defaultdict(list)
+    for pair in tenant_pairs:
+        for was in () if pair.old in old.strangers else old.probes[pair.old]:
+            if was.priority < SYSTEM_CRITICAL:
+                pasts[pair.new, was.task.class_name].append(was)
+    for heir, name in pasts:
+        claim = Property(Claim.NO_ACCESS_LOST, f"{heir.name}/{name or '(none)'}", heir)
+        yield claim, partial(check, heir, name)
+
+
+def _accessible(model: PolicyModel, work: Work) -> set[str]:
+    tolerated = taints.stated(model, model.resources)
+    tolerated |= taints.unavoidable(model, model.resources)
+    groups = [g for g in model.places(work) if g.is_open and not taints.against(work, g, tolerated)]
+    return {
+        r for r in model.resources if r != SLOTS and any(model.most(work, g, r) for g in groups)
+    }

@@ -1,0 +1,1 @@
+"""What bears on each claim, and what becomes of it."""
