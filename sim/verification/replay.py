@@ -130,6 +130,10 @@ def _story(record: Record) -> Iterator[str]:
         yield f"And so on, for {sum(map(len, acts[_MOST_LINES - 1 :]))} more jobs."
 
 
+def _kind(class_name: str) -> str:
+    return f"of class {class_name}" if class_name else "without a class"
+
+
 def _line(jobs: list[JobRecord]) -> str:
     first, all_jobs = jobs[0].submission, [job.submission for job in jobs]
     what = show_amounts(total(map(held_by, all_jobs)))
@@ -138,7 +142,6 @@ def _line(jobs: list[JobRecord]) -> str:
     filters = (each for job in all_jobs for each in job.constraints.node_filters)
     nodes = sorted({name for each in filters for name in each.any_of[0][0].values})
     where = f" on {show_names(nodes)}" if nodes else ""
-    kind = f"of class {first.class_name}" if first.class_name else "without a class"
     length = "with no end" if first.duration is None else f"to run {show_duration(first.duration)}"
     if first.max_runtime is not None:
         length += f", with a deadline of {show_duration(first.max_runtime)}"
@@ -146,11 +149,8 @@ def _line(jobs: list[JobRecord]) -> str:
         length += f", taking {show_duration(first.grace)} to stop"
     length += ", opting out of eviction" * (not first.preemptible)
     for role in first.roles:
-        more = show_count(role.tasks, "more pod")
-        length += f", in a gang with {more} " + (
-            f"of class {role.class_name}" if role.class_name else "without a class"
-        )
+        length += f", in a gang with {show_count(role.tasks, 'more pod')} {_kind(role.class_name)}"
     length += ", under a disruption budget that lets none go" * (first.disruption_budget == 0)
     names = show_names([job.name for job in all_jobs], 2)
     who = f"At {show_duration(first.submit)}, {first.tenant}"
-    return f"{who} submits {names}, {kind}: {what}{where}, {length}."
+    return f"{who} submits {names}, {_kind(first.class_name)}: {what}{where}, {length}."

@@ -76,7 +76,7 @@ class Verifier:
         self._began, self.clock = time.monotonic(), Deadline(time_limit)
         self._cluster, self._old, self._new, self._words = cluster, old, new, words
         self._old_cluster = old_cluster or cluster
-        before = old and Side(self._old_cluster, old, gaps[0])
+        before = Side(self._old_cluster, old, gaps[0]) if old else None
         self.analysis = Analysis(before, Side(cluster, new, gaps[-1]), _emptied, self.clock, words)
         # These take time too, which is better spent before the limit than after it.
         self._notes = tuple(self.analysis.notes())

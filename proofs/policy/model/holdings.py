@@ -140,7 +140,8 @@ class Holdings:
             for (kind, accounts), gang in found.items()
             if not any(
                 (other, fewer) != (kind, accounts) and fewer <= accounts and _covers(other, kind)
-                for other, fewer in found
+                for (other, fewer), (work, mate) in found.items()
+                if work is mate or gang[0] is not gang[1]  # A plain case is easier to replay.
             )
         }
 
@@ -261,7 +262,9 @@ class Holdings:
             nothing_else = call("=", plus(sorted(names.keys() - set(allowed))), 0)
             return self.ask.example([*facts, nothing_else], allowed)
 
-        if (case := only(holding.amount for holding in among)) is None:
+        plain = [holding for holding in among if not holding.mate]
+        tries = (only(h.amount for h in each) for each in (plain, among)[: 1 + (plain != among)])
+        if (case := next((each for each in tries if each is not None), None)) is None:
             return None
         for _, name in sorted((amount, name) for name, amount in case.items())[:_MOST_TRIMS]:
             if name in case and (smaller := only(sorted(case.keys() - {name}))) is not None:
@@ -272,10 +275,14 @@ class Holdings:
 HoldingsOf = Callable[[str], Holdings]
 
 
+def _ranks(model: PolicyModel) -> bool:
+    """Elsewhere no reclaim looks at a priority, and fewer kinds make shorter questions."""
+    return any(terms.reclaims == "lower" for terms in model.policy.tenants.values())
+
+
 def in_the_end(model: PolicyModel) -> KindOf:
     """For a job that can wait for borrowed work to end, or to pass its `min_runtime`."""
-    # Elsewhere no reclaim looks at a priority, and fewer kinds make shorter questions.
-    ranks = any(terms.reclaims == "lower" for terms in model.policy.tenants.values())
+    ranks = _ranks(model)
 
     def kind_of(work: Work, mate: Work, group: NodeGroup) -> Obstacle:
         lasts, priority = model.lasts(work, group), max(work.priority, mate.priority)
@@ -287,6 +294,7 @@ def in_the_end(model: PolicyModel) -> KindOf:
 
 def at_once(model: PolicyModel) -> KindOf:
     """For a job that cannot wait for work to end or to become evictable."""
+    ranks = _ranks(model)
 
     def kind_of(work: Work, mate: Work, group: NodeGroup) -> Obstacle:
         is_promised = model.may_claim(work) and model.promises_in(group)
@@ -299,7 +307,7 @@ def at_once(model: PolicyModel) -> KindOf:
             )
         )
         permanent, priority = work.permanent or mate.permanent, max(work.priority, mate.priority)
-        return Obstacle(permanent, model.lasts(work, group), sheltered, priority)
+        return Obstacle(permanent, model.lasts(work, group), sheltered, priority * ranks)
 
     return kind_of
 

@@ -86,13 +86,27 @@ def _most_weight(want: Request) -> int | None:
         return None
     forms = model.forms(*model.works)
     others = [work for work in forms if vertex not in work.tenant.path]
-    if any(not work.preemptible or eviction_allowance(work) is not None for work in others):
+    if any(eviction_allowance(work) is not None for work in others):
         return None
     rivals = (
         c for above in vertex.path for c in (above.parent or above).children if c is not above
     )
     weights = [_weight_below(model, rival, want) for rival in rivals]
+    if not all(work.preemptible for work in others):
+        weights.append(_most_permanent(model, vertex, want.holdings.resource))
     return None if None in weights else sum(filter(None, weights))
+
+
+def _most_permanent(model: PolicyModel, vertex: Tenant, device: str) -> int | None:
+    """By rule 8, it borrows what is guaranteed to nobody, at each level above the vertex."""
+    facts, tree = model.dump.guarantees, model.dump.tenants
+    if device not in vertex.guarantee or any(
+        facts.permanent(facts.root, key) > facts.unpromised(facts.root, key)
+        for key in facts.sizes(tree.named[vertex.name])
+    ):
+        return None
+    above = (facts.root, *tree.named[vertex.name].path[:-1])
+    return sum(facts.unpromised(each, device) + 1 for each in above)
 
 
 def _weight_below(model: PolicyModel, vertex: Tenant, want: Request) -> int | None:

@@ -236,8 +236,8 @@ class WaitBounds:
 
         smaller = f", or limit {work.tenant.name} to less {key}"
         return Hindrance(
-            f"other tenants' endless work counts under {show_limit(account)}, so a job that asks for "
-            f"{show_amount(key, amount)} may never fit",
+            f"other tenants' endless work counts under {show_limit(account)}, so a job that "
+            f"asks for {show_amount(key, amount)} may never fit",
             "give the tenants that share it only `classes` that end"
             + smaller * (work.tenant not in model.strangers),
             candidates,
