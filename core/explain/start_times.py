@@ -73,7 +73,8 @@ class StartTimes:
             return Say.NO_AGING()
         paused = state.cluster.reservations.get(job.name)
         if paused and state.promised_job(paused) is job:
-            return Say.PAUSED(tasks=_names(obstacles(state, job, paused)))
+            tasks = _names(obstacles(state, job, paused))
+            return Say.PAUSED(tasks=tasks) if tasks else Say.PAUSED_FOR_ANY()
         if (signature := state.signature(job)) not in self._hindrances:
             if len(self._hindrances) >= _MOST_JUDGED_YOUNG and not has_aged(job, state.now):
                 return self._in_queue(job, Say.NOT_YET(aging=job.aging))

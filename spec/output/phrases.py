@@ -117,6 +117,7 @@ class Say(Enum):
     STALLED = "{held}, none of which has since {since:time}"
     IDLES = "{held}, so that {gpus:count GPU} may idle until {until:time}"
     PAUSED = "its reservation is paused until {tasks:names 3} or other work in its way has ended"
+    PAUSED_FOR_ANY = "its reservation is paused until work in its way has ended"
     CANNOT_CLAIM = "no room is held for it: {cause}"
     NO_AGING = "no room is held for it: the policy that it is under has `aging: never`"
     TOO_YOUNG = "room is held for it in its turn, once it has waited {aging:duration}"

@@ -88,7 +88,7 @@ def test_a_wider_right_to_reclaim_is_news_though_another_tenant_had_it(before, a
     assert results(new, old)[name].verdict == "proved"
 
 
-@pytest.mark.parametrize("terms", ["priority: 0", "priority: 9, yields: true"])
+@pytest.mark.parametrize("terms", ["priority: 0", "priority: 9, yields: true, checkpoint: 5m"])
 def test_a_class_that_may_no_longer_opt_out_has_new_victims(terms):
     old, new = (
         f"classes: {{top: {{priority: 9}}, c: {{{terms}, opt_out: {lets}}}}}"
@@ -209,7 +209,9 @@ def test_a_deadline_of_its_own_lets_any_class_into_the_bounded_pool():
 
 def test_without_a_bounded_pool_a_guarantee_leaves_the_bound_unknown():
     facts = cluster(*NODES, classes={"c": PriorityClass(0)}, default_class="c")
-    text = "aging: 5m\nclasses: {c: {max_runtime: 1h}}\n"
+    slow = results("aging: 5m\nclasses: {c: {max_runtime: 1h}}", facts=facts)
+    assert "to stop" in slow["bounded-wait:other-namespace/c"].counterexample.story[0]
+    text = "aging: 5m\nclasses: {c: {max_runtime: 1h, grace: 30s}}\n"
     assert results(text, facts=facts)["bounded-wait:other-namespace/c"].verdict == "proved"
     result = results(text + HALVES % "", facts=facts)["bounded-wait:a/c"]
     assert (result.verdict, "reserved" in result.message) == ("unknown", True)

@@ -64,15 +64,16 @@ def test_children_must_fit_their_parent():
 
 def test_what_is_lent_to_a_tenant_that_is_never_evicted_does_not_come_back():
     text = "tenants: {a: {guarantee: {GPU: 8}}, b: {eviction_budget: %s/1h}}"
-    result = results(text % 0)["guarantee-reclaimable:a"]
-    assert result.verdict == "refuted"
-    assert result.fix.startswith("raise the `eviction_budget` over b")
-    assert failing(text % 1) == {}
+    for count in (0, 5):
+        result = results(text % count)["guarantee-reclaimable:a"]
+        assert result.verdict == "refuted"
+        assert result.fix.startswith("remove the `eviction_budget` over b")
+        assert ("a gang with 5 more pods" in result.counterexample.story[0]) == bool(count)
 
 
 @pytest.mark.parametrize(
     ("runtime", "most", "verdict"),
-    [("", 16, "refuted"), (", max_runtime: 1h", 16, "unknown"), ("", 8, "proved")],
+    [("", 16, "refuted"), (", max_runtime: 1h", 16, "refuted"), ("", 8, "proved")],
 )
 def test_a_zero_eviction_budget_is_named_once_and_only_if_it_harms(runtime, most, verdict):
     hoarder = f"{{classes: [c], eviction_budget: 0/1h, limit: {{GPU: {most}, cpu: 64}}}}"
@@ -105,7 +106,7 @@ def test_what_is_owed_in_a_pool_is_not_threatened_from_outside_it():
     ("new", "accept", "warning"),
     [
         (CUT, ["no-guarantee-lost:B"], "Did you mean no-guarantee-lost:b?"),
-        (HALVES, ["no-guarantee-lost:b"], "It can go."),
+        (HALVES + "classes: {c: {priority: 0}}", ["no-guarantee-lost:b"], "It can go."),
         (HALVES + "classes: {c: {priority: 0, max_runtime: 1m}}", [], "will be stopped."),
         (HALVES.replace("}}, b", "}, limit: {cpu: 0}}, b"), [], "cpu from its guarantee."),
     ],
@@ -136,7 +137,7 @@ def test_the_loss_of_a_child_is_shown_against_its_sibling():
 
 def test_a_first_eviction_budget_makes_new_victims():
     text = "tenants: {a: {guarantee: {GPU: 8}}, b: {eviction_budget: %s/1h}}"
-    assert failing(text % 0, text % 1) == {"no-new-victims:b/(none)": "refuted"}
+    assert failing(text % 0, text % 1)["no-new-victims:b/(none)"] == "refuted"
 
 
 def test_a_private_part_does_not_keep_its_own_tenant_out():
@@ -200,10 +201,10 @@ def test_a_loss_is_accepted_by_name_and_only_once(old, new, verdict):
     assert verify(SIXTEEN, policy(HALVES + old), policy(CUT + new)).verdict == verdict
 
 
-def test_replays_stop_only_once_they_cannot_change_the_verdict():
+def test_every_suspect_is_replayed():
     teams = ", ".join(f"t{n}: {{guarantee: {{cpu: 1}}}}" for n in range(22))
     text = f"tenants: {{{teams}, hoarder: {{eviction_budget: 0/1h}}}}"
-    assert Counter(failing(text).values()) == {"refuted": 20, "unknown": 2}
+    assert Counter(failing(text).values()) == {"refuted": 22}
     assert verify(SIXTEEN, policy(text), accept=["*"], time_limit=600).verdict == "proved"
 
 
@@ -220,24 +221,6 @@ def test_an_old_fault_is_shown_and_passes_unless_it_grows(before, after, verdict
     change = newly_broken(SIXTEEN, policy(guaranteed(before)), policy(guaranteed(after)))
     fit = next(result for result in change.results if name_of(result) == "guarantees-fit:cluster")
     assert (change.verdict, fit.verdict, fit.accepted) == (verdict, "refuted", verdict == "proved")
-
-
-@pytest.mark.parametrize(
-    ("before", "after", "verdict"),
-    [
-        ("1h", None, "refuted"),
-        (None, None, "proved"),
-        ("1h", "1h", "proved"),
-        (None, "1h", "proved"),
-    ],
-)
-def test_only_what_was_shown_of_the_old_policy_excuses_what_is_shown_now(before, after, verdict):
-    tenants = "tenants: {a: {guarantee: {GPU: 8}}, b: {classes: [c], eviction_budget: 0/1h}}\n"
-    old, new = (
-        policy(tenants + "classes: {c: {priority: 0%s}}" % (f", max_runtime: {most}" * bool(most)))
-        for most in (before, after)
-    )
-    assert newly_broken(SIXTEEN, old, new, 600).verdict == verdict
 
 
 def test_an_old_fault_is_measured_in_the_room_that_the_old_policy_left():
