@@ -1,12 +1,13 @@
 """A place in an object. It remembers what was said of it, so that the rest can be reported."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import NamedTuple, TypeVar
 
 from apportion.adapters.fields import FieldError, printable, show
-from apportion.adapters.importing.findings import Fidelity, Finding
+from apportion.adapters.importing.bearing import EVERY_CLAIM, Bearing, nothing, on
+from apportion.adapters.importing.findings import Fidelity, Finding, without_indexes
 from apportion.adapters.kubernetes.decoding.conform import conform
 from apportion.adapters.kubernetes.decoding.documents import refuse
 from apportion.adapters.kubernetes.decoding.objects import Numeral
@@ -15,15 +16,27 @@ from apportion.adapters.quantity import check_resource_name, parse_thousandths, 
 from apportion.adapters.yaml_tree import LinedMapping
 from apportion.spec.errors import InputError
 from apportion.spec.model.amounts import CPU, SLOTS
+from apportion.spec.output.claims import Claim
 
 _Value = TypeVar("_Value")
 
 _MOST_AMOUNT = 2**63 - 1  # Kueue's and Kubernetes' arithmetic saturates there.
 
+NEVER_REQUESTED = nothing("no pod can request it")
+_UNKNOWN = on(EVERY_CLAIM, fix="correct the field, or remove it")
+
 
 class Origin(NamedTuple):
     file: str
     subject: str
+
+
+class Doubt(NamedTuple):
+    """Something inexact that was said of a field."""
+
+    cause: str  # It has no place in a file, so it is the same after an edit elsewhere.
+    bearing: Bearing
+    own: frozenset[str] | None  # The tenants of the field's object. None stands for all.
 
 
 class Field:
@@ -35,7 +48,13 @@ class Field:
         self.origin, self.path, self.value = origin, path, value
         self.line, self._written = line, written
         self._below: dict[str | int, Field] = {}
-        self._said: tuple[Fidelity, str] | None = None
+        self._root = self
+        self._tenants: frozenset[str] | None = None
+        self._said: list[tuple[Fidelity, str, Bearing | None]] = []
+
+    def belongs_to(self, tenants: Iterable[str]) -> None:
+        """Names the tenants of its whole object. Until then, it is taken to be of all."""
+        self._root._tenants = frozenset(tenants)
 
     @property
     def given(self) -> bool:
@@ -49,6 +68,7 @@ class Field:
             self._below[key] = Field(
                 self.origin, path, mapping.get(key), line or self.line, key in mapping
             )
+            self._below[key]._root = self._root
         return self._below[key]
 
     def entries(self) -> dict[str, "Field"]:
@@ -60,6 +80,7 @@ class Field:
         for index, item in enumerate(self.value or ()):
             line = item.line if isinstance(item, LinedMapping) else self.line
             self._below.setdefault(index, Field(self.origin, f"{self.path}[{index}]", item, line))
+            self._below[index]._root = self._root
         return [self._below[index] for index in range(len(self.value or ()))]
 
     def read(self, kind: type[_Value], default: _Value | None = None) -> _Value:
@@ -99,54 +120,75 @@ class Field:
         try:
             check_resource_name(resource, also=(SLOTS,))
         except FieldError:
-            self.unsupported("no pod can request a resource of this name, so it is left out")
+            self.unsupported("a resource of this name is left out", NEVER_REQUESTED)
             return False
         return True
 
     def exact(self, note: str) -> None:
         """An absent field whose default is kept needs no word."""
         if self._written:
-            self._said = Fidelity.EXACT, note
+            self.exact_default(note)
 
     def exact_default(self, note: str) -> None:
-        self._said = Fidelity.EXACT, note
+        """It replaces what was said before."""
+        self._said = [(Fidelity.EXACT, note, None)]
 
-    def approximated(self, note: str) -> None:
-        self._said = Fidelity.APPROXIMATED, note
+    def approximated(self, note: str, bearing: Bearing) -> None:
+        self._add(Fidelity.APPROXIMATED, note, bearing)
 
-    def unsupported(self, note: str) -> None:
-        self._said = Fidelity.UNSUPPORTED, note
+    def unsupported(self, note: str, bearing: Bearing) -> None:
+        self._add(Fidelity.UNSUPPORTED, note, bearing)
+
+    def _add(self, fidelity: Fidelity, note: str, bearing: Bearing) -> None:
+        """One doubt does not lift another."""
+        self._said = [*(each for each in self._said if each[2]), (fidelity, note, bearing)]
 
     def fault(self, cause: str, fix: str = "") -> InputError:
         return FieldError(self.path, cause, fix).in_file(*self.origin, self.line)
 
     def findings(self) -> Iterator[Finding]:
+        return (field._finding() for field in self._reported())
+
+    def doubts(self) -> Iterator[Doubt]:
+        for field in self._reported():
+            place = ": ".join(filter(None, (self.origin.subject, without_indexes(field.path))))
+            for fidelity, note, bearing in field._said:
+                if bearing is not None:
+                    cause = printable(f"{place} is {fidelity}: {note}")
+                    yield Doubt(cause, bearing, self._root._tenants)
+
+    def _reported(self) -> Iterator["Field"]:
         """What was said of a field covers all below it, unless something there was looked at."""
-        if self._said is not None:
-            yield self._finding(*self._said)
-        elif self._written and not (self._below and self.value):
+        if not self._said and self._written and not (self._below and self.value):
             if self.value in (None, "", [], {}):
-                yield self._finding(Fidelity.EXACT, "it is empty, which means the default")
+                self.exact("it is empty, which means the default")
             else:
-                yield self._finding(Fidelity.UNSUPPORTED, "it is ignored")
+                self.unsupported("it is ignored", _UNKNOWN)
+        if self._said:
+            yield self
         if self._below and isinstance(self.value, Mapping):
             known = [key for key in self._below if isinstance(key, str) and key not in self.value]
             for key in [key for key in self.value if key not in self._below]:
                 near = get_close_matches(key[:80], known, n=1)
                 hint = f"; perhaps {near[0]} was meant" if near else ""
-                self[key].unsupported(f"it is unknown, and ignored{hint}")
+                self[key].unsupported(f"it is unknown, and ignored{hint}", _UNKNOWN)
         for field in self._below.values():
-            yield from field.findings()
+            yield from field._reported()
 
-    def _finding(self, fidelity: Fidelity, note: str) -> Finding:
+    def _finding(self) -> Finding:
+        fidelities, notes, _ = zip(*self._said, strict=True)
+        bearings = [bearing for _, _, bearing in self._said if bearing]
+        claims = {claim for each in bearings for claim in each.claims}
         return Finding(
             file=self.origin.file,
             line=self.line,
             object=printable(self.origin.subject),
             field=printable(self.path),
-            fidelity=fidelity,
-            note=printable(note),
+            fidelity=max(fidelities, key=list(Fidelity).index),
+            note=printable("; ".join(dict.fromkeys(notes))),
             written=self._written,
+            bears_on=tuple(claim for claim in Claim if claim in claims),
+            harmless_because=bearings[0].reason if bearings and not claims else None,
         )
 
     def _mapping(self) -> Mapping[str, object]:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from itertools import combinations
 
 from apportion.adapters.fields import suggest
+from apportion.adapters.importing.bearing import EVERY_CLAIM, NodeTest, nothing, on
 from apportion.adapters.importing.cursor import Field
 from apportion.spec.model.constraints import Labels
 
@@ -17,12 +18,6 @@ Place = frozenset[tuple[str, str]]
 EVERYWHERE: Place = frozenset()
 
 NO_SUCH_FLAVOR = "no ResourceFlavor is named"
-
-_UNSUPPORTED = {
-    "nodeTaints": "only the taints on the nodes themselves keep pods away",
-    "tolerations": "they are not added to pods, so a manifest needs its own",
-    "topologyName": "a flavor has no topology; a class can have `required_topology`",
-}
 
 
 def may_overlap(one: Place, other: Place) -> bool:
@@ -43,10 +38,10 @@ class Flavors:
             elif (pool := self._pools.setdefault(place, name)) == name:
                 labels.exact(f"they define the pool {name}")
             else:
-                labels.approximated(f"the flavor {pool} has the same, so both are the pool {pool}")
-            for key, why in _UNSUPPORTED.items():
-                if flavor["spec"][key].value:
-                    flavor["spec"][key].unsupported(why)
+                labels.approximated(
+                    f"the flavor {pool} has the same, so both are the pool {pool}",
+                    nothing("quotas that this adds up have findings of their own"),
+                )
 
     @property
     def pools(self) -> dict[str, Labels]:
@@ -62,7 +57,8 @@ class Flavors:
             raise name.fault(cause, fix)
         return name.approximated(
             f"{cause}, so its quota is taken to be of every node, though Kueue admits nothing"
-            f" to a queue whose flavor does not exist; {fix}"
+            f" to a queue whose flavor does not exist; {fix}",
+            on(EVERY_CLAIM, fix=fix),
         )
 
     def place(self, flavor: str) -> Place:
@@ -83,5 +79,6 @@ class Flavors:
                 for name, rival in ((one, other), (other, one)):
                     self._objects[name]["spec"]["nodeLabels"].approximated(
                         f"a node could also have the labels of {rival}; work there would count"
-                        " under both pools, where Kueue charges one flavor"
+                        " under both pools, where Kueue charges one flavor",
+                        on(EVERY_CLAIM, where=NodeTest(first | second)),
                     )

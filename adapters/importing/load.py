@@ -5,30 +5,31 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from apportion.adapters.importing.catalogue import Catalogue
-from apportion.adapters.importing.classes import read_classes
+from apportion.adapters.importing.catalogue import KAI_QUEUE, NOT_BUILT, Catalogue
+from apportion.adapters.importing.classes import read_classes, read_default_class
 from apportion.adapters.importing.cursor import Origin
 from apportion.adapters.importing.findings import Imported
-from apportion.adapters.importing.flavors import Flavors
-from apportion.adapters.importing.kueue_admission import read_admission
-from apportion.adapters.importing.kueue_amounts import set_amounts
-from apportion.adapters.importing.kueue_flavor_order import read_flavor_order
-from apportion.adapters.importing.kueue_preemption import read_preemption
-from apportion.adapters.importing.kueue_quotas import read_quotas
-from apportion.adapters.importing.kueue_tree import read_forest
+from apportion.adapters.importing.gaps import find_gaps
+from apportion.adapters.importing.kai import read_kai
+from apportion.adapters.importing.kueue.convert import read_kueue
 from apportion.adapters.importing.resource_quotas import read_resource_quotas
 from apportion.adapters.importing.tenants import Tenants
-from apportion.adapters.importing.volcano import read_volcano
+from apportion.adapters.importing.volcano.queues import read_volcano
 from apportion.adapters.policy.load import parse_policy
 from apportion.adapters.policy.text import write_policy
 from apportion.adapters.source import Source, read_chunks, source_name
 from apportion.adapters.yaml_tree import read_yaml
 from apportion.spec.errors import InputError
 from apportion.spec.model.policy import Policy
+from apportion.spec.output.claims import OF_AMOUNTS, OF_VICTIMS, OF_WAITS, Gap
 
 MOST_BYTES = 256 * 2**20
 
 _SUFFIXES = (".yaml", ".yml", ".json")
+_THROUGH_QUEUES = (
+    "All work on the queues' nodes goes through the queues, which are all among the files. Kueue,"
+    " Volcano and KAI take no room back from other pods."
+)
 
 
 def import_policy(sources: Sequence[Source]) -> Imported:
@@ -37,8 +38,7 @@ def import_policy(sources: Sequence[Source]) -> Imported:
     catalogue = Catalogue()
     for file in dict.fromkeys(each for source in unique for each in _files(source)):
         if Path(file).stem == "kustomization":  # It often has no `kind`.
-            why = "kustomize is not run, so its patches are not applied; pipe in what it builds"
-            catalogue.pass_over(Origin(source_name(file), "Kustomization"), None, why)
+            catalogue.pass_over(Origin(source_name(file), "Kustomization"), None, *NOT_BUILT)
             continue
         with closing(read_chunks(file, MOST_BYTES)) as chunks:
             catalogue.read(chunks, source_name(file))
@@ -93,24 +93,49 @@ def _files(source: Source) -> Iterator[Source]:
 
 def _convert(catalogue: Catalogue, name: str) -> Imported:
     if not catalogue.has_terms:
-        fix = "give Kueue's or Volcano's queues, ResourceQuotas or PriorityClasses"
+        fix = "give Kueue's, Volcano's or KAI's queues, ResourceQuotas or PriorityClasses"
         raise InputError(name, "holds nothing to import", fix=fix)
-    tenants, flavors = Tenants(), Flavors(catalogue.of("ResourceFlavor"))
-    roots = read_forest(catalogue, tenants)
-    set_amounts(roots, read_quotas(roots, flavors), flavors, tenants)
-    read_admission(catalogue, roots, tenants)
-    read_preemption(roots, tenants)
-    read_flavor_order(roots, flavors, tenants)
-    read_volcano(catalogue.of("Queue"), tenants)
-    has_queues = bool(catalogue.of("ClusterQueue") or catalogue.of("Queue"))
+    tenants, classes = Tenants(), read_classes(catalogue)
+    kueue = read_kueue(catalogue, tenants)
+    volcano = read_volcano(catalogue, tenants)
+    kai = read_kai(catalogue.of(KAI_QUEUE), tenants, classes)
+    present = [each for each in (kueue, volcano, kai) if each.scheduler]
     read_resource_quotas(catalogue.of("ResourceQuota"), tenants)
+    if default := read_default_class(catalogue):
+        for tenant, terms in tenants.terms.items():
+            if terms.parent is None and terms.default_class is None:
+                tenants.set(tenant, default_class=default)
     across = any(terms.preempts_while_borrowing for terms in tenants.terms.values())
     policy = Policy(
-        priority_scope="tenant" if has_queues and not across else "global",
-        pools=flavors.pools,
-        classes=read_classes(catalogue),
+        aging="never" if present else None,  # None of them holds room for a job that waits.
+        evict_for_share=any(each.evict_for_share for each in present),
+        priority_scope="tenant" if present and not across else "global",
+        pools=kueue.pools,
+        classes=dict(sorted(classes.items(), key=lambda it: (-(it[1].priority or 0), it[0]))),
         tenants=tenants.in_tree_order(),
+        assume_tolerated=kueue.assume_tolerated,
     )
     # Reading it back holds it to every limit of a policy file, such as its size and depth.
     checked = parse_policy(write_policy(policy), f"the policy imported from {name}")
-    return Imported(checked, tuple(catalogue.findings()))
+    gaps = find_gaps(catalogue.doubts(), checked.tenants)
+    assumes = [sentence for each in present for sentence in each.assumes]
+    return Imported(
+        checked,
+        tuple(catalogue.findings()),
+        gaps=(*gaps, *_gaps_of([each.scheduler or "" for each in present])),
+        assumes=(_THROUGH_QUEUES, *assumes) if present else (),
+        only_with={gap: tests for gap, tests in gaps.items() if tests},
+    )
+
+
+def _gaps_of(schedulers: list[str]) -> Iterator[Gap]:
+    """Those that no one field is the cause of."""
+    for each in schedulers:
+        cause = f"{each} holds no room for a job that waits, and bounds no victim's grace"
+        yield Gap(cause=cause, claims=OF_WAITS)
+    if len(schedulers) > 1:
+        yield Gap(
+            cause=f"{' and '.join(schedulers)} each keep their own accounts, and are one tree here",
+            fix="verify each one's queues apart, on its own nodes",
+            claims=OF_AMOUNTS | OF_VICTIMS,
+        )

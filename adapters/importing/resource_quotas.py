@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from apportion.adapters.importing.bearing import OF_ADMISSION, nothing, on
 from apportion.adapters.importing.cursor import Field
 from apportion.adapters.importing.tenants import Tenants
 from apportion.adapters.kubernetes.decoding.objects import ScopeSelector
@@ -9,6 +10,7 @@ from apportion.adapters.kubernetes.translation.quotas import pod_key
 from apportion.spec.model.amounts import Amounts
 
 _STILL_APPLIES = "the ResourceQuota itself applies if it is in the cluster's dump"
+_LEFT_OUT = on(OF_ADMISSION, fix="give the ResourceQuota with the cluster instead")
 
 
 def read_resource_quotas(quotas: Mapping[str, Field], tenants: Tenants) -> None:
@@ -23,7 +25,7 @@ def read_resource_quotas(quotas: Mapping[str, Field], tenants: Tenants) -> None:
         if classes is None or queued & {namespace, ""}:
             why = "its scope cannot be said" if classes is None else "its pods belong to queues"
             for _, _, entry in limits:
-                entry.unsupported(f"{why}; {_STILL_APPLIES}")
+                entry.unsupported(f"{why}; {_STILL_APPLIES}", _LEFT_OUT)
             continue
         if limits and namespace not in owners:
             tenant = owners[namespace] = tenants.add(namespace, "namespace")
@@ -38,9 +40,18 @@ def read_resource_quotas(quotas: Mapping[str, Field], tenants: Tenants) -> None:
             else:
                 tenants.set(owners[namespace], limit=_lower(terms.limit, resource, amount))
             if len(classes) > 1:
-                entry.approximated("each class gets the whole amount, which they ought to share")
+                why = "each class gets the whole amount, which they ought to share"
+                entry.approximated(why, on(OF_ADMISSION))
             else:
                 entry.exact(f"it becomes `{'class_limits' if classes else 'limit'}`")
+    drawing: dict[str, set[str]] = {namespace: {tenant} for namespace, tenant in owners.items()}
+    for tenant, terms in tenants.terms.items():
+        for queue in terms.queues:
+            drawing.setdefault(queue.rpartition("/")[0], set()).add(tenant)
+    for name, quota in quotas.items():
+        quota.belongs_to(
+            each for key in (name.partition("/")[0], "") for each in drawing.get(key, ())
+        )
 
 
 def _lower(limit: Amounts, resource: str, amount: int) -> Amounts:
@@ -54,9 +65,11 @@ def _limits(hard: Field) -> list[tuple[str, int, Field]]:
         with entry.faults():
             key = pod_key(written, resource)
         if key is None:
-            entry.unsupported("it does not limit what pods request")
+            entry.unsupported(
+                "it does not limit what pods request", nothing("verdicts are of pods")
+            )
         elif key.startswith("limits."):
-            entry.unsupported(f"a policy counts requests, not limits; {_STILL_APPLIES}")
+            entry.unsupported(f"a policy counts requests, not limits; {_STILL_APPLIES}", _LEFT_OUT)
         elif entry.names_resource(resource := key.removeprefix("requests.")):
             limits.append((resource, entry.amount(resource), entry))
     return limits
@@ -79,5 +92,6 @@ def _classes(spec: Field) -> tuple[str, ...] | None:
             return classes
         raise only["values"].fault("In needs at least one value")
     for part in (*scopes.each(), *[selector] * bool(expressions)):
-        part.unsupported("a limit is for all of a tenant's pods, or for named classes")
+        why = "a limit is for all of a tenant's pods, or for named classes"
+        part.unsupported(why, nothing("the quota's amounts have findings of their own"))
     return None

@@ -23,7 +23,7 @@ def import_(
     ] = False,
     strict: Annotated[bool, Option("--strict", help="Exit 1 if anything is not exact.")] = False,
 ) -> None:
-    """Turn Kueue's or Volcano's queues into a policy.
+    """Turn Kueue's, Volcano's or KAI's queues into a policy.
 
     ResourceQuotas and PriorityClasses are read too. The policy goes to stdout, and what could not
     be said exactly goes to stderr.

@@ -5,6 +5,7 @@ from collections import Counter
 from apportion.adapters.importing import Fidelity, Finding, Imported
 from apportion.adapters.importing.findings import grouped, show_field
 from apportion.cli.terminal.page import Page
+from apportion.spec.output.claims import Claim
 from apportion.spec.output.units import show_count
 
 _WORST_FIRST = (Fidelity.UNSUPPORTED, Fidelity.APPROXIMATED, Fidelity.EXACT)
@@ -35,9 +36,24 @@ def _list_each(page: Page, findings: list[Finding]) -> None:
         place = each.file if each.line is None else f"{each.file}:{each.line}"
         page.paragraph(": ".join(filter(None, (place, each.object, show_field(each)))))
         page.paragraph(each.note, depth=2)
+        if each.fidelity is not Fidelity.EXACT:
+            page.paragraph(_bearing(each), depth=2)
 
 
 def _list_grouped(page: Page, findings: list[Finding]) -> None:
-    for what, note in grouped(findings):
-        page.paragraph(what)
-        page.paragraph(note, depth=2)
+    by_bearing: dict[str, list[Finding]] = {}
+    for each in findings:
+        by_bearing.setdefault(_bearing(each), []).append(each)
+    for bearing, alike in by_bearing.items():
+        for what, note in grouped(alike):
+            page.paragraph(what)
+            page.paragraph(note, depth=2)
+            page.paragraph(bearing, depth=2)
+
+
+def _bearing(finding: Finding) -> str:
+    if not finding.bears_on:
+        return f"No verdict depends on it: {finding.harmless_because}."
+    if len(finding.bears_on) == len(Claim):
+        return "Where it applies, verify proves nothing."
+    return f"Where it applies, verify does not prove {', '.join(finding.bears_on)}."

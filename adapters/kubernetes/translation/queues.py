@@ -1,4 +1,4 @@
-"""The queue and the class that a pod has by Kueue's labels, or by Volcano's markers."""
+"""The queue and the class that a pod has by Kueue's or KAI's labels, or by Volcano's markers."""
 
 from apportion.adapters.kubernetes.decoding.inventory import Inventory
 from apportion.adapters.kubernetes.decoding.objects import (
@@ -13,6 +13,7 @@ from apportion.spec.model.cluster import SYSTEM_CRITICAL
 
 _QUEUE = "kueue.x-k8s.io/queue-name"
 _ADMITTED_FROM = "kueue.x-k8s.io/local-queue-name"  # Kueue adds it to the pods that it admits.
+_KAI_QUEUE = "kai.scheduler/queue"
 _CLASS = "kueue.x-k8s.io/priority-class"
 
 _NO_MARKS = Metadata()
@@ -20,8 +21,8 @@ _NO_MARKS = Metadata()
 
 def is_marked(workload: Metadata) -> bool:
     """Whether a Job or a Deployment gives its pods a queue or a class."""
-    labels = workload.labels
-    return _QUEUE in labels or _CLASS in labels or bool(workload.annotations.volcano_queue)
+    has_label = any(key in workload.labels for key in (_QUEUE, _KAI_QUEUE, _CLASS))
+    return has_label or bool(workload.annotations.volcano_queue)
 
 
 class Queues:
@@ -39,6 +40,7 @@ class Queues:
     def of(self, pod: LivePod, gang: str | None) -> tuple[str | None, str, int | None]:
         """Its queue, its class and its priority."""
         first, second = pod.metadata, self._inherited(pod) if self._marked else _NO_MARKS
+        in_kai = second.labels.get(_KAI_QUEUE) or first.labels.get(_KAI_QUEUE)  # The owner's wins.
         if pod.origin.kind != "Pod":  # A workload's labels outrank its template's.
             first, second = second, first
         group = self._groups.get(gang) if gang else None
@@ -49,6 +51,7 @@ class Queues:
             or (group and group.body.spec.queue)
             or first.annotations.volcano_queue
             or second.annotations.volcano_queue
+            or in_kai
             or None
         )
         if label := first.labels.get(_CLASS) or second.labels.get(_CLASS):

@@ -2,10 +2,12 @@
 
 from itertools import combinations
 
+from apportion.adapters.importing.bearing import OF_ANY_EVICTION, OF_STARTS, Reach, nothing, on
 from apportion.adapters.importing.cursor import Field
 from apportion.adapters.importing.flavors import Flavors, may_overlap
-from apportion.adapters.importing.kueue_tree import Vertex
+from apportion.adapters.importing.kueue.tree import Vertex
 from apportion.adapters.importing.tenants import Tenants
+from apportion.spec.output.claims import OF_LIMITS, OF_VICTIMS
 
 
 def read_flavor_order(roots: list[Vertex], flavors: Flavors, tenants: Tenants) -> None:
@@ -32,20 +34,26 @@ def read_flavor_order(roots: list[Vertex], flavors: Flavors, tenants: Tenants) -
 
 
 def _report_flavors(field: Field, names: list[str], flavors: Flavors, *, has_rival: bool) -> None:
-    places, notes = [flavors.place(name) for name in names], []
+    places = [flavors.place(name) for name in names]
+    if len(places) > 1:
+        field.exact("their order becomes `pools`")
     if places and all(places):
-        notes.append(
+        field.approximated(
             "other queues' flavors get a limit of 0, but a node in no pool is not ruled out:"
-            " there only the sum of what this queue may hold binds"
+            " there only the sum of what this queue may hold binds",
+            nothing("its guarantees and its cohort's limits count only the nodes of its flavors"),
         )
     if len(places) > 1 and has_rival:
-        notes.append("the flavors of all resource groups become one order of `pools`")
+        field.approximated(
+            "the flavors of all resource groups become one order of `pools`, where Kueue picks one"
+            " of each group, even if no node has the labels of both",
+            on(OF_STARTS | OF_LIMITS),
+        )
     elif any(may_overlap(*pair) for pair in combinations(places, 2)):
-        notes.append("in the order of `pools`, a node counts only for the first flavor that has it")
-    if notes:
-        field.approximated("; ".join(notes))
-    elif len(places) > 1:
-        field.exact("their order becomes `pools`")
+        field.approximated(
+            "in the order of `pools`, a node counts only for the first flavor that has it",
+            nothing("flavors that share nodes have findings of their own"),
+        )
 
 
 def _report_fungibility(spec: Field, *, may_borrow: bool, may_evict: bool) -> None:
@@ -53,15 +61,17 @@ def _report_fungibility(spec: Field, *, may_borrow: bool, may_evict: bool) -> No
     borrow, evict, preference = spec["whenCanBorrow"], spec["whenCanPreempt"], spec["preference"]
     if may_borrow and borrow.read(str, "") != "TryNextFlavor":
         borrow.approximated(
-            "a job takes a later flavor in which it is guaranteed before it borrows an earlier one"
+            "a job takes a later flavor in which it is guaranteed before it borrows an earlier one",
+            on(OF_ANY_EVICTION, fix="set it to TryNextFlavor"),
         )
     else:
         borrow.exact("a job borrows only if it has room in no flavor without that")
     if may_evict and evict.read(str, "TryNextFlavor") != "TryNextFlavor":
-        evict.unsupported("a job takes free room in a later flavor before it evicts")
+        why = "a job takes free room in a later flavor before it evicts"
+        evict.unsupported(why, on(OF_VICTIMS, Reach.TREE))
     else:
         evict.exact("a job evicts only if it has room in no flavor without that")
     if may_borrow and may_evict and preference.read(str, "") == "PreemptionOverBorrowing":
-        preference.unsupported("a job borrows rather than evict")
+        preference.unsupported("a job borrows rather than evict", on(OF_VICTIMS, Reach.TREE))
     else:
         preference.exact("a job borrows rather than evict")

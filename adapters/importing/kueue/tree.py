@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from fractions import Fraction
 
+from apportion.adapters.importing.bearing import EVERY_CLAIM, Reach, nothing, on
 from apportion.adapters.importing.catalogue import Catalogue
 from apportion.adapters.importing.cursor import Field
 from apportion.adapters.importing.tenants import Tenants, in_cycles
@@ -13,8 +13,6 @@ _LINKS = {
     "ClusterQueue": {"v1alpha1": "cohort", "v1beta1": "cohort", "v1beta2": "cohortName"},
     "Cohort": {"v1alpha1": "parent", "v1beta1": "parentName", "v1beta2": "parentName"},
 }
-_LEAST_WEIGHT = Fraction(1, 1000)
-_MOST_WEIGHT = Fraction(10**18)
 
 
 @dataclass(eq=False)
@@ -34,6 +32,16 @@ class Vertex:
         for vertex in vertices:
             vertices += vertex.children
         return vertices
+
+    def covered(self) -> set[str]:
+        return {name for g in self._groups() for name in g["coveredResources"].read(list[str], [])}
+
+    def flavors(self) -> list[list[str]]:
+        """For each resource group, in order."""
+        return [[each["name"].name() for each in g["flavors"].each()] for g in self._groups()]
+
+    def _groups(self) -> list[Field]:
+        return self.spec["resourceGroups"].each() if self.spec else []
 
     def queues(self) -> Iterator[tuple["Vertex", Field]]:
         return ((each, each.spec) for each in self.subtree() if each.is_queue and each.spec)
@@ -61,7 +69,8 @@ def read_forest(catalogue: Catalogue, tenants: Tenants) -> list[Vertex]:
             vertex.halted = True
             links[vertex].approximated(
                 "parents form a cycle, under which Kueue admits nothing; the tenant has no parent,"
-                " and a limit of 0 pods"
+                " and a limit of 0 pods",
+                nothing("neither starts any work there"),
             )
             continue
         if name not in cohorts:
@@ -71,10 +80,10 @@ def read_forest(catalogue: Catalogue, tenants: Tenants) -> list[Vertex]:
         tenants.set(vertex.tenant, parent=vertex.parent.tenant)
         links[vertex].exact(f"its parent is the tenant {vertex.parent.tenant}")
     for vertex, link in links.items():
+        link.belongs_to([vertex.tenant])
         _check_depth(vertex, link)
         if vertex.is_queue and vertex not in parents:
             link.exact_default("without a cohort it cannot borrow, so its quota is also its limit")
-        _read_weight(vertex, tenants)
     _report_misnamed_links(catalogue)
     return [each for each in (*queues, *cohorts.values()) if each.parent is None]
 
@@ -98,7 +107,8 @@ def _report_misnamed_links(catalogue: Catalogue) -> None:
             if link.value and version in names and link.path != f"spec.{names[version]}":
                 link.approximated(
                     f"it is followed here, but {version} calls it {names[version]}, so Kubernetes"
-                    " would refuse it or drop it"
+                    " would refuse it or drop it",
+                    on(EVERY_CLAIM, Reach.TREE, fix=f"write {names[version]}"),
                 )
 
 
@@ -109,25 +119,3 @@ def _check_depth(vertex: Vertex, link: Field) -> None:
             return
         vertex = vertex.parent
     raise link.fault(f"cohorts and queues nest deeper than {MOST_TENANT_DEPTH - 1} levels")
-
-
-def _read_weight(vertex: Vertex, tenants: Tenants) -> None:
-    if vertex.spec is None:
-        return
-    weight = vertex.spec["fairSharing"]["weight"]
-    has_siblings = vertex.parent is not None and len(vertex.parent.children) > 1
-    if weight.given:
-        written = Fraction(weight.thousandths(), 1000)
-        tenants.set(vertex.tenant, weight=min(max(written, _LEAST_WEIGHT), _MOST_WEIGHT))
-    if not has_siblings:
-        weight.exact("it is the tenant's weight, though it has no sibling to share with")
-    elif weight.given:
-        weight.approximated(
-            "the weight divides all that the tenant holds, and is at least 0.001; Kueue's divides"
-            " only what it borrows, and only if its configuration turns fair sharing on"
-        )
-    else:
-        weight.approximated(
-            "siblings borrow in the order of their shares of the cluster; without fair sharing,"
-            " Kueue goes by priority and then age"
-        )

@@ -9,8 +9,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from apportion.adapters.importing.flavors import EVERYWHERE, Flavors, Place
-from apportion.adapters.importing.kueue_quotas import Quota, Quotas, flavors_by_resource
-from apportion.adapters.importing.kueue_tree import Vertex
+from apportion.adapters.importing.kueue.configuration import Settings
+from apportion.adapters.importing.kueue.quotas import Quota, Quotas, flavors_by_resource
+from apportion.adapters.importing.kueue.tree import Vertex
 from apportion.adapters.importing.tenants import Tenants
 from apportion.spec.model.amounts import SLOTS, total
 
@@ -35,15 +36,18 @@ class _Share:
     lending: int | None
 
 
-def set_amounts(roots: list[Vertex], quotas: Quotas, flavors: Flavors, tenants: Tenants) -> None:
+def set_amounts(
+    roots: list[Vertex], quotas: Quotas, flavors: Flavors, tenants: Tenants, settings: Settings
+) -> None:
     amounts = {vertex: _Amounts() for vertex in quotas}
     for resource, names in sorted(flavors_by_resource(quotas, list(quotas)).items()):
         places = list(dict.fromkeys([EVERYWHERE, *map(flavors.place, sorted(names))]))
+        # Pods are the one resource that Kueue never counts unless it is covered.
+        is_barred = resource != SLOTS and not settings.ignores_undeclared
         for root in roots:
             for vertex, shares in _shares(root, resource, quotas, flavors).items():
                 above = amounts[vertex.parent].most if vertex.parent else {}
-                # Pods are the one resource that Kueue does not count unless it is covered.
-                for place in places if shares else [EVERYWHERE] * (resource != SLOTS):
+                for place in places if shares else [EVERYWHERE] * is_barred:
                     key = flavors.key(resource, place)
                     if vertex.is_queue or not _is_only_a_sum(place, shares):
                         _fill(amounts[vertex], key, place, list(shares.values()), above.get(key))

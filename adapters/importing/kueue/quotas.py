@@ -5,10 +5,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from apportion.adapters.fields import show
-from apportion.adapters.importing.cursor import Field
+from apportion.adapters.importing.bearing import (
+    EVERY_CLAIM,
+    OF_ACCESS,
+    OF_STARTS,
+    Bearing,
+    Reach,
+    on,
+)
+from apportion.adapters.importing.cursor import NEVER_REQUESTED, Field
 from apportion.adapters.importing.flavors import Flavors
-from apportion.adapters.importing.kueue_tree import Vertex
+from apportion.adapters.importing.kueue.configuration import Settings
+from apportion.adapters.importing.kueue.tree import Vertex
 from apportion.spec.model.amounts import CPU, SLOTS, is_device
+from apportion.spec.output.claims import OF_LIMITS, OF_VICTIMS, Claim
 
 
 @dataclass(frozen=True)
@@ -24,8 +34,9 @@ class Quota:
 Quotas = dict[Vertex, list[Quota]]
 
 
-def read_quotas(roots: list[Vertex], flavors: Flavors) -> Quotas:
-    quotas = {each: list(_quotas(each, flavors)) for root in roots for each in root.subtree()}
+def read_quotas(roots: list[Vertex], flavors: Flavors, settings: Settings) -> Quotas:
+    vertices = (each for root in roots for each in root.subtree())
+    quotas = {each: list(_quotas(each, flavors, settings)) for each in vertices}
     rivals = flavors_by_resource(quotas, list(quotas))
     for names in rivals.values():
         flavors.report_overlaps(names)
@@ -36,8 +47,11 @@ def read_quotas(roots: list[Vertex], flavors: Flavors) -> Quotas:
             for quota in quotas[vertex]:
                 doubt = _doubt(quota, in_tree[quota.resource], flavors, ignores_pods)
                 _report(quota, vertex, flavors, doubt)
-        for _, spec in root.queues():
-            _report_uncovered(spec["resourceGroups"], set(rivals))
+        for queue, spec in root.queues():
+            if settings.ignores_undeclared:
+                _report_uncounted(spec["resourceGroups"], queue, quotas)
+            else:
+                _report_uncovered(spec["resourceGroups"], set(rivals), settings)
     return quotas
 
 
@@ -49,7 +63,7 @@ def flavors_by_resource(quotas: Quotas, vertices: list[Vertex]) -> dict[str, set
     return found
 
 
-def _quotas(vertex: Vertex, flavors: Flavors) -> Iterator[Quota]:
+def _quotas(vertex: Vertex, flavors: Flavors, settings: Settings) -> Iterator[Quota]:
     seen: set[tuple[str, str]] = set()
     for group in vertex.spec["resourceGroups"].each() if vertex.spec else ():
         covered = group["coveredResources"].read(tuple[str, ...], ())
@@ -69,28 +83,38 @@ def _quotas(vertex: Vertex, flavors: Flavors) -> Iterator[Quota]:
                 nominal, borrowing, lending = (
                     each.amount(resource) if each.given else None for each in numbers
                 )
+                if settings.excludes(resource):
+                    for each in (entry["name"], *numbers):
+                        each.exact("Kueue's Configuration excludes this resource")
+                    continue
                 if entry["name"].names_resource(resource):
                     yield Quota(resource, flavor, nominal or 0, borrowing, lending, entry)
                     continue
                 for each in (each for each in numbers if each.given):
-                    each.unsupported("its resource is left out")
+                    each.unsupported("its resource is left out", NEVER_REQUESTED)
 
 
-def _doubt(quota: Quota, rivals: set[str], flavors: Flavors, ignores_pods: bool) -> str:
+def _doubt(
+    quota: Quota, rivals: set[str], flavors: Flavors, ignores_pods: bool
+) -> tuple[str, Bearing] | None:
     """Why the quota is not exact, if it is not."""
     place = flavors.place(quota.flavor)
     for rival in sorted(rivals - {quota.flavor}):
         if place <= flavors.place(rival) or flavors.place(rival) <= place:
             return (
                 f"{quota.flavor} and {rival} share nodes: the wider one's amounts are the sum of"
-                " both, and work counts under each that has its node"
+                " both, and work counts under each that has its node",
+                on(EVERY_CLAIM - {Claim.FIT}, fix="give the flavors labels that no node shares"),
             )
     if quota.resource == SLOTS and ignores_pods:
-        return "the cohort's total also counts the pods of queues that have no quota of pods"
-    return ""
+        why = "the cohort's total also counts the pods of queues that have no quota of pods"
+        return why, on(OF_LIMITS, Reach.TREE)
+    return None
 
 
-def _report(quota: Quota, vertex: Vertex, flavors: Flavors, doubt: str) -> None:
+def _report(
+    quota: Quota, vertex: Vertex, flavors: Flavors, doubt: tuple[str, Bearing] | None
+) -> None:
     entry, key = quota.entry, flavors.key(quota.resource, flavors.place(quota.flavor))
     entry["name"].exact(f"it is written {key}")
     targets = {
@@ -102,21 +126,37 @@ def _report(quota: Quota, vertex: Vertex, flavors: Flavors, doubt: str) -> None:
         if not entry[name].given:
             continue
         if name != "nominalQuota" and vertex.parent is None:
-            entry[name].unsupported("it needs a cohort above it, and Kueue refuses it without one")
+            why = "it needs a cohort above it, and Kueue refuses it without one"
+            entry[name].unsupported(why, on(EVERY_CLAIM, fix="remove it"))
         elif doubt:
-            entry[name].approximated(doubt)
+            entry[name].approximated(*doubt)
         else:
             entry[name].exact(f"it becomes {target}")
 
 
-def _report_uncovered(groups: Field, covered_anywhere: set[str]) -> None:
-    free = [resource for resource in (CPU, "memory") if resource not in covered_anywhere]
+def _report_uncounted(groups: Field, queue: Vertex, quotas: Quotas) -> None:
+    own = {SLOTS, *(quota.resource for quota in quotas[queue])}
+    lacked = {v: {q.resource for q in listed} - own for v, listed in quotas.items()}
+    if names := sorted({name for each in lacked.values() for name in each}):
+        groups.approximated(
+            f"its use of {' and '.join(names)} is borrowing here, but Kueue neither counts that nor"
+            " takes it back",
+            on(OF_STARTS | OF_LIMITS | OF_VICTIMS, (v.tenant for v in lacked if lacked[v])),
+        )
+        groups.approximated("no limit above it counts that use", on(OF_LIMITS, Reach.TREE))
+    else:
+        groups.exact_default("a resource that no queue covers has no limit")
+
+
+def _report_uncovered(groups: Field, covered_anywhere: set[str], settings: Settings) -> None:
+    free = [r for r in (CPU, "memory") if r not in covered_anywhere and not settings.excludes(r)]
     if not any(map(is_device, covered_anywhere)):
         free.append("devices")
     if free:
         groups.approximated(
             f"no queue covers {' or '.join(free)}, and the policy does not limit that; Kueue admits"
-            " no workload that asks for it, unless its configuration excludes the resource"
+            " no workload that asks for it, unless its configuration excludes the resource",
+            on(OF_ACCESS),
         )
     else:
         groups.exact_default("a resource that only other queues cover gets a limit of 0")

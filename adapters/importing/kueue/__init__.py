@@ -1,0 +1,1 @@
+"""Kueue's objects as tenants and pools."""

@@ -1,0 +1,1 @@
+"""Volcano's queues as tenants, by its scheduler's configuration."""
