@@ -65,13 +65,15 @@ class Holdings:
     def __init__(
         self,
         model: PolicyModel,
-        resource: str,
+        key: str,
         clock: Deadline,
         kind_of: KindOf | None = None,
     ) -> None:
+        """With a pool in its `key`, work elsewhere is left out. That could only use up limits."""
+        resource = split_pool(key)[0]
         self.model, self.resource, self.ask = model, resource, SmtSession(clock)
         self._clock, self._kind_of = clock, kind_of or in_the_end(model)
-        self.groups = [group for group in model.groups if group.capacity.get(resource)]
+        self.groups = [group for group in model.groups if group.offers(key)]
         self._keys = [k for k in model.tree.guaranteed_keys if split_pool(k)[0] == resource]
         self._ceilings = {self.room(group): group.capacity[resource] for group in self.groups}
         self.variables = [*self._running()]
@@ -90,15 +92,15 @@ class Holdings:
         for account, variables in self._by_account.items():
             most = self.ceiling(account) if account[0] == NODE else model.most_under(account)
             self.ask.given(was_posted(sum_of(variables), most))
-        for key in self._keys or [resource]:
+        for each in self._keys or [resource]:
             for family in model.tree.root.children:
-                self._within_guarantees(family, key)
-        for key in self._keys:
-            if permanent := self._permanent(model.tree.root, key):
-                self.ask.given(was_posted(permanent, self._unpromised(key)))
-        for key in model.tree.lent_keys:
-            if split_pool(key)[0] == resource and _keeps_private_parts(model, key):
-                self._with_private(model.tree.root, key, private_parts(model.tree, key))
+                self._within_guarantees(family, each)
+        for each in self._keys:
+            if permanent := self._permanent(model.tree.root, each):
+                self.ask.given(was_posted(permanent, self._unpromised(each)))
+        for each in model.tree.lent_keys:
+            if split_pool(each)[0] == resource and _keeps_private_parts(model, each):
+                self._with_private(model.tree.root, each, private_parts(model.tree, each))
 
     def room(self, group: NodeGroup) -> Account:
         """A group's nodes, as one account."""

@@ -90,6 +90,7 @@ class PolicyModel:
         self.groups = node_groups(self.state.nodes, policy.pools)
         self.open_groups = [group for group in self.groups if group.is_open]
         self.is_barred, self.mates = cache(self._find_barred), cache(self._find_mates)
+        self.can_hold = cache(self._find_can_hold)
         self._accounts: dict[tuple[Work, NodeGroup], list[Account]] = {}
 
     def _probe(self, tenant: str, class_name: str, name: str) -> Task:
@@ -206,7 +207,7 @@ class PolicyModel:
         """What the nodes have, schedulable or not."""
         return sum(g.capacity[split_pool(key)[0]] for g in self.groups if g.offers(key))
 
-    def can_hold(self, vertex: Tenant, group: NodeGroup, resource: str) -> bool:
+    def _find_can_hold(self, vertex: Tenant, group: NodeGroup, resource: str) -> bool:
         """Whether a guarantee can hold a job that asks for a resource there, beside others."""
         covered = self.state.guarantees.covers(vertex, self.asking({resource: 1}), group.index)
         return covered and any(vertex.guarantee.values())

@@ -5,6 +5,8 @@ from functools import cache
 from itertools import product
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from apportion.core.state.rights import powers_of
 from apportion.core.state.work import Work
 from apportion.proofs.policy.model.policy_model import PolicyModel, eviction_allowance
@@ -14,13 +16,14 @@ from apportion.spec.model.events import EvictionReason
 from apportion.spec.model.tenants import Tenant, common_depth
 from apportion.spec.rules import preemption, reservations
 
+_USUAL = preemption.Powers()
+
 
 class EvictionRight(NamedTuple):
     """One way in which a class can evict another."""
 
     reason: EvictionReason
-    victim: Standing
-    evictor: Standing
+    standing: int  # Of the victim.
     opts_out: bool  # Of the victim.
 
 
@@ -29,11 +32,15 @@ class _Role(NamedTuple):
 
     class_name: str
     priority: int
-    preempts: bool
-    powers: preemption.Powers
     standings: tuple[Standing, ...]
     marked: tuple[Standing, ...]  # Those at which a job that opts out can still be a victim.
+    preempts: bool = False
+    powers: preemption.Powers = _USUAL
 
+
+_Meeting = tuple[int, bool, int, bool]
+"""The victim's standing, whether it can go even if it opts out, the evictor's standing, and whether
+the victim can hold something that the evictor's guarantee lists."""
 
 Between = Mapping[tuple[str, str], tuple[EvictionRight, ...]]
 """By the victim's class and the evictor's."""
@@ -44,7 +51,7 @@ class EvictionRights:
         self.model, self._ask, self._standings = model, ask, standings
         self._casts: dict[tuple[_Role, ...], int] = {}
         self._cast = cache(self._find_cast)
-        self._between = cache(self._find_between)
+        self._between, self._plainest = cache(self._find_between), cache(_plainest)
         self._is_exposed = cache(self._can_be_evictable)
 
     def between(self, victim: Tenant, evictor: Tenant) -> Between:
@@ -94,21 +101,30 @@ class EvictionRights:
         # What a system class could evict is no news once its pods have become ordinary.
         system = [] if running else self.model.system_probes[tenant]
         roles = tuple(
-            self._role(w)
+            self._as_victim(w) if running else self._as_evictor(w)
             for w in (*self.model.probes[tenant], *system)
             if not running or (self.is_exposed(w) and eviction_allowance(w) != 0)
         )
         return self._casts.setdefault(roles, len(self._casts))
 
-    def _role(self, work: Work) -> _Role:
-        tenant, standings = work.tenant, self._standings.of(self.model, work)
+    def _as_victim(self, work: Work) -> _Role:
+        """Only what bears on that part, so that many tenants have equal roles."""
+        standings = tuple(
+            each._replace(listed=frozenset()) for each in self._standings.of(self.model, work)
+        )
         marked = tuple(
             each
             for each in (() if work.terms.opt_out else standings)
-            if not preemption.is_spared(True, each.depth, tenant.own_depth)
+            if not preemption.is_spared(True, each.depth, work.tenant.own_depth)
         )
-        powers = powers_of(tenant.terms)
-        return _Role(work.task.class_name, work.priority, work.preempts, powers, standings, marked)
+        return _Role(work.task.class_name, work.priority, standings, marked)
+
+    def _as_evictor(self, work: Work) -> _Role:
+        standings = tuple(
+            each._replace(holds=frozenset()) for each in self._standings.of(self.model, work)
+        )
+        powers = powers_of(work.tenant.terms)
+        return _Role(work.task.class_name, work.priority, standings, (), work.preempts, powers)
 
     def _find_between(self, victims: int, evictors: int, same: bool, common: int) -> Between:
         kin = preemption.Kinship(same, common, self.model.policy.priority_scope == "global")
@@ -117,33 +133,41 @@ class EvictionRights:
             (victim.class_name, evictor.class_name): rights
             for victim in casts[victims]
             for evictor in casts[evictors]
-            if (rights := _rights(victim, evictor, kin, by_share))
+            if (rights := self._rights(victim, evictor, kin, by_share))
         }
 
-
-def _rights(
-    victim: _Role, evictor: _Role, kin: preemption.Kinship, by_share: bool
-) -> tuple[EvictionRight, ...]:
-    """One for each reason and mark, at the plainest standings.
-
-    The victim is taken to be newer than the evictor, and beyond its fair share.
-    """
-    found: dict[tuple[EvictionReason, bool], EvictionRight] = {}
-    for held, guarantor in product(victim.standings, evictor.standings):
-        job = preemption.Challenger(
-            evictor.priority, guarantor.depth, evictor.preempts, evictor.powers
+    def _rights(
+        self, victim: _Role, evictor: _Role, kin: preemption.Kinship, by_share: bool
+    ) -> tuple[EvictionRight, ...]:
+        """The victim is taken to be newer than the evictor, and beyond its fair share."""
+        meetings = tuple(
+            (held.depth, held in victim.marked, own.depth, not held.holds.isdisjoint(own.listed))
+            for held, own in product(victim.standings, evictor.standings)
         )
-        for holds_listed in (not held.holds.isdisjoint(guarantor.listed), False):
+        job = preemption.Challenger(evictor.priority, 0, evictor.preempts, evictor.powers)
+        return self._plainest(job, victim.priority, meetings, kin, by_share)
+
+
+def _plainest(
+    job: preemption.Challenger,
+    priority: int,
+    meetings: tuple[_Meeting, ...],
+    kin: preemption.Kinship,
+    by_share: bool,
+) -> tuple[EvictionRight, ...]:
+    """One right for each reason and mark, at the plainest standings."""
+    found: dict[tuple[EvictionReason, bool], EvictionRight] = {}
+    for standing, is_marked, depth, may_hold in meetings:
+        for holds_listed in (may_hold, False):
             incumbent = preemption.Incumbent(
-                victim.priority,
-                held.depth,
+                priority,
+                standing,
                 holds_listed,
                 created=job.created + 1,
                 in_share=not by_share,
                 holds_owed=by_share,
             )
-            if reason := preemption.eviction_reason(job, incumbent, kin):
-                for marked in (False, held in victim.marked):
-                    right = EvictionRight(reason, held, guarantor, marked)
-                    found.setdefault((reason, marked), right)
+            if reason := preemption.eviction_reason(replace(job, standing=depth), incumbent, kin):
+                for marked in (False, is_marked):
+                    found.setdefault((reason, marked), EvictionRight(reason, standing, marked))
     return tuple(found.values())

@@ -104,12 +104,19 @@ class Standings:
                     was_posted(plus([before, load(asks, key)]), total[key]),
                 )
             held = has_room(model, vertex, asks, taken) if vertex.depth else "true"
-            loads = {key: some(load(asks, key)) for key in keys}
             if vertex.depth and not any(vertex.guarantee.values()):
                 continue
+            covered = [
+                (r, g) for r, g, _ in asks if not vertex.depth or model.can_hold(vertex, g, r)
+            ]
+            loads = {
+                key: some(load(asks, key))
+                for key in keys
+                if any(group.keys([key], resource) for resource, group in covered)
+            }
             listed = frozenset(model.state.guarantees.sizes(vertex))
             if ask.is_possible(*facts, held, *loads.values()):
-                found.append(Standing(vertex.depth, strands.union(keys), listed))
+                found.append(Standing(vertex.depth, strands.union(loads), listed))
             elif ask.is_possible(*facts, held):
                 holds = (key for key, n in loads.items() if ask.is_possible(*facts, held, n))
                 found.append(Standing(vertex.depth, strands.union(holds), listed))

@@ -9,7 +9,7 @@ from math import ceil, floor
 from typing import NamedTuple
 
 from apportion.proofs.policy.model.node_groups import NodeGroup
-from apportion.proofs.policy.model.policy_model import PolicyModel, eviction_allowance
+from apportion.proofs.policy.model.policy_model import PolicyModel
 from apportion.spec.model.amounts import CPU, Amounts
 from apportion.spec.model.tenants import Tenant
 
@@ -47,8 +47,8 @@ def _unshared(
 ) -> list[Amounts] | None:
     """The bounds on what a tenant keeps from a vertex. None if its devices' share is one."""
     limits = [above.limit for above in other.path]
-    allowances = (eviction_allowance(work) for work in model.probes[other])
-    if any(each is not None for each in allowances) and model.tree.takes_work(other):
+    has_budget = any(above.terms.eviction_budget for above in other.path)
+    if has_budget and model.probes[other] and model.tree.takes_work(other):
         return limits
     # A guarantee that only sums its children's is counted with them.
     if other in vertex.path or not gauge.lists(other.terms.guarantee, resource):

@@ -106,7 +106,18 @@ class _AmountCheck:
         elif not powers_of(self._vertex.terms).reclaims_any:
             places = {w: groups for w, groups in places.items() if w.priority == priority} or places
         waiter = WaitingJob(self._vertex, guaranteed, priority)
-        return Request(self._holdings_of(self._resource), waiter, places, self._key, self._amount)
+        model, resource = self._model, self._resource
+        limits = (
+            a for w, groups in places.items() for g in groups for a in model.limits(w, g, resource)
+        )
+        is_local = all(a[2] == self._key for a in limits if model.is_shared(a, self._vertex))
+        return Request(
+            self._holdings_of(self._key if is_local else resource),
+            waiter,
+            places,
+            self._key,
+            self._amount,
+        )
 
     def _sure(self, places: Places) -> Request | None:
         ways = (True,) if self._claim.claim is Claim.RECLAIMABLE else (True, False)
@@ -183,7 +194,7 @@ class _AmountCheck:
         model, vertex = self._model, self._vertex
         if model.ceiling(account) < need or not model.is_shared(account, vertex):
             return model.ceiling(account) >= need
-        holdings = self._holdings_of(split_pool(account[2])[0])
+        holdings = self._holdings_of(account[2])
         stays = WaitingJob(vertex, self._is_owed, work.priority).judge(holdings)
         return others_leave(holdings, need, [account], vertex, stays)
 
@@ -287,7 +298,7 @@ class _AmountCheck:
             most = show_amount(account[2], model.ceiling(account))
             plays = tuple if account[0] == QUOTA else partial(self._plays, work, account, {})
             return self._claim.refuted(f"{needs}, but {show_limit(account)} is {most}", fix, plays)
-        holdings = self._holdings_of(split_pool(account[2])[0])
+        holdings = self._holdings_of(account[2])
         blockers = WaitingJob(vertex, self._is_owed, work.priority).blockers(holdings, account)
         full = no(call("may_post", blockers, need, model.ceiling(account)))
         others = outsiders(holdings, vertex)
@@ -300,7 +311,7 @@ class _AmountCheck:
     def _plays(self, work: Work, account: Account, case: dict[Holding, int]) -> Iterator[Candidate]:
         for has_budgets in (False, True)[: 1 + bool(case)]:
             builder = WorkloadBuilder(self._model, has_budgets=has_budgets)
-            holdings = self._holdings_of(split_pool(account[2])[0])
+            holdings = self._holdings_of(account[2])
             at = add_blockers(holdings, case, builder)
             wanted = builder.ask(work, self._key, self._amount, self._groups, at, self._least)
             yield Candidate(tuple(builder.jobs), Starves(tuple(wanted)))

@@ -34,7 +34,7 @@ class Threat(NamedTuple):
 
 def threats_to(rights: EvictionRights, victim: Work) -> Iterator[Threat]:
     for evictor, right in rights.against(victim):
-        yield Threat(evictor, right.reason, right.victim.depth)
+        yield Threat(evictor, right.reason, right.standing)
     yield from (Threat(evictor, Reason.STARVATION) for evictor in rights.claimants(victim))
 
 
@@ -176,7 +176,7 @@ class NewVictims:
             reclaimed |= self._reclaimable(before)
             for name, by, right in self._difference(before, after):
                 if evictor := new.model.probe(now, by):
-                    threat = Threat(evictor, right.reason, right.victim.depth, None, right.opts_out)
+                    threat = Threat(evictor, right.reason, right.standing, None, right.opts_out)
                     is_usual = right.reason is Reason.RECLAIM and not _reclaims_more(was, now)
                     found.append((name, threat, is_usual))
         threats: dict[str, list[Threat]] = defaultdict(list)

@@ -211,18 +211,18 @@ class WaitBounds:
         return None
 
     def _crowding(self, tenant: Tenant, account: Account, amount: int) -> str:
-        holdings = self._holdings_of(split_pool(account[2])[0])
+        holdings = self._holdings_of(account[2])
         endless = holdings.of_others(account, tenant, _is_endless)
         return no(call("may_post", endless, amount, holdings.ceiling(account)))
 
     def _can_be_crowded(self, tenant: Tenant, account: Account, amount: int) -> bool:
-        holdings = self._holdings_of(split_pool(account[2])[0])
+        holdings = self._holdings_of(account[2])
         return not others_leave(holdings, amount, [account], tenant, _is_endless)
 
     def _crowded(self, work: Work, group: NodeGroup, account: Account, amount: int) -> Hindrance:
         model, key = self.model, account[2]
         resource = split_pool(key)[0]
-        holdings = self._holdings_of(resource)
+        holdings = self._holdings_of(key)
 
         def candidates() -> Iterator[Candidate]:
             others = [s for s in outsiders(holdings, work.tenant) if s.sort.kind.lasts and s.work]

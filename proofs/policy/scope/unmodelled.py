@@ -9,7 +9,7 @@ from apportion.proofs.policy.model.policy_model import PolicyModel, eviction_all
 from apportion.spec.model.amounts import SLOTS
 from apportion.spec.model.cluster import FOREVER
 from apportion.spec.model.constraints import selects
-from apportion.spec.model.policy import Policy
+from apportion.spec.model.policy import Expectation, Policy
 from apportion.spec.output.claims import OF_AMOUNTS, Claim, Gap
 from apportion.spec.output.units import show_names
 
@@ -51,15 +51,22 @@ def misplaced_work(model: PolicyModel, _: Policy | None) -> Iterator[Gap]:
         if not (all_reclaim and dump.job_of[work].preemptible)
         or eviction_allowance(work) is not None
     ]
-    owners = frozenset(work.tenant.name for work in strays)
+    owners = {above.name for work in strays for above in work.tenant.path}
+    owners &= {each.tenant for each in model.policy.expect if not _is_a_limit(model, each)}
     for works, claims, tenants in (
         (kept, OF_AMOUNTS, None),
         (strays, {Claim.STARTS_WITHIN}, None),
-        (strays, {Claim.AT_MOST}, owners),
+        (strays, {Claim.AT_MOST}, frozenset(owners)),
     ):
         if works:
             cause = f"the policy would not have started {_names(works)} there"
             yield Gap(cause=cause, fix=fix, claims=frozenset(claims), tenants=tenants)
+
+
+def _is_a_limit(model: PolicyModel, expectation: Expectation) -> bool:
+    """Whether a tenant's own limit says as much as its `at_most`, wherever its work runs."""
+    limit = model.tree.named[expectation.tenant].limit if expectation.tenant else {}
+    return all(limit.get(key, FOREVER) <= most for key, most in expectation.at_most.items())
 
 
 def earlier_terms(model: PolicyModel, old: Policy | None) -> Iterator[Gap]:

@@ -20,19 +20,22 @@ REFUTED = {
     "weight": set(),
     # 8 + 4 + 4 fits the pool of 16, and a lane kept out of the bounded pool adds to no bound.
     "new-service": set(),
-    # Its lane can hold a promise of 8 hours ahead of any other, and its own bound is as long.
-    "new-team": LONGER_WAITS | each("no-longer-wait", "training", "robotics"),
-    # The guarantee of research is the sum of its children's.
-    "guarantee-cut": {"no-guarantee-lost:speech", "no-guarantee-lost:research"},
+    # Its lane makes every bound longer, which is only a note.
+    "new-team": set(),
+    # research only groups its children, and has no guarantee of its own to lose.
+    "guarantee-cut": {"no-guarantee-lost:speech"},
     "accepted": {"no-guarantee-lost:speech"},
-    "overcommitted": {"guarantees-fit:cluster"},
+    # Either team can then hold so much that the other can only wait for it to end.
+    "overcommitted": {"guarantees-fit:cluster"}
+    | {"guarantee-reclaimable:vision", "guarantee-reclaimable:speech"},
     # What production borrows can now be reclaimed.
     "production-preemptible": {"expect:production-stays"}
     | each("no-new-victims", "production", "serving", "search", OTHER),
     # Production is not preemptible at any priority, but staging is.
     "priority-raised": each("no-new-victims", "staging", "serving", "search", OTHER),
     # Endless work gets no promise, and may not be in the pool where vision's now runs.
-    "endless-training": LONGER_WAITS | {"running-work-within-limits:vision"},
+    "endless-training": LONGER_WAITS
+    | {"running-work-within-limits:vision", "no-guarantee-lost:vision", "no-guarantee-lost:speech"},
     # Services can fill any node for ever, so no class that claims has a bound.
     "pool-opened": LONGER_WAITS
     | each("bounded-wait", "training", "vision", "speech", OTHER)
@@ -46,9 +49,6 @@ REFUTED = {
     "limit-raised": {"expect:vision-budget"},
     "kueue-quota-moved": {"no-guarantee-lost:speech"},
 }
-# Either team can hold so much that the other is short. That is never proved harmless, but all
-# their work ends or yields, so no replay has to show a wait for ever.
-NOT_PROVED = {"overcommitted": {"guarantee-reclaimable:vision", "guarantee-reclaimable:speech"}}
 
 
 def load(name):
@@ -72,7 +72,7 @@ def test_the_verdict_on_a_change(cluster, name, refuted):
     base = load("kueue-base" if name.startswith("kueue") else "base")
     verification = api.verify(cluster, base, load(name))
     failing = {name_of(r): r for r in verification.results if r.verdict != "proved"}
-    assert failing.keys() == refuted | NOT_PROVED.get(name, set())
+    assert failing.keys() == refuted
     assert all(failing[key].verdict == "refuted" and failing[key].fix for key in refuted)
     assert verification.verdict == ("refuted" if refuted and name != "accepted" else "proved")
     assert verification.warnings == ()

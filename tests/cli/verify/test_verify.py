@@ -31,8 +31,8 @@ def verify(capsys):
         ((BASE, "--survive", "zone"), 1, "REFUTED: "),
         ((BASE, "--time-limit", 0), 3, "UNKNOWN: "),
         ((BASE, CHANGES / "limit-lowered.yaml", "-o", "markdown"), 1, "## Policy refuted: 1 ref"),
-        ((BASE, CUT, "--accept", "no-guarantee-lost:speech"), 1, "REFUTED: 1 refuted, 1 accepted"),
-        ((BASE, CUT, "--accept", "*:speech", "--accept", "*:research"), 0, "PROVED: 2 accepted"),
+        ((BASE, CUT, "--accept", "no-guarantee-lost:vision"), 1, "REFUTED: 1 refuted"),
+        ((BASE, CUT, "--accept", "*:speech"), 0, "PROVED: 1 accepted"),
     ],
 )
 def test_the_status_follows_the_verdict(verify, arguments, status, start):
