@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import product
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,15 +13,22 @@ from apportion.api.arguments import expect
 from apportion.sim import engine
 from apportion.sim.metrics import measure
 from apportion.sim.objectives import judge, read_goals, subjects
-from apportion.sim.report import Run, Simulation
+from apportion.sim.report import Run, Simulation, title_of
 from apportion.sim.scenarios.built_in import BUILT_IN
 from apportion.sim.scenarios.scenario import Scenario
 from apportion.sim.schedulers.choice import NAMES
 from apportion.spec.errors import InputError
+from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
 from apportion.spec.model.tenants import TenantTree
 
 _Progress = Callable[[int, int], None]
+
+
+class _Side(NamedTuple):
+    policy: str | None
+    cluster: Literal["old", "new"] | None
+    scenario: Scenario
 
 
 def built_in_scenario(name: str, seed: int = 0) -> Scenario:
@@ -34,6 +42,7 @@ def simulate(
     scenario: Scenario,
     policies: Mapping[str, Policy] | Sequence[tuple[str, Policy]] = (),
     *,
+    new_cluster: Cluster | None = None,
     schedulers: Sequence[str] = ("apportion",),
     seed: int = 0,
     time_limit: float | None = None,
@@ -44,11 +53,13 @@ def simulate(
 ) -> Simulation:
     """Replay the scenario under each named policy, or else its own, and each scheduler.
 
-    With two policies, the gate judges the second against the first. `time_limit` is the
+    With two policies, the gate judges the second against the first. With `new_cluster`, it
+    judges the last policy on that against the first on the scenario's. `time_limit` is the
     solver's, per cycle. `progress` is told how much is done, and of how much.
     """
     expect("scenario", scenario, Scenario, "a Scenario")
     expect("policies", policies, Mapping | list | tuple, "a mapping from names to policies")
+    expect("new_cluster", new_cluster, Cluster | None, "what load_cluster returns")
     expect("seed", seed, int, "an integer")
     for label, words in (("schedulers", schedulers), ("gates", gates), ("objectives", objectives)):
         expect(label, words, list | tuple, "a list of strings")
@@ -62,24 +73,29 @@ def simulate(
     ) or [(None, scenario.policy)]
     for pair in named:
         expect("each of policies", pair, tuple | list, "a name and a policy")
-    goals = read_goals(len(named), gates, threshold, objectives)
+    goals = read_goals(
+        len(named), gates, threshold, objectives, two_clusters=new_cluster is not None
+    )
     for _, policy in named:
         expect("a policy", policy, Policy, "what load_policy returns")
-    groups = set(_groups(replace(scenario, policy=named[-1][1])))
+    sides = _sides(scenario, named, new_cluster)
+    groups, tenants = set(_groups(sides[-1].scenario)), named[-1][1].tenants
+    teams = tenants.keys() - {each.parent for each in tenants.values() if each.parent}
     for goal in goals:
-        subjects(goal, groups)
+        subjects(goal, groups, teams)
 
     runs, notes = [], []
-    count = len(named) * len(schedulers)
-    for index, ((name, policy), scheduler) in enumerate(product(named, schedulers)):
+    count = len(sides) * len(schedulers)
+    for index, (side, scheduler) in enumerate(product(sides, schedulers)):
         record = engine.run(
-            replace(scenario, policy=policy),
+            side.scenario,
             scheduler,
             seed=seed,
             time_limit=time_limit,
             progress=progress and partial(_tell, progress, index, count),
         )
-        runs.append(measure(record, policy=name, scheduler=scheduler))
+        run = measure(record, policy=side.policy, scheduler=scheduler)
+        runs.append(replace(run, cluster=side.cluster))
         notes.append(record.notes)
 
     # Beside apportion, the baselines are only there to be looked at.
@@ -87,14 +103,40 @@ def simulate(
     last = count - len(schedulers) + first
     against = None if first == last else first
     ran_out = scenario.until is None
-    common = (*scenario.workload.notes, *scenario.cluster.warnings)
+    common = (*scenario.workload.notes, *(w for s in sides for w in s.scenario.cluster.warnings))
     return Simulation(
         workload=scenario.workload.source,
         seed=seed,
-        gate=judge(goals, runs, last, against, ran_out=ran_out) if goals else None,
+        gate=judge(goals, runs, last, against, ran_out=ran_out, teams=teams) if goals else None,
         runs=runs,
         notes=tuple(dict.fromkeys((*common, *_attributed(notes, runs)))),
     )
+
+
+def _sides(
+    scenario: Scenario, named: Sequence[tuple[str | None, Policy]], new_cluster: Cluster | None
+) -> list[_Side]:
+    if new_cluster is None:
+        return [_Side(name, None, replace(scenario, policy=policy)) for name, policy in named]
+    if not new_cluster.nodes:
+        fix = "add the output of `kubectl get nodes -o json`"
+        raise InputError("", "holds no node", field="the new cluster", fix=fix)
+
+    def on(cluster: Cluster, other: Cluster, policy: Policy) -> Scenario:
+        """It does not lose the nodes that only the other has."""
+        foreign = other.nodes.keys() - cluster.nodes.keys()
+        own = (
+            replace(o, nodes=tuple(n for n in o.nodes if n not in foreign))
+            for o in scenario.outages
+        )
+        outages = tuple(outage for outage in own if outage.nodes)
+        return replace(scenario, cluster=cluster, policy=policy, outages=outages)
+
+    (first, old), (last, new) = named[0], named[-1]
+    return [
+        _Side(first, "old", on(scenario.cluster, new_cluster, old)),
+        _Side(last, "new", on(new_cluster, scenario.cluster, new)),
+    ]
 
 
 def render_html(simulation: Simulation) -> str:
@@ -134,6 +176,5 @@ def _tell(progress: _Progress, finished: int, runs: int, settled: int, jobs: int
 def _attributed(notes: Sequence[Sequence[str]], runs: Sequence[Run]) -> Iterator[str]:
     """A note that not every run made says whose it is."""
     for own, run in zip(notes, runs, strict=True):
-        whose = run.scheduler if run.policy is None else f"{run.policy}, {run.scheduler}"
         for note in own:
-            yield note if all(note in each for each in notes) else f"{whose}: {note}"
+            yield note if all(note in each for each in notes) else f"{title_of(run)}: {note}"

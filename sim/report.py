@@ -1,6 +1,7 @@
 """What `simulate` reports. These types are its JSON."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 from msgspec import Struct, field
 
@@ -87,6 +88,7 @@ class Incident(Struct, frozen=True, kw_only=True):
 
 class Run(Struct, frozen=True, kw_only=True):
     policy: str | None  # Its file or name.
+    cluster: Literal["old", "new"] | None = None  # Where two are compared.
     scheduler: str
     seconds: int  # Simulated.
     resource: str  # The one that the headline figures speak of.
@@ -129,3 +131,8 @@ class Simulation(Struct, frozen=True, kw_only=True):
     gate: Gate | None
     runs: list[Run]
     notes: tuple[str, ...] = ()
+
+
+def title_of(run: Run) -> str:
+    title = run.scheduler if run.policy is None else f"{run.policy} under {run.scheduler}"
+    return f"{title} on the {run.cluster} cluster" if run.cluster else title

@@ -30,6 +30,10 @@ def simulate(
         list[str] | None,
         Option(metavar="FILE", help="Kubernetes objects (repeatable), or an openb node list."),
     ] = None,
+    new_cluster: Annotated[
+        list[str] | None,
+        Option(metavar="FILE", help="Judge this cluster against the first. Repeatable."),
+    ] = None,
     scenario: Annotated[
         str | None, Option(metavar="NAME", help="A built-in workload, cluster and policy.")
     ] = None,
@@ -91,7 +95,7 @@ def simulate(
 ) -> None:
     """Replay a workload under each policy and scheduler.
 
-    With two policies, exit 1 if the second is worse than the first:
+    With two policies or two clusters, exit 1 if the second is worse than the first:
 
     \b
       apportion simulate jobs.csv --cluster nodes.yaml -p old.yaml -p new.yaml
@@ -107,11 +111,12 @@ def simulate(
     policy, gate, objective = policy or [], gate or [], objective or []
     schedulers = list(dict.fromkeys(scheduler or ["apportion"]))
     check_schedulers(schedulers)
-    read_goals(len(policy), gate, threshold, objective)
+    read_goals(len(policy), gate, threshold, objective, two_clusters=bool(new_cluster))
     seconds = None if time_limit is None else parse_seconds("--time-limit", time_limit)
     setup = Setup(
         workload=workload,
         cluster=cluster or [],
+        new_cluster=new_cluster or [],
         built_in=scenario,
         policies=policy,
         seed=seed,
@@ -128,11 +133,13 @@ def simulate(
 
     with nullcontext() if STDIN in setup.files else progress("Reading"):
         policies = [(name, api.load_policy(name)) for name in policy]
-        played = setup.scenario()
+        other = setup.other_cluster()
+        played = setup.scenario(other)
     with progress("Simulating") as advance:
         result = api.simulate(
             played,
             policies,
+            new_cluster=other,
             schedulers=schedulers,
             seed=seed,
             time_limit=seconds,

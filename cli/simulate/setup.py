@@ -19,6 +19,7 @@ from apportion.spec.output.units import show_duration
 class Setup:
     workload: str | None
     cluster: Sequence[str]
+    new_cluster: Sequence[str]
     built_in: str | None
     policies: Sequence[str]
     seed: int
@@ -39,14 +40,22 @@ class Setup:
             raise InputError("", "no workload is given", fix=fix)
         if self.built_in is None and not self.cluster:
             raise InputError("", "is required", field="--cluster", fix="name a file of nodes")
+        if self.new_cluster and self.nodes is not None:
+            cause = "cannot go with --new-cluster, since two samples would not compare"
+            raise InputError("", cause, field="--nodes", fix="drop one")
         check_stdin(self.files)
 
     @property
     def files(self) -> list[str]:
         workload = () if self.workload is None else (self.workload,)
-        return [*workload, *self.cluster, *self.policies, *(each.file for each in self.changes)]
+        changes = (each.file for each in self.changes)
+        return [*workload, *self.cluster, *self.new_cluster, *self.policies, *changes]
 
-    def scenario(self) -> api.Scenario:
+    def other_cluster(self) -> api.Cluster | None:
+        return _read_cluster(self.new_cluster, "--new-cluster") if self.new_cluster else None
+
+    def scenario(self, other: api.Cluster | None) -> api.Scenario:
+        """A loss may name nodes that only the `other` cluster has."""
         base = self._read()
         workload, cluster = base.workload, base.cluster
         if self.repeat is not None:
@@ -57,7 +66,8 @@ class Setup:
             workload = workloads.assign_tenants(workload, self.tenants, self.seed)
         if self.nodes is not None:
             cluster = workloads.sample_nodes(cluster, self.nodes, self.seed)
-        outages = (api.Outage(at, _lost(cluster, what), span) for what, at, span in self.losses)
+        both = replace(cluster, nodes={**other.nodes, **cluster.nodes}) if other else cluster
+        outages = (api.Outage(at, _lost(both, what), span) for what, at, span in self.losses)
         changes = (api.PolicyChange(at, api.load_policy(file)) for file, at in self.changes)
         scenario = replace(
             base,
@@ -73,14 +83,7 @@ class Setup:
     def _read(self) -> api.Scenario:
         if self.workload is None:
             return api.built_in_scenario(self.built_in or "", self.seed)
-        lists = [file for file in self.cluster if workloads.is_node_list(file)]
-        if lists and len(self.cluster) > 1:
-            cause = "a node list cannot go with other files"
-            raise InputError(lists[0], cause, field="--cluster", fix="give it alone")
-        cluster = workloads.load_nodes(lists[0]) if lists else api.load_cluster(self.cluster)
-        if not cluster.nodes:
-            fix = "add the output of `kubectl get nodes -o json`"
-            raise InputError(", ".join(self.cluster), "holds no node", field="--cluster", fix=fix)
+        cluster = _read_cluster(self.cluster, "--cluster")
         return api.Scenario(workload=api.load_workload(self.workload), cluster=cluster)
 
     def _check_times(self, scenario: api.Scenario) -> None:
@@ -95,6 +98,18 @@ class Setup:
             if times.count(change.at) > 1:
                 cause = f"the policy changes twice at {show_duration(change.at)}"
                 raise InputError("", cause, field="--change", fix="give another time")
+
+
+def _read_cluster(files: Sequence[str], flag: str) -> api.Cluster:
+    lists = [file for file in files if workloads.is_node_list(file)]
+    if lists and len(files) > 1:
+        cause = "a node list cannot go with other files"
+        raise InputError(lists[0], cause, field=flag, fix="give it alone")
+    cluster = workloads.load_nodes(lists[0]) if lists else api.load_cluster(files)
+    if not cluster.nodes:
+        fix = "add the output of `kubectl get nodes -o json`"
+        raise InputError(", ".join(files), "holds no node", field=flag, fix=fix)
+    return cluster
 
 
 def _within(outages: Sequence[api.Outage], cluster: api.Cluster) -> list[api.Outage]:

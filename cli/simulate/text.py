@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from apportion.cli.simulate.groups import hours_of, write_classes, write_tenants
 from apportion.cli.terminal.page import Column, Page, Span
 from apportion.sim.metrics.catalogue import METRICS, median_tenant_wait
-from apportion.sim.report import Gate, Run, Simulation
+from apportion.sim.report import Gate, Run, Simulation, title_of
 from apportion.spec.output.units import show_count, show_duration
 
 _MOST_CHECKS = 12
@@ -18,9 +18,11 @@ def write_simulation(page: Page, simulation: Simulation) -> None:
     if simulation.gate:
         _write_gate(page, simulation.gate, runs)
     size = f"{show_count(runs[0].overall.jobs, 'job')} on {show_count(len(runs[0].nodes), 'node')}"
+    if runs[-1].cluster:
+        size += f" and then on {len(runs[-1].nodes):,}"
     page.heading(f"Simulated {size}, with seed {simulation.seed}")
     for label, run in zip(labels, runs, strict=True):
-        page.paragraph(f"{_title(run)}: {_outcome(run)}", label=label and f"Run {label}  ")
+        page.paragraph(f"{title_of(run)}: {_outcome(run)}", label=label and f"Run {label}  ")
         for setback in _setbacks(run):
             page.paragraph(setback, label="  - ")
     page.blank()
@@ -35,11 +37,15 @@ def _write_gate(page: Page, gate: Gate, runs: Sequence[Run]) -> None:
     failed = sum(not check.passed for check in gate.checks)
     checks = show_count(len(gate.checks), "check")
     verdict = Span("Passed", "bold green") if gate.passed else Span("Failed", "bold red")
-    against = "" if gate.against is None else f", against {runs[gate.against].policy}"
+    against = ""
+    if gate.against is not None:
+        first = runs[gate.against]
+        where = first.cluster and f"the {first.cluster} cluster"
+        against = f", against {' on '.join(filter(None, (first.policy, where)))}"
     page.paragraph(
         verdict,
         Span(checks if gate.passed else f"{failed:,} of {checks}", "bold"),
-        f"for {_title(runs[gate.judged])}{against}",
+        f"for {title_of(runs[gate.judged])}{against}",
         depth=0,
     )
     shown = sorted(gate.checks, key=lambda check: check.passed)[: page.most(_MOST_CHECKS)]
@@ -49,10 +55,6 @@ def _write_gate(page: Page, gate: Gate, runs: Sequence[Run]) -> None:
         page.paragraph(f"{subject}{check.metric}: {check.message}", label=label)
     if hidden := len(gate.checks) - len(shown):
         page.not_shown(show_count(hidden, "more check"))
-
-
-def _title(run: Run) -> str:
-    return run.scheduler if run.policy is None else f"{run.policy} under {run.scheduler}"
 
 
 def _outcome(run: Run) -> str:

@@ -40,9 +40,9 @@ def figures(jobs: Sequence[JobRecord], capacity: Capacity, share: Steps | None =
         refused=states["refused"],
         unfinished=states["pending"] + states["running"],
         never_started=sum(job.state == "pending" and not job.attempts for job in jobs),
-        wait=_spread(first_waits),
-        completion=_spread(completions),
-        recovery=_spread(later_waits),
+        wait=spread(first_waits),
+        completion=spread(completions),
+        recovery=spread(later_waits),
         preemptions=evicted,
         lost_work=_hours(lost, capacity.resources),
         billed=_hours(billed, capacity.resources),
@@ -64,7 +64,7 @@ def grouped(
     return dict(sorted(groups.items()))
 
 
-def _spread(seconds: list[int]) -> Spread:
+def spread(seconds: list[int]) -> Spread:
     if not seconds:
         return Spread()
     seconds.sort()

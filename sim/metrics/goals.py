@@ -30,6 +30,7 @@ class Goal:
     bound_text: str
     # The bound is on the value itself, on its change, or on its change as a part of the first's.
     on: Literal["value", "change", "ratio"]
+    allows_for_noise: bool = False  # Only the default gate on each tenant's waits does.
 
     def error(self, cause: str, fix: str) -> InputError:
         return InputError("", cause, subject=f"{self.kind} {show(self.text)}", fix=fix)

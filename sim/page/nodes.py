@@ -62,7 +62,7 @@ def timeline(runs: Sequence[Run], tenants: TenantColours, time: TimeAxis) -> Nod
     hint_step = step * -(-time.end * rows // (step * _HINTS_IN_ALL))
     panels = []
     for run in runs:
-        held, lost = _held(run, groups, sizes, tenants), _lost(run)
+        held, lost = _held(run, groups, {**sizes, **run.nodes}, tenants), _lost(run, names)
         panels.append(
             [
                 _row(run, _Group(nodes, layers, lost), tenants, step, hint_step)
@@ -115,9 +115,12 @@ def _held(
     return [[Steps.summing(layer, [_PART]) for layer in layers] for layers in stretches]
 
 
-def _lost(run: Run) -> dict[str, Steps]:
-    """One while the node is lost, however many outages overlap."""
+def _lost(run: Run, nodes: Sequence[str]) -> dict[str, Steps]:
+    """One while the node is lost, however many outages overlap, or is only in another run."""
     outages: dict[str, list[Stretch]] = defaultdict(list)
+    for node in nodes:
+        if node not in run.nodes:
+            outages[node].append((0, run.seconds, {_PART: 1}))
     for incident in run.incidents:
         until = run.seconds if incident.until is None else incident.until
         for node in incident.nodes:

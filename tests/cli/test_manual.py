@@ -19,6 +19,7 @@ ON_FILES = {"plan", "prove", "verify", "simulate", "size", "import", "schema"}
 PARSED_ONLY = {"--kubeconfig", "--mutants"}
 # What the docs call the reader's own files.
 STAND_INS = {
+    "smaller.yaml": "simulate/cluster.yaml",
     "cluster.yaml": "simulate/cluster.yaml",
     "nodes.yaml": "simulate/cluster.yaml",
     "jobs.csv": "simulate/jobs.csv",

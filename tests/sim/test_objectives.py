@@ -73,13 +73,13 @@ def test_no_contention_is_as_fair_as_can_be(before, after, passed):
 
 def test_refusing_the_slow_jobs_does_not_pass_the_default_gates():
     gate = verdict(run(job(0), job(500)), run(job(0), job(None)))
-    assert tuple(check.metric for check in gate.checks) == DEFAULT_GATES
+    assert tuple(check.metric for check in gate.checks) == (*DEFAULT_GATES, "wait.p95")
     assert [c.metric for c in gate.checks if not c.passed] == ["succeeded", "utilisation"]
 
 
 def test_objectives_replace_the_default_gates_unless_a_threshold_is_given():
     assert len(read_goals(2, [], None, ["wait.p95<=+10%"])) == 1
-    assert len(read_goals(2, [], "1%", ["wait.p95<=+10%"])) == len(DEFAULT_GATES) + 1
+    assert len(read_goals(2, [], "1%", ["wait.p95<=+10%"])) == len(DEFAULT_GATES) + 2
     assert read_goals(1, [], None, []) == read_goals(3, [], None, []) == []
 
 
@@ -169,3 +169,45 @@ def test_bad_goals_are_refused(runs, options, words):
 def test_a_tenant_that_the_first_policy_lacks_cannot_be_compared():
     with pytest.raises(InputError, match="tenant=api under the first policy"):
         verdict(run(job(0)), run(job(0, "api")), gates=["tenant=api:wait.p95"])
+
+
+def waited(*minutes, tenant="lab"):
+    return run(*(job(60 * each, tenant) for each in minutes))
+
+
+def of_tenants(gate):
+    return {c.subject: c.passed for c in gate.checks if c.subject != "cluster"}
+
+
+QUICK = [0] * 32
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "passed"),
+    [
+        ([*QUICK, 11, 65], [*QUICK, 240, 365], False),
+        ([*QUICK, 0, 600], [*QUICK[2:], 300, 300, 300, 600], False),
+        ([*QUICK, 146, 211], [*QUICK, 328, 413], True),  # As a harmless change can make it.
+        ([*QUICK, 0, 94], [*QUICK, 200, 225], True),  # One more job is unlucky.
+        ([0] * 1000, [15] * 1000, True),
+        ([0] * 1000, [16] * 1000, False),
+        ([120] * 1000, [190] * 1000, False),  # With so many jobs that is no chance.
+        ([120] * 9, [190] * 9, True),
+        ([0], [600], True),
+        ([0, 0], [600, 600], False),
+    ],
+)
+def test_the_default_gate_fails_a_tenants_waits_only_beyond_noise(before, after, passed):
+    assert of_tenants(verdict(waited(*before), waited(*after))) == {"tenant=lab": passed}
+
+
+def test_the_default_gate_follows_the_jobs_of_a_renamed_tenant():
+    old, new = waited(0, 0), waited(600, 600, tenant="api")
+    assert of_tenants(verdict(old, new)) == {"tenant=api": False}
+
+
+def test_a_star_passes_a_tenant_that_had_no_jobs_or_has_nothing_to_measure():
+    assert verdict(run(job(0)), run(job(9, "api")), gates=["tenant=*:preemptions"]).passed
+    refused = run(job(0), job(None, "api"))
+    assert verdict(refused, refused, objectives=["tenant=*:completion.p95<=+10%"]).passed
+    assert of_tenants(verdict(refused, refused)) == {"tenant=lab": True}

@@ -47,7 +47,7 @@ def test_the_json_has_the_keys_of_the_interface_and_the_same_bytes_each_time(com
 def test_a_regression_exits_1_with_the_verdict_first_and_still_writes_the_page(command, tmp_path):
     done = command(*BOTH, "--html", tmp_path / "page.html")
     assert (done.returncode, done.stderr) == (1, "")
-    assert done.stdout.startswith("Failed 2 of 9 checks")
+    assert done.stdout.startswith("Failed 2 of 12 checks")
     assert "FAIL  completion.p95: 2h48m -> " in done.stdout
     assert "speech" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
@@ -66,8 +66,41 @@ def test_a_job_that_can_no_longer_start_fails_the_gate_and_says_why(command, tmp
     assert "The policy has no tenant vison" in text
 
 
+def test_a_team_with_no_jobs_fails_no_gate_but_a_slip_is_bad_input(output_of, tmp_path):
+    policy = tmp_path / "policy.yaml"
+    policy.write_text(f"{(ROOT / NEW).read_text()}  org: {{}}\n  idle: {{parent: org}}\n")
+    both = (*EXAMPLE, "-p", policy, "-p", policy)
+    assert "idle" not in output_of(*both).partition("Simulated")[0]
+    assert "it has no jobs" in output_of(*both, "--gate", "tenant=idle:wait.p95")
+    for name in ("idel", "org"):
+        with pytest.raises(api.InputError, match="no job has the tenant"):
+            output_of(*both, "--gate", f"tenant={name}:wait.p95")
+
+
+def test_two_clusters_are_compared_under_one_policy(command, output_of, dump, tmp_path):
+    rows = [f"j{n},lab,0,3600,8" for n in range(4)]
+    jobs = tmp_path / "jobs.csv"
+    jobs.write_text("\n".join(["name,tenant,submit,duration,nvidia.com/gpu", *rows]))
+    small = dump({"a": 8}, {}).rename(tmp_path / "small.json")
+    large = dump({"b": 16, "c": 16, "d": 16, "e": 16}, {})
+    page = tmp_path / "page.html"
+    done = command("simulate", jobs, "--cluster", large, "--new-cluster", small, "--html", page)
+    text = " ".join(done.stdout.split())
+    assert done.returncode == 1
+    assert "for apportion on the new cluster, against the old cluster" in text
+    assert "FAIL tenant=lab:wait.p95: 0s -> 3h" in text
+    assert "on the new cluster" in page.read_text(encoding="utf-8")
+    grown = ("simulate", jobs, "--cluster", small, "--new-cluster", large, "--new-cluster", small)
+    old, new = json.loads(output_of(*grown, "--lose", "e@10m", "-o", "json"))["runs"]
+    assert [(r["cluster"], len(r["nodes"])) for r in (old, new)] == [("old", 1), ("new", 5)]
+    assert (old["incidents"], new["incidents"][0]["nodes"]) == ([], ["e"])
+    for more, words in ((("--nodes", 1), "two samples"), (("-p", NEW) * 3, "3 policies")):
+        with pytest.raises(api.InputError, match=words):
+            output_of(*grown, *more)
+
+
 def test_a_policy_passes_against_itself(output_of):
-    assert output_of(*EXAMPLE, "-p", NEW, "-p", NEW, "--threshold", "0%").startswith("Passed 9")
+    assert output_of(*EXAMPLE, "-p", NEW, "-p", NEW, "--threshold", "0%").startswith("Passed 12")
 
 
 def test_beside_a_baseline_the_gate_judges_apportion(output_of):
