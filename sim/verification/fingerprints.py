@@ -11,6 +11,7 @@ from apportion.spec.errors import InputError
 from apportion.spec.model.policy import Policy
 
 _MOST_EARLIER = 20
+_EMPTY = "empty:"
 
 
 def latest(policies: Sequence[str]) -> tuple[str, ...]:
@@ -20,7 +21,13 @@ def latest(policies: Sequence[str]) -> tuple[str, ...]:
 
 def fingerprint(policy: Policy) -> str:
     """Comments, `accept` and defaults play no part, so a later release gives the same."""
-    return sha256(write_policy(replace(policy, accept=())).encode()).hexdigest()[:32]
+    digest = sha256(write_policy(replace(policy, accept=())).encode()).hexdigest()[:32]
+    return digest if policy.tenants or policy.classes else _EMPTY + digest
+
+
+def is_empty(mark: str) -> bool:
+    """Whether that policy had no tenant and no class, and so told no work from any other."""
+    return mark.startswith(_EMPTY)
 
 
 def fingerprints(texts: Iterable[str]) -> list[str]:

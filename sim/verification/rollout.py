@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from apportion.core.state.state import State
 from apportion.sim.verification.alike import without_figures
-from apportion.sim.verification.fingerprints import fingerprint
+from apportion.sim.verification.fingerprints import fingerprint, is_empty
 from apportion.sim.verification.summary import summarised
 from apportion.sim.verification.verify import Verifier, worst
 from apportion.spec.model.cluster import Cluster
@@ -49,7 +49,7 @@ def newly_broken(
 
         if fingerprint(new) in earlier:
             found = _excused(found, is_reversible, "as in a revert", REVERT)
-        elif {fingerprint(old), *earlier} == {fingerprint(Policy())}:
+        elif all(map(is_empty, (fingerprint(old), *earlier))):
             found = _excused(found, is_of_the_change, "as in a first policy", FIRST)
     if any(_fails(each) and each.property not in OF_A_CHANGE for each in found.results):
         before = Verifier(cluster, None, old, None, max(0, ends - time.monotonic()), words)

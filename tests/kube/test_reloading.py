@@ -118,3 +118,31 @@ def test_a_fresh_standby_stops_no_pod_for_a_refused_max_runtime(cluster, schedul
     wait_for(lambda: standby.metric("policy_refused"))
     wait_for(lambda: 'policy: accept: ["running-work-within-limits:default"]\n' in standby.log)
     assert bound(cluster) == {"a": "n1"}
+
+
+def test_a_first_policy_and_a_revert_need_no_accept_even_after_a_restart(cluster, scheduler):
+    def loaded(words):
+        wait_for(lambda: words in scheduler.log)
+        assert scheduler.metric("policy_refused") == 0
+
+    def guaranteed(gpus):
+        return f"tenants: {{lab: {{guarantee: {{GPU: {gpus}}}}}}}"
+
+    cluster.create(node("n1", gpus=8), pod("a", gpus=1))
+    scheduler.start(None, "--show-pods")
+    cluster.wait_until_bound("a")
+    scheduler.stop()
+    scheduler.start(guaranteed(4))
+    assert "the cluster's first policy" in wait_for_event(cluster, "PolicyLoaded")
+    scheduler.write_policy(guaranteed(6))
+    loaded("lab is guaranteed 6 GPUs, up from 4")
+    cluster.create(pod("b", gpus=1))
+    cluster.wait_until_bound("b")  # So the state has been stored.
+    scheduler.stop()
+    scheduler.start(guaranteed(5))
+    assert "no-guarantee-lost:lab" in wait_for_event(cluster, "PolicyRefused")
+    scheduler.write_policy(guaranteed(4) + "  # As it was.")
+    loaded("This policy was in force before")
+    scheduler.stop()
+    scheduler.launch("--show-pods")  # No policy, which is not a wish to go back to the empty one.
+    wait_for(lambda: "the default policy newly breaks" in scheduler.log)

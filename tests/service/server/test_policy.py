@@ -216,3 +216,33 @@ tenants: {lab: {default_class: batch, class_limits: {batch: {cpu: 1}}}}
     change = {"text": text.replace("default_class: batch", "default_class: bach"), "force": True}
     refusal = server.request("POST", "/v1/policy", change).body["message"]
     assert "tenants.lab.default_class: the policy has no class 'bach'. Fix: write batch" in refusal
+
+
+def test_a_first_policy_and_a_revert_need_no_accept(serve):
+    server = serve()
+    Puppet(server, cpus=8).sync()
+
+    def apply(cpus, comment=""):
+        text = OLD.replace("cpu: 2", f"cpu: {cpus}") + comment
+        return server.ok("POST", "/v1/policy", {"text": text})
+
+    assert not apply(9)["applied"]
+    assert "first policy" in apply(2)["verification"]["notes"][0]
+    (change,) = apply(4)["verification"]["changes"]
+    assert change["message"] == "lab is guaranteed 4 CPUs, up from 2"
+    server.restart()
+    Puppet(server, "other", cpus=8).sync()
+    refused = apply(3)
+    assert not refused["applied"]
+    assert "no-guarantee-lost:lab" in refused["verification"]["to_accept"]
+    back = apply(2, "# As it was.")
+    assert (back["applied"], back["current"]["version"]) == (True, 4)
+
+
+def test_a_policy_that_was_rolled_back_is_verified_anew(serve):
+    server = serve(policy=OLD)
+    Puppet(server, cpus=4).sync()
+    less = OLD.replace("cpu: 2", "cpu: 1")
+    assert server.ok("POST", "/v1/policy", {"text": less, "force": True})["applied"]
+    server.ok("POST", "/v1/policy/rollback")
+    assert not server.ok("POST", "/v1/policy", {"text": less})["applied"]

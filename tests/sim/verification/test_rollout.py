@@ -29,7 +29,7 @@ def test_a_first_policy_passes_but_not_once_there_has_been_another():
     first = check("", REAL)
     assert (first.verdict, first.notes[0]) == ("proved", FIRST)
     assert "running-work-within-limits:a" in {name_of(r) for r in first.results if r.accepted}
-    assert check("accept: ['x:y']", REAL, "").verdict == "proved"
+    assert check("tick: 1s", REAL, "").verdict == "proved"
     assert check("", REAL, MORE).verdict == "refuted"
 
 
