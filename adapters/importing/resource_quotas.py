@@ -66,7 +66,7 @@ def _limits(hard: Field) -> list[tuple[str, int, Field]]:
             key = pod_key(written, resource)
         if key is None:
             entry.unsupported(
-                "it does not limit what pods request", nothing("verdicts are of pods")
+                "it does not limit what pods request", nothing("verdicts are about pods")
             )
         elif key.startswith("limits."):
             entry.unsupported(f"a policy counts requests, not limits; {_STILL_APPLIES}", _LEFT_OUT)

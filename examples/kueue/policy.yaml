@@ -1,4 +1,5 @@
 version: 1
+aging: never
 priority_scope: tenant
 pools:
   h100: {nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3}

@@ -179,7 +179,7 @@ class TaskMaker:
             if mark.lower() == "false":
                 return True
             self._inventory.warn(f'preemptible: "{mark}" protects no pod; only "false" does')
-        return False
+        return metadata.labels.get("kai.scheduler/preemptibility") == "non-preemptible"
 
     def _opts_out_of_volcano(self, metadata: Metadata, gang: str | None) -> bool:
         """As in Volcano, an annotation outranks a label, and whatever is not true is false."""
