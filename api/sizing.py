@@ -68,10 +68,11 @@ def size(
     from apportion.sim.sizing.node_group import group_of
 
     clock = Deadline(began + time_limit - time.monotonic())
-    terms = policy.policy if isinstance(policy, Imported) else policy or Policy()
+    imported = policy if isinstance(policy, Imported) else Imported(policy or Policy(), ())
+    terms = imported.policy
     group = group_of(cluster, terms, like, pool)
     judge = (
-        PolicyJudge(group, terms, survive, accept, clock)
+        PolicyJudge(group, terms, survive, accept, clock, imported.gaps_on)
         if workload is None
         else WorkloadJudge(group, terms, workload, objectives, most, clock)
     )

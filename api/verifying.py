@@ -18,8 +18,8 @@ from apportion.spec.output.verification import Change, Verification
 
 DEFAULT_TIME_LIMIT = 60.0
 OF_AN_IMPORT = (
-    "The verdict is about apportion's rules under the imported policy, not about what Kueue or"
-    " Volcano would do."
+    "The verdict is about apportion's rules under the imported policy. Where Kueue, Volcano or KAI"
+    " is known to differ, nothing is proved."
 )
 
 
@@ -60,8 +60,16 @@ def verify(
     from apportion.sim.verification.verify import verify as decide  # Only this command needs Z3.
 
     old, *new = (each.policy if isinstance(each, Imported) else each for each in given)
+    gaps = [each.gaps_on(cluster) if isinstance(each, Imported) else () for each in given]
     result = decide(
-        cluster, old, *new, survive=survive, accept=tuple(accept), time_limit=time_limit, mend=mend
+        cluster,
+        old,
+        *new,
+        survive=survive,
+        accept=tuple(accept),
+        time_limit=time_limit,
+        mend=mend,
+        gaps=gaps,
     )
     result = summarised(result, cluster, old, new[0] if new else None)
     if isinstance(policy, Imported) and isinstance(new_policy, Imported):
@@ -80,7 +88,13 @@ def _with_findings(result: Verification, imports: Sequence[Imported]) -> Verific
                 warnings.append(f"{what}: {note}.")
             else:
                 notes.append(f"{fidelity.capitalize()}: {what}: {note}.")
-    return replace(result, warnings=(*warnings, *result.warnings), notes=(*notes, *result.notes))
+    assumes = dict.fromkeys(sentence for one in imports for sentence in one.assumes)
+    return replace(
+        result,
+        warnings=(*warnings, *result.warnings),
+        notes=(*notes, *result.notes),
+        assumes=(*assumes, *result.assumes),
+    )
 
 
 def _inexact(old: Imported, new: Imported) -> Iterator[Change]:

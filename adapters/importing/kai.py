@@ -189,7 +189,7 @@ def _read_order(queue: _Queue, queues: list[_Queue], tenants: Tenants) -> None:
             weight.exact("it has no sibling to share with")
         elif key == "gpu" and not (weight.given and weight.thousandths()):
             why = "it becomes 0.001, the least weight; with 0, KAI gives no share above the quota"
-            weight.approximated(why, on(OF_WAITS))
+            weight.approximated(why, on(OF_WAITS | OF_VICTIMS, [each.tenant for each in siblings]))
         elif weight_of(weight) != weight_of(weights["gpu"]):
             weight.approximated("a tenant has one weight, which is that of its GPUs", on(OF_WAITS))
         else:

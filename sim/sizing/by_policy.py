@@ -1,6 +1,6 @@
 """A number of nodes passes if the policy's guarantees and expectations are proved with it."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 
 from apportion.proofs.policy.findings import Finding
@@ -14,7 +14,7 @@ from apportion.spec.errors import InputError
 from apportion.spec.model.amounts import Amounts, split_pool
 from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
-from apportion.spec.output.claims import Claim
+from apportion.spec.output.claims import Claim, Gap
 from apportion.spec.output.sizing import Failure
 from apportion.spec.output.units import show_names
 from apportion.spec.output.verification import name_of
@@ -34,7 +34,10 @@ class PolicyJudge:
         survive: Loss,
         accept: Sequence[str],
         clock: Deadline,
+        gaps_on: Callable[[Cluster], Sequence[Gap]] = lambda _: (),
     ) -> None:
+        """`gaps_on` gives what the policy's import left out."""
+        self._gaps_on = gaps_on
         guarantees = (terms.guarantee or {} for terms in policy.tenants.values())
         if not policy.expect and not any(any(each.values()) for each in guarantees):
             cause = "the policy has no guarantee and no expectation, so any number would do"
@@ -45,7 +48,8 @@ class PolicyJudge:
 
     def outcome(self, nodes: int) -> Outcome:
         cluster = self._group.cluster_with(nodes)
-        verifier = Verifier(cluster, None, self._policy, self._survive, self._clock.left(), PLAN)
+        seconds, gaps = self._clock.left(), [self._gaps_on(cluster)]
+        verifier = Verifier(cluster, None, self._policy, self._survive, seconds, PLAN, gaps=gaps)
         self._clock.left()  # What the time limit left unknown says nothing of this number.
         bad = [
             each

@@ -156,7 +156,9 @@ def _report_derived(resources: Field, trees: list[Vertex]) -> None:
         return [t.tenant for t in trees if any(names & each.covered() for each in t.subtree())]
 
     for each in resources["transformations"].each():
-        source, outputs = each["input"].read(str), each["outputs"].read(dict[str, object], {})
+        source, outputs = each["input"].read(str), each["outputs"].entries()
+        for output in outputs.values():
+            output.exact("it is part of the transformation")
         for key in ("input", "strategy", "multiplyBy", "outputs"):
             each[key].exact("it is part of the transformation")
         why = f"a request for {source} counts as it is written"

@@ -34,7 +34,8 @@ class Vertex:
         return vertices
 
     def covered(self) -> set[str]:
-        return {name for g in self._groups() for name in g["coveredResources"].read(list[str], [])}
+        lists = (group["coveredResources"].read(tuple[str, ...], ()) for group in self._groups())
+        return {name for names in lists for name in names}
 
     def flavors(self) -> list[list[str]]:
         """For each resource group, in order."""

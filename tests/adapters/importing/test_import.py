@@ -16,34 +16,11 @@ from apportion.spec.model.limits import Limits
 from apportion.spec.model.policy import ClassPolicy, Rate
 from support import build
 from support.kube.manifests import GI, GPU, container, node, pod, thing
+from support.kube.queues import VOLCANO, cohort, configuration, flavor, kai, local, queue, said
 from support.paths import ROOT
 
 EXAMPLE = ROOT / "examples" / "kueue"
-KUEUE, VOLCANO = "kueue.x-k8s.io/v1beta2", "scheduling.volcano.sh/v1beta1"
 FIRST_QUOTA = "spec.resourceGroups[0].flavors[0].resources[0]"
-
-
-def flavor(name, **labels):
-    return thing("ResourceFlavor", name, KUEUE, spec={"nodeLabels": labels})
-
-
-def queue(name, quotas=None, resource=GPU, **spec):
-    flavors = [
-        {"name": each, "resources": [{"name": resource, "nominalQuota": amount}]}
-        for each, amount in (quotas or {"any": 4}).items()
-    ]
-    groups = [{"coveredResources": [resource], "flavors": flavors}]
-    spec = {"namespaceSelector": {}, "resourceGroups": groups, **spec}
-    return thing("ClusterQueue", name, KUEUE, spec=spec)
-
-
-def local(name, target, namespace="ml", **spec):
-    meta = {"namespace": namespace}
-    return thing("LocalQueue", name, KUEUE, meta, spec={"clusterQueue": target, **spec})
-
-
-def cohort(name, parent):
-    return thing("Cohort", name, KUEUE, spec={"parentName": parent})
 
 
 def quota(name, hard, **spec):
@@ -54,20 +31,6 @@ def for_classes(*names):
     return {
         "matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": [*names]}]
     }
-
-
-@pytest.fixture
-def run(tmp_path):
-    def imported(*objects):
-        (tmp_path / "in.json").write_text(json.dumps({"kind": "List", "items": objects}))
-        return import_policy([tmp_path / "in.json"])
-
-    return imported
-
-
-def said(imported, subject, field):
-    (found,) = (f for f in imported.findings if (f.object, f.field) == (subject, field))
-    return f"{found.fidelity}: {found.note}"
 
 
 def leaves(tree, path=()):
@@ -94,6 +57,17 @@ EVERY_KIND = [
     ),
     quota("q", {"cpu": 4}, scopeSelector=for_classes("low")),
     thing("PriorityClass", "low", "scheduling.k8s.io/v1", value=1),
+    kai("k", 2, priority=7, preemptMinRuntime="1m"),
+    flavor(
+        "tainted",
+        {"tolerations": [{"key": "a"}], "nodeTaints": [{"key": "b", "effect": "NoSchedule"}]},
+        type="t",
+    ),
+    configuration(
+        fairSharing={"preemptionStrategies": ["LessThanInitialShare"]},
+        waitForPodsReady={"timeout": "5m"},
+        resources={"transformations": [{"input": "a.io/b", "strategy": "Retain"}]},
+    ),
 ]
 
 
@@ -110,6 +84,12 @@ def test_a_new_field_anywhere_is_reported_or_refused(run):
                 continue
             if path[-1:] not in (("nodeLabels",), ("status",)):
                 assert fields[dotted((*path, "novel"))] == "unsupported"
+
+
+def test_each_inexact_finding_bears_on_a_claim_or_says_why_not(run):
+    findings = run(*EVERY_KIND).inexact
+    assert all(bool(each.bears_on) != bool(each.harmless_because) for each in findings)
+    assert {bool(each.bears_on) for each in findings} == {True, False}
 
 
 def test_every_field_has_one_finding(run):

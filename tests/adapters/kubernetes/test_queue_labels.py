@@ -17,10 +17,20 @@ URGENT = thing("WorkloadPriorityClass", "urgent", "kueue.x-k8s.io/v1beta1", valu
         ({"labels": {QUEUE: "main"}}, "main"),
         ({"labels": {"kueue.x-k8s.io/local-queue-name": "main"}}, "main"),
         ({"annotations": {VOLCANO: "main"}}, "main"),
+        ({"labels": {"kai.scheduler/queue": "main"}}, "main"),
     ],
 )
 def test_a_pod_names_its_queue(meta, queue):
     assert task(pod(meta=meta)).queue == queue
+
+
+def test_in_kai_the_owners_queue_outranks_the_pods():
+    parent = workload("Job", meta={"labels": {"kai.scheduler/queue": "main"}})
+    own = {"kai.scheduler/queue": "other", "kai.scheduler/preemptibility": "non-preemptible"}
+    found = task(
+        parent, pod(meta={"labels": own, "ownerReferences": [{"kind": "Job", "name": "w"}]})
+    )
+    assert (found.queue, found.opts_out) == ("main", True)
 
 
 @pytest.mark.parametrize(("spec", "queue"), [({"queue": "big"}, "big"), ({}, "default")])
