@@ -64,9 +64,10 @@ class Engine:
         scheduler: choice.Scheduler,
         seed: int,
         progress: Progress | None,
+        inputs: ScenarioInputs | None = None,
     ) -> None:
         self._scenario, self._scheduler, self._seed = scenario, scheduler, seed
-        self._progress, self._inputs = progress, ScenarioInputs(scenario)
+        self._progress, self._inputs = progress, inputs or ScenarioInputs(scenario)
         self._leader = Leader(NullStore(), 0, _NEVER, self._inputs.cluster)
         self._now = self._settled = self._moved_on_at = 0
         self._agenda: list[tuple[int, int, Callable[[], None]]] = []
@@ -75,7 +76,7 @@ class Engine:
         self._pass_due, self._last_pass = _NEVER, -1
         self._jobs: dict[str, LiveJob] = {}  # By task, until they are settled.
         self._down: Counter[str] = Counter()
-        self._record = Record(
+        self.record = Record(
             end=0,
             nodes=self._inputs.cluster.nodes,
             outages=scenario.outages,
@@ -87,7 +88,7 @@ class Engine:
             notes=tuple(self._inputs.notes()),
         )
         self._tenants = TenantTree(scenario.policy, ())
-        for change in self._record.policies:
+        for change in self.record.policies:
             self._at(change.at, partial(self._change_policy, change.policy))
         for outage in scenario.outages:
             self._at(outage.at, partial(self._lose, outage.nodes))
@@ -117,13 +118,17 @@ class Engine:
             note = (
                 f"The run was ended, since no job had finished for {show_duration(self._patience)}."
             )
-            self._record.notes += (note,)
+            self.record.notes += (note,)
             until = self._gives_up_at()
         elif until is None and self._jobs:  # What is left runs, or waits, for ever.
             until = self._now
         if check:  # One more pass finds why jobs still wait.
             check()
         return self._conclude(self._moved_on_at if until is None else until)
+
+    def stop(self) -> Record:
+        """The record so far, once a check has raised. It does not say why jobs wait."""
+        return self._close(self._now)
 
     def _gives_up_at(self) -> int:
         return max(self._last_arrival, self._moved_on_at) + self._patience
@@ -161,7 +166,7 @@ class Engine:
         tasks = self._inputs.tasks(submission)
         submission = self._with_classes(submission, tasks)
         record = JobRecord(submission=submission, tenant=self._tenants.of(tasks[0]).name)
-        self._record.jobs.append(record)
+        self.record.jobs.append(record)
         job = LiveJob(record, [task.name for task in tasks])
         self._renew_budget(submission)
         try:
@@ -198,8 +203,8 @@ class Engine:
         outcome = self._leader.decide(
             self._now, scheduler.proposer, scheduler.scout(), abridged=True
         )
-        self._record.cycles += 1
-        self._record.refused_proposals += outcome.refusal is not None
+        self.record.cycles += 1
+        self.record.refused_proposals += outcome.refusal is not None
         for event in outcome.events:
             self._act(event, outcome)
         if outcome.events:
@@ -293,15 +298,19 @@ class Engine:
                     self._leader.checkpoint(job.last_save(self._now), task, fence)
                 self._await_save(job)
 
-    def _conclude(self, end: int) -> Record:
-        self._record.end = end
+    def _close(self, end: int) -> Record:
+        self.record.end = end
         for job in dict.fromkeys(self._jobs.values()):
             if job.attempt:
                 job.end(end, "running")
             job.close_promise(end, "open")
+        return self.record
+
+    def _conclude(self, end: int) -> Record:
+        self._close(end)
         books = self._leader.books
         last = run_cycle(books.state_at(end), None)
         for waiting, why in why_waiting(last).items():
             if why.reason is not PendingReason.DEFERRED:
                 self._jobs[waiting.name].record.cause = f"{why.reason}: {show(why.cause)}"
-        return self._record
+        return self.record
