@@ -40,7 +40,6 @@ class NeverFinishes:
     """A job gives way again and again with nothing saved, or fails because it had to."""
 
     job: str
-    until: int  # By when that is plain.
 
 
 @dataclass(frozen=True)
@@ -57,6 +56,7 @@ class Candidate:
     jobs: tuple[Submission, ...]
     end: Evicts | Starves | AllRun | NeverFinishes | WaitsLonger
     only_now: bool = False  # Under the old policy it must not.
+    until: int | None = None  # By when the end is plain, if the run would go on for long.
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from apportion.adapters.workloads import parse_workload, write_workload
 from apportion.proofs.policy.counterexamples.workload import USUAL_GRACE
 from apportion.proofs.policy.findings import (
-    AllRun,
     Candidate,
     Evicts,
     NeverFinishes,
@@ -41,28 +40,30 @@ def replay(
     except InputError:  # A name, or a size, that a workload file cannot hold.
         return None
     end = candidate.end
-    until = end.until if isinstance(end, NeverFinishes) else None
 
     def under(setting: Scenario) -> Record:
-        return run(replace(setting, workload=workload, until=until), check=check)
+        return run(replace(setting, workload=workload, until=candidate.until), check=check)
 
     record = under(now)
     if isinstance(end, WaitsLonger):
         ending = _waits_longer(end, record, under(before()))
-    elif (ending := _ending(end, record)) and candidate.only_now:
-        if _ending(end, under(before())):
+    elif (ending := _ending(candidate, record)) and candidate.only_now:
+        if _ending(candidate, under(before())):
             return None
         ending += " Under the old policy it is not." * isinstance(end, Evicts)
     return Counterexample(story=(*_story(record), ending), workload=text) if ending else None
 
 
-def _ending(end: Evicts | Starves | NeverFinishes | AllRun, record: Record) -> str | None:
+def _ending(candidate: Candidate, record: Record) -> str | None:
+    end, is_cut_short = candidate.end, candidate.until is not None
     jobs = {job.submission.name: job for job in record.jobs}
     match end:
         case Evicts():
             return next((told for name in end.victims if (told := _evicted(end, jobs[name]))), None)
         case Starves():
-            return next(filter(None, (_starved(end, jobs[n], record) for n in end.jobs)), None)
+            return next(
+                filter(None, (_starved(end, jobs[n], record, is_cut_short) for n in end.jobs)), None
+            )
         case NeverFinishes():
             return _in_vain(jobs[end.job])
     if not all(job.attempts for job in record.jobs):
@@ -100,8 +101,11 @@ def _wait(job: JobRecord, record: Record) -> int:
     return (job.attempts[0].start if job.attempts else record.end) - job.submission.submit
 
 
-def _starved(end: Starves, job: JobRecord, record: Record) -> str | None:
+def _starved(end: Starves, job: JobRecord, record: Record, is_cut_short: bool) -> str | None:
     name = job.submission.name
+    if not job.attempts and is_cut_short:
+        waits = f"{name} still waits after {show_duration(_wait(job, record))}"
+        return f"{waits} ({job.cause})." if job.cause else f"{waits}."
     if not job.attempts:
         return f"{name} never starts ({job.cause})." if job.cause else f"{name} never starts."
     if end.within is not None and (wait := _wait(job, record)) > end.within:

@@ -163,7 +163,7 @@ def turn_takings(model: PolicyModel, work: Work, term: int) -> Iterator[Candidat
         builder, unit = WorkloadBuilder(model), {resource: round_unit(resource, 1)}
         builder.clash(*[builder.add(work, unit, [node], duration=longest) for _ in range(jobs)])
         until = 3 * (aging + jobs * turn) + aging
-        yield Candidate(tuple(builder.jobs), NeverFinishes(builder.jobs[1].name, until))
+        yield Candidate(tuple(builder.jobs), NeverFinishes(builder.jobs[1].name), until=until)
 
 
 def longer_waits(

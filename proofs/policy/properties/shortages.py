@@ -9,10 +9,10 @@ from apportion.proofs.policy.counterexamples.blockers import add_blockers, descr
 from apportion.proofs.policy.counterexamples.workload import HOUR, WorkloadBuilder
 from apportion.proofs.policy.findings import Candidate, Finding, Property, Starves
 from apportion.proofs.policy.model.holdings import Holding
-from apportion.proofs.policy.model.policy_model import eviction_allowance, is_plain
+from apportion.proofs.policy.model.policy_model import PolicyModel, eviction_allowance, is_plain
 from apportion.proofs.policy.model.requests import Request
 from apportion.proofs.policy.model.stranding import Stranding, strandings
-from apportion.spec.model.amounts import Amounts
+from apportion.spec.model.cluster import FOREVER
 from apportion.spec.model.tenants import common_depth
 from apportion.spec.output.units import show_amount, show_names
 
@@ -52,9 +52,7 @@ class Shortage:
         fix = fix or self._fix(case)
         return claim.suspected(message + cause, fix, partial(self.candidates, case))
 
-    def candidates(
-        self, case: dict[Holding, int], beside: Amounts | None = None
-    ) -> Iterator[Candidate]:
+    def candidates(self, case: dict[Holding, int]) -> Iterator[Candidate]:
         """Work that ends shows that it can do nothing but wait, with no room kept for it."""
         want, model = self._want, self._model
         finite = [each.work for each in case if each.work and not each.sort.kind.lasts]
@@ -63,10 +61,12 @@ class Shortage:
         for has_budgets, work in product((False, True)[: 1 + bool(case)], works):
             builder = WorkloadBuilder(model, has_budgets=has_budgets)
             at = add_blockers(self._holdings, case, builder, max(stints) + HOUR if finite else None)
-            groups = want.places[work] or [g for g in model.open_groups if g.offers(want.key)]
-            wanted = builder.ask(work, want.key, want.amount, groups, at, beside)
+            wanted = builder.ask(work, want.key, want.amount, want.places[work], at)
             within = max(0, min(stints) - at - model.policy.tick) if finite else None
-            yield Candidate(tuple(builder.jobs), Starves(tuple(wanted), within))
+            until = at + min(_settled_after(model, case), (within or FOREVER) + model.policy.tick)
+            goes_on = any(each.work and (each.work.may_yield or finite) for each in case)
+            end = Starves(tuple(wanted), within)
+            yield Candidate(tuple(builder.jobs), end, until=until if goes_on else None)
 
     def stranded(self, claim: Property) -> Finding | None:
         """The devices are there, but others can keep the CPU or memory that they should bring."""
@@ -111,6 +111,15 @@ class Shortage:
         largest = sorted(case, key=lambda holding: -case[holding])[:1]
         fixes = [*(_dislodging(holding, key) for holding in largest), *map(loosening, tight)]
         return ", or ".join([*fixes, f"lower the guarantee of {vertex.name}"])
+
+
+def _settled_after(model: PolicyModel, case: dict[Holding, int]) -> int:
+    """By then a waiting job has had every right to evict that it will have."""
+    works = [work for each in case for work in (each.work, each.mate) if work]
+    spared = max((work.min_runtime + work.terms.term + work.grace for work in works), default=0)
+    return (
+        (model.policy.ages_after or 0) + model.policy.reclaim_delay + spared + 4 * model.policy.tick
+    )
 
 
 def _dislodging(holding: Holding, key: str) -> str:

@@ -281,4 +281,6 @@ class StartCheck:
             name = builder.add(
                 self._work, self._request, nodes, at=at + 1, tasks=self._tasks, duration=HOUR
             )
-            yield Candidate(tuple(builder.jobs), Starves((name,), self._within))
+            goes_on = obstruction and any(h.work and h.work.may_yield for h in obstruction.case)
+            until = at + 1 + self._within + model.policy.tick if goes_on else None
+            yield Candidate(tuple(builder.jobs), Starves((name,), self._within), until=until)
