@@ -163,6 +163,8 @@ def turn_takings(model: PolicyModel, work: Work, term: int) -> Iterator[Candidat
         builder, unit = WorkloadBuilder(model), {resource: round_unit(resource, 1)}
         builder.clash(*[builder.add(work, unit, [node], duration=longest) for _ in range(jobs)])
         until = 3 * (aging + jobs * turn) + aging
+        if jobs > 2:  # The smallest jobs of a queue would claim room only once in each `aging`.
+            builder.add(work, {}, [node], duration=until)
         yield Candidate(tuple(builder.jobs), NeverFinishes(builder.jobs[1].name), until=until)
 
 
