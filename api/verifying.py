@@ -28,6 +28,7 @@ def verify(
     policy: Policy | Imported,
     new_policy: Policy | Imported | None = None,
     *,
+    new_cluster: Cluster | None = None,
     survive: Literal["node", "zone"] | None = None,
     accept: Sequence[str] = (),
     time_limit: float = DEFAULT_TIME_LIMIT,
@@ -35,11 +36,13 @@ def verify(
 ) -> Verification:
     """Prove or refute a policy on a cluster or, with `new_policy`, the change to that one.
 
+    With `new_cluster`, the change is also to that cluster.
     `survive` asks that guarantees still fit after the loss of any one node or zone. `accept`
     names results that are intended. What is not decided in `time_limit` seconds is `unknown`.
     With `mend`, any time that is left goes to finding edits that mend what is refuted.
     """
     expect("cluster", cluster, Cluster, "what load_cluster returns")
+    expect("new_cluster", new_cluster, Cluster | None, "what load_cluster returns")
     given = [policy] if new_policy is None else [policy, new_policy]
     for each in given:
         expect("a policy", each, Policy | Imported, "what load_policy or import_policy returns")
@@ -52,15 +55,17 @@ def verify(
     if survive not in (None, "node", "zone"):
         fix = "use node or zone"
         raise InputError("", f"{show(survive)} is not a choice here", field="survive", fix=fix)
-    if not cluster.nodes:
-        fix = "add the output of `kubectl get nodes -o json`"
-        raise InputError("", "holds no node", field="the cluster", fix=fix)
+    for field, nodes in (("the cluster", cluster), ("the new cluster", new_cluster)):
+        if nodes is not None and not nodes.nodes:
+            fix = "add the output of `kubectl get nodes -o json`"
+            raise InputError("", "holds no node", field=field, fix=fix)
 
     from apportion.sim.verification.summary import summarised
     from apportion.sim.verification.verify import verify as decide  # Only this command needs Z3.
 
     old, *new = (each.policy if isinstance(each, Imported) else each for each in given)
-    gaps = [each.gaps_on(cluster) if isinstance(each, Imported) else () for each in given]
+    sides = (given[0], cluster), (given[-1], new_cluster or cluster)
+    gaps = [each.gaps_on(nodes) if isinstance(each, Imported) else () for each, nodes in sides]
     result = decide(
         cluster,
         old,
@@ -70,8 +75,9 @@ def verify(
         time_limit=time_limit,
         mend=mend,
         gaps=gaps,
+        new_cluster=new_cluster,
     )
-    result = summarised(result, cluster, old, new[0] if new else None)
+    result = summarised(result, cluster, old, new[0] if new else None, new_cluster)
     if isinstance(policy, Imported) and isinstance(new_policy, Imported):
         result = replace(result, changes=(*(result.changes or ()), *_inexact(policy, new_policy)))
     imports = [each for each in given if isinstance(each, Imported)]

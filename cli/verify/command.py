@@ -1,7 +1,9 @@
 """`apportion verify`."""
 
+import time
 from contextlib import nullcontext
 from enum import StrEnum
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
     from apportion.cli.verify.digest import Digest
 
 _STATUS = {"proved": 0, "refuted": 1, "unknown": 3}
+_LEAST_SECONDS = 1.0  # Left for verifying, however much of the time limit reading took.
+_SPARE_SECONDS = 0.5  # For starting Python, and for writing the report.
 
 
 class Format(StrEnum):
@@ -42,6 +46,10 @@ def verify(
     cluster_files: Annotated[
         list[str] | None,
         Option("--cluster", metavar="FILE", help="Kubernetes objects. Repeatable."),
+    ] = None,
+    new_cluster_files: Annotated[
+        list[str] | None,
+        Option("--new-cluster", metavar="FILE", help="Verify the change to this one. Repeatable."),
     ] = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -73,13 +81,16 @@ def verify(
       apportion verify policy.yaml --cluster nodes.yaml --survive node
       apportion verify old.yaml new.yaml --kubeconfig ~/.kube/config -o markdown
     """
+    began = time.monotonic()
     seconds = None if time_limit is None else parse_seconds("--time-limit", time_limit)
     policy_files = [policy_file] if new_file is None else [policy_file, new_file]
     source = ClusterSource(cluster_files or [], kubeconfig, context)
     source.check("verify on", "--cluster FILE")
-    check_stdin([*policy_files, *source.files])
+    new_source = ClusterSource(new_cluster_files or [], None, None)
+    files = [*policy_files, *source.files, *new_source.files]
+    check_stdin(files)
 
-    with nullcontext() if source.may_prompt or STDIN in policy_files else progress("Reading"):
+    with nullcontext() if source.may_prompt or STDIN in files else progress("Reading"):
         from apportion import api
         from apportion.adapters.importing import load_policy_or_objects
         from apportion.api.verifying import DEFAULT_TIME_LIMIT
@@ -88,34 +99,49 @@ def verify(
         from apportion.cli.verify.replays import write_replays
         from apportion.sim.verification.alike import names_in
 
+        import_module("apportion.sim.verification.verify")  # Loading Z3 counts as reading.
+
         loaded = [load_policy_or_objects(file) for file in policy_files]
         cluster = source.read()
+        new_cluster = new_source.read() if new_source.files else None
     if not cluster.nodes and kubeconfig is not None:
         raise InputError(kubeconfig, "its cluster has no node", fix="add some with --cluster")
-    if not cluster.nodes:
-        fix = "add the output of `kubectl get nodes -o json`"
-        raise InputError(", ".join(source.files), "holds no node", field="--cluster", fix=fix)
+    for flag, where, read in (
+        ("--cluster", source, cluster),
+        ("--new-cluster", new_source, new_cluster),
+    ):
+        if read is not None and not read.nodes:
+            fix = "add the output of `kubectl get nodes -o json`"
+            raise InputError(", ".join(where.files), "holds no node", field=flag, fix=fix)
 
+    limit = DEFAULT_TIME_LIMIT if seconds is None else seconds
+    left = max(limit - (time.monotonic() - began) - _SPARE_SECONDS, min(limit, _LEAST_SECONDS))
     with progress("Verifying"):
         result = api.verify(
             cluster,
             *(imported or policy for policy, imported in loaded),
+            new_cluster=new_cluster,
             survive=None if survive is None else survive.value,
             accept=accept or (),
-            time_limit=DEFAULT_TIME_LIMIT if seconds is None else seconds,
+            time_limit=left,
         )
     result = with_diffs(result, policy_files[-1], loaded[-1][0])
     replays = {}
     if counterexamples is not None:
-        replays = write_replays(counterexamples, result, policy_files, loaded[-1], source)
+        replayed_on = new_source if new_cluster else source
+        kept = [*source.files, kubeconfig or STDIN]
+        replays = write_replays(
+            counterexamples, result, policy_files, loaded[-1], replayed_on, kept
+        )
 
     if output is Format.JSON:
         print_json(result)
         for command in replays.values():
             print_aside(printable(command))
     else:
-        names = names_in(cluster, *(policy for policy, _ in loaded))
-        inputs = Inputs(policy_files, len(cluster.nodes), names)
+        judged = new_cluster or cluster
+        names = names_in(judged, *(policy for policy, _ in loaded))
+        inputs = Inputs(policy_files, len(judged.nodes), names, new_source.files)
         print_text(_written(Digest(result, inputs, replays, everything=everything), output))
     raise Exit(_STATUS[result.verdict])
 

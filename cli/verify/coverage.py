@@ -22,14 +22,16 @@ def coverage_rows(results: Iterable[Result], most_names: int) -> list[Row]:
     names: dict[Row, dict[str, None]] = defaultdict(dict)
     order: dict[Row, tuple[bool, bool, int]] = {}
     for result in results:
-        who = name_of(result) if result.property == "expect" else result.subject
+        who = _who(result)
         for each in result.covers:
             resource, pool = split_pool(each.key)
             is_sized = is_device(resource) or each.task_size > 1
             row = Row(
                 "",
-                show_amount(resource, each.task_size) if is_sized else f"any free {resource}",
-                show_amounts(each.beside) if each.beside else "nothing",
+                show_amount(resource, each.task_size)
+                if is_sized
+                else f"what fits the free {resource}",
+                show_amounts(each.beside) if each.beside else "",
                 ", ".join(name or "(none)" for name in each.classes),
                 "; ".join(_conditions(each)),
             )
@@ -41,7 +43,26 @@ def coverage_rows(results: Iterable[Result], most_names: int) -> list[Row]:
     ]
 
 
+def provisos(results: Iterable[Result], most_names: int) -> list[str]:
+    """What their messages say besides the table, which has their first clause for each amount."""
+    covered = [each for each in results if each.covers]
+    names = defaultdict(list)
+    for result in covered:
+        for clause in result.message.split("; ")[len(result.covers) :]:
+            names[clause].append(_who(result))
+    return [
+        f"For {'all' if len(own) == len(covered) > 1 else show_names(own, most_names)}: {clause}."
+        for clause, own in names.items()
+    ]
+
+
+def _who(result: Result) -> str:
+    return name_of(result) if result.property == "expect" else result.subject
+
+
 def _conditions(coverage: Coverage) -> Iterator[str]:
+    if not coverage.classes:
+        yield "several classes together"
     if not coverage.gangs:
         yield "no gangs"
     if coverage.most_tasks is not None:

@@ -5,15 +5,24 @@ import shlex
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from apportion.adapters.source import source_name
 from apportion.api.verifying import OF_AN_IMPORT
 from apportion.core.explain.start_times import rounded_up
 from apportion.sim.verification.alike import equal_results, equally_worded, merged_remarks
 from apportion.spec.output.units import show_count, show_names
-from apportion.spec.output.verification import CLAIMS_NOTHING, Result, Verification, name_of
+from apportion.spec.output.verification import (
+    CLAIMS_NOTHING,
+    Result,
+    Verification,
+    is_out_of_time,
+    name_of,
+)
 
 _WORST_FIRST = ("refuted", "unknown", "accepted", "proved")
 _MOST_TO_ACCEPT = 10
+_SEE_TABLE = "for the tasks in the table below"
 
 HOW_TO_REPLAY = "`--counterexamples DIR` writes each story as a workload that `simulate` replays."
 COVERAGE = "Guarantees hold for equal tasks of 1, 2, 4, ... up to the largest"
@@ -104,7 +113,8 @@ class Digest:
         """A sentence, and the text to paste."""
         if not (names := self.verification.to_accept):
             return None
-        lead = "If all of this is intended"
+        is_whole = not any(is_out_of_time(group[0]) for group in self.failures)
+        lead = f"If all {'of this' if is_whole else 'that was found in time'} is intended"
         if names[_MOST_TO_ACCEPT:] and not self.everything:
             lead, names = "To accept a part of this (`--all` names the rest)", names[:3]
         if self._takes_flags:
@@ -120,8 +130,10 @@ class Digest:
         """A message may carry a condition, so each wording is shown. So is each expectation."""
         if self.everything:
             return [[each] for each in self.proved]
-        general = [each for each in self.proved if each.property != "expect"]
-        own = [[each] for each in self.proved if each.property == "expect"]
+        # The table has the conditions of those that it covers.
+        told = [replace(each, message=_SEE_TABLE) if each.covers else each for each in self.proved]
+        general = [each for each in told if each.property != "expect"]
+        own = [[each] for each in told if each.property == "expect"]
         return [*equally_worded(general, self._names), *own]
 
     def bounds(self, most_names: int) -> list[Bound]:

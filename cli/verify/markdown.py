@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from apportion.cli.verify import mends
-from apportion.cli.verify.coverage import coverage_rows
+from apportion.cli.verify.coverage import coverage_rows, provisos
 from apportion.cli.verify.digest import COVERAGE, Digest, Group, and_more, others, outcome
 from apportion.cli.verify.markup import cell, code, fenced, prose
 from apportion.spec.output.verification import name_of
@@ -51,7 +51,8 @@ def _blocks(digest: Digest, most: int) -> Iterator[str]:
     ]
     yield from _section("Proved", proofs, 2 * most)
     if table := _coverage(digest, most):
-        yield f"### {COVERAGE}\n\n{table}"
+        lines = [prose(each) for each in provisos(digest.proved, max(3, most // 3))]
+        yield f"### {COVERAGE}\n\n{table}\n\n{_bullets(lines, len(lines))}".rstrip()
     if table := _bounds(digest, most):
         yield f"### Longest waits\n\n{table}"
     assumes = verification.assumes if verification.results else ()

@@ -24,8 +24,9 @@ def write_replays(
     policy_files: Sequence[str],
     verified: tuple[Policy, Imported | None],
     cluster: ClusterSource,
+    other_inputs: Sequence[str] = (),
 ) -> dict[Result, str]:
-    """The command for each result that has a counterexample."""
+    """The command for each result that has a counterexample. No input is written over."""
     (policy, imported), policy_file = verified, policy_files[-1]
     texts: dict[Path, str] = {}
     # `simulate` reads no queues, and a pipe cannot be read twice.
@@ -43,7 +44,7 @@ def write_replays(
             commands[result] = feed + shlex.join(["apportion", "simulate", workload, *inputs])
     if texts and needs_copy:
         texts[folder / _POLICY_COPY] = write_policy(policy)
-    _write(folder, texts, [*policy_files, *cluster.files, cluster.kubeconfig or STDIN])
+    _write(folder, texts, [*policy_files, *cluster.files, *other_inputs])
     return commands
 
 

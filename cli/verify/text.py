@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from apportion.cli.terminal.page import Column, Page, Span
 from apportion.cli.verify import mends
-from apportion.cli.verify.coverage import coverage_rows
+from apportion.cli.verify.coverage import coverage_rows, provisos
 from apportion.cli.verify.digest import COVERAGE, Digest, Group, and_more, others, outcome
 from apportion.spec.output.units import show_count
 from apportion.spec.output.verification import name_of
@@ -86,6 +86,8 @@ def _write_coverage(page: Page, digest: Digest) -> None:
         page.table(_COVERAGE_COLUMNS, rows[:most])
         if rows[most:]:
             page.not_shown(show_count(len(rows) - most, "more row"))
+        for line in provisos(digest.proved, page.most(3)):
+            page.paragraph(line, label="- ")
 
 
 def _write_bounds(page: Page, digest: Digest) -> None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from apportion.proofs.policy.lints_amounts import did_you_mean
 from apportion.spec.model.policy import Policy
 from apportion.spec.output.claims import OF_A_CHANGE
-from apportion.spec.output.verification import Result, name_of
+from apportion.spec.output.verification import Result, is_out_of_time, name_of
 
 _MOST_NAMES = 5  # Of one property. More get a wildcard.
 
@@ -57,14 +57,18 @@ class Acceptance:
 
 
 def names_to_accept(results: Sequence[Result], spent: Collection[str] = ()) -> tuple[str, ...]:
-    """Names that accept all that fails, where `spent` is the old policy's `accept`."""
+    """Names that accept all that fails, where `spent` is the old policy's `accept`.
+
+    What ran out of time is left out: nobody can intend a result that was not found.
+    """
     failing = [each for each in results if each.verdict != "proved" and not each.accepted]
     refuted = defaultdict(list)
     for each in failing:
         if each.verdict == "refuted":
             refuted[each.property].append(each.subject)
     named = [(kind, subject) for kind, own in refuted.items() for subject in _patterns(own)]
-    named += [(each.property, each.subject) for each in failing if each.verdict == "unknown"]
+    doubts = (each for each in failing if each.verdict == "unknown" and not is_out_of_time(each))
+    named += [(each.property, each.subject) for each in doubts]
 
     def unspent(kind: str, subject: str) -> str:
         name = f"{kind}:{subject}"

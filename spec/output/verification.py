@@ -58,7 +58,7 @@ class Verification(Struct, frozen=True, kw_only=True):
     verdict: Verdict  # The worst of the results that are not accepted.
     changes: tuple[Change, ...] | None = None  # None for a policy by itself.
     results: tuple[Result, ...]
-    to_accept: tuple[str, ...] = ()  # Names that would accept all the results that fail.
+    to_accept: tuple[str, ...] = ()  # Names that would accept all that fails, but for lack of time.
     warnings: tuple[str, ...] = ()  # Legal, but surely a mistake.
     notes: tuple[str, ...] = ()  # What was left out, and why.
     assumes: tuple[str, ...] = ()
@@ -68,3 +68,7 @@ class Verification(Struct, frozen=True, kw_only=True):
 def name_of(result: Result) -> str:
     """The name by which it is accepted."""
     return f"{result.property}:{result.subject}"
+
+
+def is_out_of_time(result: Result) -> bool:
+    return result.verdict == "unknown" and "the time limit came" in result.message

@@ -192,19 +192,33 @@ def test_a_condition_of_one_proof_among_many_is_shown():
 
 
 def test_the_tasks_that_guarantees_cover_are_a_table_with_the_narrowest_first():
-    def proof(name, amount, **terms):
+    def proof(name, amount, proviso="", **terms):
         terms = {"classes": ("batch", ""), "task_size": 8, "beside": {"cpu": 4000}, **terms}
         covered = Coverage(key="a.io/gpu@p", amount=amount, **terms)
-        return result(f"guarantee-reclaimable:{name}", covers=(covered,))
+        message = f"{name} can always get it; a borrower can stay{proviso}"
+        return result(f"guarantee-reclaimable:{name}", message=message, covers=(covered,))
 
-    narrow = proof("r", 8, task_size=2, beside={}, most_tasks=4, tolerates=("k",), gangs=False)
+    narrow = proof(
+        "r",
+        8,
+        "; no CPU is sure",
+        task_size=2,
+        beside={},
+        most_tasks=4,
+        tolerates=("k",),
+        gangs=False,
+    )
     made = digest(*(proof(f"t{n}", 8 + n) for n in range(9)), narrow, verdict="proved")
-    assert text(made).splitlines()[-3:] == [
+    assert text(made).splitlines()[-5:] == [
         "  WHO                    LARGEST TASK  WITH EACH DEVICE  CLASSES        ONLY IF",
-        "  r@p                    2 a.io/gpu    nothing           batch, (none)  "
+        "  r@p                    2 a.io/gpu                      batch, (none)  "
         "no gangs; at most 4 tasks; tolerates k",
         "  t0@p, t1@p and 7 more  8 a.io/gpu    4 cpu             batch, (none)",
+        "  - For all: a borrower can stay.",
+        "  - For r: no CPU is sure.",
     ]
+    assert "can always get" not in text(made)
+    assert "<li>For r: no CPU is sure.</li>" in RENDERER.render(markdown(made))
     assert "<td>no gangs; at most 4 tasks; tolerates k</td>" in RENDERER.render(markdown(made))
 
 

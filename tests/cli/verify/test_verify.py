@@ -1,12 +1,16 @@
 import json
 import shlex
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
 
 from apportion import api
 from apportion.cli.app import app
+from apportion.cli.verify import command as verify_command
+from support.build import GPU
 from support.paths import ROOT
 
 CHANGES = ROOT / "examples" / "changes"
@@ -80,6 +84,47 @@ def test_a_change_that_the_import_cannot_follow_is_told(verify, tmp_path):
     assert any("admissionChecks is now unsupported" in each["message"] for each in changes)
 
 
+def test_two_clusters_are_compared_under_one_policy(verify, output_of, dump, tmp_path):
+    policy = tmp_path / "policy.yaml"
+    halves = "{a: {guarantee: {GPU: 64}}, b: {guarantee: {GPU: 64}}}".replace("GPU", GPU)
+    policy.write_text(f"version: 1\ntenants: {halves}")
+    large = dump({f"n{n}": 8 for n in range(16)}, {}).rename(tmp_path / "large.json")
+    small = dump({f"n{n}": 8 for n in range(12)}, {})
+    shrunk = (policy, "--cluster", large, "--new-cluster", small)
+    code, stdout, _ = verify(*shrunk, "--counterexamples", tmp_path / "out", "--all")
+    assert code == 1
+    assert "  - the cluster has 12 nodes, down from 16: 96 GPUs, down from 128" in stdout
+    assert "Refuted guarantees-fit:cluster" in stdout
+    words = shlex.split(stdout.partition("Replay: ")[2].splitlines()[0])
+    assert words[3:5] == ["--cluster", str(small)]
+    assert "never started" in " ".join(output_of(*words[1:]).split())
+    hint = stdout.partition("If all of this is intended")[2].splitlines()[1]
+    assert verify(*shrunk, *shlex.split(hint))[0] == 0
+    assert verify(policy, "--cluster", small, "--new-cluster", large)[0] == 0
+
+
+def test_nobody_is_told_to_accept_what_ran_out_of_time(verify):
+    code, stdout, _ = verify(BASE, *CLUSTER, "--time-limit", 0)
+    assert (code, "raise `--time-limit`" in stdout, "accept: [" in stdout) == (3, True, False)
+
+
+def test_a_policy_that_claims_nothing_says_so(verify, tmp_path):
+    (tmp_path / "p.yaml").write_text("version: 1\ntenants: {a: {limit: {cpu: 4}}}")
+    code, stdout, _ = verify(tmp_path / "p.yaml", *CLUSTER)
+    assert (code, stdout.partition(":")[0]) == (0, "NOTHING TO PROVE")
+    found = json.loads(verify(tmp_path / "p.yaml", *CLUSTER, "-o", "json")[1])
+    assert (found["verdict"], found["results"]) == ("proved", [])
+
+
+def test_reading_counts_towards_the_time_limit(verify, monkeypatch):
+    given, decide = [], api.verify
+    monkeypatch.setattr(verify_command, "time", SimpleNamespace(monotonic=count(0, 4).__next__))
+    monkeypatch.setattr(api, "verify", lambda *a, **k: given.append(k["time_limit"]) or decide(*a))
+    for limit in (10, 3, 0):
+        verify(CHANGES / "kueue-base.yaml", *CLUSTER, "--time-limit", limit)
+    assert given == [5.5, 1, 0]
+
+
 def test_junit_counts_what_fails(verify):
     _, stdout, _ = verify(BASE, CHANGES / "limit-raised.yaml", *CLUSTER, "-o", "junit")
     failing = ElementTree.fromstring(stdout).findall(".//testcase[failure]")
@@ -122,6 +167,7 @@ def test_the_cluster_may_come_in_parts_and_a_policy_from_stdin(command, dump):
     [
         (("absent.yaml", *CLUSTER), "absent.yaml: cannot be read"),
         ((BASE, "--cluster", CHANGES / "kueue-base.yaml"), "holds no node"),
+        ((BASE, *CLUSTER, "--new-cluster", CHANGES / "kueue-base.yaml"), "--new-cluster: holds no"),
         ((BASE,), "there is no cluster to verify on"),
         ((BASE, *CLUSTER, "--context", "a"), "--context: needs --kubeconfig"),
         ((BASE, "--kubeconfig", "lost"), "lost: cannot be read"),
@@ -138,7 +184,12 @@ def test_bad_input_is_an_input_error(verify, capsys, arguments, words):
 
 def test_the_api_checks_its_arguments():
     cluster, policy = api.load_cluster([CLUSTER[1]]), api.load_policy(BASE)
-    for wrong in ({"accept": "a:b"}, {"new_policy": "new.yaml"}, {"time_limit": None}):
+    for wrong in (
+        {"accept": "a:b"},
+        {"new_policy": "new.yaml"},
+        {"time_limit": None},
+        {"new_cluster": "c"},
+    ):
         with pytest.raises(TypeError):
             api.verify(cluster, policy, **wrong)
     for bad in ({"survive": "rack"}, {"time_limit": -1}):
