@@ -41,3 +41,13 @@ def test_bad_input_leaves_stdout_empty(command):
 def test_the_sweep_gets_its_own_gpus_and_those_that_are_lent(output_of):
     plan = json.loads(output_of("plan", EXAMPLE / "cluster.yaml", "-p", POLICY, "-o", "json"))
     assert (len(plan["placements"]), len(plan["pending"]), plan["warnings"]) == (6, 2, [])
+
+
+def test_the_kai_example_is_its_import_and_ends_at_the_fair_shares(command, output_of):
+    example = ROOT / "examples" / "kai"
+    result = command("import", example / "queues.yaml")
+    assert result.stdout == (example / "policy.yaml").read_text()
+    assert "verify does not prove makes-progress, never_evicted." in result.stderr
+    words = example / "cluster.yaml", "-p", example / "policy.yaml", "-o", "json"
+    plan = json.loads(output_of("plan", *words))
+    assert (len(plan["placements"]), len(plan["preemptions"]), plan["warnings"]) == (5, 3, [])
