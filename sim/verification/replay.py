@@ -8,15 +8,17 @@ from msgspec.structs import replace
 from apportion.adapters.workloads import parse_workload, write_workload
 from apportion.proofs.policy.counterexamples.workload import USUAL_GRACE
 from apportion.proofs.policy.findings import (
+    AllRun,
     Candidate,
     Evicts,
     NeverFinishes,
     Starves,
     WaitsLonger,
 )
-from apportion.sim.engine import run
+from apportion.sim.engine import Engine
 from apportion.sim.record import JobRecord, Record, held_by
 from apportion.sim.scenarios.scenario import Scenario
+from apportion.sim.schedulers import choice
 from apportion.spec.errors import InputError
 from apportion.spec.model.amounts import total
 from apportion.spec.model.events import EvictionReason
@@ -25,6 +27,10 @@ from apportion.spec.output.units import show_amounts, show_count, show_duration,
 from apportion.spec.output.verification import Counterexample
 
 _MOST_LINES = 8
+
+
+class _SettledError(Exception):
+    """The rest of a run could not change what it shows."""
 
 
 def replay(
@@ -42,7 +48,18 @@ def replay(
     end = candidate.end
 
     def under(setting: Scenario) -> Record:
-        return run(replace(setting, workload=workload, until=candidate.until), check=check)
+        scenario = replace(setting, workload=workload, until=candidate.until)
+        engine = Engine(scenario, choice.scheduler("apportion", None), 0, None)
+
+        def watch() -> None:
+            check()
+            if _is_settled(candidate, engine.record):
+                raise _SettledError
+
+        try:
+            return engine.run(watch)
+        except _SettledError:
+            return engine.stop()
 
     record = under(now)
     if isinstance(end, WaitsLonger):
@@ -52,6 +69,20 @@ def replay(
             return None
         ending += " Under the old policy it is not." * isinstance(end, Evicts)
     return Counterexample(story=(*_story(record), ending), workload=text) if ending else None
+
+
+def _is_settled(candidate: Candidate, record: Record) -> bool:
+    if len(record.jobs) < len(candidate.jobs):
+        return False
+    started = {job.submission.name for job in record.jobs if job.attempts}
+    match end := candidate.end:
+        case Starves():
+            return started.issuperset(end.jobs)
+        case WaitsLonger():
+            return end.job in started
+        case AllRun():
+            return len(started) == len(record.jobs)
+    return _ending(candidate, record) is not None
 
 
 def _ending(candidate: Candidate, record: Record) -> str | None:
@@ -70,7 +101,8 @@ def _ending(candidate: Candidate, record: Record) -> str | None:
         return None
     at = max(job.attempts[0].start for job in record.jobs)
     held = show_amounts(total(held_by(job.submission) for job in record.jobs))
-    together = all(at < job.attempts[0].end for job in record.jobs)
+    firsts = (job.attempts[0] for job in record.jobs)
+    together = all(at < first.end or first.outcome == "running" for first in firsts)
     return f"At {show_duration(at)} all of it runs: {held}." if together else None
 
 

@@ -133,7 +133,14 @@ class Holdings:
         """Less those for which another can stand in: as much in the way, under fewer limits."""
         model = self.model
         works = [w for w in model.forms(*model.probes[owner]) if not model.is_barred(w, group)]
-        works.sort(key=lambda work: (is_plain(work), not work.preemptible, work.priority))
+        works.sort(
+            key=lambda work: (
+                is_plain(work),
+                not work.may_yield,
+                not work.preemptible,
+                work.priority,
+            )
+        )
         limits = {work: self.accounts(work, group) for work in works}
         gangs = [*product(works, model.mates(owner)), *zip(works, works, strict=True)]
         found = {(self._kind_of(*gang, group), limits[gang[0]]): gang for gang in gangs}

@@ -70,7 +70,15 @@ class Request:
         for group in holdings.groups:
             if group.keys(vertex.guarantee, holdings.resource) or not self.waiter.guaranteed:
                 works = [work for work, groups in self.places.items() if group in groups]
-                works.sort(key=lambda w: (is_plain(w), w.permanent, w.preempts, w.priority))
+                works.sort(
+                    key=lambda w: (
+                        is_plain(w),
+                        not w.may_yield,
+                        w.permanent,
+                        w.preempts,
+                        w.priority,
+                    )
+                )
                 ways = {holdings.accounts(work, group): work for work in works}
                 found += [
                     (work, group, accounts)

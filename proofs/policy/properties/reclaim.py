@@ -100,10 +100,11 @@ class _AmountCheck:
         return Shortage(want, self._wanted).stranded(self._claim) or self._coverage(want, works)
 
     def _request(self, places: Places, *, guaranteed: bool) -> Request:
-        priority = max((work.priority for work in places if places[work]), default=0)
-        if not guaranteed:  # By rule 8, permanent work may be refused as a borrower.
+        # By rule 8, permanent work may be refused as a borrower, or in what a child is guaranteed.
+        if not guaranteed or any(child.guarantee for child in self._vertex.children):
             places = {work: groups for work, groups in places.items() if not work.permanent}
-        elif not powers_of(self._vertex.terms).reclaims_any:
+        priority = max((work.priority for work in places if places[work]), default=0)
+        if guaranteed and not powers_of(self._vertex.terms).reclaims_any:
             places = {w: groups for w, groups in places.items() if w.priority == priority} or places
         waiter = WaitingJob(self._vertex, guaranteed, priority)
         model, resource = self._model, self._resource

@@ -47,6 +47,8 @@ class Shortage:
         name, case = self._vertex.name, self._want.case() or {}
         if case:
             message = f"{name} can be kept from {self._wanted} by {describe(self._holdings, case)}"
+            if not all(each.sort.kind.lasts for each in case):
+                message += ", until work ends that it has no right to take back"
         else:
             message = f"{name} cannot get {self._wanted} even when nothing else runs"
         fix = fix or self._fix(case)

@@ -200,7 +200,8 @@ class StartCheck:
             for g, at in located.items()
             if guarantees.has_room(work.tenant, at, guarantees.load(at))
         ]
-        if held:
+        # By rule 8, permanent work may be refused in what a child is guaranteed.
+        if held and not (work.permanent and any(each.guarantee for each in work.tenant.children)):
             yield WaitingJob(work.tenant, may_evict, work.priority), held
         if not work.permanent or not any(guarantees.load(at) for at in located.values()):
             yield WaitingJob(work.tenant, False, work.priority), groups

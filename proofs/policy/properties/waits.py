@@ -157,7 +157,9 @@ class WaitBounds:
         for work in self.model.forms(*reversed(self.model.works)):
             if any(self.model.lasts(work, group) for group in self._places(work)):
                 found.setdefault((work.class_name, any(work.tenant.guarantee.values())), work)
-        return sorted(found.values(), key=lambda w: (not is_plain(w), w.preemptible, -w.priority))
+        return sorted(
+            found.values(), key=lambda w: (not is_plain(w), w.may_yield, w.preemptible, -w.priority)
+        )
 
     def _on_nodes(self, work: Work) -> Hindrance | None:
         if not (endless := self._endless_in_the_pool):
