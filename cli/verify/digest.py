@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from apportion.adapters.source import source_name
 from apportion.api.verifying import OF_AN_IMPORT
 from apportion.core.explain.start_times import rounded_up
-from apportion.sim.verification.alike import equal_results, equally_worded, merged_remarks
+from apportion.sim.verification.alike import FEW, equal_results, equally_worded, merged_remarks
 from apportion.spec.output.units import show_count, show_names
 from apportion.spec.output.verification import (
     CLAIMS_NOTHING,
@@ -54,6 +55,10 @@ def others(group: Group, most: int = 3) -> str:
     return show_names([each.subject for each in group[1:]], most)
 
 
+def likewise(group: Group) -> str:
+    return "Likewise, with other names or figures" if equal_results(group)[1:] else "Likewise"
+
+
 def and_more(group: Group) -> str:
     return f" and {len(group) - 1:,} more" * (len(group) > 1)
 
@@ -89,7 +94,10 @@ class Digest:
         self._takes_flags = bool(self.caveats or (inputs.new_cluster and not inputs.policies[1:]))
 
     def _groups(self, word: str) -> Sequence[Group]:
-        return [[r] for r in self._of[word]] if self.everything else equal_results(self._of[word])
+        if self.everything:
+            return [[each] for each in self._of[word]]
+        equal = equal_results(self._of[word])
+        return equally_worded(chain(*equal), self._names) if equal[FEW:] else equal
 
     def _merged(self, remarks: Sequence[str]) -> Sequence[str]:
         return remarks if self.everything else merged_remarks(remarks, self._names)

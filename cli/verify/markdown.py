@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from apportion.cli.verify import mends
 from apportion.cli.verify.coverage import coverage_rows, provisos
-from apportion.cli.verify.digest import COVERAGE, Digest, Group, and_more, others, outcome
+from apportion.cli.verify.digest import COVERAGE, Digest, Group, and_more, likewise, others, outcome
 from apportion.cli.verify.markup import cell, code, fenced, prose
 from apportion.spec.output.verification import name_of
 
@@ -81,7 +81,7 @@ def _failure(digest: Digest, group: Group) -> Iterator[str]:
     if result.fix:
         parts.append(f"**Fix:** {prose(result.fix)}")
     if group[1:]:
-        parts.append(f"**Likewise:** {prose(others(group, 10))}")
+        parts.append(f"**{likewise(group)}:** {prose(others(group, 10))}")
     yield "\n\n".join(parts)
     if case is not None and len(case.workload) < MOST_BYTES // 20:
         replay = [fenced([digest.replays[result]], "sh")] if result in digest.replays else []

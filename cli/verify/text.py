@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from apportion.cli.terminal.page import Column, Page, Span
 from apportion.cli.verify import mends
 from apportion.cli.verify.coverage import coverage_rows, provisos
-from apportion.cli.verify.digest import COVERAGE, Digest, Group, and_more, others, outcome
+from apportion.cli.verify.digest import COVERAGE, Digest, Group, and_more, likewise, others, outcome
 from apportion.spec.output.units import show_count
 from apportion.spec.output.verification import name_of
 
@@ -66,7 +66,7 @@ def _write_failure(page: Page, digest: Digest, group: Group) -> None:
     if result in digest.replays:
         page.command(digest.replays[result], label="Replay: ")
     if group[1:]:
-        page.paragraph(others(group, 5), label="Likewise: ")
+        page.paragraph(f"{likewise(group)}: {others(group, 5)}")
 
 
 def _write_list(page: Page, title: str, lines: Sequence[str], usual: int = 10) -> None:

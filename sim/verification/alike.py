@@ -11,6 +11,8 @@ from apportion.spec.model.policy import Policy, owned_names
 from apportion.spec.output.units import show_names
 from apportion.spec.output.verification import Result
 
+FEW = 5  # So many findings can be read one by one.
+
 _Item = TypeVar("_Item")
 _FIGURE = re.compile(r"(?<![\w-])\d[\w.,]*")
 _JOINING = frozenset({"and", "more"})  # They come and go with the length of a list.
@@ -43,15 +45,17 @@ def equally_worded(results: Iterable[Result], names: Collection[str]) -> list[li
     pattern = _any_of(names)
 
     def wording(result: Result) -> list[Hashable]:
-        said = pattern.sub("", _without(result.subject.split("/"), result.message))
-        words = frozenset(re.findall(r"\w+", without_figures(said))) - _JOINING
-        return [(result.property, words)]
+        said = _without(result.subject.split("/"), f"{result.message} {result.fix}")
+        return [(result.property, result.verdict, _words(said, pattern))]
 
     return _grouped(results, wording)
 
 
 def merged_remarks(remarks: Iterable[str], names: Collection[str]) -> list[str]:
-    """Sentences that differ in one of these names become one."""
+    """Sentences that differ in one of these names become one.
+
+    If many are left even so, then so do those that differ in names and figures.
+    """
     pattern, ordered = _any_of(names), list(dict.fromkeys(remarks))
     blanked = {
         remark: {_without([name], remark): name for name in pattern.findall(remark)}
@@ -64,11 +68,18 @@ def merged_remarks(remarks: Iterable[str], names: Collection[str]) -> list[str]:
             others = show_names([blanked[remark][shared] for remark in rest])
             first += f" As for {blanked[first][shared]}, so for {others}."
         lines.append(first)
-    return lines
+    worded = _grouped(ordered, lambda remark: [_words(remark, pattern)])
+    if len(lines) <= FEW or len(worded) >= len(lines):
+        return lines
+    return [first + f" And {len(rest):,} more like it." * bool(rest) for first, *rest in worded]
 
 
 def without_figures(text: str) -> str:
     return _FIGURE.sub("", text)
+
+
+def _words(text: str, names: re.Pattern[str]) -> frozenset[str]:
+    return frozenset(re.findall(r"\w+", without_figures(names.sub("", text)))) - _JOINING
 
 
 def _grouped(

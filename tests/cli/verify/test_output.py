@@ -175,6 +175,18 @@ def test_equal_findings_are_one_and_another_cause_stays_apart():
     assert len(ElementTree.fromstring(junit(made)).findall(".//failure")) == 202
 
 
+def test_many_findings_that_differ_in_figures_are_one_and_say_so():
+    def made(count):
+        short = (capped(f"t{n}", f"gets {n} GPUs beside t{n + 1}") for n in range(count))
+        said = tuple(f"t{n} may hold {n}." for n in range(count))
+        return digest(*short, capped("p", "is shut out"), warnings=said)
+
+    assert (len(made(4).failures), len(made(4).warnings)) == (5, 4)
+    assert [len(group) for group in made(200).failures] == [200, 1]
+    assert "Likewise, with other names or figures: t1/x, t2/x" in text(made(200))
+    assert made(200).warnings == ["t0 may hold 0. And 199 more like it."]
+
+
 def test_remarks_are_one_only_if_they_differ_in_a_name():
     said = ("p may hold 8.", "q may hold 8.", "r may hold 9.", "p may lend 8.")
     assert digest(notes=said).notes == ["p may hold 8. As for p, so for q.", *said[2:]]
