@@ -79,7 +79,10 @@ def read_kai(
             tenants.set(queue.tenant, class_limits=dict.fromkeys(protected, queue.quota))
     for queue in queues:
         _report_quotas(queue, leaves)
-        _read_order(queue, queues, tenants)
+    for siblings in ([q for q in queues if not q.parent], *(q.children for q in queues)):
+        _read_priorities(siblings)
+        for queue in siblings:
+            _read_weight(queue, siblings, tenants)
     for leaf in leaves:
         tenants.set(leaf.tenant, default_class=_DEFAULT_CLASS, preempts_while_borrowing=False)
         leaf.spec.approximated(
@@ -180,8 +183,7 @@ def _report_quotas(queue: _Queue, leaves: list[_Queue]) -> None:
                 quota.approximated(why, on(OF_VICTIMS, [each.tenant for each in outside]))
 
 
-def _read_order(queue: _Queue, queues: list[_Queue], tenants: Tenants) -> None:
-    siblings = queue.parent.children if queue.parent else [q for q in queues if not q.parent]
+def _read_weight(queue: _Queue, siblings: list[_Queue], tenants: Tenants) -> None:
     weights = {key: queue.spec["resources"][key]["overQuotaWeight"] for key in _RESOURCES}
     tenants.set(queue.tenant, weight=weight_of(weights["gpu"]))
     for key, weight in weights.items():
@@ -194,17 +196,22 @@ def _read_order(queue: _Queue, queues: list[_Queue], tenants: Tenants) -> None:
             weight.approximated("a tenant has one weight, which is that of its GPUs", on(OF_WAITS))
         else:
             weight.exact("it becomes `weight`")
-    priority = queue.spec["priority"]
-    if len({each.spec["priority"].read(Priority, _DEFAULT_PRIORITY) for each in siblings}) == 1:
-        priority.exact("its siblings have the same")
-    elif priority.read(Priority, _DEFAULT_PRIORITY) == _DEFAULT_PRIORITY:
-        priority.exact("it is the default")
-    else:
-        priority.unsupported(
-            "what is above the quotas is shared by weight alone; KAI gives it to the queues of the"
-            " highest priority first",
-            on(OF_WAITS | OF_VICTIMS, [each.tenant for each in siblings]),
-        )
+
+
+def _read_priorities(siblings: list[_Queue]) -> None:
+    priorities = [each.spec["priority"] for each in siblings]
+    values = [each.read(Priority, _DEFAULT_PRIORITY) for each in priorities]
+    differ = len(set(values)) > 1
+    bearing = on(OF_WAITS | OF_VICTIMS, [each.tenant for each in siblings])
+    for priority, value in zip(priorities, values, strict=True):
+        if differ and value != _DEFAULT_PRIORITY:
+            priority.unsupported(
+                "what is above the quotas is shared by weight alone; KAI gives it to the queues of"
+                " the highest priority first",
+                bearing,
+            )
+        else:
+            priority.exact("it is the default" if differ else "its siblings have the same")
 
 
 def _seconds(duration: Field) -> int:
