@@ -39,7 +39,7 @@ class AllRun:
 class NeverFinishes:
     """A job gives way again and again with nothing saved, or fails because it had to."""
 
-    job: str
+    jobs: tuple[str, ...]  # Any one of them.
 
 
 @dataclass(frozen=True)

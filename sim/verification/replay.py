@@ -96,7 +96,7 @@ def _ending(candidate: Candidate, record: Record) -> str | None:
                 filter(None, (_starved(end, jobs[n], record, is_cut_short) for n in end.jobs)), None
             )
         case NeverFinishes():
-            return _in_vain(jobs[end.job])
+            return next(filter(None, (_in_vain(jobs[name]) for name in end.jobs)), None)
     if not all(job.attempts for job in record.jobs):
         return None
     at = max(job.attempts[0].start for job in record.jobs)

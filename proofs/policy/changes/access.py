@@ -4,9 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
+from msgspec.structs import replace
+
 from apportion.core.state.work import Work
 from apportion.proofs.policy.findings import Finding, Property, Question
 from apportion.proofs.policy.model import taints
+from apportion.proofs.policy.model.node_groups import NodeGroup
 from apportion.proofs.policy.model.policy_model import (
     PolicyModel,
     show_class,
@@ -35,6 +38,9 @@ def no_access_lost(
         resource = min(had - _accessible(new, work), key=old.resources.index)
         message = f"it can no longer get any {resource}"
         for group in (group for group in new.open_groups if group.capacity.get(resource)):
+            if not new.is_barred(work, group) and _overborrows(new, work, group, resource):
+                cause = "it cannot be taken back, and all is now guaranteed to others"
+                return claim.refuted(f"{message}: {cause}", f"guarantee {heir.name} some")
             if stop := new.stop(work, group):
                 return claim.refuted(f"{message}: {stop}", "raise that")
             for account in new.limits(work, group, resource):
@@ -59,5 +65,23 @@ def _accessible(model: PolicyModel, work: Work) -> set[str]:
     tolerated |= taints.unavoidable(model, model.resources)
     groups = [g for g in model.places(work) if g.is_open and not taints.against(work, g, tolerated)]
     return {
-        r for r in model.resources if r != SLOTS and any(model.most(work, g, r) for g in groups)
+        r for r in model.resources if r != SLOTS and any(_gets(model, work, g, r) for g in groups)
     }
+
+
+def _gets(model: PolicyModel, work: Work, group: NodeGroup, resource: str) -> bool:
+    return bool(model.most(work, group, resource)) and not _overborrows(
+        model, work, group, resource
+    )
+
+
+def _overborrows(model: PolicyModel, work: Work, group: NodeGroup, resource: str) -> bool:
+    """Whether rule 8 refuses it the least of a resource: alone, and beside a guaranteed device."""
+    guarantees, own = model.state.guarantees, work.tenant.guarantee
+    devices = (device for device in model.state.nodes.devices if group.keys(own, device))
+    for beside in ({}, *({device: 1} for device in devices)) if work.permanent else ():
+        tasks = [(replace(work, request={resource: 1, SLOTS: 1, **beside}), group.index)]
+        load = guarantees.load(tasks)
+        if not guarantees.overborrowed(guarantees.guarantor(work.tenant, tasks, load), load):
+            return False
+    return work.permanent

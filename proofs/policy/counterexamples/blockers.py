@@ -1,12 +1,16 @@
 """The jobs that would set up the running work of a case, and words for it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import product
 
-from apportion.proofs.policy.counterexamples.workload import WorkloadBuilder
+from apportion.core.state.work import Work
+from apportion.proofs.policy.counterexamples.workload import HOUR, WorkloadBuilder
+from apportion.proofs.policy.findings import Candidate, Starves
 from apportion.proofs.policy.model.holdings import Holding, Holdings
 from apportion.proofs.policy.model.node_groups import NodeGroup
-from apportion.proofs.policy.model.policy_model import eviction_allowance, show_class
+from apportion.proofs.policy.model.policy_model import PolicyModel, eviction_allowance, show_class
 from apportion.spec.model.amounts import split_pool
+from apportion.spec.model.cluster import FOREVER
 from apportion.spec.model.tenants import Tenant
 from apportion.spec.output.units import show_amount, show_names
 
@@ -42,6 +46,39 @@ def add_blockers(
             )
             builder.entrench(first, work, like.mate, group)
     return tick * len(standings)
+
+
+def settled_after(model: PolicyModel, works: Iterable[Work]) -> int:
+    """By then a waiting job has had every right to evict these that it will have."""
+    policy = model.policy
+    spared = max((work.min_runtime + work.terms.term + work.grace for work in works), default=0)
+    return (policy.ages_after or 0) + policy.reclaim_delay + spared + 4 * policy.tick
+
+
+def kept_waiting(
+    holdings: Holdings,
+    case: Mapping[Holding, int],
+    waiter: Work,
+    ask: Callable[[WorkloadBuilder, int], list[str]],
+) -> Iterator[Candidate]:
+    """The work of a case, and then the jobs that `ask` adds, which cannot take its room."""
+    model, tick = holdings.model, holdings.model.policy.tick
+    works = [work for each in case for work in (each.work, each.mate) if work]
+    stints = [work.max_runtime for work in works if work.max_runtime]
+    yielding = (each.work for each in case if each.work and not each.sort.kind.lasts)
+    stints += (max(w.terms.term, w.min_runtime) for w in yielding if not w.max_runtime)
+    delays = [0]
+    if case and model.policy.binds_promises and model.tree.lent_keys:
+        delays.append((model.policy.ages_after or 0) + 2 * tick)  # A promise outranks a lender.
+    for delay, has_budgets in product(delays, (False, True)[: 1 + bool(case)]):
+        builder = WorkloadBuilder(model, has_budgets=has_budgets)
+        ready = add_blockers(holdings, case, builder, max(stints) + HOUR if stints else None)
+        wanted = tuple(ask(builder, ready + delay))
+        within = max(tick, min(stints) - ready - 2 * tick) if stints else None
+        waits = min(settled_after(model, works), (within or FOREVER) + tick)
+        goes_on = stints or any(work.may_yield for work in (waiter, *works))
+        until = ready + delay + waits if goes_on else None
+        yield Candidate(tuple(builder.jobs), Starves(wanted, within), until=until)
 
 
 def _ticket(guarantor: Tenant, resource: str, group: NodeGroup) -> str | None:

@@ -161,11 +161,12 @@ def turn_takings(model: PolicyModel, work: Work, term: int) -> Iterator[Candidat
     arenas = (each for each in _arenas(model, work, work) if model.promises_in(each[1]))
     for (resource, _, node), jobs in product(islice(arenas, 2), counts):
         builder, unit = WorkloadBuilder(model), {resource: round_unit(resource, 1)}
-        builder.clash(*[builder.add(work, unit, [node], duration=longest) for _ in range(jobs)])
+        names = tuple(builder.add(work, unit, [node], duration=longest) for _ in range(jobs))
+        builder.clash(*names)
         until = 3 * (aging + jobs * turn) + aging
         if jobs > 2:  # The smallest jobs of a queue would claim room only once in each `aging`.
             builder.add(work, {}, [node], duration=until)
-        yield Candidate(tuple(builder.jobs), NeverFinishes(builder.jobs[1].name), until=until)
+        yield Candidate(tuple(builder.jobs), NeverFinishes(names), until=until)
 
 
 def longer_waits(

@@ -195,11 +195,8 @@ class Holdings:
 
     def _unpromised(self, key: str) -> int:
         """What permanent work may borrow by rule 8, or has borrowed in the dump."""
-        model, facts = self.model, self.model.dump.guarantees
-        room = model.state.guarantees.unpromised(model.tree.root, key)
-        # There the system's own pods count too, and here their room is left out.
-        excess = facts.permanent(facts.root, key) - facts.unpromised(facts.root, key)
-        return room + max(0, excess)
+        model = self.model
+        return model.state.guarantees.unpromised(model.tree.root, key) + model.overborrowed(key)
 
     def _with_private(self, vertex: Tenant, key: str, kept: Mapping[Tenant, int]) -> str:
         """Under a limit, each vertex counts for its use or its private part, whichever is more."""
@@ -263,7 +260,10 @@ class Holdings:
         return self._totals[account]
 
     def fewest(self, facts: Iterable[str], among: list[Holding]) -> dict[Holding, int] | None:
-        """A case in which only these holdings are held, and of them none that could be left out."""
+        """A case in which only these holdings are held, and of them none that could be left out.
+
+        If it can be, it is of no mixed gang, and of work that lasts.
+        """
         facts, names = list(facts), {holding.amount: holding for holding in self.variables}
 
         def only(allowed: Iterable[str]) -> Case | None:
@@ -271,10 +271,14 @@ class Holdings:
             nothing_else = call("=", plus(sorted(names.keys() - set(allowed))), 0)
             return self.ask.example([*facts, nothing_else], allowed)
 
-        plain = [holding for holding in among if not holding.mate]
-        tries = (only(h.amount for h in each) for each in (plain, among)[: 1 + (plain != among)])
-        if (case := next((each for each in tries if each is not None), None)) is None:
+        if (case := only(holding.amount for holding in among)) is None:
             return None
+        lasting = [holding for holding in among if holding.sort.kind.lasts]
+        alone = [[each for each in some if not each.mate] for some in (lasting, among)]
+        for some in (each for each in (*alone, lasting) if each != among):
+            if (plainer := only(holding.amount for holding in some)) is not None:
+                case = plainer
+                break
         for _, name in sorted((amount, name) for name, amount in case.items())[:_MOST_TRIMS]:
             if name in case and (smaller := only(sorted(case.keys() - {name}))) is not None:
                 case = smaller

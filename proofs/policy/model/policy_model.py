@@ -203,6 +203,11 @@ class PolicyModel:
         ceilings = map(self.ceiling, self.limits(work, group, resource))
         return min([group.capacity.get(resource, 0), *ceilings])
 
+    def overborrowed(self, key: str) -> int:
+        """By how much the dump's permanent work exceeds what rule 8 lets it borrow."""
+        facts = self.dump.guarantees
+        return max(0, facts.permanent(facts.root, key) - facts.unpromised(facts.root, key))
+
     def everywhere(self, key: str) -> int:
         """What the nodes have, schedulable or not."""
         return sum(g.capacity[split_pool(key)[0]] for g in self.groups if g.offers(key))

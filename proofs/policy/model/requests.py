@@ -8,11 +8,12 @@ from functools import cache, cached_property
 from apportion.core.state.quota.accounts import Account
 from apportion.core.state.rights import powers_of
 from apportion.core.state.work import Work
-from apportion.proofs.policy.model.holdings import Counts, Holding, HoldingClass, Holdings
+from apportion.proofs.policy.model.holdings import Counts, Holding, HoldingClass, Holdings, sum_of
 from apportion.proofs.policy.model.node_groups import NodeGroup
 from apportion.proofs.policy.model.policy_model import is_plain
 from apportion.proofs.policy.model.smt import call, plus, some
 from apportion.proofs.policy.model.spare_room import others_leave
+from apportion.spec.model.amounts import split_pool
 from apportion.spec.model.events import EvictionReason
 from apportion.spec.model.tenants import Tenant
 from apportion.spec.rules import preemption
@@ -31,6 +32,20 @@ class WaitingJob:
 
     def blockers(self, holdings: Holdings, account: Account) -> str:
         return holdings.of_others(account, self.vertex, self.judge(holdings))
+
+    def case(self, holdings: Holdings, facts: list[str]) -> dict[Holding, int] | None:
+        """Others' work of which the facts hold.
+
+        If it can be, its siblings fill the guarantees above it, which would otherwise hold it.
+        """
+        others, filled = outsiders(holdings, self.vertex), []
+        for above in () if self.guaranteed else self.vertex.path[:-1]:
+            for key, most in above.guarantee.items():
+                held = (h for h in others if above in h.guarantor.path and h.sort.group.offers(key))
+                if split_pool(key)[0] == holdings.resource:
+                    filled.append(call(">=", sum_of(held), most))
+        found = holdings.fewest([*facts, *filled], others) if filled else None
+        return holdings.fewest(facts, others) if found is None else found
 
     def judge(self, holdings: Holdings) -> Counts:
         """Only a reclaim is counted on, since a disruption budget can stop any other eviction."""
@@ -155,6 +170,4 @@ class Request:
 
     def case(self) -> dict[Holding, int] | None:
         """Running work that keeps it unmet, for ever if there is such."""
-        others, facts = outsiders(self.holdings, self.waiter.vertex), [some(self._shortfall())]
-        case = self.holdings.fewest(facts, [each for each in others if each.sort.kind.lasts])
-        return self.holdings.fewest(facts, others) if case is None else case
+        return self.waiter.case(self.holdings, [some(self._shortfall())])

@@ -80,7 +80,9 @@ class Expectations:
             return gets(model, self._holdings_of, own, expectation.always_gets, claim)
         request = {resource: amount for resource, amount in expectation.request.items() if amount}
         within = expectation.starts_within or 0
-        starter = StartCheck(self._waits, self._clock, own[0], request, expectation.tasks, within)
+        starter = StartCheck(
+            self._waits, self._holdings_of, self._clock, own[0], request, expectation.tasks, within
+        )
         return starter.check(claim)
 
     def _at_most(

@@ -8,13 +8,13 @@ from itertools import takewhile
 from apportion.core.state.quota.accounts import QUOTA, Account
 from apportion.core.state.rights import powers_of
 from apportion.core.state.work import Work
-from apportion.proofs.policy.counterexamples.blockers import add_blockers, describe
+from apportion.proofs.policy.counterexamples.blockers import describe, kept_waiting
 from apportion.proofs.policy.counterexamples.workload import (
     WorkloadBuilder,
     is_kept_together,
     round_unit,
 )
-from apportion.proofs.policy.findings import Candidate, Finding, Property, Question, Starves
+from apportion.proofs.policy.findings import Candidate, Finding, Property, Question
 from apportion.proofs.policy.model import taints
 from apportion.proofs.policy.model.holdings import Holding, HoldingsOf
 from apportion.proofs.policy.model.node_groups import NodeGroup
@@ -283,6 +283,9 @@ class _AmountCheck:
             for work, group, _ in want.routes:
                 if tight := self._tight(work, group, self._least):
                     return self._limited(work, *tight)
+        if self._model.overborrowed(self._key):
+            cause = f"work that cannot be taken back holds {self._key} that is guaranteed to others"
+            return self._claim.unknown(cause, "verify again once that work has ended")
         shortage = Shortage(self._request(tolerated, guaranteed=self._is_owed), self._wanted)
         if tolerated != anywhere and (want := self._sure(anywhere)):
             against = (t for w, g, _ in want.routes for t in taints.against(w, g, self._tolerated))
@@ -302,17 +305,14 @@ class _AmountCheck:
         holdings = self._holdings_of(account[2])
         blockers = WaitingJob(vertex, self._is_owed, work.priority).blockers(holdings, account)
         full = no(call("may_post", blockers, need, model.ceiling(account)))
-        others = outsiders(holdings, vertex)
-        case = holdings.fewest([full], [each for each in others if each.sort.kind.lasts]) or {}
+        case = holdings.fewest([full], outsiders(holdings, vertex)) or {}
         by = f" by {describe(holdings, case)}" if case else ""
         message = f"{needs}, and {show_limit(account)} can be used up{by}"
         fix += f", or limit the {account[2]} of each tenant that shares it"
         return self._claim.suspected(message, fix, partial(self._plays, work, account, case))
 
     def _plays(self, work: Work, account: Account, case: dict[Holding, int]) -> Iterator[Candidate]:
-        for has_budgets in (False, True)[: 1 + bool(case)]:
-            builder = WorkloadBuilder(self._model, has_budgets=has_budgets)
-            holdings = self._holdings_of(account[2])
-            at = add_blockers(holdings, case, builder)
-            wanted = builder.ask(work, self._key, self._amount, self._groups, at, self._least)
-            yield Candidate(tuple(builder.jobs), Starves(tuple(wanted)))
+        def ask(builder: WorkloadBuilder, at: int) -> list[str]:
+            return builder.ask(work, self._key, self._amount, self._groups, at, self._least)
+
+        return kept_waiting(self._holdings_of(account[2]), case, work, ask)

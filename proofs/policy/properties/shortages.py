@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import product
 
 from apportion.core.state.quota.accounts import HEADROOM, NODE, QUOTA, Account
-from apportion.proofs.policy.counterexamples.blockers import add_blockers, describe
-from apportion.proofs.policy.counterexamples.workload import HOUR, WorkloadBuilder
+from apportion.core.state.work import Work
+from apportion.proofs.policy.counterexamples.blockers import describe, kept_waiting, settled_after
+from apportion.proofs.policy.counterexamples.workload import WorkloadBuilder
 from apportion.proofs.policy.findings import Candidate, Finding, Property, Starves
 from apportion.proofs.policy.model.holdings import Holding
-from apportion.proofs.policy.model.policy_model import PolicyModel, eviction_allowance, is_plain
+from apportion.proofs.policy.model.policy_model import eviction_allowance, is_plain
 from apportion.proofs.policy.model.requests import Request
 from apportion.proofs.policy.model.stranding import Stranding, strandings
-from apportion.spec.model.cluster import FOREVER
 from apportion.spec.model.tenants import common_depth
 from apportion.spec.output.units import show_amount, show_names
 
@@ -55,20 +54,13 @@ class Shortage:
         return claim.suspected(message + cause, fix, partial(self.candidates, case))
 
     def candidates(self, case: dict[Holding, int]) -> Iterator[Candidate]:
-        """Work that ends shows that it can do nothing but wait, with no room kept for it."""
-        want, model = self._want, self._model
-        finite = [each.work for each in case if each.work and not each.sort.kind.lasts]
-        stints = [work.max_runtime or max(work.terms.term, work.min_runtime) for work in finite]
-        works = dict.fromkeys([work for work, _, _ in want.routes] or list(want.places)[:1])
-        for has_budgets, work in product((False, True)[: 1 + bool(case)], works):
-            builder = WorkloadBuilder(model, has_budgets=has_budgets)
-            at = add_blockers(self._holdings, case, builder, max(stints) + HOUR if finite else None)
-            wanted = builder.ask(work, want.key, want.amount, want.places[work], at)
-            within = max(0, min(stints) - at - model.policy.tick) if finite else None
-            until = at + min(_settled_after(model, case), (within or FOREVER) + model.policy.tick)
-            goes_on = any(each.work and (each.work.may_yield or finite) for each in case)
-            end = Starves(tuple(wanted), within)
-            yield Candidate(tuple(builder.jobs), end, until=until if goes_on else None)
+        want = self._want
+
+        def ask(work: Work, builder: WorkloadBuilder, at: int) -> list[str]:
+            return builder.ask(work, want.key, want.amount, want.places[work], at)
+
+        for work in dict.fromkeys([work for work, _, _ in want.routes] or list(want.places)[:1]):
+            yield from kept_waiting(self._holdings, case, work, partial(ask, work))
 
     def stranded(self, claim: Property) -> Finding | None:
         """The devices are there, but others can keep the CPU or memory that they should bring."""
@@ -98,7 +90,8 @@ class Shortage:
                 builder.entrench(first, work, None, want.groups[0])
         work, share = want.routes[0][0], {resource: stranding.share}
         wanted = builder.ask(work, want.key, want.amount, want.groups, model.policy.tick, share)
-        yield Candidate(tuple(builder.jobs), Starves(tuple(wanted)))
+        until = settled_after(model, model.works) if any(w.may_yield for w in model.works) else None
+        yield Candidate(tuple(builder.jobs), Starves(tuple(wanted)), until=until)
 
     def _fix(self, case: dict[Holding, int]) -> str:
         want, vertex, key = self._want, self._vertex, self._want.key
@@ -113,15 +106,6 @@ class Shortage:
         largest = sorted(case, key=lambda holding: -case[holding])[:1]
         fixes = [*(_dislodging(holding, key) for holding in largest), *map(loosening, tight)]
         return ", or ".join([*fixes, f"lower the guarantee of {vertex.name}"])
-
-
-def _settled_after(model: PolicyModel, case: dict[Holding, int]) -> int:
-    """By then a waiting job has had every right to evict that it will have."""
-    works = [work for each in case for work in (each.work, each.mate) if work]
-    spared = max((work.min_runtime + work.terms.term + work.grace for work in works), default=0)
-    return (
-        (model.policy.ages_after or 0) + model.policy.reclaim_delay + spared + 4 * model.policy.tick
-    )
 
 
 def _dislodging(holding: Holding, key: str) -> str:

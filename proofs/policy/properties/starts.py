@@ -1,10 +1,7 @@
 """The expectation `starts_within`: by a promise, or at once by evicting what is in the way."""
 
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from itertools import product
 
 from msgspec.structs import replace
 
@@ -23,42 +20,37 @@ from apportion.proofs.policy.counterexamples.workload import (
 )
 from apportion.proofs.policy.findings import Candidate, Finding, Property, Starves
 from apportion.proofs.policy.model import taints
-from apportion.proofs.policy.model.holdings import Holding, Holdings, at_once
+from apportion.proofs.policy.model.holdings import Holdings, HoldingsOf, at_once
 from apportion.proofs.policy.model.node_groups import NodeGroup
+from apportion.proofs.policy.model.obstructions import JobRoom, Obstruction
 from apportion.proofs.policy.model.policy_model import longest_grace, subject_of
 from apportion.proofs.policy.model.quotas import QuotaRoom
-from apportion.proofs.policy.model.requests import WaitingJob, outsiders
-from apportion.proofs.policy.model.smt import Deadline, call, no, plus
+from apportion.proofs.policy.model.requests import WaitingJob
+from apportion.proofs.policy.model.smt import Deadline
 from apportion.proofs.policy.properties import admission
 from apportion.proofs.policy.properties.waits import WaitBounds
-from apportion.spec.model.amounts import SLOTS, Amounts, is_device
-from apportion.spec.model.cluster import Node
+from apportion.spec.model.amounts import SLOTS, Amounts, is_device, split_pool
 from apportion.spec.model.constraints import Constraints, Toleration
 from apportion.spec.output.units import show_amounts, show_duration, show_names
-
-
-@dataclass(frozen=True)
-class _Obstruction:
-    """Others' work that may leave the job no place."""
-
-    holdings: Holdings
-    case: dict[Holding, int]
-    on_nodes: bool
 
 
 class StartCheck:
     def __init__(
         self,
         waits: WaitBounds,
+        holdings_of: HoldingsOf,
         clock: Deadline,
         work: Work,
         request: Amounts,
         tasks: int,
         within: int,
     ) -> None:
-        self._waits, self._model, self._clock = waits, waits.model, clock
+        self._waits, self._model = waits, waits.model
         self._work, self._request, self._tasks, self._within = work, request, tasks, within
-        self._holdings_of = cache(lambda r: Holdings(waits.model, r, clock, at_once(waits.model)))
+        now = cache(lambda key: Holdings(waits.model, key, clock, at_once(waits.model)))
+        self._now, self._later = (
+            JobRoom(waits.model, each, work, request, tasks) for each in (now, holdings_of)
+        )
         self._tolerated = taints.stated(waits.model, request)
         self._usable = [
             group
@@ -67,28 +59,28 @@ class StartCheck:
         ]
 
     def check(self, claim: Property) -> Finding:
-        model, tick = self._model, self._model.policy.tick
+        model = self._model
         stops = [model.stop(self._work, group) for group in model.open_groups]
         if stops and all(stops):
             message = f"its tenant may not run it: {stops[0]}"
             return claim.refuted(message, "raise that", partial(self._plays, []))
         if refusal := self._refusal(claim):
             return refusal
-        evicting = self._evicting()
-        may_evict, jams, holder = evicting <= self._within, [], None
-        alone = "if its tenant has nothing else that runs or waits"
+        evicting, alone = self._evicting(), "if its tenant has nothing else that runs or waits"
         if len(allowed := self._namespaces()) < len(self._rooms):
             alone = f"in the namespace {' or '.join(allowed)}, {alone}"
         # The holdings leave out the tenants below it, whose private parts are kept while idle.
         lender = next((v for v in self._work.tenant.descendants() if v.terms.lending_limit), None)
-        is_plain = tick <= self._within and self._is_free_of_topology() and not lender
-        for waiter, groups in self._routes(may_evict):
-            found = list(self._jams(waiter, groups))
+        is_plain, jams, holder = self._is_free_of_topology() and not lender, [], None
+        slower = []
+        for bound, room, waiter, groups in self._ways():
+            found = list(room.obstructions(waiter, groups))
             rival = None if found else self._holder(waiter, groups)
             holder = holder or rival
             if not (found or rival) and is_plain:
-                bound = evicting if waiter.guaranteed else tick
-                return claim.proved(f"starts within {show_duration(bound)}, {alone}", bound)
+                if bound <= self._within:
+                    return claim.proved(f"starts within {rounded_up(bound)}, {alone}", bound)
+                slower.append(bound)
             jams += found
         promised = self._waits.bound(self._work) if self._can_be_promised() else None
         if promised is not None and promised <= self._within:
@@ -96,7 +88,8 @@ class StartCheck:
                 f"starts within {rounded_up(promised)} on a promise, {alone}", promised
             )
         message = f"it can wait longer than {show_duration(self._within)}"
-        if held := next((obstruction for obstruction in jams if obstruction.case), None):
+        jams = [each for each in reversed(jams) if each.case]  # The hardest to get past first.
+        if held := next(iter(jams), None):
             message += f", behind {describe(held.holdings, held.case)}"
         elif holder:
             message += f", behind room that is held for a job of {subject_of(holder)}"
@@ -109,11 +102,15 @@ class StartCheck:
         fix = (
             f"keep {'`headroom` or ' * is_small}a pool for its class, or a guarantee for its tenant"
         )
-        if not may_evict and any(not list(self._jams(*way)) for way in self._routes(True)):
-            message += f"; with budgets and grace, a reclaim can take {show_duration(evicting)}"
-            fix = "lower `reclaim_delay`, or give the borrowers' classes a shorter `grace`"
+        if slower and slower[0] > model.policy.tick:
+            how = "budgets and grace" if slower[0] == evicting else "work that cannot go at once"
+            message += f"; with {how}, a reclaim can take {rounded_up(slower[0])}"
+            key = "grace" if slower[0] == evicting else "min_runtime"
+            fix = f"lower `reclaim_delay`, or give the borrowers' classes a shorter `{key}`"
         closed = (
-            g for g in model.open_groups if g not in self._usable and any(map(self._fit, g.nodes))
+            g
+            for g in model.open_groups
+            if g not in self._usable and any(map(self._now.fit, g.nodes))
         )
         if keys := taints.keys_of(
             t for g in closed for t in taints.against(self._work, g, self._tolerated)
@@ -179,8 +176,31 @@ class StartCheck:
         state = State(cluster, model.policy, 0)
         return find_place(Calendar(state), state.waiting[0], 0) is not None
 
-    def _routes(self, may_evict: bool) -> Iterator[tuple[WaitingJob, list[NodeGroup]]]:
-        """As guaranteed work where it is that, and then as a borrower anywhere."""
+    def _patience(self) -> int | None:
+        """How long a reclaim can take if borrowers have first to end, or to become evictable.
+
+        Room is kept for it meanwhile, but each device that another tenant is guaranteed can take
+        that room once, after which it waits again elsewhere.
+        """
+        model, tenant = self._model, self._work.tenant
+        others = (work for work in model.forms(*model.works) if tenant not in work.tenant.path)
+        kept = max(
+            (w.min_runtime if w.preemptible else w.terms.max_runtime or 0 for w in others),
+            default=0,
+        )
+        rivals = (c for v in tenant.path for c in (v.parent or v).children if c is not v)
+        owed = [
+            each
+            for v in rivals
+            for c in (v, *v.descendants())
+            for each in (c.terms.guarantee or {}).items()
+        ]
+        if not kept or not all(is_device(split_pool(key)[0]) for key, _ in owed):
+            return None
+        return (1 + sum(amount for _, amount in owed)) * (kept + self._evicting())
+
+    def _ways(self) -> Iterator[tuple[int, JobRoom, WaitingJob, list[NodeGroup]]]:
+        """Each with its bound: in free room, by a reclaim at once, and by one that has to wait."""
         model, work, guarantees = self._model, self._work, self._model.state.guarantees
         whole = model.asking({r: n * self._tasks for r, n in {**self._request, SLOTS: 1}.items()})
         groups = [
@@ -200,76 +220,22 @@ class StartCheck:
             for g, at in located.items()
             if guarantees.has_room(work.tenant, at, guarantees.load(at))
         ]
+        plain, owed = (WaitingJob(work.tenant, each, work.priority) for each in (False, True))
+        if not work.permanent or not any(guarantees.load(at) for at in located.values()):
+            yield model.policy.tick, self._now, plain, groups
         # By rule 8, permanent work may be refused in what a child is guaranteed.
         if held and not (work.permanent and any(each.guarantee for each in work.tenant.children)):
-            yield WaitingJob(work.tenant, may_evict, work.priority), held
-        if not work.permanent or not any(guarantees.load(at) for at in located.values()):
-            yield WaitingJob(work.tenant, False, work.priority), groups
+            yield model.policy.tick, self._now, plain, held
+            yield self._evicting(), self._now, owed, held
+            if patience := self._patience():
+                yield patience, self._later, owed, held
 
-    def _jams(self, waiter: WaitingJob, groups: list[NodeGroup]) -> Iterator[_Obstruction]:
-        spare = sum(self._fit(node) for group in groups for node in group.nodes) - self._tasks
-        for resource in {**self._request, SLOTS: 1}:
-            accounts = {a for g in groups for a in self._model.limits(self._work, g, resource)}
-            for account in sorted(accounts):
-                holdings = self._holdings_of(resource)
-                others = outsiders(holdings, waiter.vertex)
-                if (
-                    case := holdings.fewest([self._full(waiter, holdings, account)], others)
-                ) is not None:
-                    yield _Obstruction(holdings, case, on_nodes=False)
-        spoilt = {r: self._spoilt(waiter, groups, r) for r in self._request}
-        if spare < 0 or sum(self._most(r, *each, spare + 1) for r, each in spoilt.items()) > spare:
-            for resource, (facts, places) in spoilt.items():
-                holdings, enough = self._holdings_of(resource), call(">", places, spare)
-                case = holdings.fewest([*facts, enough], outsiders(holdings, waiter.vertex))
-                yield _Obstruction(holdings, case or {}, on_nodes=True)
-
-    def _full(self, waiter: WaitingJob, holdings: Holdings, account: Account) -> str:
-        amount, blockers = (
-            self._request.get(holdings.resource, 1),
-            waiter.blockers(holdings, account),
-        )
-        return no(call("may_post", blockers, amount * self._tasks, holdings.ceiling(account)))
-
-    def _fit(self, node: Node) -> int:
-        fits = [node.allocatable.get(r, 0) // amount for r, amount in self._request.items()]
-        return min([*fits, node.allocatable.get(SLOTS, self._tasks)])
-
-    def _spoilt(
-        self, waiter: WaitingJob, groups: list[NodeGroup], resource: str
-    ) -> tuple[list[str], str]:
-        """How many places for a task the blockers can spoil, by taking one resource."""
-        holdings, amount = self._holdings_of(resource), self._request[resource]
-        facts: list[str] = []
-        places: list[str] = []
-        for group in (group for group in groups if group in holdings.groups):
-            costs: list[str] = []
-            kinds = Counter((self._fit(n), n.allocatable.get(resource, 0)) for n in group.nodes)
-            for (fit, size), count in ((kind, n) for kind, n in kinds.items() if kind[0]):
-                # A node's first place goes with what is left over; each further one costs a task.
-                first, further = holdings.ask.amount(), holdings.ask.amount()
-                facts += call("<=", first, count), call("<=", further, call("*", fit - 1, first))
-                costs += call("*", size - fit * amount + 1, first), call("*", amount, further)
-                places += first, further
-            facts.append(call("<=", plus(costs), waiter.blockers(holdings, holdings.room(group))))
-        return facts, plus(places)
-
-    def _most(self, resource: str, facts: list[str], places: str, enough: int) -> int:
-        low, high = 0, enough
-        while low < high:
-            middle = (low + high + 1) // 2
-            possible = self._holdings_of(resource).ask.is_possible(
-                *facts, call(">=", places, middle)
-            )
-            low, high = (middle, high) if possible else (low, middle - 1)
-        return low
-
-    def _plays(self, jams: list[_Obstruction]) -> Iterator[Candidate]:
+    def _plays(self, jams: list[Obstruction]) -> Iterator[Candidate]:
         model = self._model
         nodes = [node for group in self._usable for node in group.nodes]
-        cases = [obstruction for obstruction in jams if obstruction.case]
-        graces = dict.fromkeys((USUAL_GRACE, longest_grace(model.policy)))
-        plays = product(graces, (False, True), cases)
+        cases = {tuple(each.case.items()): each for each in jams}.values()
+        manners = (USUAL_GRACE, False), (USUAL_GRACE, True), (longest_grace(model.policy), True)
+        plays = ((*manner, case) for case in cases for manner in dict.fromkeys(manners))
         for grace, has_budgets, obstruction in ((USUAL_GRACE, False, None), *plays):
             builder, at = WorkloadBuilder(model, grace, has_budgets=has_budgets), 0
             if obstruction:

@@ -100,10 +100,8 @@ def _most_weight(want: Request) -> int | None:
 def _most_permanent(model: PolicyModel, vertex: Tenant, device: str) -> int | None:
     """By rule 8, it borrows what is guaranteed to nobody, at each level above the vertex."""
     facts, tree = model.dump.guarantees, model.dump.tenants
-    if device not in vertex.guarantee or any(
-        facts.permanent(facts.root, key) > facts.unpromised(facts.root, key)
-        for key in facts.sizes(tree.named[vertex.name])
-    ):
+    keys = facts.sizes(tree.named[vertex.name])
+    if device not in vertex.guarantee or any(map(model.overborrowed, keys)):
         return None
     above = (facts.root, *tree.named[vertex.name].path[:-1])
     return sum(facts.unpromised(each, device) + 1 for each in above)

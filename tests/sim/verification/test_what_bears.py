@@ -244,6 +244,17 @@ def test_a_new_tenant_excuses_only_its_own_lane():
     assert failing(text % ("1h", ""), text % ("2h", ", b: {}"))["no-longer-wait:a/c"] == "refuted"
 
 
+def test_guaranteeing_the_last_device_shuts_out_work_that_cannot_be_taken_back():
+    text = SERVICE + "tenants: {a: {guarantee: {GPU: %d}}, b: {}}"
+    assert failing(text % 8, text % 15) == {}
+    assert failing(text % 8, text % 16) == {"no-access-lost:b/service": "refuted"}
+
+
+def test_a_reclaim_that_has_to_wait_is_bounded_too():
+    text = "classes: {c: {priority: 0, min_runtime: 20m}}\n" + OWED % "" + STARTS
+    assert results(text)["expect:it"].bound == 20 * 60 + 600 + 2 * (600 + 20)
+
+
 def test_one_policy_on_two_clusters():
     text = "tenants: {a: {guarantee: {GPU: 12}}}"
     assert failing(text, new_cluster=cluster(*NODES, node("n3", 8))) == {}
