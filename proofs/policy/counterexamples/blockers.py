@@ -1,6 +1,7 @@
 """The jobs that would set up the running work of a case, and words for it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import product
 
 from apportion.core.state.work import Work
@@ -9,7 +10,7 @@ from apportion.proofs.policy.findings import Candidate, Starves
 from apportion.proofs.policy.model.holdings import Holding, Holdings
 from apportion.proofs.policy.model.node_groups import NodeGroup
 from apportion.proofs.policy.model.policy_model import PolicyModel, eviction_allowance, show_class
-from apportion.spec.model.amounts import split_pool
+from apportion.spec.model.amounts import Amounts, split_pool
 from apportion.spec.model.cluster import FOREVER
 from apportion.spec.model.tenants import Tenant
 from apportion.spec.output.units import show_amount, show_names
@@ -33,7 +34,7 @@ def add_blockers(
             like = fixed.get((holding.owner, group), holding)
             work, first = like.work or holding.work, len(builder.jobs)
             at = tick * standings.index(holding.sort.standing)
-            beside = _ticket(holding.guarantor, resource, group)
+            beside = partial(_ticket, holding.guarantor, resource, group)
             builder.fill(
                 work,
                 resource,
@@ -81,14 +82,16 @@ def kept_waiting(
         yield Candidate(tuple(builder.jobs), Starves(wanted, within), until=until)
 
 
-def _ticket(guarantor: Tenant, resource: str, group: NodeGroup) -> str | None:
+def _ticket(guarantor: Tenant, resource: str, group: NodeGroup, part: int) -> Amounts:
     """What a job must also ask for, to be held by a guarantee that omits its resource."""
     if group.keys(guarantor.guarantee, resource):
-        return None
-    listed = (
-        key for key, amount in guarantor.guarantee.items() if amount and group.counts_for(key)
-    )
-    return next((split_pool(key)[0] for key in listed), None)
+        return {}
+    for key, amount in guarantor.guarantee.items():
+        if amount and group.counts_for(key):
+            listed = split_pool(key)[0]
+            share = group.shares.get((listed, resource), (part, part))[1]
+            return {listed: max(1, min(amount, part // share))}
+    return {}
 
 
 def describe(holdings: Holdings, case: Mapping[Holding, int]) -> str:

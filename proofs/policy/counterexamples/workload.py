@@ -1,7 +1,7 @@
 """Writes the jobs of a candidate, and finds them room on the nodes."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -108,13 +108,13 @@ class WorkloadBuilder:
         *,
         at: int = 0,
         duration: int | None = None,
-        beside: str | None = None,
+        beside: Callable[[int], Amounts] | None = None,
         leave: int = 0,
     ) -> None:
-        """Jobs that take an amount, node by node. Each also takes a little of what is `beside`."""
+        """Jobs that take an amount, node by node. `beside` gives what each asks for besides its part."""
         for node in sorted(nodes, key=lambda node: -self.free(node, resource)):
             if (part := min(amount, self.free(node, resource) - leave)) > 0:
-                request = {resource: part} | ({beside: 1} if beside else {})
+                request = {resource: part, **(beside(part) if beside else {})}
                 for _ in range(min(part, _MOST_TASKS) if resource == SLOTS else 1):
                     self.add(work, request, [node], at=at, duration=duration)
                 amount -= part

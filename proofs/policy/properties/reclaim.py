@@ -74,8 +74,8 @@ class _AmountCheck:
         # A device is of no use with less.
         self._least = {r: round_unit(r, half) for r, half in self._halves.items()}
         keys = [key, *vertex.guarantee]
-        self._stated = taints.stated(model, keys)
-        self._tolerated = self._stated | taints.unavoidable(model, keys)
+        self._stated = taints.stated(model, [key])
+        self._tolerated = taints.stated(model, keys) | taints.unavoidable(model, keys)
 
     def decide(self, works: list[Work]) -> Coverage | Finding:
         model = self._model

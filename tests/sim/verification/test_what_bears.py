@@ -49,6 +49,11 @@ def test_a_guarantee_counts_only_nodes_whose_taints_its_jobs_tolerate(keys, text
     assert [each.tolerates for each in found[GETS].covers] == [tolerates] * (tolerates is not None)
 
 
+def test_a_task_without_a_device_is_not_given_that_devices_toleration():
+    covers = results("tenants: {a: {guarantee: {GPU: 2, cpu: 8}}}", facts=tainted(GPU))[GETS].covers
+    assert {each.key: each.tolerates for each in covers} == {GPU: (), "cpu": (GPU,)}
+
+
 def test_the_job_of_an_expectation_tolerates_only_what_the_policy_says():
     facts = tainted("sku", "sku")
     result = results(OWED % "" + STARTS, facts=facts)["expect:it"]
