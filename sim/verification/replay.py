@@ -27,6 +27,11 @@ from apportion.spec.output.units import show_amounts, show_count, show_duration,
 from apportion.spec.output.verification import Counterexample
 
 _MOST_LINES = 8
+_MOST_PASSES = 4000  # Or one run could take the time of all the others.
+
+
+class _TooLongError(Exception):
+    """A run that is given up shows nothing."""
 
 
 class _SettledError(Exception):
@@ -53,6 +58,8 @@ def replay(
 
         def watch() -> None:
             check()
+            if engine.record.cycles > _MOST_PASSES:
+                raise _TooLongError
             if _is_settled(candidate, engine.record):
                 raise _SettledError
 
@@ -61,13 +68,16 @@ def replay(
         except _SettledError:
             return engine.stop()
 
-    record = under(now)
-    if isinstance(end, WaitsLonger):
-        ending = _waits_longer(end, record, under(before()))
-    elif (ending := _ending(candidate, record)) and candidate.only_now:
-        if _ending(candidate, under(before())):
-            return None
-        ending += " Under the old policy it is not." * isinstance(end, Evicts)
+    try:
+        record = under(now)
+        if isinstance(end, WaitsLonger):
+            ending = _waits_longer(end, record, under(before()))
+        elif (ending := _ending(candidate, record)) and candidate.only_now:
+            if _ending(candidate, under(before())):
+                return None
+            ending += " Under the old policy it is not." * isinstance(end, Evicts)
+    except _TooLongError:
+        return None
     return Counterexample(story=(*_story(record), ending), workload=text) if ending else None
 
 

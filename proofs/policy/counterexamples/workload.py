@@ -111,7 +111,7 @@ class WorkloadBuilder:
         beside: Callable[[int], Amounts] | None = None,
         leave: int = 0,
     ) -> None:
-        """Jobs that take an amount, node by node. `beside` gives what each asks for besides its part."""
+        """Jobs that take an amount, node by node. `beside` gives what else each asks for."""
         for node in sorted(nodes, key=lambda node: -self.free(node, resource)):
             if (part := min(amount, self.free(node, resource) - leave)) > 0:
                 request = {resource: part, **(beside(part) if beside else {})}
@@ -160,6 +160,8 @@ class WorkloadBuilder:
 
     def stream(self, work: Work, request: Amounts, nodes: Sequence[Node], until: int) -> bool:
         """Jobs that overlap, so that one always runs. False if that would take too many."""
+        if work.may_yield and until // work.terms.term > _LONGEST_STREAM:
+            return False  # Each term takes a pass.
         if work.max_runtime is None:
             self.add(work, request, nodes, duration=until + HOUR)
             return True
