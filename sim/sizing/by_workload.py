@@ -62,13 +62,10 @@ class WorkloadJudge:
         )
 
     def _replay(self, nodes: int) -> Run:
-        def check_time(*_: int) -> None:
-            self._clock.left()
-
-        check_time()
+        self._clock.left()
         cluster = self._group.cluster_with(nodes)
         scenario = Scenario(workload=self._workload, cluster=cluster, policy=self._policy)
-        record = engine.run(scenario, progress=check_time)
+        record = engine.run(scenario, check=self._clock.left)
         return measure(record, policy=None, scheduler="apportion")
 
 

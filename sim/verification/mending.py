@@ -5,14 +5,14 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from apportion.proofs.policy.analysis import Side
 from apportion.proofs.policy.mending.conditions import Conditions
 from apportion.proofs.policy.mending.demands import Demands
 from apportion.proofs.policy.mending.numbers import Numbers, edited
 from apportion.proofs.policy.mending.optimiser import Optimiser
 from apportion.proofs.policy.model.policy_model import PolicyModel
-from apportion.proofs.policy.model.smt import Deadline, UndecidedError
-from apportion.proofs.policy.properties.fit import Loss
-from apportion.spec.model.cluster import Cluster
+from apportion.proofs.policy.model.smt import Deadline, SmtSession, UndecidedError
+from apportion.proofs.policy.properties.fit import FitCheck, Loss
 from apportion.spec.model.policy import Policy
 from apportion.spec.output.claims import OF_A_CHANGE, Claim
 from apportion.spec.output.mend import Edit, Mend
@@ -30,16 +30,17 @@ class Mender:
     def __init__(
         self,
         model: PolicyModel,
-        cluster: Cluster,
-        old: Policy | None,
+        before: Side | None,
         survive: Loss,
         clock: Deadline,
         recheck: Recheck,
     ) -> None:
-        self._model, self._old, self._survive = model, old, survive
+        self._model, self._old = model, before.policy if before else None
+        fit = FitCheck(model, SmtSession(clock), survive)
+        self._capacity = lambda key: fit.capacity(key)[0]
         self._clock, self._recheck = clock, recheck
-        self._demands = Demands(model, cluster, old)
-        self._as_it_is = Conditions(model, Numbers(model.policy, {}), survive)
+        self._demands = Demands(model, before)
+        self._as_it_is = Conditions(model, Numbers(model.policy, {}), self._capacity)
         self._rechecked: dict[tuple[Edit, ...], Sequence[Result]] = {}
 
     def mended(self, results: Sequence[Result]) -> tuple[Result, ...]:
@@ -60,7 +61,7 @@ class Mender:
         demands = self._demands.of(target)
         if not (failing := [each for each in demands if not each.holds(self._as_it_is)]):
             return None
-        optimiser = Optimiser(self._model, self._old, self._survive, failing)
+        optimiser = Optimiser(self._model, self._old, self._capacity, failing)
         optimiser.require(demands)
         return optimiser
 
@@ -68,7 +69,7 @@ class Mender:
         """What an edit would break is required of the next, or else that edit is ruled out."""
         required = {name_of(target)}
         for _ in range(_MOST_TRIES):
-            edits = optimiser.least(self._clock.left())
+            edits = optimiser.least(self._clock)
             if not edits or (now := self._results_with(edits)) is None:
                 return None
             broken = _broken(target, was, now)

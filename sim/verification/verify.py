@@ -76,7 +76,7 @@ class Verifier:
         self._began, self.clock = time.monotonic(), Deadline(time_limit)
         self._cluster, self._old, self._new, self._words = cluster, old, new, words
         self._old_cluster = old_cluster or cluster
-        before = Side(self._old_cluster, old, gaps[0]) if old else None
+        self._before = before = Side(self._old_cluster, old, gaps[0]) if old else None
         self.analysis = Analysis(before, Side(cluster, new, gaps[-1]), _emptied, self.clock, words)
         # These take time too, which is better spent before the limit than after it.
         self._notes = tuple(self.analysis.notes())
@@ -115,7 +115,7 @@ class Verifier:
 
         if report.verdict != "refuted":
             return report
-        mender = Mender(self.analysis.model, self._cluster, self._old, survive, self.clock, recheck)
+        mender = Mender(self.analysis.model, self._before, survive, self.clock, recheck)
         results = mender.mended(report.results)
         return replace(report, results=results, seconds=round(time.monotonic() - self._began, 3))
 

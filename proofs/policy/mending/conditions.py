@@ -4,7 +4,6 @@ These conditions only propose an edit, and the verifier decides it. So an error 
 edit, or make it larger than it need be, but cannot make it wrong.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 
@@ -21,24 +20,25 @@ from apportion.proofs.policy.mending.terms import (
     least,
     plus,
 )
+from apportion.proofs.policy.model import taints
 from apportion.proofs.policy.model.holdings import most_held
 from apportion.proofs.policy.model.node_groups import NodeGroup
 from apportion.proofs.policy.model.policy_model import PolicyModel, eviction_allowance
-from apportion.proofs.policy.properties.fit import Loss
 from apportion.spec.model.amounts import is_device, split_pool
-from apportion.spec.model.constraints import ZONE
+from apportion.spec.model.cluster import SYSTEM_CRITICAL
 from apportion.spec.model.tenants import Tenant
 from apportion.spec.rules.capacity import may_post, spill
 from apportion.spec.rules.preemption import fits_guarantee
 
 Which = Callable[[Work], bool]
+Capacity = Callable[[str], int]  # What guarantees must fit, under a key.
 
 UNLIMITED = 10**200  # Above any quantity that a file can hold.
 
 
 class Conditions:
-    def __init__(self, model: PolicyModel, numbers: Numbers, survive: Loss) -> None:
-        self._model, self._numbers, self._survive = model, numbers, survive
+    def __init__(self, model: PolicyModel, numbers: Numbers, after_loss: Capacity) -> None:
+        self._model, self._numbers, self._after_loss = model, numbers, after_loss
         self._inhabited = set(model.inhabited)
         self._most, self._owed = cache(self._find_most), cache(self._find_owed)
         self._kept, self._groups = cache(self._find_kept), cache(self._find_groups)
@@ -61,21 +61,25 @@ class Conditions:
 
     def gets(self, vertex: Tenant, key: str, amount: Term, class_name: str | None) -> Term:
         """`guarantee-reclaimable` and `always_gets`: by its guarantee, or by what others leave."""
-        guarantee, ways = self._numbers.guarantee(vertex), []
-        lends = self._numbers.stated(vertex, "lending_limit")
-        is_owed = apply(fits_guarantee, 0, amount, self._within(guarantee, key, 0))
-        is_private = key in lends and apply(
-            fits_guarantee, 0, amount, apply(spill, promised(guarantee, key), lends[key])
-        )
-        powers = powers_of(vertex.terms)
-        for work in self._model.probes[vertex]:
-            if class_name in (None, work.class_name) and self._reach([work], key):
-                floor = UNLIMITED if powers.reclaims_any else work.priority
-                stays = _staying(floor if powers.reclaims else -UNLIMITED)
-                for right, which in ((is_owed, stays), (is_private, _none), (True, _all)):
-                    if right is not False:
-                        ways.append(all_of([right, *self._has_room(work, key, amount, which)]))
+        is_owed = apply(fits_guarantee, 0, amount, self._within(self.guarantee(vertex), key, 0))
+        is_private = apply(fits_guarantee, 0, amount, self._private(vertex, key))
+        ways: list[Term] = []
+        for work in self._askers(vertex, class_name):
+            if room := self._room_for(work, key):
+                rights = ((is_owed, _staying(work)), (is_private, None), (True, _all))
+                ways += (
+                    all_of([right, *self._has_room(work, key, amount, stays, room)])
+                    for right, stays in rights
+                    if right is not False
+                )
         return any_of([amount == 0, *ways])
+
+    def leaves(self, vertex: Tenant, key: str, amount: Term, class_name: str | None) -> Term:
+        """Limits leave it the CPU or memory without which its devices are of no use."""
+        return any_of(
+            all_of(self._has_room(work, key, amount, _staying(work), UNLIMITED))
+            for work in self._askers(vertex, class_name)
+        )
 
     def at_most(self, vertex: Tenant, key: str, most: int, class_name: str | None) -> Term:
         def counts(work: Work) -> bool:
@@ -86,7 +90,7 @@ class Conditions:
             return least([amount, *self._ceilings(below, key, class_name)])
 
         above = (each for v in vertex.path[:-1] for each in self._ceilings(v, key, class_name))
-        return apply(may_post, 0, least([held(vertex), self._capacity(key), *above]), most)
+        return apply(may_post, 0, least([held(vertex), self._model.everywhere(key), *above]), most)
 
     def admits(self, vertex: Tenant, key: str, held: int, class_name: str | None) -> Term:
         """`running-work-within-limits`, for one limit."""
@@ -98,8 +102,27 @@ class Conditions:
     def guarantee(self, vertex: Tenant) -> Terms:
         return self._numbers.guarantee(vertex)
 
-    def _has_room(self, work: Work, key: str, amount: Term, stays: Which) -> Iterator[Term]:
-        """Under each limit on the way to the root, beside what others can keep there."""
+    def _askers(self, vertex: Tenant, class_name: str | None) -> list[Work]:
+        works = [w for w in self._model.probes[vertex] if class_name in (None, w.class_name)]
+        return [work for work in works if work.priority < SYSTEM_CRITICAL] or works
+
+    def _room_for(self, work: Work, key: str) -> int:
+        """What the nodes have on which it may run."""
+        model, keys = self._model, [key, *work.tenant.guarantee]
+        tolerated = taints.stated(model, keys) | taints.unavoidable(model, keys)
+        return sum(
+            group.capacity[split_pool(key)[0]]
+            for group in self._groups(key)
+            if not (model.is_barred(work, group) or taints.against(work, group, tolerated))
+        )
+
+    def _has_room(
+        self, work: Work, key: str, amount: Term, stays: Which | None, room: int
+    ) -> Iterator[Term]:
+        """Under each limit on the way to the root, beside what others can keep there.
+
+        With no `stays`, the amount is private, and only others' private parts compete with it.
+        """
         vertex, numbers = work.tenant, self._numbers
         for ceiling in self._ceilings(vertex, key, work.class_name):
             yield apply(may_post, 0, amount, ceiling)
@@ -108,22 +131,33 @@ class Conditions:
         spare: Term = 0
         while parent := vertex.parent:
             others = [child for child in parent.children if child is not vertex]
-            here, more = (
-                plus([self._own(parent, key, which), *(self._kept(o, key, which) for o in others)])
-                for which in (stays, _or_permanent(stays))
-            )
-            kept, permanent = kept + here, permanent + more - here
-            own = promised(numbers.guarantee(parent), key) if parent.depth else self._capacity(key)
-            given = plus(promised(numbers.guarantee(child), key) for child in parent.children)
-            spare = spare + choose(permanent > 0, apply(spill, own, given), 0)  # By rule 8.
+            if stays is None:
+                kept = kept + plus(self._private(other, key) for other in others)
+            else:
+                here, more = (
+                    plus([self._own(parent, key, s), *(self._kept(o, key, s) for o in others)])
+                    for s in (stays, _or_permanent(stays))
+                )
+                kept, permanent = kept + here, permanent + more - here
+                spare = spare + choose(permanent > 0, self._unpromised(parent, key), 0)
             ceilings = self._ceilings(parent, key, work.class_name)
-            if not parent.depth:
+            if not parent.depth and room < UNLIMITED:
                 rivals = (name for name in self._model.policy.classes if name != work.class_name)
                 left = plus(n for name in rivals for n in _bearing(numbers.headroom(name), key))
-                ceilings = [self._capacity(key) - left]
+                ceilings = [room, self._capacity(key) - left]
             for ceiling in ceilings:
                 yield apply(may_post, kept + least([permanent, spare]), amount, ceiling)
             vertex = parent
+
+    def _unpromised(self, vertex: Tenant, key: str) -> Term:
+        """What permanent work may borrow there, by rule 8."""
+        own = promised(self.guarantee(vertex), key) if vertex.depth else self._capacity(key)
+        return apply(spill, own, plus(promised(self.guarantee(c), key) for c in vertex.children))
+
+    def _private(self, vertex: Tenant, key: str) -> Term:
+        lends = self._numbers.stated(vertex, "lending_limit")
+        own = apply(spill, promised(self.guarantee(vertex), key), lends[key]) if key in lends else 0
+        return greatest(own, plus(self._private(child, key) for child in vertex.children))
 
     def _find_kept(self, vertex: Tenant, key: str, stays: Which) -> Term:
         """What work at or below a vertex can hold against a reclaim from outside it."""
@@ -145,7 +179,7 @@ class Conditions:
         return least([reach, plus(map(of_class, sorted({work.class_name for work in works})))])
 
     def _reach(self, works: Sequence[Work], key: str) -> int:
-        model, groups = self._model, self._groups(key)
+        model, groups = self._model, [group for group in self._model.groups if group.offers(key)]
         open_to = (g for g in groups if not all(model.is_barred(work, g) for work in works))
         return sum(group.capacity[split_pool(key)[0]] for group in open_to)
 
@@ -195,17 +229,10 @@ class Conditions:
                 return promised(guarantee, key)
             if guarantee and is_device(resource) and not _lists(guarantee, resource):
                 return 0
-        domains: Counter[str] = Counter()
-        for node in (node for group in self._groups(key) for node in group.nodes):
-            domain = node.labels.get(ZONE, "") if self._survive == "zone" else node.name
-            domains[domain] += node.allocatable.get(resource, 0)
-        return domains.total() - max(domains.values(), default=0) * bool(self._survive)
+        return self._after_loss(key)
 
     def _find_groups(self, key: str) -> list[NodeGroup]:
-        resource = split_pool(key)[0]
-        return [
-            g for g in self._model.open_groups if g.counts_for(key) and g.capacity.get(resource)
-        ]
+        return [group for group in self._model.open_groups if group.offers(key)]
 
     def _capacity(self, key: str) -> int:
         return self._model.state.nodes.capacity(key)
@@ -220,17 +247,20 @@ def _bearing(amounts: Terms, key: str) -> list[Term]:
     return [amounts[each] for each in sorted({key, split_pool(key)[0]}) if each in amounts]
 
 
-def _none(_: Work) -> bool:
-    return False
-
-
 def _all(_: Work) -> bool:
     return True
 
 
+def _staying(work: Work) -> Which:
+    """The borrowers that such a job cannot count on reclaiming from, permanent ones aside."""
+    powers = powers_of(work.tenant.terms)
+    if not powers.reclaims:
+        return _staying_from(-UNLIMITED)
+    return _staying_from(UNLIMITED if powers.reclaims_any else work.priority)
+
+
 @cache
-def _staying(priority: int) -> Which:
-    """Borrowers that stay, for a job that reclaims only from below a priority."""
+def _staying_from(priority: int) -> Which:
     return lambda work: (
         not work.permanent and (work.priority >= priority or eviction_allowance(work) is not None)
     )

@@ -6,14 +6,16 @@ from functools import cached_property
 
 from apportion.core.state.quota.accounts import CLASS, TENANT, Account
 from apportion.core.state.state import State
+from apportion.proofs.policy.analysis import Side
+from apportion.proofs.policy.counterexamples.workload import round_unit
 from apportion.proofs.policy.mending.conditions import Conditions
 from apportion.proofs.policy.mending.numbers import Path
 from apportion.proofs.policy.mending.terms import Term, all_of, any_of
 from apportion.proofs.policy.model.policy_model import PolicyModel
 from apportion.proofs.policy.properties.expectations import name_for
+from apportion.proofs.policy.properties.task_sizes import half_shares
 from apportion.spec.model.amounts import split_pool
-from apportion.spec.model.cluster import Cluster
-from apportion.spec.model.policy import Expectation, Policy
+from apportion.spec.model.policy import Expectation
 from apportion.spec.model.tenants import Tenant
 from apportion.spec.output.claims import Claim
 from apportion.spec.output.verification import Result
@@ -29,8 +31,8 @@ class Demand:
 
 
 class Demands:
-    def __init__(self, model: PolicyModel, cluster: Cluster, old: Policy | None) -> None:
-        self._model, self._cluster, self._old = model, cluster, old
+    def __init__(self, model: PolicyModel, before: Side | None) -> None:
+        self._model, self._before = model, before
 
     def of(self, result: Result) -> list[Demand]:
         """Nothing, if it is not about amounts."""
@@ -47,7 +49,7 @@ class Demands:
             }
             return [self._fit(vertex, key) for vertex in vertices for key in sorted(keys)]
         if result.property == Claim.RECLAIMABLE:
-            return [self._reclaim(vertex, key) for vertex in named for key in vertex.guarantee]
+            return [each for v in named for key in v.guarantee for each in self._reclaim(v, key)]
         if result.property == Claim.RUNNING_WORK:
             return [demand for vertex in named for demand in self._running(vertex)]
         return []
@@ -57,14 +59,32 @@ class Demands:
         limits = tuple(("tenants", child.name, "limit", key) for child in greedy)
         return Demand(key, lambda c: c.fits(vertex, key), limits)
 
-    def _reclaim(self, vertex: Tenant, key: str) -> Demand:
+    def _reclaim(self, vertex: Tenant, key: str) -> Iterator[Demand]:
         def holds(c: Conditions) -> Term:
             """A guarantee of nothing is no way out: the result would be gone, and not proved."""
             guarantee = c.guarantee(vertex)
             is_left = any_of(amount > 0 for amount in guarantee.values())
             return all_of([is_left, c.gets(vertex, key, guarantee[key], None)])
 
-        return Demand(key, holds, self._protections(vertex, key))
+        yield Demand(key, holds, self._protections(vertex, key))
+        yield from self._beside(vertex, key, None, lambda c: c.guarantee(vertex)[key])
+
+    def _beside(
+        self, vertex: Tenant, key: str, class_name: str | None, amount: Callable[[Conditions], Term]
+    ) -> Iterator[Demand]:
+        """The least CPU and memory that so many devices need."""
+        device, pool = split_pool(key)
+
+        def demand(own: str, each: int) -> Demand:
+            return Demand(
+                own,
+                lambda c: c.leaves(vertex, own, each * amount(c), class_name),
+                self._protections(vertex, own),
+            )
+
+        groups = (group for group in self._model.open_groups if group.offers(key))
+        for resource, half in half_shares(groups, device).items():
+            yield demand(f"{resource}@{pool}" if pool else resource, round_unit(resource, half))
 
     def _expected(self, expectation: Expectation) -> Iterator[Demand]:
         if expectation.tenant is None:
@@ -76,20 +96,23 @@ class Demands:
             path = ("tenants", vertex.name, *field, key)
             return Demand(key, lambda c: c.at_most(vertex, key, most, name), (path,))
 
-        def assured(key: str, amount: int) -> Demand:
+        def assured(key: str, amount: int) -> Iterator[Demand]:
             additions = self._protections(vertex, key)
             if vertex.terms.guarantee is not None or not vertex.guarantee:  # Or it is a sum.
                 additions += (("tenants", vertex.name, "guarantee", key),)
-            return Demand(key, lambda c: c.gets(vertex, key, amount, name), additions)
+            yield Demand(key, lambda c: c.gets(vertex, key, amount, name), additions)
+            yield from self._beside(vertex, key, name, lambda _: amount)
 
         yield from (capped(*each) for each in expectation.at_most.items())
-        yield from (assured(*each) for each in expectation.always_gets.items())
+        for key, amount in expectation.always_gets.items():
+            yield from assured(key, amount)
 
     def _protections(self, vertex: Tenant, key: str) -> tuple[Path, ...]:
-        """Its own lending limit, and a limit on any tenant outside it."""
+        """A limit on any tenant outside it, and on what it lends."""
         others = (v for v in self._model.tree.named.values() if v not in vertex.path)
         limits = (("tenants", v.name, "limit", key) for v in others if vertex not in v.path)
-        return (("tenants", vertex.name, "lending_limit", key), *limits)
+        lent = ("tenants", vertex.name, "lending_limit", key)
+        return (*limits, lent) if vertex.promised(key) else tuple(limits)
 
     def _running(self, vertex: Tenant) -> Iterator[Demand]:
         """What was over a limit before the change may stay as far over."""
@@ -109,6 +132,6 @@ class Demands:
     @cached_property
     def _accounts(self) -> list[tuple[Mapping[Account, int], Mapping[Account, int]]]:
         """What running work holds, and the ceilings: under the new policy, then the old."""
-        cluster, new = self._cluster, self._model.policy
-        states = (State(cluster, policy, cluster.observed) for policy in (new, self._old or new))
+        now, old = self._model.dump, self._before
+        states = now, State(old.cluster, old.policy, old.cluster.observed) if old else now
         return [(s.plain_accounts.held_by(s.staying), s.plain_accounts.ceilings) for s in states]

@@ -23,7 +23,7 @@ _Fault = tuple[str, str, int]  # What is wrong, its fix, and by how much.
 
 
 def guarantees_fit(model: PolicyModel, ask: SmtSession, survive: Loss) -> Iterator[Question]:
-    fitter, tree = _FitCheck(model, ask, survive), model.tree
+    fitter, tree = FitCheck(model, ask, survive), model.tree
     for vertex in (tree.root, *tree.named.values()):
         is_limited = any(vertex.promised(key) for key in vertex.limit)
         below = vertex.children if vertex.depth else tree.named.values()
@@ -32,13 +32,13 @@ def guarantees_fit(model: PolicyModel, ask: SmtSession, survive: Loss) -> Iterat
             yield claim, partial(fitter.check, vertex)
 
 
-class _FitCheck:
+class FitCheck:
     def __init__(self, model: PolicyModel, ask: SmtSession, survive: Loss) -> None:
         self._model, self._ask, self._survive = model, ask, survive
         listed = model.tree.guaranteed_keys
         self._keys = sorted({*listed, *(split_pool(key)[0] for key in listed)})
         self._owed, self._most = cache(self._find_owed), cache(self._find_most)
-        self._capacity = cache(self._find_capacity)
+        self.capacity = cache(self._find_capacity)
 
     def check(self, vertex: Tenant, claim: Property) -> Finding:
         faults = {
@@ -154,7 +154,7 @@ class _FitCheck:
                 return above.promised(key), f"{above.name} is guaranteed"
             if above.guarantee and is_device(resource) and not above.promised(resource):
                 return 0, f"{above.name} is guaranteed"
-        return self._capacity(key)
+        return self.capacity(key)
 
     def _find_capacity(self, key: str) -> tuple[int, str]:
         domains: Counter[str] = Counter()
