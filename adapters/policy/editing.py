@@ -1,6 +1,7 @@
 """Changes amounts in the text of a policy, and leaves its comments and layout as they are."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from apportion.adapters.yaml_tree import Plain, only_mapping
 from apportion.spec.output.mend import Edit
 
 _PLAIN = re.compile(r"\w([\w./@-]*\w)?", re.ASCII)
+_AS_IT_IS = set(range(32, 127)) - set(b'"\\')
 _NUMBER = re.compile(r"0|[1-9][0-9]*")
 
 
@@ -37,11 +39,18 @@ def edit_text(text: str, edits: Iterable[Edit]) -> str:
 def diff(before: str, after: str, name: str) -> str:
     """As `git apply` and `patch -p1` take it."""
     old, new = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (before, after))
-    name += "\t" * (" " in name)
-    lines = unified_diff(old, new, f"a/{name}", f"b/{name}")
+    lines = unified_diff(old, new, _quoted(f"a/{name}"), _quoted(f"b/{name}"))
     return "".join(
         line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
     )
+
+
+def _quoted(name: str) -> str:
+    """As git writes a name that is not plain."""
+    if _PLAIN.fullmatch(name):
+        return name
+    codes = os.fsencode(name)
+    return '"{}"'.format("".join(chr(c) if c in _AS_IT_IS else f"\\{c:03o}" for c in codes))
 
 
 def _edit_one(text: str, path: Sequence[str], amount: Plain) -> str:

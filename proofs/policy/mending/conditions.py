@@ -63,10 +63,30 @@ class Conditions:
         """`guarantee-reclaimable` and `always_gets`: by its guarantee, or by what others leave."""
         is_owed = apply(fits_guarantee, 0, amount, self._within(self.guarantee(vertex), key, 0))
         is_private = apply(fits_guarantee, 0, amount, self._private(vertex, key))
+        resource, guarantee = split_pool(key)[0], self.guarantee(vertex)
+        # A guarantee on pools is taken back only there.
+        pooled = [
+            k for k in guarantee if key == resource == split_pool(k)[0] and key not in guarantee
+        ]
         ways: list[Term] = []
         for work in self._askers(vertex, class_name):
             if room := self._room_for(work, key):
-                rights = ((is_owed, _staying(work)), (is_private, None), (True, _all))
+                in_pools = all_of(
+                    fact
+                    for k in pooled
+                    for fact in self._has_room(
+                        work,
+                        k,
+                        least([amount, guarantee[k]]),
+                        _staying(work),
+                        self._room_for(work, k),
+                    )
+                )
+                rights = (
+                    (all_of([is_owed, in_pools]), _staying(work)),
+                    (is_private, None),
+                    (True, _all),
+                )
                 ways += (
                     all_of([right, *self._has_room(work, key, amount, stays, room)])
                     for right, stays in rights

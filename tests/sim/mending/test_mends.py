@@ -51,7 +51,8 @@ def test_it_says_what_would_have_to_be_accepted():
 
 def test_what_was_proved_stays_proved():
     terms = teams(a=8, b=20, c=4) + (
-        "expect: [{name: e, tenant: a, always_gets: {GPU: 10}}, {tenant: b, always_gets: {GPU: 20}}]"
+        "expect:\n- {name: e, tenant: a, always_gets: {GPU: 10}}\n"
+        "- {tenant: b, always_gets: {GPU: 20}}"
     )
     assert edits(mends(terms)["expect:e"]) == {"a.guarantee.GPU": 10, "c.guarantee.GPU": 2}
 
@@ -71,7 +72,7 @@ def test_what_was_proved_stays_proved():
             {"a.limit.cpu": 8000},
         ),
         (
-            "a: {guarantee: {GPU: 8}}, b: {eviction_budget: 0/1h}",
+            "a: {guarantee: {GPU: 8}}, b: {eviction_budget: 0/1h, limit: {GPU: 28}}",
             "guarantee-reclaimable:a",
             {"b.limit.GPU": 24},
         ),
@@ -81,9 +82,11 @@ def test_it_finds_the_number_at_fault(terms, name, edit):
     assert edits(mends(f"tenants: {{{terms}}}")[name]) == edit
 
 
-def test_resources_are_compared_as_parts_of_the_cluster_in_the_policys_units():
+def test_each_resource_is_mended_in_the_policys_own_units():
     roomy = [replace(n, allocatable={**n.allocatable, "memory": 100 * GI + 123}) for n in NODES]
-    terms = "tenants: {a: {guarantee: {memory: 300Gi, GPU: 30}}, b: {guarantee: {memory: 200Gi, GPU: 4}}}"
+    terms = """tenants:
+      a: {guarantee: {memory: 300Gi, GPU: 30}}
+      b: {guarantee: {memory: 200Gi, GPU: 4}}"""
     found = edits(mends(terms, objects=roomy)["guarantees-fit:cluster"])
     assert found == {"a.guarantee.memory": 200 * GI, "a.guarantee.GPU": 28}
 
