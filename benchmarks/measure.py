@@ -30,7 +30,7 @@ class Run:
     cpu_seconds: float
 
 
-def timed(command: list[str], stdout: Path) -> Run:
+def timed(command: list[str], stdout: Path, statuses: tuple[int, ...] = (0,)) -> Run:
     """Time and peak resident memory of a command that prints one JSON document."""
     with stdout.open("wb") as file:
         begin = time.perf_counter()
@@ -38,7 +38,7 @@ def timed(command: list[str], stdout: Path) -> Run:
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - begin
     process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
+    if process.returncode not in statuses:
         sys.exit(f"{' '.join(command)} exited with status {process.returncode}")
     cpu_seconds = usage.ru_utime + usage.ru_stime
     return Run(json.loads(stdout.read_bytes()), seconds, usage.ru_maxrss / 1024, cpu_seconds)

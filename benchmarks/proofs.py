@@ -1,11 +1,10 @@
-"""How long the proofs take: `prove`, `verify` on a large policy, and a team's property test."""
+"""How long the proofs take: `prove`, and a team's property test."""
 
 import argparse
 import json
 import sys
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -74,25 +73,6 @@ def theorems(output: Path) -> list[str]:
     return missed
 
 
-def verification(scratch: Path) -> list[str]:
-    header("Verify", "200 tenants in three levels", "results", "seconds", "target")
-    cut = large_policy()
-    cut["tenants"]["org0-dept0-team0"]["guarantee"][GPU] -= 1
-    files = {"cluster": {"kind": "List", "items": nodes()}, "old": large_policy(), "new": cut}
-    for name, content in files.items():
-        (scratch / f"{name}.json").write_text(json.dumps(content))
-    cluster, old, new = (str(scratch / f"{name}.json") for name in files)
-    missed = []
-    for what, policies in (("the policy", [old]), ("a change that cuts a guarantee", [old, new])):
-        command = [APPORTION, "verify", *policies, "--cluster", cluster, "--output", "json"]
-        run = timed([*command, "--accept", "no-guarantee-lost:*"], scratch / "output.json")
-        counts = Counter(result["verdict"] for result in run.output["results"])
-        verdicts = ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items())
-        row(what, verdicts, f"{run.seconds:.1f}", "10")
-        missed += [f"verify: {what}"] * (run.seconds >= 10)
-    return missed
-
-
 def no_job_evicts_itself(view: View) -> bool:
     return all(each.victim.name != each.for_job.name for each in view.evictions)
 
@@ -121,7 +101,7 @@ def main() -> None:
     parser.add_argument("data", nargs="?", help="not needed here")
     parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        missed = theorems(Path(scratch, "output.json")) + verification(Path(scratch))
+        missed = theorems(Path(scratch, "output.json"))
     property_test()
     sys.exit(f"missed: {'; '.join(missed)}" if missed else 0)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "performance.md"
-BENCHMARKS = ("plan", "scale", "kube", "service", "proofs", "simulate", "starvation")
+BENCHMARKS = ("plan", "scale", "kube", "service", "proofs", "verify", "simulate", "starvation")
 
 
 def tables_in(output: str) -> dict[str, str]:
