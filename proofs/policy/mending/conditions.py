@@ -5,6 +5,7 @@ edit, or make it larger than it need be, but cannot make it wrong.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from fractions import Fraction
 from functools import cache
 
 from apportion.core.state.rights import powers_of
@@ -16,6 +17,7 @@ from apportion.proofs.policy.mending.terms import (
     any_of,
     apply,
     choose,
+    divided_up,
     greatest,
     least,
     plus,
@@ -59,45 +61,35 @@ class Conditions:
         total = plus(map(taken, vertex.children))
         return all_of([*facts, apply(may_post, 0, total, self._room(vertex, key))])
 
-    def gets(self, vertex: Tenant, key: str, amount: Term, class_name: str | None) -> Term:
+    def gets(
+        self, vertex: Tenant, key: str, amount: Term, class_name: str | None, stranded: Term = 0
+    ) -> Term:
         """`guarantee-reclaimable` and `always_gets`: by its guarantee, or by what others leave."""
-        is_owed = apply(fits_guarantee, 0, amount, self._within(self.guarantee(vertex), key, 0))
-        is_private = apply(fits_guarantee, 0, amount, self._private(vertex, key))
-        resource, guarantee = split_pool(key)[0], self.guarantee(vertex)
-        # A guarantee on pools is taken back only there.
-        pooled = [
-            k for k in guarantee if key == resource == split_pool(k)[0] and key not in guarantee
-        ]
-        ways: list[Term] = []
+        is_private = apply(fits_guarantee, stranded, amount, self._private(vertex, key))
+        ways = [amount == 0]
         for work in self._askers(vertex, class_name):
-            if room := self._room_for(work, key):
-                in_pools = all_of(
-                    fact
-                    for k in pooled
-                    for fact in self._has_room(
-                        work,
-                        k,
-                        least([amount, guarantee[k]]),
-                        _staying(work),
-                        self._room_for(work, k),
-                    )
-                )
-                rights = (
-                    (all_of([is_owed, in_pools]), _staying(work)),
-                    (is_private, None),
-                    (True, _all),
-                )
-                ways += (
-                    all_of([right, *self._has_room(work, key, amount, stays, room)])
-                    for right, stays in rights
-                    if right is not False
-                )
-        return any_of([amount == 0, *ways])
+            if self._room_for(work, key):
+                room = self._room_for(work, key) - stranded
+                ways.append(self._reclaims(work, key, amount, stranded))
+                ways.append(all_of([is_private, *self._has_room(work, key, amount, None, room)]))
+                ways.append(all_of(self._has_room(work, key, amount, _all, room)))
+        return any_of(ways)
+
+    def stranded(self, keeper: Tenant, key: str, beside: str, share: Fraction) -> Term:
+        """The devices whose CPU or memory a tenant can keep, beyond those that it can keep too."""
+
+        def most(own: str) -> Term:
+            bounds = [n for vertex in keeper.path for n in self._ceilings(vertex, own, None)]
+            if not is_sheltered(keeper):
+                bounds.append(self._most(keeper, own))
+            return least([self._capacity(own), *bounds])
+
+        return apply(spill, divided_up(most(beside), share), most(key))
 
     def leaves(self, vertex: Tenant, key: str, amount: Term, class_name: str | None) -> Term:
         """Limits leave it the CPU or memory without which its devices are of no use."""
         return any_of(
-            all_of(self._has_room(work, key, amount, _staying(work), UNLIMITED))
+            all_of(self._has_room(work, key, amount, _staying(work), None))
             for work in self._askers(vertex, class_name)
         )
 
@@ -122,6 +114,16 @@ class Conditions:
     def guarantee(self, vertex: Tenant) -> Terms:
         return self._numbers.guarantee(vertex)
 
+    def _reclaims(self, work: Work, key: str, amount: Term, stranded: Term) -> Term:
+        guarantee, parts = self.guarantee(work.tenant), {key: amount}
+        facts = [apply(fits_guarantee, 0, amount, self._within(guarantee, key, 0))]
+        if key not in guarantee:  # A guarantee on pools is taken back only there.
+            parts |= {k: least([amount, n]) for k, n in guarantee.items() if _lists([k], key)}
+        for own, part in parts.items():
+            room = self._room_for(work, own) - stranded
+            facts += self._has_room(work, own, part, _staying(work), room)
+        return all_of(facts)
+
     def _askers(self, vertex: Tenant, class_name: str | None) -> list[Work]:
         works = [w for w in self._model.probes[vertex] if class_name in (None, w.class_name)]
         return [work for work in works if work.priority < SYSTEM_CRITICAL] or works
@@ -137,11 +139,12 @@ class Conditions:
         )
 
     def _has_room(
-        self, work: Work, key: str, amount: Term, stays: Which | None, room: int
+        self, work: Work, key: str, amount: Term, stays: Which | None, room: Term | None
     ) -> Iterator[Term]:
         """Under each limit on the way to the root, beside what others can keep there.
 
         With no `stays`, the amount is private, and only others' private parts compete with it.
+        With no `room`, the nodes are not asked.
         """
         vertex, numbers = work.tenant, self._numbers
         for ceiling in self._ceilings(vertex, key, work.class_name):
@@ -161,7 +164,7 @@ class Conditions:
                 kept, permanent = kept + here, permanent + more - here
                 spare = spare + choose(permanent > 0, self._unpromised(parent, key), 0)
             ceilings = self._ceilings(parent, key, work.class_name)
-            if not parent.depth and room < UNLIMITED:
+            if not parent.depth and room is not None:
                 rivals = (name for name in self._model.policy.classes if name != work.class_name)
                 left = plus(n for name in rivals for n in _bearing(numbers.headroom(name), key))
                 ceilings = [room, self._capacity(key) - left]
@@ -256,6 +259,10 @@ class Conditions:
 
     def _capacity(self, key: str) -> int:
         return self._model.state.nodes.capacity(key)
+
+
+def is_sheltered(vertex: Tenant) -> bool:
+    return any(above.terms.eviction_budget for above in vertex.path)
 
 
 def _lists(keys: Iterable[str], key: str) -> bool:

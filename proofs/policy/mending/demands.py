@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 
 from apportion.core.state.quota.accounts import CLASS, TENANT, Account
 from apportion.core.state.state import State
 from apportion.proofs.policy.analysis import Side
 from apportion.proofs.policy.counterexamples.workload import round_unit
-from apportion.proofs.policy.mending.conditions import Conditions
+from apportion.proofs.policy.mending.conditions import Conditions, is_sheltered
 from apportion.proofs.policy.mending.numbers import Path
-from apportion.proofs.policy.mending.terms import Term, all_of, any_of
+from apportion.proofs.policy.mending.terms import Term, all_of, any_of, plus
+from apportion.proofs.policy.model.node_groups import NodeGroup
 from apportion.proofs.policy.model.policy_model import PolicyModel
 from apportion.proofs.policy.properties.expectations import name_for
 from apportion.proofs.policy.properties.task_sizes import half_shares
@@ -72,19 +74,38 @@ class Demands:
     def _beside(
         self, vertex: Tenant, key: str, class_name: str | None, amount: Callable[[Conditions], Term]
     ) -> Iterator[Demand]:
-        """The least CPU and memory that so many devices need."""
-        device, pool = split_pool(key)
+        """Limits leave its devices some CPU and memory, and others cannot keep all of theirs."""
+        (device, pool), tree = split_pool(key), self._model.tree
+        groups = [group for group in self._model.open_groups if group.offers(key)]
 
-        def demand(own: str, each: int) -> Demand:
+        def unlimited(own: str, each: int) -> Demand:
             return Demand(
                 own,
                 lambda c: c.leaves(vertex, own, each * amount(c), class_name),
                 self._protections(vertex, own),
             )
 
-        groups = (group for group in self._model.open_groups if group.offers(key))
+        def unstranded(own: str, share: Fraction, keepers: list[Tenant]) -> Demand:
+            def holds(c: Conditions) -> Term:
+                stranded = plus(c.stranded(keeper, key, own, share) for keeper in keepers)
+                return c.gets(vertex, key, amount(c), class_name, stranded)
+
+            return Demand(own, holds, tuple(("tenants", v.name, "limit", own) for v in keepers))
+
         for resource, half in half_shares(groups, device).items():
-            yield demand(f"{resource}@{pool}" if pool else resource, round_unit(resource, half))
+            own = f"{resource}@{pool}" if pool else resource
+            yield unlimited(own, round_unit(resource, half))
+            keepers = [
+                other
+                for other in tree.named.values()
+                if vertex not in other.path and not vertex.promised(resource)
+                if (is_sheltered(other) and tree.takes_work(other))
+                or (other not in vertex.path and _states(other, resource, groups))
+            ]
+            if keepers:
+                shares = (g.shares.get((device, resource)) for g in groups)
+                share = min((each[0] for each in shares if each), default=Fraction(2 * half))
+                yield unstranded(own, share, keepers)
 
     def _expected(self, expectation: Expectation) -> Iterator[Demand]:
         if expectation.tenant is None:
@@ -98,7 +119,9 @@ class Demands:
 
         def assured(key: str, amount: int) -> Iterator[Demand]:
             additions = self._protections(vertex, key)
-            if vertex.terms.guarantee is not None or not vertex.guarantee:  # Or it is a sum.
+            # A number that is a sum, of children's or of pools', is raised by its parts.
+            is_sum = vertex.guarantee and (vertex.terms.guarantee is None or vertex.promised(key))
+            if not is_sum:
                 additions += (("tenants", vertex.name, "guarantee", key),)
             yield Demand(key, lambda c: c.gets(vertex, key, amount, name), additions)
             yield from self._beside(vertex, key, name, lambda _: amount)
@@ -135,3 +158,7 @@ class Demands:
         now, old = self._model.dump, self._before
         states = now, State(old.cluster, old.policy, old.cluster.observed) if old else now
         return [(s.plain_accounts.held_by(s.staying), s.plain_accounts.ceilings) for s in states]
+
+
+def _states(vertex: Tenant, resource: str, groups: list[NodeGroup]) -> bool:
+    return any(group.keys(vertex.terms.guarantee or {}, resource) for group in groups)

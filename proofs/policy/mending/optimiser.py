@@ -105,7 +105,8 @@ class Optimiser:
         weights = self._weights()
         yield plus(each.steps * weights[split_pool(each.path[-1])[0]] for each in unknowns)
         # Of equal edits: a limit before a guarantee, and a large number before a small one.
-        unknowns.sort(key=lambda each: (each.is_guarantee, -each.start))
+        yield plus(each.steps for each in unknowns if each.is_guarantee)
+        unknowns.sort(key=lambda each: -each.start)
         yield plus(rank * each.changes for rank, each in enumerate(unknowns))
 
     def _weights(self) -> Mapping[str, int]:

@@ -1,6 +1,7 @@
 """Arithmetic on numbers of which only some are unknown. What is known is worked out at once."""
 
 from collections.abc import Callable, Iterable
+from fractions import Fraction
 from functools import cache, reduce
 from typing import Any, get_type_hints
 
@@ -38,6 +39,11 @@ def _parted(terms: Iterable[Term]) -> tuple[list[Term], list[Term]]:
 def plus(terms: Iterable[Term]) -> Term:
     known, unknown = _parted(terms)
     return z3.Sum([*unknown, z3.IntVal(sum(known))]) if unknown else sum(known)
+
+
+def divided_up(term: Term, divisor: Fraction) -> Term:
+    scaled = term * divisor.denominator + divisor.numerator - 1
+    return scaled / divisor.numerator if z3.is_expr(scaled) else scaled // divisor.numerator
 
 
 def choose(condition: Term, one: Term, other: Term) -> Term:

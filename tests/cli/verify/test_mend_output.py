@@ -29,7 +29,7 @@ def test_git_applies_the_diff_and_the_policy_is_then_proved(command, tmp_path, o
     report = command("verify", file, *CLUSTER, "-o", output, cwd=tmp_path).stdout
     if output == "json":
         [report] = {r["mend"]["diff"] for r in json.loads(report)["results"] if r["mend"]}
-    assert report.count("+++ b/") == 1
+    assert report.count("+++ ") == 1
     git_apply(report, tmp_path)
     assert file.read_bytes() == text.replace("gpu: 12", "gpu: 10").encode()
     assert command("verify", file, *CLUSTER).returncode == 0

@@ -1,6 +1,7 @@
 """On random small policies, an edit mends its result, and no smaller edit does."""
 
 import random
+from fractions import Fraction
 from functools import cache
 from itertools import combinations, product
 
@@ -18,12 +19,12 @@ from support.build import GPU, cluster, node
 
 GPUS = 6
 NODES = cluster(node("x", 4, pool="p"), node("y", 2))
-ROOM = {GPU: GPUS, f"{GPU}@p": 4}
+ROOM = {GPU: GPUS, f"{GPU}@p": 4, "cpu": 128_000, "cpu@p": 64_000}
 
 
 def random_policy(seed):
     rng = random.Random(seed)
-    keys = [GPU] if rng.random() < 0.7 else list(ROOM)
+    keys = [GPU] if rng.random() < 0.7 else [GPU, f"{GPU}@p"]
 
     def amounts(chance, most=GPUS):
         return {rng.choice(keys): rng.randint(1, most)} if rng.random() < chance else {}
@@ -91,7 +92,9 @@ class BruteForce:
         )
 
     def size_of(self, edits):
-        return len(edits), sum(abs(edit.after - self._start(edit)) for edit in edits)
+        wholes = (ROOM[edit.path[-1].partition("@")[0]] for edit in edits)
+        parts = (abs(edit.after - self._start(edit)) for edit in edits)
+        return len(edits), sum(map(Fraction, parts, wholes))
 
     def _start(self, edit):
         _, name, field, *_, key = edit.path

@@ -72,9 +72,19 @@ def test_what_was_proved_stays_proved():
             {"a.limit.cpu": 8000},
         ),
         (
-            "a: {guarantee: {GPU: 8}}, b: {eviction_budget: 0/1h, limit: {GPU: 28}}",
+            "a: {guarantee: {GPU: 8}}, b: {eviction_budget: 0/1h, limit: {GPU: 25, cpu: 192}}",
             "guarantee-reclaimable:a",
             {"b.limit.GPU": 24},
+        ),
+        (
+            "a: {guarantee: {GPU: 8}}, b: {eviction_budget: 0/1h, limit: {GPU: 24}}",
+            "guarantee-reclaimable:a",
+            {"b.limit.cpu": 192_000},
+        ),
+        (
+            "a: {guarantee: {GPU: 8, cpu: 64}}, b: {guarantee: {GPU: 8, cpu: 250}}",
+            "guarantees-fit:cluster",
+            {"b.guarantee.cpu": 192_000},
         ),
     ],
 )
