@@ -131,13 +131,20 @@ class Request:
         is_left = (self._is_left(self.amount, [limit]) for limit in sorted(limits))
         return all(is_left) and self.nodes_keep(self.amount)
 
-    def nodes_keep(self, amount: int) -> bool:
+    def nodes_keep(self, amount: int, *, is_needed: bool = True) -> bool:
         """Whether others always leave an amount of its nodes, taken together."""
-        return self._is_left(amount, [self.holdings.room(group) for group in self.groups])
+        rooms = [self.holdings.room(group) for group in self.groups]
+        return self._is_left(amount, rooms, is_needed=is_needed)
 
-    def _is_left(self, amount: int, accounts: Sequence[Account]) -> bool:
+    def _is_left(self, amount: int, accounts: Sequence[Account], *, is_needed: bool = True) -> bool:
         return others_leave(
-            self.holdings, amount, accounts, self.waiter.vertex, self._stays, self.key
+            self.holdings,
+            amount,
+            accounts,
+            self.waiter.vertex,
+            self._stays,
+            self.key,
+            is_needed=is_needed,
         )
 
     @cached_property

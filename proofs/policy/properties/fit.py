@@ -48,7 +48,8 @@ class FitCheck:
         }
         if faults:
             messages, fixes, excesses = zip(*faults.values(), strict=True)
-            finding = claim.refuted("; ".join(messages), "; ".join(fixes))
+            more = f"; and likewise for {show_names(list(faults)[3:])}" * (len(faults) > 3)
+            finding = claim.refuted("; ".join(messages[:3]) + more, "; ".join(fixes[:3]))
             return replace(finding, excess=dict(zip(faults, excesses, strict=True)))
         if vertex.depth:
             return claim.proved(f"the guarantees at and below {vertex.name} fit what it has")

@@ -59,6 +59,11 @@ def gets(
     return claim.proved(describe_coverage(model, vertex, covers), covers=covers)
 
 
+def _merit(want: Request, works: list[Work]) -> tuple[bool, int, int]:
+    """Best are classes that are not for filling gaps, and that may use the most nodes."""
+    return not all(work.may_yield for work in works), len(want.groups), len(works)
+
+
 class _AmountCheck:
     def __init__(
         self, model: PolicyModel, holdings_of: HoldingsOf, claim: Property, key: str, amount: int
@@ -131,13 +136,10 @@ class _AmountCheck:
         for work, groups in want.places.items():
             limits = (self._limits(work, group) for group in groups)
             alike[*groups, *limits, is_kept_together(work), *self._rooms(work, {})].append(work)
-        best: tuple[Request, list[Work]] = want, []
-        for works in alike.values():
-            places = {work: want.places[work] for work in works}
-            one = self._request(places, guaranteed=want.waiter.guaranteed)
-            if one.is_sure and (self._merit(one, works) > self._merit(*best)):
-                best = one, works
-        return best
+        request = partial(self._request, guaranteed=want.waiter.guaranteed)
+        kinds = [(request({w: want.places[w] for w in works}), works) for works in alike.values()]
+        best_first = sorted(kinds, key=lambda kind: _merit(*kind), reverse=True)
+        return next((kind for kind in best_first if kind[0].is_sure), (want, []))
 
     def _limits(self, work: Work, group: NodeGroup) -> frozenset[Account]:
         """Those that could matter: its own are left out if they have room for any such jobs."""
@@ -149,11 +151,6 @@ class _AmountCheck:
             if model.is_shared(account, self._vertex)
             or model.ceiling(account) < each * self._amount
         )
-
-    def _merit(self, want: Request, works: list[Work]) -> tuple[bool, bool, int, int]:
-        """Best are classes that are not for filling gaps, and that may use the most nodes."""
-        is_firm = any(not work.may_yield for work in works)
-        return bool(works), is_firm, len(want.groups), len(works)
 
     def _rooms(self, work: Work, beside: Amounts, size: int = 0) -> list[float]:
         """How many tasks the ResourceQuotas of each namespace are sure to let run."""

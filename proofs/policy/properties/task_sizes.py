@@ -50,7 +50,8 @@ def sure_sizes(want: Request) -> Iterator[int]:
         yield size
         size *= 2
     while size <= want.amount and want.fits_whole:
-        if (most := _most_spread(want, size)) < 0 or not want.nodes_keep(room - most):
+        most = _most_spread(want, size)
+        if most < 0 or not want.nodes_keep(room - most, is_needed=False):
             return
         yield size
         size *= 2
