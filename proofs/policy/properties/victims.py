@@ -41,7 +41,7 @@ def threats_to(rights: EvictionRights, victim: Work) -> Iterator[Threat]:
 def never_evicted(rights: EvictionRights, works: Iterable[Work], claim: Property) -> Finding:
     for work in works:
         if threats := list(threats_to(rights, work)):
-            message = f"{subject_of(work)} can be evicted {_by_whom(work, threats)}"
+            message = f"{subject_of(work)} can be evicted {_by_whom(rights.model, threats)}"
             return claim.suspected(
                 message, _fix(work), partial(candidates, rights.model, work, threats)
             )
@@ -70,19 +70,20 @@ def _as(victim: Work, threat: Threat) -> Work:
     return replace(victim, task=replace(victim.task, opts_out=True)) if threat.opts_out else victim
 
 
-def _by_whom(victim: Work, threats: list[Threat]) -> str:
+def _by_whom(model: PolicyModel, threats: list[Threat]) -> str:
     tenants: dict[tuple[Reason, str], dict[str, None]] = defaultdict(dict)
     for evictor, reason, *_ in threats:
         what = show_class(evictor) if reason is Reason.PRIORITY else ""
-        tenants[reason, what][evictor.tenant.name] = None
+        whose = model.strangers[0] if evictor.tenant in model.strangers else evictor.tenant
+        tenants[reason, what][whose.name] = None
     parts = []
     for (reason, what), names in tenants.items():
-        whose = show_names(list(names))
+        who = show_names(list(names)) if len(names) <= 2 else "several tenants"
         parts.append(
             {
-                Reason.PRIORITY: f"by {what} of {whose}",
-                Reason.RECLAIM: f"while it borrows, by the guaranteed work of {whose}",
-                Reason.FAIR_SHARE: f"beyond its tenant's fair share, by {whose}",
+                Reason.PRIORITY: f"by {what} of {who}",
+                Reason.RECLAIM: f"while it borrows, by the guaranteed work of {who}",
+                Reason.FAIR_SHARE: f"beyond its tenant's fair share, by {who}",
                 Reason.STARVATION: "at the end of a term, for a promise",
             }[reason]
         )
@@ -141,7 +142,7 @@ class NewVictims:
                 threats = [t._replace(before=was.min_runtime) for t in threats_to(self._new, work)]
                 when = f"now, before it has run for {show_duration(was.min_runtime)},"
             if threats:
-                message = f"it can {when} be evicted {_by_whom(work, threats)}"
+                message = f"it can {when} be evicted {_by_whom(self._new.model, threats)}"
                 fix = self._undoing(was, work, pair, threats[0])
                 return claim.suspected(
                     message, fix, partial(candidates, self._new.model, work, threats)
