@@ -3,6 +3,7 @@
 import math
 import re
 import sys
+import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -16,6 +17,8 @@ from apportion.spec.errors import InputError
 STDIN = "-"
 
 _RFC3339 = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)")
+_LEAST_SECONDS = 1.0  # Left for the work, however much of the time limit reading took.
+_SPARE_SECONDS = 0.5  # For starting Python, and for writing the report.
 
 DEFAULT_LEDGER = "apportion.db"
 
@@ -51,6 +54,10 @@ def parse_seconds(flag: str, text: str) -> float:
         fix = "give a number from 0 up, without a unit, as in 2.5"
         raise InputError("", f"{text!r} is not a number of seconds", field=flag, fix=fix)
     return seconds
+
+
+def time_left(limit: float, began: float) -> float:
+    return max(limit - (time.monotonic() - began) - _SPARE_SECONDS, min(limit, _LEAST_SECONDS))
 
 
 def check_stdin(files: Sequence[str | None], example: str = "") -> None:

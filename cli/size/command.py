@@ -1,12 +1,21 @@
 """`apportion size`."""
 
+import time
 from contextlib import nullcontext
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from apportion.cli.cluster_source import ClusterSource, Context, Kubeconfig
-from apportion.cli.options import STDIN, AllFlag, Output, OutputFlag, check_stdin, parse_seconds
+from apportion.cli.options import (
+    STDIN,
+    AllFlag,
+    Output,
+    OutputFlag,
+    check_stdin,
+    parse_seconds,
+    time_left,
+)
 from apportion.cli.terminal.progress import progress
 from apportion.cli.terminal.streams import print_json, print_text
 from apportion.cli.verify.command import Loss
@@ -54,7 +63,7 @@ def size(
         int | None, Option(metavar="N", min=1, help="Try no more nodes. [default: 5000]")
     ] = None,
     time_limit: Annotated[
-        str | None, Option(metavar="SECONDS", help="For the whole search. [default: 300]")
+        str | None, Option(metavar="SECONDS", help="For the whole command. [default: 300]")
     ] = None,
     output: OutputFlag = Output.TEXT,
     everything: AllFlag = False,
@@ -67,6 +76,7 @@ def size(
       apportion size policy.yaml --cluster nodes.yaml --pool h100 --survive node
       apportion size --cluster nodes.yaml --workload jobs.csv --objective 'wait.p95<=1h'
     """
+    began = time.monotonic()
     seconds = None if time_limit is None else parse_seconds("--time-limit", time_limit)
     if sum(each is not None for each in (like, pool, new_node)) > 1:
         fix = "keep one of --like, --pool and --new-node"
@@ -108,7 +118,7 @@ def size(
             survive=None if survive is None else survive.value,
             accept=accept or (),
             most=most or MOST_NODES,
-            time_limit=DEFAULT_TIME_LIMIT if seconds is None else seconds,
+            time_limit=time_left(DEFAULT_TIME_LIMIT if seconds is None else seconds, began),
         )
 
     if output is Output.JSON:

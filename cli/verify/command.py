@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from apportion.cli.cluster_source import ClusterSource, Context, Kubeconfig
-from apportion.cli.options import STDIN, check_stdin, parse_seconds
+from apportion.cli.options import STDIN, check_stdin, parse_seconds, time_left
 from apportion.cli.terminal.progress import progress
 from apportion.cli.terminal.streams import print_aside, print_json, print_text, printable
 from apportion.spec.errors import InputError
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from apportion.cli.verify.digest import Digest
 
 _STATUS = {"proved": 0, "refuted": 1, "unknown": 3}
-_LEAST_SECONDS = 1.0  # Left for verifying, however much of the time limit reading took.
-_SPARE_SECONDS = 0.5  # For starting Python, and for writing the report.
 
 
 class Format(StrEnum):
@@ -115,7 +113,7 @@ def verify(
             raise InputError(", ".join(where.files), "holds no node", field=flag, fix=fix)
 
     limit = DEFAULT_TIME_LIMIT if seconds is None else seconds
-    left = max(limit - (time.monotonic() - began) - _SPARE_SECONDS, min(limit, _LEAST_SECONDS))
+    left = time_left(limit, began)
     with progress("Verifying"):
         result = api.verify(
             cluster,

@@ -63,6 +63,7 @@ class PolicyJudge:
             failing=tuple(name_of(each.result) for each in counted),
             explain=partial(self._explain, cluster, counted),
             rules_out_fewer=any(any(each.excess.values()) for each in counted),
+            fewer_may_help=all(each.about.claim is Claim.AT_MOST for each in counted),
             notes=(note,) * bool(others),
         )
 

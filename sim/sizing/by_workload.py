@@ -10,6 +10,7 @@ from math import ceil
 from apportion.proofs.policy.model.smt import Deadline
 from apportion.sim import engine
 from apportion.sim.metrics import measure
+from apportion.sim.metrics.catalogue import METRICS
 from apportion.sim.objectives import judge, read_goals
 from apportion.sim.report import Run
 from apportion.sim.scenarios.scenario import Scenario
@@ -22,6 +23,7 @@ from apportion.spec.model.workload import Workload
 from apportion.spec.output.sizing import Failure
 from apportion.spec.output.units import show_count, show_names
 
+_RATIOS = ("fraction", "index")  # Such as utilisation, which idle nodes lower.
 _ALL_START = "cluster:jobs-start"
 
 
@@ -43,12 +45,13 @@ class WorkloadJudge:
         self._top, self._run = min(most, max(self.ample, group.today)), cache(self._replay)
 
     def outcome(self, nodes: int) -> Outcome:
-        run, failures = self._run(nodes), {}
+        run, failures, fewer_may_help = self._run(nodes), {}, True
         for goal in self._goals:
             for check in judge([goal], [run], 0, None, ran_out=True).checks:
                 name = f"{check.subject}:{check.metric}{goal.comparison}{goal.bound_text}"
                 if not check.passed:
                     failures[name] = Failure(name=name, verdict="missed", message=check.message)
+                    fewer_may_help &= METRICS[goal.metric].unit in _RATIOS
         # Or too few nodes would meet an objective by leaving out the jobs that would miss it.
         left_out = _unstarted(run)
         if left_out and (lost := sorted(left_out - _unstarted(self._run(self._top)))):
@@ -58,6 +61,7 @@ class WorkloadJudge:
         return Outcome(
             failing=tuple(failures),
             explain=lambda names: [each for name, each in failures.items() if name in names],
+            fewer_may_help=fewer_may_help,
             notes=(note,) * bool(left_out),
         )
 

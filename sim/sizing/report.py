@@ -10,13 +10,19 @@ from apportion.spec.output.units import show_count
 def size(group: NodeGroup, judge: Judge, most: int) -> Sizing:
     search = Search(judge, group.least, group.today, most)
     best, outcomes, of_policy = search.best, search.outcomes, isinstance(judge, PolicyJudge)
-    if best is None:
-        # With too few nodes for a sum, the message would mix what more nodes mend with the rest.
-        at = search.nearest
-        at = max(outcomes, default=None) if at is None or outcomes[at].rules_out_fewer else at
+    if best is not None:
+        at = shown = max((nodes for nodes in outcomes if nodes < best), default=None)
     else:
-        at = max((nodes for nodes in outcomes if nodes < best), default=None)
-    failures = () if at is None else tuple(outcomes[at].explain(outcomes[at].failing))
+        at = shown = max(outcomes, default=None)
+        # A case on few nodes is quick to replay, but a sum there mixes in what more would mend.
+        if (
+            of_policy
+            and search.nearest is not None
+            and not outcomes[search.nearest].rules_out_fewer
+        ):
+            at = search.nearest
+    names = () if shown is None else outcomes[shown].failing
+    failures = () if at is None else tuple(outcomes[at].explain(names))
     passes = "the guarantees and expectations are proved" if of_policy else "the objectives are met"
     answer, message = (
         _not_found(search, judge, failures) if best is None else _found(search, best, passes)
@@ -53,13 +59,11 @@ def _found(search: Search, best: int, passes: str) -> tuple[Answer, str]:
 
 
 def _not_found(search: Search, judge: Judge, failures: tuple[Failure, ...]) -> tuple[Answer, str]:
-    if (nearest := search.nearest) is None:
+    if search.nearest is None:
         return "unknown", "The time limit came before any number of nodes had passed."
     answer: Answer = "unknown" if all(each.verdict == "unknown" for each in failures) else "none"
     top = show_count(search.top, "node")
     if search.top < judge.ample:
         return answer, f"No number that was tried passes, up to the most allowed, {top}."
-    return answer, (
-        f"More nodes do not help: what fails with {nearest:,} still fails with {top}, which have "
-        "over twice the room for all that is asked."
-    )
+    how = "More nodes do not help: this fails" if answer == "none" else "This is not proved"
+    return answer, f"{how} even with {top}, which have twice the room for all that is asked."

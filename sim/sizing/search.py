@@ -1,13 +1,14 @@
 """The search over numbers of nodes.
 
 Some demands need enough nodes, some hold only with few, and some do not depend on them. What fails
-even with ample nodes is set aside, and bisection finds where the rest begins to pass. A verdict
-need not be monotone, so smaller numbers are then tried one by one.
+even with ample nodes ends the search, unless fewer could mend it. Bisection finds where the rest
+begins to pass. A verdict need not be monotone, so smaller numbers are then tried one by one.
 """
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from math import isqrt
 from typing import Protocol
 
 from apportion.proofs.policy.model.smt import UndecidedError
@@ -21,6 +22,7 @@ class Outcome:
     failing: tuple[str, ...]
     explain: Callable[[Collection[str]], Sequence[Failure]]  # Costly, so only the last is asked.
     rules_out_fewer: bool = False
+    fewer_may_help: bool = True  # With all that fails.
     notes: tuple[str, ...] = ()
 
 
@@ -38,7 +40,7 @@ class Search:
         self.top = min(most, max(judge.ample, today, least))
         self._today = max(least, min(today, self.top))
         self.outcomes: dict[int, Outcome] = {}
-        self.nearest: int | None = None  # The fewest with which all passes that nodes can mend.
+        self.nearest: int | None = None  # Where it ended, unless the time limit ended it.
         with suppress(UndecidedError):
             self._run()
 
@@ -53,9 +55,13 @@ class Search:
     def _run(self) -> None:
         high = self.top if self._failing(self._today) else self._today
         beyond_help, low = self._failing(high), self._least - 1
+        if not self.outcomes[high].fewer_may_help:
+            self.nearest = self._today if beyond_help <= self._failing(self._today) else high
+            return
         probe = self._today
         while high - low > 1:
-            probe = probe if low < probe < high else (low + high) // 2
+            if not low < probe < high:  # An ample number can be many times too large.
+                probe = isqrt(low * high) if 0 < 4 * low < high else (low + high) // 2
             low, high = (low, probe) if self._failing(probe) <= beyond_help else (probe, high)
         self.nearest, misses = high, 0
         while self.best is not None and misses < self._judge.patience:

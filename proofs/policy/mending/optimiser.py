@@ -104,8 +104,11 @@ class Optimiser:
         yield plus(each.changes for each in unknowns if old and was.get(each.path) == each.before)
         weights = self._weights()
         yield plus(each.steps * weights[split_pool(each.path[-1])[0]] for each in unknowns)
-        # Of equal edits: a limit before a guarantee, and a large number before a small one.
+        # Of equal edits: limits before guarantees, even parts, and large numbers before small.
         yield plus(each.steps for each in unknowns if each.is_guarantee)
+        largest = z3.Int("largest")
+        self._solver.add(largest >= 0, *(each.steps <= largest for each in unknowns))
+        yield largest
         unknowns.sort(key=lambda each: -each.start)
         yield plus(rank * each.changes for rank, each in enumerate(unknowns))
 

@@ -36,8 +36,8 @@ def test_it_counts_the_loss_that_must_be_survived():
 
 def test_a_change_is_mended_where_it_was_made():
     mend = mends(teams(a=4, b=20, c=4), teams(a=9, b=20, c=9))["guarantees-fit:cluster"]
-    assert edits(mend).keys() == {"a.guarantee.GPU", "c.guarantee.GPU"}
-    assert (sum(edits(mend).values()), mend.needs_accept) == (12, ())
+    assert edits(mend) == {"a.guarantee.GPU": 6, "c.guarantee.GPU": 6}
+    assert mend.needs_accept == ()
 
 
 def test_it_says_what_would_have_to_be_accepted():

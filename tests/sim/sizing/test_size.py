@@ -106,7 +106,7 @@ def test_it_names_what_no_node_can_mend(terms, name):
     sizing = api.size(THREE, terms)
     assert (sizing.answer, sizing.nodes) == ("none", None)
     assert (sizing.failures[0].name, sizing.failures[0].verdict) == (name, "refuted")
-    assert len(sizing.trials) <= 5
+    assert len(sizing.trials) <= 2
 
 
 def test_what_is_accepted_need_not_be_proved():
@@ -126,6 +126,19 @@ def test_a_workload_needs_the_nodes_that_meet_its_objective():
     sizing = api.size(THREE, workload=ten, objectives=["wait.longest<=90m"])
     assert (sizing.answer, sizing.nodes, sizing.failures_at) == ("found", 5, 4)
     assert [each.verdict for each in sizing.failures] == ["missed"]
+
+
+def test_an_objective_that_a_limit_defeats_ends_the_search_at_once():
+    ten = jobs(*(f"j{at},lab,0,1h,1,8" for at in range(10)))
+    terms = policy("tenants: {lab: {limit: {GPU: 32}}}")
+    sizing = api.size(THREE, terms, workload=ten, objectives=["wait.longest<=90m"])
+    assert (sizing.answer, len(sizing.trials)) == ("none", 2)
+
+
+def test_too_many_nodes_can_miss_an_objective():
+    four = jobs(*(f"j{at},lab,0,1h,1,8" for at in range(4)))
+    sizing = api.size(THREE, workload=four, objectives=["wait.longest<=90m", "utilisation>=90%"])
+    assert sizing.nodes == 2
 
 
 def test_no_objective_is_met_by_leaving_a_job_out():
