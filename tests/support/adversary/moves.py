@@ -29,6 +29,7 @@ LONG = 10**7  # It will end, unlike a service, but not within any run.
 PORT = HostPort(8080)
 ANY_TAINT = Toleration()
 
+_MOST_STREAMS = 3  # Of one move. More tasks than that come in gangs, which take fewer passes.
 _SHAPES = {
     "nodes": 5,  # A task for all the GPUs of each node.
     "gpus": 5,  # A task for each GPU.
@@ -144,7 +145,8 @@ def jobs_of(move, label, rules, at, until, most):
     """`at` is when the jobs of the claim come. A stream lasts `until`, or for `most` jobs."""
     tick, tasks = rules.policy.tick, _tasks(move, rules)
     start = {"first": 0, "second": tick, "just before": at - at % tick, "after": at + 2 * tick}
-    groups = [tasks] if move.gang and tasks else [[task] for task in tasks]
+    count = min(len(tasks), 1 if move.gang else _MOST_STREAMS if move.stream else len(tasks))
+    groups = [tasks[n * len(tasks) // count : (n + 1) * len(tasks) // count] for n in range(count)]
     firsts = [
         _job(move, f"{label}-{number}", group, start[move.when])
         for number, group in enumerate(groups)

@@ -106,9 +106,8 @@ def _climb(dice, runner, targets, effort, found):
             continue
         trial = target.play(plan)
         found.aimed.append(target.result.property)
-        if trial.broken and (trial := target.confirmed(trial)).broken:
-            smaller = target.confirmed(_shrunk(target, trial))
-            trial = smaller if smaller.broken else trial
+        if trial.broken:
+            trial = target.confirmed(_shrunk(target, trial))
         if target not in best or trial.margin >= best[target].margin:
             best[target] = trial
         for each in list(targets):

@@ -27,9 +27,13 @@ class _Starts(Target):
 
     tenant: str
 
-    def allowed(self, plan, thorough):
+    def allowed(self, plan):
         """The longest wait that keeps the claim."""
         raise NotImplementedError
+
+    def benefit_of_doubt(self, plan):
+        """How much longer a job is watched before a break counts, if the claim names no time."""
+        return 0
 
     def is_shut_out(self, job, record):
         """Whether the refusal of a job breaks the claim."""
@@ -47,19 +51,21 @@ class _Starts(Target):
         return trial if is_true else Trial(trial.plan, trial.record, 0)
 
     def _play(self, rules, plan, *, thorough):
-        allowed, scale = self.allowed(plan, thorough), 10 if thorough else 1
-        until = max(job.submit for job in plan.own) + allowed + 1
+        allowed, scale = self.allowed(plan), 5 if thorough else 1
+        until = plan.own[0].submit + allowed  # They all come at once.
+        until += self.benefit_of_doubt(plan) * thorough
         jobs = plan.jobs(rules, until, 200 * scale)
-        record = self.runner.run(rules, jobs, until, awaited=plan.own, passes=2000 * scale)
+        record = self.runner.run(rules, jobs, until, awaited=plan.own, passes=600 * scale)
         longest = 0
         for job in records_of(record, plan.own):
             name = job.submission.name
             if job.state == "refused":
                 if self.is_shut_out(job, record):
                     return Trial(plan, record, 1, f"{name} is refused: {job.cause}")
-            elif (longest := max(longest, wait_of(job, record))) > allowed:
-                told = f"{name} has not started after {allowed}s ({job.cause})"
-                return Trial(plan, record, 1, told)
+            elif (wait := wait_of(job, record)) >= allowed and not job.attempts:
+                return Trial(plan, record, 1, f"{name} has not started after {wait}s ({job.cause})")
+            else:
+                longest = max(longest, min(wait, allowed))
         margin = log1p(longest / rules.policy.tick) / log1p(allowed / rules.policy.tick)
         return Trial(plan, record, 0.9 * margin + 0.1 * _crowding(record, plan.own))
 
@@ -147,12 +153,12 @@ class Gets(_Starts):
         counts += (each.submit_rate.count for each in terms if each.submit_rate)
         return max(1, min(counts, default=_MOST_TASKS))
 
-    def allowed(self, plan, thorough):
-        horizon = 10 * self.rules.longest_time
-        if not thorough:
-            return horizon
+    def allowed(self, plan):
+        return 6 * self.rules.longest_time
+
+    def benefit_of_doubt(self, plan):
         stated = sum((move.deadline or 0) + move.grace for move in plan.moves)
-        return min(4 * horizon + 3 * stated, LONG // 2)
+        return min(5 * self.allowed(plan) + 3 * stated, LONG // 2)
 
     def is_shut_out(self, job, record):
         """Not if it could be submitted again later."""
@@ -188,7 +194,7 @@ class StartsWithin(_Starts):
         said = re.search("in the namespace (.*?),", self.result.message)
         return [name for name in super().names() if not said or name in said[1].split(" or ")]
 
-    def allowed(self, plan, thorough):
+    def allowed(self, plan):
         return min(self.result.bound, self._expected.starts_within)
 
 
@@ -233,7 +239,7 @@ class BoundedWait(_Starts):
                 return *(replace(job, name=f"ahead-{n}") for n in range(ahead)), job
         return None
 
-    def allowed(self, plan, thorough):
+    def allowed(self, plan):
         return self.bound + (len(plan.own) - 1) * (self.result.per_job_ahead or 0)
 
     def is_shut_out(self, job, record):
