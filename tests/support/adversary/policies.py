@@ -20,6 +20,7 @@ _CLASSES = {
     "sweep": {"priority": 100, "yields": True, "checkpoint": "5m"},
     "scavenger": {"priority": 0, "yields": True, "claims": False},
 }
+_EVICTABLE_AT_ONCE = ("urgent", "notebook", "batch", "scavenger")  # For a quick reclaim.
 
 
 def _of(*values):
@@ -51,7 +52,7 @@ _CLASS_KEYS = {
     "priority": (0.15, _of(0, 100, 1000, 20_000)),
     "preempts": (0.1, _of(False)),
     "preemptible": (0.04, _of(False, False, True)),
-    "opt_out": (0.1, _of(True)),
+    "opt_out": (0.15, _of(True)),
     "min_runtime": (0.08, _of(0, "2m", "15m")),
     "max_runtime": (0.1, _of("5m", "30m")),
     "grace": (0.2, _of(0, 30, "2m", "15m")),
@@ -106,7 +107,8 @@ class PolicyDrawer:
 
     def policy(self):
         dice = self.dice
-        self.classes = dice.sample(sorted(_CLASSES), dice.pick(1, 2, 2, 3, 3, 4))
+        names = _EVICTABLE_AT_ONCE if dice.chance(0.3) else sorted(_CLASSES)
+        self.classes = dice.sample(names, dice.pick(1, 2, 2, 3, 3, 4))
         tree = {"version": 1, **self._keys(_POLICY_KEYS)}
         if tree.get("aging", "never") != "never" and dice.chance(0.75):
             tree["bounded_pool"] = "fast"
@@ -240,8 +242,9 @@ class PolicyDrawer:
 
     def _expectation(self, tree, number):
         dice, tenant = self.dice, self.dice.choice(sorted(tree["tenants"]))
-        if tenant == "org" and dice.chance(0.7):
-            tenant = TEAMS[0]
+        owners = [name for name in TEAMS if "guarantee" in tree["tenants"].get(name, ())]
+        if dice.chance(0.6):
+            tenant = dice.choice(owners or TEAMS[:2])
         self._terms = terms = tree["tenants"][tenant]
         owed = self._owed() or {GPU: 1}
         key = dice.choice(sorted(owed))

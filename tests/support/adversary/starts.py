@@ -213,6 +213,15 @@ class BoundedWait(_Starts):
         is_in_its_lane = self.rules.tenant(name).lane == self.rules.tenant(self.tenant).lane
         return super().may_move(name) and not is_in_its_lane
 
+    def traits(self, dice):
+        """Work that the pool lets in, and that tries not to leave."""
+        yielding = [name for name, terms in self.rules.policy.classes.items() if terms.yields]
+        if not yielding or dice.chance(0.5):
+            return {"deadline": self.rules.policy.longest_deadline} if dice.chance(0.5) else {}
+        shield = dice.pick({"budget": 0}, {"opts_out": True}, {})
+        stays = {"duration": None, "deadline": None, "when": "first", "pinned": True}
+        return {"class_name": dice.choice(yielding), **stays, **shield}
+
     def own(self, dice):
         """A job fits if it starts in the pool of an empty cluster."""
         policy = self.rules.policy
