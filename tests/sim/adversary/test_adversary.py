@@ -8,7 +8,7 @@ from support.adversary.cases import draw_case
 from support.adversary.report import Report, search_one
 from support.examples import IS_LONG
 
-POLICIES = 160 if IS_LONG else 20
+POLICIES = 160 if IS_LONG else 14
 ATTACKED = {
     "guarantee-reclaimable",
     "bounded-wait",

@@ -16,7 +16,8 @@ from apportion.core.state.jobs import Job
 from apportion.proofs.policy.model import holdings, taints
 from apportion.proofs.policy.model.policy_model import PolicyModel
 from apportion.proofs.policy.model.quotas import Quotas
-from apportion.proofs.policy.properties import progress, reclaim, task_sizes
+from apportion.proofs.policy.properties import progress, task_sizes
+from apportion.proofs.policy.properties.other_limits import OtherLimits
 from apportion.sim.verification.verify import Replayer
 from apportion.spec.output.verification import name_of
 from support.adversary.cases import draw_case
@@ -70,7 +71,7 @@ def sizes_of_tasks(patch):
 
 
 def other_limits(patch):
-    patch.setattr(reclaim._AmountCheck, "_tight", lambda *_: None)
+    patch.setattr(OtherLimits, "tight", lambda *_: None)
 
 
 def disruption_budgets(patch):

@@ -1,12 +1,13 @@
 """Told that a false claim is proved, each attack breaks it; and a break's files show it again."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 import yaml
 from msgspec.structs import replace
 
-from apportion.cli.main import main
 from apportion.spec.output.verification import Counterexample, Coverage, name_of
 from support.adversary.cases import Case
 from support.adversary.report import write_break
@@ -21,7 +22,10 @@ CLUSTER = """
 - apiVersion: v1
   kind: Pod
   metadata: {name: running, namespace: b}
-  spec: {nodeName: n0, containers: [{name: main, resources: {limits: {GPU: 2}}}]}
+  spec:
+    nodeName: n0
+    activeDeadlineSeconds: 60
+    containers: [{name: main, resources: {limits: {GPU: 2}}}]
   status: {phase: Running}
 """
 BOUNDED = "aging: 5m\npools: {fast: {tier: fast}}\nbounded_pool: fast"
@@ -92,14 +96,14 @@ def test_a_counterexample_that_comes_to_no_bad_end_is_a_break():
     assert "does not come to a bad end" in found.told
 
 
-def test_the_commands_of_a_break_show_it(tmp_path, monkeypatch, capsys):
+def test_the_commands_of_a_break_show_it(tmp_path):
     name, old, new, fields = FALSE_CLAIMS[1]
     (found,) = attacked(case_of(old, new), name, verdict="proved", counterexample=None, **fields)
-    monkeypatch.chdir(write_break(found, tmp_path))
+    write_break(found, tmp_path)
     answers = []
     for command in (tmp_path / "break.txt").read_text().splitlines()[2:]:
-        main([*command.split()[1:], "--output", "json"])
-        answers.append(json.loads(capsys.readouterr().out))
+        words = [sys.executable, "-m", "apportion.cli", *command.split()[1:], "--output", "json"]
+        answers.append(json.loads(subprocess.run(words, cwd=tmp_path, capture_output=True).stdout))
     verified, simulated = answers
     assert name in {f"{each['property']}:{each['subject']}" for each in verified["results"]}
     own = [job for job in simulated["runs"][0]["jobs"] if job["tenant"] == "a"]

@@ -5,7 +5,7 @@ a disruption budget made after its pod started, a change to a running gang's mem
 system's own pods.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import MISSING, dataclass, fields, replace
 from math import ceil
 
 from msgspec import structs
@@ -53,6 +53,7 @@ class Move:
     when: str  # "first", "second", "just before" or "after" the jobs that the claim is about.
     duration: int | None
     stream: bool = False  # Each job is followed by another.
+    pause: int = 0  # Between the jobs of a stream, and before a move that comes "after".
     opts_out: bool = False
     deadline: int | None = None
     grace: int = 30
@@ -63,11 +64,10 @@ class Move:
     failures: int = 0
 
 
-PLAIN = {
-    trait: field.default
-    for trait, field in Move.__dataclass_fields__.items()
-    if hasattr(Move, trait)
-}
+SIMPLER = [
+    {"stream": False, "duration": None},
+    *({each.name: each.default} for each in fields(Move) if each.default is not MISSING),
+]
 
 
 def placement(labels=(), tolerations=(), ports=()):
@@ -97,6 +97,7 @@ def draw_move(dice, rules, name, **traits):
         "when": dice.weighted({"first": 5, "second": 2, "just before": 2, "after": 1}),
         "duration": stay if stream or dice.chance(0.1) else dice.pick(None, LONG),
         "stream": stream,
+        "pause": dice.pick(0, 0, 0, 60, stay // 2, max(0, stay - 60)),
         "opts_out": dice.chance(0.7 if terms.opt_out else 0.3),
         "deadline": dice.pick(
             *[None] * 6, 300, policy.longest_deadline, 2 * policy.longest_deadline
@@ -144,7 +145,8 @@ def _appeal(rules, name, written):
 def jobs_of(move, label, rules, at, until, most):
     """`at` is when the jobs of the claim come. A stream lasts `until`, or for `most` jobs."""
     tick, tasks = rules.policy.tick, _tasks(move, rules)
-    start = {"first": 0, "second": tick, "just before": at - at % tick, "after": at + 2 * tick}
+    start = {"first": 0, "second": tick, "just before": at - at % tick}
+    start["after"] = at + 2 * tick + move.pause
     count = min(len(tasks), 1 if move.gang else _MOST_STREAMS if move.stream else len(tasks))
     groups = [tasks[n * len(tasks) // count : (n + 1) * len(tasks) // count] for n in range(count)]
     firsts = [
@@ -158,8 +160,9 @@ def jobs_of(move, label, rules, at, until, most):
         structs.replace(job, duration=move.duration * (len(firsts) + n) // (2 * len(firsts)))
         for n, job in enumerate(firsts, 1)
     ]
-    for turn in range(min(ceil(until / move.duration), most // len(firsts))):
-        submit = firsts[0].submit + 1 + turn * move.duration
+    period = move.duration + move.pause
+    for turn in range(min(ceil(until / period), most // len(firsts))):
+        submit = firsts[0].submit + 1 + move.pause + turn * period
         jobs += (structs.replace(job, name=f"{job.name}.{turn}", submit=submit) for job in firsts)
     return jobs
 

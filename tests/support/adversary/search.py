@@ -1,5 +1,6 @@
 """The search: a hill climb against each proved result of one case, within a counted effort."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from apportion.sim.record import Record
@@ -7,12 +8,13 @@ from apportion.spec.output.verification import Result
 from support.adversary import starts, sums, watches
 from support.adversary.cases import Case
 from support.adversary.dice import Dice
-from support.adversary.moves import PLAIN, vary
+from support.adversary.moves import SIMPLER, vary
 from support.adversary.replays import replay_fault
 from support.adversary.runs import Runner
 from support.adversary.targets import Plan
 
 _MOST_MOVES = 5
+_MOST_MISSES = 3  # Draws that give no job of a claim, before it is left alone.
 _SUMS = {"guarantees-fit": sums.guarantees_fit, "running-work-within-limits": sums.running_work}
 
 
@@ -93,7 +95,8 @@ def _targets(case, result, runner, expected):
 
 def _climb(dice, runner, targets, effort, found):
     """The nearer that a target has come to breaking, the more often it is tried again."""
-    best, weights = {}, {target: target.weight for target in targets if target.weight}
+    best, misses = {}, Counter()
+    weights = {target: target.weight for target in targets if target.weight}
     while weights and runner.effort < effort:
         target = dice.weighted(
             {t: w * (0.2 + best[t].margin if t in best else 1) for t, w in weights.items()}
@@ -101,8 +104,9 @@ def _climb(dice, runner, targets, effort, found):
         is_fresh = target not in best or dice.chance(0.35)
         plan = _draft(dice, target) if is_fresh else _step(dice, target, best[target].plan)
         if plan is None:
-            runner.effort += 1
-            weights[target] /= 2
+            misses[target] += 1
+            if misses[target] == _MOST_MISSES and target not in best:
+                del weights[target]
             continue
         trial = target.play(plan)
         found.aimed.append(target.result.property)
@@ -149,8 +153,8 @@ def _shrunk(target, trial):
     for at in reversed(range(len(trial.plan.moves))):
         trial = tried(trial.plan.moves[:at] + trial.plan.moves[at + 1 :])
     for at in range(len(trial.plan.moves)):
-        for trait, plain in PLAIN.items():
-            if getattr((moves := list(trial.plan.moves))[at], trait) != plain:
-                moves[at] = replace(moves[at], **{trait: plain})
-                trial = tried(moves)
+        for traits in SIMPLER:
+            moves = list(trial.plan.moves)
+            moves[at] = replace(moves[at], **traits)
+            trial = trial if moves[at] == trial.plan.moves[at] else tried(moves)
     return trial

@@ -42,6 +42,14 @@ class _Starts(Target):
     def may_move(self, name):
         return not self.rules.is_within(name, self.tenant)
 
+    def traits(self, dice):
+        """Short guaranteed jobs may take the room that is kept for it, again and again."""
+        if dice.chance(0.85):
+            return {}
+        shape, duration = dice.pick("scatter", "nodes"), dice.pick(120, 600, 2400)
+        stream = {"stream": True, "duration": duration, "when": "after"}
+        return {"up_to": "guarantee", "shape": shape, **stream}
+
     def play(self, plan):
         return self._play(self.rules, plan, thorough=False)
 

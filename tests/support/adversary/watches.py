@@ -54,6 +54,7 @@ class _Watch(Target):
         """Work that is within a guarantee, or waits long enough to claim room."""
         return {
             "when": "after",
+            "pause": 0,
             "shape": dice.pick("nodes", "nodes", "gpus", "hog"),
             "up_to": dice.pick("guarantee", "limit"),
             "launcher": None,
