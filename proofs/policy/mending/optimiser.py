@@ -78,12 +78,13 @@ class Optimiser:
         settled: list[Term] = []
         for measure in self._measures:
             low, high = 0, _number(case, measure)
+            middle = high - 1  # The earlier measures often leave no choice.
             while low < high:
-                middle = min((low + high) // 2, 2 * low + 1)  # Most edits are small.
                 if (less := self._case([*settled, measure <= middle], clock)) is None:
                     low = middle + 1
                 else:
                     case, high = less, _number(less, measure)
+                middle = min((low + high) // 2, 2 * low + 1)  # Most edits are small.
             settled.append(measure <= high)
         return tuple(
             Edit(path=each.path, before=each.before, after=_number(case, each.after))
