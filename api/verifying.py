@@ -65,7 +65,7 @@ def verify(
 
     old, *new = (each.policy if isinstance(each, Imported) else each for each in given)
     sides = (given[0], cluster), (given[-1], new_cluster or cluster)
-    gaps = [each.gaps_on(nodes) if isinstance(each, Imported) else () for each, nodes in sides]
+    gaps = [each.gaps_on(nodes) if isinstance(each, Imported) else None for each, nodes in sides]
     result = decide(
         cluster,
         old,

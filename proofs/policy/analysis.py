@@ -25,7 +25,7 @@ from apportion.proofs.policy.properties.reclaim import guarantees_reclaimable
 from apportion.proofs.policy.properties.victims import NewVictims
 from apportion.proofs.policy.properties.waits import WaitBounds
 from apportion.proofs.policy.scope.gaps import find_gaps, heeding, of_a_change
-from apportion.spec.model.cluster import Cluster
+from apportion.spec.model.cluster import FOREVER, Cluster
 from apportion.spec.model.policy import Policy
 from apportion.spec.output.claims import Gap
 from apportion.spec.output.units import show_duration, show_names
@@ -37,7 +37,7 @@ class Side(NamedTuple):
 
     cluster: Cluster
     policy: Policy
-    gaps: Sequence[Gap] = ()
+    gaps: Sequence[Gap] | None = None  # None unless it was imported.
 
 
 class _PolicyAnalysis:
@@ -77,13 +77,13 @@ class Analysis:
 
         def analysed(side: Side) -> _PolicyAnalysis:
             dump = State(side.cluster, side.policy, side.cluster.observed)
-            model = PolicyModel(dump, emptied(side), strangers)
+            model = PolicyModel(dump, emptied(side), strangers, is_imported=side.gaps is not None)
             return _PolicyAnalysis(model, clock, self._ask, standings)
 
         self._new, self._old = analysed(new), old and analysed(old)
         self.model, self.old_model = self._new.model, self._old and self._old.model
         self._pairs = tenant_pairs(self.old_model, self.model) if self.old_model else []
-        imported = of_a_change(old.gaps, new.gaps) if old else new.gaps
+        imported = of_a_change(old.gaps or (), new.gaps or ()) if old else new.gaps or ()
         self._gaps = [*imported, *find_gaps(self.model, old and old.policy)]
 
     def findings(self, survive: Loss) -> Iterator[Finding]:
@@ -137,7 +137,11 @@ class Analysis:
             )
         for name, terms in self._new.model.policy.classes.items():
             was = self._old.model.policy.classes.get(name) if self._old else None
-            if was and terms.max_runtime is not None and terms.max_runtime < (was.max_runtime or 0):
+            if (
+                was
+                and terms.max_runtime is not None
+                and terms.max_runtime < (was.max_runtime or FOREVER)
+            ):
                 yield (
                     f"classes.{name}.max_runtime: it falls to {show_duration(terms.max_runtime)}, "
                     "and jobs that need longer will be stopped."

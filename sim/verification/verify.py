@@ -40,11 +40,11 @@ def verify(
     words: Vocabulary = PLAN,
     mend: bool = False,
     new_cluster: Cluster | None = None,
-    gaps: Sequence[Sequence[Gap]] = ((),),
+    gaps: Sequence[Sequence[Gap] | None] = (None,),
 ) -> Verification:
     """Of a change, it is the new policy, on the new cluster, that must have a policy's properties.
 
-    `gaps` has, for each policy that is given, what its import left out.
+    `gaps` has, for each policy that is given, what its import left out, or None.
     """
     is_change = new_policy is not None or new_cluster is not None
     old, new = policy if is_change else None, new_policy or policy
@@ -71,7 +71,7 @@ class Verifier:
         words: Vocabulary,
         *,
         old_cluster: Cluster | None = None,
-        gaps: Sequence[Sequence[Gap]] = ((),),
+        gaps: Sequence[Sequence[Gap] | None] = (None,),
     ) -> None:
         self._began, self.clock = time.monotonic(), Deadline(time_limit)
         self._cluster, self._old, self._new, self._words = cluster, old, new, words

@@ -1,7 +1,7 @@
 """`no-access-lost`: a change shuts no tenant's class out of a resource."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from functools import partial
 
 from msgspec.structs import replace
@@ -20,6 +20,7 @@ from apportion.spec.model.amounts import SLOTS
 from apportion.spec.model.cluster import SYSTEM_CRITICAL
 from apportion.spec.model.tenants import Tenant
 from apportion.spec.output.claims import Claim
+from apportion.spec.output.units import show_names
 
 
 def no_access_lost(
@@ -30,12 +31,18 @@ def no_access_lost(
     def check(heir: Tenant, name: str, claim: Property) -> Finding:
         works, work = pasts[heir, name], new.probe(heir, name)
         had = {resource for was in works for resource in _accessible(old, was)}
-        if not had or (work and had <= _accessible(new, work)):
+        # What the policy tolerated for them, its jobs need not tolerate themselves.
+        granted = {each.key for was in works for each in was.constraints.tolerations}
+        has = _accessible(new, work, granted) if work else set()
+        if had and new.is_imported and heir in new.strangers:
+            names = show_names([was.tenant.name for was in works])
+            return claim.refuted(f"the work of {names} now has no queue", "keep its queue")
+        if had <= has:
             return claim.proved("it can still ask for every resource that it could")
         if not work:
             fix = f"keep {show_class(works[0])}, and keep it among the `classes` of {heir.name}"
             return claim.refuted(f"{heir.name} may no longer run work of that class", fix)
-        resource = min(had - _accessible(new, work), key=old.resources.index)
+        resource = min(had - has, key=old.resources.index)
         message = f"it can no longer get any {resource}"
         for group in (group for group in new.open_groups if group.capacity.get(resource)):
             if not new.is_barred(work, group) and _overborrows(new, work, group, resource):
@@ -48,11 +55,16 @@ def no_access_lost(
                     return claim.refuted(
                         f"{message}: {show_limit(account)} is 0", loosening(account)
                     )
-        return claim.refuted(f"{message}: it may run on no node that has some", "undo that")
+        return claim.refuted(
+            f"{message}: it may run on no node that has some, or tolerates none", "undo that"
+        )
 
     pasts: dict[tuple[Tenant, str], list[Work]] = defaultdict(list)
     for pair in tenant_pairs:
-        for was in () if pair.old in old.strangers else old.probes[pair.old]:
+        is_kept = (
+            pair.new in new.strangers and sum(each.old is pair.old for each in tenant_pairs) > 1
+        )
+        for was in () if pair.old in old.strangers or is_kept else old.probes[pair.old]:
             if was.priority < SYSTEM_CRITICAL:
                 pasts[pair.new, was.task.class_name].append(was)
     for heir, name in pasts:
@@ -60,9 +72,9 @@ def no_access_lost(
         yield claim, partial(check, heir, name)
 
 
-def _accessible(model: PolicyModel, work: Work) -> set[str]:
+def _accessible(model: PolicyModel, work: Work, granted: Set[str] = frozenset()) -> set[str]:
     tolerated = taints.stated(model, model.resources)
-    tolerated |= taints.unavoidable(model, model.resources)
+    tolerated |= taints.unavoidable(model, model.resources) - granted
     groups = [g for g in model.places(work) if g.is_open and not taints.against(work, g, tolerated)]
     return {
         r for r in model.resources if r != SLOTS and any(_gets(model, work, g, r) for g in groups)

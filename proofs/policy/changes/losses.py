@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import filterfalse
 
 from apportion.proofs.policy.changes.usable_guarantees import limited
 from apportion.proofs.policy.findings import Candidate, Finding, Property, Question
@@ -16,8 +15,9 @@ from apportion.proofs.policy.model.smt import SmtSession, call, no
 from apportion.proofs.policy.model.standings import has_room
 from apportion.proofs.policy.model.tenant_pairs import TenantPair
 from apportion.proofs.policy.properties import victims
-from apportion.spec.model.amounts import is_device, split_pool, total
+from apportion.spec.model.amounts import Amounts, is_device, split_pool, total
 from apportion.spec.model.events import EvictionReason
+from apportion.spec.model.limits import promised
 from apportion.spec.model.tenants import Tenant, common_depth
 from apportion.spec.output.claims import Claim
 from apportion.spec.output.units import show_amounts, show_quantity
@@ -42,9 +42,10 @@ def no_guarantee_lost(
         for heir in heirs[vertex] or [namesake]:
             if not new.tree.takes_work(heir) and _only_lost_tenants(vertex, heir, new):
                 continue
-            if loss := _lowered(vertex, heir) or _narrowed(old, new, vertex, heir, overlaps, ask):
+            owed = _merged(vertex, [each for each in heirs if heirs[each] == [heir]])
+            if loss := _lowered(owed, heir) or _narrowed(old, new, vertex, heir, overlaps, ask):
                 moved = f"its work now belongs to {heir.name}, and " * (heir.name != vertex.name)
-                fix = f"give {heir.name} the guarantee {show_amounts(vertex.guarantee)}"
+                fix = f"give {heir.name} the guarantee {show_amounts(owed)}"
                 if heir in new.strangers:
                     moved = "its work now has no tenant, and "
                     fix = (
@@ -63,6 +64,12 @@ def no_guarantee_lost(
         if any(vertex.guarantee.values()) and not is_group:
             claim = Property(Claim.NO_GUARANTEE_LOST, name, new.tree.named.get(name))
             yield claim, partial(check, vertex)
+
+
+def _merged(vertex: Tenant, alike: list[Tenant]) -> Amounts:
+    """Its guarantee, with those of the tenants whose work now has the same one as its own."""
+    tops = [each for each in alike if not any(above in alike for above in each.path[:-1])]
+    return total(each.guarantee for each in tops) if vertex in tops else vertex.guarantee
 
 
 def _only_lost_tenants(vertex: Tenant, heir: Tenant, new: PolicyModel) -> bool:
@@ -86,12 +93,14 @@ def _overlaps(old: PolicyModel, new: PolicyModel) -> list[tuple[NodeGroup, NodeG
     return list(dict.fromkeys(pairs))
 
 
-def _lowered(vertex: Tenant, heir: Tenant) -> str | None:
-    """Also where the nodes could not tell the difference today."""
+def _lowered(owed: Amounts, heir: Tenant) -> str | None:
+    """Also where the nodes could not tell the difference today, or are others."""
+    keys = [key for key in owed if key in heir.guarantee or not heir.guarantee]
+    devices = (split_pool(key)[0] for key in owed if key not in keys)
     falls = [
-        f"{key} falls from {show_quantity(key, amount)} to {show_quantity(key, heir.promised(key))}"
-        for key, amount in vertex.guarantee.items()
-        if heir.promised(key) < amount and (key in heir.guarantee or not heir.guarantee)
+        f"{key} falls from {show_quantity(key, was)} to {show_quantity(key, heir.promised(key))}"
+        for key in dict.fromkeys([*keys, *filter(is_device, devices)])
+        if heir.promised(key) < (was := promised(owed, key))
     ]
     return f"its guarantee of {', and of '.join(falls)}" if falls else None
 
@@ -108,7 +117,7 @@ def _narrowed(
     listed = {split_pool(key)[0] for key in (*vertex.guarantee, *heir.guarantee)}
     places = [
         (resource, before, after)
-        for resource in sorted({*listed, *filterfalse(is_device, old.resources)})
+        for resource in sorted({*listed, *old.resources})
         for before, after in overlaps
         if before.capacity.get(resource) and after.capacity.get(resource)
         if resource in listed or any(map(before.counts_for, vertex.guarantee))

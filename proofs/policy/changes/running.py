@@ -1,7 +1,7 @@
 """`running-work-within-limits`: what runs now that the new policy would not admit."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.proofs.policy.findings import Property, Question
 from apportion.proofs.policy.model.policy_model import show_class
+from apportion.spec.model.amounts import split_pool
 from apportion.spec.output.claims import Claim
 from apportion.spec.output.units import (
     show_amount,
@@ -25,7 +26,7 @@ from apportion.spec.rules import capacity
 
 class _Fault(NamedTuple):
     subject: str
-    about: tuple[str, ...]  # The same under both policies, if it is the same fault.
+    about: tuple[Hashable, ...]  # Any of these is the same in both policies, for the same fault.
     size: int
     message: str
     fix: str
@@ -34,9 +35,9 @@ class _Fault(NamedTuple):
 def running_work(old: State, new: State, words: Vocabulary) -> Iterator[Question]:
     """What the old policy would not have admitted either counts only if it gets worse."""
     faults: dict[str, list[_Fault]] = defaultdict(list)
-    before = {fault.about: fault.size for fault in _faults(old)}
+    before = {about: fault.size for fault in _faults(old) for about in fault.about}
     for fault in _faults(new):
-        if fault.size > before.get(fault.about, 0):
+        if fault.size > max(before.get(about, 0) for about in fault.about):
             faults[fault.subject].append(fault)
     for subject, found in faults.items():
         message, fix = "; ".join(f.message for f in found), "; ".join(f.fix for f in found)
@@ -61,7 +62,9 @@ def _faults(state: State) -> Iterator[_Fault]:
             )
             fix = f"allow {show_amount(key, held)}; as it is, nothing is evicted and no more starts"
             subject = "cluster" if kind == HEADROOM else owner.rpartition(" in ")[2]
-            yield _Fault(subject, account, held - ceiling, message, fix)
+            tasks = frozenset(w.name for w in state.staying if account in accounts.holdings(w))
+            about = account, (kind, split_pool(key)[0], tasks)  # Its tenant may be renamed.
+            yield _Fault(subject, about, held - ceiling, message, fix)
     for key in state.guarantees.keys:
         guarantees, root = state.guarantees, state.tenants.root
         held, room = guarantees.permanent(root, key), guarantees.unpromised(root, key)
@@ -71,13 +74,14 @@ def _faults(state: State) -> Iterator[_Fault]:
                 "that is guaranteed to others"
             )
             fix = "make that work preemptible, or guarantee it to its own tenant"
-            yield _Fault("cluster", ("permanent", key), held - room, message, fix)
+            yield _Fault("cluster", (("permanent", key),), held - room, message, fix)
     misfits: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for work in state.staying:
         for cause, fix in _misfits(state, work):
             misfits[work.tenant.name, cause, fix].append(work.name)
     for (tenant, cause, fix), names in misfits.items():
-        yield _Fault(tenant, (tenant, cause), len(names), f"{show_names(names)}: {cause}", fix)
+        same = (tenant, cause), (fix, frozenset(names))
+        yield _Fault(tenant, same, len(names), f"{show_names(names)}: {cause}", fix)
 
 
 def _misfits(state: State, work: Work) -> Iterator[tuple[str, str]]:

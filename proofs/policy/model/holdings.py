@@ -155,13 +155,21 @@ class Holdings:
         }
 
     def _idle(self) -> list[Holding]:
-        """Elsewhere, running work can stand in for a private part."""
+        """Elsewhere running work stands in for a private part, if its limits let it."""
         tree, variables = self.model.tree, []
-        busy = {(s.guarantor, s.sort.group) for s in self.variables if s.sort.kind.lasts}
+        lasting: dict[tuple[Tenant, NodeGroup], list[Holding]] = defaultdict(list)
+        for each in (each for each in self.variables if each.sort.kind.lasts):
+            lasting[each.guarantor, each.sort.group].append(each)
         for key in (key for key in tree.lent_keys if split_pool(key)[0] == self.resource):
             kept = private_parts(tree, key)
             for vertex in (v for v in kept if kept[v] > sum(kept[child] for child in v.children)):
                 limits = [(TENANT, v.name, key) for v in vertex.path[:-1] if key in v.limit]
+                busy = {
+                    group
+                    for group in self.groups
+                    for each in lasting[vertex, group]
+                    if all(self.ceiling(a) >= kept[vertex] for a in each.accounts if a[0] != NODE)
+                }
                 idle = [
                     Holding(
                         self.ask.amount(),
@@ -173,7 +181,7 @@ class Holdings:
                         frozenset([self.room(group), *limits]),
                     )
                     for group in self.groups
-                    if group.is_open and group.counts_for(key) and (vertex, group) not in busy
+                    if group.is_open and group.counts_for(key) and group not in busy
                 ]
                 self.ask.given(call("fits_guarantee", 0, sum_of(idle), kept[vertex]))
                 variables += idle
@@ -310,14 +318,9 @@ def at_once(model: PolicyModel) -> KindOf:
     ranks = _ranks(model)
 
     def kind_of(work: Work, mate: Work, group: NodeGroup) -> Obstacle:
-        is_promised = model.may_claim(work) and model.promises_in(group)
-        sheltered = (
-            (is_promised and model.policy.binds_promises)
-            or eviction_allowance(work) is not None
-            or not all(
-                preemption.is_evictable(each.preemptible, 0, each.min_runtime)
-                for each in (work, mate)
-            )
+        sheltered = eviction_allowance(work) is not None or not all(
+            preemption.is_evictable(each.preemptible, 0, model.protected_for(each))
+            for each in (work, mate)
         )
         permanent, priority = work.permanent or mate.permanent, max(work.priority, mate.priority)
         return Obstacle(permanent, model.lasts(work, group), sheltered, priority * ranks)

@@ -55,6 +55,8 @@ class PolicyModel:
         dump: State,
         cluster: Cluster,
         strangers: tuple[str, str],
+        *,
+        is_imported: bool = False,
     ) -> None:
         """`cluster` is the `dump` without its pods, or the room that the system's own take.
 
@@ -62,6 +64,7 @@ class PolicyModel:
         """
         policy, classes = dump.policy, classes_of(dump.cluster, dump.policy)
         self.dump, self.cluster, self.policy, self.classes = dump, cluster, policy, classes
+        self.is_imported = is_imported
         tree = TenantTree(policy, [(name, None, None) for name in strangers])
         listed = (*tree.guaranteed_keys, *(key for v in tree.named.values() for key in v.limit))
         sizes = total(node.allocatable for node in cluster.nodes.values())
@@ -75,7 +78,11 @@ class PolicyModel:
         ]
         marked = {probe.name: list(self._marked(probe, tree)) for probe in probes}
         tasks = {task.name: task for each in (probes, *marked.values()) for task in each}
-        self.state = State(replace(cluster, tasks=tasks), policy, 0)
+        if tree.guaranteed_keys:  # In a gang, even a stranger's pod of a system class is ordinary.
+            marks = (name for name, task in tasks.items() if task.namespace in strangers)
+            tasks |= {name: replace(tasks[name], gang=name) for name in marks}
+        gangs = {task.gang: 1 for task in tasks.values() if task.gang}
+        self.state = State(replace(cluster, tasks=tasks, gangs=gangs), policy, 0)
         self.tree = self.state.tenants
         self.strangers = [self.tree.find((name, None, None)) for name in strangers]
         self.probes: dict[Tenant, list[Work]] = {v: [] for v in self.tree.root.descendants()}
@@ -86,11 +93,12 @@ class PolicyModel:
                 (self.system_probes if work.system else self.probes)[work.tenant].append(work)
                 self._forms[work] = [work, *(self.state.works[task.name] for task in marked[name])]
         self.inhabited = list(filter(self.tree.takes_work, self.probes))
-        self.quotas = Quotas(dump.cluster, self.tree)
+        self.quotas = Quotas(dump, self.tree)
         self.groups = node_groups(self.state.nodes, policy.pools)
         self.open_groups = [group for group in self.groups if group.is_open]
         self.is_barred, self.mates = cache(self._find_barred), cache(self._find_mates)
         self.can_hold = cache(self._find_can_hold)
+        self.protected_for = cache(self._find_protection)
         self._accounts: dict[tuple[Work, NodeGroup], list[Account]] = {}
 
     def _probe(self, tenant: str, class_name: str, name: str) -> Task:
@@ -170,7 +178,7 @@ class PolicyModel:
         """Without the slices of lending limits, which are cut anew for each cycle's jobs."""
         if (work, group) not in self._accounts:
             postings = self.state.plain_accounts.limit_postings(work, group.pools)
-            quotas = self.quotas.accounts(work.tenant, work.class_name)
+            quotas = self.quotas.accounts(work.tenant)
             self._accounts[work, group] = [*postings, *quotas]
         return [a for a in self._accounts[work, group] if split_pool(a[2])[0] == resource]
 
@@ -181,7 +189,22 @@ class PolicyModel:
 
     def is_shared(self, account: Account, vertex: Tenant) -> bool:
         """Whether tenants outside a vertex may post to a limit that it posts to."""
-        return account[0] == HEADROOM or account[1].rpartition(" in ")[2] != vertex.name
+        owner = self.tree.named.get(account[1].rpartition(" in ")[2])
+        return account[0] == HEADROOM or owner is None or vertex not in owner.path
+
+    def runners(self, vertex: Tenant) -> list[Tenant]:
+        """Whose work takes up its guarantee: its own or, if it only groups others, theirs."""
+        below = [each for each in vertex.descendants() if self.tree.takes_work(each)]
+        return [vertex] if self.tree.takes_work(vertex) or not below else below
+
+    def _find_protection(self, work: Work) -> int:
+        """How long after its start it cannot be evicted. Permanent work is counted apart."""
+        if not work.preemptible:
+            return work.terms.max_runtime or 0
+        # A job that holds a binding promise may start early, on any node.
+        is_bound = self.policy.binds_promises and self.may_claim(work)
+        on_promise = is_bound and any(map(self.promises_in, self.places(work)))
+        return max(work.min_runtime, work.terms.term * on_promise)
 
     def most_under(self, account: Account) -> int:
         """The same, unless the dump holds more already, or has more room for it."""
@@ -194,7 +217,7 @@ class PolicyModel:
         held = Counter(dump.plain_accounts.held_by(dump.staying))
         for work in dump.staying if dump.cluster.quotas else ():
             if tenant := self.tree.named.get(work.tenant.name):
-                for account in self.quotas.accounts(tenant, work.class_name):
+                for account in self.quotas.accounts(tenant):
                     held[account] += work.request.get(account[2], 0)
         return held
 

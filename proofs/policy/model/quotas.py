@@ -1,15 +1,14 @@
 """The ResourceQuotas of a dump, as limits on the tenants whose namespaces they are in."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cache
-from itertools import product
 from math import inf
 from typing import NamedTuple
 
 from apportion.core.state.quota.accounts import QUOTA, Account
+from apportion.core.state.state import State
 from apportion.spec.model.amounts import Amounts
-from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.constraints import QuotaTraits, selects
 from apportion.spec.model.tenants import Tenant, TenantTree
 
@@ -25,8 +24,13 @@ class QuotaRoom(NamedTuple):
 
 
 class Quotas:
-    def __init__(self, cluster: Cluster, tree: TenantTree) -> None:
-        self._cluster = cluster
+    def __init__(self, dump: State, tree: TenantTree) -> None:
+        self._cluster = cluster = dump.cluster
+        self._owned = {name for name, owner in tree.owner.items() if owner.name in tree.named}
+        self._taken = Counter[tuple[str, str]]()  # By pods of no tenant.
+        for work in (w for w in dump.staying if w.task.quotas and w.tenant.name not in tree.named):
+            for name, charge in work.task.quotas.items():
+                self._taken.update({(name, key): amount for key, amount in charge.items()})
         self._names: dict[str, list[str]] = defaultdict(list)
         for name in cluster.quotas:
             self._names[name.partition("/")[0]].append(name)
@@ -40,27 +44,29 @@ class Quotas:
         self.ceilings: dict[Account, int] = {}
         self.accounts = cache(self._find_accounts)
 
-    def _find_accounts(self, tenant: Tenant, class_name: str) -> list[Account]:
-        """Those that no pod of a class can avoid, summed over its tenant's namespaces."""
-        found = []
-        for owner, named in ((tenant.name, None), (f"{class_name} in {tenant.name}", class_name)):
-            parts: list[dict[str, int]] = []
-            for namespace in self._namespaces[tenant]:
-                parts.append({})
-                for name in (n for n in self._names[namespace] if self._is_sure(n, named)):
-                    for _, resource, most in self._entries(name):
-                        parts[-1][resource] = min(most, parts[-1].get(resource, most))
-            for resource in parts[0] if parts else ():
-                if all(resource in part for part in parts):
-                    found.append(account := (QUOTA, owner, resource))
-                    self.ceilings[account] = sum(part[resource] for part in parts)
-        return found
+    def _find_accounts(self, tenant: Tenant) -> list[Account]:
+        """Those without a scope, which no pod can avoid, summed over a tenant's namespaces."""
+        parts: list[dict[str, int]] = []
+        for namespace in self._namespaces[tenant]:
+            parts.append({})
+            for name in (n for n in self._names[namespace] if n not in self._cluster.quota_scopes):
+                for _, resource, most in self._entries(name):
+                    parts[-1][resource] = min(most, parts[-1].get(resource, most))
+        everywhere = (r for r in (parts[0] if parts else ()) if all(r in part for part in parts))
+        found = {(QUOTA, tenant.name, r): sum(part[r] for part in parts) for r in everywhere}
+        self.ceilings |= found
+        return list(found)
 
-    def _is_sure(self, name: str, class_name: str | None) -> bool:
-        if not (scope := self._cluster.quota_scopes.get(name)) or class_name is None:
-            return not scope
-        pods = (QuotaTraits(class_name, *each) for each in product((False, True), repeat=3))
-        return all(selects(scope, pod.as_labels()) for pod in pods)
+    def of(self, tenant: Tenant) -> list[str]:
+        return [name for namespace in self._namespaces[tenant] for name in self._names[namespace]]
+
+    def shared(self, tenant: Tenant) -> list[str]:
+        """Those under which another tenant's pods count too."""
+        return [n for n in self.of(tenant) if len(self._users[n.partition("/")[0]]) > 1]
+
+    def unowned(self, tenant: Tenant) -> list[str]:
+        """Those of namespaces that it uses by a queue, where pods that name none count too."""
+        return [n for n in self.of(tenant) if n.partition("/")[0] not in self._owned]
 
     def _entries(self, name: str) -> Iterator[tuple[str, str, int]]:
         """A pod's limit is at least its request, so a quota on either bounds that."""
@@ -74,7 +80,13 @@ class Quotas:
         for namespace in self._namespaces[tenant] or [""]:
             is_shared = len(self._users[namespace]) > 1
             bounds = (
-                QuotaRoom(namespace, most // request[resource], name, key, is_shared)
+                QuotaRoom(
+                    namespace,
+                    max(0, most - self._taken[name, key]) // request[resource],
+                    name,
+                    key,
+                    is_shared,
+                )
                 for name in self._names[namespace]
                 if any(selects(self._cluster.quota_scopes.get(name, ()), pod) for pod in pods)
                 for key, resource, most in self._entries(name)

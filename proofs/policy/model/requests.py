@@ -29,6 +29,7 @@ class WaitingJob:
     vertex: Tenant
     guaranteed: bool
     priority: int = 0
+    tenant: Tenant | None = None  # Whose rights it has, if not the vertex's own.
 
     def blockers(self, holdings: Holdings, account: Account) -> str:
         return holdings.of_others(account, self.vertex, self.judge(holdings))
@@ -51,7 +52,9 @@ class WaitingJob:
         """Only a reclaim is counted on, since a disruption budget can stop any other eviction."""
         model, vertex = holdings.model, self.vertex
         depth = vertex.depth * self.guaranteed
-        job = preemption.Challenger(self.priority, depth, False, powers_of(vertex.terms))
+        job = preemption.Challenger(
+            self.priority, depth, False, powers_of((self.tenant or vertex).terms)
+        )
 
         @cache
         def stays(sort: HoldingClass, common: int) -> bool:

@@ -9,6 +9,8 @@ from apportion.proofs.policy.findings import Candidate, Finding, Property, Starv
 from apportion.proofs.policy.model.policy_model import PolicyModel, admission_limits, is_plain
 from apportion.proofs.policy.model.quotas import QuotaRoom
 from apportion.spec.model.amounts import Amounts
+from apportion.spec.model.tenants import Tenant
+from apportion.spec.output.claims import Claim
 from apportion.spec.output.units import show_names, show_quantity
 
 _MOST_JOBS = 1000
@@ -18,10 +20,11 @@ def crowded_out(
     model: PolicyModel, work: Work, request: Amounts, claim: Property
 ) -> Finding | None:
     """Other tenants can use up a `max_pending` or a `submit_rate` that it shares with them."""
-    for vertex in () if work.terms.reserved_pending else work.tenant.path[:-1]:
+    own = work.tenant if claim.claim is Claim.STARTS_WITHIN else claim.tenant or work.tenant
+    for vertex in () if work.terms.reserved_pending else own.path[:-1]:
         for key, most in admission_limits(vertex).items():
             below = (w for w in model.works if vertex in w.tenant.path and model.places(w))
-            rivals = [w for w in below if work.tenant not in w.tenant.path]
+            rivals = [w for w in below if own not in w.tenant.path]
             if rival := max(rivals, key=is_plain, default=None):
                 return claim.suspected(
                     f"{rival.tenant.name} can use up the `{key}` of {vertex.name}, so that the "
@@ -48,6 +51,14 @@ def _floods(
         yield Candidate(tuple(builder.jobs), Starves((name,)))
 
 
+def provisos(model: PolicyModel, tenant: Tenant) -> Iterator[str]:
+    """What a claim must leave to the tenant, and to those who share its namespaces."""
+    for key in dict.fromkeys(key for vertex in tenant.path for key in admission_limits(vertex)):
+        yield f"its `{key}` can refuse a job for a time"
+    if names := model.quotas.unowned(tenant):
+        yield f"pods that name no queue can use up the ResourceQuota {show_names(names)}"
+
+
 def sure_tasks(rooms: list[QuotaRoom]) -> list[float]:
     """How many each namespace has room for, whatever other tenants run."""
     return [0 if room.is_shared else room.tasks for room in rooms]
@@ -65,5 +76,5 @@ def over_quota(
         f"{r.quota} allows {show_quantity(r.key.partition('.')[2], quotas[r.quota][r.key])} {r.key}"
         for r in rooms
     )
-    message = f"the ResourceQuota {show_names(list(allowed))}, too little for {what}"
+    message = f"the ResourceQuota {show_names(list(allowed))}, which leaves too little for {what}"
     return claim.refuted(message, "raise that quota")

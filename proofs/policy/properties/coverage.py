@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from apportion.core.explain.start_times import rounded_up
 from apportion.proofs.policy.model.policy_model import PolicyModel
+from apportion.proofs.policy.properties.admission import provisos
 from apportion.spec.model.amounts import is_device, split_pool
 from apportion.spec.model.cluster import SYSTEM_CRITICAL
+from apportion.spec.model.policy import Policy
 from apportion.spec.model.tenants import Tenant
 from apportion.spec.output.units import show_amount, show_amounts, show_names, show_quantity
 from apportion.spec.output.verification import Coverage
@@ -33,7 +35,7 @@ def _conditions(cover: Coverage, usual: set[str]) -> Iterator[str]:
     if not cover.gangs:
         yield "not as a gang"
     if not cover.classes:
-        yield "but only with several classes together"
+        yield "by several classes or tenants together"
     elif not usual.issubset(cover.classes):
         yield f"in the class {' or '.join(name or '(none)' for name in cover.classes)}"
     if cover.tolerates:
@@ -46,6 +48,7 @@ def _caveats(model: PolicyModel, vertex: Tenant, covers: Sequence[Coverage]) -> 
     if vertex.children:
         yield "what the tenants below it hold or keep private counts"
     others = (work for work in model.forms(*model.works) if vertex not in work.tenant.path)
-    kept = (w.min_runtime if w.preemptible else w.terms.max_runtime or 0 for w in others)
-    if (longest := max(kept, default=0)) > model.policy.reclaim_delay:
+    kept = [model.policy.reclaim_delay, *map(model.protected_for, others)]
+    if (longest := max(kept)) > Policy().reclaim_delay:
         yield f"a borrower can first keep its room for {rounded_up(longest)}"
+    yield from provisos(model, vertex)

@@ -58,9 +58,12 @@ class Expectations:
     def _check(self, expectation: Expectation, claim: Property) -> Finding:
         model, wanted = self._model, expectation.class_name
         vertex = model.tree.named[expectation.tenant] if expectation.tenant else model.tree.root
-        if expectation.starts_within is not None and wanted is None:
-            wanted = model.tree.class_in(vertex.name, None, model.cluster.default_class)
-        own = [work for work in model.probes.get(vertex, ()) if wanted in (None, work.class_name)]
+        own = [
+            work
+            for runner in (model.runners(vertex) if vertex.depth else ())
+            for work in model.probes[runner]
+            if self._is_meant(expectation, work)
+        ]
         below = [
             work
             for work in model.subjects
@@ -80,10 +83,21 @@ class Expectations:
             return gets(model, self._holdings_of, own, expectation.always_gets, claim)
         request = {resource: amount for resource, amount in expectation.request.items() if amount}
         within = expectation.starts_within or 0
-        starter = StartCheck(
-            self._waits, self._holdings_of, self._clock, own[0], request, expectation.tasks, within
+        terms = request, expectation.tasks, within
+        findings = [
+            StartCheck(self._waits, self._holdings_of, self._clock, work, *terms).check(claim)
+            for work in {work.tenant: work for work in reversed(own)}.values()
+        ]
+        return max(
+            findings, key=lambda each: (each.result.verdict != "proved", each.result.bound or 0)
         )
-        return starter.check(claim)
+
+    def _is_meant(self, expectation: Expectation, work: Work) -> bool:
+        """A job that must start in time and names no class has its tenant's default."""
+        model, wanted = self._model, expectation.class_name
+        if expectation.starts_within is not None and wanted is None:
+            wanted = model.tree.class_in(work.tenant.name, None, model.cluster.default_class)
+        return wanted in (None, work.class_name)
 
     def _at_most(
         self, vertex: Tenant, works: list[Work], expectation: Expectation, claim: Property
@@ -110,6 +124,10 @@ class Expectations:
                 )
                 case = holdings.fewest([just], variables) or case
                 message = f"{vertex.name} can hold {show_amount(key, sum(case.values()))}"
+                quotas = (name for each in works for name in model.quotas.of(each.tenant))
+                if scoped := sorted(model.dump.cluster.quota_scopes.keys() & quotas):
+                    cause = f"a pod may be outside the scope of the ResourceQuota {scoped[0]}"
+                    return claim.unknown(cause, fix)
                 return claim.suspected(message, fix, partial(_all_at_once, holdings, case))
         return claim.proved(
             f"{vertex.name} never holds more than {show_amounts(expectation.at_most)}"

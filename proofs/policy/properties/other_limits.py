@@ -3,7 +3,10 @@
 from collections.abc import Iterator
 from functools import cached_property, partial
 
+from msgspec.structs import replace
+
 from apportion.core.state.quota.accounts import QUOTA, Account
+from apportion.core.state.quota.standing import device_key
 from apportion.core.state.work import Work
 from apportion.proofs.policy.counterexamples.blockers import describe, kept_waiting
 from apportion.proofs.policy.counterexamples.workload import (
@@ -19,7 +22,7 @@ from apportion.proofs.policy.model.smt import call, no
 from apportion.proofs.policy.model.spare_room import others_leave
 from apportion.proofs.policy.properties import admission, task_sizes
 from apportion.proofs.policy.properties.shortages import loosening, show_limit
-from apportion.spec.model.amounts import SLOTS, Amounts, split_pool
+from apportion.spec.model.amounts import SLOTS, Amounts, is_device, split_pool
 from apportion.spec.output.claims import Claim
 from apportion.spec.output.units import show_amount, show_amounts
 
@@ -53,9 +56,7 @@ class OtherLimits:
     def rooms(self, work: Work, beside: Amounts, size: int = 0) -> list[float]:
         """How many tasks the ResourceQuotas of each namespace are sure to let run."""
         request = self._task(beside, size or self.unit)
-        return admission.sure_tasks(
-            self._model.quotas.rooms(self._vertex, work.class_name, request)
-        )
+        return admission.sure_tasks(self._model.quotas.rooms(work.tenant, work.class_name, request))
 
     def _task(self, beside: Amounts, size: int) -> Amounts:
         return {self._resource: size} | {r: each * size for r, each in beside.items()}
@@ -67,7 +68,7 @@ class OtherLimits:
 
     def refusal(self, work: Work) -> Finding | None:
         model, task = self._model, self._task(self.least, self.unit)
-        rooms, tasks = model.quotas.rooms(self._vertex, work.class_name, task), self._amount
+        rooms, tasks = model.quotas.rooms(work.tenant, work.class_name, task), self._amount
         if sum(admission.sure_tasks(rooms)) * self.unit < tasks:
             fits = sum(room.tasks for room in rooms) * self.unit >= tasks
             what = self.wanted + f", with {show_amounts(self.least)} for each" * bool(self.least)
@@ -91,15 +92,28 @@ class OtherLimits:
         if model.ceiling(account) < need or not model.is_shared(account, vertex):
             return model.ceiling(account) >= need
         holdings = self._holdings_of(account[2])
-        stays = WaitingJob(vertex, self.is_owed, work.priority).judge(holdings)
+        stays = WaitingJob(vertex, self.is_owed, work.priority, work.tenant).judge(holdings)
         return others_leave(holdings, need, [account], vertex, stays)
 
+    def held_tasks(self, want: Request, work: Work, beside: Amounts, size: int) -> int:
+        """How many such tasks the guarantee holds, by all that they weigh but this resource."""
+        guarantees, most = self._model.state.guarantees, self._amount
+        task, sizes = (
+            replace(work, request={**self._task(beside, size), SLOTS: 1}),
+            guarantees.sizes(self._vertex),
+        )
+        for group in want.groups if want.waiter.guaranteed else ():
+            for key, load in guarantees.load([(task, group.index)]).items():
+                if key in sizes and split_pool(device_key(key))[0] != self._resource:
+                    most = min(most, sizes[key] // load)
+        return most
+
     def most_tasks(self, want: Request, works: list[Work]) -> int | None:
-        """What limits on `pods` are sure to leave. None if that is enough for the smallest."""
+        """What the guarantee and limits on `pods` leave. None if that is enough for any."""
         model, enough = self._model, -(-self._amount // self.unit)
-        most = enough
+        most = min(enough, self.held_tasks(want, works[0], {}, self.unit))
         for work in works:
-            rooms = model.quotas.rooms(self._vertex, work.class_name, {SLOTS: 1})
+            rooms = model.quotas.rooms(work.tenant, work.class_name, {SLOTS: 1})
             most = int(min(most, sum(admission.sure_tasks(rooms))))
             for account in {a for g in want.places[work] for a in model.limits(work, g, SLOTS)}:
                 most = min(most, model.ceiling(account))
@@ -107,19 +121,22 @@ class OtherLimits:
                     most //= 2
         return most if most < enough else None
 
-    def too_few_tasks(self, want: Request, slots: int, size: int) -> Finding:
-        name, fix = self._vertex.name, "raise the limit on `pods`"
+    def too_few_tasks(self, want: Request, slots: int, size: int) -> Finding | None:
+        """Of CPU or memory, no size of task is promised beyond what fits the gaps."""
+        name, fix = self._vertex.name, "let it run more `pods`"
+        largest = max(n.allocatable.get(self._resource, 0) for g in want.groups for n in g.nodes)
+        if slots * (size if is_device(self._resource) else largest) >= self._amount:
+            return None
         works = list(want.places)
         limits = {a for w in works for g in want.places[w] for a in self._model.limits(w, g, SLOTS)}
         if shared := sorted(a for a in limits if self._model.is_shared(a, self._vertex)):
             return self.limited(works[0], shared[0], max(1, slots + 1))
-        largest = max(n.allocatable.get(self._resource, 0) for g in want.groups for n in g.nodes)
         if slots * largest < self._amount:
-            message = f"{name} may run {slots} pods, too few for {self.wanted}"
+            message = f"{name} is sure of only {slots} pods, too few for {self.wanted}"
             return self._claim.refuted(message, fix)
         cause = (
-            f"{name} may run {slots} pods, and others' work may leave places only for tasks of "
-            f"{show_amount(self._resource, size)}"
+            f"{name} is sure of only {slots} pods, and others' work may leave places only for "
+            f"tasks of {show_amount(self._resource, size)}"
         )
         return self._claim.unknown(cause, fix)
 
@@ -132,7 +149,9 @@ class OtherLimits:
             plays = tuple if account[0] == QUOTA else partial(self._plays, work, account, {})
             return self._claim.refuted(f"{needs}, but {show_limit(account)} is {most}", fix, plays)
         holdings = self._holdings_of(account[2])
-        blockers = WaitingJob(vertex, self.is_owed, work.priority).blockers(holdings, account)
+        blockers = WaitingJob(vertex, self.is_owed, work.priority, work.tenant).blockers(
+            holdings, account
+        )
         full = no(call("may_post", blockers, need, model.ceiling(account)))
         case = holdings.fewest([full], outsiders(holdings, vertex)) or {}
         by = f" by {describe(holdings, case)}" if case else ""

@@ -21,6 +21,7 @@ from apportion.proofs.policy.properties.other_limits import OtherLimits
 from apportion.proofs.policy.properties.shortages import Shortage
 from apportion.spec.model.amounts import Amounts, split_pool
 from apportion.spec.model.cluster import SYSTEM_CRITICAL
+from apportion.spec.model.tenants import Tenant
 from apportion.spec.output.claims import Claim
 from apportion.spec.output.units import show_names
 from apportion.spec.output.verification import Coverage
@@ -30,7 +31,8 @@ def guarantees_reclaimable(model: PolicyModel, holdings_of: HoldingsOf) -> Itera
     """A guarantee that is only the sum of its children's is theirs to reclaim."""
     for name, vertex in model.tree.named.items():
         if any((vertex.terms.guarantee or {}).values()):
-            check = partial(gets, model, holdings_of, model.probes[vertex], vertex.guarantee)
+            works = [work for runner in model.runners(vertex) for work in model.probes[runner]]
+            check = partial(gets, model, holdings_of, works, vertex.guarantee)
             yield Property(Claim.RECLAIMABLE, name, vertex), check
 
 
@@ -51,6 +53,11 @@ def gets(
                 return found
             covers.append(found)
     return claim.proved(describe_coverage(model, vertex, covers), covers=covers)
+
+
+def _right_to_reclaim(tenant: Tenant) -> tuple[bool, bool]:
+    powers = powers_of(tenant.terms)
+    return powers.reclaims, powers.reclaims_any
 
 
 def _merit(want: Request, works: list[Work]) -> tuple[bool, int, int]:
@@ -89,7 +96,8 @@ class _AmountCheck:
         }
         if not (want := self._sure(usable)):
             return self._failure(usable, tolerated, anywhere)
-        want, works = self._by_one_class(want)
+        is_own = all(work.tenant is self._vertex for work in want.places)
+        want, works = self._by_one_class(want) if is_own else (want, [])
         return Shortage(want, self._others.wanted).stranded(self._claim) or self._coverage(
             want, works
         )
@@ -98,10 +106,15 @@ class _AmountCheck:
         # By rule 8, permanent work may be refused as a borrower, or in what a child is guaranteed.
         if not guaranteed or any(child.guarantee for child in self._vertex.children):
             places = {work: groups for work, groups in places.items() if not work.permanent}
+        able = [work for work in places if places[work]]
+        tenant = max((work.tenant for work in able), key=_right_to_reclaim, default=self._vertex)
+        if guaranteed and able:
+            strongest = _right_to_reclaim(tenant)
+            places = {w: places[w] for w in able if _right_to_reclaim(w.tenant) == strongest}
         priority = max((work.priority for work in places if places[work]), default=0)
-        if guaranteed and not powers_of(self._vertex.terms).reclaims_any:
+        if guaranteed and not powers_of(tenant.terms).reclaims_any:
             places = {w: groups for w, groups in places.items() if w.priority == priority} or places
-        waiter = WaitingJob(self._vertex, guaranteed, priority)
+        waiter = WaitingJob(self._vertex, guaranteed, priority, tenant)
         model, resource = self._model, self._resource
         limits = (
             a for w, groups in places.items() for g in groups for a in model.limits(w, g, resource)
@@ -151,12 +164,14 @@ class _AmountCheck:
         roomy = (
             size
             for size in (sizes if works and self._others.halves and want.fits_whole else ())
-            if task_sizes.leaves_half_shares(want, size) and is_allowed(self._others.halves, size)
+            if task_sizes.leaves_half_shares(want, size)
+            and self._others.held_tasks(want, some[0], self._others.halves, size) >= amount // size
+            and is_allowed(self._others.halves, size)
         )
         both = [size for size, same in zip(sizes, roomy, strict=False) if size == same]
         size, slots = (both or sizes)[-1], self._others.most_tasks(want, some)
-        if slots is not None and slots * max(size, self._others.unit) < amount:
-            return self._others.too_few_tasks(want, slots, size)
+        if slots is not None and (short := self._others.too_few_tasks(want, slots, size)):
+            return short
         hard = (
             taint for group in want.groups for taint in taints.against(some[0], group, self._stated)
         )

@@ -69,6 +69,7 @@ class StartCheck:
         evicting, alone = self._evicting(), "if its tenant has nothing else that runs or waits"
         if len(allowed := self._namespaces()) < len(self._rooms):
             alone = f"in the namespace {' or '.join(allowed)}, {alone}"
+        alone = "; ".join([alone, *admission.provisos(model, self._work.tenant)])
         # The holdings leave out the tenants below it, whose private parts are kept while idle.
         lender = next((v for v in self._work.tenant.descendants() if v.terms.lending_limit), None)
         is_plain, jams, holder = self._is_free_of_topology() and not lender, [], None
@@ -184,10 +185,7 @@ class StartCheck:
         """
         model, tenant = self._model, self._work.tenant
         others = (work for work in model.forms(*model.works) if tenant not in work.tenant.path)
-        kept = max(
-            (w.min_runtime if w.preemptible else w.terms.max_runtime or 0 for w in others),
-            default=0,
-        )
+        kept = max(map(model.protected_for, others), default=0)
         rivals = (c for v in tenant.path for c in (v.parent or v).children if c is not v)
         owed = [
             each

@@ -82,8 +82,13 @@ def leaves_half_shares(want: Request, size: int) -> bool:
 def _most_weight(want: Request) -> int | None:
     """Of the work that cannot be reclaimed. None if some of it is not held to a share."""
     model, vertex = want.holdings.model, want.waiter.vertex
-    is_listed = any(map(vertex.promised, BESIDE))
-    if is_listed or not (want.waiter.guaranteed and powers_of(vertex.terms).reclaims_any):
+    is_listed = any(above.promised(resource) for above in vertex.path for resource in BESIDE)
+    # Other schedulers give no CPU or memory with a device.
+    if (
+        is_listed
+        or model.is_imported
+        or not (want.waiter.guaranteed and powers_of(vertex.terms).reclaims_any)
+    ):
         return None
     forms = model.forms(*model.works)
     others = [work for work in forms if vertex not in work.tenant.path]

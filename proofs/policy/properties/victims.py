@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from apportion.core.state.rights import powers_of
 from apportion.core.state.work import Work
-from apportion.proofs.policy.counterexamples.contention import evictions
-from apportion.proofs.policy.findings import Candidate, Finding, Property, Question
+from apportion.proofs.policy.counterexamples.contention import evictions, turn_takings
+from apportion.proofs.policy.findings import Candidate, Evicts, Finding, Property, Question
 from apportion.proofs.policy.model.policy_model import PolicyModel, show_class, subject_of
 from apportion.proofs.policy.model.rights import Between, EvictionRight, EvictionRights
 from apportion.proofs.policy.model.tenant_pairs import TenantPair, beside
@@ -58,12 +58,19 @@ def candidates(model: PolicyModel, victim: Work, threats: list[Threat]) -> Itera
         for group in by_reason.values()
         for threat in dict.fromkeys([*group[: _MOST_TRIED - 1], group[-1]])
     )
-    return chain.from_iterable(
+    yield from chain.from_iterable(
         evictions(model, _as(form, each), each.standing, evictor, each.reason, each.before)
         for each in tried
         for form, evictor in product(model.forms(victim), model.forms(each.evictor))
         if form.preemptible
     )
+    # Only a job that has aged already takes the room at the end of a first term.
+    for threat in by_reason.get(Reason.STARVATION, ())[:1]:
+        for each in turn_takings(model, victim, _term(victim)) if threat.before else ():
+            names = tuple(job.name for job in each.jobs)
+            yield Candidate(
+                each.jobs, Evicts(names, threat.reason, threat.before), until=each.until
+            )
 
 
 def _as(victim: Work, threat: Threat) -> Work:
@@ -95,6 +102,10 @@ def _fix(victim: Work) -> str:
     if not victim.class_name:
         return f"give {victim.tenant.name} only `classes` that are not preemptible"
     return f"set `preemptible: false` on the class {victim.class_name}"
+
+
+def _term(work: Work) -> int:
+    return max(work.terms.term, work.min_runtime)
 
 
 def _reclaims_more(was: Tenant, now: Tenant) -> bool:
@@ -141,6 +152,10 @@ class NewVictims:
             elif self._new.is_exposed_sooner(work, was):
                 threats = [t._replace(before=was.min_runtime) for t in threats_to(self._new, work)]
                 when = f"now, before it has run for {show_duration(was.min_runtime)},"
+            elif (term := _term(was)) > _term(work) and any(self._old.claimants(was)):
+                claimants = self._new.claimants(work)
+                threats = [Threat(each, Reason.STARVATION, before=term) for each in claimants]
+                when = f"now, before it has run for {show_duration(term)},"
             if threats:
                 message = f"it can {when} be evicted {_by_whom(self._new.model, threats)}"
                 fix = self._undoing(was, work, pair, threats[0])
@@ -223,6 +238,8 @@ class NewVictims:
             return (
                 f"give the class {name} its `min_runtime` of {show_duration(was.min_runtime)} back"
             )
+        if threat.reason is Reason.STARVATION and threat.before:
+            return f"give the class {name} its `term` of {show_duration(was.terms.term)} back"
         if threat.reason is Reason.STARVATION:
             return f"set `yields: false` on the class {name}"
         if powers_of(former.terms) != powers_of(by.tenant.terms):

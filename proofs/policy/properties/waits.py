@@ -1,5 +1,6 @@
 """`bounded-wait`: the theorem's bound with the policy's numbers, where its assumptions hold."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
@@ -139,7 +140,8 @@ class WaitBounds:
             or work.tenant is stranger
             or not model.probe(stranger, work.task.class_name)
         }
-        return wait_bounds(State(replace(model.cluster, tasks=tasks), model.policy, 0))
+        cluster = replace(model.state.cluster, tasks=tasks)
+        return wait_bounds(State(cluster, model.policy, 0))
 
     def _latest(self, work: Work) -> int:
         """A cancelled job can leave the lane taken for one turn."""
@@ -203,13 +205,17 @@ class WaitBounds:
 
     def _under_limits(self, work: Work) -> Hindrance | None:
         model = self.model
-        for group in self._places(work):
-            for resource in model.resources:
-                most = model.most(work, group, resource)
-                for account in model.limits(work, group, resource) if most else ():
-                    is_shared = model.is_shared(account, work.tenant)
-                    if is_shared and self._is_crowded(work.tenant, account, most):
-                        return self._crowded(work, group, account, most)
+        for resource in model.resources:
+            under: dict[Account, list[NodeGroup]] = defaultdict(list)
+            for group in (g for g in self._places(work) if model.most(work, g, resource)):
+                for account in model.limits(work, group, resource):
+                    under[account].append(group)
+            for account, groups in under.items():
+                over_all = (model.ceiling(a) for a in under if set(groups) <= set(under[a]))
+                most = min(sum(model.most(work, group, resource) for group in groups), *over_all)
+                is_shared = model.is_shared(account, work.tenant)
+                if is_shared and self._is_crowded(work.tenant, account, most):
+                    return self._crowded(work, groups, account, most)
         return None
 
     def _crowding(self, tenant: Tenant, account: Account, amount: int) -> str:
@@ -221,7 +227,9 @@ class WaitBounds:
         holdings = self._holdings_of(account[2])
         return not others_leave(holdings, amount, [account], tenant, _is_endless)
 
-    def _crowded(self, work: Work, group: NodeGroup, account: Account, amount: int) -> Hindrance:
+    def _crowded(
+        self, work: Work, groups: list[NodeGroup], account: Account, amount: int
+    ) -> Hindrance:
         model, key = self.model, account[2]
         resource = split_pool(key)[0]
         holdings = self._holdings_of(key)
@@ -232,8 +240,8 @@ class WaitBounds:
             for within in (None, self._latest(work)) if case else ():
                 builder, unit = WorkloadBuilder(model), {resource: round_unit(resource, amount)}
                 at = add_blockers(holdings, case or {}, builder)
-                if within is None or builder.stream(work, unit, group.nodes, within + 2 * at):
-                    wanted = builder.ask(work, key, amount, [group], at)
+                if within is None or builder.stream(work, unit, groups[0].nodes, within + 2 * at):
+                    wanted = builder.ask(work, key, amount, groups, at)
                     yield Candidate(tuple(builder.jobs), Starves(tuple(wanted), within))
 
         smaller = f", or limit {work.tenant.name} to less {key}"

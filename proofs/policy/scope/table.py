@@ -176,6 +176,8 @@ _BUDGETS = Row(
 _QUOTAS = Row(
     _NOT_FIT,
     "It is a limit on namespaces, which `guarantee-reclaimable` covers.",
+    doubted={Claim.BOUNDED_WAIT},
+    find=unmodelled.shared_quotas,
     assumed=_NOT_FIT,
     assumption="The ResourceQuotas are those in {source}.",
     kubernetes_only=True,

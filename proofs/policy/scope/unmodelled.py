@@ -125,6 +125,17 @@ def shielded_gangs(model: PolicyModel, _: Policy | None) -> Iterator[Gap]:
         )
 
 
+def shared_quotas(model: PolicyModel, _: Policy | None) -> Iterator[Gap]:
+    for name, tenant in model.tree.named.items():
+        if names := model.quotas.shared(tenant):
+            yield Gap(
+                cause=f"other tenants' pods count under the ResourceQuota {show_names(names)} too",
+                fix="give each tenant a namespace of its own",
+                claims=frozenset({Claim.BOUNDED_WAIT}),
+                tenants=frozenset({name}),
+            )
+
+
 def scarce_slots(model: PolicyModel, _: Policy | None) -> Iterator[Gap]:
     names = [
         node.name

@@ -90,7 +90,7 @@ def test_a_quota_on_one_class_leaves_the_others():
     text = "classes: {high: {priority: 9}}\n" + OWED % ""
     text += "expect: [{name: it, tenant: a, class: high, at_most: {GPU: 2}}]"
     found = results(text, facts=facts)
-    assert found["expect:it"].verdict == "proved"
+    assert found["expect:it"].verdict == "unknown"  # A label can give the class too.
     assert found[GETS].covers[0].classes == ("",)
 
 

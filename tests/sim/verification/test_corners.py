@@ -1,0 +1,154 @@
+"""Claims that would be proved falsely, or changes misjudged, if one corner were overlooked."""
+
+import pytest
+from msgspec.structs import replace
+
+from apportion.sim.verification.verify import verify
+from apportion.spec.model.cluster import SYSTEM_CRITICAL, PriorityClass
+from apportion.spec.model.constraints import Taint
+from apportion.spec.output.verification import name_of
+from support.build import GPU, HOST, cluster, node, pod, policy
+
+NODES = node("n1", 8), node("n2", 8)
+SIXTEEN = cluster(*NODES)
+RDMA = "rdma/hca"
+WITH_RDMA = cluster(*(replace(n, allocatable={**n.allocatable, RDMA: 32}) for n in NODES))
+GETS = "guarantee-reclaimable:a"
+BOUNDED = f"aging: 1h\nbounded_pool: p\npools: {{p: {{{HOST}: n1}}}}\n"
+
+
+def results(*texts, facts=SIXTEEN, **options):
+    verification = verify(facts, *map(policy, texts), time_limit=600, **options)
+    return {name_of(result): result for result in verification.results}
+
+
+def failing(*texts, **options):
+    found = results(*texts, **options).items()
+    return {name: result.verdict for name, result in found if result.verdict != "proved"}
+
+
+def owed(amounts):
+    return f"tenants: {{a: {{guarantee: {{{amounts}}}}}}}\n"
+
+
+def test_covered_tasks_fit_every_key_of_the_guarantee():
+    assert results(owed(f"GPU: 8, {RDMA}: 8"), facts=WITH_RDMA)[GETS].covers[0].beside == {}
+    assert results(owed("GPU: 8, pods: 2"))[GETS].covers[0].most_tasks == 2
+    assert results(owed("GPU: 1, cpu: 64"))[GETS].covers[1].most_tasks == 27
+
+
+def test_no_cpu_comes_with_a_device_if_a_parent_lists_it_or_another_scheduler_decides():
+    tree = "tenants: {o: {guarantee: {GPU: 8%s}}, a: {parent: o, guarantee: {GPU: 8}}}"
+    assert results(tree % "")[GETS].covers[0].beside
+    assert not results(tree % ", cpu: 128")[GETS].covers[0].beside
+    assert not results(tree % "", gaps=[()])[GETS].covers[0].beside
+
+
+def test_a_gang_can_span_the_groups_of_nodes_under_a_shared_limit():
+    nodes = (node("n1", 8, pool="p", rack="r"), node("n2", 8, pool="p"), node("s1", 16))
+    text = """
+aging: 1h
+bounded_pool: p
+pools: {p: {pool: p}, r: {rack: r}}
+classes: {job: {priority: 0, max_runtime: 1h}}
+tenants:
+  org: {namespaces: [], limit: {GPU: %d}}
+  a: {parent: org, classes: [job]}
+  b: {parent: org, limit: {GPU: 16}}
+"""
+    verdicts = [results(text % n, facts=cluster(*nodes))["bounded-wait:a/job"] for n in (24, 32)]
+    assert [each.verdict for each in verdicts] == ["refuted", "proved"]
+
+
+@pytest.mark.parametrize(("right", "verdict"), [("any", "proved"), ("never", "refuted")])
+def test_a_tenant_that_only_groups_others_gets_what_they_can(right, verdict):
+    text = "tenants: {a: {namespaces: [], guarantee: {GPU: 8}}, b: {parent: a, reclaims: %s}}\n"
+    assert results(text % right)[GETS].verdict == verdict
+    text += "expect: [{name: it, tenant: a, request: {GPU: 1}, starts_within: 1h}]"
+    assert results(text % "never")["expect:it"].verdict == "refuted"
+
+
+def test_a_claim_says_that_its_tenants_own_rate_can_refuse_a_job():
+    text = "tenants: {a: {guarantee: {GPU: 8}, submit_rate: 1/1d}}\n"
+    found = results(text + "expect: [{name: it, tenant: a, request: {GPU: 1}, starts_within: 1h}]")
+    assert all("`submit_rate` can refuse" in found[name].message for name in (GETS, "expect:it"))
+
+
+def test_pods_that_name_no_queue_count_under_their_namespaces_quota():
+    text = "tenants: {a: {namespaces: [], queues: [team/q], guarantee: {GPU: 8}}}"
+    quotas = {"team/q": {f"requests.{GPU}": 8}}
+    assert "name no queue" in results(text, facts=cluster(*NODES, quotas=quotas))[GETS].message
+    stray = pod("team/stray", 1, on="n1", quotas={"team/q": {f"requests.{GPU}": 1}})
+    assert failing(text, facts=cluster(*NODES, stray, quotas=quotas)) == {GETS: "refuted"}
+
+
+def test_no_wait_is_bounded_under_a_quota_that_tenants_share():
+    text = BOUNDED + "classes: {c: {priority: 0, max_runtime: 1h}}\n"
+    text += "tenants: {a: {}, b: {namespaces: [], queues: [a/b]}}"
+    facts = cluster(*NODES, quotas={"a/q": {f"requests.{GPU}": 8}})
+    assert failing(text, facts=facts).keys() > {"bounded-wait:a/c", "bounded-wait:b/c"}
+
+
+def test_a_promised_job_is_protected_for_a_term_outside_the_pool_too():
+    text = BOUNDED.replace("}}", f"}}, q: {{{HOST}: n2}}}}") + owed("GPU@q: 8")
+    text += "classes: {c: {priority: 0, max_runtime: 1d, term: 8h}}\n"
+    found = results(text + "expect: [{name: it, tenant: a, request: {GPU: 1}, starts_within: 1h}]")
+    assert found["expect:it"].verdict != "proved"
+    assert "keep its room for 8h" in found[GETS].message
+
+
+def test_a_private_part_is_kept_even_if_its_tenant_cannot_use_it():
+    text = "tenants:\n  a: {guarantee: {GPU: 12}}\n"
+    text += "  b: {guarantee: {GPU: 8}, lending_limit: {GPU: 0}, limit: {GPU: 2}}"
+    assert results(text)[GETS].verdict == "refuted"
+
+
+def test_a_strangers_gang_of_a_system_class_is_ordinary_work():
+    facts = cluster(*NODES, classes={"system-node-critical": PriorityClass(SYSTEM_CRITICAL)})
+    text = "classes: {top: {priority: 9}}\ntenants: {a: {classes: [top]}, b: {guarantee: {cpu: 1},"
+    text += (
+        " classes: [top], reclaims: never}}\nexpect: [{name: it, tenant: a, never_evicted: true}]"
+    )
+    assert results(text, facts=facts)["expect:it"].verdict != "proved"
+
+
+def test_tenants_that_merge_need_the_sum_of_their_guarantees():
+    old = "tenants: {a: {guarantee: {GPU: 8}}, b: {guarantee: {GPU: 8}}}"
+    new = "tenants: {a: {namespaces: [a, b], guarantee: {GPU: %d}}}"
+    assert failing(old, new % 8).keys() == {"no-guarantee-lost:a", "no-guarantee-lost:b"}
+    assert failing(old, new % 16) == {}
+
+
+def test_a_guarantee_that_shrinks_on_new_nodes_is_lost():
+    text = "pools: {%s: {}}\n".replace("{}", "{kind: gpu}") + owed("GPU@%s: %d")
+    before, after = (cluster(node(name, 16, kind="gpu")) for name in ("old", "new"))
+    found = failing(text % ("x", "x", 16), text % ("y", "y", 1), facts=before, new_cluster=after)
+    assert found == {"no-guarantee-lost:a": "refuted"}
+
+
+def test_another_tenants_first_guarantee_of_a_device_makes_jobs_that_use_it_borrow():
+    new = f"tenants: {{a: {{guarantee: {{GPU: 8}}}}, b: {{guarantee: {{{RDMA}: 1}}}}}}"
+    assert failing(owed("GPU: 8"), new, facts=WITH_RDMA)["no-guarantee-lost:a"] == "refuted"
+
+
+def test_dropping_the_toleration_that_every_node_needs_shuts_a_tenant_out():
+    facts = cluster(node("n", 8, taints=[Taint("sku")]))
+    found = failing("tenants: {a: {tolerations: [sku]}}", "tenants: {a: {}}", facts=facts)
+    assert found == {"no-access-lost:a/(none)": "refuted"}
+
+
+def test_an_imported_team_that_loses_its_only_queue_is_shut_out():
+    old, new = (f"tenants: {{a: {{namespaces: [], queues: [{q}]}}}}" for q in ("a/q", ""))
+    assert failing(old, new) == {}
+    assert "refuted" in failing(old, new, gaps=[(), ()]).values()
+
+
+def test_a_shorter_term_evicts_sooner():
+    text = "classes: {c: {priority: 0, yields: true, checkpoint: 1m, term: %s}}"
+    assert failing(text % "20m", text % "5m") == {"no-new-victims:other-namespace/c": "refuted"}
+    assert failing(text % "5m", text % "20m") == {}
+
+
+def test_renaming_a_tenant_that_is_over_its_limit_changes_nothing():
+    text = "tenants: {%s: {namespaces: [a], limit: {GPU: 4}}}"
+    assert failing(text % "a", text % "b", facts=cluster(*NODES, pod("a/big", 8, on="n1"))) == {}
