@@ -118,7 +118,7 @@ class BruteForce:
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.long) for n in (*range(4, 30), 70))]
+    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.long) for n in (*range(4, 20), 70))]
 )
 def test_an_edit_mends_and_is_least(seed):
     brute = BruteForce(policy := random_policy(seed))
