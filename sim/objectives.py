@@ -107,6 +107,18 @@ def judge(
     checks = [
         check for goal in goals for check in _checks(goal, before, runs[judged], ran_out, teams)
     ]
+    overall = runs[judged].overall
+    if checks and 0 < overall.never_started == overall.jobs - overall.refused:
+        checks.append(
+            Check(
+                metric="never_started",
+                subject="cluster",
+                before=None,
+                after=overall.never_started,
+                passed=False,
+                message="no job started, so the run shows nothing",
+            )
+        )
     passed = all(check.passed for check in checks)
     return Gate(passed=passed, checks=checks, judged=judged, against=against)
 

@@ -1,12 +1,14 @@
 """A scenario's cluster and jobs, as the leader is given them."""
 
+from functools import cache
+
 from msgspec.structs import replace
 
 from apportion.core.state.state import State
 from apportion.sim.scenarios.scenario import Scenario
-from apportion.spec.model.amounts import SLOTS, add_to
+from apportion.spec.model.amounts import SLOTS, add_to, is_device
 from apportion.spec.model.cluster import Cluster, PriorityClass, Task
-from apportion.spec.model.constraints import Constraints
+from apportion.spec.model.constraints import Constraints, Toleration
 from apportion.spec.model.policy import owned_names
 from apportion.spec.model.workload import Role, Submission
 from apportion.spec.output.units import show_count, show_names
@@ -36,6 +38,8 @@ class ScenarioInputs:
         self._left_out = sum(not work.system for work in works)
         # Equal jobs are told apart by nothing that no rule reads.
         self._labelled = any(_reads_labels(rules) for rules in {job.constraints for job in jobs})
+        self._taints = {taint.key for node in given.nodes.values() for taint in node.taints}
+        self._admitted = cache(self._with_tolerations)
         self._requests: dict[frozenset[tuple[str, int]], dict[str, int]] = {}
 
     def tasks(self, job: Submission) -> list[Task]:
@@ -62,7 +66,7 @@ class ScenarioInputs:
                 frozenset(role.request.items()), {**role.request, SLOTS: 1}
             ),
             labels=labels if self._labelled else {},
-            constraints=job.constraints,
+            constraints=self._admitted(job.constraints, *role.request),
             source=self._scenario.workload.source,
             class_name=role.class_name,
             priority=role.priority,
@@ -73,6 +77,15 @@ class ScenarioInputs:
             repeatable=job.repeatable,
             budgets=() if job.disruption_budget is None else (full_name(job),),
         )
+
+    def _with_tolerations(self, rules: Constraints, *resources: str) -> Constraints:
+        """Admission adds one for each device that a pod asks for, and the policy names others."""
+        keys = {
+            *filter(is_device, resources),
+            *self._scenario.policy.assume_tolerated,
+        } & self._taints
+        added = tuple(Toleration(key) for key in sorted(keys))
+        return replace(rules, tolerations=(*rules.tolerations, *added)) if added else rules
 
     def notes(self) -> list[str]:
         scenario, notes = self._scenario, []

@@ -117,6 +117,13 @@ class Digest:
         ]
 
     @property
+    def old_failures(self) -> list[str]:
+        """So that the change is not blamed for them."""
+        results = (each for group in self.failures for each in group)
+        names = [name_of(each) for each in results if each.failed_before]
+        return [f"Not proved before the change either: {show_names(names)}."] * bool(names)
+
+    @property
     def how_to_accept(self) -> tuple[str, str] | None:
         """A sentence, and the text to paste."""
         if not (names := self.verification.to_accept):

@@ -32,7 +32,7 @@ def _blocks(digest: Digest, most: int) -> Iterator[str]:
     verification = digest.verification
     title = f"Policy {digest.verdict}" if verification.results else digest.verdict.capitalize()
     yield f"## {title}: {prose(digest.tally)}"
-    yield from map(prose, (digest.subject, *digest.caveats))
+    yield from map(prose, (digest.subject, *digest.caveats, *digest.old_failures))
     yield from _section("What changes", [prose(each) for each in digest.changes], most)
     for group in digest.failures[: most // 2]:
         yield from _failure(digest, group)

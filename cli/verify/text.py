@@ -19,7 +19,7 @@ _COVERAGE_COLUMNS = tuple(
 def write_verification(page: Page, digest: Digest) -> None:
     style = f"bold {_STYLES.get(digest.verdict, 'yellow')}"
     page.paragraph(Span(f"{digest.verdict.upper()}:", style), digest.tally, depth=0)
-    for line in (digest.subject, *digest.caveats):
+    for line in (digest.subject, *digest.caveats, *digest.old_failures):
         page.paragraph(line)
     _write_list(page, "What changes", digest.changes, 12)
     most = page.most(5)

@@ -1,6 +1,6 @@
 """Puts every question about a policy, or about a change of policy."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import chain
 from typing import NamedTuple
@@ -29,6 +29,7 @@ from apportion.spec.model.cluster import FOREVER, Cluster
 from apportion.spec.model.policy import Policy
 from apportion.spec.output.claims import Gap
 from apportion.spec.output.units import show_duration, show_names
+from apportion.spec.output.verification import is_out_of_time, name_of
 from apportion.spec.output.vocabulary import Vocabulary
 
 
@@ -83,7 +84,8 @@ class Analysis:
         self._new, self._old = analysed(new), old and analysed(old)
         self.model, self.old_model = self._new.model, self._old and self._old.model
         self._pairs = tenant_pairs(self.old_model, self.model) if self.old_model else []
-        imported = of_a_change(old.gaps or (), new.gaps or ()) if old else new.gaps or ()
+        self._old_gaps = (old and old.gaps) or ()
+        imported = of_a_change(self._old_gaps, new.gaps or ()) if old else new.gaps or ()
         self._gaps = [*imported, *find_gaps(self.model, old and old.policy)]
 
     def findings(self, survive: Loss) -> Iterator[Finding]:
@@ -98,6 +100,17 @@ class Analysis:
             yield from NewVictims(old.rights, new.rights, pairs).questions()
             yield from no_longer_wait(old.waits, new.waits, pairs)
             yield from running_work(old.model.dump, new.model.dump, self._words)
+
+    def before(self, findings: Iterable[Finding], survive: Loss) -> dict[str, Finding]:
+        """The same questions of the old policy, by name."""
+        if not (old := self._old):
+            return {}
+        wanted = {(each.about.claim, each.about.subject) for each in findings}
+        questions = chain(old.properties(survive), old.expectations()) if wanted else ()
+        gaps = [*self._old_gaps, *find_gaps(old.model, None)]
+        same = (each for each in questions if (each[0].claim, each[0].subject) in wanted)
+        found = (heeding(gaps, claim.decide(check, self._clock)) for claim, check in same)
+        return {name_of(each.result): each for each in found if not is_out_of_time(each.result)}
 
     def notes(self) -> Iterator[str]:
         model = self._new.model

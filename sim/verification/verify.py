@@ -2,8 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -19,13 +20,15 @@ from apportion.sim.scenarios.scenario import Scenario
 from apportion.sim.verification.acceptance import Acceptance
 from apportion.sim.verification.mending import Mender
 from apportion.sim.verification.replay import replay
+from apportion.spec.model.amounts import is_device, split_pool
 from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
 from apportion.spec.model.workload import Workload
-from apportion.spec.output.claims import Gap
-from apportion.spec.output.verification import Result, Verdict, Verification
+from apportion.spec.output.claims import OF_A_CHANGE, Gap
+from apportion.spec.output.verification import Result, Verdict, Verification, name_of
 from apportion.spec.output.vocabulary import PLAN, Vocabulary
 
+_USUAL_NODE = 8  # Devices.
 _MOST_ILLUSTRATIONS = 5  # For each property, of results that stand without one.
 
 
@@ -82,17 +85,26 @@ class Verifier:
         self._notes = tuple(self.analysis.notes())
         self._warnings = (*lints.warnings(cluster, new, words), *self.analysis.warnings())
         self.findings = list(self.analysis.findings(survive))
+        self._survive = survive
         self._took = time.monotonic() - self._began
 
     def report(self, accept: Sequence[str]) -> Verification:
         acceptance = Acceptance(self._old, self._new, accept)
         old = self._old or self._new
         replayer = Replayer(self._cluster, self._new, old, self.clock, self._old_cluster)
-        results = _replayed(self.findings, replayer, acceptance)
+        before = self.analysis.before(filter(_is_compared, self.findings), self._survive)
+        failed = {name for name, was in before.items() if was.result.verdict != "proved"}
+        results = [
+            replace(each, failed_before=each.verdict != "proved" and name_of(each) in failed)
+            for each in _replayed(self.findings, replayer, acceptance)
+        ]
+        smaller = (
+            _smaller_tasks(before[name_of(r)].result, r) for r in results if name_of(r) in before
+        )
         return Verification(
             verdict=worst(results),
             results=tuple(results),
-            warnings=(*self._warnings, *acceptance.warnings(results)),
+            warnings=(*self._warnings, *chain(*smaller), *acceptance.warnings(results)),
             notes=self._notes,
             assumes=tuple(assumptions({each.about.claim for each in self.findings}, self._words)),
             seconds=round(time.monotonic() - self._began, 3),
@@ -118,6 +130,26 @@ class Verifier:
         mender = Mender(self.analysis.model, self._before, survive, self.clock, recheck)
         results = mender.mended(report.results)
         return replace(report, results=results, seconds=round(time.monotonic() - self._began, 3))
+
+
+def _is_compared(finding: Finding) -> bool:
+    """What fails, and what is proved only for tasks of less than a usual node."""
+    result = finding.result
+    is_small = any(
+        is_device(split_pool(each.key)[0]) and each.task_size < min(each.amount, _USUAL_NODE)
+        for each in result.covers
+    )
+    return finding.about.claim not in OF_A_CHANGE and (result.verdict != "proved" or is_small)
+
+
+def _smaller_tasks(was: Result, now: Result) -> Iterator[str]:
+    sizes = {each.key: each.task_size for each in was.covers if is_device(split_pool(each.key)[0])}
+    for each in now.covers:
+        if each.task_size < min(sizes.get(each.key, 0), each.amount // 2 + 1):
+            yield (
+                f"{now.subject}: its {each.key} is now sure only in tasks of up to "
+                f"{each.task_size}, down from {sizes[each.key]}."
+            )
 
 
 def _emptied(side: Side) -> Cluster:

@@ -29,7 +29,7 @@ class Standings:
         self._taken: dict[tuple[Tenant, str], Terms] = defaultdict(list)
         self._permanent: dict[str, dict[Tenant, Terms]] = defaultdict(lambda: defaultdict(list))
         self._both: dict[tuple[int, int], IntVar] = {}
-        self._listed: dict[tuple[Job, Tenant], IntVar] = {}
+        self._listed: dict[Job, IntVar] = {}  # It asks for something that any guarantee lists.
         for job, victims in evicts.items():
             self._give_back(victims)
             self._take(job)
@@ -50,6 +50,9 @@ class Standings:
             for node, var in self._nodes[work].items():
                 for key, amount in self._guarantees.load([(work, node)]).items():
                     load[key].append((var, amount))
+        if job.is_core:
+            listed = (var for key in self._guarantees.keys for var, _ in load.get(key, ()))
+            self._listed[job] = self._model.any_of(list(listed))
         *vertices, root = possible_guarantors(job)
         fitting = [self._fits(job, vertex, load) for vertex in vertices]
         guarantors = self.guarantors[job] = {}
@@ -88,12 +91,11 @@ class Standings:
             above = [
                 held for v, held in self.guarantors[job.core].items() if v.depth < vertex.depth
             ]
-            obstacles.append(self._and(model.any_of(above), self._listed[job.core, vertex]))
+            obstacles.append(self._and(model.any_of(above), self._listed[job.core]))
         elif guarantees.passed_over_core(vertex, job.tasks[0]):
             obstacles += self._nodes[job.tasks[0]].values()
         fits = model.flag()
         listed = model.any_of([flag for key, flag in asks.items() if key in vertex.guarantee])
-        self._listed[job, vertex] = listed
         self._cp.add_bool_and([listed, *(~flag for flag in obstacles)]).only_enforce_if(fits)
         self._cp.add_bool_or([~listed, *obstacles]).only_enforce_if(~fits)
         return fits

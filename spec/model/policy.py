@@ -106,7 +106,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     pools: Mapping[str, Labels] = {}
     classes: Mapping[str, ClassPolicy] = {}
     tenants: Mapping[str, TenantPolicy] = {}
-    assume_tolerated: tuple[str, ...] = ()  # Keys of taints. Only `verify` reads it.
+    assume_tolerated: tuple[str, ...] = ()  # Keys of taints. The scheduler ignores it.
     expect: tuple[Expectation, ...] = ()
     accept: tuple[str, ...] = ()  # Names of results, in which * stands for anything.
 

@@ -41,6 +41,7 @@ class Result(Struct, frozen=True, kw_only=True):
     fix: str | None = None
     counterexample: Counterexample | None = None
     accepted: bool = False  # Not proved, but named as intended, so that it fails nothing.
+    failed_before: bool = False  # In a change: it was not proved of the old policy either.
     bound: int | None = None  # For a wait: in seconds, with no job ahead in the lane.
     per_job_ahead: int | None = None
     covers: tuple[Coverage, ...] = ()  # For a proved amount.

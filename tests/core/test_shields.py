@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.build import cluster, node, placed, plan, pod, reasons
+from support.build import cluster, node, placed, plan, pod, reasons, victims
 
 LAUNCHER = """
 classes:
@@ -32,3 +32,11 @@ def test_a_pod_that_a_budget_could_keep_from_yielding_stays_out_of_the_bounded_p
     job = pod("a/job", 1, class_name="spot", budgets=budgets)
     facts = cluster(node("n", 8, pool="p"), job, budgets={"a/budget": 0})
     assert placed(plan(facts, text)) == where
+
+
+def test_an_extra_in_its_own_guarantee_does_not_shield_a_core_that_borrows():
+    text = "pools: {c: {pool: c}}\ntenants: {a: {guarantee: {GPU: 8}}, b: {guarantee: {cpu@c: 4}}}"
+    core = [pod(f"b/w{n}", 4, on="n", age=9, gang="b/g") for n in range(2)]
+    members = (*core, pod("b/extra", on="c", gang="b/g"))
+    facts = cluster(node("n", 8), node("c", pool="c"), *members, pod("a/job", 8), gangs={"b/g": 2})
+    assert victims(plan(facts, text)) == {each.name for each in members}

@@ -91,7 +91,7 @@ class Guarantees:
                         continue
                     if job.core and job.core in left:
                         asks = self.loads.get(job.core, {}).keys()
-                        if not depth or not asks.isdisjoint(vertex.guarantee):
+                        if not depth or not asks.isdisjoint(self.keys):
                             continue
                     if not depth or self.has_room(vertex, located(job), load):
                         guarantors[job] = vertex
@@ -106,10 +106,10 @@ class Guarantees:
         return guarantors
 
     def passed_over_core(self, vertex: Tenant, work: Work) -> bool:
-        """Whether the guarantee had no room for the core to which the task would be an extra."""
+        """Whether the task would be an extra to a core that borrows, and so could shield it."""
         if not (work.preemptible and (core := self.cores.get(work.task.gang))):
             return False
-        return core[0].depth < vertex.depth and not core[1].keys().isdisjoint(vertex.guarantee)
+        return core[0].depth < vertex.depth and not core[1].keys().isdisjoint(self.keys)
 
     def _takes_tenants_room(self, job: Job) -> bool:
         """What the system's own pods hold is not there to be borrowed."""

@@ -81,7 +81,7 @@ class Standing:
                     continue
                 ahead = self._core_of.get(job[0].name)
                 is_behind = ahead and ahead[0].name not in self.seats
-                if ahead and is_behind and (not above or self._asks(ahead, above[0])):
+                if ahead and is_behind and (not above or self._asks(ahead)):
                     continue
                 if not above or self._has_room(above[0], job):
                     self.seats |= {task.name: Seat(task, job, above, in_share) for task in job}
@@ -113,8 +113,8 @@ class Standing:
         preemptible = all(map(self._picture.is_preemptible, job))
         return first, preemptible, -self.priority(job), oldest.created, name
 
-    def _asks(self, job: Sequence[Task], tenant: str) -> bool:
-        return any(self.load(job, key) for key in self._picture.guarantee(tenant))
+    def _asks(self, job: Sequence[Task]) -> bool:
+        return any(self.load(job, key) for key in self.keys)
 
     def is_preemptible(self, seat: Seat) -> bool:
         """Its own mark spares a job only while its own tenant's guarantee holds it."""
@@ -195,7 +195,7 @@ class Standing:
         core = self._cores.get(waiting.gang) if self._picture.is_preemptible(waiting) else None
         while path and (
             not self._has_room(path[0], job)
-            or (core and len(core.path) < len(path) and self._asks(core.job, path[0]))
+            or (core and len(core.path) < len(path) and self._asks(core.job))
         ):
             del path[0]
         return Seat(job[0], job, path)

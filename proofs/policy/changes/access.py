@@ -56,7 +56,8 @@ def no_access_lost(
                         f"{message}: {show_limit(account)} is 0", loosening(account)
                     )
         return claim.refuted(
-            f"{message}: it may run on no node that has some, or tolerates none", "undo that"
+            f"{message}: it may run on no node that has some, or tolerates none",
+            "undo the change to its class, its pools or its `tolerations`",
         )
 
     pasts: dict[tuple[Tenant, str], list[Work]] = defaultdict(list)

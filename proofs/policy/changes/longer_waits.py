@@ -35,7 +35,11 @@ def no_longer_wait(
         had = f"its wait was at most {rounded_up(before)}"
         if cause := new.unclaimed(work):
             candidates = _only_now(partial(overtakings, new.model, work, work, before))
-            return claim.refuted(f"{had}, and has no bound now: {cause}", "undo that", candidates)
+            return claim.refuted(
+                f"{had}, and has no bound now: {cause}",
+                "undo the change to that setting",
+                candidates,
+            )
         if hindrance := new.hindrance(work):
             message = f"{had}, and has no bound now: {hindrance.cause}"
             return claim.refuted(message, hindrance.fix, _only_now(hindrance.candidates))

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from math import floor
+from operator import gt
 
 from apportion.proofs.policy.changes.usable_guarantees import limited
 from apportion.proofs.policy.findings import Candidate, Finding, Property, Question
@@ -11,8 +13,8 @@ from apportion.proofs.policy.model.policy_model import (
     PolicyModel,
 )
 from apportion.proofs.policy.model.rights import EvictionRights
-from apportion.proofs.policy.model.smt import SmtSession, call, no
-from apportion.proofs.policy.model.standings import has_room
+from apportion.proofs.policy.model.smt import SmtSession, call, no, plus
+from apportion.proofs.policy.model.standings import Asks, has_room, load
 from apportion.proofs.policy.model.tenant_pairs import TenantPair
 from apportion.proofs.policy.properties import victims
 from apportion.spec.model.amounts import Amounts, is_device, split_pool, total
@@ -20,7 +22,7 @@ from apportion.spec.model.events import EvictionReason
 from apportion.spec.model.limits import promised
 from apportion.spec.model.tenants import Tenant, common_depth
 from apportion.spec.output.claims import Claim
-from apportion.spec.output.units import show_amounts, show_quantity
+from apportion.spec.output.units import show_amounts, show_names, show_quantity
 
 
 def no_guarantee_lost(
@@ -64,6 +66,23 @@ def no_guarantee_lost(
         if any(vertex.guarantee.values()) and not is_group:
             claim = Property(Claim.NO_GUARANTEE_LOST, name, new.tree.named.get(name))
             yield claim, partial(check, vertex)
+        elif not vertex.guarantee and any(map(_has_spare, vertex.path)):
+            for heir in (each for each in heirs[vertex] if _ancestry(each) != _ancestry(vertex)):
+                yield (
+                    Property(Claim.NO_GUARANTEE_LOST, name, heir),
+                    partial(_left_behind, vertex, heir),
+                )
+                break
+
+
+def _ancestry(vertex: Tenant) -> list[str]:
+    return [above.name for above in vertex.path[:-1]]
+
+
+def _has_spare(vertex: Tenant) -> bool:
+    """Whether some of its guarantee is no child's."""
+    given = (sum(child.promised(key) for child in vertex.children) for key in vertex.guarantee)
+    return any(map(gt, vertex.guarantee.values(), given))
 
 
 def _merged(vertex: Tenant, alike: list[Tenant]) -> Amounts:
@@ -120,7 +139,8 @@ def _narrowed(
         for resource in sorted({*listed, *old.resources})
         for before, after in overlaps
         if before.capacity.get(resource) and after.capacity.get(resource)
-        if resource in listed or any(map(before.counts_for, vertex.guarantee))
+        if resource in listed
+        or (is_device(resource) and any(map(before.counts_for, vertex.guarantee)))
     ]
     amounts = [ask.scratch(number) for number in range(len(places))]
     asks = [
@@ -131,7 +151,8 @@ def _narrowed(
         for side in (0, 1)
     ]
     facts = [
-        *(call(">=", amount, 0) for amount in amounts),
+        *(call("<=", 0, n, group.capacity[resource]) for resource, group, n in asks[0]),
+        *_within_shares(vertex, asks[0]),
         has_room(old, vertex, asks[0], {}),
         no(has_room(new, heir, asks[1], {})),
     ]
@@ -143,6 +164,32 @@ def _narrowed(
         if amount in case
     )
     return f"a job with {show_amounts(job)} was guaranteed, and would now borrow"
+
+
+def _within_shares(vertex: Tenant, asks: Asks) -> Iterator[str]:
+    """No more of what a guarantee omits than the job's devices bring on any of those nodes."""
+    for resource in {r for r, _, _ in asks if not is_device(r) and not vertex.promised(r)}:
+        brought = [
+            call("*", floor(group.shares[device, resource][0]), amount)
+            for device, group, amount in asks
+            if (device, resource) in group.shares and group.keys(vertex.guarantee, device)
+        ]
+        if brought:
+            yield call("<=", load(asks, resource), plus(brought))
+
+
+def _left_behind(vertex: Tenant, heir: Tenant, claim: Property) -> Finding:
+    """Of a tenant whose work only a parent's guarantee held."""
+    above = [each for each in vertex.path if any(each.guarantee.values())][-1]
+    lost = [
+        key
+        for key, n in above.guarantee.items()
+        if n and not any(v.promised(key) for v in heir.path)
+    ]
+    if not lost:
+        return claim.proved("a guarantee above it still holds its work")
+    message = f"its work was held by the {show_names(lost)} of {above.name}, and would now borrow"
+    return claim.refuted(message, f"give {heir.name} a guarantee, or keep it below {above.name}")
 
 
 def _reclaimed(rights: EvictionRights, tenant: Tenant) -> Iterator[Candidate]:

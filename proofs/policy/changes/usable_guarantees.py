@@ -66,9 +66,10 @@ def limited(
 
 
 def _is_as_good(work: Work, than: Work) -> bool:
-    """It may run as long, and is as safe in its guarantee."""
-    lasts = (work.max_runtime or FOREVER) >= (than.max_runtime or FOREVER)
-    return lasts and work.priority < SYSTEM_CRITICAL and work.may_yield <= than.may_yield
+    """It is as safe from eviction, and may run longer, or as long at no lower a priority."""
+    own, other = ((each.max_runtime or FOREVER, each.priority) for each in (work, than))
+    is_safe = work.may_yield <= than.may_yield and work.preemptible <= than.preemptible
+    return is_safe and own >= other and work.priority < SYSTEM_CRITICAL
 
 
 def _within_limits(model: PolicyModel, work: Work, asks: Asks) -> dict[Account | None, str]:

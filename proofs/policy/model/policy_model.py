@@ -92,7 +92,10 @@ class PolicyModel:
             if name in marked:
                 (self.system_probes if work.system else self.probes)[work.tenant].append(work)
                 self._forms[work] = [work, *(self.state.works[task.name] for task in marked[name])]
-        self.inhabited = list(filter(self.tree.takes_work, self.probes))
+        # What another scheduler's queues promise is about the work that goes through them.
+        is_queued = is_imported and any(terms.queues for terms in policy.tenants.values())
+        absent = self.strangers if is_queued else ()
+        self.inhabited = [v for v in self.probes if self.tree.takes_work(v) and v not in absent]
         self.quotas = Quotas(dump, self.tree)
         self.groups = node_groups(self.state.nodes, policy.pools)
         self.open_groups = [group for group in self.groups if group.is_open]

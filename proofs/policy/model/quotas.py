@@ -73,9 +73,11 @@ class Quotas:
         for key, most in self._cluster.quotas[name].items():
             yield key, key.removeprefix("requests.").removeprefix("limits."), most
 
-    def rooms(self, tenant: Tenant, class_name: str, request: Amounts) -> list[QuotaRoom]:
+    def rooms(
+        self, tenant: Tenant, class_name: str, request: Amounts, *, best_effort: bool = False
+    ) -> list[QuotaRoom]:
         """For each namespace, of tasks that set no deadline and no affinity."""
-        pods = [QuotaTraits(class_name, each, False, False).as_labels() for each in (False, True)]
+        pod = QuotaTraits(class_name, best_effort, False, False).as_labels()
         rooms = []
         for namespace in self._namespaces[tenant] or [""]:
             is_shared = len(self._users[namespace]) > 1
@@ -88,7 +90,7 @@ class Quotas:
                     is_shared,
                 )
                 for name in self._names[namespace]
-                if any(selects(self._cluster.quota_scopes.get(name, ()), pod) for pod in pods)
+                if selects(self._cluster.quota_scopes.get(name, ()), pod)
                 for key, resource, most in self._entries(name)
                 if request.get(resource)
             )

@@ -13,9 +13,13 @@ class TenantPair(NamedTuple):
 
 def tenant_pairs(old: PolicyModel, new: PolicyModel) -> list[TenantPair]:
     before, after = _owners(old), _owners(new)
+    in_use = {("namespace", task.namespace) for task in old.dump.cluster.tasks.values()}
+    # A queue or a namespace that is new to the policy, and has no pods, has no past to compare.
+    known = {after[key] for key in after.keys() & before.keys()}
     found = (
         TenantPair(before.get(key, old.strangers[0]), after.get(key, new.strangers[0]))
         for key in {**after, **before}
+        if key in before or key in in_use or after[key] not in known
     )
     order = {vertex: number for number, vertex in enumerate(new.probes)}
     return sorted(dict.fromkeys(found), key=lambda pair: order[pair.new])

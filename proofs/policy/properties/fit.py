@@ -1,7 +1,7 @@
 """`guarantees-fit`: every guarantee can be honoured, wherever the others are taken up."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import Literal
@@ -44,7 +44,11 @@ class FitCheck:
         faults = {
             key: fault
             for key in self._keys
-            if (fault := self._over_limit(vertex, key) or self._overcommitted(vertex, key))
+            if (
+                fault := self._over_limit(vertex, key)
+                or self._overcommitted(vertex, key)
+                or self._confined(vertex, key)
+            )
         }
         if faults:
             messages, fixes, excesses = zip(*faults.values(), strict=True)
@@ -119,6 +123,36 @@ class FitCheck:
             0,
         )
 
+    def _confined(self, vertex: Tenant, key: str) -> _Fault | None:
+        """After a loss, tenants that may use only some of the nodes must fit those."""
+        model, resource = self._model, split_pool(key)[0]
+        owners = (v for v in model.tree.named.values() if key in (v.terms.guarantee or {}))
+        reach = {
+            owner: frozenset(
+                group
+                for runner in model.runners(owner)
+                for work in model.probes[runner]
+                for group in model.places(work, resource)
+                if group.is_open
+                and group.offers(key)
+                and not taints.against(work, group, self._tolerated)
+            )
+            for owner in (owners if self._survive and not vertex.depth else ())
+        }
+        for groups in dict.fromkeys(reach.values()):
+            inside = [owner for owner, own in reach.items() if own <= groups]
+            tops = [owner for owner in inside if not any(v in inside for v in owner.path[:-1])]
+            owed, (room, whose) = sum(v.guarantee[key] for v in tops), self._left_of(groups, key)
+            if self._ask.is_possible(no(call("may_post", 0, owed, room))):
+                names = show_names([owner.name for owner in tops])
+                return (
+                    f"{names}: guarantees add up to {show_amount(key, owed)}, "
+                    f"but {whose}the nodes that they may use have {show_quantity(key, room)}",
+                    f"lower them by {show_amount(key, owed - room)}",
+                    owed - room,
+                )
+        return None
+
     def _find_owed(self, vertex: Tenant, key: str) -> int:
         if key in vertex.guarantee or vertex.promised(key):
             return vertex.promised(key)
@@ -158,19 +192,25 @@ class FitCheck:
         return self.capacity(key)
 
     def _find_capacity(self, key: str) -> tuple[int, str]:
+        offering = [group for group in self._model.groups if group.offers(key)]
+        against = (t for g in offering if g.is_open for t in self._against(g, self._tolerated))
+        nodes = "the schedulable nodes"
+        if keys := taints.keys_of(against):
+            nodes += f" without the taint {show_names(keys)}"
+        if closed := [node.name for g in offering if not g.is_open for node in g.nodes]:
+            nodes += f" (not {show_names(closed)})"
+        room, loss = self._left_of(self._usable, key)
+        return room, f"{loss}{nodes} have"
+
+    def _left_of(self, groups: Iterable[NodeGroup], key: str) -> tuple[int, str]:
+        """What these nodes have after the worst loss that is to be survived, and that in words."""
         domains: Counter[str] = Counter()
-        for group in self._usable:
-            for node in group.nodes if group.counts_for(key) else ():
-                # Nodes without a zone may all be in one.
-                zone = (
-                    f"the zone {node.labels[ZONE]}" if ZONE in node.labels else "those in no zone"
-                )
-                domain = zone if self._survive == "zone" else node.name
-                domains[domain] += node.allocatable.get(split_pool(key)[0], 0)
-        closed = (group for group in self._model.open_groups if group.offers(key))
-        keys = taints.keys_of(t for g in closed for t in self._against(g, self._tolerated))
-        nodes = "the schedulable nodes" + f" without the taint {show_names(keys)}" * bool(keys)
+        for node in (node for group in groups if group.counts_for(key) for node in group.nodes):
+            # Nodes without a zone may all be in one.
+            zone = f"the zone {node.labels[ZONE]}" if ZONE in node.labels else "those in no zone"
+            domain = zone if self._survive == "zone" else node.name
+            domains[domain] += node.allocatable.get(split_pool(key)[0], 0)
         if not self._survive or not domains:
-            return domains.total(), f"{nodes} have"
+            return domains.total(), ""
         lost, amount = min(domains.items(), key=lambda entry: (-entry[1], entry[0]))
-        return domains.total() - amount, f"without {lost} {nodes} have"
+        return domains.total() - amount, f"without {lost} "

@@ -123,7 +123,7 @@ class OtherLimits:
 
     def too_few_tasks(self, want: Request, slots: int, size: int) -> Finding | None:
         """Of CPU or memory, no size of task is promised beyond what fits the gaps."""
-        name, fix = self._vertex.name, "let it run more `pods`"
+        name, fix = self._vertex.name, "raise its limit, quota or guarantee of `pods`"
         largest = max(n.allocatable.get(self._resource, 0) for g in want.groups for n in g.nodes)
         if slots * (size if is_device(self._resource) else largest) >= self._amount:
             return None

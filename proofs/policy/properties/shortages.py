@@ -100,7 +100,8 @@ class Shortage:
         is_borrowed = any(h.work and h.sort.standing <= common_depth(h.owner, vertex) for h in case)
         runner = want.waiter.tenant or vertex
         if is_borrowed and runner.terms.reclaims in ("never", "lower"):
-            return f"give {runner.name} `reclaims: any`; it has `{runner.terms.reclaims}`"
+            theirs = " (in Kueue, `reclaimWithinCohort: Any`)" * self._model.is_imported
+            return f"give {runner.name} `reclaims: any`{theirs}; it has `{runner.terms.reclaims}`"
         limits = sorted({a for _, _, accounts in want.routes for a in accounts if a[0] != NODE})
         held = {a: sum(n for holding, n in case.items() if a in holding.accounts) for a in limits}
         tight = [a for a in limits if self._holdings.ceiling(a) < want.amount + held[a]]

@@ -28,6 +28,7 @@ from apportion.proofs.policy.model.quotas import QuotaRoom
 from apportion.proofs.policy.model.requests import WaitingJob
 from apportion.proofs.policy.model.smt import Deadline
 from apportion.proofs.policy.properties import admission
+from apportion.proofs.policy.properties.task_sizes import BESIDE
 from apportion.proofs.policy.properties.waits import WaitBounds
 from apportion.spec.model.amounts import SLOTS, Amounts, is_device, split_pool
 from apportion.spec.model.constraints import Constraints, Toleration
@@ -83,7 +84,8 @@ class StartCheck:
                     return claim.proved(f"starts within {rounded_up(bound)}, {alone}", bound)
                 slower.append(bound)
             jams += found
-        promised = self._waits.bound(self._work) if self._can_be_promised() else None
+        promised = self._waits.bound(self._work)
+        promised = promised if promised is not None and self._can_be_promised() else None
         if promised is not None and promised <= self._within:
             return claim.proved(
                 f"starts within {rounded_up(promised)} on a promise, {alone}", promised
@@ -103,6 +105,8 @@ class StartCheck:
         fix = (
             f"keep {'`headroom` or ' * is_small}a pool for its class, or a guarantee for its tenant"
         )
+        if any(waiter.guaranteed for _, _, waiter, _ in self._ways()) and not (slower or is_small):
+            fix = "keep whole nodes for it in a pool, since others' work can lie on every node"
         if slower and slower[0] > model.policy.tick:
             how = "budgets and grace" if slower[0] == evicting else "work that cannot go at once"
             message += f"; with {how}, a reclaim can take {rounded_up(slower[0])}"
@@ -122,8 +126,9 @@ class StartCheck:
 
     @cached_property
     def _rooms(self) -> list[QuotaRoom]:
-        work = self._work
-        return self._model.quotas.rooms(work.tenant, work.class_name, {**self._request, SLOTS: 1})
+        work, request = self._work, {**self._request, SLOTS: 1}
+        is_bare = request.keys().isdisjoint(BESIDE)
+        return self._model.quotas.rooms(work.tenant, work.class_name, request, best_effort=is_bare)
 
     def _namespaces(self) -> list[str]:
         """Those whose ResourceQuotas are sure to have room for it."""
@@ -170,6 +175,8 @@ class StartCheck:
 
     def _can_be_promised(self) -> bool:
         model, request = self._model, {**self._request, SLOTS: 1}
+        if sum(self._now.fit(node) for g in self._usable for node in g.nodes) < self._tasks:
+            return False
         rules = Constraints(tolerations=tuple(map(Toleration, sorted(self._tolerated))))
         first = replace(self._work.task, request=request, constraints=rules)
         tasks = {str(n): replace(first, name=str(n), gang="gang") for n in range(self._tasks)}

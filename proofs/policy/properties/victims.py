@@ -80,7 +80,7 @@ def _as(victim: Work, threat: Threat) -> Work:
 def _by_whom(model: PolicyModel, threats: list[Threat]) -> str:
     tenants: dict[tuple[Reason, str], dict[str, None]] = defaultdict(dict)
     for evictor, reason, *_ in threats:
-        what = show_class(evictor) if reason is Reason.PRIORITY else ""
+        what = _show_evictor(evictor) if reason is Reason.PRIORITY else ""
         whose = model.strangers[0] if evictor.tenant in model.strangers else evictor.tenant
         tenants[reason, what][whose.name] = None
     parts = []
@@ -98,10 +98,18 @@ def _by_whom(model: PolicyModel, threats: list[Threat]) -> str:
     return "; ".join(islice(parts, 4)) + more
 
 
+def _show_evictor(work: Work) -> str:
+    return show_class(work) if work.class_name else "work without a class"
+
+
 def _fix(victim: Work) -> str:
     if not victim.class_name:
         return f"give {victim.tenant.name} only `classes` that are not preemptible"
     return f"set `preemptible: false` on the class {victim.class_name}"
+
+
+def _is_alike(one: EvictionRight, other: EvictionRight) -> bool:
+    return (one.reason, one.opts_out) == (other.reason, other.opts_out)
 
 
 def _term(work: Work) -> int:
@@ -130,7 +138,13 @@ class NewVictims:
 
     def questions(self) -> Iterator[Question]:
         pasts: dict[Work, list[TenantPair]] = defaultdict(list)
+        old, new = self._old.model, self._new.model
+        in_use = {new.dump.tenants.of(task).name for task in old.dump.cluster.tasks.values()}
         for pair in self._pairs:
+            if pair.old in old.strangers and not (
+                pair.new in new.strangers or pair.new.name in in_use
+            ):
+                continue  # A new tenant has no work that was safer before.
             for work in self._new.model.probes[pair.new]:
                 if self._old.model.probe(pair.old, work.task.class_name):
                     pasts[work].append(pair)
@@ -191,7 +205,10 @@ class NewVictims:
             before, after = old.between(pair.old, was), new.between(pair.new, now)
             reclaimed |= self._reclaimable(before)
             for name, by, right in self._difference(before, after):
-                if evictor := new.model.probe(now, by):
+                evictor = new.model.probe(now, by)
+                # A pod that names no class gets a default, which it could have named before.
+                named = before.get((name, evictor.class_name), ()) if evictor else ()
+                if evictor and not any(_is_alike(right, each) for each in named):
                     threat = Threat(evictor, right.reason, right.standing, None, right.opts_out)
                     is_usual = right.reason is Reason.RECLAIM and not _reclaims_more(was, now)
                     found.append((name, threat, is_usual))
@@ -217,8 +234,7 @@ class NewVictims:
                 (*classes, right)
                 for classes, rights in after.items()
                 for right in rights
-                if (right.reason, right.opts_out)
-                not in ((each.reason, each.opts_out) for each in before.get(classes, ()))
+                if not any(_is_alike(right, each) for each in before.get(classes, ()))
             ]
         return self._news[key]
 

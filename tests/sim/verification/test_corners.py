@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from apportion.sim.verification.verify import verify
 from apportion.spec.model.cluster import SYSTEM_CRITICAL, PriorityClass
-from apportion.spec.model.constraints import Taint
+from apportion.spec.model.constraints import Requirement, Taint
 from apportion.spec.output.verification import name_of
 from support.build import GPU, HOST, cluster, node, pod, policy
 
@@ -152,3 +152,64 @@ def test_a_shorter_term_evicts_sooner():
 def test_renaming_a_tenant_that_is_over_its_limit_changes_nothing():
     text = "tenants: {%s: {namespaces: [a], limit: {GPU: 4}}}"
     assert failing(text % "a", text % "b", facts=cluster(*NODES, pod("a/big", 8, on="n1"))) == {}
+
+
+def test_a_team_that_leaves_the_parent_whose_guarantee_it_used_loses_it():
+    text = "tenants: {o: {namespaces: [], guarantee: {GPU: 8}}, b: {parent: o}, a: {%s}}"
+    assert failing(text % "parent: o", text % "") == {"no-guarantee-lost:a": "refuted"}
+
+
+def test_nodes_that_differ_a_little_take_nothing_from_a_guarantee():
+    before, after = (cluster(node("n1", 8, cpus=64), node("n2", 8, cpus=n)) for n in (128, 127))
+    pooled = f"pools: {{p: {{{HOST}: n1}}}}\n" + owed("GPU: 8")
+    assert failing(owed("GPU: 8"), pooled, facts=before, new_cluster=after) == {}
+
+
+def test_a_quota_that_forbids_pods_without_requests_stops_only_those():
+    scope = {"a/q": (Requirement("BestEffort", "Exists", ()),)}
+    text = owed("GPU: 8") + "expect: [{name: it, tenant: a, request: {GPU: 1}, starts_within: 1h}]"
+    facts = cluster(*NODES, quotas={"a/q": {"pods": 0}}, quota_scopes=scope)
+    assert failing(text, facts=facts) == {"expect:it": "refuted"}
+
+
+def test_a_loss_is_survived_on_the_nodes_that_each_tenant_may_use():
+    facts = cluster(
+        *NODES, node("n3", 8, taints=[Taint("lab")]), node("n4", 8, taints=[Taint("lab")])
+    )
+    text = "tenants: {a: {guarantee: {GPU: %d}}, lab: {guarantee: {GPU: 1}, tolerations: [lab]}}"
+    verdicts = (results(text % n, facts=facts, survive="node") for n in (8, 9))
+    assert [each["guarantees-fit:cluster"].verdict for each in verdicts] == ["proved", "refuted"]
+
+
+@pytest.mark.parametrize("more", ["b: {parent: o}", "a: {parent: o, namespaces: [a, a-dev]}"])
+def test_a_new_team_or_namespace_with_a_default_class_makes_no_new_victims(more):
+    text = "classes: {dev: {priority: 100}}\ntenants:\n  o: {namespaces: [], default_class: dev}\n"
+    first = "  a: {parent: o}\n"
+    assert failing(text + first, f"{text}{first * more.startswith('b')}  {more}") == {}
+
+
+def test_a_new_queue_of_a_tenant_has_no_past():
+    text = "priority_scope: tenant\nclasses: {high: {priority: 9}}\ntenants: {a: {queues: [%s]}}"
+    assert failing(text % "a/q", text % "a/q, dev/q") == {}
+
+
+@pytest.mark.parametrize("other", ["priority: 0", "priority: 9"])
+def test_a_weaker_class_does_not_stand_in_for_one_that_is_capped(other):
+    text = f"classes: {{main: {{priority: 5, preemptible: {str('9' not in other).lower()}}},"
+    text += f" other: {{{other}}}}}\n"
+    text += "tenants: {a: {guarantee: {GPU: 8}, classes: [main, other], class_limits: {%s}}}"
+    assert failing(text % "", text % "main: {GPU: 2}") == {"no-guarantee-lost:a": "refuted"}
+
+
+def test_only_work_in_its_queues_is_in_the_way_of_an_imported_tenant():
+    text = "tenants: {a: {queues: [a/q], guarantee: {GPU: 8}, reclaims: never}}"
+    assert failing(text) == {GETS: "refuted"}
+    assert failing(text, gaps=[()]) == {}
+
+
+def test_a_change_says_what_failed_before_and_which_tasks_are_no_longer_sure():
+    assert results(owed("GPU: 17"), owed("GPU: 18"))["guarantees-fit:cluster"].failed_before
+    assert not results(owed("GPU: 16"), owed("GPU: 18"))["guarantees-fit:cluster"].failed_before
+    both = "tenants: {a: {guarantee: {GPU: 8}}, b: {guarantee: {GPU: 8}}}"
+    (warning,) = verify(SIXTEEN, policy(owed("GPU: 8")), policy(both)).warnings
+    assert warning.endswith("only in tasks of up to 1, down from 8.")

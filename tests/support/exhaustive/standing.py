@@ -20,6 +20,10 @@ def lists(scenario, tenant, pods):
     return bool(guarantee(scenario, tenant).keys() & load(scenario, pods).keys())
 
 
+def is_listed(scenario, pods):
+    return any(lists(scenario, tenant.name, pods) for tenant in scenario.tenants)
+
+
 def has_room(scenario, guarantors, tenant, pods):
     listed, asked = guarantee(scenario, tenant), load(scenario, pods)
     if not lists(scenario, tenant, pods):
@@ -101,9 +105,7 @@ def _settled(scenario):
             if in_share and not is_firm and not fits_share(scenario, job, within):
                 continue
             core = running_core(scenario, job[0])
-            if core not in (None, job, *guarantors) and (
-                not tenant or lists(scenario, tenant, core)
-            ):
+            if core not in (None, job, *guarantors) and (not tenant or is_listed(scenario, core)):
                 continue
             if tenant is None or has_room(scenario, guarantors, tenant, job):
                 guarantors[job] = tenant
@@ -125,7 +127,7 @@ def deepest_guarantor(scenario, guarantors, pods, leader=None):
     core = leader or running_core(scenario, pods[0])
     if core and stands_behind_core(scenario, pods[0]):
         held = scenario.lineage((guarantors if leader else running_guarantors(scenario))[core])
-        lineage = [each for each in lineage if each in held or not lists(scenario, each, core)]
+        lineage = [each for each in lineage if each in held or not is_listed(scenario, core)]
     return next((each for each in lineage if has_room(scenario, guarantors, each, pods)), None)
 
 
