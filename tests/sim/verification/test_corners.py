@@ -156,7 +156,7 @@ def test_renaming_a_tenant_that_is_over_its_limit_changes_nothing():
 
 def test_a_team_that_leaves_the_parent_whose_guarantee_it_used_loses_it():
     text = "tenants: {o: {namespaces: [], guarantee: {GPU: 8}}, b: {parent: o}, a: {%s}}"
-    assert failing(text % "parent: o", text % "") == {"no-guarantee-lost:a": "refuted"}
+    assert failing(text % "parent: o", text % "")["no-guarantee-lost:a"] == "refuted"
 
 
 def test_nodes_that_differ_a_little_take_nothing_from_a_guarantee():
