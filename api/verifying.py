@@ -73,7 +73,8 @@ def verify(
         survive=survive,
         accept=tuple(accept),
         time_limit=time_limit,
-        mend=mend,
+        # Some numbers of an imported policy follow from others, and are in nobody's file.
+        mend=mend and not isinstance(given[-1], Imported),
         gaps=gaps,
         new_cluster=new_cluster,
     )

@@ -126,6 +126,8 @@ class Optimiser:
         changes, up, down = z3.Ints(f"changes{number} up{number} down{number}")
         self._solver.add(changes >= 0, changes <= 1, up >= 0, down >= 0)
         self._solver.add(up <= changes * (most // step), down <= changes * (start // step))
+        if before and path[2] == "guarantee":  # To take it all away mends nothing.
+            self._solver.add(start + step * (up - down) > 0)
         return _Unknown(path, before, start, changes, start + step * (up - down), up + down)
 
     def _unset(self, path: Path) -> int:

@@ -130,7 +130,7 @@ class Holdings:
     def _worst(
         self, owner: Tenant, group: NodeGroup
     ) -> dict[tuple[Obstacle, frozenset[Account]], tuple[Work, Work]]:
-        """Less those for which another can stand in: as much in the way, under fewer limits."""
+        """Less those for which another can stand in: as much in the way, and less limited."""
         model = self.model
         works = [w for w in model.forms(*model.probes[owner]) if not model.is_barred(w, group)]
         works.sort(
@@ -144,11 +144,20 @@ class Holdings:
         limits = {work: self.accounts(work, group) for work in works}
         gangs = [*product(works, model.mates(owner)), *zip(works, works, strict=True)]
         found = {(self._kind_of(*gang, group), limits[gang[0]]): gang for gang in gangs}
+        # Under a limit that it shares, work is also in the way of others.
+        common = {
+            a
+            for each in limits.values()
+            for a in each
+            if owner.children or model.is_shared(a, owner)
+        }
         return {
             (kind, accounts): gang
             for (kind, accounts), gang in found.items()
             if not any(
-                (other, fewer) != (kind, accounts) and fewer <= accounts and _covers(other, kind)
+                (other, fewer) != (kind, accounts)
+                and accounts & common <= fewer <= accounts
+                and _covers(other, kind)
                 for (other, fewer), (work, mate) in found.items()
                 if work is mate or gang[0] is not gang[1]  # A plain case is easier to replay.
             )

@@ -71,6 +71,9 @@ class Expectations:
             and (not vertex.depth or vertex in work.tenant.path)
         ]
         is_own = expectation.starts_within is not None
+        if (is_own or expectation.always_gets) and own and own[0].tenant not in model.inhabited:
+            cause = f"{vertex.name} has no namespace and no queue, so it runs no work"
+            return claim.refuted(cause, "give it one")
         if not own and (is_own or not below):  # Or a slip of the pen would be proved.
             who = f"{vertex.name} may not" if vertex.depth else "no tenant may"
             what = f"work of the class {wanted}" if wanted else "work without a class"

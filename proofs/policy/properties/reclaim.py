@@ -180,6 +180,9 @@ class _AmountCheck:
             * self._others.unit
             >= amount
         )
+        # For a gang on both sides of the bounded pool's edge, no room can be held against promises.
+        sides = {self._model.promises_in(group) for group in want.groups}
+        straddles = self._model.policy.binds_promises and len(sides) > 1
         return Coverage(
             key=self._key,
             amount=amount,
@@ -188,7 +191,7 @@ class _AmountCheck:
             beside=self._others.halves if both else {},
             most_tasks=slots,
             tolerates=tuple(taints.keys_of(hard)),
-            gangs=bool(works) and in_one and not is_kept_together(some[0]),
+            gangs=bool(works) and in_one and not (is_kept_together(some[0]) or straddles),
         )
 
     def _stopped(self, places: Places) -> Finding:

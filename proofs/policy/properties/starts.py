@@ -107,7 +107,7 @@ class StartCheck:
         )
         if any(waiter.guaranteed for _, _, waiter, _ in self._ways()) and not (slower or is_small):
             fix = "keep whole nodes for it in a pool, since others' work can lie on every node"
-        if slower and slower[0] > model.policy.tick:
+        if slower and slower[0] >= evicting:
             how = "budgets and grace" if slower[0] == evicting else "work that cannot go at once"
             message += f"; with {how}, a reclaim can take {rounded_up(slower[0])}"
             key = "grace" if slower[0] == evicting else "min_runtime"
@@ -144,8 +144,10 @@ class StartCheck:
 
     def _evicting(self) -> int:
         """A budget's delay, the grace of victims for a job nominated before it, and of its own."""
-        policy, grace = self._model.policy, max(work.grace for work in self._model.works)
-        return policy.reclaim_delay + 2 * (grace + 2 * policy.tick)
+        return self._model.policy.reclaim_delay + 2 * self._grace()
+
+    def _grace(self) -> int:
+        return max(work.grace for work in self._model.works) + 2 * self._model.policy.tick
 
     def _holder(self, waiter: WaitingJob, groups: list[NodeGroup]) -> Work | None:
         """Work whose claims it must heed. Unlike what runs, no limit bounds their sum."""
@@ -225,12 +227,14 @@ class StartCheck:
             for g, at in located.items()
             if guarantees.has_room(work.tenant, at, guarantees.load(at))
         ]
+        # Private room is kept once others' victims are gone, which can take their grace.
+        soon = model.policy.tick + self._grace() * bool(model.tree.lent_keys)
         plain, owed = (WaitingJob(work.tenant, each, work.priority) for each in (False, True))
         if not work.permanent or not any(guarantees.load(at) for at in located.values()):
-            yield model.policy.tick, self._now, plain, groups
+            yield soon, self._now, plain, groups
         # By rule 8, permanent work may be refused in what a child is guaranteed.
         if held and not (work.permanent and any(each.guarantee for each in work.tenant.children)):
-            yield model.policy.tick, self._now, plain, held
+            yield soon, self._now, plain, held
             yield self._evicting(), self._now, owed, held
             if patience := self._patience():
                 yield patience, self._later, owed, held

@@ -118,7 +118,9 @@ def test_a_policy_that_claims_nothing_says_so(verify, tmp_path):
 
 def test_reading_counts_towards_the_time_limit(verify, monkeypatch):
     given, decide = [], api.verify
-    monkeypatch.setattr(verify_command, "time", SimpleNamespace(monotonic=count(0, 4).__next__))
+    clock = SimpleNamespace(monotonic=count(0, 4).__next__)
+    monkeypatch.setattr(verify_command, "time", clock)
+    monkeypatch.setattr("apportion.cli.options.time", clock)
     monkeypatch.setattr(api, "verify", lambda *a, **k: given.append(k["time_limit"]) or decide(*a))
     for limit in (10, 3, 0):
         verify(CHANGES / "kueue-base.yaml", *CLUSTER, "--time-limit", limit)

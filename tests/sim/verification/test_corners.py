@@ -213,3 +213,27 @@ def test_a_change_says_what_failed_before_and_which_tasks_are_no_longer_sure():
     both = "tenants: {a: {guarantee: {GPU: 8}}, b: {guarantee: {GPU: 8}}}"
     (warning,) = verify(SIXTEEN, policy(owed("GPU: 8")), policy(both)).warnings
     assert warning.endswith("only in tasks of up to 1, down from 8.")
+
+
+def test_work_outside_a_pool_can_fill_what_headroom_leaves():
+    text = f"pools: {{p: {{{HOST}: n1}}}}\n" + owed("GPU@p: 8")
+    text += "classes: {kept: {priority: 0, headroom: {GPU: 1}}}"
+    assert results(text)[GETS].covers[0].classes == ("kept",)
+
+
+def test_no_gang_is_covered_that_needs_nodes_in_and_outside_the_bounded_pool():
+    text = "classes: {c: {priority: 0, max_runtime: 1h}}\n" + owed("GPU: 16")
+    assert results(text)[GETS].covers[0].gangs
+    assert not results(BOUNDED + text)[GETS].covers[0].gangs
+
+
+def test_private_room_can_be_taken_for_a_grace():
+    text = "tenants: {a: {guarantee: {GPU: 8}, lending_limit: {GPU: 0}}}\n"
+    text += "expect: [{name: it, tenant: a, request: {GPU: 1}, starts_within: 1h}]"
+    assert results(text)["expect:it"].bound == 600 + 3 * 10
+
+
+def test_nothing_starts_for_a_tenant_without_a_namespace():
+    text = "tenants: {a: {namespaces: [], guarantee: {GPU: 8}}}\n"
+    text += "expect: [{name: it, tenant: a, request: {GPU: 1}, starts_within: 1h}]"
+    assert failing(text) == {"expect:it": "refuted"}
