@@ -228,7 +228,7 @@ def test_no_gang_is_covered_that_needs_nodes_in_and_outside_the_bounded_pool():
 
 
 def test_private_room_can_be_taken_for_a_grace():
-    text = "tenants: {a: {guarantee: {GPU: 8}, lending_limit: {GPU: 0}}}\n"
+    text = "aging: never\ntenants: {a: {guarantee: {GPU: 8}, lending_limit: {GPU: 0}}}\n"
     text += "expect: [{name: it, tenant: a, request: {GPU: 1}, starts_within: 1h}]"
     assert results(text)["expect:it"].bound == 600 + 3 * 10
 
