@@ -80,7 +80,10 @@ class _AmountCheck:
     def decide(self, works: list[Work]) -> Coverage | Finding:
         model = self._model
         anywhere = {w: [g for g in self._others.groups if not model.is_barred(w, g)] for w in works}
-        if self._others.groups and not any(anywhere.values()):
+        if not self._others.groups:
+            message = f"no schedulable node has any {self._key}"
+            return self._claim.refuted(message, "check the pool's labels and the resource's name")
+        if not any(anywhere.values()):
             return self._stopped(anywhere)
         refusals = {work: self._others.refusal(work) for work in works if anywhere[work]}
         if refusals and all(refusals.values()):
