@@ -8,7 +8,7 @@ PARALLEL = $(BIN)/pytest -q --numprocesses $(WORKERS) --dist worksteal
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo demo-service test test-long test-browser test-kube test-service test-install lint clean
+.PHONY: setup demo demo-service test test-long adversary test-browser test-kube test-service test-install lint clean
 
 setup: .venv/installed
 
@@ -36,6 +36,10 @@ test: lint
 
 test-long: .venv/installed-dev
 	APPORTION_LONG=1 $(PARALLEL) -m 'long or search'
+
+# docs/adversary.md has the options that SEARCH can hold.
+adversary: .venv/installed-dev
+	PYTHONPATH=tests $(BIN)/python -m support.adversary $(SEARCH)
 
 # Needs chromium on PATH, or its path in APPORTION_CHROMIUM.
 test-browser: .venv/installed-dev

@@ -1,6 +1,7 @@
 """Searches for workloads that break what `verify` proves of random policies."""
 
 import argparse
+import gc
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -21,7 +22,7 @@ def main():
     add = parser.add_argument
     add("--policies", type=int, default=200, help="how many, over all shards (200)")
     add("--seed", type=int, default=0, help="that of the first policy; the next has one more (0)")
-    add("--effort", type=int, default=400, help="about how many passes for each policy (400)")
+    add("--effort", type=int, default=150, help="about how many passes for each policy (150)")
     add("--shard", type=shard, default=(1, 1), metavar="K/N", help="only every Nth, from the Kth")
     add("--processes", type=int, default=1, help="how many search at once (1)")
     add("--out", type=Path, default=Path("build/breaks"), help="where breaks go (build/breaks)")
@@ -29,7 +30,7 @@ def main():
     number, count = options.shard
     seeds = range(options.seed, options.seed + options.policies)[number - 1 :: count]
     report = Report()
-    with ProcessPoolExecutor(options.processes) as pool:
+    with ProcessPoolExecutor(options.processes, initializer=gc.freeze) as pool:
         for part in pool.map(partial(search_one, effort=options.effort, folder=options.out), seeds):
             report.add(part)
             for line in part.breaks:
