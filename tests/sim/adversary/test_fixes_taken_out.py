@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from apportion.core.state.bookings import Bookings
 from apportion.core.state.jobs import Job
+from apportion.core.state.state import State
 from apportion.proofs.policy.model import holdings, taints
 from apportion.proofs.policy.model.policy_model import PolicyModel
 from apportion.proofs.policy.model.quotas import Quotas
@@ -41,7 +42,11 @@ def eviction_budgets(patch):
 
 def resource_quotas(patch):
     read = Quotas.__init__
-    patch.setattr(Quotas, "__init__", lambda self, c, tree: read(self, replace(c, quotas={}), tree))
+
+    def read_none(self, dump, tree):
+        read(self, State(replace(dump.cluster, quotas={}, tasks={}), dump.policy, dump.now), tree)
+
+    patch.setattr(Quotas, "__init__", read_none)
 
 
 def mixed_gangs(patch):
