@@ -17,7 +17,7 @@ from support.adversary.dice import Dice
 from support.adversary.policies import PolicyDrawer
 
 STRANGERS = ("other-namespace", "other-namespace-2")
-_TIME_LIMIT = 10  # Far more than any case should need, so that machines agree.
+_TIME_LIMIT = 10  # Seconds. Only a few cases in a hundred, with many replays, come near it.
 
 
 class Rules:
