@@ -1,4 +1,4 @@
-"""What one member of a gang, or a disruption budget, may not shield."""
+"""What may not shield borrowed work: a member of its gang, a budget, or a private part."""
 
 import pytest
 
@@ -40,3 +40,16 @@ def test_an_extra_in_its_own_guarantee_does_not_shield_a_core_that_borrows():
     members = (*core, pod("b/extra", on="c", gang="b/g"))
     facts = cluster(node("n", 8), node("c", pool="c"), *members, pod("a/job", 8), gangs={"b/g": 2})
     assert victims(plan(facts, text)) == {each.name for each in members}
+
+
+@pytest.mark.parametrize("key", ["GPU", "GPU@p"])
+def test_what_a_parent_keeps_private_is_reclaimed_between_its_children(key):
+    text = f"""
+pools: {{p: {{pool: p}}}}
+tenants:
+  org: {{guarantee: {{{key}: 8}}, lending_limit: {{{key}: 0}}}}
+  a: {{parent: org}}
+  b: {{parent: org, guarantee: {{GPU: 1}}}}
+"""
+    facts = cluster(node("n", 8, pool="p"), pod("a/all", 8, on="n"), pod("b/one", 1))
+    assert victims(plan(facts, text)) == {"a/all"}

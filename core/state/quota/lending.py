@@ -13,7 +13,7 @@ from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import Nodes
 from apportion.core.state.quota.accounts import PRIVATE, SHARED, Account, Slice, asked
 from apportion.core.state.work import Work
-from apportion.spec.model.amounts import split_pool
+from apportion.spec.model.amounts import add_to, split_pool, total
 from apportion.spec.model.tenants import Tenant, TenantTree
 from apportion.spec.rules import capacity
 
@@ -58,18 +58,30 @@ class Cutter:
 
     def cut_waiting(self, waiting: Iterable[Job], borrowers: Iterable[Job], now: int) -> None:
         slack, holds = self._free, Counter(self._holds)
-        lent = sum(
-            self._amount(w) for job in borrowers for w in job.tasks if job.is_evictable(w, now)
-        )
+        lent = Counter[Account]()
+        for work in (w for job in borrowers for w in job.tasks if job.is_evictable(w, now)):
+            for account, _, part in self.slices.get(work, ()):
+                lent[account] += part
+        # A sibling can have borrowed what their parent keeps private.
+        by_siblings = {account: n for account, n in lent.items() if account[0] == PRIVATE}
         for job in sorted(waiting, key=lambda job: (-job.priority, job.created, job.name)):
-            free, asks = dict(self._free), sum(map(self._amount, job.tasks))
-            posted = self._take(job.tasks, free)
-            reclaims = holds[job.tenant] + asks <= job.tenant.promised(self._key)
-            if job.ready and all(free[account] + lent * reclaims >= 0 for account in posted):
-                self._free = free
-                holds[job.tenant] += asks
+            asks = sum(map(self._amount, job.tasks))
+            reclaims = holds[job.tenant] + asks <= self._owed(job.tenant)
+            for taken_back in ({}, by_siblings) if reclaims and by_siblings else ({},):
+                free = total([self._free, taken_back])
+                posted = self._take(job.tasks, free)
+                add_to(free, taken_back, -1)
+                if job.ready and all(free[a] + lent[a] * reclaims >= 0 for a in posted):
+                    self._free = free
+                    holds[job.tenant] += asks
+                    break
             else:  # It does not fit behind the jobs before it, but they may not start after all.
                 self._take(job.tasks, self._room_for(job, slack))
+
+    def _owed(self, tenant: Tenant) -> int:
+        """A guarantee that names no pool holds work in any."""
+        whole = tenant.guarantee.get(split_pool(self._key)[0], 0)
+        return tenant.guarantee.get(self._key, whole) or tenant.promised(self._key)
 
     def _room_for(self, job: Job, slack: dict[Account, int]) -> dict[Account, int]:
         """The private room that is free, and that of its own prey if the shared is too little."""
@@ -77,7 +89,7 @@ class Cutter:
         posted = self._take(job.tasks, dict(slack))
         held = self._bound[job.tenant]
         asks = sum(map(self._amount, job.tasks))
-        if self._holds[job.tenant] + asks <= job.tenant.promised(self._key):
+        if self._holds[job.tenant] + asks <= self._owed(job.tenant):
             return room  # It can reclaim what is shared.
         prey = [cut for work, cut in held if work.priority < job.priority and work.preemptible]
         lack = max(
@@ -112,7 +124,7 @@ class Cutter:
                     (PRIVATE, vertex.name, self._key),
                 ):
                     if account in free and (part := amount - absorbed):
-                        part = min(part, free[account]) if account[0] == PRIVATE else part
+                        part = min(part, max(0, free[account])) if account[0] == PRIVATE else part
                         slices.append(Slice(account, absorbed, part))
                         free[account] -= part
                         posted[account] += part

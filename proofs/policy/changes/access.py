@@ -89,12 +89,10 @@ def _gets(model: PolicyModel, work: Work, group: NodeGroup, resource: str) -> bo
 
 
 def _overborrows(model: PolicyModel, work: Work, group: NodeGroup, resource: str) -> bool:
-    """Whether rule 8 refuses it the least of a resource: alone, and beside a guaranteed device."""
-    guarantees, own = model.state.guarantees, work.tenant.guarantee
-    devices = (device for device in model.state.nodes.devices if group.keys(own, device))
-    for beside in ({}, *({device: 1} for device in devices)) if work.permanent else ():
-        tasks = [(replace(work, request={resource: 1, SLOTS: 1, **beside}), group.index)]
-        load = guarantees.load(tasks)
-        if not guarantees.overborrowed(guarantees.guarantor(work.tenant, tasks, load), load):
-            return False
-    return work.permanent
+    """Whether rule 8 refuses it the least of a resource."""
+    guarantees, tasks = (
+        model.state.guarantees,
+        [(replace(work, request={resource: 1, SLOTS: 1}), group.index)],
+    )
+    load = guarantees.load(tasks) if work.permanent else {}
+    return bool(guarantees.overborrowed(guarantees.guarantor(work.tenant, tasks, load), load))

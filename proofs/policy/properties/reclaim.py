@@ -194,7 +194,10 @@ class _AmountCheck:
             beside=self._others.halves if both else {},
             most_tasks=slots,
             tolerates=tuple(taints.keys_of(hard)),
-            gangs=bool(works) and in_one and not (is_kept_together(some[0]) or straddles),
+            gangs=bool(works)
+            and in_one
+            and want.fits_whole
+            and not (is_kept_together(some[0]) or straddles),
         )
 
     def _stopped(self, places: Places) -> Finding:
