@@ -2,8 +2,8 @@
 
 from apportion.adapters.workloads import parse_workload
 from support.adversary.runs import Runner
-from support.adversary.targets import evictions, tenant_and_class, wait_of
-from support.adversary.watches import AtMost, MakesProgress, NeverEvicted
+from support.adversary.targets import evictions, wait_of
+from support.adversary.watches import AtMost, MakesProgress, NeverEvicted, NoNewVictims
 
 
 def replay_fault(case, result, expected):
@@ -42,8 +42,7 @@ def replay_fault(case, result, expected):
         case "makes-progress":
             is_bad = MakesProgress(case, result, None).watch(record)
         case "no-new-victims":
-            kinds = {(j.tenant, j.submission.class_name) for j in record.jobs if evictions(j)}
-            is_bad = tenant_and_class(result.subject) in kinds
+            is_bad = any(map(evictions, NoNewVictims(case, result, None).jobs(record)))
         case "no-guarantee-lost":
             is_bad = any(map(evictions, record.jobs))
         case _:

@@ -149,7 +149,8 @@ class AtMost(_Expected):
 class _OfAClass(_Watch):
     def __init__(self, case, result, runner):
         super().__init__(case, result, runner)
-        self.tenant, self.class_name = tenant_and_class(result.subject)
+        self.tenant, written = tenant_and_class(result.subject)
+        self.class_name = self.rules.class_of(self.tenant, written)  # As a record has it.
 
 
 class MakesProgress(_OfAClass):
