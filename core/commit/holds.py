@@ -3,12 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 
 from apportion.core.commit.checks import try_start
 from apportion.core.memo import memoized
 from apportion.core.state.draft import Draft, Entry, Start
 from apportion.core.state.jobs import Job
+from apportion.core.state.nodes import NodeSet
 from apportion.core.state.quota.accounts import NODE, Account, Postings
 from apportion.core.state.quota.claims import is_claim
 from apportion.core.state.rights import Rights
@@ -165,26 +167,35 @@ class _Outlook:
         self, job: Job, booked: Mapping[int, Mapping[str, int]], *, at_once: bool
     ) -> tuple[int, ...] | None:
         rooms, used = (self._now, self._used_now) if at_once else (self._later, self._used_later)
-        state, guarantees = self._state, self._state.guarantees
-
-        def allowed(work: Work) -> int:
-            groups = state.nodes.by_pools.values()
-            covered = (
-                g for g in groups if guarantees.covers(self._guarantor, work, g.bit_length() - 1)
-            )
-            return state.eligible(work) & sum(covered)
-
-        search = Search(
-            rooms,
-            allowed,
-            neighbours=self._beside_now if at_once else self._beside_later,
-            booked=booked,
-            preference=self._wait.__getitem__,
+        state, accounts = self._state, self._state.accounts
+        groups = state.nodes.by_pools
+        # Pools whose limits have room for all of it come first; a gang may also lie across them.
+        roomy = sum(
+            nodes
+            for pools, nodes in groups.items()
+            if not any(accounts.exceeded(used, accounts.job_limits(job, pools)))
         )
-        if not (nodes := search.find(job)):
-            return None
-        postings = state.accounts.posted_by(Start(job, nodes).tasks)
-        return None if any(state.accounts.exceeded(used, postings)) else nodes
+
+        def allowed(work: Work, scope: NodeSet) -> NodeSet:
+            covers = state.guarantees.covers
+            covered = (
+                g for g in groups.values() if covers(self._guarantor, work, g.bit_length() - 1)
+            )
+            return state.eligible(work) & sum(covered) & scope
+
+        for scope in dict.fromkeys([roomy, state.nodes.everything * (len(job.tasks) > 1)]):
+            search = Search(
+                rooms,
+                partial(allowed, scope=scope),
+                neighbours=self._beside_now if at_once else self._beside_later,
+                booked=booked,
+                preference=self._wait.__getitem__,
+            )
+            if scope and (nodes := search.find(job)):
+                postings = accounts.posted_by(Start(job, nodes).tasks)
+                if not any(accounts.exceeded(used, postings)):
+                    return nodes
+        return None
 
     def spare(self, start: Start, kept: Postings) -> dict[Account, int]:
         """What borrowers may take, on the job's nodes and under the limits that stop it.

@@ -53,3 +53,11 @@ tenants:
 """
     facts = cluster(node("n", 8, pool="p"), pod("a/all", 8, on="n"), pod("b/one", 1))
     assert victims(plan(facts, text)) == {"a/all"}
+
+
+def test_free_room_in_a_forbidden_pool_does_not_keep_a_budget_in_force():
+    text = "pools: {p: {pool: p}}\ntenants: {a: {guarantee: {GPU: 4}, limit: {GPU@p: 0}}}"
+    borrower = pod("b/all", 4, on="n2", budgets=("b/none",))
+    nodes = node("n1", 4, pool="p"), node("n2", 4)
+    facts = cluster(*nodes, borrower, pod("a/job", 1, age=600), budgets={"b/none": 0})
+    assert victims(plan(facts, text)) == {"b/all"}

@@ -6,25 +6,13 @@ from msgspec.structs import replace
 from apportion.sim.verification.verify import verify
 from apportion.spec.model.cluster import SYSTEM_CRITICAL, PriorityClass
 from apportion.spec.model.constraints import Requirement, Taint
-from apportion.spec.output.verification import name_of
 from support.build import GPU, HOST, cluster, node, pod, policy
+from support.verdicts import NODES, SIXTEEN, failing, results
 
-NODES = node("n1", 8), node("n2", 8)
-SIXTEEN = cluster(*NODES)
 RDMA = "rdma/hca"
 WITH_RDMA = cluster(*(replace(n, allocatable={**n.allocatable, RDMA: 32}) for n in NODES))
 GETS = "guarantee-reclaimable:a"
 BOUNDED = f"aging: 1h\nbounded_pool: p\npools: {{p: {{{HOST}: n1}}}}\n"
-
-
-def results(*texts, facts=SIXTEEN, **options):
-    verification = verify(facts, *map(policy, texts), time_limit=600, **options)
-    return {name_of(result): result for result in verification.results}
-
-
-def failing(*texts, **options):
-    found = results(*texts, **options).items()
-    return {name: result.verdict for name, result in found if result.verdict != "proved"}
 
 
 def owed(amounts):

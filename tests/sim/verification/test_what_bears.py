@@ -6,24 +6,12 @@ from msgspec.structs import replace
 from apportion.sim.verification.verify import verify
 from apportion.spec.model.constraints import CORDON, AffinityTerm, Requirement, Taint, TaskSelector
 from apportion.spec.output.claims import OF_AMOUNTS, Claim, Gap
-from apportion.spec.output.verification import name_of
 from support.build import GPU, HOST, cluster, node, pod, policy
+from support.verdicts import NODES, SIXTEEN, failing, results
 
-NODES = node("n1", 8), node("n2", 8)
-SIXTEEN = cluster(*NODES)
 OWED = "tenants: {a: {guarantee: {GPU: 8}%s}}\n"
 STARTS = "expect: [{name: it, tenant: a, request: {GPU: 1}, tasks: 8, starts_within: 1h}]\n"
 GETS = "guarantee-reclaimable:a"
-
-
-def results(*texts, facts=SIXTEEN, **options):
-    verification = verify(facts, *map(policy, texts), time_limit=600, **options)
-    return {name_of(result): result for result in verification.results}
-
-
-def failing(*texts, **options):
-    found = results(*texts, **options).items()
-    return {name: result.verdict for name, result in found if result.verdict != "proved"}
 
 
 def tainted(*keys):
