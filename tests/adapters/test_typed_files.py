@@ -40,7 +40,7 @@ def refusal(load, file):
         ("tenants: {a: {limit: {cpu:4}}}", "a colon and a space"),
         ("tenants: {a: {<<: {weight: 2}, <<: {weight: 3}}}", "duplicate key '<<'"),
         ("tenants:\n  a:\n    classes:\n    - x,y", "'x,y' is not a name"),
-        ("tenants: {a: {xyzzy: 1}}", "submit_rate, weight."),
+        ("tenants: {a: {xyzzy: 1}}", "tolerations, weight."),
         ("classes: {a: {reclaims: never}}", "move it to a tenant"),
         ("tenants: {a: {evict_for_share: true}}", "move it to the top level"),
         ("tenants: {a: {pools: h100}}", "put it in brackets"),

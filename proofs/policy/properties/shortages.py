@@ -39,6 +39,12 @@ class Shortage:
 
     def suspicion(self, claim: Property, cause: str = "", fix: str = "") -> Finding:
         """A `cause` is added to what is in the way, and a `fix` replaces the usual one."""
+        if self._want.routes and self._want.most_alone < self._want.amount:
+            most = show_amount(self._want.key, self._want.most_alone)
+            message = f"{self._vertex.name} cannot get {self._wanted}: at most {most} is open to it"
+            return claim.refuted(
+                message + cause, fix or self._fix({}), partial(self.candidates, {})
+            )
         message = f"{self._vertex.name} can be kept from {self._wanted}{cause}"
         return claim.doubted(message, partial(self._inquire, cause, fix))
 
