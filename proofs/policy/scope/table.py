@@ -66,8 +66,8 @@ _IN_ANY_STATE = Row(why="The model covers every stage of a task's life at once."
 
 _STAYS = "The nodes and the classes stay as they are, and so do the system's own {task}s."
 _STARTED = (
-    "Whatever runs was started under this policy or is in {source}, and no promise of an earlier "
-    "policy is open."
+    "Whatever runs is in {source}, or was started by the scheduler under this policy and keeps "
+    "the marks that it had then. No promise of an earlier policy is open."
 )
 _ON_TIME = "The scheduler makes a pass in every `tick`, and a {task} stops within its grace."
 _PASSES = Row(_ROOM | OF_VICTIMS, "It is no amount.", assumed=OF_WAITS, assumption=_ON_TIME)
