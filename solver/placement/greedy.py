@@ -15,7 +15,7 @@ from apportion.core.state.rooms import Rooms, Search
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.solver.placement.packing import Packer
-from apportion.solver.placement.scopes import parts, role_scopes, scopes
+from apportion.solver.placement.scopes import parts, role_scopes, scopes, within_limits
 from apportion.solver.problem.candidates import Candidates
 from apportion.solver.problem.costs import Costs
 from apportion.solver.problem.node_arrays import NodeArrays
@@ -151,8 +151,11 @@ class Greedy:
             return None if node is None else (node,)
         chosen: dict[Work, int] = {}
         own = role_scopes(self.draft, self.arrays, job, scope, None)
+        # Across pools, a limit on one of them can have room for only some of the members.
+        is_limited = scope & ~sum(within_limits(self.draft, job.tasks))
         for work in self.largest_first(job):
-            if (node := self.best_node(job, work, scope & own.get(work, scope))) is None:
+            nodes = scope & sum(within_limits(self.draft, [work])) if is_limited else scope
+            if (node := self.best_node(job, work, nodes & own.get(work, scope))) is None:
                 break
             chosen[work] = node
             self.place_on_trial(work, node)

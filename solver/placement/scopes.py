@@ -22,7 +22,7 @@ def scopes(draft: Draft, job: Job, *, evicting: bool = False) -> Iterator[NodeSe
     Victims can make room under a limit, and no preference is worth one.
     """
     state, guarantees = draft.state, draft.guarantees
-    groups = list(state.nodes.by_pools.values()) if evicting else _within_limits(draft, job.tasks)
+    groups = list(state.nodes.by_pools.values()) if evicting else within_limits(draft, job.tasks)
     if len(state.nodes.by_pools) == 1:
         yield from groups
         return
@@ -40,7 +40,7 @@ def scopes(draft: Draft, job: Job, *, evicting: bool = False) -> Iterator[NodeSe
     yield from filter(None, dict.fromkeys([*best_first, *singly, *mixed]))
 
 
-def _within_limits(draft: Draft, works: Sequence[Work]) -> list[NodeSet]:
+def within_limits(draft: Draft, works: Sequence[Work]) -> list[NodeSet]:
     """Each set of nodes that are in the same pools, if limits leave room for the tasks there."""
     accounts, groups = draft.state.accounts, []
     for pools, nodes in draft.state.nodes.by_pools.items():
@@ -61,7 +61,7 @@ def role_scopes(
     def holds(role: list[Work], pool: NodeSet) -> bool:
         nodes = reduce(or_, map(draft.state.eligible, role)) & scope & pool
         if freed is None:
-            nodes &= sum(_within_limits(draft, role))
+            nodes &= sum(within_limits(draft, role))
         return bool(copies(arrays.vector(role[0]), rooms[arrays.mask(nodes)]).sum() >= len(role))
 
     return draft.neighbours.role_scopes(job.tasks, holds)

@@ -369,3 +369,9 @@ def test_a_larger_budget_can_be_given():
     jobs = [job("a1", 3), job("a2", 3), job("b", 2, submit=50, class_name="high", tasks=2)]
     record = run(scenario(jobs, CLASSES, nodes=(4, 4)), time_limit=1)
     assert sum(each.outcome == "evicted" for j in record.jobs for each in j.attempts) == 1
+
+
+def test_a_gang_takes_what_a_limit_on_one_pool_allows_and_the_rest_elsewhere():
+    text = "pools: {p: {kubernetes.io/hostname: n0}}\ntenants: {a: {limit: {GPU@p: 3}}}"
+    jobs = play(job("gang", tasks=7), text=text, nodes=(4, 4))
+    assert sorted(jobs["gang"].attempts[0].nodes) == ["n0"] * 3 + ["n1"] * 4
