@@ -283,10 +283,13 @@ class State:
         if not self.loans.expired and not self.tenants.lent_keys:
             return plain
         waiting = [job for job in self.waiting if job not in self.promises or job in self.holders]
+        # A parent's own work borrows from its children, though its guarantee holds it.
+        of_parents = (job for job in self.running if job.tenant.own_depth < 0)
+        reclaimable = dict.fromkeys([*self.loans.borrowers, *of_parents])
         for key in self.tenants.lent_keys:
             cutter = Cutter(self.tenants, self.nodes, key)
             cutter.cut_bound(self.running, self.terminating)
-            cutter.cut_waiting(waiting, self.loans.borrowers, self.now)
+            cutter.cut_waiting(waiting, reclaimable, self.now)
             accounts = accounts.with_further(cutter.ceilings, cutter.slices)
         if self.loans.expired:
             freezes = self.loans.freezes(self.waiting, plain, self.index.used)

@@ -61,3 +61,9 @@ def test_free_room_in_a_forbidden_pool_does_not_keep_a_budget_in_force():
     nodes = node("n1", 4, pool="p"), node("n2", 4)
     facts = cluster(*nodes, borrower, pod("a/job", 1, age=600), budgets={"b/none": 0})
     assert victims(plan(facts, text)) == {"b/all"}
+
+
+def test_a_child_reclaims_from_its_parents_own_work_in_their_private_part():
+    text = "tenants: {org: {lending_limit: {GPU: 0}}, a: {parent: org, guarantee: {GPU: 8}}}"
+    facts = cluster(node("n", 8), pod("org/all", 8, on="n"), pod("a/one", 1))
+    assert victims(plan(facts, text)) == {"org/all"}

@@ -6,6 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from apportion.core.state.quota.lending import private_parts
 from apportion.core.state.work import Work
 from apportion.proofs.policy.findings import Finding, Property, Question
 from apportion.proofs.policy.model import taints
@@ -48,6 +49,9 @@ def no_access_lost(
             if not new.is_barred(work, group) and _overborrows(new, work, group, resource):
                 cause = "it cannot be taken back, and all is now guaranteed to others"
                 return claim.refuted(f"{message}: {cause}", f"guarantee {heir.name} some")
+            if _is_private(new, work, group, resource):
+                cause = "all of it is private to tenants with a `lending_limit`"
+                return claim.refuted(f"{message}: {cause}", "raise a `lending_limit`")
             if stop := new.stop(work, group):
                 return claim.refuted(f"{message}: {stop}", "raise that")
             for account in new.limits(work, group, resource):
@@ -83,9 +87,24 @@ def _accessible(model: PolicyModel, work: Work, granted: Set[str] = frozenset())
 
 
 def _gets(model: PolicyModel, work: Work, group: NodeGroup, resource: str) -> bool:
-    return bool(model.most(work, group, resource)) and not _overborrows(
-        model, work, group, resource
+    where = model, work, group, resource
+    return bool(model.most(work, group, resource)) and not (
+        _overborrows(*where) or _is_private(*where)
     )
+
+
+def _is_private(model: PolicyModel, work: Work, group: NodeGroup, resource: str) -> bool:
+    """Whether lenders keep all of it. Only a binding promise outranks them."""
+    for key in () if model.policy.binds_promises else group.keys(model.tree.lent_keys, resource):
+        kept = private_parts(model.tree, key)
+        for vertex in reversed((model.tree.root, *work.tenant.path)):
+            below = sum(kept.get(child, 0) for child in vertex.children)
+            most = vertex.limit.get(key) if vertex.depth else model.state.nodes.capacity(key)
+            if below and most is not None and most <= below:
+                return True
+            if kept.get(vertex, 0) > below:  # Its own private part takes it from here on.
+                break
+    return False
 
 
 def _overborrows(model: PolicyModel, work: Work, group: NodeGroup, resource: str) -> bool:

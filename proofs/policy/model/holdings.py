@@ -164,7 +164,7 @@ class Holdings:
         }
 
     def _idle(self) -> list[Holding]:
-        """Elsewhere running work stands in for a private part, if its limits let it."""
+        """At the top level, running work stands in for a private part if its limits let it."""
         tree, variables = self.model.tree, []
         lasting: dict[tuple[Tenant, NodeGroup], list[Holding]] = defaultdict(list)
         for each in (each for each in self.variables if each.sort.kind.lasts):
@@ -176,7 +176,7 @@ class Holdings:
                 busy = {
                     group
                     for group in self.groups
-                    for each in lasting[vertex, group]
+                    for each in (lasting[vertex, group] if vertex.depth == 1 else ())
                     if all(self.ceiling(a) >= kept[vertex] for a in each.accounts if a[0] != NODE)
                 }
                 idle = [
@@ -200,7 +200,8 @@ class Holdings:
         """Bound what is held here. Returns what is held here or below, and the most that can be."""
         below = [self._within_guarantees(child, key) for child in vertex.children]
         here = [holding for holding in self._held[vertex] if holding.sort.group.counts_for(key)]
-        variables = [*here, *(holding for each, _ in below for holding in each)]
+        # A private part that stands idle takes up no guarantee above its tenant's.
+        variables = [*here, *(holding for each, _ in below for holding in each if holding.work)]
         own = most_held(self.model, vertex, key) if here else 0
         # Deeper seats are taken first, so children that are promised too much do get it.
         most = max(own, sum(each for _, each in below))
@@ -217,7 +218,7 @@ class Holdings:
 
     def _with_private(self, vertex: Tenant, key: str, kept: Mapping[Tenant, int]) -> str:
         """Under a limit, each vertex counts for its use or its private part, whichever is more."""
-        own = (h for h in self._owned[vertex] if h.work and h.sort.group.counts_for(key))
+        own = (h for h in self._owned[vertex] if h.sort.group.counts_for(key))
         below = (self._with_private(child, key, kept) for child in vertex.children)
         counted = plus([sum_of(own), *below])
         most = vertex.limit.get(key) if vertex.depth else self.model.state.nodes.capacity(key)

@@ -225,3 +225,16 @@ def test_nothing_starts_for_a_tenant_without_a_namespace():
     text = "tenants: {a: {namespaces: [], guarantee: {GPU: 8}}}\n"
     text += "expect: [{name: it, tenant: a, request: {GPU: 1}, starts_within: 1h}]"
     assert failing(text) == {"expect:it": "refuted"}
+
+
+@pytest.mark.parametrize("limit", ["", ", limit: {GPU: 8}"])
+def test_a_parents_guarantee_can_fill_up_beside_a_childs_idle_private_part(limit):
+    text = f"tenants:\n  a: {{guarantee: {{GPU: 8}}}}\n  o: {{weight: 1{limit}}}\n"
+    text += "  b: {parent: o, guarantee: {GPU: 8}, lending_limit: {GPU: 4}}"
+    assert (results(text)[GETS].verdict == "proved") == bool(limit)
+
+
+def test_keeping_all_the_devices_private_shuts_the_others_out():
+    text = "tenants: {a: {guarantee: {GPU: 16}, lending_limit: {GPU: %d}}, b: {}}"
+    assert failing(text % 16, text % 1) == {}
+    assert failing(text % 16, text % 0) == {"no-access-lost:b/(none)": "refuted"}

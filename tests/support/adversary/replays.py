@@ -8,7 +8,8 @@ from support.adversary.watches import AtMost, MakesProgress, NeverEvicted, NoNew
 
 def replay_fault(case, result, expected):
     jobs = parse_workload(result.counterexample.workload).jobs
-    passes = 100 if result.property == "makes-progress" else 20_000  # Such jobs never finish.
+    # Jobs that make no progress never finish.
+    passes = 100 * len(jobs) if result.property == "makes-progress" else 20_000
 
     def under(rules):
         return Runner().run(rules, jobs, None, passes=passes, quotas=False)

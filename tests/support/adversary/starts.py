@@ -200,7 +200,13 @@ class StartsWithin(_Starts):
 
     def names(self):
         said = re.search("in the namespace (.*?),", self.result.message)
-        return [name for name in super().names() if not said or name in said[1].split(" or ")]
+        rules, written = self.rules, self._expected.class_name or ""
+        # A tenant that only groups others runs its jobs through them.
+        below = [
+            n for n in rules.names if rules.is_within(n, self.tenant) and rules.may_use(n, written)
+        ]
+        names = rules.names_of(self.tenant) or below
+        return [name for name in names if not said or name in said[1].split(" or ")]
 
     def allowed(self, plan):
         return min(self.result.bound, self._expected.starts_within)

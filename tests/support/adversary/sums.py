@@ -22,9 +22,10 @@ def guarantees_fit(case, result):
 
 
 def running_work(case, result):
-    before = dict(_excesses(case.old))
-    for what, excess in _excesses(case.new):
-        if excess > max(0, before.get(what, 0)):
+    """A fault is old if it had that name, or was of the same pods under another."""
+    before = {same: excess for *names, excess in _excesses(case.old) for same in names}
+    for what, pods, excess in _excesses(case.new):
+        if excess > max(0, before.get(what, 0), before.get(pods, 0)):
             return f"the running pods are {excess} past {what}"
     return None
 
@@ -32,14 +33,18 @@ def running_work(case, result):
 def _excesses(rules):
     pods = [pod for pod in rules.cluster.tasks.values() if not pod.immovable]
     for pod in pods:
-        yield f"the classes of {pod.name}", not rules.may_use(pod.namespace, pod.class_name)
+        is_forbidden = not rules.may_use(pod.namespace, pod.class_name)
+        yield f"the classes of {pod.name}", pod.name, is_forbidden
     for name, vertex in rules.tree.named.items():
         for class_name, limit in [(None, vertex.limit), *vertex.terms.class_limits.items()]:
             for key, most in limit.items():
-                held = sum(
-                    pod.request.get(split_pool(key)[0], 0)
+                resource = split_pool(key)[0]
+                held = {
+                    pod.name: pod.request[resource]
                     for pod in pods
                     if rules.is_within(pod.namespace, name) and rules.counts(key, pod.node)
                     if class_name in (None, rules.class_of(pod.namespace, pod.class_name))
-                )
-                yield f"the limit of {name} on {key} for {class_name or 'all'}", held - most
+                    if resource in pod.request
+                }
+                what = f"the limit of {name} on {key} for {class_name or 'all'}"
+                yield what, (resource, *held), sum(held.values()) - most
