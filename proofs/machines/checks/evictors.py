@@ -16,7 +16,7 @@ class _Evictor(NamedTuple):
     nodes: dict[str, str]
     after: set[str]
     facts: object
-    by: int  # Later than this a victim or a pass is late, and a promise may need the room.
+    gone: int  # By when its victims should be.
 
 
 class Evictors:
@@ -33,10 +33,16 @@ class Evictors:
         picture, placed = self._picture, _placements(events)
         has_room = self._attempts() <= self._staying  # No pod is stuck, or has named its node.
         undisturbed = [e for e in self._waiting if has_room and e.facts == self._facts(e.nodes)]
-        undisturbed = [e for e in undisturbed if now <= e.by or not picture.promises]
+        leaving = {task.name for task, _ in picture.bound() if task.terminating}
+        if picture.promises:  # Once a victim or a pass is late, a promise may need the room.
+            tick = picture.policy.tick
+            undisturbed = [
+                e
+                for e in undisturbed
+                if now < e.gone or (now <= e.gone + tick and not e.after & leaving)
+            ]
         self._reached["evictor that a fact disturbs"] += undisturbed != self._waiting
         self._waiting = undisturbed
-        leaving = {task.name for task, _ in picture.bound() if task.terminating}
         for nodes, after, *_ in undisturbed:
             require(placed.keys() >= nodes.keys(), "evictor-starts", "it has lost its room", nodes)
             is_moved = any(placed[name].node != node for name, node in nodes.items())
@@ -58,8 +64,7 @@ class Evictors:
             after = {other for name in nodes for other in placed[name].after}
             if after and (start.victims or known >= nodes.keys()):
                 gone = max(self._picture.tasks[name].until or FOREVER for name in after)
-                by = gone + self._picture.policy.tick
-                self._waiting.append(_Evictor(nodes, after, self._facts(nodes), by))
+                self._waiting.append(_Evictor(nodes, after, self._facts(nodes), gone))
 
     def _needs_company(self, name: str) -> bool:
         task = self._picture.tasks[name]
