@@ -105,13 +105,16 @@ class BruteForce:
         return ROOM[key]
 
     def smaller(self, than, target):
-        """An edit of one or two of the numbers that the policy has."""
+        """An edit of one or two of the numbers that the policy has, emptying no guarantee."""
         for count in (1, 2):
             for numbers in combinations(numbers_of(self.policy), count):
                 for values in product(range(GPUS + 1), repeat=count):
                     pairs = zip(numbers, values, strict=True)
                     edits = tuple(Edit(path=path, before=n, after=new) for (path, n), new in pairs)
-                    is_edit = all(edit.before != edit.after for edit in edits)
+                    is_edit = all(
+                        edit.before != edit.after and (edit.after or edit.path[2] != "guarantee")
+                        for edit in edits
+                    )
                     if is_edit and self.size_of(edits) < than and self.mends(edits, target):
                         return edits
         return None
