@@ -29,6 +29,7 @@ RESOURCES = (
     Resource("v1", "PersistentVolume", "persistentvolumes"),
     Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
     Resource("storage.k8s.io/v1", "StorageClass", "storageclasses"),
+    Resource("storage.k8s.io/v1", "CSINode", "csinodes"),
     Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"),
     Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses"),
     Resource("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", optional=True),

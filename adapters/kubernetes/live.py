@@ -13,10 +13,10 @@ from apportion.adapters.kubernetes.decoding.inventory import Inventory
 from apportion.adapters.kubernetes.decoding.kinds import KIND_OF
 from apportion.adapters.kubernetes.decoding.objects import (
     Object,
-    PersistentVolumeClaim,
     Pod,
     PodSpec,
 )
+from apportion.adapters.kubernetes.decoding.storage import PersistentVolume, PersistentVolumeClaim
 from apportion.adapters.kubernetes.served import Served, alone, entry_of, live_pod
 from apportion.adapters.kubernetes.translation.budgets import read_budgets
 from apportion.adapters.kubernetes.translation.classes import default_class, read_classes
@@ -179,9 +179,9 @@ class LiveCluster:
             self._budgeted.add(subject.namespace)
         elif kind is PersistentVolumeClaim:
             self._stale.update(self._sharing("claim", name))
-        elif kind is objects.PersistentVolume:
+        elif kind is PersistentVolume:
             for each in (old, body):
-                if isinstance(each, objects.PersistentVolume) and (to := each.spec.claim_ref):
+                if isinstance(each, PersistentVolume) and (to := each.spec.claim_ref):
                     self._stale.update(self._sharing("claim", f"{to.namespace}/{to.name}"))
         elif kind in _GROUPS:
             self._stale.update(self._sharing("gang", name))

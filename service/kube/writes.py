@@ -63,6 +63,9 @@ class Writer(Protocol):
 
     def select_node(self, claim: Ref, version: str, node: str) -> None: ...
 
+    def patch(self, path: str, body: Mapping[str, object]) -> None:
+        """A JSON merge patch, which should name the version that it was made for."""
+
     def show(self, pod: Ref, version: str, showing: Showing, since: int) -> None: ...
 
     def note(self, note: Note) -> None: ...
@@ -108,6 +111,9 @@ class ApiWriter:
     def select_node(self, claim: Ref, version: str, node: str) -> None:
         metadata = {"resourceVersion": version, "annotations": {SELECTED_NODE: node}}
         self._send("PATCH", claim.path("persistentvolumeclaims"), {"metadata": metadata})
+
+    def patch(self, path: str, body: Mapping[str, object]) -> None:
+        self._send("PATCH", path, body)
 
     def show(self, pod: Ref, version: str, showing: Showing, since: int) -> None:
         condition = {

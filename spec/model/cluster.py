@@ -35,6 +35,13 @@ class Deletion(Struct, frozen=True):
     due: int  # When its grace ends.
 
 
+class GangTerms(Struct, frozen=True, cache_hash=True):
+    """What a gang needs beyond its minimum. Every member carries the same."""
+
+    minimums: tuple[tuple[str, int], ...] = ()  # Of each role, even one that has no task yet.
+    indivisible: bool = False  # If one member is evicted, all are.
+
+
 class Task(Struct, frozen=True, kw_only=True):
     """One pod or process that has not finished. It waits while `node` is None."""
 
@@ -46,6 +53,8 @@ class Task(Struct, frozen=True, kw_only=True):
     labels: Labels = {}
     constraints: Constraints = Constraints()
     gang: str | None = None  # A key of Cluster.gangs.
+    role: str = ""  # Its part in its gang.
+    gang_terms: GangTerms = GangTerms()
     owner: str | None = None  # What would recreate it, as Kind/name.
     source: str = ""  # The file that it came from.
 

@@ -170,6 +170,14 @@ class Spread(Struct, frozen=True):
     honours_taints: bool = False
 
 
+class Together(Struct, frozen=True):
+    """Tasks of one namespace that name the same group and key run in one domain of that key."""
+
+    group: str
+    key: str  # A label of nodes.
+    required: bool = True
+
+
 class Constraints(Struct, frozen=True, cache_hash=True):
     node_filters: tuple[NodeFilter, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
@@ -177,6 +185,7 @@ class Constraints(Struct, frozen=True, cache_hash=True):
     affinity: tuple[AffinityTerm, ...] = ()
     anti_affinity: tuple[AffinityTerm, ...] = ()
     spread: tuple[Spread, ...] = ()
+    together: tuple[Together, ...] = ()
     # Preferences come as (weight, what); a negative weight is an aversion.
     preferred_nodes: tuple[tuple[int, Selector], ...] = ()
     preferred_neighbours: tuple[tuple[int, AffinityTerm], ...] = ()

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from apportion.adapters.fields import FieldError, show
-from apportion.adapters.kubernetes.decoding import objects
+from apportion.adapters.kubernetes.decoding import objects, storage
 
 _READ_AS: dict[str, dict[str, type[objects.Object]]] = {
     "Node": {"": objects.Node},
@@ -11,9 +11,10 @@ _READ_AS: dict[str, dict[str, type[objects.Object]]] = {
     "Namespace": {"": objects.Namespace},
     "ResourceQuota": {"": objects.ResourceQuota},
     "LimitRange": {"": objects.LimitRange},
-    "PersistentVolume": {"": objects.PersistentVolume},
-    "PersistentVolumeClaim": {"": objects.PersistentVolumeClaim},
-    "StorageClass": {"storage.k8s.io": objects.StorageClass},
+    "PersistentVolume": {"": storage.PersistentVolume},
+    "PersistentVolumeClaim": {"": storage.PersistentVolumeClaim},
+    "StorageClass": {"storage.k8s.io": storage.StorageClass},
+    "CSINode": {"storage.k8s.io": storage.CSINode},
     "Deployment": {"apps": objects.Deployment, "extensions": objects.Deployment},
     "Job": {"batch": objects.BatchJob},
     "PriorityClass": {"scheduling.k8s.io": objects.PriorityClass},
@@ -34,8 +35,9 @@ CLUSTER_SCOPED = frozenset(
     (
         objects.Node,
         objects.Namespace,
-        objects.PersistentVolume,
-        objects.StorageClass,
+        storage.PersistentVolume,
+        storage.StorageClass,
+        storage.CSINode,
         objects.PriorityClass,
         objects.WorkloadPriorityClass,
         objects.RuntimeClass,

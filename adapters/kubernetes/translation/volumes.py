@@ -6,11 +6,11 @@ from functools import cached_property
 
 from apportion.adapters.fields import FieldError
 from apportion.adapters.kubernetes.decoding.inventory import Entry, Inventory
-from apportion.adapters.kubernetes.decoding.objects import (
+from apportion.adapters.kubernetes.decoding.objects import Volume
+from apportion.adapters.kubernetes.decoding.storage import (
     PersistentVolume,
     PersistentVolumeClaim,
     StorageClass,
-    Volume,
 )
 from apportion.adapters.kubernetes.translation.pods import LivePod
 from apportion.adapters.kubernetes.translation.selectors import node_terms

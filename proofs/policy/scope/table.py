@@ -227,7 +227,7 @@ _TASK = {
     **dict.fromkeys(("name", "owner", "source"), _WORDS),
     "labels": Row(why="Only constraints read them, which have their own rows."),
     "constraints": Row(why="Each kind has its own row."),
-    "gang": _CLUSTER["gangs"],
+    **dict.fromkeys(("gang", "role", "gang_terms"), _CLUSTER["gangs"]),
     "immovable": _FACT,
     "fixed": _FACT,
     "service": Row(why="All endless work is taken to run for ever."),
@@ -253,7 +253,7 @@ _TASK = {
 }
 
 _CONSTRAINTS = {
-    **dict.fromkeys(("node_filters", "affinity", "spread"), _OWN_CHOICE),
+    **dict.fromkeys(("node_filters", "affinity", "spread", "together"), _OWN_CHOICE),
     "tolerations": _OF_WORK,
     "host_ports": Row(OF_VICTIMS, "The job of a claim asks for no port."),
     "anti_affinity": Row(
