@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
-from itertools import combinations, islice
 
 from apportion.core.state.draft import Draft, Entry, Start
 from apportion.core.state.jobs import Gang
 from apportion.core.state.nodes import contains
 from apportion.core.state.observed.tracked import refusal_budget
+from apportion.core.state.quorums import can_spare, quorums
 from apportion.core.state.quota.accounts import NODE, Account, Postings
 from apportion.core.state.quota.claims import is_claim
 from apportion.core.state.state import State
@@ -17,15 +17,13 @@ from apportion.spec.model.events import EvictionReason
 from apportion.spec.model.proposal import Code, Refusal
 from apportion.spec.rules import capacity, preemption
 
-_MOST_QUORUMS = 64
-
 
 def check_last(draft: Draft, entry: Entry) -> Iterator[Refusal]:
     """What is wrong with the start just pushed, whatever comes after it."""
     state, job = draft.state, entry.start.job
     if not job.ready:
         yield Refusal(Code.NOT_READY, job.name, "gated, unsupported or of an incomplete gang")
-    if job.gang and not preemption.is_whole(_members(draft, job.gang), job.gang.quorum):
+    if job.gang and not job.gang.is_whole(_members(draft, job.gang)):
         yield Refusal(Code.NOT_READY, job.name, "its gang would not be whole")
     if job.gang and job.gang.running and all(work in draft.gone for work in job.gang.running):
         yield Refusal(Code.GANG_BROKEN, job.name, job.gang.name)
@@ -48,9 +46,9 @@ def check_last(draft: Draft, entry: Entry) -> Iterator[Refusal]:
         yield from _check_victims(draft, entry)
 
 
-def _members(draft: Draft, gang: Gang) -> int:
-    staying = sum(work not in draft.gone for work in gang.running)
-    return staying + sum(work in draft.placed for work in gang.waiting)
+def _members(draft: Draft, gang: Gang) -> list[Work]:
+    staying = [work for work in gang.running if work not in draft.gone]
+    return staying + [work for work in gang.waiting if work in draft.placed]
 
 
 def _check_neighbours(draft: Draft, start: Start) -> list[Refusal]:
@@ -85,8 +83,7 @@ def _check_victims(draft: Draft, entry: Entry) -> Iterator[Refusal]:
             if not may_go and not (overrides and is_own):
                 yield Refusal(Code.BUDGET_EXCEEDED, job.name, budget)
     for gang in gang_shares(state, entry.start.victims):
-        staying = sum(work not in draft.gone for work in gang.running)
-        if not preemption.is_whole(staying, gang.quorum) or (not staying and _members(draft, gang)):
+        if _members(draft, gang) and not can_spare(state, gang, gang.running, draft.gone):
             yield Refusal(Code.GANG_BROKEN, job.name, gang.name)
     if state.has_claims:
         # It starts only once those in its room are gone, and must still be gone in time itself.
@@ -169,10 +166,4 @@ def reprieves(draft: Draft, victims: Collection[Work]) -> Iterator[tuple[Work, .
     yield from ((victim,) for victim in victims if not draft.state.job_of[victim].gang)
     for gang, going in gang_shares(draft.state, victims).items():
         dead = all(member in draft.gone for member in gang.running)
-        yield from quorums(gang, going) if dead else zip(going)
-
-
-def quorums(gang: Gang, among: Sequence[Work]) -> Iterable[tuple[Work, ...]]:
-    """Sets of these members that would keep a gang alive: all of them, up to a fixed number."""
-    size = max(1, min(gang.quorum, len(among)))
-    return islice(combinations(among, size), max(_MOST_QUORUMS, len(among)))
+        yield from quorums(draft.state, gang, going) if dead else zip(going)

@@ -1,9 +1,10 @@
 """The jobs that tasks form."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from operator import attrgetter
 
 from msgspec import Struct
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import Amounts, add_to
+from apportion.spec.model.cluster import Task
 from apportion.spec.model.tenants import Tenant
 from apportion.spec.rules import preemption
 
@@ -21,22 +23,55 @@ _PREEMPTS, _PREEMPTIBLE = attrgetter("preempts"), attrgetter("preemptible")
 class Gang:
     name: str
     min_member: int | None
-    running: list[Work] = field(default_factory=list)  # In the order in which they started.
+    running: list[Work] = field(default_factory=list)  # Its core first, each as they started.
     waiting: list[Work] = field(default_factory=list)  # Oldest first.
+    minimums: Mapping[str, int] = field(default_factory=dict)  # By role; none is zero.
+    indivisible: bool = False
 
-    @property
+    @cached_property
     def quorum(self) -> int:
         """The members that keep it alive. Of unknown size, it needs all that run."""
-        return len(self.running) if self.min_member is None else self.min_member
+        if self.min_member is None:
+            return len(self.running)
+        return max(self.min_member, sum(self.minimums.values()))
+
+    @property
+    def is_joint(self) -> bool:
+        """Whether the loss of one member can be that of others."""
+        return self.quorum > 1 or bool(self.minimums) or self.indivisible
+
+    def is_whole(self, members: Collection[Work]) -> bool:
+        return is_whole([work.task for work in members], self.quorum)
 
     @cached_property
     def yields(self) -> bool:
         """A task that only waits cannot change the terms on which the others run."""
         return all(work.may_yield for work in self.running or self.waiting)
 
-    @property
+    @cached_property
     def incomplete(self) -> bool:
-        return self.min_member is None or len(self.running) + len(self.waiting) < self.min_member
+        return self.min_member is None or not self.is_whole(self.running + self.waiting)
+
+
+def minimums_of(tasks: Iterable[Task]) -> dict[str, int]:
+    """Where members disagree, as while their PodGroup is being edited, the most that any says."""
+    minimums: dict[str, int] = {}
+    for terms in dict.fromkeys(task.gang_terms for task in tasks):
+        minimums |= {role: n for role, n in terms.minimums if n > minimums.get(role, 0)}
+    return minimums
+
+
+def short_roles(tasks: Iterable[Task], minimums: Mapping[str, int]) -> dict[str, int]:
+    """How many each role lacks."""
+    return dict(Counter(minimums) - Counter(task.role for task in tasks)) if minimums else {}
+
+
+def is_whole(tasks: Collection[Task], min_member: int) -> bool:
+    """Whether these members are enough for their gang and for each of its roles, or are none."""
+    counts = Counter(task.role for task in tasks)
+    return preemption.is_whole(len(tasks), min_member) and all(
+        preemption.has_role(counts[role], least) for role, least in minimums_of(tasks).items()
+    )
 
 
 Role = tuple[Work, ...]
@@ -57,6 +92,7 @@ class Job(Struct, eq=False, gc=False):
     gang: Gang | None = None
     follows: "Job | None" = None  # The waiting gang to which this is an extra member.
     core: "Job | None" = None  # The quorum, waiting or running, above which this may not stand.
+    is_core: bool = False  # It is, or completes, the quorum of a gang that has extra members.
 
     def __repr__(self) -> str:
         return self.name
@@ -97,16 +133,6 @@ class Job(Struct, eq=False, gc=False):
     def rejoins(self) -> Gang | None:
         """Its gang, if that runs already."""
         return self.gang if self.gang and self.gang.running else None
-
-    @property
-    def is_core(self) -> bool:
-        """Whether it is, or completes, the quorum of a gang that has extra members."""
-        gang = self.gang
-        if gang is None or not 1 < gang.quorum < len(gang.running) + len(gang.waiting):
-            return False
-        if self.tasks[0].task.node:
-            return len(self.tasks) == gang.quorum
-        return len(gang.running) < gang.quorum and self.follows is None
 
     @property
     def opts_out(self) -> bool:
@@ -184,6 +210,9 @@ def single_job(work: Work) -> Job:
 def form_gang(name: str, min_member: int | None, members: Iterable[Work]) -> tuple[Gang, list[Job]]:
     """A gang and its jobs, from its members that are not terminating."""
     gang, members = Gang(name, min_member), sorted(members, key=attrgetter("created", "name"))
+    if min_member is not None:
+        gang.minimums = minimums_of(work.task for work in members)
+    gang.indivisible = any(work.task.gang_terms.indivisible for work in members)
     for work in members:
         (gang.running if work.task.node else gang.waiting).append(work)
     # A member that comes back joins as an extra. Back in the core, it could cost that its standing.
@@ -220,17 +249,20 @@ def form_gang(name: str, min_member: int | None, members: Iterable[Work]) -> tup
         """
         for work in works:
             job = add([work], work.priority, work.created, follows)
-            if core and gang.quorum > 1 and work.preemptible:
+            if core and gang.is_joint and work.preemptible:
                 job.core = core
                 if not work.task.node:
                     job.priority = min(job.priority, max(each.priority for each in core.tasks))
 
     # Where members differ, a gang attacks with its lowest priority and defends with its highest.
     # The other way round, two such gangs could evict each other for ever.
-    core = gang.running[: gang.quorum]
+    core, extras = _split(gang.running, gang.minimums, gang.quorum)
+    gang.running = core + extras
     running = add(core, max(work.priority for work in core), members[0].created) if core else None
-    add_extras(gang.running[gang.quorum :], running)
-    missing = len(gang.waiting) if gang.incomplete else max(0, gang.quorum - len(gang.running))
+    add_extras(extras, running)
+    lacking = short_roles((work.task for work in gang.running), gang.minimums)
+    missing = max(sum(lacking.values()), gang.quorum - len(gang.running))
+    missing = len(gang.waiting) if gang.incomplete else missing
     # Victims have gone for a nominated core, so an older member that returns does not undo it.
     is_nominated = sum(bool(work.task.nominated) for work in gang.waiting) >= missing
     # As an extra, a protected member would shield a core that rule 8 had let borrow.
@@ -239,7 +271,28 @@ def form_gang(name: str, min_member: int | None, members: Iterable[Work]) -> tup
         key=lambda w: (_is_held_back(w), is_nominated and not w.task.nominated, w.preemptible),
     )
     # Members with an affinity are placed last, when what they want to be near has a place.
-    core = sorted(candidates[:missing], key=lambda work: bool(work.constraints.affinity))
+    core, extras = _split(candidates, lacking, missing)
+    core.sort(key=lambda work: bool(work.constraints.affinity))
     leader = add(core, min(work.priority for work in core), members[0].created) if core else None
-    add_extras(candidates[missing:], leader or running, leader)
+    add_extras(extras, leader or running, leader)
+    if gang.is_joint and len(members) > gang.quorum:
+        if leader and not gang.incomplete:
+            leader.is_core = True
+        elif running:
+            running.is_core = True
     return gang, jobs
+
+
+def _split(
+    works: Sequence[Work], minimums: Mapping[str, int], size: int
+) -> tuple[list[Work], list[Work]]:
+    """The first of each role up to its minimum and then the first others up to `size`; the rest."""
+    wanted, core = dict(minimums), set[Work]()
+    for work in works if wanted else ():
+        if wanted.get(work.task.role):
+            wanted[work.task.role] -= 1
+            core.add(work)
+    if core and not works[0].preemptible and all(map(_PREEMPTIBLE, core)):
+        core.add(works[0])  # It shields the others, so they stand or fall with it.
+    core.update(islice((work for work in works if work not in core), max(0, size - len(core))))
+    return [work for work in works if work in core], [work for work in works if work not in core]

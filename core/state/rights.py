@@ -109,7 +109,7 @@ class Evictions:
         loads, excesses = standing.guarantees.loads, standing.shares and standing.shares.excesses
         # A gang goes whole, so a member that holds nothing must not shield the others.
         of_gang = defaultdict[Gang | None, frozenset[str]](frozenset)
-        for job in (job for job in loads if job.gang and job.gang.quorum > 1):
+        for job in (job for job in loads if job.gang and job.gang.is_joint):
             of_gang[job.gang] |= frozenset(loads[job])
         for job in self._running:
             holds = of_gang.get(job.gang) or frozenset(loads.get(job, ()))

@@ -15,6 +15,7 @@ from ortools.sat.python.cp_model import IntVar, LinearExpr
 
 from apportion.core.state.affinity.relations import NO_DOMAIN, Mark
 from apportion.core.state.jobs import Gang, Job
+from apportion.core.state.quorums import minimums
 from apportion.core.state.quota.accounts import NODE, Account
 from apportion.core.state.work import Work
 from apportion.solver.placement.greedy import Greedy
@@ -174,7 +175,9 @@ class Model:
             going = [var for work in alive if (var := self.victim(work)) is not None]
             whole = self.whole[gang] = self.flag()
             self.cp.add(sum(going) == len(alive)).only_enforce_if(whole)
-            self.cp.add(sum(going) <= spare_members(gang, len(alive))).only_enforce_if(~whole)
+            for minimum in minimums(self.state, gang, alive):
+                leaving = sum(self.gone.get(work, 0) for work in minimum.members)
+                self.cp.add(leaving <= minimum.spare).only_enforce_if(~whole)
             if gang in joining or any(work in self.draft.placed for work in gang.waiting):
                 self.cp.add(whole == 0)
 
@@ -200,11 +203,6 @@ def _row(
         [(number, var, amount // unit) for number, var, amount in arriving],
         {work: amount // unit for work, amount in leaving.items()},
     )
-
-
-def spare_members(gang: Gang, alive: int) -> int:
-    """How many members can go while the gang lives on."""
-    return max(0, alive - max(1, gang.quorum))
 
 
 def one_by_one(jobs: Iterable[Job]) -> list[list[Work]]:

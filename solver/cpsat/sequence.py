@@ -7,14 +7,15 @@ from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 
 from ortools.sat.python import cp_model
-from ortools.sat.python.cp_model import IntVar
+from ortools.sat.python.cp_model import IntVar, LinearExpr
 
-from apportion.core.commit.checks import gang_shares, quorums
+from apportion.core.commit.checks import gang_shares
 from apportion.core.state.draft import Start
 from apportion.core.state.jobs import Gang, Job
+from apportion.core.state.quorums import minimums, quorums
 from apportion.core.state.quota.accounts import Account
 from apportion.core.state.work import Work
-from apportion.solver.cpsat.model import Model, Row, Terms, spare_members, weighted
+from apportion.solver.cpsat.model import Model, Row, Terms, weighted
 from apportion.solver.cpsat.sequence_neighbours import add_neighbour_rules
 from apportion.solver.cpsat.sequence_standing import Standings
 
@@ -71,11 +72,15 @@ class Sequenced:
     def _dead_after(self, job: Job, gang: Gang) -> IntVar:
         """Whether the gang is all gone once this job has evicted. If not, it keeps its quorum."""
         alive = [work for work in gang.running if work not in self._model.draft.gone]
-        so_far = (self.evicts[each] for each in self._jobs[: self._jobs.index(job) + 1])
-        going = sum(evicts[work] for evicts in so_far for work in alive if work in evicts)
+        so_far = [self.evicts[each] for each in self._jobs[: self._jobs.index(job) + 1]]
+
+        def going(works: Sequence[Work]) -> LinearExpr:
+            return weighted((evicts[w], 1) for evicts in so_far for w in works if w in evicts)
+
         dead = self._model.flag()
-        self._cp.add(going == len(alive)).only_enforce_if(dead)
-        self._cp.add(going <= spare_members(gang, len(alive))).only_enforce_if(~dead)
+        self._cp.add(going(alive) == len(alive)).only_enforce_if(dead)
+        for minimum in minimums(self._state, gang, alive):
+            self._cp.add(going(minimum.members) <= minimum.spare).only_enforce_if(~dead)
         return dead
 
     def _need(self, job: Job | None, going: dict[Work, IntVar], dead: dict[Gang, IntVar]) -> None:
@@ -88,7 +93,7 @@ class Sequenced:
             causes = list(self._obstructions(job, {victim: goes}))
             self._cp.add_bool_or(causes).only_enforce_if([goes, ~dead[gang]] if gang else [goes])
         for gang, among in gang_shares(self._state, going).items():
-            for quorum in quorums(gang, among):
+            for quorum in quorums(self._state, gang, among):
                 flags = {victim: going[victim] for victim in quorum}
                 causes = list(self._obstructions(job, flags))
                 self._cp.add_bool_or(causes).only_enforce_if([dead[gang], *flags.values()])

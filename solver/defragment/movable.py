@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from apportion.core.cycle import Outcome
 from apportion.core.state.nodes import NOWHERE
+from apportion.core.state.quorums import can_spare
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.spec.model.cluster import Cluster
@@ -30,21 +31,21 @@ class Movable:
         ]
         self._budgets = State(replace(cluster, tasks={}), state.policy, state.now, state).budgets
         self._spent: Counter[str] = Counter()
-        self._members = Counter(t.gang for t in cluster.tasks.values() if t.gang and t.node)
-        self._quorums = {name: gang.quorum for name, gang in state.gangs.items()}
+        self._state, self._gone = state, {work.name for work in outcome.draft.gone}
 
     def allows(self, works: Collection[Work]) -> bool:
         """Whether these may all go at once, beside those that are spent."""
         budgets = Counter(budget for work in works for budget in work.budgets)
-        gangs = Counter(work.task.gang for work in works if work.task.gang)
+        going = self._gone | {work.name for work in works}
+        gangs = {self._state.gangs[work.task.gang] for work in works if work.task.gang}
         return all(
             preemption.may_disrupt(self._spent[name] + count, self._budgets[name])
             for name, count in budgets.items()
         ) and all(
-            (left := self._members[name] - count) and preemption.is_whole(left, self._quorums[name])
-            for name, count in gangs.items()
+            can_spare(self._state, gang, gang.running, {w for w in gang.running if w.name in going})
+            for gang in gangs
         )
 
     def spend(self, works: Collection[Work]) -> None:
         self._spent.update(budget for work in works for budget in work.budgets)
-        self._members.subtract(work.task.gang for work in works if work.task.gang)
+        self._gone.update(work.name for work in works)

@@ -5,7 +5,8 @@ from collections.abc import Container, Sequence
 
 from apportion.core.commit.checks import is_in_the_way, overdrawn, reprieves
 from apportion.core.state.draft import Draft
-from apportion.core.state.jobs import Job
+from apportion.core.state.jobs import Gang, Job
+from apportion.core.state.quorums import essential
 from apportion.core.state.quota.accounts import NODE, Account, Postings
 from apportion.core.state.quota.claims import claimed
 from apportion.core.state.quota.standing import Located
@@ -26,6 +27,7 @@ class VictimSelection:
         self._draft, self._state, self._candidates = draft, draft.state, candidates
         self._costs, self._job, self._among = costs, job, among
         self._postings: dict[Work, Postings] = {}
+        self._gangs: dict[Gang, tuple[list[Work], set[Work]]] = {}
         self.victims: list[Work] = []
 
     def undo(self) -> None:
@@ -106,8 +108,8 @@ class VictimSelection:
             return []
         unit = [work]
         if gang := self._state.job_of[work].gang:
-            alive = [member for member in gang.running if member not in draft.gone]
-            if len(alive) <= gang.quorum:
+            alive, essentials = self._alive(gang)
+            if work in essentials:
                 if gang is self._job.gang or any(m in draft.placed for m in gang.waiting):
                     return []
                 unit = alive
@@ -120,7 +122,15 @@ class VictimSelection:
         )
         return unit if affordable else []
 
+    def _alive(self, gang: Gang) -> tuple[list[Work], set[Work]]:
+        """Its members that are left, and those of them that it cannot lose."""
+        if gang not in self._gangs:
+            alive = [member for member in gang.running if member not in self._draft.gone]
+            self._gangs[gang] = alive, essential(self._state, gang, alive)
+        return self._gangs[gang]
+
     def _take(self, unit: Sequence[Work]) -> bool:
+        self._gangs.clear()
         for victim in unit:
             self._draft.evict(victim, self._job)
             self.victims.append(victim)

@@ -8,6 +8,7 @@ import numpy as np
 
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NOWHERE
+from apportion.core.state.quorums import essential
 from apportion.core.state.quota import accounts
 from apportion.core.state.quota.accounts import Account
 from apportion.core.state.quota.claims import claimed
@@ -103,8 +104,8 @@ class Candidates:
         """How many tasks go if each does."""
         sizes = np.ones(len(self.nodes), dtype=np.int64)
         for gang in self._state.gangs.values():
-            if len(gang.running) <= gang.quorum:
-                sizes[[self.index[w] for w in gang.running if w in self.index]] = len(gang.running)
+            essentials = essential(self._state, gang, gang.running) if gang.running else ()
+            sizes[[self.index[w] for w in essentials if w in self.index]] = len(gang.running)
         return sizes
 
     @cached_property

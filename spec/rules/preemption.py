@@ -16,6 +16,16 @@ def is_whole(members: int, min_member: int) -> bool:
     return members == 0 or members >= min_member
 
 
+def has_role(members: int, least: int) -> bool:
+    """A gang that runs at all has enough of each role."""
+    return members >= least
+
+
+def spare_members(members: int, least: int) -> int:
+    """How many of a gang, or of one of its roles, may go while the gang lives on."""
+    return max(0, members - least)
+
+
 def seat_order(preemptible: bool, priority: int, created: int) -> tuple[bool, int, int]:
     """The order in which running jobs take up a guarantee."""
     return preemptible, -priority, created
