@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from apportion.core.cycle import Outcome
 from apportion.core.explain.diagnoses import Diagnosis
+from apportion.core.explain.readers import Reader, reader_of
 from apportion.core.explain.waiting import why_waiting
 from apportion.core.ledger.delays import AWAITS_RETRY, AWAITS_VOLUME
 from apportion.core.state.jobs import Job
@@ -12,10 +13,8 @@ from apportion.service.kube.writes import Showing
 from apportion.solver.autoscale.demand import growth, is_at_limit
 from apportion.spec.model.amounts import add_to
 from apportion.spec.model.events import Placed
-from apportion.spec.output.phrases import show
 from apportion.spec.output.plan import PendingReason as Reason
-from apportion.spec.output.units import show_names, show_time
-from apportion.spec.output.vocabulary import KUBE
+from apportion.spec.output.units import show_time
 
 UNSCHEDULABLE = "Unschedulable"
 """The cluster autoscaler adds nodes for a pod whose PodScheduled is False for just this reason."""
@@ -43,10 +42,11 @@ def notices(outcome: Outcome) -> Iterator[tuple[str, Notice]]:
     """By the name of the pod, the most pressing first."""
     for work, event in outcome.placed.items():
         if event.after:
-            yield work.name, _of_nominee(event)
+            yield work.name, _of_nominee(event, reader_of(outcome.before, work.name))
     used = dict(outcome.draft.used)
     for job, diagnosis in why_waiting(outcome).items():
-        notice = _of_waiting(diagnosis, _reason(outcome, job, diagnosis, used))
+        reader = reader_of(outcome.before, job.name)
+        notice = _of_waiting(diagnosis, _reason(outcome, job, diagnosis, used), reader)
         # The API server itself says of a gated pod that it is gated.
         yield from ((work.name, notice) for work in job.tasks if not work.task.gates)
 
@@ -68,20 +68,20 @@ def _reason(
     return UNSCHEDULABLE
 
 
-def _of_waiting(diagnosis: Diagnosis, reason: str) -> Notice:
+def _of_waiting(diagnosis: Diagnosis, reason: str, reader: Reader) -> Notice:
     promise = "" if diagnosis.start_by is None else f", start_by {show_time(diagnosis.start_by)}"
     headline = f"{diagnosis.reason}{promise}: "
-    message = show(diagnosis.cause, KUBE)
+    message = reader.show(diagnosis.cause)
     if diagnosis.reason in _NODES_WOULD_HELP and reason != UNSCHEDULABLE:
         message += "; new nodes would not help, as a limit would stop it then"
     return Notice(headline, Showing(reason, (headline + message)[:_LONGEST_MESSAGE]))
 
 
-def _of_nominee(event: Placed) -> Notice:
+def _of_nominee(event: Placed, reader: Reader) -> Notice:
     if event.after in ((AWAITS_VOLUME,), (AWAITS_RETRY,)):
         reason = "Provisioning" if event.after == (AWAITS_VOLUME,) else "Backoff"
         what = event.after[0]
     else:
-        reason, what = "Preempting", f"{show_names(event.after)} to be gone"
+        reason, what = "Preempting", f"{reader.names(event.after)} to be gone"
     headline = f"room is held on {event.node}: "
     return Notice(headline, Showing(reason, f"{headline}it waits for {what}", event.node))
