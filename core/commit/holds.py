@@ -11,6 +11,7 @@ from apportion.core.memo import memoized
 from apportion.core.state.draft import Draft, Entry, Start
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NodeSet
+from apportion.core.state.quorums import essential
 from apportion.core.state.quota.accounts import NODE, Account, Postings
 from apportion.core.state.quota.claims import is_claim
 from apportion.core.state.rights import Rights
@@ -147,8 +148,9 @@ class _Outlook:
         }
         for gang in state.gangs.values():  # A core member may be able to go only with all others.
             longest = max((delays.get(work) or 0 for work in gang.running), default=0)
-            core = gang.running[: gang.quorum] if longest and gang.quorum > 1 else ()
-            delays |= {work: longest for work in core if delays.get(work) is not None}
+            if longest and gang.is_joint:
+                core = *state.job_of[gang.running[0]].tasks, *essential(state, gang, gang.running)
+                delays |= {work: longest for work in core if delays.get(work) is not None}
         used = dict(state.used)
         add_to(used, state.accounts.held_by(w for w in delays if delays[w] == 0), -1)
         self._used_now, self._now = used, Rooms(state, used)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from apportion.core.state.draft import Draft
+from apportion.core.state.quorums import spared_of
 from apportion.core.state.rights import Exposure, Rights
 from apportion.core.state.rooms import Rooms
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import add_to
-from apportion.spec.rules import preemption
 from apportion.spec.rules.preemption import Powers
 
 
@@ -91,8 +91,10 @@ class PreemptionEstimator:
             if gang:
                 alive = [work for work in gang.running if work not in gone]
                 leaving = [work for work in alive if work in works]
-                while leaving and not preemption.is_whole(len(alive) - len(leaving), gang.quorum):
-                    del going[leaving.pop(0)]
+                if len(leaving) < len(alive):
+                    spared = spared_of(self._state, gang, alive, reversed(leaving))
+                    for work in set(leaving).difference(spared):
+                        del going[work]
         return list(going)
 
     def _without(self, narrower: FreedRoom, works: list[Work]) -> FreedRoom:

@@ -303,6 +303,7 @@ def _about(job: Job, misses: Misses) -> Phrase:
     rules = {
         "pod affinity": any(work.constraints.affinity for work in job.tasks),
         "`required_topology`": any(work.terms.required_topology for work in job.tasks),
+        "topology": any(each.required for work in job.tasks for each in work.constraints.together),
         "`one_pool_per_role`": any(map(keeps_to_one_pool, job.tasks)),
         "anti-affinity": any(work.constraints.anti_affinity for work in job.tasks),
         "spread": any(work.constraints.spread for work in job.tasks),

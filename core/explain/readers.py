@@ -20,7 +20,7 @@ _NAMED = re.compile(
 )
 _TENANTS = frozenset({"tenant", "by", "lane"})  # The values of a phrase that name one.
 # These repeat what the pod itself says, which could be a guess at another's name.
-_OWN_WORDS = frozenset({"fields", "gates", "resource", "key"})
+_OWN_WORDS = frozenset({"fields", "gates", "resource", "key", "role"})
 
 
 class Reader:

@@ -62,9 +62,11 @@ def _facts(state: State, work: Work, words: Vocabulary) -> Iterator[str]:
     yield f"{named} priority {work.priority}; it {preempts} and {preemptible}."
     if work.task.gang in state.gangs:
         gang = state.gangs[work.task.gang]
-        needs = "an unknown number of" if gang.min_member is None else gang.min_member
+        needs = "an unknown number of" if gang.min_member is None else gang.quorum
+        roles = [f"{least} {role}" for role, least in sorted(gang.minimums.items())]
+        among = f" ({show_names(roles)})" if roles else ""
         yield (
-            f"Its gang {gang.name} needs {needs} {words.task}s: "
+            f"Its gang {gang.name} needs {needs} {words.task}s{among}: "
             f"{len(gang.running)} run and {len(gang.waiting)} wait."
         )
     if work.task.node:

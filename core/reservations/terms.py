@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from apportion.core.reservations.calendar import Calendar
 from apportion.core.state.bookings import stored
+from apportion.core.state.quorums import can_spare
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.spec.model.cluster import FOREVER
@@ -80,7 +81,7 @@ class _Stopper:
             if claimant in gang.waiting:
                 return []  # Its gang would gain nothing, or start first and take the room back.
             alive = [member for member in gang.running if member not in self.stopped]
-            going = going if preemption.is_whole(len(alive) - 1, gang.quorum) else alive
+            going = going if can_spare(state, gang, alive, going) else alive
         spent = self._spent + Counter(budget for each in going for budget in each.task.budgets)
         if not all(
             preemption.may_disrupt(n, state.cluster.budgets[name]) for name, n in spent.items()

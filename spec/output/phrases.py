@@ -55,6 +55,9 @@ class Say(Enum):
     BACKS_OFF = "it will be retried, but not until {until:time}"
     GANG_UNSIZED = "{words.source} does not give the size of gang {gang}"
     GANG_SHORT = "gang {gang} has {exist} of the {size} {words.task}s that it needs"
+    GANG_LACKS_ROLE = (
+        "gang {gang} has {exist} of the {size} {words.task}s that it needs in the role {role}"
+    )
     NO_NODES = "{words.source} holds no node"
     TOO_LARGE = "too large even for the empty cluster; {misses}"
     CONSTRAINED = "its constraints leave no place that is large enough; {misses}"

@@ -114,7 +114,7 @@ def shielded_gangs(model: PolicyModel, _: Policy | None) -> Iterator[Gap]:
     names = [
         gang.name
         for gang in dump.gangs.values()
-        if gang.quorum > 1 and not all(work.preemptible for work in gang.running)
+        if gang.is_joint and not all(work.preemptible for work in gang.running)
         if (core := dump.job_of[gang.running[0]]) in dump.loans.borrowers and core.preemptible
     ]
     if names:
