@@ -23,6 +23,7 @@ from apportion.spec.model.policy import Policy
 POLICY_KEY = "policy.yaml"
 
 _POLL_SECONDS = 1.0
+_STORED = "the stored policy"
 _log = logging.getLogger(__name__)
 
 
@@ -70,16 +71,28 @@ class News(NamedTuple):
 
 
 class Policies:
-    def __init__(self, source: Source, metrics: Metrics, wake: Callable[[], None]) -> None:
-        """Raises InputError for an invalid policy: there is no earlier one to keep."""
+    def __init__(
+        self,
+        source: Source,
+        metrics: Metrics,
+        wake: Callable[[], None],
+        stored: Callable[[], str | None] = lambda: None,
+    ) -> None:
+        """Raises InputError for an invalid policy, unless a `stored` one can run in its place."""
         self._source, self._wake = source, wake
-        text = source.read()
-        self.in_force = text, parse_policy(text, source.name)
+        self._is_refusing = False
+        try:
+            text = source.read()
+            self.in_force = text, parse_policy(text, source.name)
+        except InputError as error:
+            if (fallback := _usable(stored)) is None:
+                raise
+            _log.error("The stored policy runs, since the one given cannot: %s", error)
+            self.in_force, self._is_refusing = fallback, True
         self.earlier: tuple[str, ...] = ()  # The fingerprints of those before it, oldest first.
         self.cluster: Cluster | None = None  # While this replica leads.
         self.news: deque[News] = deque(maxlen=20)
         self._is_examined = source is NO_SOURCE  # Whether its faults have been told.
-        self._is_refusing = False
         self._lock = threading.Lock()  # A verdict must not overwrite what `resume` has found.
         self._judged: str | None = None  # The last text, or error, that has had its answer.
         self._stopped = threading.Event()
@@ -104,7 +117,7 @@ class Policies:
         if stored is None:
             return
         try:
-            policy = parse_policy(stored, "the stored policy")
+            policy = parse_policy(stored, _STORED)
         except InputError as error:
             self._tell("PolicyUnproved", f"{self._source.name} runs unchecked in place of {error}")
             return
@@ -176,6 +189,15 @@ class Policies:
             _log.log(logging.WARNING if warning else logging.INFO, "%s", line)
         self.news.append(News(reason, _abridged(lines), warning))
         self._wake()
+
+
+def _usable(stored: Callable[[], str | None]) -> tuple[str, Policy] | None:
+    try:
+        text = stored()
+        return None if text is None else (text, parse_policy(text, _STORED))
+    except (InputError, KubeError) as error:
+        _log.warning("no stored policy can be read: %s", error)
+        return None
 
 
 def _warnings(found: Findings) -> list[str]:

@@ -12,6 +12,7 @@ from apportion.service.kube.election import Election
 from apportion.service.kube.policies import Policies, Source
 from apportion.service.kube.probes import listen
 from apportion.service.kube.status import StatusPage
+from apportion.service.kube.stored_state import Store
 from apportion.service.kube.writes import ApiWriter
 from apportion.service.loop import Loop
 from apportion.service.metrics import Metrics
@@ -29,7 +30,7 @@ class Scheduler:
         self._client, self._namespace = client, namespace
         self._metrics = metrics = Metrics()
         self._may_make_namespace = True
-        self._policies = Policies(source, metrics, self._wake)
+        self._policies = Policies(source, metrics, self._wake, self._stored_policy)
         self._election = election = Election(client, namespace, on_change=self._wake)
         self._adapter = KubeAdapter(
             client,
@@ -70,6 +71,10 @@ class Scheduler:
             probes.shutdown()
         if self._adapter.fatal:
             raise self._adapter.fatal
+
+    def _stored_policy(self) -> str | None:
+        writer = ApiWriter(self._client, self._namespace, 0)  # Loading writes nothing.
+        return Store(self._client, writer, self._namespace).load().policy
 
     def _make_namespace(self) -> None:
         """For an administrator who tries it before applying any manifest."""

@@ -94,6 +94,36 @@ def test_a_replica_that_starts_on_a_refused_policy_keeps_the_stored_one(cluster,
     cluster.wait_until_bound("a")
 
 
+def test_a_restart_on_an_invalid_policy_runs_the_stored_one(cluster, scheduler, standby):
+    cluster.create(node("n1"), pod("a", gpus=1))
+    scheduler.start(_limit(0))
+    wait_until_told(cluster, "a", "of its 0")
+    scheduler.stop()
+    scheduler.start("tenants: {default: {limt: {GPU: 2}}}")
+    assert "The stored policy runs" in scheduler.log
+    assert "write limit" in wait_for_event(cluster, "PolicyRefused")
+    assert scheduler.metric("policy_refused") == 1
+    standby.launch("--policy-configmap", "missing")
+    wait_for(lambda: standby.get("/readyz"))
+    assert standby.metric("policy_refused") == 1
+    cluster.create(pod("b", gpus=1))
+    wait_until_told(cluster, "b", "of its 0")
+    scheduler.write_policy(_limit(1))
+    cluster.wait_until_bound("a")
+    assert scheduler.metric("policy_refused") == 0
+    scheduler.stop()
+    cluster.create(pod("c", gpus=1))
+    wait_until_told(cluster, "c", "of its 1")
+
+
+def test_an_invalid_policy_exits_where_none_is_stored(cluster, scheduler):
+    scheduler.write_policy("tenants: {default: {limt: {GPU: 2}}}")
+    scheduler.launch()
+    assert (scheduler.process.wait(90), scheduler.stop()) == (2, 2)
+    assert "write limit" in scheduler.log
+    assert cluster.get("ConfigMap", "apportion-state", NAMESPACE) is None
+
+
 @pytest.mark.parametrize("at_start_up", [True, False])
 def test_a_warning_of_verify_is_logged_and_in_the_event(cluster, scheduler, at_start_up):
     misspelt = "tenants: {web: {limit: {GPUs: 1}}}"
