@@ -108,6 +108,7 @@ class Loop:
         now = self._now = max(self._now, int(begin))  # A clock that steps back undoes nothing.
         state = self._adapter.observe(now)
         self._metrics.lead(state is not None)
+        self._metrics.chargeback.observe(state)
         pause: float = _LONGEST_SLEEP
         if state is None:
             self._last = None

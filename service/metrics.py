@@ -16,20 +16,22 @@ from apportion.core.explain.report import tenant_uses
 from apportion.core.explain.waiting import why_waiting
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
+from apportion.service.chargeback import Chargeback, in_units
 from apportion.service.reservation_changes import Change, reservation_changes
 from apportion.sim.metrics.fairness import fairness_now
-from apportion.spec.model.amounts import CPU, add_to, split_pool
+from apportion.spec.model.amounts import SLOTS, add_to
 from apportion.spec.model.events import Evicted, Placed, Promised, TimedOut, Withdrawn
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 OTHER = "(other)"
 MOST_TENANTS, MOST_CLASSES, MOST_RESOURCES = 200, 30, 30
-"""Beside those that the policy names. Later ones share the label OTHER."""
+"""Beside those that an administrator has named. Later ones share the label OTHER."""
 
 _WAITS = (1, 10, 60, 300, 1800, 3600, 4 * 3600, 24 * 3600)
 _CYCLES = (0.001, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)
 _Values = dict[str, dict[tuple[str, ...], float]]  # By gauge, then by labels.
 _GAUGES = {
+    "capacity": ("What the nodes offer.", "resource"),
     "tenant_held": ("What a tenant and those below it hold.", "tenant", "resource"),
     "tenant_guarantee": ("What a tenant is guaranteed.", "tenant", "resource"),
     "tenant_limit": ("The most that a tenant may hold.", "tenant", "resource"),
@@ -101,7 +103,9 @@ class Metrics(Collector):
             "When the leader last ran a cycle, or found that none was needed.",
             registry=registry,
         )
+        self.chargeback = Chargeback(self._whose, self._resource_in)
         ProcessCollector(registry=registry)
+        registry.register(self.chargeback)
         registry.register(self)
 
     def render(self) -> bytes:
@@ -134,6 +138,7 @@ class Metrics(Collector):
     def record(self, outcome: Outcome, seconds: float) -> None:
         state = outcome.before
         self._cycles.observe(seconds)
+        self.chargeback.record(outcome)
         for change, _ in reservation_changes(outcome):
             self._reservations.labels(change).inc()
         for event in outcome.events:
@@ -169,14 +174,17 @@ class Metrics(Collector):
 
     def _measure_holdings(self, outcome: Outcome, values: _Values) -> None:
         state = outcome.before
+        for key, amount in state.nodes.totals.items():
+            values["capacity"][(key,)] = in_units(key, amount)
         for use in tenant_uses(outcome):
             tenant = self._tenant(use.tenant, named=use.tenant in state.policy.tenants)
             values["tenant_share"][(tenant,)] += state.share(use.after) / state.whole_share
             kinds = {"held": use.after, "guarantee": use.guarantee, "limit": use.limit}
             for kind, amounts in kinds.items():
                 for key, amount in amounts.items():
-                    resource = self._resource(key, named=key in use.guarantee or key in use.limit)
-                    values[f"tenant_{kind}"][tenant, resource] += _in_units(key, amount)
+                    is_named = key in use.guarantee or key in use.limit
+                    resource = key if is_named else self._resource_in(state, key)
+                    values[f"tenant_{kind}"][tenant, resource] += in_units(key, amount)
         own: dict[str, dict[str, int]] = defaultdict(dict)
         by_class: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
         for work in (*state.staying, *outcome.placed):
@@ -185,7 +193,7 @@ class Metrics(Collector):
                 add_to(by_class[self._whose(state, work)], work.request)
         for whose, amounts in by_class.items():
             for key, amount in amounts.items():
-                values["class_held"][*whose, self._resource(key)] += _in_units(key, amount)
+                values["class_held"][*whose, self._resource_in(state, key)] += in_units(key, amount)
         waiting = {job.tenant.name for job in why_waiting(outcome)}
         shares = {name: state.share(own[name]) / state.whole_share for name in waiting}
         values["fairness_index"][()] = fairness_now(state.policy, shares)
@@ -204,10 +212,11 @@ class Metrics(Collector):
         tenant, name, policy = work.tenant.name, work.class_name, state.policy
         return (
             self._tenant(tenant, named=tenant in policy.tenants),
-            self._class(name, named=name in policy.classes),
+            self._class(
+                name, named=name in policy.classes or name in state.cluster.classes or not name
+            ),
         )
 
-
-def _in_units(key: str, amount: int) -> float:
-    """Cores, bytes or devices."""
-    return amount / 1000 if split_pool(key)[0] == CPU else amount
+    def _resource_in(self, state: State, key: str) -> str:
+        """A tenant that makes up resources must not crowd out those that the nodes have."""
+        return self._resource(key, named=key == SLOTS or key in state.nodes.totals)

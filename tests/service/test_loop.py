@@ -1,43 +1,13 @@
 import threading
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from apportion.core.cycle import run_cycle
-from apportion.core.state.fold import fold
-from apportion.core.state.state import State
 from apportion.service import metrics as metrics_module
 from apportion.service.advisor import replay
-from apportion.service.loop import Loop
-from apportion.service.metrics import Metrics
 from apportion.solver.search import propose
-from support.build import GPU, NOW, cluster, node, pod, policy, state
-
-
-class Desk:
-    """An adapter that commits whatever it is handed."""
-
-    def __init__(self, facts, text="", **options):
-        self.cluster, self.policy, self.now, self.cycles = facts, policy(text), NOW, 0
-        self.metrics = Metrics()
-        self.loop = Loop(self, self.metrics, clock=lambda: self.now, **options)
-
-    def observe(self, now):
-        return self.cluster and State(self.cluster, self.policy, now)
-
-    def apply(self, outcome):
-        self.cycles += 1
-        self.cluster = fold(self.cluster, outcome.events, self.policy)
-        return outcome
-
-    def samples(self, name):
-        families = text_string_to_metric_families(self.metrics.render().decode())
-        return {
-            tuple(value for _, value in sorted(sample.labels.items())): sample.value
-            for family in families
-            for sample in family.samples
-            if sample.name == f"apportion_{name}"
-        }
+from support.build import GPU, NOW, cluster, node, pod, state
+from support.service.desk import Desk
 
 
 def test_no_cycle_runs_until_a_fact_changes_or_an_alarm_rings():
