@@ -51,10 +51,6 @@ class _Page(msgspec.Struct):
     items: list[msgspec.Raw] | None
 
 
-class _Discovery(msgspec.Struct):
-    resources: list[dict[str, object]]
-
-
 class _Request(NamedTuple):
     method: str
     target: str
@@ -131,25 +127,6 @@ class Client:
             if not found.metadata.next_page:
                 return Listing(items, found.metadata.resource_version)
             paging["continue"] = found.metadata.next_page
-
-    def list_if_served(self, path: str, query: Query | None = None) -> Listing | None:
-        """None if the server has no such kind, as when an add-on is not installed."""
-        try:
-            return self.list_all(path, query)
-        except ApiError as error:
-            # Rights are checked first, so even a kind that does not exist can be forbidden.
-            if error.status == 404 or (error.status == 403 and not self._serves(path)):
-                return None
-            raise
-
-    def _serves(self, path: str) -> bool:
-        parts = path.split("/")
-        try:
-            answer = self.request("GET", "/".join(parts[: 4 if parts[1] == "apis" else 3]))
-            served = msgspec.json.decode(answer, type=_Discovery).resources
-        except (ApiError, msgspec.DecodeError) as error:
-            return not (isinstance(error, ApiError) and error.status == 404)
-        return any(each["name"] == parts[-1] for each in served)
 
     def stream(self, path: str, query: Query, *, silence: float) -> Stream:
         """A GET that is read line by line, and fails after `silence` seconds without a byte."""

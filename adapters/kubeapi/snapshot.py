@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from apportion.adapters.kubeapi.client import PAGE_SIZE, Client
+from apportion.adapters.kubeapi.discovery import Discovery, UnreadableVersionError, by_kind
 from apportion.adapters.kubeapi.errors import ApiError, KubeError
 from apportion.adapters.kubeapi.resources import RESOURCES, Resource
 from apportion.adapters.kubernetes.decoding.inventory import Inventory
@@ -45,18 +46,21 @@ def read_live_cluster(kubeconfig: Source, context: str | None, files: Sequence[S
 
 def _read(client: Client, inventory: Inventory, resources: Sequence[Resource]) -> list[str]:
     """Returns the kinds that are forbidden."""
-    forbidden = []
-    for resource in resources:
-        fetch = client.list_if_served if resource.optional else client.list_all
+    forbidden, discovery = [], Discovery(client)
+    for name, versions in by_kind(resources).items():
         try:
-            listing = fetch(resource.path)
+            if (resource := discovery.choose(versions)) is None:
+                continue
+            items = client.list_all(resource.path).items
+        except UnreadableVersionError as error:
+            inventory.warn(str(error))
         except ApiError as error:
             if error.status != 403:
                 raise
-            forbidden.append(resource.name)
+            forbidden.append(name)
         else:
-            if listing and listing.items:
-                Reader(inventory, client.address).read_text(_as_list(resource, listing.items))
+            if items:
+                Reader(inventory, client.address).read_text(_as_list(resource, items))
     return forbidden
 
 

@@ -5,12 +5,14 @@ import math
 import random
 import threading
 import time
+from collections.abc import Callable
 from contextlib import closing
 from typing import Protocol
 
 import msgspec
 
-from apportion.adapters.kubeapi.client import Client, Query
+from apportion.adapters.kubeapi.client import Client, Listing, Query
+from apportion.adapters.kubeapi.discovery import FRESH_SECONDS, UnreadableVersionError
 from apportion.adapters.kubeapi.errors import ApiError, KubeError, UnreachableError
 from apportion.adapters.kubeapi.stream import Stream
 
@@ -50,9 +52,9 @@ _versions = msgspec.json.Decoder(_Versioned)
 class Watcher:
     """Lists `path`, then watches it, on a thread of its own.
 
-    An `optional` kind that the server does not serve is empty, and is looked for again every
-    `absent_seconds`. The server is asked to end each watch after `watch_seconds`, so a connection
-    that is silent for a third longer is dead.
+    `locate` says where the kind is now, if it can move. One that is nowhere is empty, and is looked
+    for again every `absent_seconds`. The server is asked to end each watch after `watch_seconds`,
+    so a connection that is silent for a third longer is dead.
     """
 
     def __init__(
@@ -62,20 +64,20 @@ class Watcher:
         sink: Sink,
         *,
         query: Query | None = None,
-        optional: bool = False,
+        locate: Callable[[], str | None] | None = None,
         relist_seconds: float = 1800,
-        absent_seconds: float = 10,
+        absent_seconds: float = FRESH_SECONDS,
         watch_seconds: int = 30,
     ) -> None:
         self.path = path
         self.synced = threading.Event()  # The sink has had its first list.
         self.error: Exception | None = None  # Why the sink may be behind, until it is over.
         self._client, self._sink, self._query = client, sink, dict(query or {})
-        self._optional, self._absent_seconds = optional, absent_seconds
+        self._locate, self._absent_seconds = locate, absent_seconds
         self._relist_seconds, self._watch_seconds = relist_seconds, watch_seconds
         self._version: str | None = None
         self._relist_at = 0.0
-        self._absent = False
+        self._present: bool | None = None  # As of the last list.
         self._lock = threading.Lock()
         self._stopped = threading.Event()
         self._stream: Stream | None = None
@@ -129,15 +131,36 @@ class Watcher:
 
     def _list(self) -> None:
         self._version = None
-        fetch = self._client.list_if_served if self._optional else self._client.list_all
-        items, version = fetch(self.path, self._query) or ([], None)
+        listing, unreadable = None, None
+        try:
+            listing = self._fetch()
+        except UnreadableVersionError as error:
+            unreadable = error  # No operator can mend that, so it must not hold up all the rest.
+            self._note(error)
+        items, version = listing or ([], None)
         if self._stopped.is_set():
             return
-        if not (version is None and self._absent):
+        if listing or self._present is not False:
             self._sink.replace(items)
-        self._version, self._absent, self.error = version, version is None, None
+        self._version, self._present, self.error = version, listing is not None, unreadable
         self._relist_at = time.monotonic() + self._relist_seconds * random.uniform(0.8, 1)
         self.synced.set()
+
+    def _fetch(self) -> Listing | None:
+        if self._locate is None:
+            return self._client.list_all(self.path, self._query)
+        # A server that is starting can leave a kind out of discovery, so the last path goes first.
+        if self._present:
+            try:
+                return self._client.list_all(self.path, self._query)
+            except ApiError as error:
+                # Rights are checked first, so even a kind that is gone can be forbidden.
+                if error.status not in (403, 404):
+                    raise
+        if (path := self._locate()) is None:
+            return None
+        self.path = path
+        return self._client.list_all(path, self._query)
 
     def _watch(self, version: str) -> None:
         seconds = max(1, math.ceil(min(self._watch_seconds, self._relist_at - time.monotonic())))

@@ -3,11 +3,13 @@
 import threading
 from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
 
 from apportion.adapters.kubeapi import Client, Watcher
+from apportion.adapters.kubeapi.discovery import Discovery, by_kind
 from apportion.adapters.kubeapi.resources import NODES, PODS, RESOURCES, Resource
 from apportion.adapters.kubeapi.watcher import Sink
 from apportion.adapters.kubernetes.decoding.kinds import type_of
@@ -79,16 +81,21 @@ class Informer:
         """With no `scheduler_name`, every pod is ours. `relay` stands before each kind's inbox."""
         self.live = LiveCluster()
         self.pods: dict[str, Seen] = {}
+        self.discovery = Discovery(client)
         self._scheduler_name = scheduler_name
         self._inboxes: list[_Inbox] = []
         self._watchers: list[Watcher] = []
-        for resource in (*_WORKLOADS, *RESOURCES):
+        for versions in by_kind((*_WORKLOADS, *RESOURCES)).values():
+            resource = versions[0]
             if kind := type_of(resource.api_version, resource.kind):
                 self._inboxes.append(inbox := _Inbox(kind, wake))
-                sink = relay(kind, inbox)
-                watcher = Watcher(client, resource.path, sink, optional=resource.optional)
+                locate = partial(self._locate, versions) if resource.optional else None
+                watcher = Watcher(client, resource.path, relay(kind, inbox), locate=locate)
                 self._watchers.append(watcher)
                 watcher.start()
+
+    def _locate(self, versions: list[Resource]) -> str | None:
+        return chosen.path if (chosen := self.discovery.choose(versions)) else None
 
     def stop(self) -> None:
         for watcher in self._watchers:

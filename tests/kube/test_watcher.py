@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from apportion.adapters.kubeapi import Client, Watcher
-from support.kube.cluster import node, path_of, pod
+from support.kube.cluster import node, path_of
 from support.kube.plane import HOST, wait_for
 from support.service.relay import Relay
 
@@ -131,30 +131,6 @@ def test_a_sink_that_fails_gets_a_new_list(cluster, watch):
     _, mirror = watch(mirror=Faulty())
     cluster.create(node("a"))
     mirror.comes_to_hold("a")
-
-
-def test_a_kind_may_appear_and_vanish(cluster, watch):
-    group = "watched.example.com"
-    _, mirror = watch(f"/apis/{group}/v1/podgroups", optional=True, absent_seconds=0.1)
-    assert (mirror.lists, mirror.objects) == (1, {})
-    for name in "ab":
-        cluster.install_pod_groups(group, "v1")
-        cluster.create(
-            {"apiVersion": f"{group}/v1", "kind": "PodGroup", "metadata": {"name": name}}
-        )
-        mirror.comes_to_hold(name)
-        cluster.delete("CustomResourceDefinition", f"podgroups.{group}")
-        wait_for(lambda: not cluster.get("CustomResourceDefinition", f"podgroups.{group}"))
-        mirror.comes_to_hold()
-
-
-def test_a_forbidden_kind_is_never_taken_for_empty_unless_it_is_absent(cluster, watch):
-    cluster.create(pod("p"))
-    watcher, mirror = watch(path_of("Pod"), user={"as": "nobody"}, optional=True)
-    assert (watcher.error.status, watcher.synced.is_set(), mirror.lists) == (403, False, 0)
-    for group in ("absent.example.com", "scheduling.k8s.io"):
-        watcher, mirror = watch(f"/apis/{group}/v1/podgroups", user={"as": "nobody"}, optional=True)
-        assert (watcher.error, mirror.lists) == (None, 1)
 
 
 def test_stopping_ends_the_thread(cluster, watch):

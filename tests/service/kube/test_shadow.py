@@ -33,7 +33,7 @@ class Stage:
         self.now, self.pods, self.watches = 1_800_000_000.0, {}, {}
         monkeypatch.setattr(informer, "Watcher", self._watcher)
 
-    def _watcher(self, client, path, sink, optional):
+    def _watcher(self, client, path, sink, locate):
         (synced := threading.Event()).set()
         watch = SimpleNamespace(path=path, sink=sink, synced=synced, error=None, start=lambda: None)
         return self.watches.setdefault(path, watch)

@@ -1,0 +1,174 @@
+"""Kinds are found in whichever version the API server serves, and none is lost in silence."""
+
+import json
+import threading
+
+import pytest
+
+from apportion.adapters.kubeapi import Client, Watcher
+from apportion.adapters.kubeapi.discovery import Discovery, UnreadableVersionError
+from apportion.adapters.kubeapi.resources import Resource
+from apportion.adapters.kubeapi.snapshot import read_live_cluster
+from apportion.spec.errors import InputError
+from support.kube.cluster import ignoring, node, path_of, pod
+from support.kube.plane import wait_for
+
+KUEUE, PLURAL = "kueue.x-k8s.io", "workloadpriorityclasses"
+READ = [Resource(f"{KUEUE}/{v}", "WorkloadPriorityClass", PLURAL, True) for v in ("v3", "v2")]
+
+
+class Definition:
+    """Of Kueue's priority classes."""
+
+    def __init__(self, cluster):
+        self._cluster, self._name = cluster, f"{PLURAL}.{KUEUE}"
+
+    def serve(self, *served):
+        schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        versions = [
+            {
+                "name": name,
+                "served": name in served,
+                "storage": name == "v2",
+                "schema": {"openAPIV3Schema": schema},
+            }
+            for name in ("v1beta1", "v2", "v3", "v9")
+        ]
+        names = {"kind": "WorkloadPriorityClass", "plural": PLURAL}
+        spec = {"group": KUEUE, "scope": "Cluster", "names": names, "versions": versions}
+        body = {"metadata": {"name": self._name}, "spec": spec}
+        with ignoring(409):
+            self._cluster.request("POST", path_of("CustomResourceDefinition"), body)
+        self._cluster.patch("CustomResourceDefinition", self._name, body)
+        self._wait_until_listed(served)
+
+    def add(self, version, name):
+        body = {"apiVersion": f"{KUEUE}/{version}", "kind": "WorkloadPriorityClass", "value": 77}
+        path = f"/apis/{KUEUE}/{version}/{PLURAL}"
+        self._cluster.request("POST", path, body | {"metadata": {"name": name}})
+
+    def remove(self):
+        self._cluster.delete("CustomResourceDefinition", self._name)
+        wait_for(lambda: not self._cluster.get("CustomResourceDefinition", self._name))
+        self._wait_until_listed(())
+
+    def _wait_until_listed(self, served):
+        discovery = Discovery(self._cluster.client, 0)
+        wait_for(lambda: set(discovery._served(KUEUE, PLURAL)) == {f"{KUEUE}/{v}" for v in served})
+
+
+class Versions:
+    """The version in which a sink last got each object."""
+
+    def __init__(self):
+        self.objects, self.lists = {}, []
+
+    def replace(self, objects):
+        bodies = [json.loads(bytes(raw)) for raw in objects]
+        self.objects = {b["metadata"]["name"]: b["apiVersion"].split("/")[1] for b in bodies}
+        self.lists.append(sorted(self.objects))
+
+    def change(self, type, raw):
+        body = json.loads(bytes(raw))
+        self.objects[name := body["metadata"]["name"]] = body["apiVersion"].split("/")[1]
+        if type == "DELETED":
+            del self.objects[name]
+
+
+@pytest.fixture
+def definition(cluster):
+    yield (definition := Definition(cluster))
+    definition.remove()
+
+
+@pytest.fixture
+def watch(plane):
+    started = []
+
+    def watch(**user):
+        client = Client.from_kubeconfig(plane.write_kubeconfig({"token": plane.token, **user}))
+        discovery, sink = Discovery(client, 0.1), Versions()
+
+        def locate():
+            return (chosen := discovery.choose(READ)) and chosen.path
+
+        watcher = Watcher(client, "", sink, locate=locate, absent_seconds=0.1, watch_seconds=1)
+        started.append((watcher, client))
+        watcher.start()
+        wait_for(lambda: watcher.synced.is_set() or watcher.error)
+        return watcher, sink
+
+    yield watch
+    for watcher, client in started:
+        watcher.stop()
+        client.close()
+
+
+def test_a_kind_is_followed_as_it_is_installed_upgraded_and_removed(definition, watch, caplog):
+    watcher, sink = watch()
+    assert (sink.lists, watcher.error) == ([[]], None)
+    definition.serve("v1beta1", "v2")
+    definition.add("v1beta1", "high")
+    wait_for(lambda: sink.objects == {"high": "v2"})
+    before = len(sink.lists)
+    definition.serve("v2", "v3")
+    definition.serve("v3")
+    wait_for(lambda: sink.objects == {"high": "v3"})
+    assert [] not in sink.lists[before:]
+    definition.serve("v9")
+    wait_for(lambda: isinstance(watcher.error, UnreadableVersionError) and not sink.objects)
+    assert f"{PLURAL}.{KUEUE} is served only as {KUEUE}/v9" in caplog.text
+    definition.remove()
+    wait_for(lambda: watcher.error is None)
+
+
+def test_a_forbidden_kind_is_never_taken_for_empty_unless_it_is_absent(definition, watch, caplog):
+    early, sink = watch(**{"as": "nobody"})
+    assert (early.error, sink.lists) == (None, [[]])
+    definition.serve("v2")
+    late, sink = watch(**{"as": "nobody"})
+    assert (late.error.status, late.synced.is_set(), sink.lists) == (403, False, [])
+    wait_for(lambda: early.error)
+    assert f'cannot list resource "{PLURAL}"' in caplog.text
+
+
+def test_absent_kinds_share_one_request(cluster, monkeypatch):
+    asked, request = [], cluster.client.request
+    monkeypatch.setattr(
+        cluster.client, "request", lambda *args: asked.append(args) or request(*args)
+    )
+    discovery, found = Discovery(cluster.client, 1000), []
+
+    def look(index):
+        found.append(discovery.choose([Resource(f"g{index}.example.com/v1", "A", "as", True)]))
+
+    threads = [threading.Thread(target=look, args=[index]) for index in range(12)]
+    for each in (threading.Thread.start, threading.Thread.join):
+        list(map(each, threads))
+    monkeypatch.undo()
+    assert (found, asked) == ([None] * 12, [("GET", "/apis")])
+
+
+def test_the_path_of_an_object_is_one_that_the_server_answers(cluster):
+    cluster.create(node("n"), pod("p"))
+    discovery = Discovery(cluster.client)
+    for group, plural, name in (
+        ("", "pods", "default/p"),
+        ("", "nodes", "n"),
+        ("rbac.authorization.k8s.io", "clusterroles", "view"),
+    ):
+        found = cluster.request("GET", discovery.path_of(group, plural, name))
+        assert found["metadata"]["name"] == name.split("/")[-1]
+    assert discovery.path_of("absent.example.com", "things", "default/p") is None
+
+
+def test_a_snapshot_says_what_it_cannot_read(cluster, definition, plane):
+    cluster.create(node("n"))
+    assert read_live_cluster(plane.kubeconfig, None, []).warnings == ()
+    definition.serve("v9")
+    (warning,) = read_live_cluster(plane.kubeconfig, None, []).warnings
+    assert f"{PLURAL}.{KUEUE} is served only as {KUEUE}/v9" in warning
+    nobody = plane.write_kubeconfig({"token": plane.token, "as": "nobody"})
+    definition.serve("v1beta1")
+    with pytest.raises(InputError, match="may not list nodes"):
+        read_live_cluster(nobody, None, [])
