@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from apportion.adapters.kubernetes.decoding.objects import SELECTED_NODE
 from apportion.core.cycle import Outcome
 from apportion.core.ledger.delays import AWAITS_VOLUME
 from apportion.service.kube.feed import Feed
@@ -29,6 +30,12 @@ class Provisioning:
         self._feed = feed
         self._selections: dict[Ref, _Selection] = {}
         self.failures: dict[Ref, VolumeFailed] = {}  # For the leader's next look.
+
+    def patches(self, outcome: Outcome) -> Iterator[tuple[str, dict[str, object]]]:
+        """Paths, with the merge patches that should now be sent to them."""
+        for claim, version, node in self.claims_to_tell(outcome):
+            metadata = {"resourceVersion": version, "annotations": {SELECTED_NODE: node}}
+            yield claim.path("persistentvolumeclaims"), {"metadata": metadata}
 
     def claims_to_tell(self, outcome: Outcome) -> Iterator[tuple[Ref, str, str]]:
         """Those, with their versions, that should now be given a node."""
