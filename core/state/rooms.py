@@ -1,13 +1,14 @@
 """Free room by node, and a bounded search for a place for one job in it."""
 
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import reduce
 from itertools import accumulate
-from operator import or_
+from operator import and_, or_
 from typing import Protocol
 
+from apportion.core.state.affinity.groups import Groups, has_groups
 from apportion.core.state.affinity.neighbours import Neighbours
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import Nodes, NodeSet, members, node_set
@@ -93,17 +94,17 @@ class Search:
         self._booked: dict[int, dict[str, int]] = defaultdict(dict)
         self._booked.update({node: dict(amounts) for node, amounts in (booked or {}).items()})
         self._scope: NodeSet = -1
-        self._role_scopes: Mapping[Work, NodeSet] = {}
+        self._groups: Groups | None = None
         self._full: dict[Hashable, NodeSet] = {}  # By kind of task: what `take` has used up.
         self.gave_up = False
 
     def find(self, job: Job) -> tuple[int, ...] | None:
         """A node for each task. None proves that there is no place, unless `gave_up`."""
         enclosures = self._neighbours.enclosures(job.tasks) if self._neighbours else None
+        self._groups, self._scope = None, -1
+        if self._neighbours and len(job.roles) > 1 and has_groups(self._neighbours, job.tasks):
+            self._groups = Groups(self._neighbours, job.tasks, self._candidates, self._places)
         for self._scope in [-1] if enclosures is None else enclosures:
-            self._role_scopes = {}
-            if self._neighbours and len(job.roles) > 1:
-                self._role_scopes = self._neighbours.role_scopes(job.tasks, self._holds)
             if self._passes_counting(job) and (nodes := self._descend(job)):
                 return nodes
         return None
@@ -111,6 +112,7 @@ class Search:
     def _descend(self, job: Job) -> tuple[int, ...] | None:
         tasks = list(job.tasks)
         if not any(work.constraints.affinity for work in tasks):
+            tasks = self._groups.in_order(tasks) if self._groups else tasks
             tasks.sort(key=lambda work: self._candidates(work).bit_count())
         # Where no order of choices can do better than another, the first dead end is final.
         ties = self._neighbours.ties if self._neighbours else lambda _: None
@@ -154,6 +156,8 @@ class Search:
 
     def _passes_counting(self, job: Job) -> bool:
         """Whether each role would fit, were it alone."""
+        if self._groups:
+            return bool(self._groups.holding(self._groups.root, self._scope))
         for role in job.roles:
             places = (self._copies(role[0], node) for node in members(self._candidates(role[0])))
             if not any(count >= len(role) for count in accumulate(places)):
@@ -161,25 +165,32 @@ class Search:
         return True
 
     def _candidates(self, work: Work) -> NodeSet:
-        scope = self._scope & self._role_scopes.get(work, -1)
-        scope &= ~self._full.get(_kind(work), 0) if self._full else -1
+        scope = self._scope & (~self._full.get(_kind(work), 0) if self._full else -1)
         return scope & self._allowed(work) & self._rooms.fitting(work.request)
 
-    def _holds(self, role: list[Work], domain: NodeSet) -> bool:
-        nodes = reduce(or_, map(self._candidates, role)) & domain
-        places = accumulate(self._copies(role[0], node) for node in members(nodes))
-        return any(count >= len(role) for count in places)
+    def _places(self, works: tuple[Work, ...], nodes: NodeSet) -> int:
+        least = reduce(and_, (Counter(work.request) for work in works))
+        return sum(self._room_for(least, node) for node in members(nodes))
 
     def _copies(self, work: Work, node: int) -> int:
+        return self._room_for(work.request, node)
+
+    def _room_for(self, request: Amounts, node: int) -> int:
         booked = self._booked.get(node, {})
         fits = (
             (self._rooms.free(node, resource) - booked.get(resource, 0)) // amount
-            for resource, amount in work.request.items()
+            for resource, amount in request.items()
         )
         return max(0, min(fits, default=_UNLIMITED))
 
     def _options(self, work: Work) -> Iterator[int]:
         nodes = self._candidates(work)
+        if groups := self._groups:
+            within = self._scope
+            for group in groups.paths[work]:
+                domains = groups.holding if groups.is_free(group) else groups.domains
+                within = sum(domains(group, within))
+            nodes &= within
         for _, closed in self._neighbours.objections(work) if self._neighbours else ():
             nodes &= ~closed
         order = sorted(members(nodes), key=self._preference) if self._preference else members(nodes)
@@ -187,5 +198,7 @@ class Search:
 
     def _book(self, work: Work, node: int, times: int) -> None:
         add_to(self._booked[node], work.request, times)
+        if self._groups:
+            self._groups.forget(node)
         if self._neighbours:
             (self._neighbours.add if times > 0 else self._neighbours.remove)(work, node)

@@ -8,8 +8,9 @@ from apportion.core.state.nodes import NodeSet, node_set
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.solver.autoscale.node_stock import Stock
+from apportion.solver.placement.domains import Domains
 from apportion.solver.placement.greedy import Greedy
-from apportion.solver.placement.scopes import parts, scopes
+from apportion.solver.placement.scopes import scopes
 from apportion.solver.placement.turns import Turns
 from apportion.solver.problem.node_arrays import fits
 
@@ -46,33 +47,36 @@ class Expansion:
         if any(work.name not in self._stock.choices for work in job.tasks):
             return False
         draft, arrays = self._greedy.draft, self._greedy.arrays
-        within = [
-            part for scope in scopes(draft, job) for part in parts(draft, arrays, job, scope, None)
-        ]
+        choosers = (Domains(draft, arrays, job, scope) for scope in scopes(draft, job))
+        within = [(each, choice) for each in choosers for choice in each.choices()]
         if len(within) > 1:
-            if any(self._start(job, scope & ~self._untaken) for scope in within):
+            if any(self._start(job, *option, ~self._untaken) for option in within):
                 return True
-            within.sort(key=lambda scope: self._best_choice(job.tasks[0], scope))
-        if len(job.tasks) > 1:  # One member put in a gap can strand the rest.
-            within += [scope & self._untaken for scope in within]
-        return any(self._start(job, scope) for scope in within)
+            within.sort(key=lambda option: self._best_choice(job.tasks[0], option[1]))
+        if any(self._start(job, *option, -1) for option in within):
+            return True
+        # One member put in a gap can strand the rest.
+        return len(job.tasks) > 1 and any(self._start(job, *o, self._untaken) for o in within)
 
     def _best_choice(self, work: Work, scope: NodeSet) -> int:
         kinds = self._stock.choices[work.name]
         return next((n for n, kind in enumerate(kinds) if self._by_kind[kind] & scope), len(kinds))
 
-    def _start(self, job: Job, scope: NodeSet) -> bool:
+    def _start(self, job: Job, domains: Domains, choice: NodeSet, scope: NodeSet) -> bool:
         greedy, untaken = self._greedy, self._untaken
         chosen: dict[Work, int] = {}
         if job in self._only_new:
             scope &= self._new
-        for work in greedy.largest_first(job) if scope else ():
-            if (node := self._node_for(job, work, scope, untaken)) is None:
+        domains.begin(choice)
+        for work in domains.in_order(greedy.largest_first(job)) if scope & choice else ():
+            if (node := self._node_for(job, work, scope & domains.of(work), untaken)) is None:
                 break
             untaken &= ~(1 << node)
             chosen[work] = node
             if len(job.tasks) > 1:
                 greedy.place_on_trial(work, node)
+                domains.place(work, node)
+        domains.end()
         nodes = greedy.end_trial(job, chosen) if len(job.tasks) > 1 else tuple(chosen.values())
         if not nodes or not greedy.attempt(Start(job, nodes)):
             return False

@@ -60,6 +60,7 @@ class Model:
         self.rows = self._open_rows()
         self._limit_accounts()
         self._keep_apart()
+        self._keep_together()
         self._keep_gangs_whole()
         self._keep_budgets()
 
@@ -101,8 +102,7 @@ class Model:
 
     def victim(self, work: Work) -> IntVar | None:
         """Whether a running task goes, or None if it cannot."""
-        index = self.greedy.candidates.index.get(work)
-        if work not in self.gone and index is not None and self._in_play[index]:
+        if work not in self.gone and self._could_go(work):
             self.gone[work] = self.flag()
         return self.gone.get(work)
 
@@ -165,6 +165,32 @@ class Model:
                 bearers = leaving[mark, domain]
                 itself = any(other == number for other, _ in bearers)
                 self.cp.add(sum(var for _, var in bearers) <= int(itself)).only_enforce_if(here)
+
+    def _keep_together(self) -> None:
+        neighbours = self.draft.neighbours
+        sharing: dict[Mark, dict[int, list[IntVar]]] = defaultdict(lambda: defaultdict(list))
+        loose = set[Mark]()  # Borne by a task that need not keep to it, and could open a domain.
+        for group, counts in zip(self.groups, self.counts, strict=True):
+            ties = neighbours.ties(group[0])
+            loose.update(mark for mark in ties.leaves if mark not in ties.needs)
+            for mark in (mark for mark in ties.needs if mark.kind == "gang"):
+                for node, var in counts.items():
+                    sharing[mark][mark.topology.domain(node)].append(var)
+        for mark, by_domain in sharing.items():
+            self.cp.add(sum(by_domain.pop(NO_DOMAIN, ())) == 0)
+            present = neighbours.present(mark)
+            bearers = [work for works in present.values() for work in works]
+            if mark in loose or (bearers and all(map(self._could_go, bearers))):
+                continue
+            if bearers:
+                outside = (var for d, row in by_domain.items() if d not in present for var in row)
+                self.cp.add(sum(outside) == 0)
+            else:
+                self.cp.add_at_most_one(map(self.any_of, by_domain.values()))
+
+    def _could_go(self, work: Work) -> bool:
+        index = self.greedy.candidates.index.get(work)
+        return index is not None and bool(self._in_play[index])
 
     def _keep_gangs_whole(self) -> None:
         joining = {self.state.job_of[work].gang for group in self.groups for work in group}

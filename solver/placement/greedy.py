@@ -14,8 +14,9 @@ from apportion.core.state.nodes import NOWHERE, NodeSet
 from apportion.core.state.rooms import Rooms, Search
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
+from apportion.solver.placement.domains import Domains
 from apportion.solver.placement.packing import Packer
-from apportion.solver.placement.scopes import parts, role_scopes, scopes, within_limits
+from apportion.solver.placement.scopes import scopes, within_limits
 from apportion.solver.problem.candidates import Candidates
 from apportion.solver.problem.costs import Costs
 from apportion.solver.problem.node_arrays import NodeArrays
@@ -102,9 +103,7 @@ class Greedy:
             ):
                 return True
         for scope in scopes(self.draft, job):
-            domains = parts(self.draft, self.arrays, job, scope, None)
-            spots = filter(None, (self._spots(job, part) for part in domains))
-            nodes = next(spots, None) or (self._search(job, scope) if domains else None)
+            nodes = self._place(job, scope)
             if nodes and self.attempt(Start(job, nodes)):
                 return True
         return False
@@ -145,20 +144,30 @@ class Greedy:
             return job.tasks
         return sorted(job.tasks, key=lambda work: -work.share)
 
-    def _spots(self, job: Job, scope: NodeSet) -> tuple[int, ...] | None:
+    def _place(self, job: Job, scope: NodeSet) -> tuple[int, ...] | None:
         if len(job.tasks) == 1:
             node = self.best_node(job, job.tasks[0], scope)
             return None if node is None else (node,)
+        domains, tried = Domains(self.draft, self.arrays, job, scope), False
+        for choice in domains.choices():
+            domains.begin(choice)
+            if nodes := self._spots(job, scope, domains):
+                return nodes
+            tried = True
+        return self._search(job, scope) if tried else None
+
+    def _spots(self, job: Job, scope: NodeSet, domains: Domains) -> tuple[int, ...] | None:
         chosen: dict[Work, int] = {}
-        own = role_scopes(self.draft, self.arrays, job, scope, None)
         # Across pools, a limit on one of them can have room for only some of the members.
         is_limited = scope & ~sum(within_limits(self.draft, job.tasks))
-        for work in self.largest_first(job):
+        for work in domains.in_order(self.largest_first(job)):
             nodes = scope & sum(within_limits(self.draft, [work])) if is_limited else scope
-            if (node := self.best_node(job, work, nodes & own.get(work, scope))) is None:
+            if (node := self.best_node(job, work, nodes & domains.of(work))) is None:
                 break
             chosen[work] = node
             self.place_on_trial(work, node)
+            domains.place(work, node)
+        domains.end()
         return self.end_trial(job, chosen)
 
     def place_on_trial(self, work: Work, node: int) -> None:
@@ -174,8 +183,6 @@ class Greedy:
 
     def _search(self, job: Job, scope: NodeSet) -> tuple[int, ...] | None:
         """For a gang, where the best node for one member can strand another."""
-        if len(job.tasks) == 1:
-            return None
         search = Search(
             Rooms(self.state, self.draft.used),
             lambda w: self.state.eligible(w) & scope & self.reserved.open_to(job, w),

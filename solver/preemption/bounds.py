@@ -6,10 +6,13 @@ from math import inf
 
 import numpy as np
 
+from apportion.core.state.affinity.groups import Groups, has_groups
 from apportion.core.state.draft import Start
 from apportion.core.state.jobs import Job
 from apportion.core.state.work import Work
+from apportion.solver.placement.domains import main_group
 from apportion.solver.placement.greedy import Greedy
+from apportion.solver.preemption.floors import floors
 from apportion.solver.problem.costs import victims_of
 from apportion.solver.problem.effort import Effort
 from apportion.solver.problem.node_arrays import copies, fits
@@ -93,7 +96,23 @@ def unavoidable_victims(greedy: Greedy, starts: Sequence[Start]) -> int:
                 _descending(candidates.sizes[reach & (candidates.levels == level)])[:count]
             )
     largest = _descending(np.concatenate(pools))
-    return int(((largest.cumsum(axis=0) < lack).sum(axis=0) + (lack > 0)).max())
+    in_all = int(((largest.cumsum(axis=0) < lack).sum(axis=0) + (lack > 0)).max())
+    among = reach & (candidates.levels <= (max(counts) if greedy.costs.counts_plainly else inf))
+    return max(in_all, *(_in_best_domain(greedy, s.job, among) for s in starts))
+
+
+def _in_best_domain(greedy: Greedy, job: Job, among: Mask) -> int:
+    """The fewest victims for a gang that must choose a domain, were it the only job to start."""
+    state, arrays = greedy.state, greedy.arrays
+    if not has_groups(state.neighbours, job.tasks):
+        return 0
+    groups = Groups(state.neighbours, job.tasks, state.eligible, lambda *_: 0)
+    main = main_group(groups.root)
+    if not main.required or any(map(state.neighbours.present, main.required)):
+        return 0
+    domains, ranks = groups.domains(main, state.nodes.everything), np.zeros(len(among), np.int64)
+    each = floors(arrays, greedy.candidates, arrays.initially_free, among, ranks, main, domains)
+    return min(each, default=(0, 0))[1]
 
 
 def _descending(sizes: Ints) -> Ints:

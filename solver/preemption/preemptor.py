@@ -1,16 +1,22 @@
 """Adds one job at a time to a draft, with victims."""
 
+from bisect import insort
+from collections import deque
 from collections.abc import Sequence
 from itertools import chain, islice
 from math import inf
+from operator import itemgetter
 
+from apportion.core.state.affinity.groups import Group
 from apportion.core.state.draft import Start
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NodeSet, contains
 from apportion.core.state.quota.standing import Located
 from apportion.core.state.work import Work
+from apportion.solver.placement.domains import Domains, Floor
 from apportion.solver.placement.greedy import Greedy
-from apportion.solver.placement.scopes import parts, role_scopes, scopes
+from apportion.solver.placement.scopes import scopes
+from apportion.solver.preemption.floors import floors
 from apportion.solver.preemption.victim_sets import VictimSelection, spare
 from apportion.solver.problem.costs import Cost
 from apportion.solver.problem.node_table import Mask
@@ -19,7 +25,9 @@ from apportion.spec.model.amounts import total
 from apportion.spec.model.tenants import Tenant
 
 _NODES_COMPARED = 4
-_DOMAINS_COMPARED = 16
+_DOMAINS_COMPARED = 16  # Or more of a small gang's, while their floors leave hope.
+_TASKS_COMPARED = 512
+_EQUALS_COMPARED = 4  # Of domains that can at best tie, but for the work lost.
 _ORDERS_TRIED = 4
 
 
@@ -37,16 +45,45 @@ class Preemptor:
             among = self._within_budgets(
                 self.candidates.legal(self.state.evictions.rights(job, guarantor))
             )
-            freed = self.candidates.freed(among) if len(job.tasks) > 1 else None
             held = self._where_held(job, guarantor, among) if among.any() else 0
             for scope in scopes(self.draft, job, evicting=True) if held else ():
-                domains = parts(self.draft, self.arrays, job, scope & held, freed)
-                options = filter(None, (self._place(job, among, part) for part in domains))
-                compared = islice(options, _DOMAINS_COMPARED)
-                ranked = sorted(compared, key=lambda start: self.costs.of(start.victims))
-                if any(map(self._greedy.attempt, ranked)):
+                if self._evict_in(job, among, scope & held):
                     return True
         return False
+
+    def _evict_in(self, job: Job, among: Mask, scope: NodeSet) -> bool:
+        """Tries the domains in the order of their floors, until none left could cost less."""
+        arrays, candidates = self.arrays, self.candidates
+
+        def price(group: Group, parts: Sequence[NodeSet]) -> list[Floor]:
+            ranks, left = candidates.ranks(self.costs), among & candidates.present
+            return floors(arrays, candidates, arrays.free, left, ranks, group, parts)
+
+        evicting = (candidates.freed(among), price) if len(job.tasks) > 1 else None
+        domains = Domains(self.draft, arrays, job, scope, evicting)
+        choices = deque((choice, domains.floor(choice)) for choice in list(domains.choices()))
+        most = max(_DOMAINS_COMPARED, _TASKS_COMPARED // len(job.tasks))
+        while choices and most > 0:
+            found: list[tuple[Cost, Start]] = []
+            while choices and len(found) < most and self._may_improve(choices[0][1], found):
+                if start := self._place(job, among, domains, choices.popleft()[0]):
+                    insort(found, (self.costs.of(start.victims), start), key=itemgetter(0))
+            if any(self._greedy.attempt(start) for _, start in found):
+                return True
+            most -= len(found)
+        return False
+
+    def _may_improve(self, floor: Floor | None, found: Sequence[tuple[Cost, Start]]) -> bool:
+        if floor is None or not found:
+            return True
+        costs, victims = self.costs, found[0][1].victims
+        top = self._top_rank(victims)
+        if floor[0] != top or costs.by_work:
+            return floor[0] <= top and bool(victims)
+        dearest = [self.state.job_of[victim] for victim in victims if costs.rank(victim) == top]
+        if floor[1] != (count := sum(map(costs.weight, dearest))):
+            return floor[1] < count
+        return len(dearest) < len(victims) or len(found) < _EQUALS_COMPARED
 
     def _where_held(self, job: Job, guarantor: Tenant, among: Mask) -> NodeSet:
         """Where a guarantee could hold a single task, were all these victims to leave it.
@@ -92,11 +129,13 @@ class Preemptor:
                 among[covered] = False
         return among
 
-    def _place(self, job: Job, among: Mask, scope: NodeSet) -> Start | None:
+    def _place(self, job: Job, among: Mask, domains: Domains, choice: NodeSet) -> Start | None:
         """A role of a gang that is left without a place goes first in the next try."""
-        order = self._greedy.largest_first(job)
+        order = domains.in_order(self._greedy.largest_first(job))
         for _ in range(min(len(job.roles), _ORDERS_TRIED)):
-            outcome = self._place_in_order(job, order, among, scope)
+            domains.begin(choice)
+            outcome = self._place_in_order(job, order, among, domains)
+            domains.end()
             if isinstance(outcome, Start):
                 return outcome
             role = next(role for role in job.roles if outcome in role)
@@ -106,26 +145,27 @@ class Preemptor:
         return None
 
     def _place_in_order(
-        self, job: Job, order: Sequence[Work], among: Mask, scope: NodeSet
+        self, job: Job, order: Sequence[Work], among: Mask, domains: Domains
     ) -> Start | Work:
         """The start, or the task that found no place."""
         chosen: dict[Work, int] = {}
         victims: list[Work] = []
-        among, own = among.copy(), {}
-        if len(job.roles) > 1:
-            own = role_scopes(self.draft, self.arrays, job, scope, self.candidates.freed(among))
+        among, candidates = among.copy(), self.candidates
         for work in order:
-            if not (found := self._cheapest(job, work, among, scope & own.get(work, scope))):
+            if not (found := self._cheapest(job, work, among, domains.of(work))):
                 break
             chosen[work], evicted = found
             self._greedy.place_on_trial(work, chosen[work])
+            domains.place(work, chosen[work])
             for victim in evicted:
                 self.draft.evict(victim, job)
                 self.arrays.evict(victim)
-                among[self.candidates.index[victim]] = False
+                index = candidates.index[victim]
+                among[index] = candidates.present[index] = False
             victims += evicted
         for victim in victims:
             self.arrays.evict(victim, -1)
+            candidates.present[candidates.index[victim]] = True
         if len(chosen) == len(job.tasks) > 1:
             posted = self.state.accounts.posted_by(chosen.items())
             spare(self.draft, victims, posted, chosen, self.costs)
@@ -158,7 +198,7 @@ class Preemptor:
             best = min(options, key=lambda option: self._price(option[1]), default=best)
         return best
 
-    def _top_rank(self, victims: list[Work]) -> float:
+    def _top_rank(self, victims: Sequence[Work]) -> float:
         return max(map(self.costs.rank, victims), default=-inf)
 
     def _price(self, victims: list[Work]) -> Cost:

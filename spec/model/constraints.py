@@ -12,6 +12,9 @@ Operator = Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
 NODE_NAME = "$name"
 """The key by which a requirement tests a node's name. No label can be spelt so."""
 
+WHOLE_CLUSTER = "$cluster"
+"""The topology key of which every node has the same value."""
+
 ANY_ADDRESS = "0.0.0.0"
 ZONE = "topology.kubernetes.io/zone"
 

@@ -1,6 +1,6 @@
 """Which tasks have left which marks where, and the nodes that this closes to a task."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from apportion.core.state.affinity.relations import NO_DOMAIN, UNTIED, Mark, Ties
 from apportion.core.state.nodes import NodeSet
@@ -60,6 +60,10 @@ class Neighbours:
         """The tasks that bear a mark, by domain. Empty domains are left out."""
         return self._present.get(mark, _EMPTY)
 
+    def occupied(self, mark: Mark) -> NodeSet:
+        """The nodes of the domains in which it is present."""
+        return self._occupied.get(mark, 0)
+
     def near(self, mark: Mark, node: int) -> Mapping[Work, None]:
         return self.present(mark).get(mark.topology.domain(node), {})
 
@@ -100,17 +104,6 @@ class Neighbours:
                 if mark.kind == "gang":
                     sharers.setdefault(mark, []).append(work)
         return sharers
-
-    def role_scopes(
-        self, works: Sequence[Work], holds: Callable[[list[Work], NodeSet], bool]
-    ) -> dict[Work, NodeSet]:
-        """Where only some tasks share a domain, those that could hold them: the first chooses."""
-        scopes: dict[Work, NodeSet] = {}
-        for mark, role in self.sharers(works).items():
-            if len(role) < len(works):
-                roomy = sum(domain for domain in mark.topology.domains if holds(role, domain))
-                scopes |= dict.fromkeys(role, roomy)
-        return scopes
 
     def is_simple(self, work: Work) -> bool:
         """Whether copies of a task, put one by one wherever they fit, always reach the most."""

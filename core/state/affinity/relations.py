@@ -5,7 +5,7 @@ about one mark: is it absent here, is it present here, how often is it here?
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Literal
@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from apportion.core.state.nodes import NOWHERE, Nodes, NodeSet, members
 from apportion.core.state.work import Work
+from apportion.spec.model.amounts import is_device
 from apportion.spec.model.constraints import (
     ANY_ADDRESS,
     NODE_NAME,
@@ -23,6 +24,7 @@ from apportion.spec.model.constraints import (
 )
 
 NO_DOMAIN = -1
+POOLS = "$pool"  # The key of a topology whose domains are pools. No label can be spelt so.
 
 _NAME = attrgetter("name")
 _GANG_WEIGHT = 100  # The most that a preferred affinity can have.
@@ -42,6 +44,14 @@ class Topology:
 
     def domain(self, node: int) -> int:
         return NO_DOMAIN if node == NOWHERE else self.by_node[node]
+
+    def within(self, nodes: NodeSet) -> list[NodeSet]:
+        """What these nodes have of each domain, where that is anything."""
+        parts, left = [], nodes & self.covered
+        while left:
+            parts.append(left & self.domains[self.by_node[(left & -left).bit_length() - 1]])
+            left ^= parts[-1]
+        return parts
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -72,6 +82,11 @@ class Ties:
         """The first of its kind needs no neighbour. That is judged for each of these apart."""
         gangs = [[mark] for mark in self.needs if mark.kind == "gang"]
         return [[mark for mark in self.needs if mark.kind != "gang"], *gangs]
+
+    def groups(self) -> list[tuple[Mark, bool]]:
+        """The mark of each group with which it shares a domain, and whether it has to."""
+        required = [(mark, True) for mark in self.needs if mark.kind == "gang"]
+        return required + [(mark, False) for _, mark in self.likes if mark.kind == "gang"]
 
     @property
     def order_matters(self) -> bool:
@@ -105,7 +120,8 @@ class _Gathered:
 def is_tying(work: Work) -> bool:
     """Whether a task can tie itself to others. Any task can be tied by one that does."""
     own = work.constraints
-    return bool(own.host_ports or own.anti_affinity) or _seeks(work) or _has_topology(work)
+    is_tied = own.host_ports or own.anti_affinity or own.together
+    return bool(is_tied) or _seeks(work) or _has_topology(work)
 
 
 def find_ties(works: Collection[Work], tying: Sequence[Work], nodes: Nodes) -> dict[Work, Ties]:
@@ -113,6 +129,7 @@ def find_ties(works: Collection[Work], tying: Sequence[Work], nodes: Nodes) -> d
     builder = _Builder(works, tying, nodes)
     builder.tie_ports()
     builder.tie_anti_affinity()
+    builder.tie_together()
     builder.tie_gangs()
     for work in filter(_seeks, tying):
         builder.tie_waiting(work)
@@ -141,7 +158,7 @@ def _role(work: Work) -> Hashable:
     """Equal members of a gang are still equal when each has its own volume."""
     own = work.constraints
     filters = tuple(each for each in own.node_filters if each.origin != "volume")
-    rules = replace(own, node_filters=filters)
+    rules = replace(own, node_filters=filters, together=())
     return work.tenant, work.class_name, frozenset(work.request.items()), rules
 
 
@@ -209,8 +226,29 @@ class _Builder:
                     self.ties[work].leaves.append(own)
                     self.ties[work].avoids.append(other)
 
+    def tie_together(self) -> None:
+        groups: dict[tuple[str, str, str], dict[Work, bool]] = defaultdict(dict)
+        for work in self._tying:
+            for each in () if work.task.terminating else work.constraints.together:
+                group = groups[work.task.namespace, each.group, each.key]
+                group[work] = each.required or group.get(work, False)
+        for (_, _, key), group in groups.items():
+            self._tie_group(key, group)
+
+    def _tie_group(self, key: str, required: Mapping[Work, bool]) -> None:
+        """Sharing a domain is an affinity of each member for the others."""
+        if waiting := [work for work in required if not work.task.node]:
+            mark = Mark("gang", self._topology(key))
+            for work in required:
+                self.ties[work].leaves.append(mark)
+            for work in waiting:
+                if required[work]:
+                    self.ties[work].needs.append(mark)
+                else:
+                    self.ties[work].likes.append((_GANG_WEIGHT, mark))
+
     def tie_gangs(self) -> None:
-        """A gang's topology is an affinity of each member for the others."""
+        """What a class or a tenant asks of its gangs."""
         gangs: dict[str, list[Work]] = defaultdict(list)
         names = {work.task.gang for work in self._tying if _has_topology(work)}
         members = [work for work in self._works if work.task.gang in names] if names else []
@@ -218,20 +256,15 @@ class _Builder:
             if work.task.gang and not work.task.terminating:
                 gangs[work.task.gang].append(work)
         for works in gangs.values():
+            if all(work.task.node for work in works):
+                continue
+            # A launcher or a head sends no gradients, and often has no node among the others.
+            near = [work for work in works if any(map(is_device, work.request))] or works
             required = {work.terms.required_topology for work in works}
             keys = required | {work.terms.preferred_topology for work in works}
-            waiting = [work for work in works if not work.task.node]
-            for key in sorted(filter(None, keys)) if waiting else ():
-                mark = Mark("gang", self._topology(key))
-                for work in works:
-                    self.ties[work].leaves.append(mark)
-                for work in waiting:
-                    if key in required:
-                        self.ties[work].needs.append(mark)
-                    else:
-                        self.ties[work].likes.append((_GANG_WEIGHT, mark))
-            if waiting:
-                self._tie_roles(works)
+            for key in sorted(filter(None, keys)):
+                self._tie_group(key, dict.fromkeys(near, key in required))
+            self._tie_roles(works)
 
     def _tie_roles(self, members: Sequence[Work]) -> None:
         """A role that keeps to one pool is a gang whose domains are its tenant's pools."""
@@ -239,7 +272,7 @@ class _Builder:
         for work in filter(keeps_to_one_pool, members):
             if (pools := work.tenant.pools) not in self._by_pool:
                 listed = self._nodes.in_order(pools)[:-1]
-                self._by_pool[pools] = Topology(self._nodes, "pool", listed)
+                self._by_pool[pools] = Topology(self._nodes, POOLS, listed)
             mark = marks.setdefault(_role(work), Mark("gang", self._by_pool[pools]))
             self.ties[work].leaves.append(mark)
             if not work.task.node:

@@ -274,7 +274,11 @@ class Picture(Facts):
         """The bound members with which it must share a domain, and how to tell their domains."""
         mates = [mate for mate, _ in self.bound() if mate.gang == task.gang]
         if label := self.terms(task).required_topology:
-            yield mates, partial(self.domain, label=label)
+            members = [each for each in self.tasks.values() if each.gang == task.gang]
+            near = {m.name for m in members if not m.terminating and any(map(is_device, m.request))}
+            if task.name in near or not near:
+                inside = [mate for mate in mates if mate.name in near or not near]
+                yield inside, partial(self.domain, label=label)
         if (pools := self.inherited(task, "pools")) and self.inherited(task, "one_pool_per_role"):
             kind = task.request, task.constraints, self.class_of(task)
             role = [m for m in mates if (m.request, m.constraints, self.class_of(m)) == kind]
