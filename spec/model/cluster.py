@@ -88,6 +88,7 @@ class Task(Struct, frozen=True, kw_only=True):
     judged: int | None = None  # Since when `borrows` has held; None if no cycle has looked.
 
     evicted: bool = False  # That is how its last attempt ended.
+    replaces: bool = False  # It takes the place of a member that its running gang has lost.
     retried: int = 0
     retry_delay: int = 0  # Of its last retry, before jitter.
     retry_at: int | None = None

@@ -227,7 +227,7 @@ _TASK = {
     **dict.fromkeys(("name", "owner", "source"), _WORDS),
     "labels": Row(why="Only constraints read them, which have their own rows."),
     "constraints": Row(why="Each kind has its own row."),
-    **dict.fromkeys(("gang", "role", "gang_terms"), _CLUSTER["gangs"]),
+    **dict.fromkeys(("gang", "role", "gang_terms", "replaces"), _CLUSTER["gangs"]),
     "immovable": _FACT,
     "fixed": _FACT,
     "service": Row(why="All endless work is taken to run for ever."),
