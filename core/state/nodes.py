@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 
-from apportion.spec.model.amounts import CPU, Amounts, is_device, split_pool, total
+from apportion.spec.model.amounts import CPU, Amounts, is_device, is_volume_count, split_pool, total
 from apportion.spec.model.cluster import Node
 from apportion.spec.model.constraints import (
     CORDON,
     NODE_NAME,
+    WHOLE_CLUSTER,
     Constraints,
     Labels,
     Requirement,
@@ -67,6 +68,10 @@ def _build(node: Node, devices: Sequence[str]) -> Hashable:
     return tuple((device, n.bit_length(), n >> max(0, n.bit_length() - 5)) for device, n in amounts)
 
 
+def _comes_with_devices(resource: str) -> bool:
+    return not is_device(resource) and not is_volume_count(resource)
+
+
 class Nodes:
     """The cluster's nodes, sorted by name, with the constraints that depend on a node alone."""
 
@@ -91,7 +96,9 @@ class Nodes:
             self.by_pools[inside] |= 1 << index
             for taint in node.taints:
                 self._tainted[taint] |= 1 << index
-        self._by_value: dict[str, dict[str | None, NodeSet]] = {}
+        self._by_value: dict[str, dict[str | None, NodeSet]] = {
+            WHOLE_CLUSTER: {"": self.everything}
+        }
         self._eligible: dict[Constraints, NodeSet] = {}
         self._capacities: dict[str, int] = {}
         self._in_order: dict[tuple[str, ...], tuple[NodeSet, ...]] = {}
@@ -114,7 +121,7 @@ class Nodes:
         most: dict[tuple[str, str], Fraction] = {}
         for room in (self.all[node].allocatable for node in members(nodes)):
             for device in filter(room.get, self.devices):
-                for resource in (r for r, amount in room.items() if amount and not is_device(r)):
+                for resource in filter(_comes_with_devices, filter(room.get, room)):
                     each = Fraction(room[resource], room[device])
                     most[device, resource] = max(each, most.get((device, resource), each))
         return most
@@ -163,8 +170,9 @@ class Nodes:
 
     def _meeting(self, requirement: Requirement) -> NodeSet:
         groups = self.by_value(requirement.key)
-        values = set(requirement.values) if requirement.operator == "In" else groups
-        return sum(groups.get(value, 0) for value in values if requirement.accepts(value))
+        if requirement.operator == "In":
+            return sum(groups.get(value, 0) for value in set(requirement.values))
+        return sum(nodes for value, nodes in groups.items() if requirement.accepts(value))
 
     def filtered_out(self, constraints: Constraints) -> Iterator[tuple[Phrase, NodeSet]]:
         for node_filter in constraints.node_filters:

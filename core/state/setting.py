@@ -4,7 +4,7 @@ from math import lcm
 
 from apportion.core.state.nodes import Nodes
 from apportion.core.state.quota.accounts import Accounts
-from apportion.spec.model.amounts import SLOTS, Amounts, is_device, split_pool
+from apportion.spec.model.amounts import SLOTS, Amounts, is_device, is_volume_count, split_pool
 from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
 from apportion.spec.model.tenants import Owner, TenantTree
@@ -36,7 +36,11 @@ class Setting:
         pools = self.nodes.by_pools.items()
         self.bounded_nodes = sum(nodes for names, nodes in pools if policy.bounded_pool in names)
         self.promising_nodes = self.bounded_nodes if policy.bounded_pool else self.nodes.everything
-        totals = {r: amount for r, amount in self.nodes.totals.items() if amount and r != SLOTS}
+        totals = {
+            r: amount
+            for r, amount in self.nodes.totals.items()
+            if amount and r != SLOTS and not is_volume_count(r)
+        }
         self.whole_share = lcm(*totals.values())
         self._share_per_unit = {r: self.whole_share // amount for r, amount in totals.items()}
 

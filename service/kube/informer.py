@@ -33,6 +33,7 @@ class Seen(NamedTuple):
     since: int | None  # When its PodScheduled condition last changed: for a bound pod, the bind.
     deleted: int | None  # When its grace ends.
     showing: Showing
+    failed: bool = False
 
 
 class _Inbox:
@@ -141,6 +142,7 @@ class Informer:
             _seconds(condition.last_transition_time),
             _seconds(metadata.deletion_timestamp),
             Showing(condition.reason, condition.message, status.nominated_node_name),
+            status.phase == "Failed",
         )
 
 

@@ -9,6 +9,7 @@ Amounts = Mapping[str, int]
 
 CPU = "cpu"
 SLOTS = "pods"
+ATTACHABLE, FREE_VOLUMES = "attachable-volumes-", "free-volumes-"  # Prefixes.
 
 NODE, TENANT, QUOTA = "node", "tenant", "ResourceQuota"
 
@@ -49,8 +50,13 @@ def is_bytes(resource: str) -> bool:
     return resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
 
 
+def is_volume_count(resource: str) -> bool:
+    """It limits what fits on a node, and is no part of any tenant's share or guarantee."""
+    return resource.startswith((ATTACHABLE, FREE_VOLUMES)) and "/" not in resource
+
+
 def is_device(resource: str) -> bool:
-    return resource not in (CPU, SLOTS) and not is_bytes(resource)
+    return resource not in (CPU, SLOTS) and not is_bytes(resource) and not is_volume_count(resource)
 
 
 def is_gpu(resource: str) -> bool:

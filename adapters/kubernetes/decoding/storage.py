@@ -2,14 +2,34 @@
 
 from typing import Literal
 
+from msgspec import field
+
 from apportion.adapters.kubernetes.decoding.objects import (
+    Annotations,
     ClosedPart,
+    Count,
     Key,
+    LabelSelector,
+    Metadata,
     NodeSelector,
     Object,
     Part,
+    Quantities,
     Status,
 )
+
+VolumeMode = Literal["Filesystem", "Block"]
+
+
+class StorageAnnotations(Annotations, frozen=True):
+    bind_completed: str | None = field(default=None, name="pv.kubernetes.io/bind-completed")
+    # Older than storageClassName, which it still outranks.
+    storage_class: str | None = field(default=None, name="volume.beta.kubernetes.io/storage-class")
+    is_default: str = field(default="", name="storageclass.kubernetes.io/is-default-class")
+
+
+class StorageMetadata(Metadata, frozen=True):
+    annotations: StorageAnnotations = StorageAnnotations()
 
 
 class VolumeStatus(Status, frozen=True):
@@ -26,18 +46,28 @@ class TopologyTerm(Part, frozen=True):
 
 
 class StorageClass(Object, frozen=True):
+    metadata: StorageMetadata = StorageMetadata()
     provisioner: str = ""
     volume_binding_mode: Literal["Immediate", "WaitForFirstConsumer"] = "Immediate"
     allowed_topologies: tuple[TopologyTerm, ...] = ()
 
 
+class ClaimResources(Part, frozen=True):
+    requests: Quantities = {}
+
+
 class ClaimSpec(Part, frozen=True):
     volume_name: str = ""
-    storage_class_name: str = ""
+    storage_class_name: str | None = None
+    volume_attributes_class_name: str = ""
+    volume_mode: VolumeMode = "Filesystem"
+    resources: ClaimResources = ClaimResources()
+    selector: LabelSelector | None = None
     access_modes: tuple[str, ...] = ()
 
 
 class PersistentVolumeClaim(Object, frozen=True):
+    metadata: StorageMetadata = StorageMetadata()
     spec: ClaimSpec = ClaimSpec()
     status: VolumeStatus = VolumeStatus()
 
@@ -45,22 +75,52 @@ class PersistentVolumeClaim(Object, frozen=True):
 class ClaimReference(Part, frozen=True):
     name: str = ""
     namespace: str = ""
+    uid: str = ""
 
 
 class VolumeAffinity(ClosedPart, frozen=True):
     required: NodeSelector | None = None
 
 
+class CsiSource(Part, frozen=True):
+    driver: str = ""
+    volume_handle: str = ""
+
+
 class VolumeSpec(Part, frozen=True):
+    storage_class_name: str = ""
+    volume_attributes_class_name: str = ""
+    volume_mode: VolumeMode = "Filesystem"
+    capacity: Quantities = {}
     claim_ref: ClaimReference | None = None
     node_affinity: VolumeAffinity = VolumeAffinity()
     access_modes: tuple[str, ...] = ()
+    csi: CsiSource | None = None
+    aws_elastic_block_store: Part | None = None
+    azure_disk: Part | None = None
+    cinder: Part | None = None
+    gce_persistent_disk: Part | None = None
+    portworx_volume: Part | None = None
 
 
 class PersistentVolume(Object, frozen=True):
+    metadata: StorageMetadata = StorageMetadata()
     spec: VolumeSpec = VolumeSpec()
     status: VolumeStatus = VolumeStatus()
 
 
+class DriverLimit(Part, frozen=True):
+    count: Count | None = None
+
+
+class NodeDriver(Part, frozen=True):
+    name: Key
+    allocatable: DriverLimit = DriverLimit()
+
+
+class CSINodeSpec(Part, frozen=True):
+    drivers: tuple[NodeDriver, ...] | None = None
+
+
 class CSINode(Object, frozen=True):
-    pass
+    spec: CSINodeSpec = CSINodeSpec()

@@ -4,9 +4,10 @@ from apportion.adapters.fields import FieldError
 from apportion.adapters.kubernetes.decoding import objects
 from apportion.adapters.kubernetes.decoding.inventory import Inventory
 from apportion.adapters.quantity import check_resource_name, parse_amount
-from apportion.spec.model.amounts import SLOTS
+from apportion.spec.model.amounts import SLOTS, is_volume_count
 from apportion.spec.model.cluster import Node
 from apportion.spec.model.constraints import CORDON, Taint
+from apportion.spec.model.schedulers import HOLD_TAINT
 from apportion.spec.output.units import show_names
 
 
@@ -36,11 +37,15 @@ def _allocatable(node: objects.Node) -> dict[str, int]:
             amount = parse_amount(resource, value)
         except FieldError as error:
             raise error.under(f"status.{field}.{resource}") from None
-        if amount or resource == SLOTS:
+        # Attach limits come from the CSINode. What an old kubelet reports here binds nothing.
+        if (amount or resource == SLOTS) and not is_volume_count(resource):
             amounts[resource] = amount
     return amounts
 
 
 def _taints(spec: objects.NodeSpec) -> tuple[Taint, ...]:
-    taints = tuple(Taint(each.key, each.value, each.effect) for each in spec.taints)
+    # Ours keeps only other schedulers off the node.
+    taints = tuple(
+        Taint(each.key, each.value, each.effect) for each in spec.taints if each.key != HOLD_TAINT
+    )
     return (*taints, CORDON) if spec.unschedulable and CORDON not in taints else taints

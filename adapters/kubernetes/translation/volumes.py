@@ -88,7 +88,9 @@ class Volumes:
         if "ReadWriteOncePod" in modes and self._users[name] > 1:
             return f"the claim {name} is ReadWriteOncePod, and another pod uses it too"
         if claim is not None and volume is None:
-            return _provisioning_filters(claim, self._classes[claim.spec.storage_class_name].body)
+            return _provisioning_filters(
+                claim, self._classes[claim.spec.storage_class_name or ""].body
+            )
         return _filters(volume) if volume else ()
 
     def _cannot_provision(self, claim: PersistentVolumeClaim) -> str | None:

@@ -1,0 +1,239 @@
+"""Applies a pod's volumes to its task, and knows which tasks a change of storage makes stale."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from apportion.adapters.kubernetes.decoding.inventory import Entry, Inventory
+from apportion.adapters.kubernetes.decoding.objects import Object
+from apportion.adapters.kubernetes.decoding.storage import (
+    CSINode,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+)
+from apportion.adapters.kubernetes.translation.pods import LivePod
+from apportion.adapters.kubernetes.volumes.attaching import attach_limits, attachments
+from apportion.adapters.kubernetes.volumes.claims import (
+    Claims,
+    OpenClaim,
+    claims_of,
+    class_of_volume,
+)
+from apportion.adapters.kubernetes.volumes.contention import PLENTY, Contention, Want
+from apportion.adapters.kubernetes.volumes.exclusion import Exclusion, excluding
+from apportion.adapters.kubernetes.volumes.mounts import Mounts
+from apportion.adapters.kubernetes.volumes.reach import Reaches
+from apportion.adapters.kubernetes.volumes.supply import Supply
+from apportion.spec.model.cluster import Node, Task
+from apportion.spec.model.constraints import WHOLE_CLUSTER, Constraints
+
+STORAGE_KINDS = (PersistentVolume, PersistentVolumeClaim, StorageClass, CSINode)
+
+
+class Choice(NamedTuple):
+    """What an open claim can have on one node."""
+
+    claim: Entry[PersistentVolumeClaim]
+    size: int
+    volumes: list[str]  # The smallest first.
+    can_provision: bool
+
+
+class Volumes:
+    """Tell it of each change with `put`, `put_pod` or `put_nodes`, and then `settle`."""
+
+    def __init__(
+        self, inventory: Inventory, nodes: Mapping[str, Node], pods: Iterable[LivePod]
+    ) -> None:
+        self.nodes = nodes  # With their counts of volumes. A change makes a new mapping.
+        self._inventory, self._claims = inventory, Claims(inventory)
+        self._reaches = Reaches(nodes)
+        self._pods: dict[str, LivePod] = {}  # Those that mount storage.
+        self._users: defaultdict[str, set[str]] = defaultdict(set)  # By claim.
+        self._open: dict[str, OpenClaim] = {}  # Those that a waiting pod names.
+        self._supplies: dict[str, Supply] = {}  # By class.
+        self._contentions: dict[str, Contention] = {}
+        self._limits: dict[str, dict[str, int]] = {}
+        self._counts: list[dict[str, dict[str, int]]] | None = None  # Which `nodes` has.
+        self._shared: dict[Constraints, Constraints] = {}
+        # What has changed since it settled:
+        self._stale: set[str] = set()
+        self._changed_claims: set[str] = set()
+        self._changed_classes: set[str] = set()
+        self._limits_changed = True
+        for pod in pods:
+            if pod.spec.volumes:
+                self.put_pod(pod.name, pod)
+        self.settle()
+
+    # Changes
+
+    def put_nodes(self, nodes: Mapping[str, Node]) -> None:
+        self._reaches, self._counts = Reaches(nodes), None
+        for class_name in list(self._supplies):
+            self._restock(class_name)
+
+    def put_pod(self, name: str, pod: LivePod | None) -> None:
+        old = self._pods.pop(name, None)
+        if pod and pod.spec.volumes:
+            self._pods[name] = pod
+        for claim in claims_of(old) if old else ():
+            self._users[claim].discard(name)
+            self._note_users(claim)
+        for claim in claims_of(pod) if pod else ():
+            self._users[claim].add(name)
+            self._note_users(claim)
+
+    def _note_users(self, claim: str) -> None:
+        self._changed_claims.add(claim)
+        if not (users := self._users[claim]):
+            del self._users[claim]
+        elif len(users) <= 2:  # It may have begun or ceased to be shared.
+            self._stale |= users
+
+    def put(self, name: str, old: Object | None, new: Object | None) -> None:
+        """For one of STORAGE_KINDS, once the inventory has the change."""
+        for body, present in ((old, False), (new, True)):
+            if isinstance(body, PersistentVolumeClaim):
+                self._claims.index(name, body, present=present)
+                self._touch([name])
+                if volume := self._claims.volumes.get(body.spec.volume_name):
+                    self._note_volume(volume.body)
+            elif isinstance(body, PersistentVolume):
+                self._claims.index(name, body, present=present)
+                self._touch(self._claims.tied_to(name, body))
+                self._note_volume(body)
+            elif isinstance(body, StorageClass):
+                self._touch(self._users)
+                self._restock(name)
+            elif isinstance(body, CSINode):
+                self._limits_changed = True
+
+    def _touch(self, claims: Iterable[str]) -> None:
+        for claim in claims:
+            self._changed_claims.add(claim)
+            self._stale.update(self._users.get(claim, ()))
+
+    def _note_volume(self, volume: PersistentVolume) -> None:
+        if volume.spec.claim_ref is None:
+            self._restock(class_of_volume(volume))
+
+    def _restock(self, class_name: str) -> None:
+        self._supplies.pop(class_name, None)
+        self._changed_classes.add(class_name)
+
+    def settle(self) -> set[str]:
+        """Returns the pods whose tasks must be made again."""
+        if self._limits_changed:
+            before, self._limits = self._limits, attach_limits(self._inventory)
+            self._stale.update(self._pods if before.keys() != self._limits.keys() else ())
+        for name in self._changed_claims:
+            found = self._claims.resolve(name) if self._first_waiting(name) else None
+            for claim in (self._open.pop(name, None), found):
+                if isinstance(claim, OpenClaim):
+                    self._changed_classes.add(claim.class_name)
+            if isinstance(found, OpenClaim):
+                self._open[name] = found
+        for class_name in self._changed_classes:
+            self._contend(class_name)
+        self._count_on_nodes()
+        stale, self._stale, self._limits_changed = self._stale, set(), False
+        self._changed_claims, self._changed_classes = set(), set()
+        self._shared.clear()
+        return stale
+
+    def _first_waiting(self, claim: str) -> str | None:
+        users = self._users.get(claim, ())
+        return min((name for name in users if not self._pods[name].spec.node_name), default=None)
+
+    def _supply(self, class_name: str) -> Supply:
+        if class_name not in self._supplies:
+            storage, free = self._claims.classes[class_name].body, self._claims.free(class_name)
+            self._supplies[class_name] = Supply(storage, free, self._reaches, self._inventory.warn)
+        return self._supplies[class_name]
+
+    def _contend(self, class_name: str) -> None:
+        claims = [claim for claim in self._open.values() if claim.class_name == class_name]
+        before = self._contentions.pop(class_name, None)
+        if not claims:
+            self._supplies.pop(class_name, None)
+            return
+        supply = self._supply(class_name)
+        wants = [
+            Want(pod, offer)
+            for pod, _, offer in sorted(
+                (pod, claim.name, offer)
+                for claim in claims
+                if (offer := supply.offer(claim)).volumes
+                and (pod := self._first_waiting(claim.name))
+            )
+        ]
+        if wants:
+            nodes = supply.provisioning_nodes
+            self._contentions[class_name] = Contention(class_name, wants, nodes, self._reaches)
+        if wants or before:
+            self._stale.update(pod for claim in claims for pod in self._users[claim.name])
+
+    def _count_on_nodes(self) -> None:
+        free = [each.counts for _, each in sorted(self._contentions.items()) if each.counts]
+        if self._counts == [self._limits, *free]:
+            return
+        self._counts, nodes = [self._limits, *free], {}
+        for name, node in self._reaches.nodes.items():
+            room = {resource: each.get(name, PLENTY) for resource, each in self._limits.items()}
+            room |= {r: each.get(name, 0) for counts in free for r, each in counts.items()}
+            if room := {resource: count for resource, count in room.items() if count}:
+                node = replace(node, allocatable={**node.allocatable, **room})
+            nodes[name] = self.nodes[name] if self.nodes.get(name) == node else node
+        self.nodes = nodes
+
+    # Questions, once it has settled
+
+    def apply(self, pod: LivePod, task: Task) -> Task:
+        """Raises InputError."""
+        if not pod.spec.volumes:
+            return task
+        request = {**task.request}
+        if self._limits:
+            attached = attachments(pod, self._claims)
+            request |= {resource: n for resource, n in attached.items() if resource in self._limits}
+        claims = claims_of(pod)
+        shared = {claim for claim in claims if len(self._users.get(claim, ())) > 1}
+        exclusions = {Exclusion(c, WHOLE_CLUSTER) for c in shared if self._claims.is_for_one_pod(c)}
+        for class_name in {self._open[claim].class_name for claim in claims if claim in self._open}:
+            if contention := self._contentions.get(class_name):
+                request |= contention.requests.get(pod.name, {})
+                exclusions |= contention.exclusions.get(pod.name, set())
+        if request != task.request:
+            task = replace(task, request=request)
+        # Where a bound pod could go matters only if an owner could recreate it there.
+        if not pod.spec.node_name or pod.metadata.owner_references:
+            task = Mounts(pod, self._claims, self._supply, shared).constrain(task)
+        if exclusions:
+            task = excluding(task, exclusions)
+        constraints = self._shared.setdefault(task.constraints, task.constraints)
+        return replace(task, constraints=constraints)
+
+    def is_awaited(self, pod: str) -> bool:
+        """Whether the pod has a claim that is not bound yet."""
+        names = claims_of(self._pods[pod]) if pod in self._pods else ()
+        claims = (self._claims.claims.get(name) for name in names)
+        return any(claim and not claim.body.spec.volume_name for claim in claims)
+
+    def choices(self, pod: str, node: str) -> Iterator[Choice]:
+        """For those of a waiting pod's claims that have no volume, and none on the way."""
+        for name in claims_of(self._pods[pod]) if pod in self._pods else ():
+            if (claim := self._open.get(name)) and not claim.selected_node:
+                supply = self._supply(claim.class_name)
+                volumes, can_provision = (
+                    supply.offer(claim).at(node),
+                    node in supply.provisioning_nodes,
+                )
+                yield Choice(self._claims.claims[name], claim.traits.size, volumes, can_provision)
+
+    def version_of(self, volume: str) -> str | None:
+        entry = self._claims.volumes.get(volume)
+        return entry.body.metadata.resource_version if entry else None
