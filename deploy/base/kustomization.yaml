@@ -1,3 +1,4 @@
+# The Helm chart installs these resources too, so list plain files only.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
@@ -7,6 +8,7 @@ resources:
   - fence.yaml
   - deployment.yaml
   - budget.yaml
+  - network.yaml
 configMapGenerator:
   - name: apportion-policy
     namespace: apportion-system

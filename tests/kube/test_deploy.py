@@ -54,6 +54,27 @@ def test_the_pods_pass_the_restricted_security_standard(cluster, overlay, replic
     assert ("--shadow" in stored["containers"][0]["args"]) == (overlay == "shadow")
 
 
+@pytest.mark.parametrize("overlay", ["base", "shadow"])
+def test_only_the_namespace_of_prometheus_may_reach_the_port(plane, overlay):
+    objects = {each["kind"]: each for each in rendered(plane, overlay)}
+    policy, deployment = objects["NetworkPolicy"], objects["Deployment"]
+    pod, spec = deployment["spec"]["template"], policy["spec"]
+    assert policy["metadata"]["namespace"] == deployment["metadata"]["namespace"]
+    assert spec["podSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+    assert spec["policyTypes"] == ["Ingress"]  # It must still reach the API server.
+    assert "hostNetwork" not in pod["spec"]
+    # The API server sets this label, so a tenant cannot give it to its own namespace.
+    peer = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "monitoring"}}}
+    port = pod["spec"]["containers"][0]["ports"][0]["containerPort"]
+    assert spec["ingress"] == [{"from": [peer], "ports": [{"protocol": "TCP", "port": port}]}]
+
+
+def test_the_base_lists_all_its_files():
+    listed = yaml.safe_load((DEPLOY / "base/kustomization.yaml").read_text())["resources"]
+    files = {path.name for path in (DEPLOY / "base").iterdir()}
+    assert files - set(listed) == {"kustomization.yaml", "policy.yaml"}
+
+
 def test_the_overlays_share_no_object(plane):
     base, shadow = (
         {(each["kind"], each["metadata"]["name"]) for each in rendered(plane, overlay)}
