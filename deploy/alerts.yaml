@@ -65,5 +65,5 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: A change of policy was refused, and the old policy is still in force.
+          summary: The policy that is given is invalid or refused, and the stored one is in force.
           description: The leader's log and the Event PolicyRefused say why, and how to accept it.
