@@ -44,6 +44,7 @@ def alarms(outcome: Outcome) -> Iterator[Alarm]:
             (signature := state.signature(job)) not in tried
             and not cannot_claim(state, job)
             and not barred(state, job)
+            and not state.windows.distant_ends(job, calendar.horizon() + state.policy.tick)
         ):
             tried.add(signature)
             calendar.hold(own := reserved.get(job.name, {}), -1)

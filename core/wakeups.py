@@ -22,6 +22,7 @@ def _alarms(state: State) -> Iterator[int]:
             yield work.started + work.max_runtime
     if not state.waiting:
         return
+    yield from _closings(state)
     tick = state.policy.tick
     for work in state.staying:
         yield state.now + work.min_runtime - state.tenure(work)
@@ -41,3 +42,12 @@ def _alarms(state: State) -> Iterator[int]:
         if rate := vertex.terms.eviction_budget:
             tally = state.cluster.history.get(name, NO_PAST).evicted
             yield from (time + rate.per for time in recent(tally, rate, state.now)[:1])
+
+
+def _closings(state: State) -> Iterator[int]:
+    """Each window's lead time, start and end, and when it closes its nodes to each waiting task."""
+    windows = state.windows
+    kinds = {windows.kind(w): w for job in state.waiting for w in job.tasks} if windows else {}
+    for window, _ in windows.all:
+        yield from (window.start - window.lead_time, window.start, window.end)
+        yield from (windows.closes_at(window, work) for work in kinds.values())

@@ -13,6 +13,7 @@ from apportion.core.cycle import Outcome, run_cycle
 from apportion.core.explain.waiting import why_waiting
 from apportion.core.ledger.leader import Leader
 from apportion.core.queue.admission import RefusedError
+from apportion.core.state.state import State
 from apportion.core.wakeups import next_wakeup
 from apportion.sim.record import Attempt, AttemptOutcome, JobRecord, Record
 from apportion.sim.running import LiveJob
@@ -70,6 +71,7 @@ class Engine:
         self._progress, self._inputs = progress, inputs or ScenarioInputs(scenario)
         self._leader = Leader(NullStore(), 0, _NEVER, self._inputs.cluster)
         self._now = self._settled = self._moved_on_at = 0
+        self._closed_until = 0  # The end of the last window that has kept a job out.
         self._agenda: list[tuple[int, int, Callable[[], None]]] = []
         self._saves: list[tuple[int, int, LiveJob, Attempt]] = []
         self._order = count()
@@ -131,7 +133,7 @@ class Engine:
         return self._close(self._now)
 
     def _gives_up_at(self) -> int:
-        return max(self._last_arrival, self._moved_on_at) + self._patience
+        return max(self._last_arrival, self._moved_on_at, self._closed_until) + self._patience
 
     def _at(self, time: int, action: Callable[[], None]) -> None:
         heappush(self._agenda, (time, next(self._order), action))
@@ -142,7 +144,7 @@ class Engine:
 
     def _change_policy(self, policy: Policy) -> None:
         kept = replace(self._scheduler.keeps(policy), jitter_seed=policy.jitter_seed + self._seed)
-        self._leader.change_policy(self._now, kept)
+        self._leader.change_policy(self._now, self._inputs.on_own_clock(kept))
         self._tenants = TenantTree(policy, ())
         self._pass_by(self._now)
 
@@ -207,10 +209,18 @@ class Engine:
         self.record.refused_proposals += outcome.refusal is not None
         for event in outcome.events:
             self._act(event, outcome)
+        self._note_closures(outcome.before)
         if outcome.events:
             self._pass_by(self._now)
         elif (alarm := next_wakeup(outcome.before)) is not None:
             self._pass_by(alarm)
+
+    def _note_closures(self, state: State) -> None:
+        """A wait for maintenance is no sign that the run is stuck."""
+        works = (work for job in state.waiting for work in job.tasks) if state.windows else ()
+        for work in filter(state.closed, works):
+            window = state.windows.closing(work, state.permitted(work), self._now, self._now)
+            self._closed_until = max(self._closed_until, window.end if window else 0)
 
     def _act(self, event: kinds.Event, outcome: Outcome) -> None:
         match event:

@@ -9,9 +9,9 @@ from apportion.sim.scenarios.scenario import Scenario
 from apportion.spec.model.amounts import SLOTS, add_to, is_device
 from apportion.spec.model.cluster import Cluster, PriorityClass, Task
 from apportion.spec.model.constraints import Constraints, Toleration
-from apportion.spec.model.policy import owned_names
+from apportion.spec.model.policy import Policy, owned_names
 from apportion.spec.model.workload import Role, Submission
-from apportion.spec.output.units import show_count, show_names
+from apportion.spec.output.units import show_count, show_names, show_time
 
 
 class ScenarioInputs:
@@ -19,6 +19,7 @@ class ScenarioInputs:
 
     def __init__(self, scenario: Scenario) -> None:
         self._scenario, given, jobs = scenario, scenario.cluster, scenario.workload.jobs
+        self._start = given.observed if scenario.start is None else scenario.start
         works = State(given, scenario.policy, given.observed).works.values()
         rooms = {name: dict(node.allocatable) for name, node in given.nodes.items()}
         for work in works:
@@ -41,6 +42,14 @@ class ScenarioInputs:
         self._taints = {taint.key for node in given.nodes.values() for taint in node.taints}
         self._admitted = cache(self._with_tolerations)
         self._requests: dict[frozenset[tuple[str, int]], dict[str, int]] = {}
+
+    def on_own_clock(self, policy: Policy) -> Policy:
+        """With its maintenance windows in seconds from the start."""
+        moved = (
+            replace(window, start=window.start - self._start, end=window.end - self._start)
+            for window in policy.maintenance
+        )
+        return replace(policy, maintenance=tuple(moved))
 
     def tasks(self, job: Submission) -> list[Task]:
         """The job's own, then those of its roles."""
@@ -96,6 +105,13 @@ class ScenarioInputs:
             notes.append(
                 "ResourceQuotas and disruption budgets are not simulated; a policy's limits are, "
                 "and so are the workload's own budgets."
+            )
+        if any(
+            each.maintenance for each in (scenario.policy, *(c.policy for c in scenario.changes))
+        ):
+            notes.append(
+                f"For its maintenance windows, the run starts at {show_time(self._start)}; "
+                "--start gives another time."
             )
         known = {"", *scenario.workload.classes, *scenario.cluster.classes}
         known.update(

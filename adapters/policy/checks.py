@@ -10,6 +10,7 @@ from apportion.spec.model.tenants import TenantTree
 
 MOST_TENANT_DEPTH = 100
 MOST_CLASSES_WITH_HEADROOM = 4  # Each set of them is an account.
+MOST_WINDOWS = 1000
 
 KeyPath = tuple[str | int, ...]
 
@@ -28,6 +29,7 @@ def faults(policy: Policy) -> Iterator[Fault]:
     yield from _shared_queues(policy)
     yield from _unusable_terms(policy)
     yield from _excess_headroom(policy)
+    yield from _bad_windows(policy)
     yield from _bad_expectations(policy)
 
 
@@ -73,6 +75,15 @@ def _excess_headroom(policy: Policy) -> Iterator[Fault]:
     for name in keeping[MOST_CLASSES_WITH_HEADROOM:]:
         cause = f"at most {MOST_CLASSES_WITH_HEADROOM} classes may have headroom"
         yield Fault(("classes", name, "headroom"), cause)
+
+
+def _bad_windows(policy: Policy) -> Iterator[Fault]:
+    if len(policy.maintenance) > MOST_WINDOWS:
+        fix = "remove those that are past"
+        yield Fault(("maintenance",), f"there may be at most {MOST_WINDOWS:,} windows", fix)
+    for index, window in enumerate(policy.maintenance):
+        if window.pool is not None and window.pool not in policy.pools:
+            yield _unknown(("maintenance", index, "pool"), "pool", window.pool, policy.pools)
 
 
 def _broken_tree(policy: Policy) -> Iterator[Fault]:

@@ -1,6 +1,8 @@
 """Every key of a policy file, with its kind and meaning. The reader and the schema follow it."""
 
-from apportion.adapters.policy import values
+from itertools import combinations
+
+from apportion.adapters.policy import values, windows
 from apportion.adapters.policy.kinds import (
     AGING,
     AMOUNTS,
@@ -12,6 +14,7 @@ from apportion.adapters.policy.kinds import (
     POOL,
     POSITIVE_DURATION,
     TAINT_KEY,
+    TIME,
     TOLERATION,
     WEIGHT,
     Keys,
@@ -24,7 +27,7 @@ from apportion.adapters.policy.kinds import (
     rate,
     record,
 )
-from apportion.spec.model.policy import ClassPolicy, Expectation, TenantPolicy
+from apportion.spec.model.policy import ClassPolicy, Expectation, TenantPolicy, Window
 
 VERSION = 1
 
@@ -161,6 +164,30 @@ EXPECTATION_KEYS: Keys = {
     "starts_within": (DURATION, "The job starts within this time."),
 }
 
+WINDOW_KEYS: Keys = {
+    "name": (NAME, "What messages call it."),
+    "start": (TIME, "When it begins."),
+    "end": (TIME, "When it is over."),
+    "duration": (POSITIVE_DURATION, "How long it lasts, in place of end."),
+    "pool": (NAME, "It is of the nodes of this pool."),
+    "labels": (POOL, "It is of the nodes that have these labels."),
+    "nodes": (list_of(NAME), "It is of the nodes with these names."),
+    "lead_time": (
+        DURATION,
+        "For this long before it, work with no known end does not start there.",
+    ),
+}
+
+WINDOW = record(
+    "window",
+    Window,
+    WINDOW_KEYS,
+    windows.settled,
+    type="object",
+    required=["start"],
+    oneOf=[{"required": ["end"]}, {"required": ["duration"]}],
+    **{"not": {"anyOf": [{"required": two} for two in combinations(windows.SELECTORS, 2)]}},
+)
 CLASS = record("class", ClassPolicy, CLASS_KEYS)
 TENANT = record("tenant", TenantPolicy, TENANT_KEYS)
 EXPECTATION = record(
@@ -255,6 +282,10 @@ POLICY_KEYS: Keys = {
         "Merged key by key over the cluster's PriorityClasses of the same names.",
     ),
     "tenants": (named(TENANT, may_be_null=True), "The tree of organisations, teams and queues."),
+    "maintenance": (
+        items(WINDOW),
+        "Windows in which nodes take no new work. Nothing starts that one would cut off.",
+    ),
     "assume_tolerated": (
         list_of(TAINT_KEY),
         "Keys of the taints that jobs are written to tolerate. Only verify reads it.",

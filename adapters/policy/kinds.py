@@ -1,6 +1,6 @@
 """The kinds of value in a policy file. Each is a reader, with the JSON Schema of what it reads."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import fields
 
 from apportion.adapters.duration import MOST_DAYS, write_duration
-from apportion.adapters.policy import values
+from apportion.adapters.policy import times, values
 
 Schema = dict[str, Any]
 
@@ -69,6 +69,13 @@ POSITIVE_DURATION = _defined(
     type=["integer", "string"],
     minimum=1,
     pattern="[1-9]",
+)
+TIME = _defined(
+    "time",
+    values.instant,
+    description="A date, a time and a zone: 2027-03-06T08:00:00Z, 2027-03-06 08:00 Europe/Berlin.",
+    type="string",
+    pattern=rf"^{times.PATTERN}[-+A-Za-z]\S*$",
 )
 AGING = Kind(
     values.aging,
@@ -137,11 +144,19 @@ def named(kind: Kind, *, may_be_null: bool = False) -> Kind:
     )
 
 
-def record(name: str, struct: type[Struct], keys: Keys, **rules: Any) -> Kind:
+def record(
+    name: str,
+    struct: type[Struct],
+    keys: Keys,
+    settle: Callable[[dict[str, Any]], dict[str, Any]] = dict,
+    **rules: Any,
+) -> Kind:
+    """`settle` turns the values of the keys into those of the fields, where these differ."""
     by_key, field_of = readers(keys), {each.encode_name: each.name for each in fields(struct)}
 
     def read(value: object) -> Struct:
-        return struct(**{field_of[key]: each for key, each in values.record(value, by_key).items()})
+        given = settle(values.record(value, by_key))
+        return struct(**{field_of[key]: each for key, each in given.items()})
 
     return _defined(name, read, **{"type": ["object", "null"], **properties(struct, keys), **rules})
 

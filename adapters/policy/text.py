@@ -21,19 +21,21 @@ from apportion.adapters.policy.keys import (
     POLICY_KEYS,
     TENANT_KEYS,
     VERSION,
+    WINDOW_KEYS,
 )
-from apportion.adapters.policy.kinds import AGING, DURATION, POSITIVE_DURATION
+from apportion.adapters.policy.kinds import AGING, DURATION, POSITIVE_DURATION, TIME
 from apportion.adapters.quantity import LEAST_BARE_BYTES, few_bytes
 from apportion.adapters.tolerations import write_toleration
 from apportion.spec.model.amounts import CPU, Amounts, is_bytes, split_pool
 from apportion.spec.model.constraints import Toleration
 from apportion.spec.model.policy import Policy, Rate
+from apportion.spec.output.units import show_time
 
+_KEYS = {**POLICY_KEYS, **CLASS_KEYS, **TENANT_KEYS, **EXPECTATION_KEYS, **WINDOW_KEYS}
 _DURATIONS = {
-    key
-    for key, (kind, _) in {**POLICY_KEYS, **CLASS_KEYS, **TENANT_KEYS, **EXPECTATION_KEYS}.items()
-    if kind in (AGING, DURATION, POSITIVE_DURATION)
+    key for key, (kind, _) in _KEYS.items() if kind in (AGING, DURATION, POSITIVE_DURATION)
 }
+_TIMES = {key for key, (kind, _) in _KEYS.items() if kind is TIME}
 _BYTE_UNITS = {
     **{f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)},
     **{letter: 1000**power for power, letter in enumerate("kMGTPE", 1)},
@@ -110,6 +112,8 @@ def _written(key: str, value: object, kind: object) -> object:
             return _decimal(value)
         case int() if key in _DURATIONS:
             return write_duration(value)
+        case int() if key in _TIMES:
+            return show_time(value)
     return value
 
 

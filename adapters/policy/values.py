@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from apportion.adapters.duration import parse_duration
 from apportion.adapters.fields import FieldError, show, suggest
+from apportion.adapters.policy.times import parse_time
 from apportion.adapters.quantity import check_resource_name, parse_thousandths, parse_typed_amount
 from apportion.adapters.tolerations import parse_toleration
 from apportion.adapters.yaml_tree import LinedMapping, Plain
@@ -176,6 +177,10 @@ def boolean(value: object) -> bool:
 
 def duration(value: object) -> int:
     return parse_duration(numeral(value))
+
+
+def instant(value: object) -> int:
+    return parse_time(text(value))
 
 
 def aging(value: object) -> int | Literal["never"]:

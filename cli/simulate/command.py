@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from apportion.cli.options import STDIN, AllFlag, Output, OutputFlag, parse_seconds
+from apportion.cli.options import STDIN, AllFlag, Output, OutputFlag, parse_instant, parse_seconds
 from apportion.cli.terminal.progress import progress
 from apportion.cli.terminal.streams import print_json, print_text
 
@@ -75,6 +75,10 @@ def simulate(
     until: Annotated[
         str | None, Option(metavar="DURATION", help="Stop then. [default: when all is over]")
     ] = None,
+    start: Annotated[
+        str | None,
+        Option(metavar="TIME", help="When the run starts, for maintenance. [default: as dumped]"),
+    ] = None,
     lose: Annotated[
         list[str] | None,
         Option(metavar="NODES@TIME[+DURATION]", help="Lose a node, or those with a LABEL=VALUE."),
@@ -125,6 +129,7 @@ def simulate(
         repeat=repeat,
         nodes=nodes,
         until=None if until is None else flags.parse_time("--until", until, least=1),
+        start=None if start is None else int(parse_instant("--start", start).timestamp()),
         losses=[flags.parse_loss(text) for text in lose or ()],
         changes=[flags.parse_change(text) for text in change or ()],
     )

@@ -28,6 +28,7 @@ class Setup:
     repeat: int | None
     nodes: int | None
     until: int | None
+    start: int | None
     losses: Sequence[Loss]
     changes: Sequence[Change]
 
@@ -76,6 +77,7 @@ class Setup:
             outages=(*_within(base.outages, cluster), *outages),
             changes=tuple(sorted((*base.changes, *changes), key=lambda change: change.at)),
             until=self.until or base.until,
+            start=self.start,
         )
         self._check_times(scenario)
         return scenario

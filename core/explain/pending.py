@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from apportion.core.commit.holds import holds_of
+from apportion.core.commit.maintenance import latest_begin
 from apportion.core.explain.diagnoses import (
     DEFERRED,
     Diagnosis,
@@ -14,7 +15,8 @@ from apportion.core.explain.diagnoses import (
     unready,
     unripe,
 )
-from apportion.core.explain.freed_room import FreedRoom, PreemptionEstimator
+from apportion.core.explain.freed_room import FreedRoom, PreemptionEstimator, PreemptionLevels
+from apportion.core.explain.maintenance import closures, kept_out
 from apportion.core.explain.misses import Misses, count_misses, scarcest_first
 from apportion.core.state.affinity.relations import keeps_to_one_pool
 from apportion.core.state.draft import Draft, Start
@@ -182,6 +184,8 @@ class Diagnoser:
         """None if it seems to have room, or victims, outside the `closed` nodes."""
         rights = self._state.evictions.rights(job, self._draft.guarantees.best_guarantor(job)[0])
         levels = self._estimator.of(rights)
+        if self._state.windows and (maintenance := self._maintenance(job, levels, closed)):
+            return maintenance
         self._gave_up = False
         if not (place := self._find(job, levels.outranked.rooms, closed)):
             return self._shortage(job, closed)
@@ -202,6 +206,23 @@ class Diagnoser:
                 return self._shortage(job, closed)
             return over_budget(self._draft, job, rights, budgeted)
         return None
+
+    def _maintenance(
+        self, job: Job, levels: PreemptionLevels, closed: Sequence[NodeSet]
+    ) -> Diagnosis | None:
+        """If it has a place but for the windows, or they leave it none even on empty nodes."""
+        state = self._state
+        if self._find(job, self._free, closed):
+            return None
+        if place := self._find(job, levels.legal.rooms, closed):
+            start = Start(job, place, tuple(_on(place, levels.legal)))
+            return kept_out(state, start, latest_begin(state, start))
+        if not any(map(state.closed, job.tasks)):
+            return None
+        place = self._find(job, levels.legal.rooms, closed, state.permitted)
+        if not place and not self._find(job, self._empty, closed):
+            place = self._find(job, self._empty, closed, state.permitted)
+        return kept_out(state, Start(job, place), state.now) if place else None
 
     def _claimed(self, job: Job, rights: Rights, place: tuple[int, ...]) -> Diagnosis | None:
         postings = self._state.accounts.posted_by(Start(job, place).tasks)
@@ -255,11 +276,15 @@ class Diagnoser:
         cause = Say.FRAGMENTED(misses=_about(job, misses))
         return Diagnosis(Reason.FRAGMENTATION, cause, remedy)
 
-    def _find(self, job: Job, rooms: Rooms, closed: Iterable[NodeSet]) -> tuple[int, ...] | None:
-        state, shut = self._state, sum(closed)
-        search = Search(
-            rooms, lambda work: state.permitted(work) & ~shut, neighbours=self._draft.neighbours
-        )
+    def _find(
+        self,
+        job: Job,
+        rooms: Rooms,
+        closed: Iterable[NodeSet],
+        allowed: Callable[[Work], NodeSet] | None = None,
+    ) -> tuple[int, ...] | None:
+        nodes, shut = allowed or self._state.in_service, sum(closed)
+        search = Search(rooms, lambda work: nodes(work) & ~shut, neighbours=self._draft.neighbours)
         place = search.find(job)
         self._gave_up |= search.gave_up
         return place
@@ -267,7 +292,12 @@ class Diagnoser:
     def _objections(self, work: Work) -> list[tuple[Phrase, NodeSet]]:
         static = self._state.nodes.objections(work.constraints)
         barred = (Say.BOUNDED(), self._state.barred(work))
-        return [*static, barred, *self._draft.neighbours.objections(work)]
+        return [
+            *static,
+            barred,
+            *self._draft.neighbours.objections(work),
+            *closures(self._state, work),
+        ]
 
     def _misses(
         self, job: Job, rooms: Rooms, objections: Callable[[Work], Iterable[tuple[Phrase, NodeSet]]]

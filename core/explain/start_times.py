@@ -13,7 +13,7 @@ from apportion.core.reservations.drains import PATIENCE, given_up, idle_gpus, ob
 from apportion.core.reservations.keeper import has_aged
 from apportion.core.reservations.prospects import prospect_of
 from apportion.core.reservations.turns import pace_of
-from apportion.core.reservations.witness import cannot_claim, find_place
+from apportion.core.reservations.witness import cannot_claim, find_witness
 from apportion.core.state.draft import Start
 from apportion.core.state.jobs import Job
 from apportion.core.state.rooms import Rooms, Search
@@ -35,6 +35,8 @@ class StartTimes:
     def __init__(self, state: State, waiting: Iterable[Job]) -> None:
         self._state, self._waiting = state, waiting
         self._hindrances: dict[Hashable, Phrase | None] = {}
+        self._in_service: dict[Hashable, bool] = {}
+        self._empty = Rooms(state, {})
 
     def annotate(self, job: Job, diagnosis: Diagnosis) -> Diagnosis:
         state = self._state
@@ -75,6 +77,8 @@ class StartTimes:
         if paused and state.promised_job(paused) is job:
             tasks = _names(obstacles(state, job, paused))
             return Say.PAUSED(tasks=tasks) if tasks else Say.PAUSED_FOR_ANY()
+        if not self._is_in_service(job):
+            return Say.AFTER_MAINTENANCE()
         if (signature := state.signature(job)) not in self._hindrances:
             if len(self._hindrances) >= _MOST_JUDGED_YOUNG and not has_aged(job, state.now):
                 return self._in_queue(job, Say.NOT_YET(aging=job.aging))
@@ -85,6 +89,18 @@ class StartTimes:
             return self._in_queue(job, Say.TOO_YOUNG(aging=job.aging))
         moves = (pace_of(state).comes_at(job) or 0) > state.now
         return self._in_queue(job, found or (Say.QUEUE_MOVES if moves else Say.NOT_ITS_TURN)())
+
+    def _is_in_service(self, job: Job) -> bool:
+        """False if maintenance alone leaves it no place on the empty nodes."""
+        state = self._state
+        if not state.windows or not any(map(state.closed, job.tasks)):
+            return True
+        if (signature := state.signature(job)) not in self._in_service:
+            now, ever = (
+                Search(self._empty, f).find(job) for f in (state.in_service, state.permitted)
+            )
+            self._in_service[signature] = bool(now or not ever)
+        return self._in_service[signature]
 
     def _turn(self, job: Job) -> Phrase | None:
         """None if it waits for its turn at a reservation."""
@@ -100,7 +116,7 @@ class StartTimes:
         return None if fits else Say.HINDERED(cause=self._hindrance(job))
 
     def _is_promisable(self, job: Job) -> bool:
-        return bool(find_place(self._calendar, job, self._calendar.horizon()))
+        return bool(find_witness(self._calendar, job, self._calendar.horizon()))
 
     def _in_queue(self, job: Job, held: Phrase) -> Phrase:
         """The count is rounded down, so that a long queue's messages seldom change."""
@@ -136,7 +152,7 @@ class StartTimes:
         """The services that keep a job from any claim, and the setting that would help."""
         state, accounts = self._state, self._state.plain_accounts
         prospect = prospect_of(state, job, given_up(state))
-        search = Search(Rooms(state, {}), state.permitted, preference=prospect.crowding)
+        search = Search(self._empty, state.in_service, preference=prospect.crowding)
         if not (nodes := search.find(job)):
             return Say.FITS_NOWHERE()
         start = Start(job, nodes)

@@ -84,6 +84,7 @@ def _shape(state: State, work: Work) -> Hashable:
         state.ties.get(work),
         work.class_name,
         state.barred(work),
+        state.windows.kind(work),
     )
 
 
@@ -119,7 +120,8 @@ class _Keeper:
             for job in jobs:
                 if job in promises.served or cannot_claim(state, job):
                     continue
-                if (signature := state.signature(job)) in hopeless or not promises.is_possible(job):
+                signature = state.signature(job), *map(state.windows.kind, job.tasks)
+                if signature in hopeless or not promises.is_possible(job):
                     hopeless.add(signature)
                     continue
                 owed = [
@@ -232,7 +234,9 @@ class _Keeper:
 
     @cached_property
     def _any_end_is_known(self) -> bool:
-        return any(w.known_runtime is not None or w.terms.yields for w in self._state.staying)
+        state = self._state
+        ends = (work.known_runtime is not None or work.terms.yields for work in state.staying)
+        return bool(state.windows) or any(ends)
 
     def _could_start(self, job: Job) -> bool:
         return prospect_of(self._state, job).could_start(job)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from apportion.core.commit.holds import holds_of
 from apportion.core.commit.kernel import review
 from apportion.core.reservations.calendar import Calendar, Span
-from apportion.core.reservations.witness import barred, cannot_keep, find_place, flaw
+from apportion.core.reservations.witness import barred, cannot_keep, find_witness, flaw
 from apportion.core.state.bookings import stored
 from apportion.core.state.draft import Start
 from apportion.core.state.fold import has_node
@@ -93,20 +93,30 @@ class Promises:
 
     def is_possible(self, job: Job) -> bool:
         self._make_way_for(job)
-        return not barred(self._state, job) and bool(
-            find_place(self.calendar, job, self.calendar.horizon())
-        )
+        if not (witness := self._witness(job, self.calendar.horizon())):
+            return False
+        distant = self._distant_ends(job, witness[1])
+        return not distant or (self._offered(job, witness[1]) or witness)[1] not in distant
+
+    def _witness(self, job: Job, horizon: int) -> tuple[Start, int] | None:
+        return None if barred(self._state, job) else find_witness(self.calendar, job, horizon)
+
+    def _distant_ends(self, job: Job, horizon: int) -> set[int]:
+        """A new promise for such a time would idle its nodes, and take its lane, in vain."""
+        return self._state.windows.distant_ends(job, horizon + self._state.policy.tick)
 
     def promise(
         self, job: Job, cause: str | None = None, lane: str | None = None, latest: int | None = None
     ) -> Promised | None:
-        """By default in the job's own lane, and no later than the horizon."""
+        """By default in the job's own lane, and no later than the horizon or a window's end."""
         calendar, lane = self.calendar, job.tenant.lane if lane is None else lane
         self._make_way_for(job)
         horizon = calendar.horizon() if latest is None else latest
-        if barred(self._state, job) or not (witness := find_place(calendar, job, horizon)):
+        if not (witness := self._witness(job, horizon)):
             return None
-        start, due = self._offered(job, horizon) or (witness, horizon)
+        start, due = self._offered(job, witness[1]) or witness
+        if not cause and due in self._distant_ends(job, due):
+            return None
         if not self._binds and reservations.is_due(self._now, due):
             return None  # It would start ahead of more urgent jobs.
         calendar.book(calendar.promised_spans(start, due), promise=True)

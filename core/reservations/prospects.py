@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Set
 from functools import cached_property
 
 from apportion.core.memo import memoized
+from apportion.core.reservations.witness import under_maintenance
 from apportion.core.state.affinity.neighbours import Neighbours
 from apportion.core.state.draft import Start
 from apportion.core.state.jobs import Gang, Job
@@ -106,7 +107,7 @@ class Prospect:
 
     def could_start(self, job: Job) -> bool:
         state = self._state
-        search = Search(self._rooms_now, state.permitted, neighbours=state.neighbours)
+        search = Search(self._rooms_now, state.in_service, neighbours=state.neighbours)
         nodes = search.find(job)
         return nodes is not None and not self.lacks(
             state.present.posted_by(Start(job, nodes).tasks)
@@ -144,12 +145,14 @@ class Prospect:
 
     def _drainable(self, work: Work) -> NodeSet:
         """The bounded pool is kept for promises."""
-        return self._state.permitted(work) & ~self._state.bounded_nodes
+        return self._state.in_service(work) & ~self._state.bounded_nodes
 
     def flaw(self, start: Start) -> str | None:
         """Why a job would not start on these nodes however long they drained, if it would not."""
         state, job = self._state, start.job
         for work, node in start.tasks:
+            if window := state.windows.closing(work, 1 << node, state.now, state.now):
+                return under_maintenance(state, node, window)
             if not contains(self._drainable(work), node):
                 return f"{state.nodes.all[node].name} no longer takes {work.name}"
         postings = state.present.posted_by(start.tasks)

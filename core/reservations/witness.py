@@ -10,6 +10,8 @@ from apportion.core.state.nodes import NodeSet, contains
 from apportion.core.state.rooms import Search
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
+from apportion.spec.model.policy import Window
+from apportion.spec.output.units import show_time
 from apportion.spec.rules import reservations
 
 
@@ -48,6 +50,12 @@ def flaw(calendar: Calendar, start: Start, spans: list[Span]) -> str | None:
     for work, node in start.tasks:
         if not contains(promisable(state, work), node):
             return f"{state.nodes.all[node].name} no longer takes {work.name}"
+    # A promised job starts within a tick of its time, and one that is due starts now.
+    first = spans[0].begin
+    last = first if first == state.now and start.job in state.due else first + state.policy.tick
+    for work, node in start.tasks if state.windows else ():
+        if window := state.windows.closing(work, 1 << node, first, last):
+            return under_maintenance(state, node, window)
     if obstacle := calendar.obstacle(spans):
         return obstacle
     if any(state.neighbours.ties(work).order_matters for work in start.job.tasks):
@@ -55,6 +63,11 @@ def flaw(calendar: Calendar, start: Start, spans: list[Span]) -> str | None:
         if refused := _present(calendar, due, due + 1).first_refused(start.tasks):
             return f"the affinity or spread of {refused.name} would not hold"
     return None
+
+
+def under_maintenance(state: State, node: int, window: Window) -> str:
+    times = f"from {show_time(window.start)} until {show_time(window.end)}"
+    return f"{state.nodes.all[node].name} is booked for maintenance {times}"
 
 
 def _present(calendar: Calendar, begin: int, until: int) -> Neighbours:
@@ -69,6 +82,20 @@ def _present(calendar: Calendar, begin: int, until: int) -> Neighbours:
             )
             neighbours.add(span.work, span.node, None if there else mates)
     return neighbours
+
+
+def find_witness(calendar: Calendar, job: Job, horizon: int) -> tuple[Start, int] | None:
+    """A place at the horizon or, if maintenance is in the way, at the end of a later window."""
+    if start := find_place(calendar, job, horizon):
+        return start, horizon
+    windows, latest = calendar.state.windows, horizon + calendar.state.policy.tick
+    if not any(windows.closed(work, horizon, latest) for work in job.tasks):
+        return None
+    ends = windows.ends(after=horizon)
+    for due in ends if find_place(calendar, job, ends[-1]) else ():
+        if start := find_place(calendar, job, due):
+            return start, due
+    return None
 
 
 def find_place(
@@ -94,7 +121,8 @@ def find_place(
     for scope in dict.fromkeys([sum(scopes), *scopes, *mixed]):
 
         def allowed(work: Work, scope: NodeSet = scope) -> NodeSet:
-            return promisable(state, work) & scope
+            closed = state.windows.closed(work, due, due + state.policy.tick)
+            return promisable(state, work) & scope & ~closed
 
         search = Search(rooms, allowed, neighbours=neighbours, preference=preference)
         if scope and (place := search.find(job)):

@@ -1,12 +1,16 @@
-"""How long each task's room is booked: firm, renewable or endless."""
+"""How long room is booked: for each task, and for maintenance."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Hashable, Iterator, Mapping
+from functools import cached_property, reduce
+from operator import attrgetter, or_
 
 from apportion.core.state.jobs import Job
+from apportion.core.state.nodes import Nodes, NodeSet, node_set
 from apportion.core.state.work import Work, least
 from apportion.spec.model.cluster import FOREVER
+from apportion.spec.model.constraints import Requirement
+from apportion.spec.model.policy import Policy, Window
 from apportion.spec.rules import reservations
 from apportion.spec.rules.preemption import may_disrupt
 from apportion.spec.rules.reservations import Pace
@@ -133,3 +137,82 @@ class Bookings:
 
 def stored(until: int) -> int | None:
     return None if until >= FOREVER else until
+
+
+class Windows:
+    """The maintenance windows that have not ended, each a booking of whole nodes."""
+
+    def __init__(self, policy: Policy, nodes: Nodes, now: int) -> None:
+        self._now, self._tick = now, policy.tick
+        ahead = sorted((w for w in policy.maintenance if w.end > now), key=attrgetter("end"))
+        booked = ((window, window_nodes(window, policy, nodes)) for window in ahead)
+        self.all = [(window, held) for window, held in booked if held]  # The first to end first.
+        self._closed: dict[Hashable, NodeSet] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self.all)
+
+    def kind(self, work: Work) -> Hashable:
+        """Equal for tasks that every window treats alike."""
+        if not self.all or _ignores_windows(work):
+            return None
+        return work.task.service if work.known_runtime is None else (work.known_runtime, work.grace)
+
+    def closes_at(self, window: Window, work: Work) -> int:
+        """From then until its end, the task does not start on the window's nodes."""
+        if _ignores_windows(work):
+            return window.end
+        if work.known_runtime is not None:  # A term is no end, as it would be renewed.
+            length = reservations.booking_end(0, work.known_runtime, Pace(self._tick, work.grace))
+            return window.start - length + 1
+        # A service is cut off whenever it starts, so to keep it out early would only be an outage.
+        return window.start - (0 if work.task.service else window.lead_time)
+
+    def _against(self, work: Work, first: int, last: int) -> Iterator[tuple[Window, NodeSet]]:
+        for window, nodes in self.all:
+            if max(first, self.closes_at(window, work)) <= min(last, window.end - 1):
+                yield window, nodes
+
+    def closed(self, work: Work, first: int, last: int) -> NodeSet:
+        """The nodes on which it could not start at some instant from `first` to `last`."""
+        if not self.all:
+            return 0
+        if (key := (self.kind(work), first, last)) not in self._closed:
+            self._closed[key] = reduce(or_, (n for _, n in self._against(work, first, last)), 0)
+        return self._closed[key]
+
+    def closing(self, work: Work, among: NodeSet, first: int, last: int) -> Window | None:
+        """The first to end of the windows that close one of these nodes to it."""
+        if not self.closed(work, first, last) & among:
+            return None
+        return next(window for window, nodes in self._against(work, first, last) if nodes & among)
+
+    def opens(self, work: Work, node: int, first: int, slack: int = 0) -> int:
+        """The first time from `first` at which it may start on a node, and for `slack` after."""
+        while window := self.closing(work, 1 << node, first, first + slack):
+            first = window.end
+        return first
+
+    def ends(self, after: int = 0) -> list[int]:
+        return sorted({window.end for window, _ in self.all if window.end > after})
+
+    def distant_ends(self, job: Job, by: int) -> set[int]:
+        """Of the windows that close to a job by then, though their lead time has not begun."""
+        return {
+            window.end
+            for window, _ in self.all
+            if self._now < window.start - window.lead_time
+            and any(self.closes_at(window, work) <= by for work in job.tasks)
+        }
+
+
+def _ignores_windows(work: Work) -> bool:
+    """A node needs its daemons in order to come back."""
+    return work.system or work.task.immovable
+
+
+def window_nodes(window: Window, policy: Policy, nodes: Nodes) -> NodeSet:
+    if window.nodes:
+        return node_set(nodes.index[name] for name in window.nodes if name in nodes.index)
+    labels = window.labels if window.pool is None else policy.pools[window.pool]
+    return nodes.matching(tuple(Requirement(key, "In", (value,)) for key, value in labels.items()))

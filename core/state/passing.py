@@ -37,7 +37,7 @@ class Cycle(Protocol):
     def used(self) -> Postings: ...
     @property
     def evictions(self) -> Evictions: ...
-    def permitted(self, work: Work) -> NodeSet: ...
+    def in_service(self, work: Work) -> NodeSet: ...
     def victims_for(self, rights: Rights) -> list[Work]: ...
 
 
@@ -110,7 +110,7 @@ class Passing:
         )
 
     def _open_to(self, work: Work) -> NodeSet:
-        return self._state.permitted(work) & ~self._closed(work)
+        return self._state.in_service(work) & ~self._closed(work)
 
     def _has_place(self, job: Job) -> bool:
         if (kind := self._kind(job)) in self._placeless:
@@ -143,8 +143,8 @@ class Passing:
         return self._reclaims[key]
 
     def _kind(self, job: Job) -> Hashable:
-        ties = self._state.neighbours.ties
+        ties, nodes = self._state.neighbours.ties, self._state.in_service
         return tuple(
-            (frozenset(w.request.items()), w.constraints, ties(w), w.class_name, w.tenant)
+            (frozenset(w.request.items()), w.constraints, nodes(w), ties(w), w.class_name, w.tenant)
             for w in job.tasks
         )

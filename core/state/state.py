@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from apportion.core.state.affinity.neighbours import Neighbours
-from apportion.core.state.bookings import Bookings
+from apportion.core.state.bookings import Bookings, Windows
 from apportion.core.state.fold import Requeued
 from apportion.core.state.index import Index
 from apportion.core.state.jobs import Job
@@ -135,6 +135,10 @@ class State:
         return Bookings(self.now, self.policy.tick, self.job_of, self.cluster.budgets)
 
     @cached_property
+    def windows(self) -> Windows:
+        return Windows(self.policy, self.nodes, self.now)
+
+    @cached_property
     def promises(self) -> dict[Job, Promise]:
         return {
             job: promise
@@ -183,7 +187,7 @@ class State:
             nodes = tuple(self.nodes.index.get(w.task.nominated or "", NOWHERE) for w in job.tasks)
             postings = self.plain_accounts.posted_by(zip(job.tasks, nodes, strict=True))
             is_open = NOWHERE not in nodes and all(
-                map(contains, map(self.permitted, job.tasks), nodes)
+                map(contains, map(self.in_service, job.tasks), nodes)
             )
             if is_open and not any(self.plain_accounts.exceeded(used, postings)):
                 add_to(used, postings)
@@ -352,6 +356,15 @@ class State:
         nodes = self.nodes.eligible(work.constraints)
         return nodes & ~self.barred(work) if self.bounded_nodes else nodes
 
+    def closed(self, work: Work) -> NodeSet:
+        """The nodes that maintenance keeps a task from now."""
+        return self.windows.closed(work, self.now, self.now) if self.policy.maintenance else 0
+
+    def in_service(self, work: Work) -> NodeSet:
+        """Those of its permitted nodes that maintenance leaves it now."""
+        closed = self.closed(work)
+        return self.permitted(work) & ~closed if closed else self.permitted(work)
+
     def _rivals(self, work: Work) -> Iterator[tuple[Job, NodeSet]]:
         dues, awaited = self._awaited
         for mark in awaited.ties(work).leaves if dues else ():
@@ -375,7 +388,7 @@ class State:
 
     def eligible(self, work: Work) -> NodeSet:
         """The nodes on which a task may start now, given room."""
-        nodes = self.permitted(work)
+        nodes = self.in_service(work)
         for _, closed in self.promised_rivals(work) if self.ties else ():
             nodes &= ~closed
         return nodes
@@ -383,10 +396,11 @@ class State:
     def shape(self, work: Work) -> Hashable:
         """Equal for tasks that every node treats alike."""
         shape = frozenset(work.request.items()), work.constraints, self.ties.get(work)
+        shut = self.barred(work) | self.closed(work)
         if not self.has_claims:
-            return shape, self.barred(work)
+            return shape, shut
         outlasted = bisect_left(self._strict.instants, self.bookings.end(work))
-        return shape, self.barred(work), outlasted, self.passes.get(work)
+        return shape, shut, outlasted, self.passes.get(work)
 
     def limit_kind(self, work: Work) -> Hashable:
         """Equal for tasks that every limit treats alike, in any pool."""

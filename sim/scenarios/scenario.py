@@ -25,3 +25,4 @@ class Scenario(Struct, frozen=True, kw_only=True):
     outages: tuple[Outage, ...] = ()
     changes: tuple[PolicyChange, ...] = ()
     until: int | None = None  # None: until nothing more can happen.
+    start: int | None = None  # In Unix seconds. None: the latest time in the cluster's objects.

@@ -83,14 +83,14 @@ def _turns(
 
 
 def _waits_for_room(draft: Draft, job: Job, empty: Rooms) -> bool:
-    """As in Slurm, a job that is over a limit, or that no nodes could take, blocks nobody."""
+    """As in Slurm, a job that is over a limit, or that no nodes could take now, blocks nobody."""
     state, within_limits = draft.state, 0
     for pools, nodes in state.nodes.by_pools.items():
         postings = total(state.accounts.limit_postings(work, pools) for work in job.tasks)
         if not any(state.accounts.exceeded(draft.used, postings)):
             within_limits |= nodes
     search = Search(
-        empty, lambda work: state.permitted(work) & within_limits, neighbours=draft.neighbours
+        empty, lambda work: state.in_service(work) & within_limits, neighbours=draft.neighbours
     )
     return search.find(job) is not None
 

@@ -101,12 +101,13 @@ class Verifier:
         smaller = (
             _smaller_tasks(before[name_of(r)].result, r) for r in results if name_of(r) in before
         )
+        claims = {each.about.claim for each in self.findings}
         return Verification(
             verdict=worst(results),
             results=tuple(results),
             warnings=(*self._warnings, *chain(*smaller), *acceptance.warnings(results)),
             notes=self._notes,
-            assumes=tuple(assumptions({each.about.claim for each in self.findings}, self._words)),
+            assumes=tuple(assumptions(self.analysis.model, claims, self._words)),
             seconds=round(time.monotonic() - self._began, 3),
         )
 
@@ -161,7 +162,10 @@ def _setting(cluster: Cluster, policy: Policy) -> Scenario:
     """Only the system's own pods matter to a run, and a large dump has many others."""
     works = State(cluster, policy, cluster.observed).works
     bare = replace(cluster, tasks={name: w.task for name, w in works.items() if w.system})
-    return Scenario(workload=Workload(jobs=()), cluster=bare, policy=policy)
+    # A counterexample must not rest on a window, which will pass.
+    return Scenario(
+        workload=Workload(jobs=()), cluster=bare, policy=replace(policy, maintenance=())
+    )
 
 
 class Replayer:

@@ -84,6 +84,21 @@ class Expectation(Struct, frozen=True, kw_only=True):
     starts_within: int | None = None
 
 
+class Window(Struct, frozen=True, kw_only=True):
+    """Maintenance from `start` until `end`, in Unix seconds.
+
+    It has at most one of `pool`, `labels` and `nodes`. With none it is of every node.
+    """
+
+    name: str | None = None
+    start: int
+    end: int
+    pool: str | None = None
+    labels: Labels = {}
+    nodes: tuple[str, ...] = ()
+    lead_time: int = 86_400  # For so long before it, work with no known end stays away.
+
+
 class Policy(Struct, frozen=True, kw_only=True):
     """Parents exist and form a tree, named pools exist, and no namespace has two owners."""
 
@@ -106,6 +121,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     pools: Mapping[str, Labels] = {}
     classes: Mapping[str, ClassPolicy] = {}
     tenants: Mapping[str, TenantPolicy] = {}
+    maintenance: tuple[Window, ...] = ()
     assume_tolerated: tuple[str, ...] = ()  # Keys of taints. The scheduler ignores it.
     expect: tuple[Expectation, ...] = ()
     accept: tuple[str, ...] = ()  # Names of results, in which * stands for anything.

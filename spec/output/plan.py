@@ -149,6 +149,9 @@ class Plan(Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...]
     demand: Demand = Demand()
     defragment: tuple[Defragmentation, ...] | None = None  # None unless it was asked for.
+    # With `own` it plans and evicts only the pods that name apportion, as `kube` does.
+    scope: Literal["own", "all"] = "all"
+    other_schedulers: int = 0  # The pods that name another scheduler, waiting or bound.
 
 
 class Story(Struct, frozen=True, kw_only=True):

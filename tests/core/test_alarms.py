@@ -45,7 +45,7 @@ def test_a_kernel_that_serves_a_lane_out_of_turn_rings(monkeypatch):
 
 
 def test_a_kernel_that_promises_nothing_rings(monkeypatch):
-    monkeypatch.setattr(promises, "find_place", lambda *_: None)
+    monkeypatch.setattr(promises, "find_witness", lambda *_: None)
     story = Story("aging: 1m")
     story.start("a/long", 8, max_runtime=600)
     story.submit("a/first", 8, max_runtime=60)

@@ -64,7 +64,9 @@ def _concerns(gap: Gap, tenant: Tenant | None) -> bool:
     return any(each.name in gap.tenants for each in (*tenant.path, *tenant.descendants()))
 
 
-def assumptions(claims: Collection[Claim], words: Vocabulary) -> list[str]:
+def assumptions(model: PolicyModel, claims: Collection[Claim], words: Vocabulary) -> list[str]:
     rows = (row for row in _rows() if words.kubernetes or not row.kubernetes_only)
-    said = (row.assumption for row in rows if not row.assumed.isdisjoint(claims))
+    said = (
+        row.assumption for row in rows if not row.assumed.isdisjoint(claims) and row.applies(model)
+    )
     return [each.format(task=words.task, source=words.source) for each in dict.fromkeys(said)]

@@ -38,6 +38,7 @@ class Row(NamedTuple):
     assumed: Set[Claim] = NONE
     assumption: str = ""  # Shown with any of those claims.
     kubernetes_only: bool = False
+    applies: Callable[[PolicyModel], bool] = lambda _: True  # Whether the assumption is needed.
 
 
 _ROOM = OF_AMOUNTS | OF_WAITS
@@ -99,6 +100,14 @@ _POLICY = {
     "pools": _EVERYWHERE,
     "classes": _OF_WORK,
     "tenants": _EVERYWHERE,
+    "maintenance": Row(
+        why="It only delays starts, and evicts nothing.",
+        doubted=OF_WAITS,
+        find=unmodelled.maintenance,
+        assumed=OF_AMOUNTS | {Claim.PROGRESS},
+        assumption="A job first waits out any maintenance window that closes its nodes to it.",
+        applies=unmodelled.has_maintenance,
+    ),
     "assume_tolerated": Row(_TOLERATED, "Work in the way is taken to tolerate any taint."),
     "expect": _SAYS,
     "accept": _WORDS,

@@ -11,7 +11,7 @@ from apportion.spec.model.cluster import FOREVER
 from apportion.spec.model.constraints import selects
 from apportion.spec.model.policy import Expectation, Policy
 from apportion.spec.output.claims import OF_AMOUNTS, Claim, Gap
-from apportion.spec.output.units import show_names
+from apportion.spec.output.units import show_names, show_time
 
 STARTS = frozenset({Claim.BOUNDED_WAIT, Claim.STARTS_WITHIN})
 GETS_ROOM = OF_AMOUNTS | STARTS
@@ -85,6 +85,23 @@ def earlier_terms(model: PolicyModel, old: Policy | None) -> Iterator[Gap]:
             fix="verify again once that work has ended",
             claims=GETS_ROOM | {Claim.NEVER_EVICTED, Claim.PROGRESS},
         )
+
+
+def has_maintenance(model: PolicyModel) -> bool:
+    """A window that is past, or of no node, bears on nothing."""
+    return bool(model.dump.windows)
+
+
+def maintenance(model: PolicyModel, old: Policy | None) -> Iterator[Gap]:
+    ahead = [window for window, _ in model.dump.windows.all]
+    added = [window for window in ahead if old and window not in old.maintenance]
+    for windows, claims in ((ahead, STARTS), (added, frozenset({Claim.NO_LONGER_WAIT}))):
+        if windows:
+            yield Gap(
+                cause=f"maintenance can keep a job waiting until {show_time(windows[-1].end)}",
+                fix="verify the policy without its `maintenance` for the waits at other times",
+                claims=claims,
+            )
 
 
 def wide_anti_affinity(model: PolicyModel, _: Policy | None) -> Iterator[Gap]:

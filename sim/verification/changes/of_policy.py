@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
+from apportion.adapters.duration import write_duration
 from apportion.proofs.policy.properties.expectations import name_for
 from apportion.sim.verification.changes import effective, wordings
 from apportion.sim.verification.changes.of_cluster import size_change, size_of
@@ -17,8 +18,9 @@ from apportion.sim.verification.changes.statements import (
 from apportion.spec.model.amounts import split_pool
 from apportion.spec.model.cluster import Cluster, Node
 from apportion.spec.model.constraints import Labels
-from apportion.spec.model.policy import ClassPolicy, Expectation, Policy, TenantPolicy
+from apportion.spec.model.policy import ClassPolicy, Expectation, Policy, TenantPolicy, Window
 from apportion.spec.model.tenants import Tenant, TenantTree
+from apportion.spec.output.units import show_names, show_time
 
 
 def policy_facts(old: Policy, new: Policy, before: Cluster, after: Cluster) -> Iterator[Fact]:
@@ -35,6 +37,7 @@ def policy_facts(old: Policy, new: Policy, before: Cluster, after: Cluster) -> I
     was, now = (tree.limits for tree in trees)
     yield from _owners("namespace", was.owners, now.owners, was.terms.keys() ^ now.terms.keys())
     yield from _owners("queue", was.queues, now.queues, ())
+    yield from _maintenance(old, new, after.observed)
     yield from _expectations(old, new)
 
 
@@ -140,6 +143,22 @@ def _owners(
         else:
             said = f"now belongs to {come}" if come else "no longer belongs to any tenant"
         yield Fact(noun, name, Statement(said))
+
+
+def _maintenance(old: Policy, new: Policy, now: int) -> Iterator[Fact]:
+    for policy, other, verb in ((new, old, "is now booked"), (old, new, "is no longer booked")):
+        for window in policy.maintenance:
+            if window not in other.maintenance:
+                said = f"{_window(window)} {verb}" + " (it is past)" * (window.end <= now)
+                yield Fact("", "", Statement(said))
+
+
+def _window(window: Window) -> str:
+    nodes = f"the pool {window.pool}" if window.pool else show_names(window.nodes)
+    times = f"from {show_time(window.start)} until {show_time(window.end)}"
+    lead = f"with a lead time of {write_duration(window.lead_time)}"
+    name = f" ({window.name})" if window.name else ""
+    return f"maintenance{name} of {nodes or _selected(window.labels)} {times}, {lead},"
 
 
 def _expectations(old: Policy, new: Policy) -> Iterator[Fact]:

@@ -38,6 +38,9 @@ class Renames(NamedTuple):
                 for name, terms in policy.classes.items()
             },
             tenants=tenants,
+            maintenance=tuple(
+                replace(w, pool=_called(self.pools, w.pool)) for w in policy.maintenance
+            ),
             expect=tuple(
                 replace(
                     each,

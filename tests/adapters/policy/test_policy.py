@@ -193,6 +193,7 @@ def test_the_reference_page_has_every_key_and_a_valid_example():
         *tables.CLASS_KEYS,
         *tables.TENANT_KEYS,
         *tables.EXPECTATION_KEYS,
+        *tables.WINDOW_KEYS,
     ):
         assert f"| `{key}` |" in page
     example = page.split("```yaml")[1].split("```")[0]

@@ -12,7 +12,7 @@ from apportion.adapters.policy.load import parse_policy
 from apportion.adapters.policy.text import write_policy
 from apportion.spec.model.amounts import Amounts
 from apportion.spec.model.constraints import Toleration
-from apportion.spec.model.policy import ClassPolicy, Expectation, Policy, Rate, TenantPolicy
+from apportion.spec.model.policy import ClassPolicy, Expectation, Policy, Rate, TenantPolicy, Window
 from support.examples import repeatable
 
 AWKWARD = ["no", "null", "~", "010", "1e3", "12:30", "a:b", "#x", "*y", "[z]", "'", "é"]
@@ -76,6 +76,13 @@ POLICIES = records(
     POLICY_KEYS,
     bounded_pool=st.just("p"),
     assume_tolerated=st.just(("a/b", "true")),
+    maintenance=st.just(
+        (
+            Window(start=86_400, end=90_001, pool="p", lead_time=0),
+            Window(name="no", start=2**31, end=2**32, nodes=("010", "n1")),
+            Window(start=0, end=1, labels={"a": "1"}),
+        )
+    ),
     expect=st.just(EXPECTATIONS),
     accept=st.just(("*", "no-new-victims*")),
     pools=st.dictionaries(NAMES, st.dictionaries(TEXT, TEXT, max_size=2), max_size=2),

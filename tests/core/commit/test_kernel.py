@@ -164,6 +164,10 @@ CORRUPTIONS = [
         Code.GANG_BROKEN,
         changed(altered("lab/old", gang="h"), altered("lab/keep", gang="h"), gangs={"h": 2}),
     ),
+    (
+        Code.UNDER_MAINTENANCE,
+        {"policy": "maintenance: [{start: 1970-01-13 00:00Z, duration: 1h, nodes: [n2]}]"},
+    ),
     (Code.ROOM_HELD, changed(pod("x/nominee", 2, nominated="n2"))),
     (Code.VICTIM_NOT_NEEDED, starts(start({"risk/api": "n1"}, "lab/old", "lab/side"))),
     (Code.VICTIM_NOT_NEEDED, starts(start({"risk/api": "n1"}, "lab/old", "lab/keep"))),

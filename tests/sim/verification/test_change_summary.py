@@ -35,6 +35,11 @@ OF_A_POLICY = {
     "refuse_unfit": ("true", "is refused"),
     "versioned": ("true", "keep the classes"),
     "bounded_pool": ("p", "the pool p is kept"),
+    "maintenance": (
+        "[{start: 2030-01-05 08:00 +01:00, duration: 4h, pool: p}]",
+        "of the pool p from 2030-01-05T07:00:00Z until 2030-01-05T11:00:00Z, with a lead time of "
+        "1d, is now booked",
+    ),
     "assume_tolerated": ("[k]", "now taken to tolerate the taint k"),
     "expect": ("[{class: c, never_evicted: true}]", "now expects that c is never evicted"),
     "accept": ("['a:b']", "now accepts a:b"),

@@ -98,6 +98,7 @@ IDLE = {
     "tenants.tolerations": "It does what a pod's own toleration does, the same at all times.",
     "classes": "It only holds other keys.",
     "tenants": "It only holds other keys.",
+    "maintenance": "It closes nodes only until its last window ends, and gives no right to evict.",
     "refuse_unfit": _ADMISSION,
     "classes.reserved_pending": _ADMISSION,
     "tenants.max_pending": _ADMISSION,
