@@ -53,7 +53,7 @@ class StorageClass(Object, frozen=True):
 
 
 class ClaimResources(Part, frozen=True):
-    requests: Quantities = {}
+    requests: Quantities = field(default_factory=dict)
 
 
 class ClaimSpec(Part, frozen=True):
@@ -91,7 +91,7 @@ class VolumeSpec(Part, frozen=True):
     storage_class_name: str = ""
     volume_attributes_class_name: str = ""
     volume_mode: VolumeMode = "Filesystem"
-    capacity: Quantities = {}
+    capacity: Quantities = field(default_factory=dict)
     claim_ref: ClaimReference | None = None
     node_affinity: VolumeAffinity = VolumeAffinity()
     access_modes: tuple[str, ...] = ()

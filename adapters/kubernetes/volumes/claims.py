@@ -58,8 +58,9 @@ class Claims:
         self._reserved: defaultdict[str, set[str]] = defaultdict(set)  # Volumes, by claimRef.
         self._naming: defaultdict[str, set[str]] = defaultdict(set)  # Claims, by volumeName.
         self._unclaimed: defaultdict[str, set[str]] = defaultdict(set)  # Volumes, by class.
-        for name, entry in (*self.claims.items(), *self.volumes.items()):
-            self.index(name, entry.body, present=True)
+        for entries in (self.claims, self.volumes):
+            for name, entry in entries.items():
+                self.index(name, entry.body, present=True)
 
     def index(
         self, name: str, body: PersistentVolume | PersistentVolumeClaim, *, present: bool
@@ -152,6 +153,6 @@ class Claims:
         for name in sorted(self._reserved.get(claim, ())):
             volume = self.volumes[name].body
             # A released volume still names the claim that it once served.
-            if volume.status.phase not in ("Released", "Failed"):
-                if volume.metadata.deletion_timestamp is None:
-                    yield self.volumes[name]
+            is_over = volume.status.phase in ("Released", "Failed")
+            if not is_over and volume.metadata.deletion_timestamp is None:
+                yield self.volumes[name]

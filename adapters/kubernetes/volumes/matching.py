@@ -62,7 +62,8 @@ def assign(claims: Iterable[str], choices: Mapping[str, Sequence[str]]) -> dict[
     hopeless: set[str] = set()  # Volumes whose claims cannot move.
     for claim in claims:
         wanted_by: dict[str, str] = {}
-        queue, found = deque([claim]), None
+        queue = deque([claim])
+        found: str | None = None
         while queue and found is None:
             seeker = queue.popleft()
             for volume in choices[seeker]:
@@ -76,5 +77,6 @@ def assign(claims: Iterable[str], choices: Mapping[str, Sequence[str]]) -> dict[
             hopeless.update(wanted_by)
         while found is not None:
             seeker = claim_of[found] = wanted_by[found]
-            found, volume_of[seeker] = volume_of.get(seeker), found
+            given_up = volume_of.get(seeker)
+            volume_of[seeker], found = found, given_up
     return volume_of

@@ -162,15 +162,8 @@ class Volumes:
             self._supplies.pop(class_name, None)
             return
         supply = self._supply(class_name)
-        wants = [
-            Want(pod, offer)
-            for pod, _, offer in sorted(
-                (pod, claim.name, offer)
-                for claim in claims
-                if (offer := supply.offer(claim)).volumes
-                and (pod := self._first_waiting(claim.name))
-            )
-        ]
+        named = sorted((self._first_waiting(claim.name) or "", claim) for claim in claims)
+        wants = [Want(pod, offer) for pod, claim in named if (offer := supply.offer(claim)).volumes]
         if wants:
             nodes = supply.provisioning_nodes
             self._contentions[class_name] = Contention(class_name, wants, nodes, self._reaches)
