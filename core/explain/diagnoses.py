@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from apportion.core.explain.misses import scarcest_first
 from apportion.core.state.draft import Draft
-from apportion.core.state.jobs import Gang, Job
+from apportion.core.state.jobs import Gang, Job, short_roles
 from apportion.core.state.rights import Exposure, Rights
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
@@ -51,9 +51,15 @@ def unready(job: Job) -> Diagnosis:
 
 
 def _incomplete(gang: Gang) -> Diagnosis:
-    if (size := gang.min_member) is None:
+    if gang.min_member is None:
         return Diagnosis(Reason.GANG_INCOMPLETE, Say.GANG_UNSIZED(gang=gang.name), Say.ADD_GROUP())
-    exist = len(gang.running) + len(gang.waiting)
+    members = [work.task for work in gang.running + gang.waiting]
+    if short := short_roles(members, gang.minimums):
+        role, missing = min(short.items())
+        size = gang.minimums[role]
+        cause = Say.GANG_LACKS_ROLE(gang=gang.name, exist=size - missing, size=size, role=role)
+        return Diagnosis(Reason.GANG_INCOMPLETE, cause, Say.ADD_MEMBERS(missing=missing))
+    exist, size = len(members), gang.quorum
     cause = Say.GANG_SHORT(gang=gang.name, exist=exist, size=size)
     return Diagnosis(Reason.GANG_INCOMPLETE, cause, Say.ADD_MEMBERS(missing=size - exist))
 

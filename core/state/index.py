@@ -13,6 +13,7 @@ from apportion.core.state.jobs import Gang, Job, form_gang, single_job
 from apportion.core.state.quota.accounts import Account
 from apportion.core.state.quota.standing import Standing
 from apportion.core.state.setting import Setting
+from apportion.core.state.sweeps import is_sweep
 from apportion.core.state.work import Work, resolve
 from apportion.spec.model.cluster import Cluster, Task
 from apportion.spec.model.tenants import Tenant
@@ -33,6 +34,7 @@ class Index:
         self.used: dict[Account, int] = {}  # By the tasks of the running jobs.
         self.standing = Standing(setting.tenants, setting.nodes)
         self._jobs_of_gang: dict[str, list[Job]] = {}
+        self._sizes: dict[str, int | None] = {}  # Of the gangs, as stated.
         self._leaving: set[Work] = set()
         self._tying: set[Work] = set()
         self._guests: set[Work] = set()
@@ -67,7 +69,7 @@ class Index:
                     work.task, cluster, now, None, shares, strands=strands
                 )
         sizes = cluster.gangs
-        resized = [name for name, gang in self.gangs.items() if gang.min_member != sizes.get(name)]
+        resized = [name for name, size in self._sizes.items() if size != sizes.get(name)]
         if not fresh and not resized:
             return self
         index = Index(self.setting)
@@ -134,9 +136,13 @@ class Index:
         for name, members in joining.items():
             if before := self.gangs.pop(name, None):
                 gone += self._jobs_of_gang.pop(name)
+                del self._sizes[name]
                 members += [w for w in before.running + before.waiting if w.name not in fresh]
             if members:
-                gang, jobs = form_gang(name, sizes.get(name), members)
+                size = self._sizes[name] = sizes.get(name)
+                gang, jobs = form_gang(
+                    name, 1 if is_sweep(self.setting, members, size) else size, members
+                )
                 self.gangs[name], self._jobs_of_gang[name] = gang, jobs
                 come += jobs
                 for work in gang.waiting:  # It may have been copied, to be marked as a misfit.

@@ -40,6 +40,9 @@ class GangTerms(Struct, frozen=True, cache_hash=True):
 
     minimums: tuple[tuple[str, int], ...] = ()  # Of each role, even one that has no task yet.
     indivisible: bool = False  # If one member is evicted, all are.
+    presumed: bool = (
+        False  # Nobody has said that it is one. If it could never run whole, it is not.
+    )
 
 
 class Task(Struct, frozen=True, kw_only=True):
