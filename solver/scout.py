@@ -53,6 +53,7 @@ def _for_one_task(calendar: Calendar, work: Work, effort: Effort) -> Offer | Non
         due, settled = state.now, False
         while not settled and due <= (best[0] if best else FOREVER - 1):
             earlier = due
+            due = state.windows.opens(work, node, due, state.policy.tick)
             for account, amount in postings.items():
                 most = state.plain_accounts.ceiling(account) - amount
                 due = calendar.timeline(account).first_gap(due, length, most, never=FOREVER)
@@ -69,7 +70,8 @@ def _by_trial(calendar: Calendar, job: Job, effort: Effort) -> Offer | None:
     With many, it bisects. Other promises can make it miss an earlier gap then.
     """
     state = calendar.state
-    times = sorted({state.now, *(span.until for span in calendar.spans() if span.until < FOREVER)})
+    ends = (span.until for span in calendar.spans() if span.until < FOREVER)
+    times = sorted({state.now, *state.windows.ends(), *ends})
     found: dict[int, Start] = {}
 
     def fits_at(due: int) -> bool:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 
+from apportion.core.commit.maintenance import check_maintenance, latest_begin
 from apportion.core.state.draft import Draft, Entry, Start
 from apportion.core.state.jobs import Gang
 from apportion.core.state.nodes import contains
@@ -39,6 +40,7 @@ def check_last(draft: Draft, entry: Entry) -> Iterator[Refusal]:
         for rival, closed in state.promised_rivals(work):
             if contains(closed, node):
                 yield Refusal(Code.ROOM_PROMISED, work.name, rival.name)
+    yield from check_maintenance(state, entry.start)
     yield from _check_neighbours(draft, entry.start)
     if entry.overborrowed and state.nominees.get(job) != entry.start.nodes:  # Judged already.
         yield Refusal(Code.BORROWS_FOR_GOOD, job.name, entry.overborrowed)
@@ -86,11 +88,7 @@ def _check_victims(draft: Draft, entry: Entry) -> Iterator[Refusal]:
         if _members(draft, gang) and not can_spare(state, gang, gang.running, draft.gone):
             yield Refusal(Code.GANG_BROKEN, job.name, gang.name)
     if state.has_claims:
-        # It starts only once those in its room are gone, and must still be gone in time itself.
-        leaving = (w for w in state.terminating if w.node in entry.start.nodes)
-        gone = max(map(state.bookings.end, leaving), default=state.now)
-        gone = max(gone, *(state.now + work.grace for work in entry.start.victims))
-        begin = gone + state.policy.tick
+        begin = latest_begin(state, entry.start)  # It must still be gone in time itself.
         ends = state.bookings.end_if_started
         later = total(
             state.claims.charged(work, node, ends(work, state.now), ends(work, begin))

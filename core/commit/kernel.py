@@ -15,7 +15,6 @@ from apportion.core.commit.checks import (
     reprieves,
 )
 from apportion.core.commit.holds import holds_of
-from apportion.core.commit.maintenance import check_maintenance
 from apportion.core.commit.releases import awaited
 from apportion.core.state.bookings import stored
 from apportion.core.state.draft import Draft, Entry, Start
@@ -56,7 +55,7 @@ def review(state: State, starts: Sequence[Start]) -> Draft | Refusal:
     for start in starts:
         unmet = _unmet(draft, start, posted) if start.victims else {}
         entry = draft.push(start)
-        if refusal := _first(chain(check_last(draft, entry), check_maintenance(state, start))):
+        if refusal := _first(check_last(draft, entry)):
             return refusal
         add_to(posted, entry.postings)
         for group in reprieves(draft, start.victims):

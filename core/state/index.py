@@ -12,8 +12,8 @@ from apportion.core.state.guests import stranding
 from apportion.core.state.jobs import Gang, Job, form_gang, single_job
 from apportion.core.state.quota.accounts import Account
 from apportion.core.state.quota.standing import Standing
+from apportion.core.state.quota.sweeps import is_sweep
 from apportion.core.state.setting import Setting
-from apportion.core.state.sweeps import is_sweep
 from apportion.core.state.work import Work, resolve
 from apportion.spec.model.cluster import Cluster, Task
 from apportion.spec.model.tenants import Tenant

@@ -181,6 +181,7 @@ NO_STARVATION = Theorem(
         "Work that is no service ends. The kernel makes a pass at least every `tick`.",
         "The job's nodes stay open to it, and the policy stays. It has no `aging: never`, and the "
         "job's class no `claims: false`.",
+        "The last maintenance window on its nodes has ended.",
         "The job goes on fitting beside the services. While no nodes are held for it, as before "
         "its turn or in a pause, a new service can end that.",
         "Guaranteed jobs and higher priorities that fit nowhere else do not come without end.",

@@ -185,6 +185,19 @@ def gangs_stay_whole(case: Case) -> None:
     case.when(Or(joining >= min_member, proposed == 0), accepted, story + "refused.")
 
 
+def roles_stay_whole(case: Case) -> None:
+    """Of one role of a gang that lives on. The gang itself is such a role too."""
+    running, evicted, least = case.ints("running evicted least", least=0)
+    case.given(evicted <= running)
+    story = "A role needs {least}. {running} run and {evicted} go. That is "
+    stays_whole = case(invariants.started_whole, running - evicted, least)
+    accepted = evicted <= case(preemption.spare_members, running, least)
+    case.when(accepted, Or(evicted == 0, stays_whole), story + "accepted.")
+    case.when(Or(evicted == 0, stays_whole), accepted, story + "refused.")
+    starts = case(preemption.has_role, running - evicted, least)
+    case.then(starts == stays_whole, story + "misjudged at a start.")
+
+
 _GANG_TERM = (
     "For `starvation`, a gang's term and `min_runtime` are those of the member whose room is "
     "promised. Members that joined later go with it. In a gang that borrows, `min_runtime` "
@@ -224,7 +237,8 @@ RIGHTS = Theorem(
 )
 GANG = Theorem(
     "gang-starts-whole",
-    "A gang starts with at least its `minMember`, and evictions leave it that many or none.",
-    ("A member that succeeds lowers `minMember` by one. One that fails stops no other.",),
-    (gangs_stay_whole,),
+    "A gang starts with at least its `minMember`, and each role's minimum. Evictions leave it "
+    "that many or none.",
+    ("A member that succeeds lowers those by one. One that fails stops no other.",),
+    (gangs_stay_whole, roles_stay_whole),
 )

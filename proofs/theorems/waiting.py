@@ -256,6 +256,7 @@ BOUNDED_WAIT = Theorem(
         "forbids stopping it.",
         "No node is lost, shrinks or is closed to the job, and the policy does not change. Such a "
         "loss moves or withdraws the promise, by an event.",
+        "No maintenance window closes the job's nodes, or those of a job promised ahead of it.",
         "The job may claim, keeps its members, and fits beside the endless work on its nodes and "
         "under its limits. `bounded_pool` keeps endless work off those nodes. If the job cannot "
         "be taken back, rule 8 lets it start.",
