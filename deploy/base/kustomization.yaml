@@ -4,6 +4,7 @@ kind: Kustomization
 resources:
   - namespace.yaml
   - rbac.yaml
+  - volumes.yaml
   - lease.yaml
   - fence.yaml
   - deployment.yaml

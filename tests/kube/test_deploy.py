@@ -113,6 +113,7 @@ def test_the_scheduler_may_do_little_outside_its_namespace(scheduler_kubeconfig)
         ("delete", "pods"),
         ("patch", "pods/status"),
         ("patch", "persistentvolumeclaims"),
+        ("patch", "persistentvolumes"),
     }
 
 
