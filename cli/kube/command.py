@@ -62,7 +62,7 @@ def kube(
     ] = False,
 ) -> None:
     """Schedule the pods of a Kubernetes cluster whose schedulerName is apportion."""
-    addresses = _ADDRESSES if listen is None else (_address(listen),)
+    addresses = _ADDRESSES if listen is None else (parse_address(listen),)
     seconds = parse_seconds("--time-limit", time_limit)
     for flag, name in (("--namespace", namespace), ("--policy-configmap", policy_configmap)):
         if name is not None and not _NAME.fullmatch(name):
@@ -97,7 +97,7 @@ def kube(
             scheduler.run(addresses, stopped)
 
 
-def _address(text: str) -> tuple[str, int]:
+def parse_address(text: str) -> tuple[str, int]:
     if not (match := _ADDRESS.fullmatch(text)) or int(match[3]) > 65535:
         fix = "write HOST:PORT, as in 127.0.0.1:9090"
         raise InputError("", f"{text!r} is not an address", field="--listen", fix=fix)
