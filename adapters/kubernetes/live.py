@@ -16,7 +16,6 @@ from apportion.adapters.kubernetes.decoding.objects import (
     Pod,
     PodSpec,
 )
-from apportion.adapters.kubernetes.decoding.storage import PersistentVolume, PersistentVolumeClaim
 from apportion.adapters.kubernetes.served import Served, alone, entry_of, live_pod
 from apportion.adapters.kubernetes.translation.budgets import read_budgets
 from apportion.adapters.kubernetes.translation.classes import default_class, read_classes
@@ -25,7 +24,7 @@ from apportion.adapters.kubernetes.translation.gangs import gang_marker
 from apportion.adapters.kubernetes.translation.nodes import read_nodes
 from apportion.adapters.kubernetes.translation.pods import LivePod, is_live
 from apportion.adapters.kubernetes.translation.queues import is_marked
-from apportion.adapters.kubernetes.translation.volumes import claims_of
+from apportion.adapters.kubernetes.translation.volumes import STORAGE_KINDS, Volumes
 from apportion.spec.errors import InputError
 from apportion.spec.model.cluster import Cluster, Node, Task
 
@@ -33,7 +32,7 @@ _MOST_CACHED = 50_000  # Pods read before the caches of what equal pods share ar
 _GROUPS = (objects.CoschedulingGroup, objects.VolcanoGroup, objects.NativeGroup)
 _log = logging.getLogger(__name__)
 
-_Tie = tuple[str, str]  # What pods share: a namespace, a gang or a claim, and its name.
+_Tie = tuple[str, str]  # What pods share: a namespace or a gang, and its name.
 
 
 class LiveCluster:
@@ -45,6 +44,7 @@ class LiveCluster:
         self.awaiting_volumes: set[str] = set()  # The pods that have an unbound claim.
         self.setting = Cluster()  # All but the tasks and the gangs. Its parts never change.
         self._inventory, self._compactor = Inventory(watched=True), Compactor()
+        self.volumes = Volumes(self._inventory, {}, ())
         self._nodes: dict[str, Node] = {}
         self._pods: dict[str, LivePod] = {}
         self._faults: dict[str, str] = {}
@@ -58,13 +58,6 @@ class LiveCluster:
 
     def members(self, gang: str) -> set[str]:
         return self._tied.get(("gang", gang), set())
-
-    def unbound_claims(self, pod: str) -> dict[str, PersistentVolumeClaim]:
-        if not self._pods[pod].spec.volumes:
-            return {}
-        claims = self._inventory.of(PersistentVolumeClaim)
-        found = (claims[name] for name in claims_of(self._pods[pod]) if name in claims)
-        return {each.name: each.body for each in found if not each.body.spec.volume_name}
 
     def put(self, kind: type[Object], served: Served) -> None:
         name, body = served.name, served.body
@@ -84,6 +77,9 @@ class LiveCluster:
     def refresh(self) -> set[str]:
         """Returns the names of the tasks that have come, changed or gone."""
         maker = self._current_maker()
+        self._stale |= self.volumes.settle()
+        if self.volumes.nodes is not self.setting.nodes:
+            self.setting = replace(self.setting, nodes=self.volumes.nodes)
         while self._disturbed:
             self._stale.update(self._sharing(*self._disturbed.pop()))
         for namespace in self._budgeted:
@@ -97,11 +93,11 @@ class LiveCluster:
         changed = {name for name in stale - self._pods.keys() if self._set_task(name, None)}
         self.awaiting_volumes -= changed
         stale = self._with_mates(stale & self._pods.keys(), "gang")
-        maker.turn_to([self._pods[name] for name in self._with_mates(stale, "claim")])
+        maker.turn_to([self._pods[name] for name in stale])
         for name in stale:
             if self._set_task(name, task := self._task(maker, self._pods[name])):
                 changed.add(name)
-            if bool(self.unbound_claims(name)) != (name in self.awaiting_volumes):
+            if self.volumes.is_awaited(name) != (name in self.awaiting_volumes):
                 self.awaiting_volumes ^= {name}
                 changed.add(name)
             if task.gang:
@@ -141,6 +137,7 @@ class LiveCluster:
             for tie in _ties(new):
                 self._tied[tie].add(name)
                 self._disturb(tie)
+        self.volumes.put_pod(name, self._pods.get(name))
 
     def _disturb(self, tie: _Tie) -> None:
         """A pod has joined or left those that share something."""
@@ -148,19 +145,12 @@ class LiveCluster:
             del self._tied[tie]
             if tie[0] == "gang":
                 self.gangs.pop(tie[1], None)
-        elif self._binds(tie):
+        elif tie[0] == "gang":
             self._disturbed.add(tie)
-
-    def _binds(self, tie: _Tie) -> bool:
-        """Whether one pod's task depends on the others that share this."""
-        if tie[0] != "claim":
-            return tie[0] == "gang"
-        claim = self._inventory.of(PersistentVolumeClaim).get(tie[1])
-        return claim is not None and "ReadWriteOncePod" in claim.body.spec.access_modes
 
     def _with_mates(self, names: set[str], what: str) -> set[str]:
         ties = {tie for name in names for tie in _ties(self._pods[name]) if tie[0] == what}
-        return names.union(*(self._tied[tie] for tie in ties if self._binds(tie)))
+        return names.union(*(self._tied[tie] for tie in ties))
 
     def _sharing(self, what: str, name: str) -> Iterable[str]:
         return self._tied.get((what, name), ())
@@ -177,12 +167,8 @@ class LiveCluster:
             return
         if kind is objects.PodDisruptionBudget:
             self._budgeted.add(subject.namespace)
-        elif kind is PersistentVolumeClaim:
-            self._stale.update(self._sharing("claim", name))
-        elif kind is PersistentVolume:
-            for each in (old, body):
-                if isinstance(each, PersistentVolume) and (to := each.spec.claim_ref):
-                    self._stale.update(self._sharing("claim", f"{to.namespace}/{to.name}"))
+        elif kind in STORAGE_KINDS:
+            self.volumes.put(name, old, body)
         elif kind in _GROUPS:
             self._stale.update(self._sharing("gang", name))
         else:
@@ -198,7 +184,7 @@ class LiveCluster:
     def _current_maker(self) -> TaskMaker:
         inventory = self._inventory
         if self._nodes_changed:
-            self.setting = replace(self.setting, nodes=dict(self._nodes))
+            self.volumes.put_nodes(dict(self._nodes))
             self._nodes_changed = False
             if self._maker and self._maker.only_by_claim != only_by_claim(inventory, self._nodes):
                 self._maker = None
@@ -220,7 +206,7 @@ class LiveCluster:
         fault = self._faults.get(pod.name, "")
         for simpler in _ever_simpler(pod):
             try:
-                task = maker.task(simpler)
+                task = self.volumes.apply(simpler, maker.task(simpler))
             except (FieldError, InputError) as error:
                 fault = fault or str(error)
             else:
@@ -242,8 +228,6 @@ def _ties(pod: LivePod) -> Iterator[_Tie]:
     yield "namespace", pod.namespace
     if marker := gang_marker(pod):
         yield "gang", f"{pod.namespace}/{marker[1]}"
-    if pod.spec.volumes:
-        yield from (("claim", claim) for claim in claims_of(pod))
 
 
 def _gist(body: Object | None) -> Object | None:

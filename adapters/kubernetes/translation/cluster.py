@@ -41,10 +41,10 @@ _TRUE_IN_GO = ("1", "t", "T", "true", "True", "TRUE")
 def build_cluster(inventory: Inventory) -> Cluster:
     nodes, pods = read_nodes(inventory), live_pods(inventory)
     maker = TaskMaker(inventory, nodes, pods)
-    tasks = {}
+    volumes, tasks = Volumes(inventory, nodes, pods), {}
     for pod in pods:
         try:
-            tasks[pod.name] = maker.task(pod)
+            tasks[pod.name] = volumes.apply(pod, maker.task(pod))
         except FieldError as error:
             raise pod.fault(error) from None
     named = {pod.name: pod.spec.scheduler_name for pod in pods if not pod.spec.node_name}
@@ -57,7 +57,7 @@ def build_cluster(inventory: Inventory) -> Cluster:
         slip = "as with 512m or 512 written for 512Mi"
         inventory.warn(f"asking for next to no memory, {slip}: {show_names(tiny)}")
     return Cluster(
-        nodes=nodes,
+        nodes=volumes.nodes,
         tasks=tasks,
         classes=read_classes(inventory),
         default_class=default_class(inventory),
@@ -88,10 +88,9 @@ class TaskMaker:
         self.only_by_claim = only_by_claim(inventory, nodes)
 
     def turn_to(self, pods: list[LivePod]) -> None:
-        """Whole gangs, and every user of a claim that only one pod may use."""
+        """Whole gangs."""
         self.gangs = read_gangs(self._inventory, pods)
         self.budgets = read_budgets(self._inventory, pods)
-        self._volumes = Volumes(self._inventory, pods)
 
     def task(self, pod: LivePod) -> Task:
         metadata, spec, namespace = pod.metadata, pod.spec, pod.namespace
@@ -102,10 +101,6 @@ class TaskMaker:
         if spec.node_name and not metadata.owner_references:
             unsupported = ()
         else:
-            if spec.volumes:
-                filters, unknown_volumes = self._volumes.of(pod)
-                constraints = self._placements.with_filters(constraints, filters)
-                unsupported += unknown_volumes
             unsupported += (
                 *self._unsupported(pod, demand.request),
                 *self.gangs.unsupported.get(gang or "", ()),

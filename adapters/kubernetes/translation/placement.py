@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import replace
 
 from apportion.adapters.fields import FieldError, show
 from apportion.adapters.kubernetes.decoding import objects
@@ -59,9 +58,6 @@ class Placements:
             constraints = self._share(translation.constraints(spec, ports))
             placement = self._by_text[key] = Placement(constraints, tuple(translation.unsupported))
         return placement
-
-    def with_filters(self, constraints: Constraints, more: tuple[NodeFilter, ...]) -> Constraints:
-        return self._share(replace(constraints, node_filters=constraints.node_filters + more))
 
     def _share(self, constraints: Constraints) -> Constraints:
         return self._shared.setdefault(constraints, constraints)

@@ -216,11 +216,6 @@ def test_a_volumes_zone_label_filters_nodes(labels, passes):
         ({"volumes": CLAIM}, [], "add pvc,pv to the dump"),
         ({"volumes": CLAIM}, [claim(volumeName="pv")], "add pv to the dump"),
         ({"volumes": CLAIM}, [claim(), volume(phase="Released", claimRef=TO_CLAIM)], "not bound"),
-        (
-            {"volumes": CLAIM},
-            [volume(claimRef=TO_CLAIM, accessModes=["ReadWriteOncePod"]), pod("q", volumes=CLAIM)],
-            "ReadWriteOncePod",
-        ),
         ({"volumes": [{"name": "a", "ephemeral": {}}]}, [], "spec.volumes[0].ephemeral"),
         ({"volumes": [{"name": "a"}, {"name": "b", "rbd": {}}]}, [], "spec.volumes[1].rbd"),
         ({"resourceClaims": [{"name": "gpu"}]}, [], "spec.resourceClaims[0]"),

@@ -110,7 +110,7 @@ def test_it_equals_a_dump_after_any_changes(seed, monkeypatch):
         tasks = {name: replace(task, source="") for name, task in dump.tasks.items()}
         dump = replace(dump, tasks=tasks, warnings=())
         assert replace(live.setting, tasks=live.tasks, gangs=live.gangs) == dump
-        assert live.awaiting_volumes == {name for name in tasks if live.unbound_claims(name)}
+        assert live.awaiting_volumes == {name for name in tasks if live.volumes.is_awaited(name)}
         differing = {n for n in before | tasks if before.get(n) != tasks.get(n)}
         assert changed == differing | (awaited ^ live.awaiting_volumes)
 

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
-from apportion.adapters.kubernetes.volumes.exclusion import Exclusion
-from apportion.adapters.kubernetes.volumes.reach import Reach, Reaches
-from apportion.adapters.kubernetes.volumes.supply import FreeVolume, Offer
+from apportion.adapters.kubernetes.translation.volumes.exclusion import Exclusion
+from apportion.adapters.kubernetes.translation.volumes.reach import Reach, Reaches
+from apportion.adapters.kubernetes.translation.volumes.supply import FreeVolume, Offer
 from apportion.spec.model.amounts import FREE_VOLUMES
 from apportion.spec.model.constraints import NODE_NAME, WHOLE_CLUSTER, ZONE
 

@@ -15,18 +15,18 @@ from apportion.adapters.kubernetes.decoding.storage import (
     StorageClass,
 )
 from apportion.adapters.kubernetes.translation.pods import LivePod
-from apportion.adapters.kubernetes.volumes.attaching import attach_limits, attachments
-from apportion.adapters.kubernetes.volumes.claims import (
+from apportion.adapters.kubernetes.translation.volumes.attaching import attach_limits, attachments
+from apportion.adapters.kubernetes.translation.volumes.claims import (
     Claims,
     OpenClaim,
     claims_of,
     class_of_volume,
 )
-from apportion.adapters.kubernetes.volumes.contention import PLENTY, Contention, Want
-from apportion.adapters.kubernetes.volumes.exclusion import Exclusion, excluding
-from apportion.adapters.kubernetes.volumes.mounts import Mounts
-from apportion.adapters.kubernetes.volumes.reach import Reaches
-from apportion.adapters.kubernetes.volumes.supply import Supply
+from apportion.adapters.kubernetes.translation.volumes.contention import PLENTY, Contention, Want
+from apportion.adapters.kubernetes.translation.volumes.exclusion import Exclusion, excluding
+from apportion.adapters.kubernetes.translation.volumes.mounts import Mounts
+from apportion.adapters.kubernetes.translation.volumes.reach import Reaches
+from apportion.adapters.kubernetes.translation.volumes.supply import Supply
 from apportion.spec.model.cluster import Node, Task
 from apportion.spec.model.constraints import WHOLE_CLUSTER, Constraints
 

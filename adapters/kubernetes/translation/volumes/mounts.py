@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from apportion.adapters.fields import FieldError, printable
 from apportion.adapters.kubernetes.decoding.objects import Volume
 from apportion.adapters.kubernetes.translation.pods import LivePod
-from apportion.adapters.kubernetes.volumes.claims import Claims, OpenClaim, claim_of
-from apportion.adapters.kubernetes.volumes.reach import ANYWHERE, among, volume_filters
-from apportion.adapters.kubernetes.volumes.supply import Supply
+from apportion.adapters.kubernetes.translation.volumes.claims import Claims, OpenClaim, claim_of
+from apportion.adapters.kubernetes.translation.volumes.reach import ANYWHERE, among, volume_filters
+from apportion.adapters.kubernetes.translation.volumes.supply import Supply
 from apportion.spec.model.cluster import Task
 from apportion.spec.model.constraints import NODE_NAME, NodeFilter, Selector, Together
 

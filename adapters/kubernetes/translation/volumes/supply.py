@@ -9,9 +9,9 @@ from apportion.adapters.fields import FieldError
 from apportion.adapters.kubernetes.decoding.inventory import Entry
 from apportion.adapters.kubernetes.decoding.storage import PersistentVolume, StorageClass
 from apportion.adapters.kubernetes.translation.selectors import LabelIndex
-from apportion.adapters.kubernetes.volumes.claims import OpenClaim
-from apportion.adapters.kubernetes.volumes.matching import Traits, traits_of
-from apportion.adapters.kubernetes.volumes.reach import (
+from apportion.adapters.kubernetes.translation.volumes.claims import OpenClaim
+from apportion.adapters.kubernetes.translation.volumes.matching import Traits, traits_of
+from apportion.adapters.kubernetes.translation.volumes.reach import (
     Reach,
     Reaches,
     among,

@@ -1,7 +1,7 @@
 """Which existing volumes suit a claim, and which claim gets which."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from apportion.adapters.fields import FieldError
@@ -52,7 +52,7 @@ def _size(quantities: Quantities, field: str) -> int:
         raise error.under(f"{field}.storage") from None
 
 
-def assign(claims: Iterable[str], choices: Mapping[str, Sequence[str]]) -> dict[str, str]:
+def assign(choices: Mapping[str, Sequence[str]]) -> dict[str, str]:
     """A volume for as many claims as can have one, earlier claims first.
 
     Each takes its first choice that is left. Only if none is do others make way for it.
@@ -60,7 +60,7 @@ def assign(claims: Iterable[str], choices: Mapping[str, Sequence[str]]) -> dict[
     volume_of: dict[str, str] = {}
     claim_of: dict[str, str] = {}
     hopeless: set[str] = set()  # Volumes whose claims cannot move.
-    for claim in claims:
+    for claim in choices:
         wanted_by: dict[str, str] = {}
         queue = deque([claim])
         found: str | None = None

@@ -13,7 +13,11 @@ from apportion.adapters.kubernetes.decoding.storage import (
     StorageClass,
 )
 from apportion.adapters.kubernetes.translation.pods import LivePod
-from apportion.adapters.kubernetes.volumes.matching import Traits, selector_of, traits_of
+from apportion.adapters.kubernetes.translation.volumes.matching import (
+    Traits,
+    selector_of,
+    traits_of,
+)
 from apportion.spec.model.constraints import Selector
 
 
