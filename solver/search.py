@@ -6,7 +6,7 @@ from apportion.core.state.state import State
 from apportion.solver.greedy_pass import GreedyPass
 from apportion.solver.improve.improver import TooHardError
 from apportion.solver.placement.greedy import Greedy
-from apportion.solver.preemption.bounds import unavoidable_victims
+from apportion.solver.preemption.bounds import meets_its_floor, unavoidable_victims
 from apportion.solver.problem.costs import victims_of
 from apportion.solver.problem.effort import Effort
 from apportion.spec.model.proposal import Proposal
@@ -32,6 +32,7 @@ def propose(state: State, time_limit: float, *, clocked: bool = True) -> Proposa
         proved, floor = len(starts) == len(state.waiting) and not victims_of(starts), 0
     elif floor < len(victims_of(starts)):
         floor = max(floor, unavoidable_victims(greedy, starts))
+        proved = proved or meets_its_floor(greedy, starts, floor)
     return Proposal(
         tuple(start.by_name(state) for start in starts), optimal=proved, victims_lower_bound=floor
     )

@@ -140,9 +140,10 @@ class Index:
                 members += [w for w in before.running + before.waiting if w.name not in fresh]
             if members:
                 size = self._sizes[name] = sizes.get(name)
-                gang, jobs = form_gang(
-                    name, 1 if is_sweep(self.setting, members, size) else size, members
-                )
+                first = min(members, key=_NAME)
+                if is_sweep(self.setting.accounts, self.setting.tenants, first, size):
+                    size = 1
+                gang, jobs = form_gang(name, size, members)
                 self.gangs[name], self._jobs_of_gang[name] = gang, jobs
                 come += jobs
                 for work in gang.waiting:  # It may have been copied, to be marked as a misfit.

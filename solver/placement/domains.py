@@ -74,7 +74,7 @@ class Domains:
         return sorted(roomy, key=plenty, reverse=self._pricing is not None)
 
     def floor(self, choice: NodeSet) -> Floor | None:
-        """On the victims that it would take, if there are several choices."""
+        """On the victims that it would take, if the gang has to choose a domain."""
         return self._floors.get(self.main.kind, {}).get(choice) if self.main else None
 
     def in_order(self, works: Sequence[Work]) -> Sequence[Work]:
@@ -136,7 +136,7 @@ class Domains:
             domains = [sum(domains)]  # Its first task then goes by its tenant's order of pools.
         if self._pricing:  # A preference is not worth a victim.
             known = self._floors.setdefault(group.kind, {})
-            if len(domains) > 1 and (fresh := [each for each in domains if each not in known]):
+            if group.required and (fresh := [each for each in domains if each not in known]):
                 known.update(zip(fresh, self._pricing(group, fresh), strict=True))
             yield from sorted(domains, key=lambda each: known.get(each, ()))
             return

@@ -12,7 +12,7 @@ from apportion.core.state.jobs import Job
 from apportion.core.state.work import Work
 from apportion.solver.placement.domains import main_group
 from apportion.solver.placement.greedy import Greedy
-from apportion.solver.preemption.floors import floors
+from apportion.solver.preemption.floors import Floors
 from apportion.solver.problem.costs import victims_of
 from apportion.solver.problem.effort import Effort
 from apportion.solver.problem.node_arrays import copies, fits
@@ -101,6 +101,15 @@ def unavoidable_victims(greedy: Greedy, starts: Sequence[Start]) -> int:
     return max(in_all, *(_in_best_domain(greedy, s.job, among) for s in starts))
 
 
+def meets_its_floor(greedy: Greedy, starts: Sequence[Start], floor: int) -> bool:
+    """Whether every job starts, with as few victims as can be and none above the lowest level."""
+    candidates, victims = greedy.candidates, victims_of(starts)
+    if len(starts) < len(greedy.state.waiting) or len(victims) != floor or not victims:
+        return False
+    lowest = candidates.levels[candidates.within_reach(start.job for start in starts)].min()
+    return greedy.costs.counts_plainly and all(greedy.costs.level(v) == lowest for v in victims)
+
+
 def _in_best_domain(greedy: Greedy, job: Job, among: Mask) -> int:
     """The fewest victims for a gang that must choose a domain, were it the only job to start."""
     state, arrays = greedy.state, greedy.arrays
@@ -111,7 +120,7 @@ def _in_best_domain(greedy: Greedy, job: Job, among: Mask) -> int:
     if not main.required or any(map(state.neighbours.present, main.required)):
         return 0
     domains, ranks = groups.domains(main, state.nodes.everything), np.zeros(len(among), np.int64)
-    each = floors(arrays, greedy.candidates, arrays.initially_free, among, ranks, main, domains)
+    each = Floors(arrays, greedy.candidates, arrays.initially_free, among, ranks).of(main, domains)
     return min(each, default=(0, 0))[1]
 
 

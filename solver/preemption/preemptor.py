@@ -16,7 +16,7 @@ from apportion.core.state.work import Work
 from apportion.solver.placement.domains import Domains, Floor
 from apportion.solver.placement.greedy import Greedy
 from apportion.solver.placement.scopes import scopes
-from apportion.solver.preemption.floors import floors
+from apportion.solver.preemption.floors import Floors
 from apportion.solver.preemption.victim_sets import VictimSelection, spare
 from apportion.solver.problem.costs import Cost
 from apportion.solver.problem.node_table import Mask
@@ -56,8 +56,7 @@ class Preemptor:
         arrays, candidates = self.arrays, self.candidates
 
         def price(group: Group, parts: Sequence[NodeSet]) -> list[Floor]:
-            ranks, left = candidates.ranks(self.costs), among & candidates.present
-            return floors(arrays, candidates, arrays.free, left, ranks, group, parts)
+            return self._floors(among).of(group, parts)
 
         evicting = (candidates.freed(among), price) if len(job.tasks) > 1 else None
         domains = Domains(self.draft, arrays, job, scope, evicting)
@@ -66,12 +65,30 @@ class Preemptor:
         while choices and most > 0:
             found: list[tuple[Cost, Start]] = []
             while choices and len(found) < most and self._may_improve(choices[0][1], found):
-                if start := self._place(job, among, domains, choices.popleft()[0]):
+                if start := self._place_in(job, among, domains, *choices.popleft()):
                     insort(found, (self.costs.of(start.victims), start), key=itemgetter(0))
             if any(self._greedy.attempt(start) for _, start in found):
                 return True
             most -= len(found)
         return False
+
+    def _floors(self, among: Mask) -> Floors:
+        arrays, candidates = self.arrays, self.candidates
+        left = among & candidates.present
+        return Floors(arrays, candidates, arrays.free, left, candidates.ranks(self.costs))
+
+    def _place_in(
+        self, job: Job, among: Mask, domains: Domains, choice: NodeSet, floor: Floor | None
+    ) -> Start | None:
+        """Task by task, each would take the least that makes one place, and not what makes many."""
+        main, best = domains.main, None
+        if floor and main and len(main.demands) == 1 and not main.children:
+            likely = self._floors(among).likely(main.demands[0], choice, floor[0])
+            best = self._place(job, likely, domains, choice)
+            if best and len(best.victims) <= floor[1] and not self.costs.by_work:
+                return best
+        found = filter(None, (best, self._place(job, among, domains, choice)))
+        return min(found, key=lambda start: self.costs.of(start.victims), default=None)
 
     def _may_improve(self, floor: Floor | None, found: Sequence[tuple[Cost, Start]]) -> bool:
         if floor is None or not found:

@@ -163,6 +163,16 @@ def test_victims_are_the_fewest_of_any_rack(launcher):
     assert (len(victims(result)), result.solver.victims_lower_bound) == (4, 4)
 
 
+def test_small_tasks_take_the_victims_that_make_most_places():
+    nodes, running = racks([[30, 30]]), []
+    for number, host in enumerate(nodes):
+        sizes = [(1,) * 8, (4, 2, 1, 1), (8,)][number % (3 if number >= 30 else 2)]
+        running += [pod(f"b/{host.name}-{i}", n, on=host.name) for i, n in enumerate(sizes)]
+    members = gang(100, 1, Together("g", "rack"), priority=1)
+    result = plan(cluster(*nodes, *running, *members, gangs={"a/g": 100}), time_limit=0.1)
+    assert (len(victims(result)), result.solver.status) == (15, "optimal")
+
+
 def test_a_promise_keeps_slices_in_racks():
     nodes = racks([[1, 1, 1, 1], [2, 2]])
     ends = {host.name: 100 if host.name < "b1" else 900 for host in nodes}

@@ -1,23 +1,24 @@
 """Tasks that look like a gang, and are a sweep if their policy would never let them run whole."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TypeVar
 
 from apportion.core.state.nodes import members
+from apportion.core.state.quota.accounts import Accounts
 from apportion.core.state.quota.standing import Guarantees
-from apportion.core.state.setting import Setting
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import SLOTS, Amounts
+from apportion.spec.model.tenants import TenantTree
 
 _Key = TypeVar("_Key")
 
 
-def is_sweep(setting: Setting, works: Sequence[Work], size: int | None) -> bool:
-    """Whether in every pool a limit, or rule 8, would refuse `size` of them on an idle cluster."""
-    first, nodes, accounts = works[0], setting.nodes, setting.accounts
+def is_sweep(accounts: Accounts, tenants: TenantTree, first: Work, size: int | None) -> bool:
+    """Whether in every pool a limit, or rule 8, would refuse `size` such tasks on an idle cluster."""
+    nodes = accounts.nodes
     if size is None or not first.task.gang_terms.presumed:
         return False
-    guarantees, eligible = Guarantees(setting.tenants, nodes), nodes.eligible(first.constraints)
+    guarantees, eligible = Guarantees(tenants, nodes), nodes.eligible(first.constraints)
     for pools, group in nodes.by_pools.items():
         hosts = members(group & eligible)
         host = next((n for n in hosts if _offers(nodes.all[n].allocatable, first)), None)
