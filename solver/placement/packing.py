@@ -13,10 +13,11 @@ from apportion.core.state.affinity.relations import Mark
 from apportion.core.state.work import Work
 from apportion.solver.problem.node_arrays import NodeArrays, distinct, fits
 from apportion.solver.problem.node_table import READY, REQUEST, TASK, Floats, Ints, Mask
-from apportion.spec.model.constraints import Constraints
+from apportion.spec.model.constraints import STRONG_PREFERENCE, Constraints
 
 # Each penalty outweighs all of those below it.
 _WAITS = 1e8
+_MISSES_PREFERENCE = 4e7
 _WASTES_DEVICE_NODE = 1e7
 _STRANDS = 1e6
 _OPENS_IDLE_NODE = 1e3
@@ -59,6 +60,11 @@ class Packer:
             scores += _WAITS * (arrays.mask(held_up) & (scores < _WAITS / 2))
         if (dislike := self.dislike(work, neighbours)) is not None:
             scores += dislike
+            for weight, selector in work.constraints.preferred_nodes:
+                if weight >= STRONG_PREFERENCE:
+                    scores += _MISSES_PREFERENCE * ~arrays.mask(
+                        arrays.state.nodes.matching(selector)
+                    )
         node = int(scores.argmin()) if len(scores) else 0
         return node if len(scores) and scores[node] < np.inf else None
 

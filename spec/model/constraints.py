@@ -15,6 +15,9 @@ NODE_NAME = "$name"
 WHOLE_CLUSTER = "$cluster"
 """The topology key of which every node has the same value."""
 
+STRONG_PREFERENCE = 10_000
+"""The weight of a preference for nodes that outranks packing. Kubernetes' weights end at 100."""
+
 ANY_ADDRESS = "0.0.0.0"
 ZONE = "topology.kubernetes.io/zone"
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from apportion.core.state.nodes import NOWHERE, Nodes, NodeSet, members
 from apportion.core.state.work import Work
-from apportion.spec.model.amounts import is_device
+from apportion.spec.model.amounts import is_device, is_volume_count
 from apportion.spec.model.constraints import (
     ANY_ADDRESS,
     NODE_NAME,
@@ -158,8 +158,17 @@ def _role(work: Work) -> Hashable:
     """Equal members of a gang are still equal when each has its own volume."""
     own = work.constraints
     filters = tuple(each for each in own.node_filters if each.origin != "volume")
-    rules = replace(own, node_filters=filters, together=())
-    return work.tenant, work.class_name, frozenset(work.request.items()), rules
+    shunned = tuple(term for term in own.anti_affinity if not _is_synthetic(term))
+    rules = replace(
+        own, node_filters=filters, anti_affinity=shunned, together=(), preferred_nodes=()
+    )
+    request = frozenset(each for each in work.request.items() if not is_volume_count(each[0]))
+    return work.tenant, work.class_name, request, rules
+
+
+def _is_synthetic(term: AffinityTerm) -> bool:
+    """Whether it selects by a label that no pod can be given, as for a volume that one may use."""
+    return any(each.key.startswith("$") for each in term.tasks.labels)
 
 
 class _Finder:

@@ -14,7 +14,7 @@ _Key = TypeVar("_Key")
 
 
 def is_sweep(accounts: Accounts, tenants: TenantTree, first: Work, size: int | None) -> bool:
-    """Whether in every pool a limit, or rule 8, would refuse `size` such tasks on an idle cluster."""
+    """Whether in every pool a limit or rule 8 would refuse `size` such tasks, were it idle."""
     nodes = accounts.nodes
     if size is None or not first.task.gang_terms.presumed:
         return False
