@@ -128,6 +128,10 @@ class Engine:
             check()
         return self._conclude(self._moved_on_at if until is None else until)
 
+    def state(self) -> State:
+        """As it is now, with every waiting job. A check may read it."""
+        return self._leader.books.state_at(self._now)
+
     def stop(self) -> Record:
         """The record so far, once a check has raised. It does not say why jobs wait."""
         return self._close(self._now)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from apportion.core.cycle import Outcome
 from apportion.core.explain.anomalies import anomalies
+from apportion.core.explain.estimates import estimates
 from apportion.core.explain.start_times import describe_waiting
 from apportion.core.explain.waiting import why_waiting
 from apportion.core.state.quota.accounts import asked
@@ -12,7 +13,7 @@ from apportion.core.state.work import Work
 from apportion.spec.model.amounts import CPU, add_to, count_gpus, total
 from apportion.spec.model.cluster import real_budgets
 from apportion.spec.model.tenants import Tenant
-from apportion.spec.output.phrases import show
+from apportion.spec.output.phrases import Phrase, show
 from apportion.spec.output.plan import (
     Pending,
     Placement,
@@ -86,13 +87,17 @@ def _preemptions(outcome: Outcome) -> Iterator[Preemption]:
 
 
 def _pending(outcome: Outcome) -> Iterator[Pending]:
+    estimated = estimates(outcome)
     for job, diagnosis in why_waiting(outcome).items():
+        estimate = estimated.get(job)
         for work in job.tasks:
             yield Pending(
                 task=work.name,
                 reason=diagnosis.reason,
                 message=show(diagnosis.cause),
                 start_by=None if diagnosis.start_by is None else show_time(diagnosis.start_by),
+                estimated_start=show_time(estimate) if isinstance(estimate, int) else None,
+                no_estimate=show(estimate) if isinstance(estimate, Phrase) else None,
                 tenant=work.tenant.name,
                 gpus=count_gpus(work.request),
                 remedy=show(diagnosis.remedy),

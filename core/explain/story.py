@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from apportion.core.cycle import Outcome
+from apportion.core.explain.estimates import estimates, said
 from apportion.core.explain.waiting import why_waiting
 from apportion.core.state.quota.standing import located
 from apportion.core.state.state import State
@@ -32,9 +33,11 @@ def tell(outcome: Outcome, work: Work, words: Vocabulary) -> Story:
         kind, decision = "running", [*_running(state, work), *_weight(state, work, words)]
     else:
         later = outcome.draft.state
-        diagnosis = why_waiting(outcome)[later.job_of[later.works[work.name]]]
+        diagnosis = why_waiting(outcome)[job := later.job_of[later.works[work.name]]]
         cause, remedy = show(diagnosis.cause, words), show(diagnosis.remedy, words)
         kind, decision = "pending", [f"It waits ({diagnosis.reason}): {cause}."]
+        if (estimate := estimates(outcome).get(job)) is not None:
+            decision.append(f"It has {'the ' * isinstance(estimate, int)}{show(said(estimate))}.")
     facts = tuple(_facts(state, work, words))
     return Story(task=work.name, outcome=kind, facts=facts, decision=tuple(decision), remedy=remedy)
 

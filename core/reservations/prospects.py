@@ -95,7 +95,7 @@ class Prospect:
         return Rooms(self._state, self._used_later)
 
     @cached_property
-    def _neighbours_later(self) -> Neighbours:
+    def neighbours_later(self) -> Neighbours:
         """What a task wants to be near is there now. Only what lasts can stay in its way."""
         state = self._state
         neighbours = Neighbours(state.ties, state.nodes.everything)
@@ -135,7 +135,7 @@ class Prospect:
             def allowed(work: Work, scope: NodeSet = scope) -> NodeSet:
                 return self._drainable(work) & scope
 
-            neighbours = self._neighbours_later
+            neighbours = self.neighbours_later
             search = Search(
                 self._rooms_later, allowed, neighbours=neighbours, preference=preference
             )
@@ -162,7 +162,7 @@ class Prospect:
                 state.present.exceeded(state.present.held_by(lasting), {account: postings[account]})
             ):
                 return f"{account[0]} {account[1]} has too little {account[2]} beside its services"
-        if state.ties and (refused := self._neighbours_later.first_refused(start.tasks)):
+        if state.ties and (refused := self.neighbours_later.first_refused(start.tasks)):
             return f"{refused.name} cannot run beside the services there"
         return (
             "it may not borrow for good" if state.guarantees.overborrows(job, start.tasks) else None
@@ -183,7 +183,7 @@ class Prospect:
         state = self._state
         full = state.present.exceeded(self._used_later, postings)
         works = [work for account in full for work in holders_of(state, account)]
-        works += [w for task in start.tasks for w in self._neighbours_later.clashes(*task)]
+        works += [w for task in start.tasks for w in self.neighbours_later.clashes(*task)]
         return list(filter(self.lasts, dict.fromkeys(works)))
 
     def obstacles(self, start: Start, postings: Postings) -> list[Work]:

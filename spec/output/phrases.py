@@ -147,6 +147,17 @@ class Say(Enum):
     ENDLESS = "services are in the way ({tasks:names 3}); {cure}"
     OUTLASTED = "{tasks:names 3} outlasted another reservation, and must end first"
 
+    # Its estimated start, or why it has none.
+    ESTIMATED = "estimated start {start:time} (not a promise)"
+    NO_ESTIMATE = "no estimated start, as {cause}"
+    AS_WRITTEN = "it cannot start as it is written"
+    UNTIL_WHOLE = "nothing says when its gang will be complete"
+    UNTIL_UNGATED = "nothing says when its gate will be removed"
+    ON_THESE_NODES = "the nodes as they are have no place for it"
+    UNDER_THIS_POLICY = "its limits or classes do not let it start"
+    BEHIND_SERVICES = "it waits behind work that is not meant to end"
+    NOT_BY_ROOM = "nothing says when what holds it up will end"
+
     # Why a submission is refused.
     NEVER_STARTS = "{job} could never start: {cause}"
     PAST_THE_LIMIT = "it asks for more than the {limit:amount} that {kind} {owner} allows"

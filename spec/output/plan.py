@@ -54,7 +54,9 @@ class Pending(Struct, frozen=True, kw_only=True):
     task: str
     reason: PendingReason
     message: str
-    start_by: str | None = None
+    start_by: str | None = None  # A promise. Without one, it has one of the next two.
+    estimated_start: str | None = None
+    no_estimate: str | None = None  # Why not.
     tenant: str
     gpus: int
     remedy: str  # What would let it start.

@@ -16,6 +16,7 @@ WRITES_PER_SECOND = 50  # Of conditions, and as many of Events.
 MOST_QUEUED = 10_000
 REWORDED_AFTER = 60  # The seconds before a message is rewritten whose reason is the same.
 
+_ESTIMATED_ANEW_AFTER = 60  # No cycle runs while nothing changes, but estimates age.
 _IDLE = 0.25
 _LONGEST_YIELD = 2.0  # To binds, before one more write is made all the same.
 _REVIEW_AFTER = 2.0
@@ -72,14 +73,16 @@ class StatusWriter:
                     self._complain(error)
 
     def _show_conditions(self) -> None:
-        diagnosed, rest = None, 0.0
+        diagnosed, rest, stale_at = None, 0.0, 0.0
         wanted: dict[str, Notice] = {}
         while not self._closed.wait(_IDLE + rest):
             rest = 0.0
-            if (outcome := self._outcome) is not diagnosed and outcome and self._take_turn():
+            outcome, is_stale = self._outcome, bool(wanted) and time.monotonic() > stale_at
+            if outcome and (outcome is not diagnosed or is_stale) and self._take_turn():
+                stale_at = time.monotonic() + _ESTIMATED_ANEW_AFTER
                 begin, diagnosed = time.thread_time(), outcome
                 try:
-                    wanted = dict(notices(outcome))
+                    wanted = dict(notices(outcome, int(time.time())))
                 except Exception:
                     _log.exception("cannot tell why pods wait; please report this")
                 rest = _REST_PER_WORK * (time.thread_time() - begin)
@@ -87,6 +90,7 @@ class StatusWriter:
 
     def _show(self, wanted: Mapping[str, Notice], until: float) -> None:
         urgent, reworded, written, now = [], [], {}, time.monotonic()
+        clock = int(time.time())
         for name, notice in wanted.items():
             if not (seen := self._pods.get(name)) or seen.bound:
                 continue
@@ -98,8 +102,8 @@ class StatusWriter:
                 continue
             if notice.is_news(seen.showing):
                 urgent.append((seen, notice, True))
-            elif is_late:
-                reworded.append((seen, notice, False))
+            elif is_late and (showing := notice.beside(seen.showing, clock)) != seen.showing:
+                reworded.append((seen, notice._replace(showing=showing), False))
         self._written = written
         for seen, notice, is_news in urgent + reworded:
             if time.monotonic() > until or not self._take_turn():
