@@ -140,16 +140,25 @@ class Domains:
                 known.update(zip(fresh, self._pricing(group, fresh), strict=True))
             yield from sorted(domains, key=lambda each: known.get(each, ()))
             return
+        gang = self._job.gang if group is self.main else None
+        wanted = len(gang.waiting) / len(self._job.tasks) if gang else 1
         for mark in group.preferred:
             parts = (part for domain in domains for part in groups.split(mark, domain))
-            yield from _tightest(groups, group, [p for p in parts if groups.copies(group, p)])
-        yield from _tightest(groups, group, domains)
+            roomy = [part for part in parts if groups.copies(group, part)]
+            yield from _tightest(groups, group, roomy, wanted)
+        yield from _tightest(groups, group, domains, wanted)
         yield from domains
 
 
-def _tightest(groups: Groups, group: Group, domains: list[NodeSet]) -> Iterator[NodeSet]:
-    """Each is cut down to the fewest of the smaller domains that the group prefers."""
-    for nodes in sorted(domains, key=lambda domain: groups.room(group, domain)):
+def _tightest(
+    groups: Groups, group: Group, domains: list[NodeSet], wanted: float
+) -> Iterator[NodeSet]:
+    """First those with room for the group `wanted` times, since its extras must follow it.
+
+    Each is cut down to the fewest of the smaller domains that the group prefers.
+    """
+    rooms = {domain: groups.room(group, domain) for domain in domains}
+    for nodes in sorted(domains, key=lambda each: (-min(rooms[each], wanted), rooms[each])):
         fewest = nodes
         for mark in reversed(group.preferred):
             parts = sorted(groups.split(mark, fewest), key=lambda part: -groups.room(group, part))

@@ -134,6 +134,11 @@ def test_a_preference_finds_its_rack_in_whichever_block_has_one():
     assert set(map(rack_of, placed(plan(facts)).values())) == {"b1r1"}
 
 
+def test_a_core_goes_where_its_extras_can_follow():
+    facts = cluster(*racks([[2, 9, 5, 3]]), *gang(5, 8, Together("g", "rack")), gangs={"a/g": 2})
+    assert Counter(map(rack_of, placed(plan(facts)).values())) == {"b0r2": 5}
+
+
 def test_a_replacement_returns_to_its_slice():
     first, second = gang(2, 8, size=2)
     first = pod(

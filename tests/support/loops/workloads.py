@@ -1,8 +1,12 @@
 """A few jobs that never end, on nodes too small for them all."""
 
+import random
 from dataclasses import dataclass
 
-from apportion.spec.model.cluster import Task
+from msgspec.structs import replace
+
+from apportion.spec.model.cluster import GangTerms, Task
+from apportion.spec.model.constraints import Constraints, Together
 from support.build import node, pod
 from support.loops.policies import CLASSES
 
@@ -61,4 +65,16 @@ def _draw_job(dice, name, classes, is_elastic):
         for number, gpus in enumerate(sizes)
         for own in [{"class_name": dice.choice(classes)} if one_in(6) else {}]
     ]
-    return Entrant(tuple(members), len(sizes) - (is_elastic or one_in(3)))
+    return Entrant(_with_terms(members), len(sizes) - (is_elastic or one_in(3)))
+
+
+def _with_terms(members):
+    """A head, indivisibility or one zone, each for some gangs."""
+    dice = random.Random(repr(members))
+    terms = GangTerms((("head", 1),) * (dice.random() < 0.3), indivisible=dice.random() < 0.2)
+    rules = Constraints(together=(Together(members[0].gang, "zone"),) * (dice.random() < 0.15))
+    head = dice.choice(members)
+    return tuple(
+        replace(each, role="head" * (each is head), gang_terms=terms, constraints=rules)
+        for each in members
+    )
