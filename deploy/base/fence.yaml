@@ -20,6 +20,10 @@ spec:
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
         resources: [configmaps]
+      - apiGroups: [batch, jobset.x-k8s.io, trainer.kubeflow.org, kubeflow.org, ray.io]
+        apiVersions: ["*"]
+        operations: [UPDATE]
+        resources: [jobs, jobsets, trainjobs, pytorchjobs, mpijobs, rayclusters, rayjobs]
   matchConditions:
     - name: carries-an-epoch
       expression: >-
@@ -30,6 +34,12 @@ spec:
         request.resource.resource != 'configmaps' ||
         (object.metadata.name.startsWith('apportion-state') &&
         request.userInfo.username.startsWith('system:serviceaccount:' + request.namespace + ':'))
+    # So does a suspended job, for which only the write that sets it counts.
+    - name: sets-the-epoch
+      expression: >-
+        request.resource.group == '' ||
+        oldObject.metadata.?annotations[?'apportion/epoch'] !=
+        object.metadata.?annotations[?'apportion/epoch']
   validations:
     - expression: >-
         !has(params.metadata.annotations) ||

@@ -13,6 +13,7 @@ from apportion.spec.model.cluster import Node, Task
 from apportion.spec.model.events import NodeChanged, PolicyChanged
 from apportion.spec.model.observations import AnyEvent
 from apportion.spec.model.policy import Policy
+from apportion.spec.model.schedulers import as_seen
 
 
 class Feed:
@@ -73,7 +74,8 @@ class Feed:
                 yield seen.TaskGone(at=now, task=name, uid=pod.ref.uid, finished=finished)
                 continue
             if task.node:
-                task = replace(task, started=pod.since or task.started, fixed=not pod.ours)
+                task = replace(task, started=pod.since or task.started)
+                task = as_seen(task, ours=pod.ours) or task
             yield seen.TaskSeen(
                 at=now,
                 task=task,

@@ -87,6 +87,7 @@ class Leadership:
             wake=wake,
             announce=self._tell,
         )
+        self.binder.start()
 
     def leads(self) -> bool:
         return not self._closed and self._leads()
@@ -109,8 +110,8 @@ class Leadership:
 
     def observe(self, now: int, policy: Policy) -> State:
         self._feed.catch_up(now, policy, self._failures(now))
-        for event in self._leader.stop_stranded(now):
-            self.binder.stop([undo(self._feed, event)])
+        for members in undo(self._feed, self._leader.stop_stranded(now)):
+            self.binder.stop(members, all_or_none=False)
         return self._leader.books.state_at(now)
 
     def apply(self, outcome: Outcome) -> Outcome:
@@ -121,8 +122,8 @@ class Leadership:
             self.binder.stop(victims)
         for job in orders.binds.values():
             self.binder.bind(job)
-        for selection in self._provisioning.claims_to_tell(committed):
-            self.binder.select_node(*selection)
+        for path, body in self._provisioning.patches(committed):
+            self.binder.patch(path, body)
         for note in orders.notes:
             self._tell(note)
         if not is_undecided(outcome):

@@ -8,12 +8,14 @@ import msgspec
 
 from apportion.adapters.kubeapi import Client
 from apportion.adapters.kubeapi.client import STRATEGIC_MERGE_PATCH
-from apportion.adapters.kubernetes.decoding.objects import SELECTED_NODE
 from apportion.service.kube.election import EPOCH_ANNOTATION
 from apportion.spec.model.cluster import SCHEDULER_NAME
 from apportion.spec.output.units import show_time
 
 STATE_NAME, STATE_KEY = "apportion-state", "state.json.gz"
+SUSPENDED = "apportion/suspended"  # A label of an owner, which says why.
+UNTRACKED = "apportion/untracked"  # A label of a pod that has lost this finalizer:
+JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 
 _TIMEOUT = 10.0
 LONGEST_NOTE = 1024
@@ -59,9 +61,17 @@ class Writer(Protocol):
     def mark_disrupted(self, note: Note) -> None:
         """As an eviction does, so that a Job's `podFailurePolicy` can tell it from a failure."""
 
-    def delete(self, pod: Ref, grace: int) -> None: ...
+    def untrack(self, note: Note, version: str) -> None:
+        """The same, and its Job will not count its end."""
 
-    def select_node(self, claim: Ref, version: str, node: str) -> None: ...
+    def track(self, pod: Ref, version: str) -> None: ...
+
+    def mark_owner(
+        self, path: str, version: str, mark: str | None, fields: Mapping[str, object]
+    ) -> None:
+        """Sets or removes the label SUSPENDED, in one write with the fields."""
+
+    def delete(self, pod: Ref, grace: int) -> None: ...
 
     def patch(self, path: str, body: Mapping[str, object]) -> None:
         """A JSON merge patch, which should name the version that it was made for."""
@@ -95,22 +105,40 @@ class ApiWriter:
         self._send("POST", f"{pod.path()}/eviction", body, dry_run)
 
     def mark_disrupted(self, note: Note) -> None:
-        condition = {
-            "type": "DisruptionTarget",
-            "status": "True",
-            "reason": "PreemptionByScheduler",
-            "message": f"{SCHEDULER_NAME}: {note.message}"[:LONGEST_NOTE],
-            "lastTransitionTime": show_time(note.at),
-        }
         # A uid cannot be changed, so a pod that has since taken the name refuses this.
-        self._patch_status(note.about, {"uid": note.about.uid}, {"conditions": [condition]})
+        self._patch_status(note.about, {"uid": note.about.uid}, _disrupted(note))
+
+    def untrack(self, note: Note, version: str) -> None:
+        # A write of the status may change these too, and needs no right to change the spec.
+        metadata = {
+            "resourceVersion": version,
+            "labels": {UNTRACKED: "true"},
+            "$deleteFromPrimitiveList/finalizers": [JOB_TRACKING],
+        }
+        self._patch_status(note.about, metadata, _disrupted(note))
+
+    def track(self, pod: Ref, version: str) -> None:
+        metadata = {
+            "resourceVersion": version,
+            "labels": {UNTRACKED: None},
+            "finalizers": [JOB_TRACKING],
+        }
+        # Left there, it would make a `podFailurePolicy` excuse the pod's own failure.
+        status = {"conditions": [{"type": "DisruptionTarget", "$patch": "delete"}]}
+        self._patch_status(pod, metadata, status)
+
+    def mark_owner(
+        self, path: str, version: str, mark: str | None, fields: Mapping[str, object]
+    ) -> None:
+        metadata = {
+            "resourceVersion": version,
+            "labels": {SUSPENDED: mark},
+            "annotations": self._fence if mark else dict.fromkeys(self._fence),
+        }
+        self._send("PATCH", path, {"metadata": metadata, **fields})
 
     def delete(self, pod: Ref, grace: int) -> None:
         self._send("DELETE", pod.path(), _deletion(pod, grace))
-
-    def select_node(self, claim: Ref, version: str, node: str) -> None:
-        metadata = {"resourceVersion": version, "annotations": {SELECTED_NODE: node}}
-        self._send("PATCH", claim.path("persistentvolumeclaims"), {"metadata": metadata})
 
     def patch(self, path: str, body: Mapping[str, object]) -> None:
         self._send("PATCH", path, body)
@@ -164,6 +192,17 @@ class ApiWriter:
     def _send(self, method: str, path: str, body: object, dry_run: bool = False) -> bytes:
         query = {"dryRun": "All"} if dry_run else None
         return self._client.request(method, path, body, query=query, timeout=_TIMEOUT)
+
+
+def _disrupted(note: Note) -> Mapping[str, object]:
+    condition = {
+        "type": "DisruptionTarget",
+        "status": "True",
+        "reason": "PreemptionByScheduler",
+        "message": f"{SCHEDULER_NAME}: {note.message}"[:LONGEST_NOTE],
+        "lastTransitionTime": show_time(note.at),
+    }
+    return {"conditions": [condition]}
 
 
 def _deletion(pod: Ref, grace: int) -> Mapping[str, object]:

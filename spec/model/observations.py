@@ -55,6 +55,13 @@ class VolumeFailed(BaseEvent, frozen=True, kw_only=True):
     until: int
 
 
+class RoomTaken(BaseEvent, frozen=True, kw_only=True):
+    """Other schedulers keep taking the room that is freed for a task, so it rests."""
+
+    task: str
+    until: int
+
+
 class NodeRemoved(BaseEvent, frozen=True, kw_only=True):
     """Its tasks hold their limits until they are gone too."""
 
@@ -105,6 +112,7 @@ Observation = (
     | BindFailed
     | StopFailed
     | VolumeFailed
+    | RoomTaken
     | NodeRemoved
     | SettingsSeen
     | TimePassed

@@ -124,6 +124,10 @@ class Tracker(Folding):
                 else:
                     each.left_until = event.until
                 self._show(event.task)
+            case seen.RoomTaken():
+                each = self.tracked[event.task]
+                each.left_until, each.nominated = event.until, None
+                self._show(event.task)
             case seen.NodeRemoved():
                 self._put_node(event.node, None)
             case seen.SettingsSeen():

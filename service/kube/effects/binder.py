@@ -4,8 +4,9 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -13,6 +14,9 @@ import msgspec
 from apportion.adapters.kubeapi import ApiError, Client, KubeError
 from apportion.adapters.kubernetes.decoding.objects import Pod
 from apportion.adapters.kubernetes.served import read_served
+from apportion.service.kube.effects.owners import KINDS
+from apportion.service.kube.effects.requeueing import Requeueing
+from apportion.service.kube.effects.suspension import Suspension
 from apportion.service.kube.writes import Note, Ref, Writer
 
 BINDS_AT_ONCE = 16
@@ -35,6 +39,11 @@ class Stop(NamedTuple):
     grace: int
     note: Note
     forced: bool = False  # No disruption budget holds it back.
+    ends: bool = False  # Its job is not meant to return.
+    for_job: str = ""  # The unit that it makes room for.
+    owner: str = ""  # Kind/name.
+    going: frozenset[str] = frozenset()  # All that may go with it, if its owner has no other pod.
+    has_budget: bool = False
 
 
 class Receipt(NamedTuple):
@@ -66,8 +75,15 @@ class Binder:
         self._lock = threading.Lock()
         self.backlog = 0  # Orders without a receipt.
         self.fault: Exception | None = None  # One that was not foreseen.
+        self._requeueing = Requeueing(client, writer, leads=leads, announce=announce)
+
+    def start(self) -> None:
+        """Begins to resume what it, or an earlier leader, has suspended."""
+        run = partial(self._guarded, self._requeueing.run)
+        threading.Thread(target=run, name="requeue", daemon=True).start()
 
     def close(self) -> None:
+        self._requeueing.close()
         self._runners.shutdown(wait=False, cancel_futures=True)
         self._binders.shutdown(wait=False, cancel_futures=True)
 
@@ -78,13 +94,20 @@ class Binder:
         else:
             self._runners.submit(self._guarded, self._bind_gang, job)
 
-    def stop(self, victims: Sequence[Stop]) -> None:
-        """Pods of which it is no use to stop only some."""
+    def stop(
+        self,
+        victims: Sequence[Stop],
+        ready: Iterable[Callable[[], bool]] = (),
+        *,
+        all_or_none: bool = True,
+    ) -> None:
+        """Nothing is written unless each of `ready`, which may block, says yes."""
         self._count(len(victims))
-        self._runners.submit(self._guarded, self._stop_all, victims)
+        self._runners.submit(self._guarded, self._stop_all, victims, ready, all_or_none)
 
-    def select_node(self, claim: Ref, version: str, node: str) -> None:
-        self._runners.submit(self._guarded, self._select_node, claim, version, node)
+    def patch(self, path: str, body: Mapping[str, object]) -> None:
+        """One that names the version it was made for. The watch tells what became of it."""
+        self._runners.submit(self._guarded, self._patch, path, body)
 
     def _guarded(self, work: Callable[..., None], *arguments: object) -> None:
         try:
@@ -154,23 +177,99 @@ class Binder:
                 return pod if isinstance(pod, Pod) and pod.metadata.uid == ref.uid else None
         return None
 
-    def _stop_all(self, victims: Sequence[Stop]) -> None:
+    def _stop_all(
+        self, victims: Sequence[Stop], ready: Iterable[Callable[[], bool]], all_or_none: bool
+    ) -> None:
         """A dry run reserves nothing, so even after one the evictions can stop half-way."""
-        # The forced go last, or they could use up what a budget allows the others.
-        refused, cause, left = None, "", deque(sorted(victims, key=lambda victim: victim.forced))
-        for victim in victims if len(victims) > 1 else ():
+        tracking, done = self._requeueing.tracking, set[Ref]()
+        is_ready = all(check() for check in ready)
+        refused = self._objections(victims, all_or_none) if is_ready else {}
+        try:
+            if is_ready and not (refused and all_or_none):
+                self._carry_out(victims, all_or_none, done, refused)
+        finally:
+            pods = {victim.pod for victim in victims}
+            tracking.settle(pods, left_running=pods - done)
+        for victim in victims:
+            if victim.pod not in done:
+                cause = refused.get(victim.pod, "")
+                self._report(victim, "refused" if cause else "dropped", cause)
+
+    def _objections(self, victims: Sequence[Stop], all_or_none: bool) -> dict[Ref, str]:
+        refused = {}
+        for victim in victims if len(victims) > 1 or _is_of(victims[0], KINDS) else ():
             if not victim.forced and (cause := self._evict(victim, dry_run=True)):
-                refused = victim
-                break
-        while left and not refused:
-            cause, note = self._stop(left[0])
-            if cause and self._still_runs(left[0]):
-                refused = left[0]
-            else:
-                self._announce(note)
-                self._report(left.popleft(), "done")
-        for victim in left:
-            self._report(victim, "refused" if victim is refused else "dropped", cause)
+                refused[victim.pod] = cause
+                if all_or_none:
+                    break
+        return refused
+
+    def _carry_out(
+        self, victims: Sequence[Stop], all_or_none: bool, done: set[Ref], refused: dict[Ref, str]
+    ) -> None:
+        """A suspension asks no budget, so the pods that have one are evicted before it."""
+
+        def stop_each(stops: Iterable[Stop]) -> None:
+            for victim in stops:
+                if victim.pod not in done and victim.pod not in refused:
+                    if refused and all_or_none:
+                        return
+                    cause, note = self._stop(victim)
+                    if cause and self._still_runs(victim):
+                        refused[victim.pod] = cause
+                    else:
+                        done.add(victim.pod)
+                        self._announce(note)
+                        self._report(victim, "done")
+
+        plans = [] if refused else self._suspensions(victims)
+        covered = {name for plan, _ in plans for name in plan.pods}
+        blameless = [
+            victim.note
+            for victim in victims
+            if _is_of(victim, ("Job",)) and victim.pod not in refused
+            if not victim.ends or victim.pod.name in covered
+        ]
+        if self._leads():
+            list(self._binders.map(self._requeueing.tracking.untrack, blameless))
+        stop_each(
+            v for v in victims if not v.forced and (v.has_budget or v.pod.name not in covered)
+        )
+        suspended: set[str] = set()
+        for plan, victim in () if refused else plans:
+            suspended |= plan.pods if self._suspend(plan, victim) else set()
+        # A controller would give each pod all its own grace, so they are stopped all the same.
+        left = (v._replace(forced=True) if v.pod.name in suspended else v for v in victims)
+        # The forced go last, or they could use up what a budget allows the others.
+        stop_each(sorted(left, key=lambda victim: victim.forced))
+
+    def _suspensions(self, victims: Sequence[Stop]) -> list[tuple[Suspension, Stop]]:
+        plans, asked, covered = [], set[tuple[str, str]](), set[str]()
+        for victim in victims:
+            name = victim.pod.name
+            owner = name.partition("/")[0], victim.owner
+            if (
+                victim.going
+                and _is_of(victim, KINDS)
+                and owner not in asked
+                and name not in covered
+            ):
+                asked.add(owner)
+                try:
+                    find = self._requeueing.suspensions.plan
+                    if plan := find(victim.pod, victim.going, ends=victim.ends):
+                        plans.append((plan, victim))
+                        covered |= plan.pods
+                except KubeError as error:
+                    _log.warning("cannot read the owner of %s: %s", name, error)
+        return plans
+
+    def _suspend(self, plan: Suspension, victim: Stop) -> bool:
+        try:
+            return self._leads() and self._requeueing.suspensions.suspend(plan, victim.note)
+        except KubeError as error:
+            _log.warning("cannot suspend the owner of %s: %s", victim.pod.name, error)
+            return False
 
     def _stop(self, victim: Stop) -> tuple[str, Note]:
         """Why it failed, if it did, and what to announce if it did not."""
@@ -193,9 +292,9 @@ class Binder:
             (429, 500) if raising else (),
         )
 
-    def _select_node(self, claim: Ref, version: str, node: str) -> None:
-        if cause := self._try(lambda: self._writer.select_node(claim, version, node), (404, 409)):
-            _log.warning("cannot select a node for the claim %s: %s", claim.name, cause)
+    def _patch(self, path: str, body: Mapping[str, object]) -> None:
+        if cause := self._try(lambda: self._writer.patch(path, body), _GONE_OR_TAKEN):
+            _log.warning("cannot patch %s: %s", path, cause)
 
     def _try(
         self, write: Callable[[], None], harmless: Sequence[int], raised: Sequence[int] = ()
@@ -229,6 +328,10 @@ class Binder:
     def _count(self, orders: int) -> None:
         with self._lock:
             self.backlog += orders
+
+
+def _is_of(victim: Stop, kinds: Container[str]) -> bool:
+    return victim.owner.partition("/")[0] in kinds
 
 
 def _status(error: KubeError) -> int | None:

@@ -1,10 +1,15 @@
 """The writes that carry out what the leader has decided."""
 
+import logging
 from collections import defaultdict
+from collections.abc import Iterable
 
 from apportion.core.cycle import Outcome
+from apportion.core.explain.readers import reader_of
 from apportion.core.state.backlog import unit_of
+from apportion.core.state.observed.cooldowns import job_of
 from apportion.service.kube.effects.binder import Bind, Stop
+from apportion.service.kube.effects.victims import Victims
 from apportion.service.kube.feed import Feed
 from apportion.service.kube.writes import Note
 from apportion.service.reservation_changes import Change, reservation_changes
@@ -31,10 +36,21 @@ _WHY_UNDONE = {
     "bind": "could not be bound whole",
     "eviction": "has been evicted",
     "node": "has lost a node, and is too small to run",
+    "member": "has lost a member, and no other has started in its place",
 }
+_log = logging.getLogger(__name__)
 
 
-def undo(feed: Feed, event: GangUndone) -> Stop:
+def undo(feed: Feed, events: Iterable[GangUndone]) -> list[list[Stop]]:
+    """By gang."""
+    stops = defaultdict(list)
+    for event in events:
+        stops[event.gang].append(_undoing(feed, event))
+    gangs = feed.leader.books.state.facts.gangs
+    return list(Victims(feed.tasks, gangs).joined(stops).values())
+
+
+def _undoing(feed: Feed, event: GangUndone) -> Stop:
     message = f"Stopped, as its gang {event.gang} {_WHY_UNDONE[event.cause]}"
     note = Note(feed.ref(event.task), "GangUndone", message, event.at, warning=True)
     return Stop(note.about, event.until - event.at, note, forced=event.cause == "bind")
@@ -47,9 +63,13 @@ class Orders:
         self._feed, self._state = feed, outcome.before
         self.binds: dict[str, list[Bind]] = defaultdict(list)  # By job, as are the stops.
         self.stops: dict[str, list[Stop]] = defaultdict(list)
+        self._overdue: dict[str, list[Stop]] = {}
         self.notes: list[Note] = []
         for event in outcome.events:
             self._take(event)
+        cluster = self._state.cluster
+        victims = Victims(cluster.tasks, cluster.gangs)
+        self.stops = victims.joined(self.stops) | victims.joined(self._overdue)
         for change, reserved in reservation_changes(outcome):
             self._tell_of_reservation(change, reserved)
 
@@ -62,15 +82,15 @@ class Orders:
                     Bind(note.about, event.node, note)
                 )
             case kinds.Evicted():
-                self.stops[unit_of(works[event.for_task].task)].append(self._eviction(event))
+                job = unit_of(works[event.for_task].task)
+                self.stops[job].append(self._eviction(event)._replace(for_job=job))
             case kinds.TimedOut():
                 work = works[event.task]
                 limit = show_duration(work.max_runtime or 0)
                 message = f"Stopped at the max_runtime of the class {work.class_name}, {limit}"
                 note = self._note(event.task, "MaxRuntimeExceeded", message, warning=True)
-                self.stops[f"overdue {event.task}"] = [
-                    Stop(note.about, event.until - event.at, note, forced=True)
-                ]
+                stop = Stop(note.about, event.until - event.at, note, forced=True, ends=True)
+                self._overdue.setdefault(f"overdue {job_of(work.task)}", []).append(stop)
             case kinds.Promised():
                 when = show_time(reservations.start_by(event.due, self._state.policy.tick))
                 if event.cause:
@@ -92,6 +112,7 @@ class Orders:
         if event.overrides:
             why += f", which overrides the disruption budget {show_names(event.overrides)}"
         message = f"Preempted on {event.node} by {event.for_task} ({event.reason}): {why}"
+        _log.info("%s: %s", event.task, message)  # Its Event names no other tenant's pod.
         note = self._note(event.task, "Preempted", message, warning=bool(event.overrides))
         return Stop(note.about, event.until - event.at, note, forced)
 
@@ -102,6 +123,7 @@ class Orders:
         self.notes.append(self._note(event.job, reason, message, warning=bool(event.cause)))
 
     def _note(self, name: str, reason: str, message: str, *, warning: bool = False) -> Note:
+        message = reader_of(self._state, name).text(message)
         return Note(self._feed.ref(name), reason, message, self._state.now, warning)
 
     def _warn(self, name: str, reason: str, message: str) -> None:

@@ -5,8 +5,6 @@ import re
 from functools import cache
 from types import SimpleNamespace
 
-import pytest
-
 from apportion.core.cycle import run_cycle
 from apportion.core.explain.readers import reader_of
 from apportion.core.explain.waiting import why_waiting
@@ -81,7 +79,6 @@ def test_no_condition_holds_a_foreign_name():
     assert hidden >= {"BLOCKED", "AWAITS", "OVER_BUDGET", "ROOM_RESERVED", "GUARANTEED", "ENDLESS"}
 
 
-@pytest.mark.xfail(reason="Orders does not ask for a reader yet")
 def test_no_event_holds_a_foreign_name():
     feed, hidden = SimpleNamespace(ref=lambda name: Ref(name, "uid")), 0
     for outcome in outcomes():

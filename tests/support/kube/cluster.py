@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from apportion.adapters.kubeapi import ApiError, Client
-from support.kube.plane import ROOT, wait_for
+from support.kube.chart import apply_chart
+from support.kube.plane import wait_for
 
 GPU = "nvidia.com/gpu"
 NAMESPACE = "apportion-system"
@@ -15,6 +16,9 @@ _CORE, _NOW = "/api/v1", {"gracePeriodSeconds": 0, "propagationPolicy": "Backgro
 _GROUPS = {
     "Deployment": "/apis/apps/v1",
     "ReplicaSet": "/apis/apps/v1",
+    "StatefulSet": "/apis/apps/v1",
+    "ControllerRevision": "/apis/apps/v1",
+    "CSINode": "/apis/storage.k8s.io/v1",
     "Job": "/apis/batch/v1",
     "PodDisruptionBudget": "/apis/policy/v1",
     "Lease": "/apis/coordination.k8s.io/v1",
@@ -24,8 +28,11 @@ _GROUPS = {
     "CustomResourceDefinition": "/apis/apiextensions.k8s.io/v1",
     "PodGroup": "/apis/scheduling.x-k8s.io/v1alpha1",
 }
-_CLUSTER_SCOPED = ("Node", "PersistentVolume", "PriorityClass", "StorageClass", "RuntimeClass")
+_CLUSTER_SCOPED = (
+    *("Node", "CSINode", "PersistentVolume", "PriorityClass", "StorageClass", "RuntimeClass"),
+)
 _NAMESPACED = (
+    *("StatefulSet", "ControllerRevision"),
     *("Deployment", "ReplicaSet", "Job", "PodDisruptionBudget", "ResourceQuota", "LimitRange"),
     *("Pod", "PersistentVolumeClaim", "PodGroup", "Event"),
 )
@@ -153,11 +160,11 @@ class Cluster:
         wait_for(is_served, f"podgroups.{group}")
 
     def deploy(self, overlay, namespace, account):
-        """Applies a folder of deploy/, and returns a kubeconfig of its service account.
+        """Applies what the chart renders, and returns a kubeconfig of its service account.
 
         Its Deployment is then removed: the tests run the program themselves.
         """
-        self.plane.kubectl("apply", "-k", ROOT / "deploy" / overlay)
+        apply_chart(self.plane, namespace, shadow=overlay == "shadow")
         self._clear("Deployment")
         kubeconfig = self.plane.kubeconfig_for(namespace, account)
 

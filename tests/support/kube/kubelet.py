@@ -10,6 +10,10 @@ from support.kube.cluster import ignoring, path_of
 _PODS, _BOUND = path_of("Pod", namespace=None), {"fieldSelector": "spec.nodeName!="}
 
 
+def _is_of_a_job(metadata):
+    return any(each["kind"] == "Job" for each in metadata.get("ownerReferences", ()))
+
+
 class Kubelet:
     """A terminating pod whose name is in `lingering` stays until `release` is called."""
 
@@ -50,8 +54,19 @@ class Kubelet:
                     version = {"resourceVersion": metadata["resourceVersion"]}
                     self._set_status(path, version, phase="Running", startTime=now)
             elif metadata["name"] not in self.lingering:
+                if pod["status"]["phase"] == "Running" and _is_of_a_job(metadata):
+                    self._terminate(path, pod)
                 options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
                 self._client.request("DELETE", path, options)
+
+    def _terminate(self, path, pod):
+        """The Job controller reads how a pod has ended."""
+        ended = {"image": "none", "imageID": "", "ready": False, "restartCount": 0}
+        ended["state"] = {"terminated": {"exitCode": 143}}
+        statuses = [{"name": each["name"], **ended} for each in pod["spec"]["containers"]]
+        uid = {"uid": pod["metadata"]["uid"]}
+        with ignoring(422):  # Another pod has taken its name.
+            self._set_status(path, uid, phase="Failed", containerStatuses=statuses)
 
     def _set_status(self, path, metadata, **status):
         ready = {"type": "Ready", "status": str(status["phase"] == "Running")}

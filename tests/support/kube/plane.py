@@ -19,7 +19,9 @@ from apportion.adapters.kubeapi import Client, KubeError
 from support.paths import ROOT
 
 HOST = "127.0.0.1"
-CONTROLLERS = "deployment,replicaset,job,disruption,resourcequota,persistentvolume-binder"
+CONTROLLERS = (
+    "deployment,replicaset,statefulset,job,disruption,resourcequota,persistentvolume-binder"
+)
 _SET_PARENT_DEATH_SIGNAL = 1
 
 

@@ -1,5 +1,6 @@
 """Stands between one scheduler and the test's API server, to delay or lose chosen requests."""
 
+import json
 import ssl
 import threading
 from contextlib import closing, suppress
@@ -11,23 +12,38 @@ from urllib.parse import urlsplit
 from support.kube.cluster import NAMESPACE
 from support.kube.plane import HOST
 
+_KINDS = {"configmaps": "store", "events": "event", "leases": "lease"}
+_KINDS |= {"limitranges": "hold", "podgroups": "group"}
+_MARKS = {"apportion/suspended": ("suspend", "resume"), "apportion/untracked": ("untrack", "track")}
+
 
 class Request(NamedTuple):
-    kind: str  # bind, evict, delete, store, condition, event, lease, dry run, watch or read.
-    pod: str = ""
+    """Its kind is bind, evict, delete, store, condition, event, lease, dry run, watch or read;
+    untrack or track, of a Job's pod; suspend or resume; hold; group; or else the plural written.
+    """
+
+    kind: str
+    pod: str = ""  # Or the owner.
 
 
-def _request(method, target):
+def _request(method, target, body):
     url = urlsplit(target)
     if method == "GET":
         return Request("watch" if "watch=true" in url.query else "read")
     if "dryRun" in url.query:
         return Request("dry run")
     plural, name, part, *_ = *url.path.partition("/namespaces/")[2].split("/")[1:], "", ""
+    is_merge = method == "PATCH" and body.startswith(b"{")
+    labels = json.loads(body).get("metadata", {}).get("labels", {}) if is_merge else {}
+    for label, kinds in _MARKS.items():
+        if label in labels:
+            return Request(kinds[labels[label] is None], name)
+    if "/nodes/" in url.path:
+        return Request("hold")
     if plural == "pods":
         kinds = {"binding": "bind", "eviction": "evict", "status": "condition", "": "delete"}
         return Request(kinds[part], name)
-    return Request({"configmaps": "store", "events": "event", "leases": "lease"}[plural])
+    return Request(_KINDS.get(plural, plural))
 
 
 class ApiRelay(ThreadingHTTPServer):
@@ -78,7 +94,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _pass_on(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        request, answers = _request(self.command, self.path), []
+        request, answers = _request(self.command, self.path, body), []
 
         def send():
             self._upstream.request(self.command, self.path, body or None, dict(self.headers))

@@ -33,7 +33,7 @@ class Scheduler:
         subject, leader, feed, now = self._subject, self._leader, self._feed, self._objects.now
         failures, self._failures = self._failures, []
         feed.catch_up(now, subject.policy, (each for pod, each in failures if feed.current(pod)))
-        self._stops = [[undo(feed, event)] for event in leader.stop_stranded(now)]
+        self._stops = [[stop] for gang in undo(feed, leader.stop_stranded(now)) for stop in gang]
         self._observer.picture.load(leader.books.cluster)
         outcome = run_cycle(leader.books.state_at(now), subject.proposer, subject.scout)
         stored = leader.commit(outcome)

@@ -1,0 +1,148 @@
+"""Stops a whole job by suspending its owner, and resumes that once the old pods are gone.
+
+The owner's label is all that is remembered, so any leader can finish what another began.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Set
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from apportion.adapters.kubeapi import ApiError, Client
+from apportion.adapters.kubeapi.discovery import Discovery
+from apportion.service.kube.effects.owners import (
+    KINDS,
+    Body,
+    Owner,
+    read,
+    read_all,
+    suspendable_owner,
+)
+from apportion.service.kube.writes import SUSPENDED, Note, Ref, Writer
+
+REQUEUE, ENDED = "requeue", "max-runtime"  # The values of the label.
+
+_ATTEMPTS = 5
+_LONGEST_WAIT = 15  # For a pod after its grace, and for a controller to say that it has stopped.
+
+
+class Suspension(NamedTuple):
+    owner: Owner
+    selector: str  # Of its pods.
+    pods: frozenset[str]  # Those that it would stop.
+    ends: bool  # It is not to be resumed.
+
+
+@dataclass(slots=True)
+class _Suspended:
+    owner: Owner
+    selector: str | None
+    since: float
+
+
+class Suspensions:
+    """Its methods raise KubeError, and are called from many threads at once."""
+
+    def __init__(self, client: Client, writer: Writer, announce: Callable[[Note], None]) -> None:
+        self._client, self._writer, self._announce = client, writer, announce
+        self._discovery = Discovery(client)
+        self._lock = threading.Lock()
+        self._suspended: dict[str, _Suspended] = {}  # By uid.
+
+    def plan(self, victim: Ref, going: Set[str], *, ends: bool) -> Suspension | None:
+        """None if the victim has no such owner, or if it has a pod that is not `going`."""
+        pod = read(self._client, victim.path())
+        if not pod or pod.metadata.uid != victim.uid:
+            return None
+        if not (found := suspendable_owner(self._client, pod)):
+            return None
+        owner, selector = found
+        if ends and owner.body.metadata.controller:
+            return None  # Its own owner, such as a CronJob, would wait for it for ever.
+        live = self._pods(owner, selector)
+        names = frozenset(p.metadata.ref.name for p in live if not p.metadata.deletion_timestamp)
+        return Suspension(owner, selector, names, ends) if names <= going else None
+
+    def suspend(self, plan: Suspension, cause: Note) -> bool:
+        """False if it is gone, or somebody has suspended it already."""
+        owner, mark = plan.owner, ENDED if plan.ends else REQUEUE
+        for attempt in range(1, _ATTEMPTS + 1):
+            if not (current := self._current(owner)) or current.is_suspended:
+                return False
+            try:
+                self._set(current, suspended=True, mark=mark)
+                break
+            except ApiError as error:
+                if error.status != 409 or attempt == _ATTEMPTS:
+                    raise
+            finally:  # Even a write that got no answer may have been made.
+                self._watch(owner, plan.selector)
+        sequel = "it stays suspended" if plan.ends else "it is suspended until its pods are gone"
+        about = owner.body.metadata.ref
+        message, kind = f"{cause.message}; {sequel}", (owner.api_version, owner.kind)
+        self._announce(cause._replace(about=about, message=message, kind=kind))
+        return True
+
+    def find_marked(self, kind: str) -> None:
+        """Those that an earlier leader has left, and those that a user has resumed."""
+        if not (path := self._discovery.path_of(KINDS[kind].group, KINDS[kind].plural)):
+            return
+        api_version = "/".join(path.split("/")[2:4])
+        for body in read_all(self._client, path, {"labelSelector": SUSPENDED}):
+            owner = Owner(api_version, kind, body)
+            if body.metadata.labels[SUSPENDED] == REQUEUE or not owner.is_suspended:
+                self._watch(owner, None)
+
+    def watched(self) -> list[str]:
+        with self._lock:
+            return list(self._suspended)
+
+    def resume_if_due(self, uid: str) -> None:
+        each = self._suspended[uid]
+        owner = self._current(each.owner)
+        mark = owner and owner.body.metadata.labels.get(SUSPENDED)
+        if owner and mark and (not owner.is_suspended or owner.is_claimed):
+            self._set(owner, suspended=None, mark=None)  # It is its user's again.
+        elif owner and mark == REQUEUE:
+            if not self._is_due(owner, each):
+                return
+            self._set(owner, suspended=False, mark=None)
+        with self._lock:
+            if self._suspended[uid] is each:
+                del self._suspended[uid]
+
+    def _is_due(self, owner: Owner, each: _Suspended) -> bool:
+        """A controller that missed the suspension would take the loss of its pods for a failure."""
+        if not owner.has_stopped and time.monotonic() < each.since + _LONGEST_WAIT:
+            return False
+        kind, name = KINDS[owner.kind], owner.body.metadata.name
+        # A TrainJob's JobSet has its name. A RayJob has stopped only once its cluster is gone.
+        label = kind.label or KINDS[kind.through].label
+        pods = self._pods(owner, each.selector or f"{label}={name}")
+        ends = (pod.metadata.deletion_timestamp for pod in pods)
+        return all(end and end.timestamp() + _LONGEST_WAIT < time.time() for end in ends)
+
+    def _watch(self, owner: Owner, selector: str | None) -> None:
+        with self._lock:
+            if selector or owner.body.metadata.uid not in self._suspended:
+                watched = _Suspended(owner, selector, time.monotonic())
+                self._suspended[owner.body.metadata.uid] = watched
+
+    def _current(self, owner: Owner) -> Owner | None:
+        body = read(self._client, owner.path)
+        is_same = body and body.metadata.uid == owner.body.metadata.uid
+        return owner._replace(body=body) if body and is_same else None
+
+    def _pods(self, owner: Owner, selector: str) -> list[Body]:
+        path = f"/api/v1/namespaces/{owner.body.metadata.namespace}/pods"
+        unfinished = "status.phase!=Succeeded,status.phase!=Failed"
+        query = {"labelSelector": selector, "fieldSelector": unfinished}
+        return read_all(self._client, path, query)
+
+    def _set(self, owner: Owner, *, suspended: bool | None, mark: str | None) -> None:
+        change: object = suspended  # RayCluster resumes for `false`, and not for a missing field.
+        for key in reversed(KINDS[owner.kind].field):
+            change = {key: change}
+        fields = change if isinstance(change, dict) and suspended is not None else {}
+        self._writer.mark_owner(owner.path, owner.body.metadata.resource_version, mark, fields)
