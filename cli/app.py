@@ -12,6 +12,7 @@ from apportion.cli.client.node import node
 from apportion.cli.client.policy import policy
 from apportion.cli.client.submit import submit
 from apportion.cli.client.tokens import token
+from apportion.cli.enrol import enrol
 from apportion.cli.importing.command import import_
 from apportion.cli.kube.command import kube
 from apportion.cli.plan.command import plan
@@ -37,6 +38,7 @@ app.command()(size)
 app.command("import")(import_)
 app.command()(schema)
 app.command()(kube)
+app.command()(enrol)
 app.command()(serve)
 app.command()(audit)
 app.command()(agent)
