@@ -7,6 +7,7 @@ resources:
   - volumes.yaml
   - lease.yaml
   - fence.yaml
+  - suspension.yaml
   - deployment.yaml
   - budget.yaml
   - network.yaml
