@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from apportion.adapters.importing.bearing import OF_ADMISSION, nothing, on
 from apportion.adapters.importing.cursor import Field
 from apportion.adapters.importing.tenants import Tenants
-from apportion.adapters.kubernetes.decoding.objects import ScopeSelector
+from apportion.adapters.kubernetes.decoding.limits import ScopeSelector
 from apportion.adapters.kubernetes.translation.quotas import pod_key
 from apportion.spec.model.amounts import Amounts
 

@@ -14,7 +14,7 @@ from apportion.adapters.importing import load as importing
 from apportion.adapters.kubernetes import load
 from apportion.adapters.kubernetes.decoding import json_stream
 from apportion.adapters.kubernetes.decoding.documents import MOST_LIST_DEPTH
-from apportion.adapters.kubernetes.translation import pods
+from apportion.adapters.kubernetes.translation.owners import stand_ins
 from apportion.adapters.policy import load as policy
 from apportion.adapters.workloads import limits as workloads
 from apportion.spec.output.units import show_quantity
@@ -148,7 +148,7 @@ def test_the_docs_state_the_limits_that_hold():
     page = (ROOT / "docs/limits.md").read_text().replace(" GiB", "GiB")
     sizes = (*FILES.values(), yaml_tree.MOST_HELD_BYTES, json_stream.MOST_UNSPLIT_BYTES)
     counts = (
-        *(yaml_tree.MOST_ALIASED_VALUES, yaml_tree.MOST_HELD_VALUES, pods.MOST_REPLICAS),
+        *(yaml_tree.MOST_ALIASED_VALUES, yaml_tree.MOST_HELD_VALUES, stand_ins.MOST_REPLICAS),
         *(workloads.MOST_LINES, workloads.MOST_TASKS, workloads.MOST_TASKS_IN_JOB),
     )
     wanted = [*map(size, sizes), *(f"{each:,}" for each in counts)]

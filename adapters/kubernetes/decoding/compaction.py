@@ -5,6 +5,7 @@ from typing import Any, TypeVar, cast
 import msgspec
 from msgspec.structs import replace
 
+from apportion.adapters.kubernetes.decoding.annotations import NO_ANNOTATIONS, Annotations
 from apportion.adapters.kubernetes.decoding.objects import Condition, ContainerStatus, Pod, Volume
 
 _Value = TypeVar("_Value")
@@ -25,6 +26,7 @@ class Compactor:
             metadata,
             managed_fields=(),
             labels=self._share("labels", metadata.labels),
+            annotations=self._share_annotations(metadata.annotations),
             owner_references=self._share("owners", metadata.owner_references),
         )
         common = self._share("spec", replace(spec, node_name="", volumes=()))
@@ -46,6 +48,11 @@ class Compactor:
                 init_container_statuses=self._stateless(status.init_container_statuses),
             )
         return replace(pod, metadata=metadata, spec=spec, status=status)
+
+    def _share_annotations(self, annotations: Annotations) -> Annotations:
+        if annotations == NO_ANNOTATIONS:
+            return NO_ANNOTATIONS
+        return self._share("annotations", annotations)
 
     def _stateless(self, statuses: tuple[ContainerStatus, ...]) -> tuple[ContainerStatus, ...]:
         if not statuses:

@@ -50,8 +50,8 @@ def _reader(info: inspect.Type) -> _Reader:
     match info:
         case inspect.StructType():
             return _struct_reader(info)
-        case inspect.UnionType():  # Always `X | None`, and a null never gets here.
-            return _reader(next(t for t in info.types if not isinstance(t, inspect.NoneType)))
+        case inspect.UnionType():
+            return _union_reader(info)
         case inspect.VarTupleType():
             return _list_reader(_reader(info.item_type), info.min_length or 0)
         case inspect.DictType():
@@ -68,6 +68,14 @@ def _reader(info: inspect.Type) -> _Reader:
         case inspect.DateTimeType():
             return lambda value, _: _time(value)
     return lambda value, _: _numeral(value)
+
+
+def _union_reader(info: inspect.UnionType) -> _Reader:
+    """Always `X | None` or `X | str | None`, and a null never gets here."""
+    first, *for_text = (_reader(t) for t in info.types if not isinstance(t, inspect.NoneType))
+    if not for_text:
+        return first
+    return lambda value, told: (for_text[0] if isinstance(value, str) else first)(value, told)
 
 
 def _struct_reader(info: inspect.StructType) -> _Reader:

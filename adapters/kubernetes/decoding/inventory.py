@@ -1,5 +1,6 @@
 """The objects of the input, each once, with where it came from."""
 
+import logging
 import math
 import re
 from collections import Counter, defaultdict
@@ -14,12 +15,16 @@ from apportion.adapters.fields import FieldError, printable, show
 from apportion.adapters.kubernetes.decoding.compaction import Compactor
 from apportion.adapters.kubernetes.decoding.kinds import CLUSTER_SCOPED
 from apportion.adapters.kubernetes.decoding.objects import Object, Pod
+from apportion.adapters.kubernetes.decoding.workloads import PodOwner
 from apportion.spec.errors import InputError
 
 _Object = TypeVar("_Object", bound=Object, covariant=True)
 
 _NAME = re.compile(r"[!-.0-~]{1,253}")  # Visible ASCII but the slash, which joins names here.
 _VERSION = re.compile(r"[0-9]{1,100}")
+_LONGEST_WARNING = 2000
+_MOST_REMEMBERED = 1000
+_log = logging.getLogger(__name__)
 
 
 class Entry(msgspec.Struct, Generic[_Object], frozen=True, gc=False):
@@ -28,6 +33,7 @@ class Entry(msgspec.Struct, Generic[_Object], frozen=True, gc=False):
     name: str  # With its namespace, if it has one.
     file: str
     line: int | None
+    unread: str = ""  # Of a stored pod, what could not be decoded. The body holds the rest.
 
     @property
     def subject(self) -> str:
@@ -39,7 +45,7 @@ class Entry(msgspec.Struct, Generic[_Object], frozen=True, gc=False):
 
 class Inventory:
     def __init__(self, *, watched: bool = False) -> None:
-        self._watched = watched
+        self.is_watched = watched
         self._entries: defaultdict[type, dict[str, Entry[Any]]] = defaultdict(dict)
         self._skipped: set[tuple[str, str, str]] = set()
         self._generated: Counter[tuple[str, str, str]] = Counter()
@@ -68,19 +74,31 @@ class Inventory:
 
     def missing(self, what: str, kinds: str) -> str:
         """Says that something is not there. Only a dump can have left it out."""
-        if self._watched:
+        if self.is_watched:
             return f"the cluster {what}"
         return f"the input {what}; add {kinds} to the dump"
 
     def warn(self, message: str) -> None:
-        self._warnings[printable(message)] = None
+        if (message := printable(message[:_LONGEST_WARNING])) in self._warnings:
+            return
+        if self.is_watched:  # No plan will show it, and tenants can cause new ones without end.
+            _log.warning("%s", message)
+            if len(self._warnings) >= _MOST_REMEMBERED:
+                del self._warnings[next(iter(self._warnings))]
+        self._warnings[message] = None
+
+    def refuse_or_leave_out(self, entry: Entry[Object], error: FieldError) -> None:
+        """What a tenant has stored in the cluster is no reason to refuse everybody's plan."""
+        if not entry.body.is_stored:
+            raise entry.fault(error) from None
+        self.warn(f"{entry.subject} is left out: {error}")
 
     def skip(self, kind: str, body: Object) -> None:
         self._note_times(body)
         name = body.metadata.name or f"/{len(self._skipped)}"
         self._skipped.add((printable(kind), body.namespace, name))
 
-    def add(self, kind: str, body: Object, file: str, line: int | None) -> None:
+    def add(self, kind: str, body: Object, file: str, line: int | None, unread: str = "") -> None:
         self._note_times(body)
         if isinstance(body, Pod):
             body = self._compactor.compact(body)
@@ -89,8 +107,14 @@ class Inventory:
         name = _checked("metadata.name", body.metadata.name)
         if type(body) not in CLUSTER_SCOPED:
             name = f"{_checked('metadata.namespace', body.namespace)}/{name}"
-        entries, entry = self._entries[type(body)], Entry(body, kind, name, file, line)
-        entries[name] = _newer(entries[name], entry) if name in entries else entry
+        entries, entry = self._entries[type(body)], Entry(body, kind, name, file, line, unread)
+        entries[name] = self._kept(entries[name], entry) if name in entries else entry
+
+    def _kept(self, first: Entry[Object], second: Entry[Object]) -> Entry[Object]:
+        if isinstance(first.body, PodOwner) and first.body.is_stored != second.body.is_stored:
+            self.warn(f"{first.subject} is in the cluster already, so its manifest is not planned")
+            return first if first.body.is_stored else second
+        return _newer(first, second)
 
     def put(self, entry: Entry[Object]) -> None:
         """In place of any earlier version, as a watch gives them."""

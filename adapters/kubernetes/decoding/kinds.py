@@ -3,30 +3,52 @@
 from functools import lru_cache
 
 from apportion.adapters.fields import FieldError, show
-from apportion.adapters.kubernetes.decoding import objects, storage
+from apportion.adapters.kubernetes.decoding import (
+    frameworks,
+    groups,
+    limits,
+    objects,
+    storage,
+    workloads,
+)
 
 _READ_AS: dict[str, dict[str, type[objects.Object]]] = {
     "Node": {"": objects.Node},
     "Pod": {"": objects.Pod},
     "Namespace": {"": objects.Namespace},
-    "ResourceQuota": {"": objects.ResourceQuota},
-    "LimitRange": {"": objects.LimitRange},
+    "ResourceQuota": {"": limits.ResourceQuota},
+    "LimitRange": {"": limits.LimitRange},
     "PersistentVolume": {"": storage.PersistentVolume},
     "PersistentVolumeClaim": {"": storage.PersistentVolumeClaim},
     "StorageClass": {"storage.k8s.io": storage.StorageClass},
     "CSINode": {"storage.k8s.io": storage.CSINode},
-    "Deployment": {"apps": objects.Deployment, "extensions": objects.Deployment},
-    "Job": {"batch": objects.BatchJob},
+    "Deployment": {"apps": workloads.Deployment, "extensions": workloads.Deployment},
+    "StatefulSet": {"apps": workloads.StatefulSet},
+    "Job": {"batch": workloads.BatchJob, "batch.volcano.sh": frameworks.VolcanoJob},
+    "JobSet": {"jobset.x-k8s.io": frameworks.JobSet},
+    "TrainJob": {"trainer.kubeflow.org": frameworks.TrainJob},
+    "TrainingRuntime": {"trainer.kubeflow.org": frameworks.TrainingRuntime},
+    "ClusterTrainingRuntime": {"trainer.kubeflow.org": frameworks.ClusterTrainingRuntime},
+    "PyTorchJob": {"kubeflow.org": frameworks.PyTorchJob},
+    "MPIJob": {"kubeflow.org": frameworks.MPIJob},
+    "TFJob": {"kubeflow.org": frameworks.TFJob},
+    "JAXJob": {"kubeflow.org": frameworks.JAXJob},
+    "XGBoostJob": {"kubeflow.org": frameworks.XGBoostJob},
+    "RayCluster": {"ray.io": frameworks.RayCluster},
+    "LeaderWorkerSet": {"leaderworkerset.x-k8s.io": frameworks.LeaderWorkerSet},
     "PriorityClass": {"scheduling.k8s.io": objects.PriorityClass},
     "WorkloadPriorityClass": {"kueue.x-k8s.io": objects.WorkloadPriorityClass},
-    "PodDisruptionBudget": {"policy": objects.PodDisruptionBudget},
+    "PodDisruptionBudget": {"policy": limits.PodDisruptionBudget},
     "RuntimeClass": {"node.k8s.io": objects.RuntimeClass},
     "DeviceClass": {"resource.k8s.io": objects.DeviceClass},
     "PodGroup": {
-        "scheduling.x-k8s.io": objects.CoschedulingGroup,
-        "scheduling.volcano.sh": objects.VolcanoGroup,
-        "scheduling.k8s.io": objects.NativeGroup,
+        "scheduling.x-k8s.io": groups.CoschedulingGroup,
+        "scheduling.volcano.sh": groups.VolcanoGroup,
+        "scheduling.k8s.io": groups.NativeGroup,
+        "scheduling.run.ai": groups.KaiGroup,
     },
+    "Topology": {"kueue.x-k8s.io": groups.KueueTopology, "kai.scheduler": groups.KaiTopology},
+    "HyperNode": {"topology.volcano.sh": groups.HyperNode},
 }
 
 KIND_OF = {each: kind for kind, by_group in _READ_AS.items() for each in by_group.values()}
@@ -42,6 +64,10 @@ CLUSTER_SCOPED = frozenset(
         objects.WorkloadPriorityClass,
         objects.RuntimeClass,
         objects.DeviceClass,
+        groups.KueueTopology,
+        groups.KaiTopology,
+        groups.HyperNode,
+        frameworks.ClusterTrainingRuntime,
     )
 )
 
@@ -63,11 +89,20 @@ def type_of(api_version: str, kind: str) -> type[objects.Object] | None:
         return by_group[group]
     if "." in group:
         return None
-    if not api_version and len(types := set(by_group.values())) == 1:
+    built_in = {each for group, each in by_group.items() if "." not in group}
+    if not api_version and len(types := built_in or set(by_group.values())) == 1:
         return types.pop()
     # Every add-on's group has a dot, so this can only be a slip.
-    groups = " or ".join(f"{each}/VERSION" if each else "v1" for each in by_group)
-    raise FieldError("apiVersion", f"{show(api_version)} has no {kind}", f"write {groups}")
+    choices = " or ".join(f"{each}/VERSION" if each else "v1" for each in by_group)
+    raise FieldError("apiVersion", f"{show(api_version)} has no {kind}", f"write {choices}")
+
+
+def owner_type(owner: objects.OwnerReference) -> type[objects.Object] | None:
+    """As `type_of`, for a reference that a tenant wrote and nothing has checked."""
+    by_group = _READ_AS.get(owner.kind, {})
+    if not owner.api_version:
+        return next(iter(by_group.values()), None)
+    return by_group.get(owner.api_version.rpartition("/")[0])
 
 
 @lru_cache(maxsize=256)

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from apportion.adapters.kubernetes.decoding.annotations import SELECTED_NODE as SELECTED_NODE
+from apportion.adapters.kubernetes.decoding.annotations import Annotations
 from apportion.spec.model.constraints import Operator
 
 Time = Annotated[datetime, Meta(tz=True)]
@@ -28,11 +30,6 @@ Quantities = dict[str, Numeral]
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
-CHECKPOINTED_AT = "apportion/checkpointed-at"
-KUEUE_COUNT = "kueue.x-k8s.io/pod-group-total-count"
-KUEUE_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
-SELECTED_NODE = "volume.kubernetes.io/selected-node"
-VOLCANO_PREEMPTABLE = "volcano.sh/preemptable"
 
 
 class Part(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
@@ -46,24 +43,12 @@ class ClosedPart(Part, frozen=True, forbid_unknown_fields=True):
 # Metadata
 
 
-class Annotations(Part, frozen=True):
-    preemptible: str | None = None
-    volcano_preemptable: str | None = field(default=None, name=VOLCANO_PREEMPTABLE)
-    checkpointed_at: str | None = field(default=None, name=CHECKPOINTED_AT)
-    mirror: str | None = field(default=None, name="kubernetes.io/config.mirror")
-    group: str = field(default="", name="scheduling.k8s.io/group-name")
-    volcano_group: str = field(default="", name="scheduling.volcano.sh/group-name")
-    volcano_queue: str = field(default="", name="scheduling.volcano.sh/queue-name")
-    kueue_group: str = field(default="", name="kueue.x-k8s.io/pod-group-name")
-    kueue_count: str = field(default="", name=KUEUE_COUNT)
-    kueue_topology: str = field(default="", name=KUEUE_TOPOLOGY)
-    selected_node: str = field(default="", name=SELECTED_NODE)
-
-
 class OwnerReference(Part, frozen=True):
     kind: str
     name: str
     controller: bool = False
+    api_version: str = ""
+    uid: str = ""
 
 
 class ManagedFields(Part, frozen=True):
@@ -116,6 +101,11 @@ class Object(Part, frozen=True):
     @property
     def namespace(self) -> str:
         return self.metadata.namespace or "default"
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether an API server has accepted it."""
+        return bool(self.metadata.uid)
 
     def times(self) -> list[datetime | None]:
         """The moments that it records as past."""
@@ -269,6 +259,7 @@ class PodSpec(Part, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     host_network: bool = False
+    subdomain: str = ""
     volumes: tuple[Volume, ...] = ()
     resource_claims: tuple[Named, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
@@ -322,37 +313,6 @@ class Pod(Object, frozen=True, kw_only=True):
         return times
 
 
-# Workloads
-
-
-class Template(Part, frozen=True):
-    spec: PodSpec
-    metadata: Metadata = Metadata()
-
-
-class DeploymentSpec(Part, frozen=True):
-    template: Template
-    selector: LabelSelector | None = None
-    replicas: Count = 1
-
-
-class Deployment(Object, frozen=True, kw_only=True):
-    spec: DeploymentSpec
-
-
-class JobSpec(Part, frozen=True):
-    template: Template
-    selector: LabelSelector | None = None
-    parallelism: Count = 1
-    completions: Count | None = None
-    suspend: bool = False
-    active_deadline_seconds: Seconds | None = None
-
-
-class BatchJob(Object, frozen=True, kw_only=True):
-    spec: JobSpec
-
-
 # Nodes
 
 
@@ -381,7 +341,7 @@ class Node(Object, frozen=True):
         return Object.times(self) + [taint.time_added for taint in self.spec.taints]
 
 
-# Classes, budgets, quotas and defaults
+# Namespaces and classes
 
 
 class Namespace(Object, frozen=True):
@@ -396,73 +356,6 @@ class PriorityClass(Object, frozen=True, kw_only=True):
 
 class WorkloadPriorityClass(Object, frozen=True, kw_only=True):
     value: Priority
-
-
-class BudgetSpec(ClosedPart, frozen=True):
-    selector: LabelSelector | None = None
-    min_available: Numeral = None
-    max_unavailable: Numeral = None
-    unhealthy_pod_eviction_policy: Literal["IfHealthyBudget", "AlwaysAllow"] = "IfHealthyBudget"
-
-
-class BudgetStatus(Status, frozen=True):
-    disruptions_allowed: Count | None = None
-    current_healthy: Count = 0
-    desired_healthy: Count = 0
-    observed_generation: int | None = None
-
-
-class PodDisruptionBudget(Object, frozen=True):
-    spec: BudgetSpec = BudgetSpec()
-    status: BudgetStatus = BudgetStatus()
-
-
-Scope = Literal[
-    "BestEffort",
-    "NotBestEffort",
-    "Terminating",
-    "NotTerminating",
-    "CrossNamespacePodAffinity",
-    "PriorityClass",
-    "VolumeAttributesClass",
-]
-
-
-class ScopeExpression(ClosedPart, frozen=True):
-    scope_name: Scope
-    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
-    values: tuple[str, ...] = ()
-
-
-class ScopeSelector(ClosedPart, frozen=True):
-    match_expressions: tuple[ScopeExpression, ...] = ()
-
-
-class QuotaSpec(ClosedPart, frozen=True):
-    hard: Quantities = {}
-    scopes: tuple[Scope, ...] = ()
-    scope_selector: ScopeSelector = ScopeSelector()
-
-
-class ResourceQuota(Object, frozen=True):
-    spec: QuotaSpec = QuotaSpec()
-
-
-class LimitRangeItem(ClosedPart, frozen=True):
-    type: str
-    default: Quantities = {}
-    default_request: Quantities = {}
-    min: Quantities = {}
-    max: Quantities = {}
-    max_limit_request_ratio: Quantities = {}
-
-
-class LimitRangeSpec(Part, frozen=True):
-    limits: tuple[LimitRangeItem, ...] = ()
-
-
-class LimitRange(Object, frozen=True):
-    spec: LimitRangeSpec = LimitRangeSpec()
 
 
 class RuntimeOverhead(Part, frozen=True):
@@ -485,55 +378,6 @@ class DeviceClassSpec(Part, frozen=True):
 
 class DeviceClass(Object, frozen=True):
     spec: DeviceClassSpec = DeviceClassSpec()
-
-
-# Gangs: three API groups have a kind named PodGroup.
-
-
-class CoschedulingSpec(Part, frozen=True):
-    min_member: Count = 1
-
-
-class CoschedulingGroup(Object, frozen=True):
-    spec: CoschedulingSpec = CoschedulingSpec()
-
-
-class NetworkTopology(Part, frozen=True):
-    mode: str = "hard"
-
-
-class VolcanoSpec(Part, frozen=True):
-    min_member: Count = 1
-    queue: str = "default"
-    min_task_member: dict[str, Count] = {}
-    sub_group_policy: tuple[Part, ...] = ()
-    network_topology: NetworkTopology | None = None
-
-
-class VolcanoGroup(Object, frozen=True):
-    spec: VolcanoSpec = VolcanoSpec()
-
-
-class GangPolicy(Part, frozen=True):
-    min_count: PositiveCount
-
-
-class GroupPolicy(Part, frozen=True):
-    gang: GangPolicy | None = None
-    basic: Part | None = None
-
-
-class GroupConstraints(Part, frozen=True):
-    topology: tuple[Part, ...] = ()
-
-
-class NativeSpec(Part, frozen=True):
-    scheduling_policy: GroupPolicy = GroupPolicy()
-    scheduling_constraints: GroupConstraints = GroupConstraints()
-
-
-class NativeGroup(Object, frozen=True):
-    spec: NativeSpec = NativeSpec()
 
 
 # Every other kind

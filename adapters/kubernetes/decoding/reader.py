@@ -21,8 +21,13 @@ from apportion.adapters.kubernetes.decoding.documents import (
     type_of_items,
 )
 from apportion.adapters.kubernetes.decoding.inventory import Inventory
-from apportion.adapters.kubernetes.decoding.kinds import type_of
+from apportion.adapters.kubernetes.decoding.kinds import CLUSTER_SCOPED, type_of
 from apportion.adapters.kubernetes.decoding.objects import Metadata, Object, Other, Pod
+
+_ENOUGH_TO_COUNT = (
+    *("containers", "initContainers", "resources", "overhead", "hostNetwork"),
+    *("nodeName", "schedulerName", "priority", "priorityClassName", "restartPolicy"),
+)
 
 _pods = msgspec.json.Decoder(list[Pod], float_hook=str)
 
@@ -87,8 +92,20 @@ class Reader(Documents):
     def _add_object(self, tree: Mapping[str, object], of: Type, line: int | None) -> None:
         if (wanted := type_of(of.api_version, of.kind)) is None:
             self._inventory.skip(of.kind, _whatever_is_readable(tree))
-        else:
-            self._inventory.add(of.kind, self._typed(tree, wanted, of.kind), self._file, line)
+            return
+        try:
+            body, unread = self._typed(tree, wanted, of.kind), ""
+        except FieldError as error:
+            # What a tenant has stored in the cluster is no reason to refuse everybody's plan.
+            if wanted in CLUSTER_SCOPED or not metadata_text(tree, "uid"):
+                raise
+            if wanted is not Pod or (rest := rest_of_pod(tree)) is None:
+                names = metadata_text(tree, "namespace"), metadata_text(tree, "name")
+                self._inventory.warn(f"{subject_of(of.kind, *names)} is left out: {error}")
+                self._inventory.skip(of.kind, _whatever_is_readable(tree))
+                return
+            body, unread = rest, str(error)
+        self._inventory.add(of.kind, body, self._file, line, unread)
 
     def _typed(self, tree: Mapping[str, object], wanted: type[Object], kind: str) -> Object:
         def warn(error: FieldError) -> None:
@@ -96,6 +113,19 @@ class Reader(Documents):
 
         # What an API server stored has no slips, but may have fields newer than this program.
         return conform(tree, wanted, warn if metadata_text(tree, "uid") else refuse)
+
+
+def rest_of_pod(tree: Mapping[str, object]) -> Pod | None:
+    """Of a pod that cannot be decoded, enough to count the room that it takes."""
+    spec, status = tree.get("spec"), tree.get("status")
+    if isinstance(spec, Mapping):
+        rest = {
+            "spec": {key: spec.get(key) for key in _ENOUGH_TO_COUNT},
+            "status": {"phase": status.get("phase")} if isinstance(status, Mapping) else None,
+        }
+        with suppress(FieldError):
+            return conform({**tree, **rest}, Pod, lambda _: None)
+    return None
 
 
 def _says_it_is_a_pod(pod: Pod) -> bool:

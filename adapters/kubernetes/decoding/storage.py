@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import field
 
+from apportion.adapters.kubernetes.decoding.annotations import Annotations
 from apportion.adapters.kubernetes.decoding.objects import (
-    Annotations,
     ClosedPart,
     Count,
     Key,

@@ -7,12 +7,14 @@ pod without its requests or its constraints.
 from collections.abc import Collection
 from difflib import get_close_matches
 
-from apportion.adapters.kubernetes.decoding import objects
+from apportion.adapters.kubernetes.decoding import frameworks, objects, workloads
 from apportion.spec.model.cluster import SCHEDULER_NAME
 
 _WRITTEN_BY_HAND = (
-    *(objects.Metadata, objects.Container, objects.PodSpec, objects.Pod, objects.Template),
-    *(objects.DeploymentSpec, objects.Deployment, objects.JobSpec, objects.BatchJob),
+    *(objects.Metadata, objects.Container, objects.PodSpec, objects.Pod, workloads.Template),
+    *(workloads.DeploymentSpec, workloads.Deployment, workloads.JobSpec, workloads.BatchJob),
+    *(workloads.StatefulSetSpec, workloads.StatefulSet, frameworks.ReplicatedJob),
+    *(frameworks.ReplicaSpec, frameworks.LeaderWorkerTemplate, frameworks.VolcanoTask),
     *(objects.NodeSpec, objects.NodeStatus, objects.Node),
 )
 _KEYS_BY_HOME = {

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from apportion.adapters.fields import FieldError, show
 from apportion.adapters.kubernetes.decoding.inventory import Entry, Inventory
+from apportion.adapters.kubernetes.decoding.limits import LimitRange
 from apportion.adapters.kubernetes.decoding.objects import (
     Container,
-    LimitRange,
     Object,
     PodSpec,
     Quantities,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from apportion.adapters.fields import FieldError, show
 from apportion.adapters.kubernetes.decoding.inventory import Entry, Inventory
-from apportion.adapters.kubernetes.decoding.objects import BudgetSpec, PodDisruptionBudget
+from apportion.adapters.kubernetes.decoding.limits import BudgetSpec, PodDisruptionBudget
 from apportion.adapters.kubernetes.translation.pods import LivePod
 from apportion.adapters.kubernetes.translation.selectors import LabelIndex, label_selector
 from apportion.spec.model.cluster import OVERLAPPING

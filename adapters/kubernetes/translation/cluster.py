@@ -1,30 +1,39 @@
 """Puts the Cluster together from the inventory."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
+from functools import cache
 
 from msgspec import ValidationError, convert
+from msgspec.structs import replace
 
 from apportion.adapters.fields import FieldError, printable
+from apportion.adapters.kubernetes.decoding.annotations import CHECKPOINTED_AT
 from apportion.adapters.kubernetes.decoding.inventory import Inventory
 from apportion.adapters.kubernetes.decoding.objects import (
-    CHECKPOINTED_AT,
-    KUEUE_TOPOLOGY,
-    VOLCANO_PREEMPTABLE,
     DeviceClass,
     Metadata,
     Namespace,
+    Pod,
     Time,
-    VolcanoGroup,
 )
 from apportion.adapters.kubernetes.decoding.typos import is_our_name_misspelt
+from apportion.adapters.kubernetes.translation.admission import Admission
 from apportion.adapters.kubernetes.translation.budgets import read_budgets
 from apportion.adapters.kubernetes.translation.classes import default_class, read_classes
-from apportion.adapters.kubernetes.translation.gangs import read_gangs
+from apportion.adapters.kubernetes.translation.faults import leave_out_unreadable, readable_task
+from apportion.adapters.kubernetes.translation.gangs.capacity import Capacity
+from apportion.adapters.kubernetes.translation.gangs.hypernodes import Tiers
+from apportion.adapters.kubernetes.translation.gangs.membership import Membership
+from apportion.adapters.kubernetes.translation.gangs.reading import ITSELF
+from apportion.adapters.kubernetes.translation.gangs.tracker import Gangs
+from apportion.adapters.kubernetes.translation.gangs.volcano import opts_out_of_volcano
 from apportion.adapters.kubernetes.translation.namespaces import Namespaces
 from apportion.adapters.kubernetes.translation.nodes import read_nodes
+from apportion.adapters.kubernetes.translation.owners.deadlines import max_runtime
+from apportion.adapters.kubernetes.translation.owners.stand_ins import stand_ins
 from apportion.adapters.kubernetes.translation.placement import Placements
-from apportion.adapters.kubernetes.translation.pods import LivePod, live_pods
+from apportion.adapters.kubernetes.translation.pods import LivePod, has_succeeded, listed_pods
 from apportion.adapters.kubernetes.translation.queues import Queues
 from apportion.adapters.kubernetes.translation.quotas import Quotas
 from apportion.adapters.kubernetes.translation.resources import Demands
@@ -35,21 +44,37 @@ from apportion.spec.model.cluster import SCHEDULER_NAME, Cluster, Deletion, Node
 from apportion.spec.output.units import show_names
 
 _RECREATING = ("ReplicaSet", "Deployment", "StatefulSet", "DaemonSet", "Job")
-_TRUE_IN_GO = ("1", "t", "T", "true", "True", "TRUE")
 
 
 def build_cluster(inventory: Inventory) -> Cluster:
-    nodes, pods = read_nodes(inventory), live_pods(inventory)
-    maker = TaskMaker(inventory, nodes, pods)
-    volumes, tasks = Volumes(inventory, nodes, pods), {}
+    leave_out_unreadable(inventory)
+    tiers, admission = Tiers(inventory), Admission(inventory)
+    nodes = {name: tiers.labelled(node) for name, node in read_nodes(inventory).items()}
+    pods = list(listed_pods(inventory, admission))
+    pods += stand_ins(inventory, admission, pods)
+    gangs, volumes, tasks = Gangs(inventory), Volumes(inventory, nodes, pods), {}
+    maker = TaskMaker(inventory, nodes, pods, gangs)
+    succeeded = (
+        LivePod.of(each) for each in inventory.of(Pod).values() if has_succeeded(each.body)
+    )
+    for pod in (*succeeded, *pods):
+        gangs.put(pod.name, pod)
+    capacity = cache(lambda: maker.capacity(nodes, (pod for pod in pods if pod.is_immovable)))
+    gangs.refresh(lambda pod, count: capacity().holds(readable_task(pod, maker.task), count))
+
+    def make(pod: LivePod) -> Task:
+        return volumes.apply(pod, maker.task(pod))
+
     for pod in pods:
         try:
-            tasks[pod.name] = volumes.apply(pod, maker.task(pod))
+            tasks[pod.name] = readable_task(pod, make) if pod.origin.body.is_stored else make(pod)
         except FieldError as error:
             raise pod.fault(error) from None
     named = {pod.name: pod.spec.scheduler_name for pod in pods if not pod.spec.node_name}
-    others = {task: name for task, name in named.items() if name not in ("", SCHEDULER_NAME)}
-    for name in filter(is_our_name_misspelt, set(others.values())):
+    others = {
+        p.name: p.spec.scheduler_name for p in pods if p.spec.scheduler_name != SCHEDULER_NAME
+    }
+    for name in filter(is_our_name_misspelt, set(named.values()) - {"", SCHEDULER_NAME}):
         inventory.warn(f"the schedulerName {name!r} looks like a misspelling of {SCHEDULER_NAME}")
     if tiny := [
         task for task in named if 0 < tasks[task].request.get("memory", 0) < LEAST_BARE_BYTES
@@ -61,7 +86,7 @@ def build_cluster(inventory: Inventory) -> Cluster:
         tasks=tasks,
         classes=read_classes(inventory),
         default_class=default_class(inventory),
-        gangs=maker.gangs.sizes,
+        gangs=gangs.sizes,
         quotas=maker.quotas.ceilings,
         quota_scopes=maker.quotas.scopes,
         budgets=maker.budgets.allowed,
@@ -74,9 +99,9 @@ def build_cluster(inventory: Inventory) -> Cluster:
 
 class TaskMaker:
     def __init__(
-        self, inventory: Inventory, nodes: Mapping[str, Node], pods: list[LivePod]
+        self, inventory: Inventory, nodes: Mapping[str, Node], pods: list[LivePod], gangs: Gangs
     ) -> None:
-        self._inventory = inventory
+        self._inventory, self._gangs = inventory, gangs
         self.turn_to(pods)
         self.quotas = Quotas(inventory, default_class(inventory))
         self._demands = Demands()
@@ -88,27 +113,37 @@ class TaskMaker:
         self.only_by_claim = only_by_claim(inventory, nodes)
 
     def turn_to(self, pods: list[LivePod]) -> None:
-        """Whole gangs."""
-        self.gangs = read_gangs(self._inventory, pods)
         self.budgets = read_budgets(self._inventory, pods)
+
+    def capacity(self, nodes: Mapping[str, Node], immovable: Iterable[LivePod]) -> Capacity:
+        daemons = (readable_task(pod, self.task) for pod in immovable)
+        taken = ((task.node, task.request) for task in daemons if task.node)
+        return Capacity(nodes, taken, self.quotas.ceilings)
 
     def task(self, pod: LivePod) -> Task:
         metadata, spec, namespace = pod.metadata, pod.spec, pod.namespace
         demand = self._demands.of(spec, pod.status)
         constraints, unsupported = self._placements.of(namespace, metadata.labels, spec)
-        gang = self.gangs.gang_of.get(pod.name)
+        reading, seat = self._gangs.reading(pod.name), self._gangs.seat(pod.name)
+        if (member := reading.membership).together:
+            own = f"Pod/{pod.name.partition('/')[2]}"
+            groups = (
+                replace(each, group=each.group.replace(ITSELF, own)) for each in member.together
+            )
+            constraints = self._placements.with_groups(constraints, tuple(groups))
         # Where a bound pod could go matters only if an owner could recreate it there.
         if spec.node_name and not metadata.owner_references:
             unsupported = ()
         else:
-            unsupported += (
-                *self._unsupported(pod, demand.request),
-                *self.gangs.unsupported.get(gang or "", ()),
-            )
-        policy, deadline = spec.preemption_policy, spec.active_deadline_seconds
-        if pod.job_deadline is not None:
-            deadline = min(pod.job_deadline, deadline or pod.job_deadline)
-        queue, class_name, priority = self._queues.of(pod, gang)
+            unsupported += (*self._unsupported(pod, demand.request), *member.unsupported)
+        queue, class_name, priority = self._queues.of(pod, reading)
+        preempts = None if spec.preemption_policy is None else spec.preemption_policy != "Never"
+        quotas = self.quotas.charges(namespace, spec, demand)
+        if member.class_name == class_name != spec.priority_class_name:
+            # As if the pod had named its group's class itself: a quota may be what limits that.
+            named = replace(spec, priority_class_name=class_name)
+            quotas = {**quotas, **self.quotas.charges(namespace, named, demand)}
+            preempts = None if preempts else preempts
         return Task(
             name=pod.name,
             namespace=namespace,
@@ -116,20 +151,22 @@ class TaskMaker:
             request=demand.request,
             labels=metadata.labels,
             constraints=constraints,
-            gang=gang,
+            gang=seat.gang,
+            role=seat.role,
+            gang_terms=seat.terms,
             owner=_owner(metadata) if metadata.owner_references else None,
             source=pod.origin.file,
             class_name=class_name,
             priority=priority,
-            preempts=None if policy is None else policy != "Never",
-            opts_out=self._opts_out(metadata) or self._opts_out_of_volcano(metadata, gang),
-            immovable=_is_immovable(metadata),
+            preempts=preempts,
+            opts_out=self._opts_out(metadata) or _opts_out_with_its_group(metadata, member),
+            immovable=pod.is_immovable,
             service=spec.restart_policy in ("", "Always"),
-            max_runtime=deadline,
+            max_runtime=max_runtime(pod, reading.lineage.bodies),
             grace=spec.termination_grace_period_seconds,
-            quotas=self.quotas.charges(namespace, spec, demand),
+            quotas=quotas,
             budgets=self.budgets.spent_by.get(pod.name, ()),
-            gates=tuple([gate.name for gate in spec.scheduling_gates]),
+            gates=tuple([gate.name for gate in spec.scheduling_gates]) + seat.gates,
             unsupported=unsupported and tuple(map(printable, unsupported)),
             created=_seconds(metadata.creation_timestamp),
             started=_seconds(pod.status.start_time),
@@ -153,9 +190,6 @@ class TaskMaker:
             )
         if pod.spec.workload_ref is not None:
             yield "spec.workloadRef: it is not evaluated; use spec.schedulingGroup and a PodGroup"
-        # A pod that Kueue has seen is gated until Kueue turns this into a nodeSelector.
-        if pod.is_manifest and pod.metadata.annotations.kueue_topology:
-            yield f"metadata.annotations.{KUEUE_TOPOLOGY}: it is not evaluated"
 
     def _checkpointed(self, metadata: Metadata) -> int | None:
         """Anybody can write an annotation, so a bad one must not spoil the whole input."""
@@ -176,17 +210,10 @@ class TaskMaker:
             self._inventory.warn(f'preemptible: "{mark}" protects no pod; only "false" does')
         return metadata.labels.get("kai.scheduler/preemptibility") == "non-preemptible"
 
-    def _opts_out_of_volcano(self, metadata: Metadata, gang: str | None) -> bool:
-        """As in Volcano, an annotation outranks a label, and whatever is not true is false."""
-        group = self._inventory.of(VolcanoGroup).get(gang) if gang else None
-        for each in (metadata, group.body.metadata) if group else (metadata,):
-            for mark in (
-                each.annotations.volcano_preemptable,
-                each.labels.get(VOLCANO_PREEMPTABLE),
-            ):
-                if mark is not None:
-                    return mark not in _TRUE_IN_GO
-        return False
+
+def _opts_out_with_its_group(metadata: Metadata, member: Membership) -> bool:
+    own = opts_out_of_volcano(metadata)
+    return bool(member.opts_out if own is None else own)
 
 
 def only_by_claim(inventory: Inventory, nodes: Mapping[str, Node]) -> set[str]:
@@ -213,13 +240,6 @@ def _deletion(pod: LivePod) -> Deletion | None:
     return Deletion(
         due - (pod.spec.termination_grace_period_seconds if grace is None else grace), due
     )
-
-
-def _is_immovable(metadata: Metadata) -> bool:
-    for owner in metadata.owner_references:
-        if owner.kind in ("DaemonSet", "Node"):
-            return True
-    return metadata.annotations.mirror is not None
 
 
 def _seconds(moment: datetime | None) -> int | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from apportion.adapters.fields import FieldError, show
 from apportion.adapters.kubernetes.decoding import objects
@@ -26,6 +27,7 @@ from apportion.spec.model.constraints import (
     Selector,
     Spread,
     TaskSelector,
+    Together,
     Toleration,
 )
 from apportion.spec.output.units import show_names
@@ -58,6 +60,9 @@ class Placements:
             constraints = self._share(translation.constraints(spec, ports))
             placement = self._by_text[key] = Placement(constraints, tuple(translation.unsupported))
         return placement
+
+    def with_groups(self, constraints: Constraints, together: tuple[Together, ...]) -> Constraints:
+        return self._share(replace(constraints, together=together))
 
     def _share(self, constraints: Constraints) -> Constraints:
         return self._shared.setdefault(constraints, constraints)

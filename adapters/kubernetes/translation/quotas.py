@@ -5,12 +5,10 @@ from collections.abc import Iterator, Mapping
 
 from apportion.adapters.fields import FieldError, show
 from apportion.adapters.kubernetes.decoding.inventory import Entry, Inventory
+from apportion.adapters.kubernetes.decoding.limits import QuotaSpec, ResourceQuota, ScopeExpression
 from apportion.adapters.kubernetes.decoding.objects import (
     Expression,
     PodSpec,
-    QuotaSpec,
-    ResourceQuota,
-    ScopeExpression,
 )
 from apportion.adapters.kubernetes.translation.resources import Demand
 from apportion.adapters.kubernetes.translation.selectors import requirement

@@ -230,13 +230,10 @@ def test_each_marker_finds_its_own_kind_of_group(member, size):
     assert (cluster.tasks["ml/p"].gang, cluster.gangs) == ("ml/g", {"ml/g": size})
 
 
-def test_groups_that_are_absent_basic_or_beyond_evaluation():
+def test_groups_that_are_absent_or_basic():
     assert load(pod(meta=IN_VOLCANO)).gangs == {"ml/g": None}
     basic = group("scheduling.k8s.io/v1alpha2", schedulingPolicy={"basic": {}})
     assert task(pod(**NATIVE), basic).gang is None
-    nested = group("scheduling.volcano.sh/v1beta1", subGroupPolicy=[{"name": "a"}])
-    assert "subGroupPolicy" in task(pod(meta=IN_VOLCANO), nested).unsupported[0]
-    assert COUNT in refusal(pod(meta={"annotations": {KUEUE: "g", COUNT: "two"}})).field
 
 
 def quota(hard, **spec):

@@ -2,16 +2,18 @@
 
 import random
 from functools import partial
+from itertools import count
 
 import msgspec
 import pytest
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from apportion.adapters.kubernetes import load as dumps
 from apportion.adapters.kubernetes.decoding.inventory import Inventory
 from apportion.adapters.kubernetes.decoding.kinds import type_of
 from apportion.adapters.kubernetes.live import LiveCluster
 from apportion.adapters.kubernetes.served import read_served
+from apportion.adapters.kubernetes.translation.gangs.tracker import OWNER_WAIT
 from support.kube.manifests import GPU, REQUIRED, container, load, node, pod, thing, workload
 
 STORAGE = {"provisioner": "disks", "volumeBindingMode": "WaitForFirstConsumer"}
@@ -22,6 +24,13 @@ def put(live, body, *, gone=False):
     kind = type_of(body["apiVersion"], body["kind"])
     served = read_served(kind, msgspec.Raw(msgspec.json.encode(body)))
     live.put(kind, replace(served, body=None) if gone else served)
+
+
+def refresh(live):
+    before, awaited = dict(live.tasks), set(live.awaiting_volumes)
+    changed = live.refresh()
+    differing = {n for n in before | live.tasks if before.get(n) != live.tasks.get(n)}
+    assert changed == differing | (awaited ^ live.awaiting_volumes)
 
 
 def random_pod(pick):
@@ -94,11 +103,10 @@ def random_other(pick):
 @pytest.mark.parametrize("seed", range(8))
 def test_it_equals_a_dump_after_any_changes(seed, monkeypatch):
     monkeypatch.setattr(dumps, "Inventory", partial(Inventory, watched=True))  # For its wording.
-    rng, live = random.Random(seed), LiveCluster()
+    rng, live = random.Random(seed), LiveCluster(count(step=OWNER_WAIT).__next__)
     present = {("Namespace", "ml"): thing("Namespace", "ml")}
     put(live, *present.values())
     for _ in range(150):
-        before, awaited = dict(live.tasks), set(live.awaiting_volumes)
         for _ in range(rng.randint(1, 3)):
             body = rng.choice([random_pod, random_other])(rng.choice)
             gone = rng.random() < 0.2 and body["kind"] != "Namespace"
@@ -106,13 +114,15 @@ def test_it_equals_a_dump_after_any_changes(seed, monkeypatch):
             present[key := (body["kind"], body["metadata"]["name"])] = body
             if gone:
                 del present[key]
-        changed, dump = live.refresh(), load(*present.values())
+        refresh(live)  # By the next one, no pod waits for its owner any more.
+        refresh(live)
+        dump = load(*present.values())
         tasks = {name: replace(task, source="") for name, task in dump.tasks.items()}
-        dump = replace(dump, tasks=tasks, warnings=())
+        dump = replace(dump, tasks=tasks, warnings=(), other_schedulers={})
+        for name, task in tasks.items():
+            assert asdict(live.tasks[name]) == asdict(task)
         assert replace(live.setting, tasks=live.tasks, gangs=live.gangs) == dump
         assert live.awaiting_volumes == {name for name in tasks if live.volumes.is_awaited(name)}
-        differing = {n for n in before | tasks if before.get(n) != tasks.get(n)}
-        assert changed == differing | (awaited ^ live.awaiting_volumes)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""Which pods start together, in what roles and how close, by their markers and owners."""

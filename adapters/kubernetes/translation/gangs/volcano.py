@@ -1,0 +1,117 @@
+"""A pod's place in a Volcano PodGroup: its task, its subgroup and the tiers that bound them."""
+
+from collections.abc import Iterator
+
+from apportion.adapters.fields import FieldError, show
+from apportion.adapters.kubernetes.decoding.annotations import VOLCANO_PREEMPTABLE
+from apportion.adapters.kubernetes.decoding.groups import (
+    HyperNode,
+    NetworkTopology,
+    SubGroupPolicy,
+    VolcanoGroup,
+    VolcanoSpec,
+)
+from apportion.adapters.kubernetes.decoding.objects import Metadata
+from apportion.adapters.kubernetes.translation.gangs.hypernodes import tier_label, tier_names
+from apportion.adapters.kubernetes.translation.gangs.lookup import Lookup
+from apportion.adapters.kubernetes.translation.gangs.membership import (
+    Membership,
+    Shape,
+    SubgroupRule,
+    annotation_field,
+    checked_name,
+)
+from apportion.adapters.kubernetes.translation.owners.volcano import task_of
+from apportion.adapters.kubernetes.translation.pods import LivePod
+from apportion.adapters.kubernetes.translation.selectors import label_selector
+from apportion.spec.model.constraints import Labels, Together, selects
+
+_TRUE_IN_GO = ("1", "t", "T", "true", "True", "TRUE")
+
+
+def opts_out_of_volcano(metadata: Metadata) -> bool | None:
+    """As in Volcano, an annotation outranks a label, and whatever is not true is false."""
+    if (mark := metadata.annotations.volcano_preemptable) is None:
+        mark = metadata.labels.get(VOLCANO_PREEMPTABLE)
+    return None if mark is None else mark not in _TRUE_IN_GO
+
+
+def in_volcano(pod: LivePod, lookup: Lookup) -> Membership | None:
+    marks = pod.metadata.annotations
+    if not (name := marks.group or marks.volcano_group):
+        return None
+    checked_name(name, annotation_field("group" if marks.group else "volcano_group"))
+    if (group := lookup.get(VolcanoGroup, full := f"{pod.namespace}/{name}")) is None:
+        return Membership(group=full, is_gang=True)
+    spec = group.spec
+    try:
+        together = tuple(_within_tiers(name, spec.network_topology, lookup))
+        subgroup = None
+        if found := _subgroup(spec, pod.metadata.labels):
+            subgroup = found[0].name, found[1]
+            together += (
+                *_within_tiers("/".join((name, *subgroup)), found[0].network_topology, lookup),
+            )
+        shape = lookup.derived(_shape, spec)
+    except FieldError as error:
+        raise FieldError(f"PodGroup {full}: spec.{error.field}", error.cause) from None
+    return Membership(
+        group=full,
+        is_gang=True,
+        shape=shape,
+        role=checked_name(task_of(pod.metadata), annotation_field("volcano_task")),
+        subgroup=subgroup,
+        together=together,
+        class_name=spec.priority_class_name,
+        queue=spec.queue,
+        opts_out=opts_out_of_volcano(group.metadata),
+    )
+
+
+def _shape(spec: VolcanoSpec) -> Shape:
+    # Volcano drops the minimums of tasks where they add up to more than that of the group.
+    tasks = spec.min_task_member if sum(spec.min_task_member.values()) <= spec.min_member else {}
+    rules = (
+        SubgroupRule(
+            checked_name(each.name, "subGroupPolicy"),
+            max(1, each.sub_group_size),
+            each.min_sub_groups,
+        )
+        for each in spec.sub_group_policy
+    )
+    return Shape(spec.min_member, tuple(sorted(tasks.items())), subgroups=tuple(rules))
+
+
+def _subgroup(spec: VolcanoSpec, labels: Labels) -> tuple[SubGroupPolicy, str] | None:
+    for place, policy in enumerate(spec.sub_group_policy):
+        wanted, keys = policy.label_selector, policy.match_label_keys
+        selector = (
+            label_selector(wanted, f"subGroupPolicy[{place}].labelSelector") if wanted else ()
+        )
+        if (wanted or keys) and selects(selector, labels) and all(key in labels for key in keys):
+            values = ",".join(labels[key] for key in keys) or "all"
+            return policy, checked_name(values, f"subGroupPolicy[{place}].matchLabelKeys")
+    return None
+
+
+def _within_tiers(group: str, wanted: NetworkTopology | None, lookup: Lookup) -> Iterator[Together]:
+    """Volcano takes the lowest tier that has room, so those below the highest are preferred."""
+    if wanted is None:
+        return
+    names = lookup.derived(tier_names, lookup.every(HyperNode))
+    tiers, name = sorted(names), wanted.highest_tier_name
+    if wanted.mode == "soft":
+        if not tiers:
+            lookup.inventory.warn("a soft networkTopology has no effect without HyperNodes")
+        yield from (Together(group, tier_label(tier), required=False) for tier in reversed(tiers))
+        return
+    highest = (
+        max((t for t in tiers if name in names[t]), default=-1)
+        if name
+        else wanted.highest_tier_allowed
+    )
+    if not (allowed := [tier for tier in reversed(tiers) if tier <= highest]):
+        tier = show(name) if name else f"{highest} or below"
+        lack = lookup.inventory.missing(f"has no HyperNode of tier {tier}", "hypernodes")
+        raise FieldError("networkTopology", lack)
+    yield from (Together(group, tier_label(tier), tier == allowed[0]) for tier in allowed)

@@ -1,0 +1,1 @@
+"""The kinds that own pods: what each makes, and which of its pods need each other."""
