@@ -8,6 +8,8 @@ resources:
   - lease.yaml
   - fence.yaml
   - suspension.yaml
+  - holds.yaml
+  - pod-groups.yaml
   - deployment.yaml
   - budget.yaml
   - network.yaml

@@ -8,6 +8,7 @@ from functools import partial
 
 from apportion.adapters.kubeapi import ApiError, Client, KubeError
 from apportion.service.kube.adapter import KubeAdapter
+from apportion.service.kube.effects.hold_marks import release_unless_led
 from apportion.service.kube.election import Election
 from apportion.service.kube.policies import Policies, Source
 from apportion.service.kube.probes import listen
@@ -68,6 +69,7 @@ class Scheduler:
                 self._adapter.close()
             self._policies.stop()
             self._election.stop()
+            release_unless_led(self._client, self._namespace)
             probes.shutdown()
         if self._adapter.fatal:
             raise self._adapter.fatal
