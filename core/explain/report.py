@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from apportion.core.cycle import Outcome
 from apportion.core.explain.anomalies import anomalies
 from apportion.core.explain.estimates import estimates
+from apportion.core.explain.idle_keys import idle_keys
 from apportion.core.explain.start_times import describe_waiting
 from apportion.core.explain.waiting import why_waiting
 from apportion.core.state.quota.accounts import asked
@@ -24,10 +25,12 @@ from apportion.spec.output.plan import (
     TenantUse,
 )
 from apportion.spec.output.units import show_names, show_time
+from apportion.spec.output.vocabulary import PLAN
 
 
 def report(outcome: Outcome, seconds: float) -> Plan:
     state, refusal = outcome.before, outcome.refusal
+    idle = idle_keys(state.policy, state.nodes, state.now, PLAN)
     return Plan(
         placements=tuple(_placements(outcome)),
         preemptions=tuple(_preemptions(outcome)),
@@ -42,7 +45,7 @@ def report(outcome: Outcome, seconds: float) -> Plan:
         waiting=describe_waiting(state),
         tenants=tuple(tenant_uses(outcome)),
         skipped=dict(state.cluster.skipped),
-        warnings=tuple(warnings(outcome)),
+        warnings=(*warnings(outcome), *(each.removesuffix(".") for each in idle)),
     )
 
 

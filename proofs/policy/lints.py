@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from apportion.core.explain.idle_keys import did_you_mean, idle_keys, mismatch
 from apportion.core.state.nodes import Nodes
 from apportion.core.state.work import forbidder_of
-from apportion.proofs.policy.lints_amounts import amount_warnings, did_you_mean
+from apportion.proofs.policy.lints_amounts import amount_warnings
 from apportion.spec.model.cluster import SYSTEM_CRITICAL, Cluster
-from apportion.spec.model.constraints import Labels
 from apportion.spec.model.policy import ClassPolicy, Policy
 from apportion.spec.model.tenants import TenantTree
 from apportion.spec.output.units import show_duration
@@ -23,9 +23,10 @@ def warnings(cluster: Cluster, policy: Policy, words: Vocabulary = PLAN) -> list
         *_forbidden_classes(tree),
         *_unusable_classes(cluster, policy, tree, words),
         *_idle_bounding(nodes, policy, words),
+        *idle_keys(policy, nodes, cluster.observed, words),
     ]
     for name, terms in policy.classes.items():
-        faults = (*_priority(cluster, name, terms, words), *_terms(terms), *_topology(nodes, terms))
+        faults = (*_priority(cluster, name, terms, words), *_terms(terms))
         found += (f"classes.{name}{fault}" for fault in faults)
     return list(dict.fromkeys(found))
 
@@ -34,20 +35,7 @@ def _empty_pools(nodes: Nodes, policy: Policy) -> Iterator[str]:
     filled = {pool for pools in nodes.by_pools for pool in pools}
     for name, labels in policy.pools.items():
         if name not in filled:
-            yield f"pools.{name}: it matches no node, as {_mismatch(nodes, labels)}"
-
-
-def _mismatch(nodes: Nodes, labels: Labels) -> str:
-    for key, value in labels.items():
-        if not (values := [each for each in nodes.by_value(key) if each is not None]):
-            return f"none has the label {key}.{did_you_mean(key, _label_keys(nodes))}"
-        if value not in values:
-            return f"none has {key}={value}.{did_you_mean(value, values)}"
-    return "none has all of its labels."
-
-
-def _label_keys(nodes: Nodes) -> set[str]:
-    return {key for node in nodes.all for key in node.labels}
+            yield f"pools.{name}: it matches no node, as {mismatch(nodes, labels)}"
 
 
 def _unknown_classes(cluster: Cluster, policy: Policy) -> Iterator[str]:
@@ -137,10 +125,3 @@ def _terms(terms: ClassPolicy) -> Iterator[str]:
     if terms.retry_delay > terms.max_retry_delay:
         most = show_duration(terms.max_retry_delay)
         yield f".retry_delay: it is above the `max_retry_delay` of {most}, which cuts it short."
-
-
-def _topology(nodes: Nodes, terms: ClassPolicy) -> Iterator[str]:
-    wanted = {"required": terms.required_topology, "preferred": terms.preferred_topology}
-    for kind, label in wanted.items():
-        if label is not None and label not in (known := _label_keys(nodes)):
-            yield f".{kind}_topology: no node has the label {label}.{did_you_mean(label, known)}"

@@ -1,22 +1,15 @@
 """Amounts in a policy that cannot mean what they say."""
 
-from collections.abc import Iterable, Iterator
-from difflib import get_close_matches
+from collections.abc import Iterator
 from itertools import chain
 
+from apportion.core.explain.idle_keys import did_you_mean
 from apportion.core.state.nodes import Nodes, members
 from apportion.core.state.quota.accounts import asked
 from apportion.spec.model.amounts import SLOTS, Amounts, split_pool, total
 from apportion.spec.model.policy import Policy
 from apportion.spec.model.tenants import Tenant, TenantTree
 from apportion.spec.output.units import show_amount, show_quantity
-
-
-def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence to append, or nothing."""
-    spellings = {each.lower(): each for each in sorted(known)}
-    near = get_close_matches(word.lower(), spellings, n=1)
-    return f" Did you mean {spellings[near[0]]}?" if near else ""
 
 
 def amount_warnings(nodes: Nodes, tree: TenantTree, policy: Policy) -> Iterator[str]:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from apportion.proofs.policy.lints_amounts import did_you_mean
+from apportion.core.explain.idle_keys import did_you_mean
 from apportion.spec.model.policy import Policy
 from apportion.spec.output.claims import OF_A_CHANGE
 from apportion.spec.output.verification import Result, is_out_of_time, name_of

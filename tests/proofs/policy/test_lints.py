@@ -90,7 +90,7 @@ MISTAKES = [
 
 @pytest.mark.parametrize(("text", "warning"), MISTAKES)
 def test_each_mistake_is_told_once(text, warning):
-    assert said(text) == [warning]
+    assert [each for each in said(text) if "no effect under" not in each] == [warning]
 
 
 @pytest.mark.parametrize(
