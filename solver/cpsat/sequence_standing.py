@@ -7,6 +7,7 @@ from math import gcd
 from ortools.sat.python.cp_model import IntVar, LinearExpr
 
 from apportion.core.state.jobs import Job
+from apportion.core.state.nodes import PARTS
 from apportion.core.state.quota.accounts import Account
 from apportion.core.state.work import Work
 from apportion.solver.cpsat.model import LARGEST_SUM, Model, Terms, TooLargeError, weighted
@@ -29,7 +30,7 @@ class Standings:
         self._taken: dict[tuple[Tenant, str], Terms] = defaultdict(list)
         self._permanent: dict[str, dict[Tenant, Terms]] = defaultdict(lambda: defaultdict(list))
         self._both: dict[tuple[int, int], IntVar] = {}
-        self._listed: dict[Job, IntVar] = {}  # It asks for something that any guarantee lists.
+        self._listed: dict[Job, IntVar] = {}  # It holds, or strands, what a guarantee lists.
         for job, victims in evicts.items():
             self._give_back(victims)
             self._take(job)
@@ -52,7 +53,9 @@ class Standings:
                     load[key].append((var, amount))
         if job.is_core:
             listed = (var for key in self._guarantees.keys for var, _ in load.get(key, ()))
-            self._listed[job] = self._model.any_of(list(listed))
+            beside = (terms for key, terms in load.items() if key not in self._guarantees.keys)
+            strands = (self._over(terms, PARTS - 1) for terms in beside)
+            self._listed[job] = self._model.any_of([*listed, *strands])
         *vertices, root = possible_guarantors(job)
         fitting = [self._fits(job, vertex, load) for vertex in vertices]
         guarantors = self.guarantors[job] = {}

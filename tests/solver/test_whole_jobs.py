@@ -87,6 +87,15 @@ def test_an_indivisible_gang_does_not_shield_what_it_borrows(guarantee, lost):
     assert (set(placed(result)), len(victims(result))) == ({"a/x"}, lost)
 
 
+@pytest.mark.parametrize(("cpus", "lost"), [(60, {"b/h", "b/w"}), (7, set())])
+def test_guaranteed_workers_do_not_shield_a_head_that_strands_gpus(cpus, lost):
+    head, worker = member("h", "head", HEAD, 0, cpus=cpus, on="n0"), member("w", "", HEAD, on="n1")
+    nodes, owed = (node("n0", 8), node("n1", 1, cpus=8)), pod("a/x", 8, cpus=56)
+    text = "tenants: {a: {guarantee: {GPU: 8}}, b: {guarantee: {GPU: 1}}}"
+    result = plan(cluster(*nodes, head, worker, owed, gangs={"b/g": 1}), text)
+    assert (placed(result), victims(result)) == ({"a/x": "n0"}, lost)
+
+
 def test_a_protected_worker_cannot_shield_a_head_that_borrows():
     head, worker = member("h", "head", HEAD, 3), member("w", "worker", HEAD, class_name="kept")
     text = """classes: {kept: {preemptible: false}}

@@ -89,10 +89,11 @@ class Guarantees:
                     is_firm = vertex is job.tenant or not job.preemptible
                     if share and not is_firm and not share.has_room(job):
                         continue
-                    if job.core and job.core in left:
-                        asks = self.loads.get(job.core, {}).keys()
-                        if not depth or not asks.isdisjoint(self.keys):
-                            continue
+                    is_behind = job.core and job.core in left
+                    if is_behind and (
+                        not depth or self._matters(self.loads.get(job.core or job, {}))
+                    ):
+                        continue
                     if not depth or self.has_room(vertex, located(job), load):
                         guarantors[job] = vertex
                         del left[job]
@@ -109,7 +110,11 @@ class Guarantees:
         """Whether the task would be an extra to a core that borrows, and so could shield it."""
         if not (work.preemptible and (core := self.cores.get(work.task.gang))):
             return False
-        return core[0].depth < vertex.depth and not core[1].keys().isdisjoint(self.keys)
+        return core[0].depth < vertex.depth and self._matters(core[1])
+
+    def _matters(self, load: Amounts) -> bool:
+        """Whether it has anything that a guarantee lists, or strands a whole device."""
+        return any(key in self.keys or amount >= PARTS for key, amount in load.items())
 
     def _takes_tenants_room(self, job: Job) -> bool:
         """What the system's own pods hold is not there to be borrowed."""

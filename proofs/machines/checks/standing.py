@@ -114,7 +114,8 @@ class Standing:
         return first, preemptible, -self.priority(job), oldest.created, name
 
     def _asks(self, job: Sequence[Task]) -> bool:
-        return any(self.load(job, key) for key in self.keys)
+        strands = any(self.load(job, key) >= PARTS for key in self.brought)
+        return strands or any(self.load(job, key) for key in self.keys)
 
     def is_preemptible(self, seat: Seat) -> bool:
         """Its own mark spares a job only while its own tenant's guarantee holds it."""

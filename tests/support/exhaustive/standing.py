@@ -21,7 +21,8 @@ def lists(scenario, tenant, pods):
 
 
 def is_listed(scenario, pods):
-    return any(lists(scenario, tenant.name, pods) for tenant in scenario.tenants)
+    strands = any(load(scenario, pods)[key] >= PARTS for key in BROUGHT.values())
+    return strands or any(lists(scenario, tenant.name, pods) for tenant in scenario.tenants)
 
 
 def has_room(scenario, guarantors, tenant, pods):
