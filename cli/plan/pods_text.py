@@ -97,13 +97,22 @@ def write_waiting(page: Page, pending: Sequence[Pending]) -> None:
         page.paragraph(Span(f"{first.reason}:", "yellow"), show_count(len(group), "pod"))
         is_shared = all(pod.message == first.message for pod in group)
         why = first.message if is_shared else without_place(first.message)
-        for label, text in (("who", names), ("why", why), ("fix", first.remedy)):
-            page.paragraph(text, label=Span(f"{label}  ", "dim"), depth=2)
+        lines = {"who": names, "why": why, "fix": first.remedy, "when": _when(group)}
+        for label, text in lines.items():
+            if text:
+                page.paragraph(text, label=Span(f"{label:5}", "dim"), depth=2)
     if hidden := len(pending) - sum(map(len, shown)):
         messages = show_count(len(groups) - len(shown), "other message")
         page.not_shown(f"{show_count(hidden, 'pod')} with {messages}")
     elif any(len(group) > page.most(_MOST_NAMES) for group in shown):
         page.paragraph(Span("--all or --output json names every pod.", "dim"))
+
+
+def _when(group: Sequence[Pending]) -> str:
+    if not (times := sorted({pod.estimated_start for pod in group if pod.estimated_start})):
+        return ""
+    span = f"{times[0]} to {times[-1]}" if times[1:] else times[0]
+    return f"estimated start {span} (not a promise)"
 
 
 def _foremost(groups: list[list[Pending]], most: int) -> list[list[Pending]]:
