@@ -17,6 +17,12 @@ showPods: false
 # More flags of `apportion kube`, such as [--time-limit, "2"].
 extraArgs: []
 
+# Gives apportion the new pods of each namespace that has the label apportion/enrol=true.
+enrolment:
+  enabled: false
+  # policy needs Kubernetes 1.36; webhook runs two small pods; auto takes policy where it can.
+  method: auto
+
 replicas: 2
 resources:
   requests: {cpu: "1", memory: 1Gi}

@@ -1,4 +1,21 @@
-{{/* Each takes the root and the `spec` of an object of base/, and sets the values in it. */}}
+{{/* Each takes the root and the `spec` of an object, and sets the values in it. */}}
+
+{{/* What the scheduler's pods and the enrolment webhook's have in common. */}}
+{{- define "apportion.setPod" -}}
+{{- $root := index . 0 -}}
+{{- $pod := index . 1 -}}
+{{- $values := $root.Values -}}
+{{- $container := first $pod.containers -}}
+{{- $image := $values.image -}}
+{{- $version := print ":" ($image.tag | default $root.Chart.AppVersion) -}}
+{{- with $image.digest }}{{ $version = print "@" . }}{{ end -}}
+{{- $_ := set $container "image" (print $image.repository $version) -}}
+{{- with $image.pullPolicy }}{{ $_ = set $container "imagePullPolicy" . }}{{ end -}}
+{{- range list "priorityClassName" "imagePullSecrets" "tolerations" "nodeSelector" "affinity" -}}
+  {{- $_ = unset $pod . -}}
+  {{- if get $values . }}{{ $_ = set $pod . (get $values .) }}{{ end -}}
+{{- end -}}
+{{- end -}}
 
 {{- define "apportion.setDeployment" -}}
 {{- $root := index . 0 -}}
@@ -20,17 +37,9 @@
 {{- range $pod.volumes -}}
   {{- with .configMap }}{{ $_ = set . "name" (print .name $suffix) }}{{ end -}}
 {{- end -}}
-{{- range list "priorityClassName" "imagePullSecrets" "tolerations" "nodeSelector" "affinity" -}}
-  {{- $_ = unset $pod . -}}
-  {{- if get $values . }}{{ $_ = set $pod . (get $values .) }}{{ end -}}
-{{- end -}}
+{{- $_ = include "apportion.setPod" (list $root $pod) -}}
 
 {{- $container := first $pod.containers -}}
-{{- $image := $values.image -}}
-{{- $version := print ":" ($image.tag | default $root.Chart.AppVersion) -}}
-{{- with $image.digest }}{{ $version = print "@" . }}{{ end -}}
-{{- $_ = set $container "image" (print $image.repository $version) -}}
-{{- with $image.pullPolicy }}{{ $_ = set $container "imagePullPolicy" . }}{{ end -}}
 {{- $_ = set $container "resources" ($values.resources | default dict) -}}
 {{- $args := $container.args -}}
 {{- if $values.shadow -}}

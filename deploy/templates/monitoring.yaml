@@ -1,13 +1,14 @@
 {{- $name := print "apportion" (include "apportion.suffix" .) }}
 {{- $labels := include "apportion.labels" . | fromYaml }}
 {{- if .Values.serviceMonitor.enabled }}
+{{- $scraped := merge (dict "app.kubernetes.io/component" "metrics") $labels }}
 ---
 apiVersion: v1
 kind: Service
 metadata:
   name: {{ $name }}
   namespace: {{ quote .Release.Namespace }}
-  labels: {{ toJson $labels }}
+  labels: {{ toJson $scraped }}
 spec:
   clusterIP: None
   selector: {app.kubernetes.io/name: apportion}
@@ -22,7 +23,7 @@ metadata:
   labels: {{ merge dict (.Values.serviceMonitor.labels | default dict) $labels | toJson }}
 spec:
   selector:
-    matchLabels: {{ toJson $labels }}
+    matchLabels: {{ toJson $scraped }}
   endpoints:
     - {port: http, interval: {{ quote .Values.serviceMonitor.interval }}}
 {{- end }}

@@ -1,6 +1,9 @@
 """The Helm chart: what it renders, and its life on a real API server."""
 
+import base64
 import json
+import re
+import ssl
 import tomllib
 
 import pytest
@@ -13,7 +16,7 @@ from support.kube.plane import ROOT, ControlPlane, find_binary, run, wait_for
 from support.kube.scheduler import Scheduler, policy_text, wait_until_told
 
 ON = {"enabled": True}
-EVERYTHING = {"serviceMonitor": ON, "prometheusRule": ON, "dashboard": ON}
+EVERYTHING = {"serviceMonitor": ON, "prometheusRule": ON, "dashboard": ON, "enrolment": ON}
 
 
 def by_name(objects):
@@ -40,7 +43,10 @@ def test_its_version_is_the_program_s():
     ("overlay", "namespace"), [("base", NAMESPACE), ("shadow", SHADOW_NAMESPACE)]
 )
 def test_it_renders_what_kustomize_does(overlay, namespace):
-    plain = by_name(yaml.safe_load_all(run(find_binary("kubectl"), "kustomize", CHART / overlay)))
+    text = run(find_binary("kubectl"), "kustomize", CHART / overlay)
+    objects = json.dumps(list(yaml.safe_load_all(text)))
+    # kustomize adds a blank line to folded text that is indented.
+    plain = by_name(json.loads(objects.replace(r"\n\n ", r"\n ")))
     del plain["Namespace", namespace]
     charted = by_name(render(namespace, shadow=overlay == "shadow"))
     for each in (*plain.values(), *charted.values()):
@@ -111,7 +117,7 @@ def test_the_network_policy_never_opens_the_port_to_all():
 
 
 def test_the_service_monitor_leads_to_the_pods_which_are_scraped_in_no_other_way():
-    objects = render("ns", **EVERYTHING)
+    objects = render("ns", serviceMonitor=ON, dashboard=ON)
     monitor, service = only("ServiceMonitor", objects)["spec"], only("Service", objects)
     template, [port] = only("Deployment", objects)["spec"]["template"], service["spec"]["ports"]
     assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
@@ -121,6 +127,40 @@ def test_the_service_monitor_leads_to_the_pods_which_are_scraped_in_no_other_way
     assert template["metadata"]["annotations"] == {}
     shipped = by_name(objects)["ConfigMap", "apportion-dashboard"]["data"]["apportion.json"]
     assert shipped == (CHART / "dashboard.json").read_text()
+
+
+def test_enrolment_is_by_a_policy_where_the_cluster_has_those():
+    def kinds(*flags, **values):
+        text = helm("template", "r", CHART, *flags, values={"enrolment": ON | values})
+        return set(re.findall(r"^kind: (Mutating\w+|Secret)$", text, re.M))
+
+    newer = "--api-versions=admissionregistration.k8s.io/v1/MutatingAdmissionPolicy"
+    policy = {"MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"}
+    assert kinds(newer) == kinds(method="policy") == policy
+    assert kinds() == kinds(newer, method="webhook") == {"MutatingWebhookConfiguration", "Secret"}
+    assert kinds(enabled=False) == set()
+    with pytest.raises(RuntimeError, match="a shadow would never start"):
+        render("ns", shadow=True, enrolment=ON)
+
+
+def test_the_webhook_has_the_image_and_a_certificate_that_the_api_server_trusts(tmp_path):
+    objects = render("ns", enrolment=ON, image={"repository": "mine"}, nodeSelector={"a": "b"})
+    template = by_name(objects)["Deployment", "apportion-enrol"]["spec"]["template"]
+    spec, secret = template["spec"], only("Secret", objects)
+    assert spec["containers"][0]["image"].startswith("mine:")
+    assert spec["nodeSelector"] == {"a": "b"}
+    assert spec["volumes"][0]["secret"]["secretName"] == secret["metadata"]["name"]
+    closed = only("NetworkPolicy", objects)["spec"]["podSelector"]["matchLabels"]
+    assert not closed.items() <= template["metadata"]["labels"].items()
+    config = only("MutatingWebhookConfiguration", objects)["webhooks"][0]["clientConfig"]
+    for name, text in (secret["data"] | {"ca.crt": config["caBundle"]}).items():
+        (tmp_path / name).write_bytes(base64.b64decode(text))
+    ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(
+        tmp_path / "tls.crt", tmp_path / "tls.key"
+    )
+    host = "{name}.{namespace}.svc".format(**config["service"])
+    checks = "-CAfile", tmp_path / "ca.crt", "-verify_hostname", host, "-purpose", "sslserver"
+    run(find_binary("openssl"), "verify", *checks, tmp_path / "tls.crt")
 
 
 @pytest.mark.parametrize(
@@ -143,7 +183,7 @@ def test_a_packaged_chart_is_installed_upgraded_and_uninstalled_in_another_names
             helm(*command, *where, values=values)
 
         def left():
-            kinds = ",".join({each["kind"] for each in render("ops")})
+            kinds = ",".join({each["kind"] for each in render("ops", enrolment=ON)})
             selector = "--selector=app.kubernetes.io/instance=gpus"
             return plane.kubectl("get", kinds, "--all-namespaces", selector, "--output=name")
 
@@ -152,7 +192,7 @@ def test_a_packaged_chart_is_installed_upgraded_and_uninstalled_in_another_names
 
         release(shadow=True)
         assert "apportion-read-shadow" in left()
-        release(policy=limit(0))
+        release(policy=limit(0), enrolment=ON)
         assert "shadow" not in left()
         cluster.create(node("n1"), pod("a", gpus=1))
         scheduler = Scheduler(kubeconfig := plane.kubeconfig_for("ops", "apportion"), tmp_path)
@@ -160,10 +200,10 @@ def test_a_packaged_chart_is_installed_upgraded_and_uninstalled_in_another_names
             scheduler.start(None, "--namespace", "ops", "--policy-configmap", "apportion-policy")
             wait_until_told(cluster, "a", "of its 0")
             wait_for(lambda: is_fenced(kubeconfig), "the fence")
-            before = leadership(cluster)
-            release(policy=limit(1), replicas=3)
+            before = what_must_last(cluster)
+            release(policy=limit(1), enrolment=ON, replicas=3)
             cluster.wait_until_bound("a")
-            assert leadership(cluster) == before
+            assert what_must_last(cluster) == before
         finally:
             assert scheduler.stop() == 0, scheduler.log
         helm("uninstall", "gpus", *where)
@@ -172,9 +212,11 @@ def test_a_packaged_chart_is_installed_upgraded_and_uninstalled_in_another_names
         assert cluster.get("ConfigMap", "apportion-state", "ops")
 
 
-def leadership(cluster):
+def what_must_last(cluster):
     lease = cluster.get("Lease", "apportion", "ops")
-    return lease["spec"]["holderIdentity"], lease["metadata"]["annotations"]["apportion/epoch"]
+    epoch = lease["metadata"]["annotations"]["apportion/epoch"]
+    certificate = cluster.get("Secret", "apportion-enrol-tls", "ops")["data"]
+    return lease["spec"]["holderIdentity"], epoch, certificate
 
 
 def is_fenced(kubeconfig):
