@@ -18,6 +18,7 @@ from support.kube.plane import ROOT, find_binary, run
 DEPLOY = ROOT / "deploy"
 ALERTS = DEPLOY / "alerts.yaml"
 RULES = {rule["alert"]: rule for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]}
+SUSPENDED = "jobs", "jobsets", "trainjobs", "pytorchjobs", "mpijobs", "rayclusters", "rayjobs"
 READS = {"get", "list", "watch"}
 
 
@@ -87,7 +88,9 @@ def test_the_documented_step_removes_all_of_the_shadow_and_no_more(plane, tmp_pa
     manual = (ROOT / "docs/deploy.md").read_text()
     (mine := shutil.copytree(DEPLOY, tmp_path / "deploy") / "mine").mkdir(exist_ok=True)
     (mine / "policy.yaml").write_text("version: 1\n")
-    (mine / "kustomization.yaml").write_text(re.search(r"```yaml\n(.*?)```", manual, re.S)[1])
+    (mine / "kustomization.yaml").write_text(
+        re.search(r"```yaml\n(resources:.*?)```", manual, re.S)[1]
+    )
     folder = re.search(r"^kubectl delete -k (\S+)$", manual, re.M)[1]
     removed, installed = (
         set(plane.kubectl("delete", "-k", each, "--dry-run=client", "-o", "name").split())
@@ -95,6 +98,17 @@ def test_the_documented_step_removes_all_of_the_shadow_and_no_more(plane, tmp_pa
     )
     assert removed == installed
     assert "clusterrolebinding.rbac.authorization.k8s.io/apportion-read-shadow" in removed
+
+
+@pytest.mark.parametrize("overlay", ["base", "shadow"])
+def test_the_documented_patches_apply(plane, tmp_path, overlay):
+    manual = (ROOT / "docs/monitoring.md").read_text()
+    patches = "".join(re.findall(r"```yaml\npatches:\n(.*?)```", manual, re.S))
+    (mine := shutil.copytree(DEPLOY, tmp_path / "deploy") / "mine").mkdir(exist_ok=True)
+    (mine / "kustomization.yaml").write_text(f"resources: [../{overlay}]\npatches:\n{patches}")
+    text = plane.kubectl("kustomize", mine)
+    assert "kubernetes.io/metadata.name: observability" in text
+    assert "- --show-pods" in text
 
 
 @pytest.mark.parametrize("namespace", ["default", NAMESPACE, SHADOW_NAMESPACE])
@@ -114,6 +128,9 @@ def test_the_scheduler_may_do_little_outside_its_namespace(scheduler_kubeconfig)
         ("patch", "pods/status"),
         ("patch", "persistentvolumeclaims"),
         ("patch", "persistentvolumes"),
+        ("patch", "nodes"),
+        ("patch", "podgroups"),
+        *(("patch", owner) for owner in SUSPENDED),
     }
 
 
