@@ -92,6 +92,7 @@ class Reader:
         return any(
             any(part in each for each in known) and part.partition("/")[0] not in self._namespaces
             for part in real_budgets((name,))
+            if " " not in part  # That one stands for a refused eviction, and names its pod.
         )
 
     @cached_property

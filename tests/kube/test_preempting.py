@@ -233,7 +233,7 @@ def test_a_borrowers_budget_and_grace_only_delay_a_reclaim(cluster, scheduler, k
     cluster.create(pod("borrower", gpus=8, nodeName="n1", **slow))
     scheduler.start("reclaim_delay: 8s\ntenants: {lab: {guarantee: {GPU: 8}}}")
     owner = cluster.create(pod("owner", namespace="lab", gpus=8))
-    wait_until_told(cluster, "owner", "default/kept", "lab")
+    wait_until_told(cluster, "owner", "budget of another tenant", "lab")
 
     said = wait_for_event(cluster, "Preempted", "borrower")
     assert "overrides the disruption budget default/kept" in said

@@ -215,6 +215,7 @@ def random_run(seed):
 @pytest.mark.parametrize("seed", range(25))
 def test_nothing_starts_that_would_be_cut_off_and_all_work_gets_done(seed):
     windows, announced, record = random_run(seed)
+    assert record.refused_proposals == 0
     for job in record.jobs:
         known = job.submission.max_runtime
         assert job.state == "succeeded", job

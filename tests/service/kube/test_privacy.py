@@ -5,9 +5,12 @@ import re
 from functools import cache
 from types import SimpleNamespace
 
+from msgspec.structs import replace
+
 from apportion.core.cycle import run_cycle
 from apportion.core.explain.readers import reader_of
 from apportion.core.explain.waiting import why_waiting
+from apportion.core.state.observed.tracked import refusal_budget
 from apportion.service.kube.effects.notices import notices
 from apportion.service.kube.effects.orders import Orders
 from apportion.service.kube.writes import Ref
@@ -111,6 +114,13 @@ def test_a_cause_that_is_already_text_is_covered_too():
         "a/big cannot run beside another tenant's pod; see nvidia.com/gpu, "
         "or the budget of another tenant."
     )
+
+
+def test_a_refused_eviction_names_its_pod_only_to_that_tenant():
+    name = refusal_budget("b/y", reclaimed=False)
+    now, phrase = state(replace(crowded(), budgets={name: 0})), Say.DISRUPTION_BUDGET(name=name)
+    assert reader_of(now, "b/y").show(phrase) == f"disruption budget {name}"
+    assert "budget of another tenant's pod (its eviction" in reader_of(now, "a/big").show(phrase)
 
 
 def test_a_pod_cannot_learn_names_by_guessing_them():
