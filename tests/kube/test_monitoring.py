@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import time
 from functools import partial
 from urllib.error import HTTPError, URLError
 from urllib.parse import urlencode
@@ -135,6 +136,24 @@ def test_every_query_and_every_alert_finds_its_data(cluster, scheduler, tmp_path
             assert prometheus.query(rule["expr"]) is not None
             for selector in re.findall(r"apportion_\w+(?:{.*?})?", rule["expr"]):
                 assert prometheus.query(selector), selector
+
+
+def test_no_second_is_counted_twice_across_a_change_of_leader(cluster, scheduler, standby):
+    def used(replica):
+        return replica.metric("used_resource_seconds_total", resource=GPU)
+
+    cluster.create(node("n1"))
+    scheduler.start()
+    standby.launch()
+    wait_for(lambda: standby.get("/readyz"))
+    began = int(time.time())
+    cluster.create(pod("a", gpus=1))
+    wait_for(lambda: used(scheduler) >= 3)
+    assert used(standby) == 0
+    before = used(scheduler)
+    scheduler.stop()
+    after = wait_for(lambda: used(standby))
+    assert before + after <= time.time() - began
 
 
 def legend_labels(target):
