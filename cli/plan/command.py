@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -48,6 +48,13 @@ def plan(
     defragment: Annotated[
         bool, Option("--defragment", help="Name the moves that would start fragmented jobs.")
     ] = False,
+    scope: Annotated[
+        Literal["own", "all"] | None,
+        Option(
+            help="Place and evict only apportion's own pods, as `kube` does, or all pods."
+            " [default: own, if any pod names apportion]"
+        ),
+    ] = None,
     everything: AllFlag = False,
 ) -> None:
     """Show what would start, be evicted or wait, and why.
@@ -81,9 +88,11 @@ def plan(
     seconds = DEFAULT_TIME_LIMIT if seconds is None else seconds
     with progress("Planning"):
         result = (
-            api.plan(cluster, policy, now=instant, time_limit=seconds, defragment=defragment)
+            api.plan(
+                cluster, policy, now=instant, time_limit=seconds, defragment=defragment, scope=scope
+            )
             if explain is None
-            else api.explain(cluster, explain, policy, now=instant, time_limit=seconds)
+            else api.explain(cluster, explain, policy, now=instant, time_limit=seconds, scope=scope)
         )
 
     if output is Output.JSON:

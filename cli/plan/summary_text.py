@@ -28,6 +28,8 @@ def write_summary(page: Page, plan: Plan, policy: Policy) -> None:
         line("GPUs", "cyan", _allocated(summary))
     line("Waiting", "cyan" if plan.waiting.bounded else "yellow", plan.waiting.message)
     line("Solver", "cyan", _verdict(plan, policy))
+    if scope := _scope(plan):
+        line("Scope", "cyan", scope)
     if plan.skipped:
         kinds = [f"{count:,} {kind}" for kind, count in Counter(plan.skipped).most_common()]
         line("Skipped", "dim", show_names(kinds, page.most(_MOST_KINDS)))
@@ -40,6 +42,16 @@ def write_warnings(page: Page, warnings: Sequence[str]) -> None:
         page.paragraph(warning, label=Span("Warning  ", "bold yellow"))
     if hidden := len(warnings) - len(shown):
         page.not_shown(show_count(hidden, "more warning"))
+
+
+def _scope(plan: Plan) -> str:
+    """Where apportion is not in use, it is worth a line only if something is evicted."""
+    if not plan.other_schedulers or not (plan.scope == "own" or plan.preemptions):
+        return ""
+    others = f"{show_count(plan.other_schedulers, 'pod')} of other schedulers"
+    if plan.scope == "own":
+        return f"own: like `apportion kube`, it leaves the {others} alone (see --scope)"
+    return f"all: as if apportion also scheduled the {others} (see --scope)"
 
 
 def _pods(count: int, gpus: int, link: str = "with") -> str:
