@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from apportion.core.commit.holds import holds_of
 from apportion.core.cycle import Outcome
+from apportion.core.ledger.time_outs import spared
 from apportion.core.state.backlog import unit_of
 from apportion.core.state.jobs import Job
 from apportion.core.state.observed.facts import Facts
-from apportion.core.state.state import State
 from apportion.spec.model import events as kinds
 from apportion.spec.model.events import Event
 from apportion.spec.model.observations import GangUnsettled, Nominated, Observation
@@ -21,7 +21,7 @@ _MOST_UNSETTLED = 10_000  # Members of gangs, which must fit in the stored state
 
 def feasible(facts: Facts, outcome: Outcome) -> Iterator[Event]:
     """A start that cannot be made yet keeps its room, as if it waited for a victim."""
-    state, delays = outcome.before, _delays(facts, outcome)
+    delays, left_running = _delays(facts, outcome), spared(facts, outcome)
     for event in outcome.events:
         match event:
             case kinds.Placed(after=()) if delay := delays.get(unit_of(facts.tasks[event.task])):
@@ -31,7 +31,7 @@ def feasible(facts: Facts, outcome: Outcome) -> Iterator[Event]:
             case kinds.Borrowed() if unit_of(task := facts.tasks[event.task]) in delays:
                 if task.node:
                     yield event
-            case kinds.TimedOut() if not _may_time_out(facts, state, event.task):
+            case kinds.TimedOut() if event.task in left_running:
                 if facts.tasks[event.task].until is None:
                     yield kinds.Rebooked(at=event.at, task=event.task, until=event.until)
             case _:
@@ -42,9 +42,12 @@ def _delays(facts: Facts, outcome: Outcome) -> dict[str, str]:
     delays: dict[str, str] = {}
     unsettled = sum(len(each.members) for each in facts.unsettled.values())
     begun: set[str] = set()
+    incomplete: dict[str, str] = {}
     for work in (work for work, event in outcome.placed.items() if not event.after):
         each, unit, gang = facts.tracked[work.name], unit_of(work.task), work.task.gang
-        if each.seen.awaits_volume:
+        if each.seen.stands_in:
+            incomplete[unit] = AWAITS_RETRY
+        elif each.seen.awaits_volume:
             delays[unit] = AWAITS_VOLUME
         elif outcome.before.now < each.left_until or (
             gang and gang not in begun and unsettled >= _MOST_UNSETTLED
@@ -53,13 +56,7 @@ def _delays(facts: Facts, outcome: Outcome) -> dict[str, str]:
         elif gang:
             begun.add(gang)
             unsettled += 1
-    return delays
-
-
-def _may_time_out(facts: Facts, state: State, name: str) -> bool:
-    """The cluster enforces a task's own deadline, and leaves the task to be looked at."""
-    work = state.works[name]
-    return work.task.max_runtime != work.max_runtime and state.now >= facts.tracked[name].left_until
+    return delays | incomplete
 
 
 def sequels(outcome: Outcome) -> Iterator[Observation]:
@@ -85,7 +82,7 @@ def sequels(outcome: Outcome) -> Iterator[Observation]:
             yield Nominated(at=now, task=work.name, node=held[work.name])
     victims: dict[str, list[str]] = defaultdict(list)
     for work in outcome.evicted:
-        if work.task.gang:
+        if work.task.gang and state.gangs[work.task.gang].is_joint:
             victims[work.task.gang].append(work.name)
     for gang, names in victims.items():
         yield GangUnsettled(at=now, gang=gang, members=tuple(names), starting=False)

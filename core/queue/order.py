@@ -19,8 +19,11 @@ from apportion.spec.model.tenants import Tenant
 _PROMISED, _GUARANTEED, _BORROWING = range(3)
 _REQUEST, _TENANT = attrgetter("request"), attrgetter("tenant")
 
-Tier = tuple[int, int]
-"""(one of those three, minus its priority): what orders jobs before their tenants' shares."""
+Tier = tuple[int, int, bool]
+"""What orders jobs before their tenants' shares.
+
+One of those three, minus its priority, and False if it replaces what a running gang has lost.
+"""
 
 _Head = tuple[Tier, int, str]  # The tier, creation time and name of a branch's next job.
 
@@ -32,7 +35,7 @@ class _Branch:
     parent: "_Branch | None"
     scale: int  # Turns its share into a weighted share.
     holds: dict[str, int] = field(default_factory=dict)  # In USAGE_UNITs, with its mean use.
-    jobs: list[tuple[int, int, int, str, Job]] = field(default_factory=list)
+    jobs: list[tuple[int, int, bool, int, str, Job]] = field(default_factory=list)
     # Children by their heads. An entry is stale once its stamp is not the child's.
     children: list[tuple[Tier, int, int, str, int, "_Branch"]] = field(default_factory=list)
     stamp: int = -1
@@ -136,7 +139,8 @@ class Queue:
 
     def _enqueue(self, jobs: Iterable[Job]) -> None:
         for job in jobs:
-            entry = (self._footing(job), -job.priority, job.created, job.name, job)
+            is_new = job.gang is None or not all(work.task.replaces for work in job.tasks)
+            entry = (self._footing(job), -job.priority, is_new, job.created, job.name, job)
             heappush(self._leaves[job.tenant].jobs, entry)
 
     def _refresh(self, tenant: Tenant) -> None:
@@ -154,9 +158,9 @@ class Queue:
 
     def _head(self, branch: _Branch) -> _Head | None:
         if branch.jobs:
-            footing, urgency, created, name, _ = branch.jobs[0]
+            footing, urgency, is_new, created, name, _ = branch.jobs[0]
             across = self._state.policy.priority_scope == "global"
-            return (footing, urgency if across else 0), created, name
+            return (footing, urgency if across else 0, is_new), created, name
         children = branch.children
         while children and children[0][4] != children[0][5].stamp:
             heappop(children)

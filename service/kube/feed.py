@@ -24,9 +24,11 @@ class Feed:
         self._policy: Policy | None = None
         self._nodes: Mapping[str, Node] = {}
         self._settings: seen.SettingsSeen | None = None
+        self._stand_ins: dict[str, str] = {}  # By name, the uid of the member that was lost.
 
     def ref(self, name: str) -> Ref:
-        return self.informer.pods[name].ref
+        """A stand-in has no uid, and nothing is written for it."""
+        return Ref(name, "") if name in self._stand_ins else self.informer.pods[name].ref
 
     def current(self, pod: Ref) -> Seen | None:
         found = self.informer.pods.get(pod.name)
@@ -46,6 +48,25 @@ class Feed:
         events += (seen.TaskGone(at=now, task=name, uid=uid) for name, uid in departed)
         events += (*self._setting(now), *self._pods(now, changed), *failures)
         self.leader.observe(now, events)
+        self.renew_stand_ins(now)
+
+    def renew_stand_ins(self, now: int) -> None:
+        """The room that one has held passes to the pod that it stood for."""
+        facts = self.leader.books.state.facts
+        wanted, events = facts.stand_ins(), list[AnyEvent]()
+        heirs = {uid: name for name, uid in facts.places.heirs.items() if self._stand_ins}
+        for name, uid in list(self._stand_ins.items()):
+            if uid not in wanted:
+                del self._stand_ins[name]
+                events.append(seen.TaskGone(at=now, task=name))
+                if (node := self.tasks[name].nominated) and uid in heirs:
+                    events.append(seen.Nominated(at=now, task=heirs[uid], node=node))
+        for uid, task in wanted.items():
+            if task.name not in self._stand_ins:
+                self._stand_ins[task.name] = uid
+                events.append(seen.TaskSeen(at=now, task=task, uid=task.name, stands_in=True))
+        if events:
+            self.leader.observe(now, events)
 
     def _setting(self, now: int) -> Iterator[AnyEvent]:
         live = self.informer.live
@@ -71,7 +92,13 @@ class Feed:
                 continue
             if not (task := live.tasks.get(name)):
                 finished = pod.bound and not pod.deleted
-                yield seen.TaskGone(at=now, task=name, uid=pod.ref.uid, finished=finished)
+                yield seen.TaskGone(
+                    at=now,
+                    task=name,
+                    uid=pod.ref.uid,
+                    finished=finished,
+                    failed=finished and pod.failed,
+                )
                 continue
             if task.node:
                 task = replace(task, started=pod.since or task.started)

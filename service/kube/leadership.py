@@ -13,6 +13,8 @@ from apportion.core.ledger.leader import Leader
 from apportion.core.state.state import State
 from apportion.service.advisor import is_undecided
 from apportion.service.kube.effects.binder import Bind, Binder
+from apportion.service.kube.effects.group_status import GroupStatus
+from apportion.service.kube.effects.node_holds import NodeHolds
 from apportion.service.kube.effects.orders import Orders, undo
 from apportion.service.kube.effects.pod_status import StatusWriter
 from apportion.service.kube.effects.provisioning import Provisioning
@@ -69,9 +71,13 @@ class Leadership:
         store.snapshot = lambda: replace(
             facts.remembered(), policy=self.policy_text, earlier_policies=self.earlier_policies
         )
-        self.informer = informer = Informer(client, scheduler_name, wake)
+        self._groups = GroupStatus(client, writer, scheduler_name, leads=self.leads)
+        self.informer = informer = Informer(client, scheduler_name, wake, self._groups.relay)
         self._feed = Feed(informer, self._leader, memory)
         self._provisioning = Provisioning(self._feed)
+        self._holds = NodeHolds(
+            client, writer, namespace, self._feed, leads=self.leads, announce=self._tell
+        )
         self.status_writer = StatusWriter(
             writer,
             informer.pods,
@@ -96,6 +102,8 @@ class Leadership:
         self._closed = True
         self.binder.close()
         self.status_writer.close()
+        self._holds.close()
+        self._groups.close()
         self.informer.stop()
 
     def wait_for_writes(self, backlog: int, seconds: float) -> None:
@@ -110,16 +118,21 @@ class Leadership:
 
     def observe(self, now: int, policy: Policy) -> State:
         self._feed.catch_up(now, policy, self._failures(now))
+        if taken := self._holds.review(now):
+            self._leader.observe(now, taken)
         for members in undo(self._feed, self._leader.stop_stranded(now)):
             self.binder.stop(members, all_or_none=False)
+        self._feed.renew_stand_ins(now)
         return self._leader.books.state_at(now)
 
     def apply(self, outcome: Outcome) -> Outcome:
         committed = self._leader.commit(outcome)
         self._metrics.state_bytes.set(self._store.size)
         orders = Orders(self._feed, committed)
+        gates = self._holds.take(committed)
         for victims in orders.stops.values():
-            self.binder.stop(victims)
+            jobs = {victim.for_job for victim in victims}
+            self.binder.stop(victims, [gates[job] for job in sorted(jobs & gates.keys())])
         for job in orders.binds.values():
             self.binder.bind(job)
         for path, body in self._provisioning.patches(committed):
@@ -153,6 +166,8 @@ class Leadership:
         return self._feed.current(pod) is not None and pod.name in self.informer.live.tasks
 
     def _tell(self, note: Note) -> None:
+        if not note.about.uid:
+            return
         if note.warning:
             _log.warning("%s: %s: %s", note.about.name, note.reason, note.message)
         self.status_writer.announce(note)

@@ -19,6 +19,10 @@ from apportion.spec.model.events import Event
 MOST_BYTES = 1_000_000  # A ConfigMap holds 1 MiB.
 
 _BYTES_PER_SECOND = 500_000  # etcd keeps every version for some minutes.
+_DISPENSABLE = (
+    *("attempts", "places", "vacancies", "whole", "nominated"),
+    *("policy", "cooldowns", "history"),
+)
 _MOST_UNPACKED = 256 * 2**20
 _log = logging.getLogger(__name__)
 
@@ -102,7 +106,7 @@ def pack(memory: Memory) -> tuple[bytes, tuple[str, ...]]:
 def _ever_smaller(memory: Memory) -> Iterator[tuple[Memory, tuple[str, ...]]]:
     left_out: tuple[str, ...] = ()
     yield memory, left_out
-    for part in ("attempts", "nominated", "policy", "cooldowns", "history"):
+    for part in _DISPENSABLE:
         if getattr(memory, part):
             memory, left_out = replace(memory, **{part: getattr(Memory(), part)}), (*left_out, part)
             yield memory, left_out

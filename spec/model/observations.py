@@ -18,6 +18,7 @@ class TaskSeen(BaseEvent, frozen=True, kw_only=True):
     task: Task
     uid: str = ""  # Tells it from other tasks that have had its name.
     awaits_volume: bool = False
+    stands_in: bool = False  # For a pod that is not made yet: it may hold room, but never starts.
 
     @property
     def deleted(self) -> int | None:
@@ -31,6 +32,7 @@ class TaskGone(BaseEvent, frozen=True, kw_only=True):
     task: str
     uid: str = ""
     finished: bool = False  # It ran to its own end.
+    failed: bool = False  # And that was a failure.
 
 
 class BindFailed(BaseEvent, frozen=True, kw_only=True):
@@ -102,7 +104,7 @@ class GangUndone(BaseEvent, frozen=True, kw_only=True):
 
     task: str
     gang: str
-    cause: Literal["bind", "eviction", "node"]
+    cause: Literal["bind", "eviction", "member"]
     until: int
 
 

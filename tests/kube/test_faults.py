@@ -178,7 +178,7 @@ def test_a_gang_whose_node_is_removed_is_completed_or_stopped(cluster, relay, re
         cluster.create(node("n3"))
         wait_for(lambda: bound(cluster).keys() == {"train-0", "train-1"})
     else:
-        assert "lost a node" in wait_for_event(cluster, "GangUndone", "train-0")
+        assert "lost a member" in wait_for_event(cluster, "GangUndone", "train-0")
 
 
 def test_a_gang_is_evicted_whole_though_no_answer_and_no_news_come(cluster, relay, relayed):

@@ -1,4 +1,4 @@
-"""One story, played again for each of its writes, with a SIGKILL just after that write."""
+"""Two stories, each played again for each of its writes, with a SIGKILL just after that write."""
 
 import base64
 import gzip
@@ -10,6 +10,7 @@ from functools import partial
 import pytest
 
 from support.kube.cluster import GPU, NAMESPACE, node, pod
+from support.kube.jobs import TRACKING, failures, job, names_of, pods_of, suspension, wait_for_pods
 from support.kube.observer import Observer
 from support.kube.plane import wait_for
 from support.kube.scheduler import condition, gang, priority_class
@@ -130,3 +131,49 @@ def test_a_kill_after_each_other_write(play, kind):
     while play(kind, "", number) is not None:
         number += 1
     assert number > 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "number", "is_wanted"),
+    [
+        ("untrack", 1, True),
+        ("untrack", 2, True),
+        ("untrack", 2, False),
+        ("suspend", 1, True),
+        ("suspend", 1, False),
+        ("evict", 1, True),
+        ("evict", 2, True),
+        ("resume", 1, True),
+    ],
+)
+def test_a_kill_after_each_write_of_a_suspension(
+    cluster, controllers, kubelet, relay, relayed, standby, kind, number, is_wanted
+):
+    """Unless the room `is_wanted`, the urgent pod is gone before the next leader comes."""
+    cluster.create(priority_class("high", 9), node("n1", gpus=2), job("train", 2, backoffLimit=0))
+    relayed.start()
+    old = wait_for_pods(cluster, "train", 2)
+    kubelet.lingering |= old if kind == "evict" else set()
+    relay.meddle = killer = Killer(relayed, kind, "train", number)
+    cluster.create(pod("urgent", gpus=2, priorityClassName="high"))
+    wait_for(lambda: not killer.left, "the kill")
+    relayed.stop(signal.SIGKILL)
+    kubelet.release()
+    cluster.free_lease()
+    if not is_wanted:
+        cluster.delete("Pod", "urgent")
+    standby.start()
+    if is_wanted:
+        cluster.wait_until_bound("urgent")
+        cluster.delete("Pod", "urgent")
+
+    def is_over():
+        tracked = [
+            p for p in pods_of(cluster, "train") if TRACKING in p["metadata"].get("finalizers", ())
+        ]
+        running = names_of(cluster, "train", "Running")
+        return suspension(cluster, "train") == (False, None) and len(tracked) == len(running) == 2
+
+    wait_for(is_over, "the Job to run, with its pods counted")
+    assert failures(cluster, "train") == 0
+    assert (names_of(cluster, "train", "Running") == old) == (kind == "untrack" and not is_wanted)

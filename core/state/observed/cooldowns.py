@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from apportion.core.state.observed.memory import Cooldown
 from apportion.spec.model.cluster import Task
 
-_SKEW = 1  # Between this clock and the API server's.
+SKEW = 1  # Between this clock and the API server's.
 
 
 def job_of(task: Task) -> str:
@@ -27,6 +27,6 @@ def heirs(cooldowns: Iterable[Cooldown], waiting: Iterable[Task]) -> dict[str, i
     related = [task for task in waiting if job_of(task) in by_job]
     for task in sorted(related, key=lambda task: (task.created or 0, task.name)):
         left = by_job[job_of(task)]
-        if left and (task.created or 0) >= left[-1].at - _SKEW:
+        if left and (task.created or 0) >= left[-1].at - SKEW:
             found[task.name] = left.pop().gone
     return found

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from typing import Literal
 
 from apportion.core.state.fold import Requeued
+from apportion.core.state.jobs import is_whole
+from apportion.core.state.observed.losses import Losses
 from apportion.core.state.observed.memory import Unsettled
 from apportion.core.state.observed.tracked import patience
-from apportion.core.state.observed.tracker import Tracker
 from apportion.core.state.work import grace_of
 from apportion.spec.model import observations as seen
 from apportion.spec.model.observations import AnyEvent, GangUndone
-from apportion.spec.rules import preemption
 
 
-class Facts(Tracker):
+class Facts(Losses):
     def apply(self, event: AnyEvent | Requeued) -> None:
         if self.unsettled and isinstance(event, seen.TaskSeen | seen.TaskGone):
             self._count_as_bound(event)
@@ -26,14 +26,17 @@ class Facts(Tracker):
     def stranded(self) -> Iterator[GangUndone]:
         """The running members of each gang that has been too small for too long."""
         now = self.now
+        causes: dict[str, Literal["bind", "eviction", "member"]] = {
+            gang: "member" for gang in self.unreplaced() if gang not in self.unsettled
+        }
         for gang, each in self.unsettled.items():
             if each.deadline is not None and now >= each.deadline and self._is_split(gang, each):
-                cause: Literal["bind", "eviction", "node"]
-                cause = "node" if each.lost else "bind" if each.starting else "eviction"
-                for name in self._running(gang):
-                    if now >= self.tracked[name].left_until and not self.tasks[name].fixed:
-                        until = now + self._grace(name)
-                        yield GangUndone(at=now, task=name, gang=gang, cause=cause, until=until)
+                causes[gang] = "bind" if each.starting else "eviction"
+        for gang, cause in causes.items():
+            for task in self._running(gang):
+                if now >= self.tracked[task.name].left_until and not task.fixed:
+                    until = now + self._grace(task.name)
+                    yield GangUndone(at=now, task=task.name, gang=gang, cause=cause, until=until)
 
     def _grace(self, name: str) -> int:
         policy, tenants = self.historian.policy, self.historian.tenants
@@ -42,8 +45,7 @@ class Facts(Tracker):
     def _count_as_bound(self, event: seen.TaskSeen | seen.TaskGone) -> None:
         """A gang waits no more for a member's bind, nor takes its own end for an eviction."""
         if isinstance(event, seen.TaskGone):
-            name = event.task
-            gangs = [each for each in self.unsettled.values() if event.finished and not each.lost]
+            name, gangs = event.task, list(self.unsettled.values()) if event.finished else []
         else:
             name, own = event.task.name, self.unsettled.get(event.task.gang or "")
             gangs = [own] if own and own.starting and event.task.node else []
@@ -62,7 +64,7 @@ class Facts(Tracker):
         self.unsettled[event.gang] = Unsettled(event.starting, members, deadline, False, was_split)
 
     def _review_gangs(self) -> None:
-        """Forget the gangs that have settled, and note those that have lost a node."""
+        """Forget the gangs that have settled."""
         for gang, each in list(self.unsettled.items()):
             if (is_split := self._is_split(gang, each)) is False:
                 del self.unsettled[gang]
@@ -70,38 +72,17 @@ class Facts(Tracker):
                     self._show(name)
             elif is_split and each.deadline is None:
                 each.deadline = self.now + patience(self.historian.policy)
-        # A task outlives its node for a while. Once it is gone, nothing else tells why.
-        for gang in sorted(self.members.keys() - self.unsettled.keys()):
-            if lost := sorted(filter(self._is_lost, self.members[gang])):
-                members = {name: self.tracked[name].seen.uid for name in lost}
-                self.unsettled[gang] = Unsettled(False, members, None, lost=True)
 
     def _is_split(self, gang: str, unsettled: Unsettled) -> bool | None:
-        """None while a write is under way, or a node may yet come back."""
-        for name in self.members.get(gang, ()):
-            each = self.tracked[name]
-            if each.stopping is not None or (self.tasks[name].node and not each.seen.task.node):
-                return None
+        """None while a write is under way."""
+        if self._is_being_written(gang):
+            return None
         members = [self._current(*member) for member in unsettled.members.items()]
-        is_untouched = all(each and not each.seen.deleted for each in members)
         if unsettled.starting:
             is_all_or_nothing = not members
-        elif unsettled.lost:
-            is_all_or_nothing = is_untouched
-            if is_untouched and any(map(self._is_lost, unsettled.members)):
-                return None
         else:
+            is_untouched = all(each and not each.seen.deleted for each in members)
             is_all_or_nothing = is_untouched and not unsettled.was_split
-        running = len(self._running(gang))
-        quorum = self.gangs.get(gang) or running + 1
-        return not is_all_or_nothing and not preemption.is_whole(running, quorum)
-
-    def _running(self, gang: str) -> list[str]:
-        tasks = (self.tasks[name] for name in sorted(self.members.get(gang, ())))
-        return [task.name for task in tasks if task.gang and task.node and not task.terminating]
-
-    def _is_lost(self, name: str) -> bool:
-        task = self.tracked[name].seen.task
-        return (
-            bool(task.node) and task.node not in self.nodes and not (task.immovable or task.fixed)
-        )
+        running = self._running(gang)
+        quorum = self.gangs.get(gang) or len(running) + 1
+        return not is_all_or_nothing and not is_whole(running, quorum)

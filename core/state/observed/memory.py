@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from apportion.spec.model.cluster import Past, Promise, Reservation
+from apportion.spec.model.amounts import Amounts
+from apportion.spec.model.cluster import Past, Promise, Reservation, Task
 
 FORMAT = 1
 
@@ -24,12 +25,12 @@ class Pledge(Struct, frozen=True):
 
 
 class Unsettled(Struct):
-    """A gang that is being bound or evicted, one write at a time, or that has lost a node."""
+    """A gang that is being bound or evicted, one write at a time."""
 
     starting: bool
-    members: dict[str, str]  # The uids of those to evict, lost, or not yet known to be bound.
-    deadline: int | None  # None until a lost member is gone.
-    lost: bool = False
+    members: dict[str, str]  # The uids of those to evict, or not yet known to be bound.
+    deadline: int | None  # None until a new leader has seen it.
+    lost: bool = False  # Only in older states, where it stands for a Loss.
     was_split: bool = False  # It may have been partial before these evictions.
 
 
@@ -44,6 +45,42 @@ class Cooldown(Struct):
     has_left: bool = False
 
 
+class Loss(Struct):
+    """A gang that was whole has lost a member."""
+
+    may_be_final: bool = False  # The member ended by itself, so its job may not want another.
+    deadline: int | None = None  # For a replacement to start.
+
+
+class Claim(Struct, frozen=True):
+    """A lost member's successor goes first in the queue, if it is no larger."""
+
+    request: Amounts
+    until: int | None
+
+    def covers(self, task: Task, now: int) -> bool:
+        is_open = self.until is None or now < self.until
+        return is_open and all(n <= self.request.get(key, 0) for key, n in task.request.items())
+
+
+class Vacancy(Struct, omit_defaults=True):
+    """The place of a pod that was stopped, until a successor is bound."""
+
+    job: str
+    victim: str
+    at: int
+    created: int
+    claim: Claim | None = None
+    idle_since: int | None = None  # When that pod was gone.
+
+
+class Place(Struct, frozen=True, array_like=True, gc=False):
+    """What a bound pod has inherited."""
+
+    created: int
+    claim_until: int | None = None
+
+
 class Memory(Struct, kw_only=True):
     format: int = FORMAT
     policy: str | None = None  # The text of the one in force.
@@ -53,7 +90,11 @@ class Memory(Struct, kw_only=True):
     lanes: dict[str, int] = {}
     history: dict[str, Past] = {}
     gangs: dict[str, Unsettled] = {}
+    whole: list[str] = []  # Running gangs.
+    losses: dict[str, Loss] = {}
     # These go by the pod's uid.
+    vacancies: dict[str, Vacancy] = {}
+    places: dict[str, Place] = {}
     attempts: dict[str, Attempt] = {}
     nominated: dict[str, str] = {}
     cooldowns: dict[str, Cooldown] = {}

@@ -6,14 +6,15 @@ from msgspec.structs import replace
 
 from apportion.core.state.fold import Folding, Requeued
 from apportion.core.state.observed.cooldowns import heirs, job_of
-from apportion.core.state.observed.memory import Attempt, Cooldown, Memory, Pledge, Unsettled
+from apportion.core.state.observed.memory import Attempt, Cooldown, Loss, Memory, Pledge, Unsettled
+from apportion.core.state.observed.places import Places
 from apportion.core.state.observed.tracked import Tracked, patience, refusal_budget
 from apportion.core.state.quota.history import Historian, mean_use
 from apportion.spec.model import events as kinds
 from apportion.spec.model import observations as seen
-from apportion.spec.model.cluster import Cluster, Promise, Task
+from apportion.spec.model.cluster import Cluster, Promise, Task, real_budgets
 from apportion.spec.model.observations import AnyEvent
-from apportion.spec.model.policy import Policy
+from apportion.spec.model.policy import ClassPolicy, Policy
 
 _LONGEST_BIND_PAUSE, _LONGEST_STOP_PAUSE = 60, 600
 
@@ -25,6 +26,9 @@ class Tracker(Folding):
         self.tracked: dict[str, Tracked] = {}
         self.members: defaultdict[str, set[str]] = defaultdict(set)  # By gang.
         self.unsettled: dict[str, Unsettled] = {}
+        self.losses: dict[str, Loss] = {}
+        self.places = Places(Memory())
+        self.last_time_outs: dict[str, kinds.TimedOut] = {}  # By disruption budget.
         self.timed: set[str] = set()
         self._earlier = Memory()  # The last leader's, until its tasks have been seen.
         self._pledges: dict[str, Pledge] = {}  # Each stays until its tasks are seen to be bound.
@@ -39,8 +43,9 @@ class Tracker(Folding):
         self.lanes, self.historian = dict(memory.lanes), Historian(memory.history, policy)
         self.historian.change_policy(policy, (), now)
         self._cooldowns = {uid: replace(each) for uid, each in memory.cooldowns.items()}
+        self.places = Places(memory)
         for gang, each in memory.gangs.items():
-            deadline = None if each.starting or each.lost else 0
+            deadline = None if each.starting else 0
             self.unsettled[gang] = replace(each, members=dict(each.members), deadline=deadline)
 
     def remembered(self) -> Memory:
@@ -69,6 +74,8 @@ class Tracker(Folding):
             attempts=attempts,
             nominated=nominated,
             cooldowns=self._cooldowns,
+            vacancies=self.places.vacancies,
+            places=self.places.taken,
         )
 
     def _current(self, name: str, uid: str) -> Tracked | None:
@@ -91,14 +98,15 @@ class Tracker(Folding):
             case kinds.Rebooked() if not self.tasks[event.task].terminating:
                 self.tracked[event.task].booked = event.until
             case kinds.TimedOut():
+                budgets = real_budgets(self.tasks[event.task].budgets)
+                self.last_time_outs |= dict.fromkeys(budgets, event)
                 self._stop(event.task, event.until, charged=None)
             case kinds.Evicted():
                 reclaimed = event.reason is kinds.EvictionReason.RECLAIM
                 self._stop(event.task, event.until, charged=event.at, reclaimed=reclaimed)
-                task, classes = self.tasks[event.task], self.historian.policy.classes
-                limits = self.historian.tenants.limits
-                terms = classes.get(limits.class_of(task, self._cluster.default_class))
-                if terms and terms.cooldown:
+                task = self.tasks[event.task]
+                self.places.vacate(self.tracked[task.name].seen.uid, task, event.at)
+                if (terms := self._terms(task)) and terms.cooldown:
                     cooldown = Cooldown(
                         job_of(task), task.name, event.at, terms.cooldown, event.until
                     )
@@ -108,6 +116,10 @@ class Tracker(Folding):
                 self._pledges[event.job] = Pledge(Promise(event.lane, event.due, event.nodes), uids)
             case kinds.Withdrawn():
                 del self._pledges[event.job]
+
+    def _terms(self, task: Task) -> ClassPolicy | None:
+        name = self.historian.tenants.limits.class_of(task, self._cluster.default_class)
+        return self.historian.policy.classes.get(name)
 
     def _observe(self, event: seen.Observation) -> None:
         match event:
@@ -141,6 +153,8 @@ class Tracker(Folding):
                 self.tracked[event.task].nominated = event.node
                 self._show(event.task)
             case seen.GangUndone():
+                uid = self.tracked[event.task].seen.uid
+                self.places.vacate(uid, self.tasks[event.task], event.at)
                 self._stop(event.task, event.until, charged=None)
 
     def _see(self, event: seen.TaskSeen) -> None:
@@ -172,6 +186,8 @@ class Tracker(Folding):
         if each := self.tracked.pop(event.task, None):
             self._leave_gang(each.seen.task)
             self.timed.discard(event.task)
+            self.places.taken.pop(each.seen.uid, None)
+            self.places.heirs.pop(event.task, None)
             self._hold(self.tasks[event.task], None)
             self._take_out(event.task)
 
@@ -211,6 +227,7 @@ class Tracker(Folding):
         else:
             gang = self.unsettled.get(reported.gang or "")
             new = each.waiting(now, self._heirs.get(name), keeps_room=bool(gang and gang.starting))
+        new = self.places.placed(new, each.seen.uid, now, is_needed=reported.gang in self.losses)
         (self.timed.add if each.is_timed(now) else self.timed.discard)(name)
         if new != old:
             self._hold(old, new)
@@ -223,9 +240,15 @@ class Tracker(Folding):
                 self.historian.bound(task, self.now, times)
 
     def _review(self) -> None:
+        if self._earlier.places:  # Their pods may have gone while nobody led.
+            uids = {each.seen.uid for each in self.tracked.values()}
+            self.places.taken = {uid: p for uid, p in self.places.taken.items() if uid in uids}
         self._earlier = Memory()
-        for name in (self.timed | self._review_cooldowns()) & self.tracked.keys():
+        changed = self.timed | self._review_cooldowns() | self.places.review(self.tracked, self.now)
+        for name in changed & self.tracked.keys():
             self._show(name)
+        earliest = self.now - self.historian.policy.reclaim_delay
+        self.last_time_outs = {b: e for b, e in self.last_time_outs.items() if e.at > earliest}
         budgets = Counter(self._cluster.budgets)
         for name in self.timed:
             if self.tracked[name].stopping is not None:  # Its budgets may not know that yet.

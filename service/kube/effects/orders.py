@@ -14,6 +14,7 @@ from apportion.service.kube.feed import Feed
 from apportion.service.kube.writes import Note
 from apportion.service.reservation_changes import Change, reservation_changes
 from apportion.spec.model import events as kinds
+from apportion.spec.model.cluster import Task
 from apportion.spec.model.events import Event, EvictionReason
 from apportion.spec.model.observations import GangUndone
 from apportion.spec.output.units import show_duration, show_names, show_time
@@ -35,7 +36,6 @@ _OF_RESERVATION: dict[Change, tuple[str, str]] = {
 _WHY_UNDONE = {
     "bind": "could not be bound whole",
     "eviction": "has been evicted",
-    "node": "has lost a node, and is too small to run",
     "member": "has lost a member, and no other has started in its place",
 }
 _log = logging.getLogger(__name__)
@@ -46,8 +46,7 @@ def undo(feed: Feed, events: Iterable[GangUndone]) -> list[list[Stop]]:
     stops = defaultdict(list)
     for event in events:
         stops[event.gang].append(_undoing(feed, event))
-    gangs = feed.leader.books.state.facts.gangs
-    return list(Victims(feed.tasks, gangs).joined(stops).values())
+    return list(Victims(feed.tasks, lambda gang, rest: True).joined(stops).values())
 
 
 def _undoing(feed: Feed, event: GangUndone) -> Stop:
@@ -67,11 +66,14 @@ class Orders:
         self.notes: list[Note] = []
         for event in outcome.events:
             self._take(event)
-        cluster = self._state.cluster
-        victims = Victims(cluster.tasks, cluster.gangs)
+        victims = Victims(self._state.cluster.tasks, self._is_broken)
         self.stops = victims.joined(self.stops) | victims.joined(self._overdue)
         for change, reserved in reservation_changes(outcome):
             self._tell_of_reservation(change, reserved)
+
+    def _is_broken(self, name: str, rest: Iterable[Task]) -> bool:
+        gang, works = self._state.gangs[name], [self._state.works[task.name] for task in rest]
+        return gang.is_joint and not (works and gang.is_whole(works))
 
     def _take(self, event: Event) -> None:
         works = self._state.works

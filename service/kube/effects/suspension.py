@@ -51,7 +51,7 @@ class Suspensions:
         self._suspended: dict[str, _Suspended] = {}  # By uid.
 
     def plan(self, victim: Ref, going: Set[str], *, ends: bool) -> Suspension | None:
-        """None if the victim has no such owner, or if it has a pod that is not `going`."""
+        """None if the victim has no such owner, or if that has a bound pod which is not `going`."""
         pod = read(self._client, victim.path())
         if not pod or pod.metadata.uid != victim.uid:
             return None
@@ -60,8 +60,12 @@ class Suspensions:
         owner, selector = found
         if ends and owner.body.metadata.controller:
             return None  # Its own owner, such as a CronJob, would wait for it for ever.
-        live = self._pods(owner, selector)
-        names = frozenset(p.metadata.ref.name for p in live if not p.metadata.deletion_timestamp)
+        names = frozenset(
+            pod.metadata.ref.name
+            for pod in self._pods(owner, selector)
+            if pod.metadata.ref.name in going
+            or (pod.spec.get("nodeName") and not pod.metadata.deletion_timestamp)
+        )
         return Suspension(owner, selector, names, ends) if names <= going else None
 
     def suspend(self, plan: Suspension, cause: Note) -> bool:

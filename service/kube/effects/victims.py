@@ -1,17 +1,19 @@
 """Which stops belong together, and which of them may take a whole job."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
-from apportion.core.state.jobs import is_whole
 from apportion.service.kube.effects.binder import Stop
 from apportion.spec.model.cluster import Task
 
 
 class Victims:
-    def __init__(self, tasks: Mapping[str, Task], gangs: Mapping[str, int | None]) -> None:
-        self._tasks, self._gangs = tasks, gangs
+    def __init__(
+        self, tasks: Mapping[str, Task], is_broken: Callable[[str, list[Task]], bool]
+    ) -> None:
+        """`is_broken`: whether a gang cannot run on with only these members."""
+        self._tasks, self._is_broken = tasks, is_broken
 
     def joined(self, groups: Mapping[str, list[Stop]]) -> dict[str, list[Stop]]:
         """Groups that share a gang become one, even if its members leave for different jobs."""
@@ -37,7 +39,7 @@ class Victims:
         for gang in self._gangs_of(stops):
             members = self._live["", gang]
             rest = [task for task in members if task.node and task.name not in names]
-            if not rest or not is_whole(rest, self._gangs.get(gang) or 0):
+            if self._is_broken(gang, rest):
                 names.update(task.name for task in members)
         going, tasks = frozenset(names), [self._tasks[stop.pod.name] for stop in stops]
         whole = {

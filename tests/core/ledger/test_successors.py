@@ -1,0 +1,204 @@
+"""On a watched cluster: who inherits a place, what a lost member brings, and whose time is up."""
+
+import pytest
+from msgspec import json
+from msgspec.structs import replace
+
+from apportion.adapters.memory_store import NullStore
+from apportion.core.cycle import run_cycle
+from apportion.core.ledger.leader import Leader
+from apportion.core.state.observed.memory import Memory, Unsettled
+from apportion.solver.search import propose
+from apportion.spec.model.cluster import Deletion
+from apportion.spec.model.events import NodeChanged, Placed, PolicyChanged, TimedOut
+from apportion.spec.model.observations import SettingsSeen, TaskGone, TaskSeen
+from support.build import NOW, node, pod, policy
+
+PATIENCE = 30
+
+
+class Watched:
+    """One node. A pod's uid is its name, and each start is bound at once."""
+
+    def __init__(self, gpus, *pods, rules="", **settings):
+        self.now, self._policy, self._node = NOW, policy(rules), node("n", gpus)
+        self.pods, self.settings = {each.name: each for each in pods}, settings
+        self.lead(Memory())
+
+    def lead(self, memory=None):
+        memory = memory or json.decode(json.encode(self.facts.remembered()), type=Memory)
+        self.leader = Leader(NullStore(), self.now, 0)
+        self.leader.resume(self.now, memory, self._policy)
+        self.facts = self.leader.books.state.facts
+        setting = PolicyChanged(at=0, policy=self._policy), NodeChanged(at=0, node=self._node)
+        self.see(*self.pods.values(), first=setting)
+
+    def see(self, *pods, first=()):
+        self.pods |= {each.name: each for each in pods}
+        seen = (TaskSeen(at=self.now, task=each, uid=each.name) for each in pods)
+        self.leader.observe(self.now, [*first, SettingsSeen(at=0, **self.settings), *seen])
+
+    def make(self, name, gpus, **fields):
+        self.see(pod(name, gpus, age=NOW - self.now, **fields))
+
+    def remove(self, name, **how):
+        del self.pods[name]
+        self.see(first=[TaskGone(at=self.now, task=name, uid=name, **how)])
+
+    def wait(self, seconds):
+        self.now += seconds
+        self.see()
+
+    def cycle(self, kind=Placed):
+        state = self.leader.books.state_at(self.now)
+        outcome = self.leader.commit(run_cycle(state, lambda state: propose(state, 1.0)))
+        assert outcome.refusal is None
+        events = [e for e in outcome.events if not getattr(e, "after", ())]
+        for event in (each for each in events if isinstance(each, Placed)):
+            self.see(replace(self.pods[event.task], node="n", started=self.now))
+        return [each.task for each in events if isinstance(each, kind)]
+
+    def stranded(self):
+        return [each.task for each in self.leader.stop_stranded(self.now)]
+
+
+def member(name, **fields):
+    return pod(name, 1, on="n", age=100, gang="a/g", owner="Job/g", **fields)
+
+
+def with_gang(*others, size=2, **options):
+    return Watched(2, member("a/0"), member("a/1"), *others, gangs={"a/g": size}, **options)
+
+
+def test_a_place_passes_on_through_evictions_and_leaders_but_the_wait_starts_again():
+    world = Watched(1, pod("a/0", 1, on="n", age=100, owner="Job/j"), pod("a/rival", 1, age=50))
+    for victim, heir in (("a/0", "a/1"), ("a/1", "a/2")):
+        world.make("a/urgent", 1, priority=9)
+        world.cycle()
+        world.wait(5)
+        world.remove(victim)
+        assert world.cycle() == ["a/urgent"]
+        world.lead()
+        world.make(heir, 1, owner="Job/j")
+        world.make(f"{heir}-more", 1, owner="Job/j")
+        state = world.leader.books.state_at(world.now)
+        job = state.job_of[state.works[heir]]
+        assert (job.created, job.since) == (NOW - 100, world.now)
+        assert state.works[f"{heir}-more"].created == world.now
+        world.remove("a/urgent")
+        assert world.cycle() == [heir]
+        world.wait(1000)
+        world.lead()
+
+
+@pytest.mark.parametrize(
+    ("rival", "winner"),
+    [({}, "a/2"), ({"priority": 1, "preempts": False}, "b/rival")],
+)
+def test_a_replacement_goes_before_all_but_a_higher_priority(rival, winner):
+    world = with_gang(pod("b/rival", 1, age=500, **rival))
+    world.remove("a/1")
+    world.make("a/2", 1, gang="a/g", owner="Job/g")
+    world.lead()
+    assert world.cycle() == [winner]
+
+
+def test_a_larger_member_or_a_raised_minimum_jumps_no_queue():
+    world = with_gang()
+    world.remove("a/1")
+    world.make("a/2", 1, cpus=2, gang="a/g", owner="Job/g")
+    world.make("b/rival", 1)
+    assert world.cycle() == ["b/rival"]
+
+    world = Watched(2, member("a/0"), pod("b/rival", 1), gangs={"a/g": 1})
+    world.settings["gangs"] = {"a/g": 2}
+    world.make("a/1", 1, gang="a/g", owner="Job/g")
+    assert world.cycle() == ["b/rival"]
+
+
+def test_replacing_its_members_in_turn_gains_a_gang_no_runtime():
+    firm = {"class_name": "firm"}
+    rules = "classes: {firm: {max_runtime: 200s}}"
+    world = Watched(2, member("a/0", **firm), member("a/1", **firm), rules=rules, gangs={"a/g": 2})
+    world.make("b/rival", 1)
+    for lost, heir, winner in (
+        ("a/0", "a/2", "a/2"),
+        ("a/1", "a/3", "a/3"),
+        ("a/2", "a/4", "b/rival"),
+    ):
+        world.wait(45)
+        world.remove(lost)
+        world.make(heir, 1, gang="a/g", owner="Job/g", **firm)
+        assert world.cycle() == [winner]
+
+
+def test_the_rest_are_stopped_once_the_member_has_been_gone_for_the_patience():
+    world = with_gang()
+    world.see(replace(world.pods["a/1"], deletion=Deletion(NOW, NOW + 60)))
+    world.wait(60)
+    world.remove("a/1")
+    world.wait(PATIENCE - 1)
+    assert (world.stranded(), len(world.facts.stand_ins())) == ([], 1)
+    world.wait(1)
+    assert (world.facts.stand_ins(), world.stranded()) == ({}, ["a/0"])
+
+
+@pytest.mark.parametrize(
+    ("how", "is_replaced", "stopped"),
+    [
+        ({"finished": True}, True, []),
+        ({"finished": True, "failed": True}, False, []),
+        ({"finished": True, "failed": True}, True, ["a/0"]),
+    ],
+)
+def test_a_member_that_ends_by_itself(how, is_replaced, stopped):
+    world = with_gang()
+    world.remove("a/1", **how)
+    if is_replaced:
+        world.make("a/2", 9, gang="a/g")
+    world.wait(PATIENCE)
+    assert world.stranded() == stopped
+
+
+def test_a_gang_that_was_never_whole_or_still_is_runs_on():
+    for size in (1, 3):
+        world = with_gang(size=size)
+        world.remove("a/1")
+        world.wait(PATIENCE)
+        assert (world.stranded(), world.facts.stand_ins()) == ([], {})
+
+
+@pytest.mark.parametrize("is_older", [False, True])
+def test_a_loss_while_nobody_leads_is_found(is_older):
+    world = with_gang()
+    del world.pods["a/1"]
+    world.pods["a/2"] = pod("a/2", 9, gang="a/g")
+    world.lead(is_older and Memory(gangs={"a/g": Unsettled(False, {"a/1": "a/1"}, None, True)}))
+    assert world.stranded() == []
+    world.wait(PATIENCE)
+    assert world.stranded() == ["a/0"]
+
+
+def overdue(allowed):
+    pods = (pod(f"a/{n}", on="n", age=60, class_name="firm", budgets=("a/b",)) for n in range(3))
+    rules = "classes: {firm: {max_runtime: 60s}}"
+    return Watched(1, *pods, rules=rules, budgets={"a/b": allowed})
+
+
+def test_max_runtime_takes_the_next_pod_of_a_budget_once_that_has_recovered():
+    world = overdue(allowed=2)
+    for name in ("a/0", "a/1", "a/2"):
+        assert world.cycle(TimedOut) == [name]
+        world.wait(5)
+        assert world.cycle(TimedOut) == []
+        world.remove(name)
+
+
+def test_a_budget_that_never_recovers_gains_at_most_the_reclaim_delay():
+    world, stopped = overdue(allowed=0), {}
+    while world.pods:
+        for name in world.cycle(TimedOut):
+            stopped[name] = world.now - NOW
+            world.remove(name)
+        world.wait(100)
+    assert stopped == {"a/0": 0, "a/1": 300, "a/2": 600}
