@@ -4,14 +4,14 @@ import os
 import random
 
 import pytest
+from kube.test_feasibility import extender, feasible_for_kube_scheduler, feasible_for_the_kernel
 
 from apportion import api
-from apportion.adapters.kubeapi.snapshot import read_live_cluster
 from apportion.adapters.kubernetes import cluster_from_objects
 from apportion.core.state.state import State
-from kube.test_feasibility import extender, feasible_for_kube_scheduler, feasible_for_the_kernel
 from support.kube.cluster import node
 from support.kube.plane import wait_for
+from support.kube.scheduler import condition
 from support.kube.storage import (
     DRIVER,
     SELECTED,
@@ -94,8 +94,10 @@ def feasible_alone(objects, task):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("APPORTION_KUBE_SEEDS", 2))))
 def test_the_same_nodes_are_feasible(cluster, controllers, extender, seed):
     rng = random.Random(seed)
-    cluster.create_many(list(surroundings(rng)))
-    wait_for(lambda: all(v["status"]["phase"] != "Pending" for v in cluster.list("PersistentVolume")))
+    cluster.create(*surroundings(rng))
+    wait_for(
+        lambda: all(v["status"]["phase"] != "Pending" for v in cluster.list("PersistentVolume"))
+    )
     cluster.plane.stop("kube-controller-manager")
     cluster.create_many([each for n in range(PROBES) for each in probe(rng, f"probe-{n}")])
     theirs = feasible_for_kube_scheduler(cluster, extender)
@@ -105,5 +107,7 @@ def test_the_same_nodes_are_feasible(cluster, controllers, extender, seed):
         for kind in kinds
         for each in cluster.list(kind)
     ]
-    assert {task: feasible_alone(objects, task) for task in theirs} == theirs
+    for task, nodes in theirs.items():
+        told = condition(cluster, task.split("/")[1])["message"]
+        assert feasible_alone(objects, task) == nodes, f"{task}: {told}"
     assert sum(0 < len(nodes) < len(NAMES) for nodes in theirs.values()) > PROBES / 4

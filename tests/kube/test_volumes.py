@@ -121,7 +121,7 @@ def test_a_gang_takes_no_volume_until_it_can_have_all_even_if_the_leader_dies(cl
 def test_a_volume_whose_write_is_under_way_goes_to_no_other_claim(cluster, scheduler, tmp_path):
     log, gate = tmp_path / "patches", tmp_path / "gate"
     scheduler.patch = _AROUND_PATCHES.format(
-        f"    with lock, open({str(log)!r}, 'a') as log: print(json.dumps([path, body]), file=log)\n"
+        f"    with lock, open({str(log)!r}, 'a') as f: print(json.dumps([path, body]), file=f)\n"
         f"    while not os.path.exists({str(gate)!r}): time.sleep(0.05)\n"
         "    send(self, path, body)"
     )
@@ -165,7 +165,7 @@ def test_a_single_pod_claim_passes_from_pod_to_pod(cluster, scheduler, kubelet):
     scheduler.start()
     (first,) = wait_until_running(cluster, 1)
     (second,) = {"p", "q"} - {first}
-    wait_until_told(cluster, second, "volume")
+    wait_until_told(cluster, second, "0 of 2 nodes")
     kubelet.lingering.add(first)
     cluster.create(mounting("urgent", "c", priorityClassName="high"))
     wait_until_told(cluster, "urgent", first)

@@ -70,14 +70,6 @@ class Provisioning:
                 for need in needs:
                     yield from self._ask(need, found.get(need.claim.name), now)
 
-    def claims_to_tell(self, outcome: Outcome) -> Iterator[tuple[Ref, str, str]]:
-        """Those, with their versions, that should now be given a node."""
-        paths = {path for path, _ in self.patches(outcome)}
-        for selection in self._selections.values():
-            for name, asked in selection.asked.items():
-                if (claim := Ref(name, "")).path("persistentvolumeclaims") in paths:
-                    yield claim, next(reversed(asked)), selection.node
-
     def _forget(self, now: int) -> None:
         self._selections = {
             pod: selection

@@ -85,6 +85,13 @@ def test_a_volume_that_another_claim_names_is_not_free():
     assert not placed(storage_class(), volume("v"), claim("q", volumeName="v"), *claimant("p"))
 
 
+@pytest.mark.parametrize("phase", ["Lost", "Pending"])
+def test_a_stored_claim_that_only_names_its_volume_is_not_bound(phase):
+    stored = with_metadata(claim("c", volumeName="v"), uid="1")
+    assert placed(volume("v"), stored | {"status": {"phase": "Bound"}}, mounting("p", "c"))
+    assert not placed(volume("v"), stored | {"status": {"phase": phase}}, mounting("p", "c"))
+
+
 def test_a_volume_that_names_the_claim_outranks_all_others():
     reserved = volume("mine", 99, on="b1", claimRef={"namespace": "default", "name": "p"})
     objects = storage_class(provisioner=DRIVER), volume("v", on="a1"), reserved, *claimant("p")

@@ -130,6 +130,8 @@ class Claims:
             return self.missing(f"lacks the volume of the claim {name}", "pv")
         if _claim_ref(volume.body) not in (None, name):
             return f"the volume of the claim {name} belongs to another claim"
+        if claim.status.phase == "Lost":
+            return f"the claim {name} has lost its volume"
         is_done = claim.metadata.annotations.bind_completed is not None
         if claim.metadata.uid and not is_done and claim.status.phase == "Pending":
             return f"the claim {name} is not bound yet to the volume that it names"

@@ -11,9 +11,13 @@ from apportion.adapters.kubernetes.translation.volumes.claims import Claims, Ope
 from apportion.adapters.kubernetes.translation.volumes.reach import ANYWHERE, among, volume_filters
 from apportion.adapters.kubernetes.translation.volumes.supply import Supply
 from apportion.spec.model.cluster import Task
-from apportion.spec.model.constraints import NODE_NAME, NodeFilter, Selector, Together
-
-_EXISTING_WEIGHT = 100  # The most that a preferred affinity can have.
+from apportion.spec.model.constraints import (
+    NODE_NAME,
+    STRONG_PREFERENCE,
+    NodeFilter,
+    Selector,
+    Together,
+)
 
 
 class Mounts:
@@ -86,7 +90,7 @@ class Mounts:
             existing = (offer.nodes,) if offer.volumes else ()
             self._filters.append(NodeFilter("volume", (*selectors, *existing)))
         if offer.volumes and selectors:
-            self._preferred.append((_EXISTING_WEIGHT, offer.nodes))
+            self._preferred.append((STRONG_PREFERENCE, offer.nodes))
         elif claim.name in self._shared and not selectors and max(map(len, offer.by_reach)) == 1:
             self._together.append(Together(f"claim {claim.name}", NODE_NAME))
         return None
