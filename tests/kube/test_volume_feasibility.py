@@ -92,12 +92,12 @@ def feasible_alone(objects, task):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("APPORTION_KUBE_SEEDS", 2))))
-def test_the_same_nodes_are_feasible(cluster, controllers, extender, seed):
+def test_the_same_nodes_are_feasible(cluster, extender, seed):
     rng = random.Random(seed)
     cluster.create(*surroundings(rng))
-    wait_for(
-        lambda: all(v["status"]["phase"] != "Pending" for v in cluster.list("PersistentVolume"))
-    )
+    cluster.plane.start_controller_manager()
+    for kind in ("PersistentVolume", "PersistentVolumeClaim"):
+        wait_for(lambda k=kind: all(e["status"]["phase"] != "Pending" for e in cluster.list(k)))
     cluster.plane.stop("kube-controller-manager")
     cluster.create_many([each for n in range(PROBES) for each in probe(rng, f"probe-{n}")])
     theirs = feasible_for_kube_scheduler(cluster, extender)

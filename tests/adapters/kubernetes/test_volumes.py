@@ -240,6 +240,13 @@ def test_attach_limits_hold_for_running_and_planned_pods_together():
     assert len(placed(*objects, nodes=NODES[:3])) == 4
 
 
+def test_a_volume_that_running_pods_share_on_a_node_counts_once():
+    sharers = [mounting(f"r{n}", "c", nodeName="a1") for n in range(3)]
+    objects = csi_node("a1", 2), *bound_claim("c"), *sharers, *attached(2)
+    made = plan(*objects, nodes=NODES[:1])
+    assert (len(made.placements), made.warnings) == (1, ())
+
+
 def test_a_volume_that_is_yet_to_be_made_counts_against_the_limit():
     objects = storage_class(provisioner=DRIVER), csi_node("a1", 2), *claimants(3)
     assert len(placed(*objects, nodes=NODES[:1])) == 2

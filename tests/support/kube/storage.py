@@ -42,11 +42,9 @@ def claim(name, size=10, **spec):
 
 
 def bound_claim(name, mode="ReadWriteOnce", **options):
-    """Its volume, then the claim."""
-    to = {"namespace": "default", "name": name}
-    body = claim(name, accessModes=[mode], volumeName=name)
-    body["metadata"]["annotations"] = {"pv.kubernetes.io/bind-completed": "yes"}
-    return volume(name, accessModes=[mode], claimRef=to, **options), body
+    """A volume, and a claim that names it. On a server, the controller completes the binding."""
+    modes = {"accessModes": [mode]}
+    return volume(name, **modes, **options), claim(name, volumeName=name, **modes)
 
 
 def csi_node(name, count):

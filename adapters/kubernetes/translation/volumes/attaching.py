@@ -1,7 +1,7 @@
 """How many volumes of each CSI driver a node may attach, and how many a pod needs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from apportion.adapters.kubernetes.decoding.inventory import Inventory
 from apportion.adapters.kubernetes.decoding.storage import CSINode, VolumeSpec
@@ -30,16 +30,16 @@ def attach_limits(inventory: Inventory) -> dict[str, dict[str, int]]:
     return dict(limits)
 
 
-def attachments(pod: LivePod, claims: Claims) -> Counter[str]:
-    """By resource."""
-    return Counter(_resource(driver) for driver, _ in set(_attached(pod, claims)) if driver)
+def attachments(pod: LivePod, names: Iterable[str], claims: Claims) -> Counter[str]:
+    """Of its inline disks and of these claims, by resource."""
+    return Counter(_resource(driver) for driver, _ in set(_attached(pod, names, claims)) if driver)
 
 
-def _attached(pod: LivePod, claims: Claims) -> Iterator[tuple[str, str]]:
+def _attached(pod: LivePod, names: Iterable[str], claims: Claims) -> Iterator[tuple[str, str]]:
     """Each driver, with something that tells its volumes apart."""
     for volume in pod.spec.volumes:
         yield _in_tree_driver(volume), volume.name
-    for name in claims_of(pod):
+    for name in names:
         if (claim := claims.claims.get(name)) is None:
             continue
         if bound := claims.volumes.get(claim.body.spec.volume_name):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from apportion.adapters.fields import FieldError
 from apportion.adapters.kubernetes.decoding.inventory import Entry, Inventory
@@ -19,6 +19,8 @@ from apportion.adapters.kubernetes.translation.volumes.matching import (
     traits_of,
 )
 from apportion.spec.model.constraints import Selector
+
+_Key = TypeVar("_Key")
 
 
 class OpenClaim(NamedTuple):
@@ -46,6 +48,13 @@ def class_of_volume(volume: PersistentVolume) -> str:
     return volume.spec.storage_class_name if older is None else older
 
 
+def enter(index: dict[_Key, set[str]], key: _Key, name: str, *, present: bool) -> set[str]:
+    """Adds a name under a key, or takes it out. Returns those that are there now."""
+    names = index.setdefault(key, set())
+    (names.add if present else names.discard)(name)
+    return names or index.pop(key)
+
+
 def _claim_ref(volume: PersistentVolume) -> str | None:
     to = volume.spec.claim_ref
     return None if to is None else f"{to.namespace or 'default'}/{to.name}"
@@ -59,9 +68,9 @@ class Claims:
         self.volumes = inventory.of(PersistentVolume)
         self.classes = inventory.of(StorageClass)
         self.missing = inventory.missing
-        self._reserved: defaultdict[str, set[str]] = defaultdict(set)  # Volumes, by claimRef.
-        self._naming: defaultdict[str, set[str]] = defaultdict(set)  # Claims, by volumeName.
-        self._unclaimed: defaultdict[str, set[str]] = defaultdict(set)  # Volumes, by class.
+        self._reserved: dict[str, set[str]] = {}  # Volumes, by claimRef.
+        self._naming: dict[str, set[str]] = {}  # Claims, by volumeName.
+        self._unclaimed: dict[str, set[str]] = {}  # Volumes, by class.
         for entries in (self.claims, self.volumes):
             for name, entry in entries.items():
                 self.index(name, entry.body, present=True)
@@ -75,9 +84,7 @@ class Claims:
             index, key = self._reserved, claim
         else:
             index, key = self._unclaimed, class_of_volume(body)
-        (index[key].add if present else index[key].discard)(name)
-        if not index[key]:
-            del index[key]
+        enter(index, key, name, present=present)
 
     def tied_to(self, name: str, volume: PersistentVolume) -> set[str]:
         """The claims that name a volume, or that it names."""

@@ -21,6 +21,7 @@ from apportion.adapters.kubernetes.translation.volumes.claims import (
     OpenClaim,
     claims_of,
     class_of_volume,
+    enter,
 )
 from apportion.adapters.kubernetes.translation.volumes.contention import PLENTY, Contention, Want
 from apportion.adapters.kubernetes.translation.volumes.exclusion import Exclusion, excluding
@@ -52,7 +53,8 @@ class Volumes:
         self._inventory, self._claims = inventory, Claims(inventory)
         self._reaches = Reaches(nodes)
         self._pods: dict[str, LivePod] = {}  # Those that mount storage.
-        self._users: defaultdict[str, set[str]] = defaultdict(set)  # By claim.
+        self._users: dict[str, set[str]] = {}  # By claim.
+        self._mounters: dict[tuple[str, str], set[str]] = {}  # By claim and node.
         self._open: dict[str, OpenClaim] = {}  # Those that a waiting pod names.
         self._supplies: dict[str, Supply] = {}  # By class.
         self._contentions: dict[str, Contention] = {}
@@ -80,19 +82,14 @@ class Volumes:
         old = self._pods.pop(name, None)
         if pod and pod.spec.volumes:
             self._pods[name] = pod
-        for claim in claims_of(old) if old else ():
-            self._users[claim].discard(name)
-            self._note_users(claim)
-        for claim in claims_of(pod) if pod else ():
-            self._users[claim].add(name)
-            self._note_users(claim)
-
-    def _note_users(self, claim: str) -> None:
-        self._changed_claims.add(claim)
-        if not (users := self._users[claim]):
-            del self._users[claim]
-        elif len(users) <= 2:  # It may have begun or ceased to be shared.
-            self._stale |= users
+        for each, present in ((old, False), (pod, True)):
+            for claim in claims_of(each) if each else ():
+                self._changed_claims.add(claim)
+                # It may have begun or ceased to be shared.
+                if len(users := enter(self._users, claim, name, present=present)) <= 2:
+                    self._stale |= users
+                if each and (node := each.spec.node_name):
+                    self._stale |= enter(self._mounters, (claim, node), name, present=present)
 
     def put(self, name: str, old: Object | None, new: Object | None) -> None:
         """For one of STORAGE_KINDS, once the inventory has the change."""
@@ -190,10 +187,12 @@ class Volumes:
         if not pod.spec.volumes:
             return task
         request = {**task.request}
+        claims, node = claims_of(pod), pod.spec.node_name
         if self._limits:
-            attached = attachments(pod, self._claims)
+            # A volume is attached once to a node, so only the first of its pods there counts it.
+            own = (c for c in claims if not node or min(self._mounters[c, node]) == pod.name)
+            attached = attachments(pod, own, self._claims)
             request |= {resource: n for resource, n in attached.items() if resource in self._limits}
-        claims = claims_of(pod)
         shared = {claim for claim in claims if len(self._users.get(claim, ())) > 1}
         exclusions = {Exclusion(c, WHOLE_CLUSTER) for c in shared if self._claims.is_for_one_pod(c)}
         for class_name in {self._open[claim].class_name for claim in claims if claim in self._open}:
@@ -203,7 +202,7 @@ class Volumes:
         if request != task.request:
             task = replace(task, request=request)
         # Where a bound pod could go matters only if an owner could recreate it there.
-        if not pod.spec.node_name or pod.metadata.owner_references:
+        if not node or pod.metadata.owner_references:
             task = Mounts(pod, self._claims, self._supply, shared).constrain(task)
         if exclusions:
             task = excluding(task, exclusions)
