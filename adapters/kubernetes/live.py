@@ -22,7 +22,7 @@ from apportion.adapters.kubernetes.translation.budgets import read_budgets
 from apportion.adapters.kubernetes.translation.classes import default_class, read_classes
 from apportion.adapters.kubernetes.translation.cluster import TaskMaker, only_by_claim
 from apportion.adapters.kubernetes.translation.faults import alone, readable_task
-from apportion.adapters.kubernetes.translation.gangs.capacity import Capacity
+from apportion.adapters.kubernetes.translation.gangs.capacity import is_lasting
 from apportion.adapters.kubernetes.translation.gangs.hypernodes import Tiers
 from apportion.adapters.kubernetes.translation.gangs.lookup import EVERY
 from apportion.adapters.kubernetes.translation.gangs.tracker import GANG_KINDS, Gangs
@@ -49,9 +49,7 @@ class LiveCluster:
         self._reported: dict[str, Node] = {}
         self._tiers: Tiers | None = None
         self._nodes: dict[str, Node] = {}  # With the labels of their tiers.
-        self._capacity: Capacity | None = None
         self._pods: dict[str, LivePod] = {}
-        self._immovable: set[str] = set()
         self._inhabitants: defaultdict[str, set[str]] = defaultdict(set)  # By namespace.
         self._maker: TaskMaker | None = None
         self._stale: set[str] = set()
@@ -89,7 +87,7 @@ class LiveCluster:
         self._stale |= self.volumes.settle()
         if self.volumes.nodes is not self.setting.nodes:
             self.setting = replace(self.setting, nodes=self.volumes.nodes)
-        self._stale |= self._gangs.refresh(partial(self._could_run_whole, maker))
+        self._stale |= self._gangs.refresh(partial(maker.could_run_whole, self._nodes))
         for namespace in self._budgeted:
             pods = [self._pods[name] for name in self._inhabitants.get(namespace, ())]
             spent = read_budgets(self._inventory, pods).spent_by
@@ -143,12 +141,13 @@ class LiveCluster:
                 self._pods[name] = counted
                 self._inhabitants[counted.namespace].add(name)
         new = self._pods.get(name)
-        if new and new.is_immovable:
-            self._immovable.add(name)
-        else:
-            self._immovable.discard(name)
-        if any(each and each.is_immovable for each in (old, new)):
-            self._forget_capacity()
+        before, after = (each if each and is_lasting(each) else None for each in (old, new))
+        if (before and (before.spec, before.is_immovable)) != (
+            after and (after.spec, after.is_immovable)
+        ):
+            self._gangs.note_change(objects.Node, EVERY)
+            if self._maker:
+                self._maker.note_lasting({name: after})
         self._gangs.put(name, counted)
         self.volumes.put_pod(name, new)
 
@@ -183,7 +182,7 @@ class LiveCluster:
         if self._nodes_changed:
             self._label_nodes()
             self.volumes.put_nodes(dict(self._nodes))
-            self._forget_capacity()
+            self._gangs.note_change(objects.Node, EVERY)
             self._nodes_changed = False
             if self._maker and self._maker.only_by_claim != only_by_claim(inventory, self._nodes):
                 self._maker = None
@@ -192,7 +191,10 @@ class LiveCluster:
             self._maker, self._compactor, self._read = None, Compactor(), 0
         if self._maker is None:
             self._maker = TaskMaker(inventory, self._nodes, [], self._gangs)
-            self._forget_capacity()
+            self._maker.note_lasting(
+                {name: pod for name, pod in self._pods.items() if is_lasting(pod)}
+            )
+            self._gangs.note_change(objects.Node, EVERY)
             self.setting = replace(
                 self.setting,
                 classes=read_classes(inventory),
@@ -206,16 +208,6 @@ class LiveCluster:
             self._tiers, self._nodes = Tiers(self._inventory), {}
         for name in self._reported.keys() - self._nodes.keys():
             self._nodes[name] = self._tiers.labelled(self._reported[name])
-
-    def _forget_capacity(self) -> None:
-        self._capacity = None
-        self._gangs.note_change(objects.Node, EVERY)
-
-    def _could_run_whole(self, maker: TaskMaker, pod: LivePod, count: int) -> bool:
-        if self._capacity is None:
-            immovable = (self._pods[name] for name in self._immovable)
-            self._capacity = maker.capacity(self._nodes, immovable)
-        return self._capacity.holds(readable_task(pod, maker.task), count)
 
     def _task(self, maker: TaskMaker, pod: LivePod) -> Task:
         return readable_task(pod, lambda each: self.volumes.apply(each, maker.task(each)))

@@ -1,8 +1,8 @@
 """Puts the Cluster together from the inventory."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime
-from functools import cache
+from functools import partial
 
 from msgspec import ValidationError, convert
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from apportion.adapters.kubernetes.decoding.objects import (
     Metadata,
     Namespace,
     Pod,
+    PodStatus,
     Time,
 )
 from apportion.adapters.kubernetes.decoding.typos import is_our_name_misspelt
@@ -22,7 +23,7 @@ from apportion.adapters.kubernetes.translation.admission import Admission
 from apportion.adapters.kubernetes.translation.budgets import read_budgets
 from apportion.adapters.kubernetes.translation.classes import default_class, read_classes
 from apportion.adapters.kubernetes.translation.faults import leave_out_unreadable, readable_task
-from apportion.adapters.kubernetes.translation.gangs.capacity import Capacity
+from apportion.adapters.kubernetes.translation.gangs.capacity import Capacity, Load, is_lasting
 from apportion.adapters.kubernetes.translation.gangs.hypernodes import Tiers
 from apportion.adapters.kubernetes.translation.gangs.membership import Membership
 from apportion.adapters.kubernetes.translation.gangs.reading import ITSELF
@@ -43,6 +44,7 @@ from apportion.spec.model.amounts import Amounts
 from apportion.spec.model.cluster import SCHEDULER_NAME, Cluster, Deletion, Node, Task
 from apportion.spec.output.units import show_names
 
+_ABOVE_ALL = 2**31
 _RECREATING = ("ReplicaSet", "Deployment", "StatefulSet", "DaemonSet", "Job")
 
 
@@ -59,8 +61,8 @@ def build_cluster(inventory: Inventory) -> Cluster:
     )
     for pod in (*succeeded, *pods):
         gangs.put(pod.name, pod)
-    capacity = cache(lambda: maker.capacity(nodes, (pod for pod in pods if pod.is_immovable)))
-    gangs.refresh(lambda pod, count: capacity().holds(readable_task(pod, maker.task), count))
+    maker.note_lasting({pod.name: pod for pod in pods if is_lasting(pod)})
+    gangs.refresh(partial(maker.could_run_whole, nodes))
 
     def make(pod: LivePod) -> Task:
         return volumes.apply(pod, maker.task(pod))
@@ -103,7 +105,10 @@ class TaskMaker:
     ) -> None:
         self._inventory, self._gangs = inventory, gangs
         self.turn_to(pods)
-        self.quotas = Quotas(inventory, default_class(inventory))
+        self._classes, self._default_class = read_classes(inventory), default_class(inventory)
+        self.quotas = Quotas(inventory, self._default_class)
+        self._capacity = Capacity(self.quotas.ceilings)
+        self._uncounted: dict[str, LivePod] = {}
         self._demands = Demands()
         self._queues = Queues(inventory)
         labels = {name: each.body.metadata.labels for name, each in inventory.of(Namespace).items()}
@@ -115,10 +120,36 @@ class TaskMaker:
     def turn_to(self, pods: list[LivePod]) -> None:
         self.budgets = read_budgets(self._inventory, pods)
 
-    def capacity(self, nodes: Mapping[str, Node], immovable: Iterable[LivePod]) -> Capacity:
-        daemons = (readable_task(pod, self.task) for pod in immovable)
-        taken = ((task.node, task.request) for task in daemons if task.node)
-        return Capacity(nodes, taken, self.quotas.ceilings)
+    def note_lasting(self, pods: Mapping[str, LivePod | None]) -> None:
+        """None for one that is gone. They are counted only if somebody asks."""
+        for name, pod in pods.items():
+            if pod:
+                self._uncounted[name] = pod
+            else:
+                self._uncounted.pop(name, None)
+                self._capacity.put(name, None)
+
+    def could_run_whole(self, nodes: Mapping[str, Node], pod: LivePod, count: int) -> bool:
+        while self._uncounted:
+            name, lasting = self._uncounted.popitem()
+            self._capacity.put(name, self._load(lasting))
+        task = readable_task(pod, self.task)
+        priority = self._priority(task.class_name, task.priority)
+        return self._capacity.holds(nodes, task, priority, count)
+
+    def _load(self, pod: LivePod) -> Load | None:
+        spec = pod.spec
+        try:
+            demand = self._demands.of(spec, PodStatus())
+        except FieldError:
+            return None
+        own = self._priority(spec.priority_class_name, spec.priority)
+        quotas = self.quotas.charges(pod.namespace, spec, demand)
+        return Load(spec.node_name, _ABOVE_ALL if pod.is_immovable else own, demand.request, quotas)
+
+    def _priority(self, class_name: str, priority: int | None) -> int:
+        named = self._classes.get(class_name or self._default_class)
+        return (named.priority if named else 0) if priority is None else priority
 
     def task(self, pod: LivePod) -> Task:
         metadata, spec, namespace = pod.metadata, pod.spec, pod.namespace

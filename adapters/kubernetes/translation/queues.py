@@ -22,7 +22,7 @@ class Queues:
 
     def of(self, pod: LivePod, reading: Reading) -> tuple[str | None, str, int | None]:
         """Its queue, its class and its priority."""
-        first, second = pod.metadata, _inherited(reading)
+        first, second = pod.metadata, _inherited(reading) if reading.lineage.bodies else _NO_MARKS
         in_kai = second.labels.get(_KAI_QUEUE) or first.labels.get(_KAI_QUEUE)  # The owner's wins.
         if pod.origin.kind != "Pod":  # A workload's labels outrank its template's.
             first, second = second, first

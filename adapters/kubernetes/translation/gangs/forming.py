@@ -145,12 +145,9 @@ def _split(gang: _Gang, shape: Shape | None) -> list[tuple[str, _Gang]]:
         if (lacking := rule.needed - taken[rule.name]) > 0:
             gang.roles[rule.name] = max(gang.roles.get(rule.name, 0), lacking * rule.size)
     # Where any one subgroup is enough, each can start without the others.
+    follows = bool(others) or max(taken.total(), sum(rule.needed for rule in rules.values())) > 1
     for _, extra in extras:
-        extra.follows = (
-            bool(others)
-            or taken.total() > 1
-            or any(rule.needed > taken[rule.name] for rule in rules.values())
-        )
+        extra.follows = follows
     return extras
 
 

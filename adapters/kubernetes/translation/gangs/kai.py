@@ -11,10 +11,10 @@ from apportion.adapters.kubernetes.translation.gangs.membership import (
     Shape,
     annotation_field,
     checked_name,
+    with_topology,
 )
 from apportion.adapters.kubernetes.translation.gangs.topology import by_kai_constraint
 from apportion.adapters.kubernetes.translation.pods import LivePod
-from apportion.spec.model.constraints import Together
 
 _SUBGROUP = "kai.scheduler/subgroup-name"
 _DEEPEST = 16
@@ -47,27 +47,30 @@ def in_kai(pod: LivePod, lookup: Lookup) -> Membership | None:
     else:
         cause = f"{show(role)} is no subgroup of PodGroup {full} that can hold pods"
         raise FieldError(f"metadata.labels.{_SUBGROUP}", cause)
-    together: list[Together] = [*by_kai_constraint(name, spec.topology_constraint, lookup, field)]
-    for each in branch.path:
-        together += by_kai_constraint(
-            f"{name}/{each.name}", each.topology_constraint, lookup, field
-        )
     # Where any one subgroup at the top is enough, each can start without the others.
-    is_free = spec.min_sub_group in (0, 1) and branch.stage == "".join(
-        e.name for e in branch.path[:1]
+    is_free = spec.min_sub_group in (0, 1) and any(
+        top.name == branch.stage for top in branch.path[:1]
     )
-    return Membership(
+    member = Membership(
         group=full,
         is_gang=True,
         shape=tree.shapes[branch.stage],
         stage=branch.stage,
         follows=bool(branch.stage) and not is_free,
         role=role,
-        together=tuple(together),
         class_name=spec.priority_class_name,
         queue=spec.queue,
         opts_out=spec.preemptibility == "non-preemptible",
     )
+    scopes: dict[str, KaiSpec | KaiSubGroup] = {
+        name: spec,
+        **{f"{name}/{each.name}": each for each in branch.path},
+    }
+    for scope, own in scopes.items():
+        member = with_topology(
+            member, by_kai_constraint(scope, own.topology_constraint, lookup, field)
+        )
+    return member
 
 
 def _tree(spec: KaiSpec) -> _Tree:

@@ -15,8 +15,10 @@ from apportion.adapters.kubernetes.translation.gangs.membership import (
     Shape,
     annotation_field,
     checked_name,
+    faulted,
     parsed,
     positive,
+    with_topology,
 )
 from apportion.adapters.kubernetes.translation.gangs.topology import node_label
 from apportion.adapters.kubernetes.translation.gangs.volcano import in_volcano
@@ -93,22 +95,21 @@ def _in_native(pod: LivePod, lookup: Lookup) -> Membership | None:
     if (group := lookup.get(NativeGroup, full := f"{pod.namespace}/{name}")) is None:
         return Membership(group=full, is_gang=True)
     spec, policy = group.spec, group.spec.scheduling_policy
-    if spec.parent_composite_pod_group_name:
-        raise FieldError(
-            f"PodGroup {full}: spec.parentCompositePodGroupName", "it is not evaluated"
-        )
-    field = f"PodGroup {full}: spec.schedulingConstraints.topology"
-    keys = (node_label(each.key, field) for each in spec.scheduling_constraints.topology)
     minimum = policy.gang.min_count if policy.gang else None
     if policy.basic is not None and goes_as_one(spec):
         minimum = 1
-    return Membership(
+    member = Membership(
         group=full,
         is_gang=policy.basic is None or minimum is not None,
         shape=Shape(minimum, indivisible=goes_as_one(spec)) if minimum else None,
-        together=tuple(Together(name, key) for key in keys),
         class_name=spec.priority_class_name,
     )
+    if spec.parent_composite_pod_group_name:
+        field = f"PodGroup {full}: spec.parentCompositePodGroupName"
+        return faulted(member, FieldError(field, "it is not evaluated"))
+    field = f"PodGroup {full}: spec.schedulingConstraints.topology"
+    keys = (node_label(each.key, field) for each in spec.scheduling_constraints.topology)
+    return with_topology(member, (Together(name, key) for key in keys))
 
 
 class _TaskGroup(Part, frozen=True):

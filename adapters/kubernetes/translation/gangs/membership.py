@@ -1,10 +1,13 @@
 """What one pod's markers and owners say of it, before it is seen beside the other members."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from apportion.adapters.fields import FieldError, show
 from apportion.adapters.kubernetes.decoding.annotations import KEY_OF
@@ -48,6 +51,30 @@ class Membership(Struct, frozen=True, kw_only=True):
     queue: str = ""
     opts_out: bool | None = None
     unsupported: tuple[str, ...] = ()
+
+
+def faulted(member: Membership, error: FieldError) -> Membership:
+    fault = f"{error}; {error.fix}" if error.fix else str(error)
+    return replace(member, unsupported=(*member.unsupported, fault))
+
+
+def with_topology(member: Membership, entries: Iterable[Together]) -> Membership:
+    """A fault in them keeps a pod from starting. One that runs keeps its gang and its class."""
+    try:
+        more = tuple(entries)
+    except FieldError as error:
+        return faulted(member, error)
+    return replace(member, together=_distinct(member.together + more)) if more else member
+
+
+def _distinct(entries: Iterable[Together]) -> tuple[Together, ...]:
+    """Given from the widest group down: a narrower one need not repeat what that requires."""
+    kept, required = [], defaultdict[str, list[str]](list)
+    for each in dict.fromkeys(entries):
+        if not any(f"{each.group}/".startswith(f"{group}/") for group in required[each.key]):
+            kept.append(each)
+            required[each.key] += [each.group] * each.required
+    return tuple(kept)
 
 
 def annotation_field(attribute: str) -> str:

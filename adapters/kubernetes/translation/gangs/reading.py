@@ -17,8 +17,13 @@ from apportion.adapters.kubernetes.translation.gangs.inference import (
 )
 from apportion.adapters.kubernetes.translation.gangs.lookup import Lookup
 from apportion.adapters.kubernetes.translation.gangs.markers import marked
-from apportion.adapters.kubernetes.translation.gangs.membership import Membership, annotation_field
-from apportion.adapters.kubernetes.translation.gangs.topology import by_kai, by_kueue, distinct
+from apportion.adapters.kubernetes.translation.gangs.membership import (
+    Membership,
+    annotation_field,
+    faulted,
+    with_topology,
+)
+from apportion.adapters.kubernetes.translation.gangs.topology import by_kai, by_kueue
 from apportion.adapters.kubernetes.translation.owners.batch import INDEX
 from apportion.adapters.kubernetes.translation.pods import LivePod
 from apportion.spec.model.constraints import Together
@@ -55,16 +60,15 @@ class Reading(NamedTuple):
 def read_pod(pod: LivePod, lookup: Lookup) -> Reading:
     """Depends on the pod's namespace, labels, annotations, owners and scheduling group alone."""
     lineage = lineage_of(pod, lookup)
+    marker = None
     try:
         marker = marked(pod, lookup)
         wish = wish_in((*(each.metadata for each in lineage.bodies), pod.metadata))
-        guess = inferred(pod, lineage, wish, lookup)
-        member = _both(marker, guess) if marker else guess.membership
-        if together := distinct(_topology(pod, member, guess, lineage, lookup)):
-            member = replace(member, together=together)
     except FieldError as error:
-        fault = f"{error}; {error.fix}" if error.fix else str(error)
-        return Reading(Membership(unsupported=(fault,)), lineage)
+        return Reading(faulted(marker or Membership(), error), lineage)
+    guess = inferred(pod, lineage, wish, lookup)
+    member = _both(marker, guess) if marker else guess.membership
+    member = with_topology(member, _topology(pod, member, guess, lineage, lookup))
     for warning in _without_effect(pod, lineage, marker, wish):
         lookup.inventory.warn(warning)
     kind = lineage.owner.kind if lineage.owner and lineage.body is None else None
@@ -107,7 +111,6 @@ def _both(marker: Membership, guess: Inferred) -> Membership:
 def _topology(
     pod: LivePod, member: Membership, guess: Inferred, lineage: Lineage, lookup: Lookup
 ) -> Iterator[Together]:
-    yield from member.together
     owner, marks = lineage.bodies[0].metadata if lineage.bodies else None, pod.metadata.annotations
     if marks == NO_ANNOTATIONS and (owner is None or owner.annotations == NO_ANNOTATIONS):
         return

@@ -1,7 +1,7 @@
 """Requests for topology in the annotations of Kueue and of KAI, as groups that stay in a domain."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -40,16 +40,6 @@ def node_label(text: str, field: str) -> str:
     if not _LABEL.fullmatch(text):
         raise FieldError(field, f"{show(text)} is not the key of a label")
     return text
-
-
-def distinct(entries: Iterable[Together]) -> tuple[Together, ...]:
-    """Given from the widest group down: a narrower one need not repeat what that requires."""
-    kept: list[Together] = []
-    for each in dict.fromkeys(entries):
-        wider = (other.group for other in kept if other.required and other.key == each.key)
-        if not any(f"{each.group}/".startswith(f"{group}/") for group in wider):
-            kept.append(each)
-    return tuple(kept)
 
 
 def by_kueue(job: str, pod: Metadata, position: Position, lookup: Lookup) -> Iterator[Together]:

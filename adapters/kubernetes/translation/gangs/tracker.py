@@ -75,7 +75,7 @@ class Gangs:
         return self._readings.get(pod, _NOTHING)
 
     def seat(self, pod: str) -> Seat:
-        formed = self._formed.get(self.reading(pod).membership.group)
+        formed = self._formed.get(self._readings.get(pod, _NOTHING).membership.group)
         return formed.seats.get(pod, _NO_SEAT) if formed else _NO_SEAT
 
     def put(self, name: str, pod: LivePod | None) -> None:

@@ -20,6 +20,7 @@ from apportion.adapters.kubernetes.translation.gangs.membership import (
     SubgroupRule,
     annotation_field,
     checked_name,
+    with_topology,
 )
 from apportion.adapters.kubernetes.translation.owners.volcano import task_of
 from apportion.adapters.kubernetes.translation.pods import LivePod
@@ -43,29 +44,27 @@ def in_volcano(pod: LivePod, lookup: Lookup) -> Membership | None:
     checked_name(name, annotation_field("group" if marks.group else "volcano_group"))
     if (group := lookup.get(VolcanoGroup, full := f"{pod.namespace}/{name}")) is None:
         return Membership(group=full, is_gang=True)
-    spec = group.spec
+    spec, field = group.spec, f"PodGroup {full}: spec"
     try:
-        together = tuple(_within_tiers(name, spec.network_topology, lookup))
-        subgroup = None
-        if found := _subgroup(spec, pod.metadata.labels):
-            subgroup = found[0].name, found[1]
-            together += (
-                *_within_tiers("/".join((name, *subgroup)), found[0].network_topology, lookup),
-            )
-        shape = lookup.derived(_shape, spec)
+        shape, found = lookup.derived(_shape, spec), _subgroup(spec, pod.metadata.labels)
     except FieldError as error:
-        raise FieldError(f"PodGroup {full}: spec.{error.field}", error.cause) from None
-    return Membership(
+        raise error.under(field) from None
+    member = Membership(
         group=full,
         is_gang=True,
         shape=shape,
         role=checked_name(task_of(pod.metadata), annotation_field("volcano_task")),
-        subgroup=subgroup,
-        together=together,
+        subgroup=(found[0].name, found[1]) if found else None,
         class_name=spec.priority_class_name,
         queue=spec.queue,
         opts_out=opts_out_of_volcano(group.metadata),
     )
+    member = with_topology(member, _within_tiers(name, spec.network_topology, lookup, field))
+    if found is None:
+        return member
+    policy, field = found[0], f"{field}.subGroupPolicy"
+    own = _within_tiers(f"{name}/{policy.name}/{found[1]}", policy.network_topology, lookup, field)
+    return with_topology(member, own)
 
 
 def _shape(spec: VolcanoSpec) -> Shape:
@@ -94,7 +93,9 @@ def _subgroup(spec: VolcanoSpec, labels: Labels) -> tuple[SubGroupPolicy, str] |
     return None
 
 
-def _within_tiers(group: str, wanted: NetworkTopology | None, lookup: Lookup) -> Iterator[Together]:
+def _within_tiers(
+    group: str, wanted: NetworkTopology | None, lookup: Lookup, field: str
+) -> Iterator[Together]:
     """Volcano takes the lowest tier that has room, so those below the highest are preferred."""
     if wanted is None:
         return
@@ -113,5 +114,5 @@ def _within_tiers(group: str, wanted: NetworkTopology | None, lookup: Lookup) ->
     if not (allowed := [tier for tier in reversed(tiers) if tier <= highest]):
         tier = show(name) if name else f"{highest} or below"
         lack = lookup.inventory.missing(f"has no HyperNode of tier {tier}", "hypernodes")
-        raise FieldError("networkTopology", lack)
+        raise FieldError(f"{field}.networkTopology", lack)
     yield from (Together(group, tier_label(tier), tier == allowed[0]) for tier in allowed)

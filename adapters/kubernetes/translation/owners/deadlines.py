@@ -1,13 +1,15 @@
 """How long a pod may run, by its own `activeDeadlineSeconds` and by those of its owners."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from apportion.adapters.kubernetes.decoding.frameworks import KubeflowJob
 from apportion.adapters.kubernetes.decoding.workloads import BatchJob, PodOwner
 from apportion.adapters.kubernetes.translation.pods import LivePod
 
 
-def max_runtime(pod: LivePod, owners: Iterable[PodOwner]) -> int | None:
+def max_runtime(pod: LivePod, owners: Sequence[PodOwner]) -> int | None:
+    if not owners and pod.job_deadline is None:
+        return pod.spec.active_deadline_seconds
     limits = [pod.spec.active_deadline_seconds, pod.job_deadline]
     limits += (_left(pod, owner) for owner in owners)
     return min((max(1, each) for each in limits if each is not None), default=None)
