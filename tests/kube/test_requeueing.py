@@ -211,3 +211,8 @@ def test_the_role_may_only_suspend_and_resume(cluster, scheduler, scheduler_kube
         scheduler.start()
         stale = {"metadata": {"annotations": {"apportion/epoch": "1"}}, "spec": {"suspend": True}}
         assert "a newer apportion leader" in refusal("train", stale)
+        # A Job that max_runtime has ended keeps its old epoch, which must not stop its user.
+        ended = job("ended", 1, suspend=True)
+        ended["metadata"]["annotations"] = {"apportion/epoch": "1"}
+        cluster.create(ended)
+        cluster.patch("Job", "ended", {"spec": {"suspend": False}})

@@ -2,7 +2,7 @@
 
 import pytest
 
-from apportion.service.kube.effects.owners import KINDS
+from apportion.service.kube.stops.owners import KINDS
 from support.kube.cluster import ignoring, node, path_of, pod
 from support.kube.jobs import SUSPENDED
 from support.kube.plane import wait_for

@@ -8,9 +8,10 @@ from apportion.core.cycle import Outcome
 from apportion.core.explain.readers import reader_of
 from apportion.core.state.backlog import unit_of
 from apportion.core.state.observed.cooldowns import job_of
-from apportion.service.kube.effects.binder import Bind, Stop
-from apportion.service.kube.effects.victims import Victims
+from apportion.service.kube.effects.binder import Bind
 from apportion.service.kube.feed import Feed
+from apportion.service.kube.stops.stopper import Stop
+from apportion.service.kube.stops.victims import Victims
 from apportion.service.kube.writes import Note
 from apportion.service.reservation_changes import Change, reservation_changes
 from apportion.spec.model import events as kinds

@@ -1,4 +1,4 @@
-"""What lets a job that is stopped return unharmed, and the thread that finishes that."""
+"""Finishes what stops have left open: owners to resume, and pods to be counted again."""
 
 import logging
 import threading
@@ -6,11 +6,10 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from apportion.adapters.kubeapi import ApiError, Client, KubeError
-from apportion.service.kube.effects.job_tracking import JobTracking
-from apportion.service.kube.effects.owners import KINDS
-from apportion.service.kube.effects.suspension import Suspensions
-from apportion.service.kube.writes import Note, Writer
+from apportion.adapters.kubeapi import ApiError, KubeError
+from apportion.service.kube.stops.job_tracking import JobTracking
+from apportion.service.kube.stops.owners import KINDS
+from apportion.service.kube.stops.suspension import Suspensions
 
 _PAUSE = 0.5
 _MOST_PER_SECOND = 20  # Looks at suspended owners.
@@ -19,17 +18,11 @@ _RETRY_AFTER = 5.0
 _log = logging.getLogger(__name__)
 
 
-class Requeueing:
+class Resumer:
     def __init__(
-        self,
-        client: Client,
-        writer: Writer,
-        *,
-        leads: Callable[[], bool],
-        announce: Callable[[Note], None],
+        self, suspensions: Suspensions, tracking: JobTracking, leads: Callable[[], bool]
     ) -> None:
-        self.suspensions = Suspensions(client, writer, announce)
-        self.tracking = JobTracking(client, writer)
+        self._suspensions, self._tracking = suspensions, tracking
         self._leads, self._closed = leads, threading.Event()
         self._failures: dict[str, str] = {}
 
@@ -38,8 +31,8 @@ class Requeueing:
 
     def run(self) -> None:
         """Until it is closed."""
-        searches = {kind: partial(self.suspensions.find_marked, kind) for kind in KINDS}
-        searches["Pod"] = partial(self.tracking.find_untracked)
+        searches = {kind: partial(self._suspensions.find_marked, kind) for kind in KINDS}
+        searches["Pod"] = partial(self._tracking.find_untracked)
         due = dict.fromkeys(searches, 0.0)
         while self._leads():
             for kind, search in searches.items():
@@ -48,9 +41,9 @@ class Requeueing:
                     due[kind] = time.monotonic() + (
                         _SEARCH_AGAIN_AFTER if is_done else _RETRY_AFTER
                     )
-            self.tracking.track_again()
-            for uid in self.suspensions.watched():
-                self._try("resume a job", partial(self.suspensions.resume_if_due, uid))
+            self._tracking.track_again()
+            for uid in self._suspensions.watched():
+                self._try("resume a job", partial(self._suspensions.resume_if_due, uid))
                 if self._closed.wait(1 / _MOST_PER_SECOND) or not self._leads():
                     return
             if self._closed.wait(_PAUSE):

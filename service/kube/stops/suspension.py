@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from apportion.adapters.kubeapi import ApiError, Client
 from apportion.adapters.kubeapi.discovery import Discovery
-from apportion.service.kube.effects.owners import (
+from apportion.service.kube.stops.owners import (
     KINDS,
     Body,
     Owner,
@@ -139,9 +139,10 @@ class Suspensions:
         return owner._replace(body=body) if body and is_same else None
 
     def _pods(self, owner: Owner, selector: str) -> list[Body]:
+        """From the server's cache, as its store would read every pod of the namespace."""
         path = f"/api/v1/namespaces/{owner.body.metadata.namespace}/pods"
         unfinished = "status.phase!=Succeeded,status.phase!=Failed"
-        query = {"labelSelector": selector, "fieldSelector": unfinished}
+        query = {"labelSelector": selector, "fieldSelector": unfinished, "resourceVersion": "0"}
         return read_all(self._client, path, query)
 
     def _set(self, owner: Owner, *, suspended: bool | None, mark: str | None) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from apportion.adapters.kubeapi import Client, KubeError
-from apportion.service.kube.effects.owners import Body, read, read_all
+from apportion.service.kube.stops.owners import Body, read, read_all
 from apportion.service.kube.writes import JOB_TRACKING, UNTRACKED, Note, Ref, Writer
 
 _ATTEMPTS = 3

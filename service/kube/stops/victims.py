@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
-from apportion.service.kube.effects.binder import Stop
+from apportion.service.kube.stops.stopper import Stop
 from apportion.spec.model.cluster import Task
 
 
