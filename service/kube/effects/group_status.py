@@ -32,6 +32,7 @@ class _Record:
     uid: str
     owner_names_us: bool | None = None
     written: Status | None = None
+    sent: Status | None = None  # It may have been written though no answer came.
     written_over: str = ""  # The version.
     is_contested: bool = False
 
@@ -80,12 +81,15 @@ class GroupStatus:
         if record.is_contested or version == record.written_over:
             return
         # Only Volcano's scheduler writes conditions. It looks after every group, ours too.
+        if group.status == record.sent:
+            record.written = record.sent
         is_overwritten = bool(group.status.phase) and record.written not in (None, group.status)
         record.is_contested = is_overwritten or bool(group.status.conditions)
         status = status_of(group.spec.min_member, members)
         if record.is_contested or status == group.status:
             return
         if self._is_ours(group, members, record) and self._take_turn():
+            record.sent = status
             counts = {key: getattr(status, key) for key in ("running", "succeeded", "failed")}
             self._writer.patch(
                 _path(

@@ -58,7 +58,7 @@ class NodeHolds:
         self._client, self._feed, self._announce = client, feed, announce
         self._facts = feed.leader.books.state.facts
         self._writer = HoldWriter(HoldMarks(client, writer.patch, namespace), leads)
-        self._nominees: dict[Ref, int | None] = {}  # Since when each waits only for a volume.
+        self._held: dict[str, int | None] = {}  # By node, since when only a volume is awaited.
         self._preemptions: dict[str, _Preemption] = {}  # By job.
         self._losses: dict[Ref, int] = {}
         self._surprises: deque[str] = deque(maxlen=1000)  # Uids.
@@ -70,8 +70,7 @@ class NodeHolds:
     def review(self, now: int) -> list[RoomTaken]:
         """Call it before each cycle, which must not evict again for the tasks that it returns."""
         if self._is_new:
-            nominated = (task.name for task in self._facts.tasks.values() if task.nominated)
-            self._nominees, self._is_new = dict.fromkeys(map(self._feed.ref, nominated)), False
+            self._held, self._is_new = dict.fromkeys(self._nominated()), False
         self._losses = {pod: count for pod, count in self._losses.items() if self._waits(pod)}
         rests = [each for lost in self._lost(now) for each in self._count_loss(lost.pods, now)]
         self._hold(now)
@@ -82,14 +81,16 @@ class NodeHolds:
         state, now = outcome.before, outcome.before.now
         evicting = {unit_of(state.works[each.for_task].task) for each in outcome.evicted.values()}
         starts: defaultdict[str, dict[Ref, str]] = defaultdict(dict)
+        for_pods, for_volumes = set(), set()
         for work, event in outcome.placed.items():
-            pod = self._feed.ref(work.name)
-            if any(name in self._facts.tasks for name in event.after):
-                self._nominees[pod] = None
+            if event.after == (AWAITS_VOLUME,):
+                for_volumes.add(event.node)
+            elif any(name in state.works for name in event.after):
+                for_pods.add(event.node)
                 if (job := unit_of(work.task)) in evicting:
-                    starts[job][pod] = event.node
-            elif event.after == (AWAITS_VOLUME,) and pod in self._nominees:
-                self._nominees[pod] = self._nominees[pod] or now
+                    starts[job][self._feed.ref(work.name)] = event.node
+        self._held |= {node: self._held[node] or now for node in for_volumes & self._held.keys()}
+        self._held |= dict.fromkeys(for_pods)
         self._hold(now)
         wanted = {node for nodes in starts.values() for node in nodes.values()}
         bound = _by_node(state.cluster.tasks.values(), wanted)
@@ -102,22 +103,21 @@ class NodeHolds:
         return gates
 
     def _waits(self, pod: Ref) -> bool:
-        found = self._feed.current(pod)
-        return found is not None and not found.bound and pod.name in self._facts.tasks
+        found = self._facts.tracked.get(pod.name)
+        return found is not None and not found.seen.task.node and self._feed.ref(pod.name) == pod
 
-    def _node_of(self, pod: Ref) -> str | None:
-        """Where it is nominated, or where its bind is under way."""
-        task = self._facts.tasks[pod.name] if self._waits(pod) else None
-        return (task.node or task.nominated) if task else None
+    def _nominated(self) -> set[str]:
+        """A nomination lasts until the bind is seen, and may pass from one task to another."""
+        return {each.nominated for each in self._facts.tracked.values() if each.nominated}
 
     def _hold(self, now: int) -> None:
-        nodes = set()
-        for pod, since in list(self._nominees.items()):
-            node = self._node_of(pod)
-            if node and (since is None or now < since + _FOR_A_VOLUME):
-                nodes.add(node)
-            else:
-                del self._nominees[pod]
+        nominated = self._nominated() if self._held else set()
+        self._held = {
+            node: since
+            for node, since in self._held.items()
+            if node in nominated and (since is None or now < since + _FOR_A_VOLUME)
+        }
+        nodes = set(self._held)
         soon = now + _BEFORE_A_PROMISE + self._feed.leader.books.policy.tick
         for promise in self._facts.promises.values():
             nodes.update(promise.nodes.values() if promise.due <= soon else ())
@@ -171,7 +171,8 @@ class NodeHolds:
         rest = min(_FIRST_REST << min(earlier - 1, 10), _LONGEST_REST) if earlier else 0
         message = "A pod of another scheduler took the room that was freed for this job"
         message += f" again, so it rests for {show_duration(rest)}" if rest else ""
-        self._announce(Note(pods[0], "RoomTaken", message, now, warning=True))
+        if pod := next(filter(self._feed.current, pods), None):
+            self._announce(Note(pod, "RoomTaken", message, now, warning=True))
         return [RoomTaken(at=now, task=pod.name, until=now + rest) for pod in pods if rest]
 
 
