@@ -19,8 +19,6 @@ from apportion.adapters.kubernetes.served import Served, name_in, read_served
 from apportion.service.kube.writes import Ref, Showing
 
 _NO_CONDITION = Condition()
-# Only for the queue and the class that their labels give their pods.
-_WORKLOADS = Resource("batch/v1", "Job", "jobs"), Resource("apps/v1", "Deployment", "deployments")
 
 
 class Seen(NamedTuple):
@@ -86,7 +84,7 @@ class Informer:
         self._scheduler_name = scheduler_name
         self._inboxes: list[_Inbox] = []
         self._watchers: list[Watcher] = []
-        for versions in by_kind((*_WORKLOADS, *RESOURCES)).values():
+        for versions in by_kind(RESOURCES).values():
             resource = versions[0]
             if kind := type_of(resource.api_version, resource.kind):
                 self._inboxes.append(inbox := _Inbox(kind, wake))

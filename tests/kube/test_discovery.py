@@ -14,6 +14,7 @@ from support.kube.cluster import ignoring, node, path_of, pod
 from support.kube.plane import wait_for
 
 KUEUE, PLURAL = "kueue.x-k8s.io", "workloadpriorityclasses"
+HIGH = {f"{KUEUE}/priority-class": "high"}
 READ = [Resource(f"{KUEUE}/{v}", "WorkloadPriorityClass", PLURAL, True) for v in ("v3", "v2")]
 
 
@@ -162,13 +163,29 @@ def test_the_path_of_an_object_is_one_that_the_server_answers(cluster):
     assert discovery.path_of("absent.example.com", "things", "default/p") is None
 
 
-def test_a_snapshot_says_what_it_cannot_read(cluster, definition, plane):
-    cluster.create(node("n"))
-    assert read_live_cluster(plane.kubeconfig, None, []).warnings == ()
-    definition.serve("v9")
-    (warning,) = read_live_cluster(plane.kubeconfig, None, []).warnings
-    assert f"{PLURAL}.{KUEUE} is served only as {KUEUE}/v9" in warning
-    nobody = plane.write_kubeconfig({"token": plane.token, "as": "nobody"})
+def test_a_snapshot_reads_an_older_version_and_says_what_it_cannot_read(cluster, definition, plane):
+    cluster.create(node("n"), pod("p", labels=HIGH))
+    assert read_live_cluster(plane.kubeconfig, None, []).tasks["default/p"].priority != 77
     definition.serve("v1beta1")
-    with pytest.raises(InputError, match="may not list nodes"):
+    definition.add("v1beta1", "high")
+    assert read_live_cluster(plane.kubeconfig, None, []).tasks["default/p"].priority == 77
+    nobody = plane.write_kubeconfig({"token": plane.token, "as": "nobody"})
+    with pytest.raises(InputError, match=f"may not list .*{PLURAL}.{KUEUE}"):
         read_live_cluster(nobody, None, [])
+    definition.serve("v9")
+    warnings = "\n".join(read_live_cluster(plane.kubeconfig, None, []).warnings)
+    assert f"{PLURAL}.{KUEUE} is served only as {KUEUE}/v9" in warnings
+
+
+def test_the_scheduler_goes_on_past_a_version_that_it_cannot_read_and_finds_a_later_one(
+    cluster, definition, scheduler, kubelet
+):
+    definition.serve("v9")
+    cluster.create(node("n"), pod("first", gpus=8))
+    scheduler.start()
+    cluster.wait_until_bound("first")
+    assert f"{PLURAL}.{KUEUE} is served only as {KUEUE}/v9" in scheduler.log
+    cluster.create(pod("urgent", gpus=8, labels=HIGH))
+    definition.serve("v1beta1")
+    definition.add("v1beta1", "high")
+    cluster.wait_until_bound("urgent")

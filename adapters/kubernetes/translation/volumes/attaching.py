@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from apportion.adapters.kubernetes.decoding.inventory import Inventory
 from apportion.adapters.kubernetes.decoding.storage import CSINode, VolumeSpec
 from apportion.adapters.kubernetes.translation.pods import LivePod
-from apportion.adapters.kubernetes.translation.volumes.claims import Claims, claims_of
+from apportion.adapters.kubernetes.translation.volumes.claims import Claims
 from apportion.spec.model.amounts import ATTACHABLE
 
 # In-tree disks are served by CSI drivers: the field of a volume, the provisioner, and the driver.

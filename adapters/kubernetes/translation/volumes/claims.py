@@ -1,6 +1,5 @@
 """What has become of each claim: it has a volume, it waits for its first pod, or it is unusable."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 

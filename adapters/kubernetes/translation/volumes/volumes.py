@@ -1,6 +1,5 @@
 """Applies a pod's volumes to its task, and knows which tasks a change of storage makes stale."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
