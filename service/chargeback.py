@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from apportion.core.cycle import Outcome
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
-from apportion.spec.model.amounts import CPU, SLOTS, split_pool
+from apportion.spec.model.amounts import CPU, SLOTS, Amounts, is_volume_count, split_pool
 from apportion.spec.model.events import Borrowed, Covered, Evicted, Placed
 
 _KINDS = {
@@ -103,7 +103,7 @@ class Chargeback(Collector):
         whose = self._whose(state, work)
         return tuple(
             ((*whose, self._resource(state, key)), amount * times)
-            for key, amount in work.request.items()
+            for key, amount in without_volumes(work.request).items()
             if key != SLOTS
         )
 
@@ -133,6 +133,11 @@ class Chargeback(Collector):
                 continue
             for labels, amount in self._losses.pop(name).amounts:
                 self._totals["lost"][labels] += amount
+
+
+def without_volumes(amounts: Amounts) -> Amounts:
+    """A count of volumes is room on a node, and nothing that a tenant holds."""
+    return {key: amount for key, amount in amounts.items() if not is_volume_count(key)}
 
 
 def in_units(key: str, amount: int) -> float:

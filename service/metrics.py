@@ -16,7 +16,7 @@ from apportion.core.explain.report import tenant_uses
 from apportion.core.explain.waiting import why_waiting
 from apportion.core.state.state import State
 from apportion.core.state.work import Work
-from apportion.service.chargeback import Chargeback, in_units
+from apportion.service.chargeback import Chargeback, in_units, without_volumes
 from apportion.service.reservation_changes import Change, reservation_changes
 from apportion.sim.metrics.fairness import fairness_now
 from apportion.spec.model.amounts import SLOTS, add_to
@@ -174,14 +174,14 @@ class Metrics(Collector):
 
     def _measure_holdings(self, outcome: Outcome, values: _Values) -> None:
         state = outcome.before
-        for key, amount in state.nodes.totals.items():
+        for key, amount in without_volumes(state.nodes.totals).items():
             values["capacity"][(key,)] = in_units(key, amount)
         for use in tenant_uses(outcome):
             tenant = self._tenant(use.tenant, named=use.tenant in state.policy.tenants)
             values["tenant_share"][(tenant,)] += state.share(use.after) / state.whole_share
             kinds = {"held": use.after, "guarantee": use.guarantee, "limit": use.limit}
             for kind, amounts in kinds.items():
-                for key, amount in amounts.items():
+                for key, amount in without_volumes(amounts).items():
                     is_named = key in use.guarantee or key in use.limit
                     resource = key if is_named else self._resource_in(state, key)
                     values[f"tenant_{kind}"][tenant, resource] += in_units(key, amount)
@@ -192,7 +192,7 @@ class Metrics(Collector):
                 add_to(own[work.tenant.name], work.request)
                 add_to(by_class[self._whose(state, work)], work.request)
         for whose, amounts in by_class.items():
-            for key, amount in amounts.items():
+            for key, amount in without_volumes(amounts).items():
                 values["class_held"][*whose, self._resource_in(state, key)] += in_units(key, amount)
         waiting = {job.tenant.name for job in why_waiting(outcome)}
         shares = {name: state.share(own[name]) / state.whole_share for name in waiting}

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from apportion.core.state.fold import fold
 from apportion.service.audit.usage import Meter, Window
 from apportion.service.metrics import MOST_CLASSES, MOST_RESOURCES, MOST_TENANTS, OTHER
-from apportion.spec.model.cluster import Deletion, PriorityClass
+from apportion.spec.model.amounts import ATTACHABLE
+from apportion.spec.model.cluster import Deletion, Node, PriorityClass
 from apportion.spec.model.events import Released, Submitted
 from support.build import GPU, NOW, cluster, node, pod
 from support.service.desk import Desk
@@ -112,6 +113,14 @@ def test_made_up_names_neither_grow_the_series_nor_crowd_out_real_ones():
         zip(*used, strict=True), (MOST_CLASSES, MOST_RESOURCES, MOST_TENANTS), strict=True
     ):
         assert len(set(values) - {OTHER}) == most
+
+
+def test_a_count_of_volumes_is_in_no_metric():
+    volumes = {f"{ATTACHABLE}csi-disk": 1, "cpu": 1000}
+    desk = Desk(cluster(Node("n", volumes), replace(pod("a/x", on="n"), request=volumes)))
+    after(desk, 0)
+    assert desk.samples("capacity") == {("cpu",): 1}
+    assert ATTACHABLE not in desk.metrics.render().decode()
 
 
 class Audited(Desk):
