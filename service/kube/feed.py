@@ -48,7 +48,6 @@ class Feed:
         events += (seen.TaskGone(at=now, task=name, uid=uid) for name, uid in departed)
         events += (*self._setting(now), *self._pods(now, changed), *failures)
         self.leader.observe(now, events)
-        self.renew_stand_ins(now)
 
     def renew_stand_ins(self, now: int) -> None:
         """The room that one has held passes to the pod that it stood for."""

@@ -118,11 +118,12 @@ class Leadership:
 
     def observe(self, now: int, policy: Policy) -> State:
         self._feed.catch_up(now, policy, self._failures(now))
+        self._feed.renew_stand_ins(now)
         if taken := self._holds.review(now):
             self._leader.observe(now, taken)
         for members in undo(self._feed, self._leader.stop_stranded(now)):
             self.binder.stop(members, all_or_none=False)
-        self._feed.renew_stand_ins(now)
+            self._feed.renew_stand_ins(now)
         return self._leader.books.state_at(now)
 
     def apply(self, outcome: Outcome) -> Outcome:

@@ -106,7 +106,7 @@ def test_budgets_of_evictions_and_past_use_outlive_a_restart(cluster, scheduler,
     scheduler.stop()
     cluster.create(pod("second", **urgent))
     scheduler.start()
-    wait_until_told(cluster, "second", "`eviction_budget` of default allows 0", "lab")
+    wait_until_told(cluster, "second", "`eviction_budget` of another tenant allows 0", "lab")
     assert scheduler.metric("tenant_held", tenant="default", resource=GPU) == 4
 
     scheduler.stop()
