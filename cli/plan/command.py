@@ -63,7 +63,7 @@ def plan(
 
     \b
       apportion plan --kubeconfig ~/.kube/config
-      kubectl get nodes,pods,priorityclasses,pdb,resourcequotas -A -o json |
+      kubectl get nodes,pods,jobs,priorityclasses,pdb,resourcequotas -A -o json |
         apportion plan -
     """
     instant = None if now is None else parse_instant("--now", now)
