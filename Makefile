@@ -48,7 +48,7 @@ test-browser: .venv/installed-dev
 # Runs a real control plane on loopback. What is missing of it is installed with micromamba.
 test-kube: .venv/installed-dev
 	bash .ci/kube-binaries
-	$(BIN)/pytest -q tests/kube/test_*.py
+	$(BIN)/pytest -q tests/kube/test_*.py tests/kube/*/test_*.py
 
 # Starts a real PostgreSQL on loopback. Needs initdb on PATH, or Debian's postgresql package.
 test-service: .venv/installed-dev

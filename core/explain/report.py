@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import filterfalse
 
 from apportion.core.cycle import Outcome
 from apportion.core.explain.anomalies import anomalies
@@ -11,7 +12,7 @@ from apportion.core.explain.start_times import describe_waiting
 from apportion.core.explain.waiting import why_waiting
 from apportion.core.state.quota.accounts import asked
 from apportion.core.state.work import Work
-from apportion.spec.model.amounts import CPU, add_to, count_gpus, total
+from apportion.spec.model.amounts import CPU, add_to, count_gpus, is_volume_count, total
 from apportion.spec.model.cluster import real_budgets
 from apportion.spec.model.tenants import Tenant
 from apportion.spec.output.phrases import Phrase, show
@@ -171,6 +172,6 @@ def _holdings(outcome: Outcome, tasks: Iterable[tuple[Work, int]]) -> dict[Tenan
     holdings: dict[Tenant, dict[str, int]] = defaultdict(dict)
     for (tenant, pools), amounts in grouped.items():
         for vertex in tenant.path:
-            keys = {*amounts, *vertex.guarantee, *vertex.limit}
+            keys = {*filterfalse(is_volume_count, amounts), *vertex.guarantee, *vertex.limit}
             add_to(holdings[vertex], {k: n for k in keys if (n := asked(amounts, k, pools))})
     return holdings

@@ -29,6 +29,7 @@ class Say(Enum):
     TAINTED = "tainted {key}"
     PORT_TAKEN = "with its host port taken"
     SHUNNED = "closed by anti-affinity"
+    VOLUME_TAKEN = "closed while another pod has its volume"
     TOO_FAR = "away from its pod affinity or gang"
     SKEWED = "against its spread"
     BOUNDED = "kept for work that ends or yields"

@@ -12,7 +12,7 @@ from support.kube.relay import ApiRelay
 from support.kube.scheduler import Scheduler
 
 # These need Kubernetes, so pytest runs them only when the files are named: `make test-kube`.
-collect_ignore_glob = ["test_*.py"]
+collect_ignore_glob = ["test_*.py", "*/test_*.py"]
 
 # What Python's own child prints if its parent is killed in the instant of starting it.
 _STILLBORN = re.compile(r'Traceback.*\n  File "<string>".*\n.*spawn_main\n(?:  .*\n)+EOFError')

@@ -9,7 +9,7 @@ from apportion.spec.output.phrases import Phrase, Say
 
 _EMPTY: dict[int, dict[Work, None]] = {}
 
-_PORT_TAKEN, _SHUNNED = Say.PORT_TAKEN(), Say.SHUNNED()
+_PORT_TAKEN, _SHUNNED, _VOLUME_TAKEN = Say.PORT_TAKEN(), Say.SHUNNED(), Say.VOLUME_TAKEN()
 _TOO_FAR, _SKEWED = Say.TOO_FAR(), Say.SKEWED()
 
 
@@ -74,7 +74,8 @@ class Neighbours:
 
     def clashing(self, work: Work) -> Iterator[tuple[Phrase, NodeSet]]:
         for mark in self.ties(work).avoids:
-            yield _PORT_TAKEN if mark.kind == "port" else _SHUNNED, self._occupied.get(mark, 0)
+            shunned = _VOLUME_TAKEN if mark.for_volume else _SHUNNED
+            yield _PORT_TAKEN if mark.kind == "port" else shunned, self._occupied.get(mark, 0)
 
     def meeting_affinity(self, work: Work) -> NodeSet:
         ties, nodes = self.ties(work), self._everything

@@ -58,6 +58,7 @@ class Topology:
 class Mark:
     kind: Literal["port", "anti-affinity", "affinity", "count", "gang"]
     topology: Topology
+    for_volume: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -229,7 +230,7 @@ class _Builder:
             if not (matched := finder.matching(term.tasks)):
                 continue
             topology = self._topology(term.topology_key)
-            owned, met = Mark("anti-affinity", topology), Mark("anti-affinity", topology)
+            owned, met = (Mark("anti-affinity", topology, _is_synthetic(term)) for _ in range(2))
             for side, own, other in ((works, owned, met), (matched, met, owned)):
                 for work in side:
                     self.ties[work].leaves.append(own)

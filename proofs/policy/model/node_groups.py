@@ -8,7 +8,7 @@ from itertools import product
 
 from apportion.core.state.nodes import Nodes, is_schedulable, members
 from apportion.core.state.quota.standing import beside
-from apportion.spec.model.amounts import Amounts, is_device, split_pool, total
+from apportion.spec.model.amounts import Amounts, is_device, is_volume_count, split_pool, total
 from apportion.spec.model.cluster import Node
 from apportion.spec.model.constraints import Taint
 
@@ -73,6 +73,6 @@ def shares_of(
     found: dict[tuple[str, str], set[Fraction]] = defaultdict(set)
     for room in (node.allocatable for node in nodes):
         for device, resource in product(filter(room.get, devices), room):
-            if room[resource] and not is_device(resource):
+            if room[resource] and not is_device(resource) and not is_volume_count(resource):
                 found[device, resource].add(Fraction(room[resource], room[device]))
     return {pair: (min(each), max(each)) for pair, each in found.items()}

@@ -18,7 +18,14 @@ from apportion.core.state.state import State
 from apportion.core.state.work import Work, forbidder_of
 from apportion.proofs.policy.model.node_groups import NodeGroup, node_groups
 from apportion.proofs.policy.model.quotas import Quotas
-from apportion.spec.model.amounts import SLOTS, Amounts, is_device, split_pool, total
+from apportion.spec.model.amounts import (
+    SLOTS,
+    Amounts,
+    is_device,
+    is_volume_count,
+    split_pool,
+    total,
+)
 from apportion.spec.model.cluster import FOREVER, SYSTEM_CRITICAL, Cluster, Task
 from apportion.spec.model.policy import ClassPolicy, Policy, owned_names
 from apportion.spec.model.tenants import Tenant, TenantTree
@@ -69,6 +76,7 @@ class PolicyModel:
         listed = (*tree.guaranteed_keys, *(key for v in tree.named.values() for key in v.limit))
         sizes = total(node.allocatable for node in cluster.nodes.values())
         known = {*sizes, *(split_pool(key)[0] for key in listed), SLOTS}
+        known = {resource for resource in known if not is_volume_count(resource)}
         self.resources = sorted(known, key=lambda r: (not is_device(r), r == SLOTS, r))
         probes = [
             self._probe(vertex.name, name, f"{at}/{number}")

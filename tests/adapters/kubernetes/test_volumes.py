@@ -211,6 +211,11 @@ def test_one_pod_gets_a_single_pod_claim_and_one_that_cannot_start_blocks_none()
     assert placed(*bound_claim("c", ONE_POD), mounting("z", "c", nodeName="b1"), *pods) == {}
 
 
+def test_a_pod_is_told_that_another_has_its_volume():
+    made = plan(*bound_claim("c", ONE_POD), mounting("z", "c", nodeName="b1"), mounting("p", "c"))
+    assert "while another pod has its volume" in made.pending[0].message
+
+
 def test_single_pod_claims_exclude_whichever_others_a_pod_has():
     claims = [*bound_claim("c", ONE_POD), *bound_claim("d", ONE_POD)]
     holder, pods = mounting("h", "c", "d", nodeName="a1"), (mounting("p", "c"), mounting("q", "d"))
@@ -267,6 +272,7 @@ def test_counts_of_volumes_are_no_part_of_a_share_or_a_guarantee():
     objects = storage_class(), volume("v", on="a1"), *claimants(2, gpus=1), *attached(1, gpus=1)
     cluster = load(*NODES, *limits, *objects, pod("plain", gpus=1))
     state = State(cluster, policy, 0)
+    assert api.plan(cluster, policy).tenants[0].after.keys() == {"cpu", "pods", GPU}
     assert len({work.share for work in state.works.values()}) == 1
     assert len({frozenset(state.nodes.worth(w.request, 0)) for w in state.works.values()}) == 1
 
