@@ -16,6 +16,7 @@ from apportion.adapters.kubeapi import ApiError, Client, KubeError
 EPOCH_ANNOTATION = "apportion/epoch"
 LEASE_NAME = "apportion"
 _FENCE_MESSAGE = "a newer apportion leader has taken over"  # As in deploy/base/fence.yaml.
+_FIRST_LEAP, _LONGEST_LEAP = 2**12, 2**36
 
 _log = logging.getLogger(__name__)
 
@@ -73,6 +74,7 @@ class Election:
         self._term: _Term | None = None
         self._announced: int | None = None
         self._highest = self._abandoned = 0
+        self._leap = _FIRST_LEAP
         self._seen: object = None
         self._taken_until = 0.0
         self._stopping = threading.Event()
@@ -174,12 +176,21 @@ class Election:
         self.holder, self._highest = self.identity, epoch
         self._announce()
         self._stopping.wait(self._timing.settle)
+        if self._refuses(epoch):
+            # After a reinstall, the API server may go on reading the Lease as it was before.
+            _log.warning("the fence refuses the epoch %d, so a higher one is tried", epoch)
+            self._term, self._highest = None, epoch + self._leap
+            self._leap = min(self._leap * 16, _LONGEST_LEAP)
+            return
         self.fence_works = self._refuses(epoch - 1)
         if not self.fence_works:  # It may only be slow.
             self._stopping.wait(self._timing.settle)
             self.fence_works = self._refuses(epoch - 1)
         if not self.fence_works:
-            _log.warning("no admission policy fences an old leader: apply the one in deploy/")
+            _log.warning(
+                "no admission policy fences an old leader: apply the one in deploy/, or restart"
+                " the API server if that policy was deleted and made again"
+            )
         self._term = term._replace(settled=True)
 
     def _refuses(self, epoch: int) -> bool:

@@ -9,8 +9,9 @@ import pytest
 
 from apportion.adapters.kubeapi import ApiError, Client
 from apportion.service.kube.election import EPOCH_ANNOTATION, Election, Timing, is_fenced
+from support.kube import beside
 from support.kube.cluster import NAMESPACE, node, path_of, pod
-from support.kube.plane import wait_for
+from support.kube.plane import ROOT, wait_for
 
 QUICK = Timing(lease=6, step_down=5, retry=0.2, settle=0.5)
 PATIENT = Timing(lease=600, step_down=500, retry=0.2, settle=0.5)
@@ -188,3 +189,26 @@ def test_a_leader_finds_out_that_nothing_fences_its_lease(cluster, scheduler_kub
     election.stop()
     assert election.fence_works is False
     assert "no admission policy" in caplog.text
+
+
+def test_after_a_reinstall_the_fence_never_refuses_the_new_leader(cluster, client, campaign):
+    """Kubernetes 1.34 goes on reading the old Lease, here one from a clock that was ahead."""
+    fence, lease = (ROOT / "deploy/base" / name for name in ("fence.yaml", "lease.yaml"))
+    ahead = stamped("apportion", int(time.time()) + 3600)
+    cluster.plane.kubectl("apply", "-f", lease)
+    cluster.patch("Lease", "apportion", {"metadata": ahead}, NAMESPACE)
+    cluster.create(pod("a"))
+    leading(old := campaign())
+    old.stop()
+    probe = {"metadata": stamped("a", 1), "target": {"name": "n"}}
+    try:
+        cluster.plane.kubectl("delete", "-f", fence)
+        wait_for(lambda: not beside.refusal(client, "POST", path_of("Pod", "a/binding"), probe))
+        cluster.plane.kubectl("delete", "-f", lease)
+        cluster.plane.kubectl("apply", "-f", fence, "-f", lease)
+        epoch = leading(new := campaign(PATIENT._replace(settle=2)))
+        wait_for(lambda: beside.refusal(client, "POST", path_of("Pod", "a/binding"), probe))
+        bind(client, "a", epoch)
+        new.stop()
+    finally:
+        cluster.plane.restart_api_server()
