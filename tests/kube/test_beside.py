@@ -134,6 +134,26 @@ def test_a_job_whose_room_is_taken_twice_rests(cluster, scheduler, kubelet):
     _wait_until_released(cluster)
 
 
+def test_a_long_grace_closes_a_node_only_at_its_start_and_near_its_end(cluster, scheduler, kubelet):
+    for name, grace in (("long", 86_400), ("short", 110)):
+        where = {"nodeSelector": {"kubernetes.io/hostname": name}}
+        slow = {"nodeName": name, "terminationGracePeriodSeconds": grace}
+        cluster.create(node(name), pod(f"on-{name}", gpus=8, **slow))
+        cluster.create(pod(f"for-{name}", gpus=8, **where, **HIGH))
+        kubelet.lingering.add(f"on-{name}")
+    scheduler.start("reclaim_delay: 30s")
+    wait_for(lambda: len(_evicted(cluster)) == 2)
+    assert is_closed(cluster, "long")
+    wait_for(lambda: not listed(cluster) and not taints(cluster), "both holds to pause")
+    cluster.delete("Pod", "for-long")
+    cluster.create(pod("again", gpus=8, nodeSelector={"kubernetes.io/hostname": "long"}, **HIGH))
+    wait_for(lambda: cluster.get("Pod", "again")["status"].get("nominatedNodeName"))
+    assert wait_for(lambda: listed(cluster), "the end of the short grace to be near") == "short"
+    assert not is_closed(cluster, "long")
+    kubelet.release()
+    wait_for(lambda: bound(cluster) == {"again": "long", "for-short": "short"})
+
+
 def test_a_hold_outlasts_its_leader_but_not_the_last_replica(cluster, scheduler, standby, kubelet):
     _trainers(cluster, kubelet)
     scheduler.start()

@@ -18,11 +18,14 @@ from apportion.service.kube.feed import Feed
 from apportion.service.kube.writes import Note, Ref, Writer
 from apportion.spec.model.cluster import SCHEDULER_NAME, Task
 from apportion.spec.model.observations import RoomTaken
+from apportion.spec.model.policy import Policy
 from apportion.spec.output.units import show_duration
+from apportion.spec.rules.preemption import capped_grace
 
-_BEFORE_A_PROMISE = 60
+_AHEAD = 60  # Of a promise, and of the end of a long grace.
 _FOR_A_VOLUME = 120  # Its provisioner may need a pod of another scheduler's on that very node.
 _FIRST_REST, _LONGEST_REST = 60, 3600
+_NEVER = range(0)
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
@@ -59,6 +62,7 @@ class NodeHolds:
         self._facts = feed.leader.books.state.facts
         self._writer = HoldWriter(HoldMarks(client, writer.patch, namespace), leads)
         self._held: dict[str, int | None] = {}  # By node, since when only a volume is awaited.
+        self._pauses: dict[str, range] = {}  # By node, the times at which it is open all the same.
         self._preemptions: dict[str, _Preemption] = {}  # By job.
         self._losses: dict[Ref, int] = {}
         self._surprises: deque[str] = deque(maxlen=1000)  # Uids.
@@ -81,16 +85,23 @@ class NodeHolds:
         state, now = outcome.before, outcome.before.now
         evicting = {unit_of(state.works[each.for_task].task) for each in outcome.evicted.values()}
         starts: defaultdict[str, dict[Ref, str]] = defaultdict(dict)
-        for_pods, for_volumes = set(), set()
+        for_volumes: set[str] = set()
+        for_pods: dict[str, range] = {}
+        pauses: dict[str, range] = {}  # By job.
         for work, event in outcome.placed.items():
             if event.after == (AWAITS_VOLUME,):
                 for_volumes.add(event.node)
             elif any(name in state.works for name in event.after):
-                for_pods.add(event.node)
-                if (job := unit_of(work.task)) in evicting:
+                if (job := unit_of(work.task)) not in pauses:
+                    awaited = [state.works[n].task for n in event.after if n in state.works]
+                    pauses[job] = _NEVER if job in evicting else _pause(awaited, state.policy)
+                own, other = pauses[job], for_pods.get(event.node, pauses[job])
+                for_pods[event.node] = range(max(own.start, other.start), min(own.stop, other.stop))
+                if job in evicting:
                     starts[job][self._feed.ref(work.name)] = event.node
         self._held |= {node: self._held[node] or now for node in for_volumes & self._held.keys()}
         self._held |= dict.fromkeys(for_pods)
+        self._pauses |= dict.fromkeys(for_volumes, _NEVER) | for_pods
         self._hold(now)
         wanted = {node for nodes in starts.values() for node in nodes.values()}
         bound = _by_node(state.cluster.tasks.values(), wanted)
@@ -117,10 +128,14 @@ class NodeHolds:
             for node, since in self._held.items()
             if node in nominated and (since is None or now < since + _FOR_A_VOLUME)
         }
-        nodes = set(self._held)
-        soon = now + _BEFORE_A_PROMISE + self._feed.leader.books.policy.tick
+        self._pauses = {node: pause for node, pause in self._pauses.items() if node in self._held}
+        paused = {node for node, pause in self._pauses.items() if now in pause}
+        nodes = self._held.keys() - paused
+        soon = now + _AHEAD + self._feed.leader.books.policy.tick
         for promise in self._facts.promises.values():
-            nodes.update(promise.nodes.values() if promise.due <= soon else ())
+            for name, node in promise.nodes.items() if promise.due <= soon else ():
+                if node not in paused or not self._facts.tracked[name].nominated:
+                    nodes.add(node)
         self._writer.want(frozenset(nodes))
 
     def _may_begin(self, preemption: _Preemption) -> bool:
@@ -174,6 +189,20 @@ class NodeHolds:
         if pod := next(filter(self._feed.current, pods), None):
             self._announce(Note(pod, "RoomTaken", message, now, warning=True))
         return [RoomTaken(at=now, task=pod.name, until=now + rest) for pod in pods if rest]
+
+
+def _pause(awaited: list[Task], policy: Policy) -> range:
+    """A tenant chooses its pods' grace, so that must not say how long a node is closed.
+
+    It goes by the pods that leave. By the job that waits, making that anew would close it again.
+    """
+    deletions = [task.deletion for task in awaited if task.deletion]
+    if len(deletions) < len(awaited):
+        return _NEVER
+    asked, due = max(each.asked for each in deletions), max(each.due for each in deletions)
+    return range(
+        asked + capped_grace(due - asked, policy.reclaim_delay), due - _AHEAD - policy.tick
+    )
 
 
 def _by_node(tasks: Iterable[Task], nodes: set[str]) -> dict[str, list[Task]]:
