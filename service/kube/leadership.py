@@ -20,6 +20,7 @@ from apportion.service.kube.effects.pod_status import StatusWriter
 from apportion.service.kube.effects.provisioning import Provisioning
 from apportion.service.kube.feed import Feed
 from apportion.service.kube.informer import Informer
+from apportion.service.kube.stops.set_aside import set_aside
 from apportion.service.kube.stored_state import Store
 from apportion.service.kube.writes import Note, Ref, Writer
 from apportion.service.metrics import Metrics
@@ -124,7 +125,10 @@ class Leadership:
         for members in undo(self._feed, self._leader.stop_stranded(now)):
             self.binder.stop(members, all_or_none=False)
             self._feed.renew_stand_ins(now)
-        return self._leader.books.state_at(now)
+        state = self._leader.books.state_at(now)
+        for order in set_aside(self._feed, state):
+            self.binder.set_aside(order)
+        return state
 
     def apply(self, outcome: Outcome) -> Outcome:
         committed = self._leader.commit(outcome)

@@ -72,6 +72,7 @@ class Vacancy(Struct, omit_defaults=True):
     created: int
     claim: Claim | None = None
     idle_since: int | None = None  # When that pod was gone.
+    kept_for: int = 600  # From then, with no successor. A Job waits up to so long after a failure.
 
 
 class Place(Struct, frozen=True, array_like=True, gc=False):

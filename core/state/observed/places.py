@@ -10,7 +10,7 @@ from apportion.core.state.observed.memory import Claim, Memory, Place, Vacancy
 from apportion.core.state.observed.tracked import Tracked
 from apportion.spec.model.cluster import Task
 
-_KEPT_FOR = 600  # With no successor. A Job waits up to so long after a failure.
+_UNDER_A_QUOTA = 86_400  # No successor may be made until the gang that went first has ended.
 
 
 def _family(task: Task) -> str:
@@ -27,6 +27,13 @@ class Places:
     def vacate(self, uid: str, task: Task, now: int, claim: Claim | None = None) -> None:
         if task.created is not None:
             self.vacancies[uid] = Vacancy(_family(task), task.name, now, task.created, claim)
+
+    def set_aside(self, uid: str, task: Task, now: int) -> None:
+        """A waiting task is gone, to free its quota. It passes on a place that it had inherited."""
+        self.vacancies.pop(self.heirs.get(task.name, ""), None)
+        self.vacate(uid, task, now)
+        if vacancy := self.vacancies.get(uid):
+            vacancy.kept_for = _UNDER_A_QUOTA
 
     def placed(self, task: Task, uid: str, now: int, *, is_needed: bool) -> Task:
         """Its wait still counts from its own creation. `is_needed`: its gang is too small."""
@@ -61,7 +68,7 @@ class Places:
             before.setdefault(each.seen.task.name, uid)
         for uid in self.vacancies.keys() - self.heirs.values():
             vacancy = self.vacancies[uid]
-            if vacancy.idle_since is not None and now >= vacancy.idle_since + _KEPT_FOR:
+            if vacancy.idle_since is not None and now >= vacancy.idle_since + vacancy.kept_for:
                 del self.vacancies[uid]
         return set(before)
 

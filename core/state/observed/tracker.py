@@ -9,6 +9,7 @@ from apportion.core.state.observed.cooldowns import heirs, job_of
 from apportion.core.state.observed.memory import Attempt, Cooldown, Loss, Memory, Pledge, Unsettled
 from apportion.core.state.observed.places import Places
 from apportion.core.state.observed.tracked import Tracked, patience, refusal_budget
+from apportion.core.state.observed.turns import Turns
 from apportion.core.state.quota.history import Historian, mean_use
 from apportion.spec.model import events as kinds
 from apportion.spec.model import observations as seen
@@ -28,6 +29,7 @@ class Tracker(Folding):
         self.unsettled: dict[str, Unsettled] = {}
         self.losses: dict[str, Loss] = {}
         self.places = Places(Memory())
+        self.turns = Turns()
         self.last_time_outs: dict[str, kinds.TimedOut] = {}  # By disruption budget.
         self.timed: set[str] = set()
         self._earlier = Memory()  # The last leader's, until its tasks have been seen.
@@ -186,6 +188,8 @@ class Tracker(Folding):
         if each := self.tracked.pop(event.task, None):
             self._leave_gang(each.seen.task)
             self.timed.discard(event.task)
+            if self.turns.favoured_over(self.tasks[event.task]):
+                self.places.set_aside(each.seen.uid, self.tasks[event.task], self.now)
             self.places.taken.pop(each.seen.uid, None)
             self.places.heirs.pop(event.task, None)
             self._hold(self.tasks[event.task], None)
@@ -228,7 +232,9 @@ class Tracker(Folding):
             gang = self.unsettled.get(reported.gang or "")
             new = each.waiting(now, self._heirs.get(name), keeps_room=bool(gang and gang.starting))
         new = self.places.placed(new, each.seen.uid, now, is_needed=reported.gang in self.losses)
-        (self.timed.add if each.is_timed(now) else self.timed.discard)(name)
+        if favoured := self.turns.favoured_over(new):  # Or a suspension could stop it as it starts.
+            new = replace(new, gates=(*new.gates, f"apportion/after {favoured}"))
+        (self.timed.add if favoured or each.is_timed(now) else self.timed.discard)(name)
         if new != old:
             self._hold(old, new)
             self._put(new)
@@ -245,6 +251,8 @@ class Tracker(Folding):
             self.places.taken = {uid: p for uid, p in self.places.taken.items() if uid in uids}
         self._earlier = Memory()
         changed = self.timed | self._review_cooldowns() | self.places.review(self.tracked, self.now)
+        for turn in self.turns.current.values():
+            changed.update(*(self.members.get(gang, ()) for gang in turn.aside))
         for name in changed & self.tracked.keys():
             self._show(name)
         earliest = self.now - self.historian.policy.reclaim_delay

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 from apportion.adapters.kubeapi import Client, KubeError
 from apportion.service.kube.retrying import ATTEMPTS, GONE_OR_TAKEN, PAUSE, Requests, status_of
 from apportion.service.kube.stops.resumer import Resumer
+from apportion.service.kube.stops.set_aside import SetAside
 from apportion.service.kube.stops.stopper import Stop, Stopper
 from apportion.service.kube.writes import Note, Ref, Writer
 
@@ -53,6 +54,7 @@ class Binder:
         self._leads, self._has_node, self._wake, self._announce = leads, has_node, wake, announce
         self._binders = ThreadPoolExecutor(BINDS_AT_ONCE, "bind")
         self._runners = ThreadPoolExecutor(_OTHERS_AT_ONCE, "write")
+        self._asides = ThreadPoolExecutor(1, "aside")  # However many, they delay no other write.
         self._lock = threading.Lock()
         self.backlog = 0  # Orders without a receipt.
         self.fault: Exception | None = None  # One that was not foreseen.
@@ -68,6 +70,7 @@ class Binder:
 
     def close(self) -> None:
         self._resumer.close()
+        self._asides.shutdown(wait=False, cancel_futures=True)
         self._runners.shutdown(wait=False, cancel_futures=True)
         self._binders.shutdown(wait=False, cancel_futures=True)
 
@@ -88,6 +91,9 @@ class Binder:
         """Nothing is written unless each of `ready`, which may block, says yes."""
         self._count(len(victims))
         self._runners.submit(self._guarded, self._stop_all, victims, ready, all_or_none)
+
+    def set_aside(self, order: SetAside) -> None:
+        self._asides.submit(self._guarded, order.carry_out, self._stopper.suspensions)
 
     def patch(self, path: str, body: Mapping[str, object]) -> None:
         """One that names the version it was made for. The watch tells what became of it."""

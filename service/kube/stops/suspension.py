@@ -21,8 +21,13 @@ from apportion.service.kube.stops.owners import (
 )
 from apportion.service.kube.writes import SUSPENDED, Note, Ref, Writer
 
-REQUEUE, ENDED = "requeue", "max-runtime"  # The values of the label.
+REQUEUE, QUOTA, ENDED = "requeue", "quota", "max-runtime"  # The values of the label.
 
+_SEQUELS = {
+    REQUEUE: "it is suspended until its pods are gone",
+    QUOTA: "it is suspended until that gang has all its pods",
+    ENDED: "it stays suspended",
+}
 _ATTEMPTS = 5
 _LONGEST_WAIT = 15  # For a pod after its grace, and for a controller to say that it has stopped.
 
@@ -31,7 +36,8 @@ class Suspension(NamedTuple):
     owner: Owner
     selector: str  # Of its pods.
     pods: frozenset[str]  # Those that it would stop.
-    ends: bool  # It is not to be resumed.
+    mark: str
+    is_needed: Callable[[], bool] = lambda: False  # Even once its pods are gone.
 
 
 @dataclass(slots=True)
@@ -39,6 +45,7 @@ class _Suspended:
     owner: Owner
     selector: str | None
     since: float
+    is_needed: Callable[[], bool]
 
 
 class Suspensions:
@@ -52,10 +59,7 @@ class Suspensions:
 
     def plan(self, victim: Ref, going: Set[str], *, ends: bool) -> Suspension | None:
         """None if the victim has no such owner, or if that has a bound pod which is not `going`."""
-        pod = read(self._client, victim.path())
-        if not pod or pod.metadata.uid != victim.uid:
-            return None
-        if not (found := suspendable_owner(self._client, pod)):
+        if not (found := self._owner_of(victim)):
             return None
         owner, selector = found
         if ends and owner.body.metadata.controller:
@@ -63,14 +67,22 @@ class Suspensions:
         names = frozenset(
             pod.metadata.ref.name
             for pod in self._pods(owner, selector)
-            if pod.metadata.ref.name in going
-            or (pod.spec.get("nodeName") and not pod.metadata.deletion_timestamp)
+            if pod.metadata.ref.name in going or _runs(pod)
         )
-        return Suspension(owner, selector, names, ends) if names <= going else None
+        mark = ENDED if ends else REQUEUE
+        return Suspension(owner, selector, names, mark) if names <= going else None
+
+    def plan_idle(self, waiting: Ref, spared: str) -> Suspension | None:
+        """None if the pod has no such owner, or if that has a bound pod or the `spared` one."""
+        if not (found := self._owner_of(waiting)):
+            return None
+        if any(_runs(pod) or pod.metadata.ref.name == spared for pod in self._pods(*found)):
+            return None
+        return Suspension(*found, frozenset(), QUOTA)
 
     def suspend(self, plan: Suspension, cause: Note) -> bool:
         """False if it is gone, or somebody has suspended it already."""
-        owner, mark = plan.owner, ENDED if plan.ends else REQUEUE
+        owner, mark = plan.owner, plan.mark
         for attempt in range(1, _ATTEMPTS + 1):
             if not (current := self._current(owner)) or current.is_suspended:
                 return False
@@ -81,10 +93,9 @@ class Suspensions:
                 if error.status != 409 or attempt == _ATTEMPTS:
                     raise
             finally:  # Even a write that got no answer may have been made.
-                self._watch(owner, plan.selector)
-        sequel = "it stays suspended" if plan.ends else "it is suspended until its pods are gone"
+                self._watch(owner, plan.selector, plan.is_needed)
         about = owner.body.metadata.ref
-        message, kind = f"{cause.message}; {sequel}", (owner.api_version, owner.kind)
+        message, kind = f"{cause.message}; {_SEQUELS[mark]}", (owner.api_version, owner.kind)
         self._announce(cause._replace(about=about, message=message, kind=kind))
         return True
 
@@ -95,12 +106,12 @@ class Suspensions:
         api_version = "/".join(path.split("/")[2:4])
         for body in read_all(self._client, path, {"labelSelector": SUSPENDED}):
             owner = Owner(api_version, kind, body)
-            if body.metadata.labels[SUSPENDED] == REQUEUE or not owner.is_suspended:
-                self._watch(owner, None)
+            if body.metadata.labels[SUSPENDED] in (REQUEUE, QUOTA) or not owner.is_suspended:
+                self._watch(owner, None, lambda: False)
 
     def watched(self) -> list[str]:
         with self._lock:
-            return list(self._suspended)
+            return [uid for uid, each in self._suspended.items() if not each.is_needed()]
 
     def resume_if_due(self, uid: str) -> None:
         each = self._suspended[uid]
@@ -108,8 +119,8 @@ class Suspensions:
         mark = owner and owner.body.metadata.labels.get(SUSPENDED)
         if owner and mark and (not owner.is_suspended or owner.is_claimed):
             self._set(owner, suspended=None, mark=None)  # It is its user's again.
-        elif owner and mark == REQUEUE:
-            if not self._is_due(owner, each):
+        elif owner and mark in (REQUEUE, QUOTA):
+            if each.is_needed() or not self._is_due(owner, each):
                 return
             self._set(owner, suspended=False, mark=None)
         with self._lock:
@@ -127,11 +138,15 @@ class Suspensions:
         ends = (pod.metadata.deletion_timestamp for pod in pods)
         return all(end and end.timestamp() + _LONGEST_WAIT < time.time() for end in ends)
 
-    def _watch(self, owner: Owner, selector: str | None) -> None:
+    def _watch(self, owner: Owner, selector: str | None, is_needed: Callable[[], bool]) -> None:
         with self._lock:
             if selector or owner.body.metadata.uid not in self._suspended:
-                watched = _Suspended(owner, selector, time.monotonic())
+                watched = _Suspended(owner, selector, time.monotonic(), is_needed)
                 self._suspended[owner.body.metadata.uid] = watched
+
+    def _owner_of(self, ref: Ref) -> tuple[Owner, str] | None:
+        pod = read(self._client, ref.path())
+        return suspendable_owner(self._client, pod) if pod and pod.metadata.uid == ref.uid else None
 
     def _current(self, owner: Owner) -> Owner | None:
         body = read(self._client, owner.path)
@@ -151,3 +166,7 @@ class Suspensions:
             change = {key: change}
         fields = change if isinstance(change, dict) and suspended is not None else {}
         self._writer.mark_owner(owner.path, owner.body.metadata.resource_version, mark, fields)
+
+
+def _runs(pod: Body) -> bool:
+    return bool(pod.spec.get("nodeName")) and not pod.metadata.deletion_timestamp
