@@ -182,6 +182,9 @@ class Together(Struct, frozen=True):
     group: str
     key: str  # A label of nodes.
     required: bool = True
+    later: tuple[
+        tuple[str, int], ...
+    ] = ()  # What its members that are made later will ask, in all.
 
 
 class Constraints(Struct, frozen=True, cache_hash=True):
