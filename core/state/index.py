@@ -8,12 +8,12 @@ from functools import cached_property
 from operator import attrgetter
 
 from apportion.core.state.affinity.relations import Ties, find_ties, is_tying
-from apportion.core.state.guests import stranding
 from apportion.core.state.jobs import Gang, Job, form_gang, single_job
 from apportion.core.state.quota.accounts import Account
+from apportion.core.state.quota.guests import stranding
 from apportion.core.state.quota.standing import Standing
-from apportion.core.state.quota.sweeps import is_sweep
 from apportion.core.state.setting import Setting
+from apportion.core.state.sweeps import Sweeps, lasts
 from apportion.core.state.work import Work, resolve
 from apportion.spec.model.cluster import Cluster, Task
 from apportion.spec.model.tenants import Tenant
@@ -35,6 +35,8 @@ class Index:
         self.standing = Standing(setting.tenants, setting.nodes)
         self._jobs_of_gang: dict[str, list[Job]] = {}
         self._sizes: dict[str, int | None] = {}  # Of the gangs, as stated.
+        self._presumed: set[str] = set()  # Such gangs of which no member runs.
+        self._sweeps: Sweeps | None = None  # Until a task that lasts comes or goes.
         self._leaving: set[Work] = set()
         self._tying: set[Work] = set()
         self._guests: set[Work] = set()
@@ -73,9 +75,12 @@ class Index:
         if not fresh and not resized:
             return self
         index = Index(self.setting)
-        for part in vars(index).keys() - {"setting", "standing"}:
+        for part in vars(index).keys() - {"setting", "standing", "_sweeps"}:
             setattr(index, part, copy(getattr(self, part)))
         index.standing = self.standing
+        old = (self.works.get(name) for name in fresh) if self._sweeps else ()
+        if self._sweeps and not any(lasts(work) for work in (*old, *fresh.values()) if work):
+            index._sweeps = self._sweeps
         index._change(fresh, resized, sizes)
         return index
 
@@ -134,23 +139,45 @@ class Index:
                 elif not work.task.terminating:
                     come.append(single_job(work))
         for name, members in joining.items():
+            self._presumed.discard(name)
             if before := self.gangs.pop(name, None):
                 gone += self._jobs_of_gang.pop(name)
                 del self._sizes[name]
                 members += [w for w in before.running + before.waiting if w.name not in fresh]
             if members:
                 size = self._sizes[name] = sizes.get(name)
-                first = min(members, key=_NAME)
-                if is_sweep(self.setting.accounts, self.setting.tenants, first, size):
-                    size = 1
-                gang, jobs = form_gang(name, size, members)
-                self.gangs[name], self._jobs_of_gang[name] = gang, jobs
-                come += jobs
-                for work in gang.waiting:  # It may have been copied, to be marked as a misfit.
-                    if (old := self.works[work.name]) is not work:
-                        self._remove(old)
-                        self._add(work)
+                if size and all(work.task.gang_terms.presumed for work in members):
+                    if not (running := sum(bool(work.task.node) for work in members)):
+                        self._presumed.add(name)
+                    size = 1 if 0 < running < size else size  # Running in part, it is a sweep.
+                come += self._form(name, size, members)
         self._replace_jobs(gone, come)
+        if self._presumed:
+            self._find_sweeps(joining.keys())
+
+    def _form(self, name: str, size: int | None, members: Iterable[Work]) -> list[Job]:
+        gang, jobs = form_gang(name, size, members, self.setting.fits_somewhere)
+        self.gangs[name], self._jobs_of_gang[name] = gang, jobs
+        for work in gang.waiting:  # It may have been copied, to be marked as a misfit.
+            if (old := self.works[work.name]) is not work:
+                self._remove(old)
+                self._add(work)
+        return jobs
+
+    def _find_sweeps(self, formed: Set[str]) -> None:
+        is_known = self._sweeps is not None
+        sweeps = self._sweeps = self._sweeps or Sweeps(self.setting, self.works.values())
+        gone: list[Job] = []
+        come: list[Job] = []
+        for name in sorted(self._presumed):
+            gang, size = self.gangs[name], self._sizes[name] or 1
+            if name in formed or not is_known or gang.waiting[0] in self.ties:
+                size = 1 if sweeps.is_sweep(gang.waiting, size, self.ties) else size
+                if size != gang.min_member:
+                    gone += self._jobs_of_gang[name]
+                    come += self._form(name, size, gang.waiting)
+        if gone:
+            self._replace_jobs(gone, come)
 
     def _add(self, work: Work) -> None:
         self.works[work.name] = work

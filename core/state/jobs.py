@@ -1,7 +1,7 @@
 """The jobs that tasks form."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -207,8 +207,13 @@ def single_job(work: Work) -> Job:
     return Job(tasks, (tasks,), work.name, work.tenant, work.priority, work.created, ready, rank)
 
 
-def form_gang(name: str, min_member: int | None, members: Iterable[Work]) -> tuple[Gang, list[Job]]:
-    """A gang and its jobs, from its members that are not terminating."""
+def form_gang(
+    name: str, min_member: int | None, members: Iterable[Work], fits: Callable[[Work], bool] = bool
+) -> tuple[Gang, list[Job]]:
+    """A gang and its jobs, from its members that are not terminating.
+
+    A spare member for which `fits` is false has no node, and must not keep the core from starting.
+    """
     gang, members = Gang(name, min_member), sorted(members, key=attrgetter("created", "name"))
     if min_member is not None:
         gang.minimums = minimums_of(work.task for work in members)
@@ -265,10 +270,15 @@ def form_gang(name: str, min_member: int | None, members: Iterable[Work]) -> tup
     missing = len(gang.waiting) if gang.incomplete else missing
     # Victims have gone for a nominated core, so an older member that returns does not undo it.
     is_nominated = sum(bool(work.task.nominated) for work in gang.waiting) >= missing
+    has_choice = 0 < missing < len(gang.waiting)
     # As an extra, a protected member would shield a core that rule 8 had let borrow.
     candidates = sorted(
         gang.waiting,
-        key=lambda w: (_is_held_back(w), is_nominated and not w.task.nominated, w.preemptible),
+        key=lambda w: (
+            _is_held_back(w) or (has_choice and not fits(w)),
+            is_nominated and not w.task.nominated,
+            w.preemptible,
+        ),
     )
     # Members with an affinity are placed last, when what they want to be near has a place.
     core, extras = _split(candidates, lacking, missing)

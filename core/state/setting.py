@@ -1,9 +1,12 @@
 """The part of a state that changes only with the nodes, the policy or the set of tenants."""
 
+from functools import cached_property
 from math import lcm
 
 from apportion.core.state.nodes import Nodes
 from apportion.core.state.quota.accounts import Accounts
+from apportion.core.state.rooms import Rooms
+from apportion.core.state.work import Work
 from apportion.spec.model.amounts import SLOTS, Amounts, is_device, is_volume_count, split_pool
 from apportion.spec.model.cluster import Cluster
 from apportion.spec.model.policy import Policy
@@ -43,6 +46,14 @@ class Setting:
         }
         self.whole_share = lcm(*totals.values())
         self._share_per_unit = {r: self.whole_share // amount for r, amount in totals.items()}
+
+    def fits_somewhere(self, work: Work) -> bool:
+        """Whether a node could take it, were that empty."""
+        return bool(self.nodes.eligible(work.constraints) & self._empty.fitting(work.request))
+
+    @cached_property
+    def _empty(self) -> Rooms:
+        return Rooms(self, {})
 
     def suits(self, cluster: Cluster, policy: Policy) -> bool:
         return _sources(cluster, policy) == self._sources

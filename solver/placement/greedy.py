@@ -16,7 +16,7 @@ from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.solver.placement.domains import Domains
 from apportion.solver.placement.packing import Packer
-from apportion.solver.placement.scopes import scopes, within_limits
+from apportion.solver.placement.scopes import scopes, with_room_for_later, within_limits
 from apportion.solver.problem.candidates import Candidates
 from apportion.solver.problem.costs import Costs
 from apportion.solver.problem.node_arrays import NodeArrays
@@ -102,7 +102,8 @@ class Greedy:
                 and self.attempt(Start(job, promised))
             ):
                 return True
-        for scope in scopes(self.draft, job):
+        ample = with_room_for_later(self.draft, job)
+        for scope in (whole & part for part in ample for whole in scopes(self.draft, job)):
             nodes = self._place(job, scope)
             if nodes and self.attempt(Start(job, nodes)):
                 return True

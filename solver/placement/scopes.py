@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from apportion.core.state.draft import Draft
 from apportion.core.state.jobs import Job
 from apportion.core.state.nodes import NodeSet
+from apportion.core.state.rooms import Rooms
 from apportion.core.state.work import Work
 from apportion.spec.model.amounts import total
 
@@ -42,3 +43,27 @@ def within_limits(draft: Draft, works: Sequence[Work]) -> list[NodeSet]:
         if not any(accounts.exceeded(draft.used, postings)):
             groups.append(nodes)
     return groups
+
+
+def with_room_for_later(draft: Draft, job: Job) -> list[NodeSet]:
+    """Where a job's first tasks should go, so that members that are made later can follow them.
+
+    First the domains that have room for all now, then those that are large enough, then any.
+    """
+    wishes = {each for work in job.tasks for each in work.constraints.together if each.later}
+    if not wishes:
+        return [-1]
+    state, choices = draft.state, []
+    for rooms in (Rooms(state, draft.used), Rooms(state, {})):
+        nodes = state.nodes.everything
+        for wish in wishes:
+            own = (work.request for work in job.tasks if wish in work.constraints.together)
+            asked = total([dict(wish.later), *own])
+            nodes &= sum(
+                domain
+                for value, domain in state.nodes.by_value(wish.key).items()
+                if value is not None
+                and all(rooms.total(key, domain) >= n for key, n in asked.items())
+            )
+        choices.append(nodes)
+    return list(filter(None, dict.fromkeys([*choices, -1])))

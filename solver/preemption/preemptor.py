@@ -15,7 +15,7 @@ from apportion.core.state.quota.standing import Located
 from apportion.core.state.work import Work
 from apportion.solver.placement.domains import Domains, Floor
 from apportion.solver.placement.greedy import Greedy
-from apportion.solver.placement.scopes import scopes
+from apportion.solver.placement.scopes import scopes, with_room_for_later
 from apportion.solver.preemption.floors import Floors
 from apportion.solver.preemption.victim_sets import VictimSelection, spare
 from apportion.solver.problem.costs import Cost
@@ -47,7 +47,8 @@ class Preemptor:
             )
             held = self._where_held(job, guarantor, among) if among.any() else 0
             for scope in scopes(self.draft, job, evicting=True) if held else ():
-                if self._evict_in(job, among, scope & held):
+                ample = with_room_for_later(self.draft, job)
+                if any(self._evict_in(job, among, scope & held & part) for part in ample):
                     return True
         return False
 

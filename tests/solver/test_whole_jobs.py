@@ -9,12 +9,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from apportion.core.state.rooms import Rooms, Search
+from apportion.core.state.state import State
 from apportion.solver.placement.greedy import Greedy
 from apportion.solver.preemption.bounds import unavoidable_victims
 from apportion.solver.preemption.preemptor import Preemptor
 from apportion.spec.model.cluster import GangTerms
 from apportion.spec.model.constraints import Together
-from support.build import GPU, NOW, cluster, node, placed, plan, pod, reasons, state, victims
+from support.build import (
+    GPU,
+    NOW,
+    cluster,
+    node,
+    placed,
+    plan,
+    pod,
+    policy,
+    reasons,
+    selector,
+    state,
+    term,
+    victims,
+)
 from support.examples import search
 
 HEAD = GangTerms((("head", 1),))
@@ -117,6 +132,64 @@ def test_a_presumed_gang_that_its_policy_would_never_start_is_a_sweep(presumed, 
     members = [member(f"m{i}", "", terms, class_name="c") for i in range(8)]
     facts = cluster(node("n", 8), pod("a/x", 1, on="n"), *members, gangs={"b/g": 8})
     assert len(placed(plan(facts, text))) == started
+
+
+ZONAL = {"rules": selector(rack="b0r0")}
+IN_ONE_RACK = "classes: {c: {required_topology: rack}}"
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "text", "started"),
+    [
+        ({}, {}, "", 0),
+        ({}, {"service": True, "max_runtime": 60}, "", 0),
+        ({}, {"service": True}, "", 7),
+        ({"priority": 5, "preempts": False}, {"service": True}, "", 7),
+        (ZONAL, {}, "", 3),
+        ({}, {}, IN_ONE_RACK, 4),
+        ({"labels": {"app": "x"}, "rules": {"anti_affinity": (term("x"),)}}, {}, "", 2),
+    ],
+)
+def test_so_is_one_that_has_no_place_beside_the_services(own, other, text, started):
+    terms = GangTerms(presumed=True)
+    members = [member(f"m{i}", "", terms, class_name="c", **own) for i in range(8)]
+    busy = pod("a/x", 1, on="b0r0n0", **other)
+    facts = cluster(*racks([[1, 1]], gpus=4), busy, *members, gangs={"b/g": 8})
+    assert len(placed(plan(facts, text))) == started
+
+
+def test_a_sweep_is_found_when_a_service_comes_and_forgotten_when_it_goes():
+    members = [member(f"m{i}", "", GangTerms(presumed=True)) for i in range(2)]
+    now, sizes = None, []
+    for others in ([], [pod("a/x", 1, on="n", service=True)], [pod("a/y", 1, on="n")]):
+        now = State(cluster(node("n", 2), *members, *others, gangs={"b/g": 2}), policy(), NOW, now)
+        sizes.append(now.gangs["b/g"].quorum)
+    assert sizes == [2, 1, 2]
+
+
+def test_a_presumed_gang_that_runs_in_part_goes_on_pod_by_pod():
+    terms = GangTerms(presumed=True)
+    members = [member(f"m{i}", "", terms, on="n" if i < 1 else None) for i in range(4)]
+    assert (
+        len(placed(plan(cluster(node("n", 4), pod("a/x", 2, on="n"), *members, gangs={"b/g": 4}))))
+        == 1
+    )
+
+
+def test_a_spare_member_that_fits_nowhere_does_not_hold_up_the_core():
+    members = [
+        member(f"m{i}", "", GangTerms(), gpus, age=9 - i) for i, gpus in enumerate((9, 1, 1))
+    ]
+    assert set(placed(plan(cluster(node("n", 8), *members, gangs={"b/g": 2})))) == {"b/m1", "b/m2"}
+
+
+@pytest.mark.parametrize(("count", "time_limit"), [(1, 0.1), (1, 60), (2, 60)])
+def test_first_members_go_where_those_that_are_made_later_will_fit(count, time_limit):
+    rules = {"together": (Together("g", "rack", later=((GPU, 16),)),)}
+    first = [pod(f"a/g-{i}", 0, gang="a/g", rules=rules) for i in range(count)]
+    busy = [pod(f"b/{host}", 8, on=host) for host in ("b0r1n0", "b0r1n1")]
+    facts = cluster(*racks([[1, 3, 2]]), *busy, *first, gangs={"a/g": count})
+    assert set(map(rack_of, placed(plan(facts, time_limit=time_limit)).values())) == {"b0r2"}
 
 
 @pytest.mark.parametrize("time_limit", [0.1, 60])

@@ -147,7 +147,16 @@ class Picture(Facts):
         missing = max(0, self.quorum(members) - len(running))
         if sum(bool(task.nominated) for task in waiting) >= missing:
             waiting.sort(key=lambda task: not task.nominated)
+        if 0 < missing < len(waiting):
+            waiting.sort(key=lambda task: not self._fits_somewhere(task))
         return running, waiting[:missing], waiting[missing:]
+
+    def _fits_somewhere(self, task: Task) -> bool:
+        return any(
+            all(n <= self.ceiling((NODE, name, key)) for key, n in task.request.items())
+            for name in self.nodes
+            if self.may_run_on(task, name)
+        )
 
     def waiting_jobs(self) -> Iterator[list[Task]]:
         for members in self.units():

@@ -33,6 +33,7 @@ def waiting_jobs(scenario):
         members = oldest_first(pod for pod in scenario.waiting if pod.gang == gang)
         running = [pod for pod in scenario.running if pod.gang == gang]
         missing = max(0, size - len(running))
+        members.sort(key=lambda pod: bool(missing) and not _fits_somewhere(scenario, pod))
         if len(members) < missing:
             continue
         core = None
@@ -42,6 +43,11 @@ def waiting_jobs(scenario):
             jobs.append(core)
         jobs += [Job((pod,), pod.age, follows=core) for pod in members[missing:]]
     return jobs
+
+
+def _fits_somewhere(scenario, pod):
+    suitable = (node for node in scenario.nodes if pod.tier in (None, node.tier))
+    return any(pod.gpus <= node.gpus and pod.cpus <= node.cpus for node in suitable)
 
 
 def places(scenario, job):
