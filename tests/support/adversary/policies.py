@@ -6,6 +6,7 @@ Times are minutes where a real policy has hours, so that a run needs few passes.
 
 from collections import Counter
 from copy import deepcopy
+from zlib import crc32
 
 from support.adversary.clusters import RESERVED, TEAMS
 from support.build import GPU
@@ -118,6 +119,9 @@ class PolicyDrawer:
         tree["classes"] = {name: _CLASSES[name] | self._keys(_CLASS_KEYS) for name in self.classes}
         tree["tenants"] = self._tenants()
         tree["expect"] = [self._expectation(tree, n) for n in range(dice.randint(0, 4))]
+        if not crc32(repr(tree).encode()) % 25:
+            # Outside every run: `verify` assumes that a job waits out a window that it meets.
+            tree["maintenance"] = [{"start": "2026-01-01T00:00:00Z", "duration": "4h"}]
         return tree
 
     def change(self, old):
