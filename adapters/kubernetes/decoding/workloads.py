@@ -68,6 +68,8 @@ class JobSpec(Part, frozen=True):
     completion_mode: str = ""
     suspend: bool = False
     active_deadline_seconds: Seconds | None = None
+    backoff_limit_per_index: Count | None = None
+    managed_by: str = ""
     scheduling: NativeSpec | None = None
 
 

@@ -53,9 +53,11 @@ def _describe(job: BatchJob) -> Workload:
     spec, stated = job.spec, job.spec.scheduling or NativeSpec()
     gang, basic = stated.scheduling_policy.gang, stated.scheduling_policy.basic
     is_ranked = spec.completion_mode == "Indexed" and spec.parallelism == spec.completions
+    # Retries by index say that each can fail alone, unless a subdomain lets them find each other.
+    is_independent = spec.backoff_limit_per_index is not None and not spec.template.spec.subdomain
     return Workload(
         (PodSet("", width(spec), width(spec)),),
-        is_gang=gang is not None or (is_ranked and basic is None),
+        is_gang=gang is not None or (is_ranked and basic is None and not is_independent),
         is_presumed=gang is None and not spec.template.spec.subdomain,
         indivisible=goes_as_one(stated),
         minimum=gang.min_count if gang else None,

@@ -17,7 +17,7 @@ from apportion.adapters.kubernetes.translation.owners.workload import (
     with_spec,
 )
 
-_NAME = "training.kubeflow.org/job-name"
+JOB_NAME = "training.kubeflow.org/job-name"
 _TYPE = "training.kubeflow.org/replica-type"
 _ROLE = "training.kubeflow.org/job-role"  # Older MPI operators write only this.
 _INDEX = "training.kubeflow.org/replica-index"
@@ -69,14 +69,14 @@ def _make(job: KubeflowJob) -> Iterator[NewPod]:
         restart = spec.restart_policy if spec.restart_policy in ("Always", "OnFailure") else "Never"
         template = with_spec(spec.template, restart_policy=restart)
         for index in range(count):
-            labels = {_NAME: name, _TYPE: role, _INDEX: str(index + _first_index(job, role))}
+            labels = {JOB_NAME: name, _TYPE: role, _INDEX: str(index + _first_index(job, role))}
             yield NewPod(f"{name}-{role}-{index}", template, path, labels)
 
 
 def _mpi_job_of(pod: Metadata) -> str | None:
     """A Job stands between an MPIJob and its launcher."""
     is_labelled = pod.labels.get(_OPERATOR) == "mpi-operator"
-    return pod.labels.get(_NAME) if is_labelled else by_reference(MPIJob)(pod)
+    return pod.labels.get(JOB_NAME) if is_labelled else by_reference(MPIJob)(pod)
 
 
 _DIRECT = frameworks.PyTorchJob, frameworks.TFJob, frameworks.JAXJob, frameworks.XGBoostJob
