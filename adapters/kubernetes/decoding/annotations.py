@@ -71,6 +71,7 @@ class Annotations(Struct, frozen=True, omit_defaults=True, gc=False):
 
     lws_size: str = field(default="", name=f"{_LWS}size")
     lws_exclusive: str = field(default="", name=f"{_LWS}exclusive-topology")
+    lws_subgroups: str = field(default="", name=f"{_LWS}subgroup-exclusive-topology")
     jobset_exclusive: str = field(default="", name="alpha.jobset.sigs.k8s.io/exclusive-topology")
     jobset_by_selector: str | None = field(
         default=None, name="alpha.jobset.sigs.k8s.io/node-selector"

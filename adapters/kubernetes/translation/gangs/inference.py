@@ -9,7 +9,7 @@ from apportion.adapters.fields import FieldError, show
 from apportion.adapters.kubernetes.decoding.frameworks import JobSet, TrainJob
 from apportion.adapters.kubernetes.decoding.kinds import KIND_OF
 from apportion.adapters.kubernetes.decoding.objects import Metadata
-from apportion.adapters.kubernetes.decoding.workloads import PodOwner
+from apportion.adapters.kubernetes.decoding.workloads import BatchJob, PodOwner, StatefulSet
 from apportion.adapters.kubernetes.translation.gangs.lookup import Lookup
 from apportion.adapters.kubernetes.translation.gangs.membership import (
     Membership,
@@ -18,6 +18,7 @@ from apportion.adapters.kubernetes.translation.gangs.membership import (
     annotation_field,
     positive,
 )
+from apportion.adapters.kubernetes.translation.gangs.topology import requires_a_level
 from apportion.adapters.kubernetes.translation.owners.table import owners_named
 from apportion.adapters.kubernetes.translation.owners.workload import (
     Owner,
@@ -102,6 +103,8 @@ def inferred(pod: LivePod, lineage: Lineage, wish: bool | int | None, lookup: Lo
     if wish and workload.is_serial:
         cause = "it makes each pod once the last is ready; set podManagementPolicy: Parallel"
         lookup.inventory.warn(f"{lineage.subject} cannot be a gang: {cause}")
+    if wish is None and _is_placed_whole(body, pod.metadata, workload):
+        wish = True
     if not (workload.is_gang if wish is None else wish) or workload.is_serial:
         return Inferred(member, position)
     gang = lookup.derived(_Gang, workload)
@@ -118,6 +121,17 @@ def inferred(pod: LivePod, lineage: Lineage, wish: bool | int | None, lookup: Lo
         subgroup=(own.role, position.subgroup) if own.subgroup_size else None,
     )
     return Inferred(member, position, stated or gang.minimum, own.is_head, gang.is_staged)
+
+
+def _is_placed_whole(body: PodOwner, pod: Metadata, workload: Workload) -> bool:
+    """Pod by pod, the first would choose a domain with no regard for the rest."""
+    if not isinstance(body, BatchJob | StatefulSet):
+        return False
+    stated = body.spec.scheduling if isinstance(body, BatchJob) else None
+    if stated and stated.scheduling_policy.basic is not None:
+        return False
+    is_asked = requires_a_level(pod.annotations, body.metadata.annotations)
+    return is_asked or bool(workload.topology_keys)
 
 
 class _Gang:

@@ -23,7 +23,10 @@ from apportion.adapters.kubernetes.translation.gangs.membership import (
     faulted,
     with_topology,
 )
-from apportion.adapters.kubernetes.translation.gangs.topology import by_kai, by_kueue
+from apportion.adapters.kubernetes.translation.gangs.topology import (
+    by_annotations,
+    requires_a_level,
+)
 from apportion.adapters.kubernetes.translation.owners.batch import INDEX
 from apportion.adapters.kubernetes.translation.pods import LivePod
 from apportion.spec.model.constraints import Together
@@ -119,9 +122,12 @@ def _topology(
     # To Kueue and to KAI, each pod of a Deployment is a job.
     is_alone = not member.is_gang and lineage.owner is not None and lineage.owner.kind is Deployment
     job = ITSELF if is_alone or not member.group else member.group.partition("/")[2]
-    if not marks.kai_group:  # KAI has written these into its PodGroup.
-        yield from by_kai(job, pod.metadata, owner, guess.position, lookup)
-    yield from by_kueue(job, pod.metadata, guess.position, lookup)
+    if is_alone and requires_a_level(marks, owner.annotations if owner else NO_ANNOTATIONS):
+        lookup.inventory.warn(
+            f"each pod of {lineage.subject} chooses a domain of its own; "
+            f'to have them share one, set {KEY_OF["gang"]}: "true"'
+        )
+    yield from by_annotations(job, pod.metadata, owner, guess.position, lookup)
 
 
 def _without_effect(
@@ -136,6 +142,8 @@ def _without_effect(
         yield f"{KEY_OF['gang']} does not change the size of a gang that a marker gives"
     for body in lineage.bodies:
         if (above := body.metadata.annotations) != NO_ANNOTATIONS:
+            if above.lws_subgroups and pod.is_manifest:
+                yield f"{KEY_OF['lws_subgroups']} is not evaluated until the pods exist"
             for each in _OF_PODS_ONLY:
                 if getattr(above, each) and not getattr(marks, each):
                     yield f"{KEY_OF[each]} has no effect on an owner; put it on its pods' template"

@@ -1,4 +1,4 @@
-"""Requests for topology in the annotations of Kueue and of KAI, as groups that stay in a domain."""
+"""Requests for topology in annotations, as groups that stay in a domain."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +17,7 @@ from apportion.adapters.kubernetes.translation.gangs.membership import (
     parsed,
     positive,
 )
+from apportion.adapters.kubernetes.translation.owners.jobset import job_in_set
 from apportion.adapters.kubernetes.translation.owners.lws import segment_in_group
 from apportion.adapters.kubernetes.translation.owners.workload import Position, number
 from apportion.spec.model.constraints import Together
@@ -42,7 +43,34 @@ def node_label(text: str, field: str) -> str:
     return text
 
 
-def by_kueue(job: str, pod: Metadata, position: Position, lookup: Lookup) -> Iterator[Together]:
+def requires_a_level(pod: Annotations, owner: Annotations) -> bool:
+    """Kueue's annotations are spent once it has admitted the pod."""
+    of_kueue = not pod.kueue_workload and (
+        pod.kueue_required or pod.kueue_slice or pod.kueue_slices
+    )
+    return bool(of_kueue or pod.kai_required or pod.kai_segment_required or owner.kai_required)
+
+
+def by_annotations(
+    job: str, pod: Metadata, owner: Metadata | None, position: Position, lookup: Lookup
+) -> Iterator[Together]:
+    if not pod.annotations.kai_group:  # KAI has written these into its PodGroup.
+        yield from _by_kai(job, pod, owner, position, lookup)
+    yield from _by_kueue(job, pod, position, lookup)
+    yield from _by_exclusive_placement(job, pod)
+
+
+def _by_exclusive_placement(job: str, pod: Metadata) -> Iterator[Together]:
+    """The controllers send the rest of a group to the domain that its first pod has taken."""
+    marks = pod.annotations
+    if marks.lws_exclusive:
+        yield Together(job, node_label(marks.lws_exclusive, annotation_field("lws_exclusive")))
+    if marks.jobset_exclusive and marks.jobset_by_selector is None:
+        key = node_label(marks.jobset_exclusive, annotation_field("jobset_exclusive"))
+        yield Together(_under(job, job_in_set(pod)), key)
+
+
+def _by_kueue(job: str, pod: Metadata, position: Position, lookup: Lookup) -> Iterator[Together]:
     marks = pod.annotations
     if not (
         marks.kueue_required or marks.kueue_preferred or marks.kueue_slice or marks.kueue_slices
@@ -88,7 +116,7 @@ def _kueue_levels(topologies: Mapping[str, Entry[KueueTopology]], level: str) ->
     return [*(key for key in above[0] if all(key in keys for keys in above)), level]
 
 
-def by_kai(
+def _by_kai(
     job: str, pod: Metadata, owner: Metadata | None, position: Position, lookup: Lookup
 ) -> Iterator[Together]:
     """The annotations of an owner are for the whole job, and those of a pod for its set."""

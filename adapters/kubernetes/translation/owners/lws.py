@@ -6,7 +6,13 @@ from msgspec.structs import replace
 
 from apportion.adapters.kubernetes.decoding.frameworks import LeaderWorkerSet
 from apportion.adapters.kubernetes.decoding.objects import Metadata, Object
+from apportion.adapters.kubernetes.decoding.workloads import Template
 from apportion.adapters.kubernetes.translation.owners.apps import with_claims
+from apportion.adapters.kubernetes.translation.owners.exclusive import (
+    group_key,
+    other_groups,
+    shunning,
+)
 from apportion.adapters.kubernetes.translation.owners.workload import (
     NewPod,
     Owner,
@@ -19,6 +25,7 @@ from apportion.adapters.kubernetes.translation.owners.workload import (
 
 _NAME = "leaderworkerset.sigs.k8s.io/name"
 _GROUP = "leaderworkerset.sigs.k8s.io/group-index"
+_GROUP_KEY = "leaderworkerset.sigs.k8s.io/group-key"
 _WORKER = "leaderworkerset.sigs.k8s.io/worker-index"
 
 
@@ -60,16 +67,25 @@ def _locate(body: LeaderWorkerSet, pod: Metadata) -> Position:
     return Position(role, index and index - 1, role, copy=copy)
 
 
+def _as_made(body: LeaderWorkerSet, template: Template) -> Template:
+    template = with_annotations(template, lws_size=str(body.spec.leader_worker_template.size))
+    if not (level := body.metadata.annotations.lws_exclusive):
+        return template
+    template = with_annotations(template, lws_exclusive=level)
+    return shunning(template, other_groups(_GROUP_KEY, level))
+
+
 def _make(body: LeaderWorkerSet) -> Iterator[NewPod | Object]:
     name, group = body.metadata.name, body.spec.leader_worker_template
-    worker = with_annotations(group.worker_template, lws_size=str(group.size))
+    worker = _as_made(body, group.worker_template)
     leader = workers = worker, "spec.leaderWorkerTemplate.workerTemplate"
     if group.leader_template:
-        template = with_annotations(group.leader_template, lws_size=str(group.size))
+        template = _as_made(body, group.leader_template)
         leader = template, "spec.leaderWorkerTemplate.leaderTemplate"
     for copy in range(body.spec.replicas):
+        key = group_key(body.namespace, f"{name}-{copy}")
         for index in range(max(1, group.size)):
-            labels = {_NAME: name, _GROUP: str(copy), _WORKER: str(index)}
+            labels = {_NAME: name, _GROUP: str(copy), _GROUP_KEY: key, _WORKER: str(index)}
             pod = (
                 NewPod(f"{name}-{copy}-{index}", *workers, labels)
                 if index
