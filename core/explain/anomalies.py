@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from difflib import get_close_matches
 
+from apportion.core.explain.topology.namesakes import namesakes
 from apportion.core.reservations.terms import time_outs
 from apportion.core.state.nodes import NOWHERE, contains
 from apportion.core.state.quota.accounts import HEADROOM, NODE, PRIVATE, SHARED
@@ -38,6 +39,7 @@ def anomalies(state: State) -> Iterator[str]:
             "with the daemons and system pods before them, these take a guaranteed device's share "
             f"of their node, so they can be evicted: {show_names(exposed)}"
         )
+    yield from namesakes(state)
     yield from _ignored_queues(state)
     yield from _idle_settings(state)
 

@@ -18,6 +18,7 @@ from apportion.core.explain.diagnoses import (
 from apportion.core.explain.freed_room import FreedRoom, PreemptionEstimator, PreemptionLevels
 from apportion.core.explain.maintenance import closures, kept_out
 from apportion.core.explain.misses import Misses, count_misses, scarcest_first
+from apportion.core.explain.topology.domains import Domains
 from apportion.core.state.affinity.relations import keeps_to_one_pool
 from apportion.core.state.draft import Draft, Start
 from apportion.core.state.jobs import Job
@@ -47,6 +48,7 @@ class Diagnoser:
         self._draft, self._state, self._optimal = draft, draft.state, optimal
         self._empty = Rooms(draft.state, {})
         self._estimator = PreemptionEstimator(draft)
+        self._domains = Domains(draft)
         self._free = self._estimator.as_planned.rooms
         self._holds = [
             (hold, hold.left(draft.entries))
@@ -76,11 +78,18 @@ class Diagnoser:
             closed = [n for n, why in self._closed_pools(job).items() if why.reason is Reason.QUOTA]
             shortage = self._room(job, closed)
             found = shortage or (self._shortage(job, closed) if self._optimal else DEFERRED)
-            return self._with_weight(job, found)
+            return self._with_weight(job, self._with_domain(job, found))
         # So that nobody changes a policy for a job that has no room anyway.
         if (behind := self._room(job, ())) and behind is not DEFERRED:
             return replace(quota, remedy=Say.STILL_WAITS(remedy=quota.remedy, reason=behind.reason))
         return quota
+
+    def _with_domain(self, job: Job, found: Diagnosis) -> Diagnosis:
+        """Room that is free elsewhere would make the rest hard to believe."""
+        said = None if found is DEFERRED else self._domains.joined(job)
+        if not said and found.reason in (Reason.PROTECTED, Reason.DISRUPTION_BUDGET):
+            said = self._domains.unheld(job, self._free, self._state.in_service)
+        return replace(found, cause=Say.BOTH(one=said, other=found.cause)) if said else found
 
     def _with_weight(self, job: Job, found: Diagnosis) -> Diagnosis:
         """Its tenant may well take it for guaranteed."""
@@ -110,13 +119,16 @@ class Diagnoser:
         search = Search(self._empty, self._state.permitted, neighbours=self._draft.neighbours)
         if search.find(job) or search.gave_up:
             return None
+        if unknown := self._domains.unknown_level(job):
+            return unknown
         misses = self._misses(job, self._empty, self._objections)
         misses = replace(misses, nearest=None)
-        cause = Say.CONSTRAINED(misses=_about(job, misses))
-        remedy = Say.RELAX()
+        unheld = self._domains.unheld(job, self._empty, self._state.permitted)
+        cause = Say.CONSTRAINED(misses=_about(job, misses, unheld))
+        remedy = Say.WIDEN() if unheld and misses.places >= misses.wanted else Say.RELAX()
         if any(map(self._state.barred, job.tasks)):
             remedy = Say.EITHER(one=Say.END_OR_YIELD(), other=remedy)
-        return Diagnosis(Reason.CONSTRAINT, cause, remedy)
+        return self._with_domain(job, Diagnosis(Reason.CONSTRAINT, cause, remedy))
 
     def _quota(self, job: Job) -> Diagnosis | None:
         if forbidden := job.forbidden_class():
@@ -261,6 +273,11 @@ class Diagnoser:
         at_limit = (Say.POOL_AT_LIMIT(), shut)
         misses = self._misses(job, self._free, lambda work: [*self._objections(work), at_limit])
         remedy = Say.MAKE_ROOM(request=tuple(request.items()))
+        unheld = self._domains.unheld(
+            job, self._free, lambda work: self._draft.open_to(work) & ~shut
+        )
+        if unheld:
+            remedy = Say.IN_ONE_DOMAIN(remedy=remedy)
         if misses.nearest and len(job.tasks) == 1:
             remedy = Say.FREE_ON(lack=tuple(misses.shortfall.items()), node=misses.nearest)
             if not job.tasks[0].task.immovable:
@@ -269,11 +286,11 @@ class Diagnoser:
         for resource in scarcest_first(request):
             if (free := self._free.total(resource, usable)) < request[resource]:
                 ask, left = (resource, request[resource]), (resource, free)
-                cause = Say.TOO_LITTLE(ask=ask, free=left, misses=_about(job, misses))
+                cause = Say.TOO_LITTLE(ask=ask, free=left, misses=_about(job, misses, unheld))
                 return Diagnosis(Reason.CAPACITY, cause, remedy)
         if self._gave_up and not self._optimal:
             return DEFERRED
-        cause = Say.FRAGMENTED(misses=_about(job, misses))
+        cause = Say.FRAGMENTED(misses=_about(job, misses, unheld))
         return Diagnosis(Reason.FRAGMENTATION, cause, remedy)
 
     def _find(
@@ -295,6 +312,7 @@ class Diagnoser:
         return [
             *static,
             barred,
+            *self._domains.objections(work),
             *self._draft.neighbours.objections(work),
             *closures(self._state, work),
         ]
@@ -323,13 +341,16 @@ def _on(place: tuple[int, ...], freed: FreedRoom) -> list[Work]:
     return [work for node in dict.fromkeys(place) for work in freed.gone.get(node, ())]
 
 
-def _about(job: Job, misses: Misses) -> Phrase:
+def _about(job: Job, misses: Misses, unheld: Phrase | None = None) -> Phrase:
     if job.gang is None or len(job.tasks) == 1:
         return misses.phrase()
     gang = Say.GANG(gang=job.gang.name, size=len(job.tasks))
     if misses.places < misses.wanted:
         code = Say.ROOM_FOR_SOME if misses.wanted == len(job.tasks) else Say.ROOM_FOR_SOME_ALIKE
-        return code(gang=gang, places=misses.places, alike=misses.wanted, misses=misses.phrase())
+        some = code(gang=gang, places=misses.places, alike=misses.wanted, misses=misses.phrase())
+        return Say.BOTH(one=some, other=unheld) if unheld else some
+    if unheld:
+        return Say.BOTH(one=gang, other=unheld)
     rules = {
         "pod affinity": any(work.constraints.affinity for work in job.tasks),
         "`required_topology`": any(work.terms.required_topology for work in job.tasks),

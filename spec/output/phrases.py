@@ -11,6 +11,8 @@ from apportion.spec.model.amounts import SLOTS
 from apportion.spec.output import units
 from apportion.spec.output.vocabulary import PLAN, Vocabulary
 
+LONGEST_LABEL = 317  # Of a key in Kubernetes.
+
 
 @unique
 class Say(Enum):
@@ -31,6 +33,8 @@ class Say(Enum):
     SHUNNED = "closed by anti-affinity"
     VOLUME_TAKEN = "closed while another pod has its volume"
     TOO_FAR = "away from its pod affinity or gang"
+    UNLABELLED = "without the label {level:label}"
+    OUTSIDE = "outside its group's {level:label}"
     SKEWED = "against its spread"
     BOUNDED = "kept for work that ends or yields"
     MAINTAINED = "booked for maintenance until {end:time}"
@@ -48,6 +52,23 @@ class Say(Enum):
     )
     ONLY_SINGLY = "{gang}, which fit singly but not together"
     UNDER_RULES = "{singly}, under their {rules:and}"
+
+    # What its required levels have to do with it.
+    NO_LEVEL = "no node has the label {level:label}, which its topology requires"
+    DID_YOU_MEAN = "{cause}; did you mean {near:label}?"
+    DOMAIN = "{level:label}={value:label}"
+    MUST_JOIN = "it must join its group in {domains:names 3}"
+    MUST_SHARE = "{size:,} {words.task}s must share one {levels:labels}"
+    HOLDS_AT_MOST = "{shares}, and none has room for more than {most:,}"
+    HOLDS_OF_ALIKE = (
+        "{shares}, and none has room for more than {most:,} of {alike:,} that are alike"
+    )
+    HOLDS_NOT_ALL = "{shares}, and none has room for them all"
+    PARTS = (
+        "{count:count group} of {size:,} must each share one {levels:labels}, "
+        "and there is room for {most:,}"
+    )
+    WITHIN = "{parts} at most in one {levels:labels}"
 
     # Why a job waits.
     OF_MEMBER = "gang member {task}: {cause}"
@@ -187,6 +208,9 @@ class Say(Enum):
     RESPELL = "ask for {near}, if that is what you meant: no node has {resource}"
     ASK_LESS = "ask for less, or add larger or more nodes"
     RELAX = "relax its constraints, or add or open a node that meets them"
+    NAME_A_LEVEL = "name a label that nodes have, or label the nodes"
+    WIDEN = "require a wider level, only prefer this one, or ask for less"
+    IN_ONE_DOMAIN = "{remedy}, where its topology allows"
     END_OR_YIELD = "give it a class with `max_runtime`, or `yields: true` and no disruption budget"
     ALLOW_CLASS = "use a class in the `classes` of {tenant}, or add {name} to them"
     BE_RECLAIMABLE = "make it preemptible, give its class a `max_runtime`"
@@ -253,6 +277,11 @@ class _Writer(Formatter):
             case "each":
                 *others, last = (self.format_field(each, "amount") for each in value)
                 return f"{', '.join(others)} and {last}" if others else last
+            case "label":  # A tenant may have written it.
+                text = value[:LONGEST_LABEL]
+                return text if text.isprintable() else repr(text)[1:-1]
+            case "labels":
+                return " and ".join(self.format_field(each, "label") for each in value)
             case "time":
                 return units.show_time(value)
             case "duration":
