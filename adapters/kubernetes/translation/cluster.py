@@ -25,8 +25,8 @@ from apportion.adapters.kubernetes.translation.classes import default_class, rea
 from apportion.adapters.kubernetes.translation.faults import leave_out_unreadable, readable_task
 from apportion.adapters.kubernetes.translation.gangs.capacity import Capacity, Load, is_lasting
 from apportion.adapters.kubernetes.translation.gangs.hypernodes import Tiers
+from apportion.adapters.kubernetes.translation.gangs.later import TopologyGroups
 from apportion.adapters.kubernetes.translation.gangs.membership import Membership
-from apportion.adapters.kubernetes.translation.gangs.reading import ITSELF
 from apportion.adapters.kubernetes.translation.gangs.tracker import Gangs
 from apportion.adapters.kubernetes.translation.gangs.volcano import opts_out_of_volcano
 from apportion.adapters.kubernetes.translation.namespaces import Namespaces
@@ -111,6 +111,7 @@ class TaskMaker:
         self._uncounted: dict[str, LivePod] = {}
         self._demands = Demands()
         self._queues = Queues(inventory)
+        self._groups = TopologyGroups(inventory)
         labels = {name: each.body.metadata.labels for name, each in inventory.of(Namespace).items()}
         self._placements = Placements(
             inventory, Namespaces(labels, {pod.namespace for pod in pods})
@@ -157,11 +158,8 @@ class TaskMaker:
         constraints, unsupported = self._placements.of(namespace, metadata.labels, spec)
         reading, seat = self._gangs.reading(pod.name), self._gangs.seat(pod.name)
         if (member := reading.membership).together:
-            own = f"Pod/{pod.name.partition('/')[2]}"
-            groups = (
-                replace(each, group=each.group.replace(ITSELF, own)) for each in member.together
-            )
-            constraints = self._placements.with_groups(constraints, tuple(groups))
+            groups = self._groups.of(pod, reading, seat)
+            constraints = self._placements.with_groups(constraints, groups)
         # Where a bound pod could go matters only if an owner could recreate it there.
         if spec.node_name and not metadata.owner_references:
             unsupported = ()

@@ -27,6 +27,7 @@ from apportion.adapters.kubernetes.decoding.workloads import (
     Template,
 )
 from apportion.adapters.kubernetes.translation.admission import Admission
+from apportion.adapters.kubernetes.translation.classes import default_class, read_classes
 from apportion.adapters.kubernetes.translation.owners.table import OWNERS, owners_named
 from apportion.adapters.kubernetes.translation.owners.trainjob import job_set_of
 from apportion.adapters.kubernetes.translation.owners.workload import NewPod, Owner
@@ -57,6 +58,8 @@ def stand_ins(inventory: Inventory, admission: Admission, listed: list[LivePod])
         return []
     origins, room = {pod.name: pod.origin for pod in listed}, MOST_REPLICAS
     pods: list[LivePod] = []
+    priorities = {name: each.priority for name, each in read_classes(inventory).items()}
+    priorities[""] = priorities.get(default_class(inventory), 0)
     # What one tenant has stored must not crowd out a manifest, or a smaller workload of another.
     order = sorted(_wanted(inventory), key=lambda each: (each.entry.body.is_stored, each.pods))
     for count, owner, entry in order:
@@ -65,7 +68,7 @@ def stand_ins(inventory: Inventory, admission: Admission, listed: list[LivePod])
             room -= len(made or ())  # Even if it comes to nothing, or the work would have no bound.
             if made is None or room < 0:
                 raise _too_many(entry, count)
-            own = list(_pods(entry, made, admission))
+            own = list(_pods(entry, made, admission, priorities))
             _check_names(own, origins)
         except FieldError as error:
             inventory.refuse_or_leave_out(entry, error)
@@ -111,7 +114,10 @@ def _too_many(entry: Entry[PodOwner], count: int) -> FieldError:
 
 
 def _pods(
-    entry: Entry[PodOwner], made: list[NewPod | Object], admission: Admission
+    entry: Entry[PodOwner],
+    made: list[NewPod | Object],
+    admission: Admission,
+    priorities: dict[str, int],
 ) -> Iterator[LivePod]:
     body, namespace = entry.body, entry.body.namespace
     version = "batch.volcano.sh/v1alpha1" if isinstance(body, VolcanoJob) else ""
@@ -129,8 +135,13 @@ def _pods(
         if new.volumes:
             volumes = {each.name: each for each in spec.volumes + new.volumes}
             spec = replace(spec, volumes=tuple(volumes.values()))
+        labels = {**new.labels, **own.labels} if new.labels else own.labels
+        if new.priority_label:
+            named = priorities.get(spec.priority_class_name, 0)
+            priority = named if spec.priority is None else spec.priority
+            labels = {**labels, new.priority_label: str(priority)}
         metadata = Metadata(
-            labels={**new.labels, **own.labels} if new.labels else own.labels,
+            labels=labels,
             annotations=own.annotations,
             owner_references=owners,
             creation_timestamp=body.metadata.creation_timestamp,

@@ -70,6 +70,7 @@ class NewPod(NamedTuple):
     labels: Labels = _NO_LABELS  # Those that the controller adds.
     volumes: tuple[Volume, ...] = ()  # Likewise.
     deadline: int | None = None  # Of a Job that stands between it and its owner.
+    priority_label: str = ""  # In which a webhook writes its priority.
 
 
 @dataclass(frozen=True)
