@@ -12,6 +12,7 @@ from support.kube.scheduler import GANG, bound, gang, priority_class, thing, wai
 from support.kube.storage import (
     DRIVER,
     SELECTED,
+    ZONE,
     bound_claim,
     claim,
     claimant,
@@ -186,3 +187,23 @@ def test_attach_limits_hold_and_are_followed(cluster, scheduler):
     assert len(bound(cluster)) == 2
     cluster.delete("CSINode", "n")
     cluster.wait_until_bound(last)
+
+
+def test_a_gang_that_shares_a_new_zonal_volume_keeps_to_its_zone(cluster, scheduler):
+    names = "a1", "b1", "b2", "c1"
+    cluster.install_pod_groups()
+    cluster.create(*(node(name, labels={ZONE: name[0]}) for name in names))
+    cluster.create(*(csi_node(name, 9, [ZONE]) for name in names))
+    members = [mounting(f"g-{n}", "c", gpus=8, labels={GANG: "g"}) for n in range(2)]
+    cluster.create(storage_class(provisioner=DRIVER), claim("c"), gang("g", 2)[0], *members)
+    scheduler.start()
+    wait_for(lambda: asked_for_new_volumes(cluster))
+    stored = cluster.get("PersistentVolumeClaim", "c")["metadata"]
+    assert stored["annotations"][SELECTED] in ("b1", "b2")
+
+    # The room of both stays held while the volume is being made.
+    cluster.create(*(pod(f"later-{n}", gpus=8) for n in range(3)))
+    assert set(wait_until_running(cluster, 2).values()) == {"a1", "c1"}
+    to = {"namespace": "default", "name": "c", "uid": stored["uid"]}
+    cluster.create(volume("made", zone="b", claimRef=to))
+    assert {cluster.wait_until_bound(f"g-{n}") for n in range(2)} == {"b1", "b2"}

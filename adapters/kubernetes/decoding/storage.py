@@ -116,6 +116,7 @@ class DriverLimit(Part, frozen=True):
 class NodeDriver(Part, frozen=True):
     name: Key
     allocatable: DriverLimit = DriverLimit()
+    topology_keys: tuple[str, ...] | None = None
 
 
 class CSINodeSpec(Part, frozen=True):

@@ -286,7 +286,7 @@ def random_object(pick):
     return pick(
         [
             node(host, labels={ZONE: pick("ab"), HOSTNAME: host}),
-            csi_node(host, pick([0, 2, None])),
+            csi_node(host, pick([0, 2, None]), pick([[], [ZONE]])),
             storage_class(provisioner=pick([DRIVER, *["kubernetes.io/no-provisioner"] * 3])),
             storage_class(provisioner=DRIVER, zones=["b"]),
             with_metadata(asking, annotations=pick([{}, {}, {}, {SELECTED: host}])),

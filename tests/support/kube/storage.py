@@ -47,8 +47,9 @@ def bound_claim(name, mode="ReadWriteOnce", **options):
     return volume(name, **modes, **options), claim(name, volumeName=name, **modes)
 
 
-def csi_node(name, count):
+def csi_node(name, count, topology_keys=()):
     driver = {"name": DRIVER, "nodeID": name, "allocatable": {"count": count}}
+    driver["topologyKeys"] = list(topology_keys)
     return thing("CSINode", name, "storage.k8s.io/v1", None, spec={"drivers": [driver]})
 
 

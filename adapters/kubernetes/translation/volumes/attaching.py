@@ -1,10 +1,10 @@
-"""How many volumes of each CSI driver a node may attach, and how many a pod needs."""
+"""Where each CSI driver's volumes attach, how many to a node, and how many a pod needs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from apportion.adapters.kubernetes.decoding.inventory import Inventory
-from apportion.adapters.kubernetes.decoding.storage import CSINode, VolumeSpec
+from apportion.adapters.kubernetes.decoding.storage import CSINode, StorageClass, VolumeSpec
 from apportion.adapters.kubernetes.translation.pods import LivePod
 from apportion.adapters.kubernetes.translation.volumes.claims import Claims
 from apportion.spec.model.amounts import ATTACHABLE
@@ -18,6 +18,20 @@ _MIGRATED = (
     ("portworx_volume", "kubernetes.io/portworx-volume", "pxd.portworx.com"),
 )
 _DRIVER_OF = {provisioner: driver for _, provisioner, driver in _MIGRATED}
+ZONAL_DRIVERS = ("ebs.csi.aws.com", "disk.csi.azure.com", "pd.csi.storage.gke.io")
+
+
+def driver_of(storage: StorageClass) -> str:
+    return _DRIVER_OF.get(storage.provisioner, storage.provisioner)
+
+
+def topology_keys(inventory: Inventory) -> dict[str, frozenset[str]]:
+    """By driver, the labels of a node that say which of its volumes that node reaches."""
+    keys: defaultdict[str, frozenset[str]] = defaultdict(frozenset)
+    for entry in inventory.of(CSINode).values():
+        for driver in entry.body.spec.drivers or ():
+            keys[driver.name] |= frozenset(driver.topology_keys or ())
+    return dict(keys)
 
 
 def attach_limits(inventory: Inventory) -> dict[str, dict[str, int]]:
@@ -45,7 +59,7 @@ def _attached(pod: LivePod, names: Iterable[str], claims: Claims) -> Iterator[tu
         if bound := claims.volumes.get(claim.body.spec.volume_name):
             yield _source(bound.name, bound.body.spec)
         elif storage := claims.classes.get(claims.class_of(claim.body)):
-            yield _DRIVER_OF.get(storage.body.provisioner, storage.body.provisioner), name
+            yield driver_of(storage.body), name
 
 
 def _source(name: str, spec: VolumeSpec) -> tuple[str, str]:

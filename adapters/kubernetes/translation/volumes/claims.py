@@ -156,8 +156,12 @@ class Claims:
         if class_name not in self.classes:
             lack = self.missing(f"lacks its StorageClass {class_name}", "storageclasses")
             return f"{unbound} {lack}"
-        if self.classes[class_name].body.volume_binding_mode == "Immediate":
-            return f"{unbound} its StorageClass {class_name} binds before a node is chosen"
+        # One that does not exist yet will be bound, to a volume like these, once it is created.
+        if claim.is_stored and self.classes[class_name].body.volume_binding_mode == "Immediate":
+            return (
+                f"{unbound} its StorageClass {class_name} binds before a node is chosen;"
+                " the claim's events say what holds that up"
+            )
         node = claim.metadata.annotations.selected_node
         return OpenClaim(name, class_name, traits, selector_of(claim), node)
 

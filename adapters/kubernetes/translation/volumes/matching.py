@@ -20,6 +20,10 @@ class Traits(NamedTuple):
     volume_mode: str
     attributes_class: str
 
+    @property
+    def is_for_many_nodes(self) -> bool:
+        return not self.access_modes.isdisjoint(("ReadWriteMany", "ReadOnlyMany"))
+
     def suit(self, asked: "Traits") -> bool:
         return (
             self.size >= asked.size

@@ -8,7 +8,7 @@ from apportion.adapters.fields import FieldError, printable
 from apportion.adapters.kubernetes.decoding.objects import Volume
 from apportion.adapters.kubernetes.translation.pods import LivePod
 from apportion.adapters.kubernetes.translation.volumes.claims import Claims, OpenClaim, claim_of
-from apportion.adapters.kubernetes.translation.volumes.reach import ANYWHERE, among, volume_filters
+from apportion.adapters.kubernetes.translation.volumes.reach import ANYWHERE, volume_filters
 from apportion.adapters.kubernetes.translation.volumes.supply import Supply
 from apportion.spec.model.cluster import Task
 from apportion.spec.model.constraints import (
@@ -84,15 +84,17 @@ class Mounts:
         if not offer.volumes and not selectors:
             lack = self._claims.missing("has no free volume that suits it", "pv")
             return f"{unbound}, its StorageClass {claim.class_name} makes no volumes, and {lack}"
+        is_shared = claim.name in self._shared and not self._claims.is_for_one_pod(claim.name)
+        keys = supply.shared_within(claim) if is_shared else (NODE_NAME,)
         if claim.selected_node:
-            self._filters.append(NodeFilter("volume", (among(frozenset([claim.selected_node])),)))
+            self._filters.append(NodeFilter("volume", (supply.around(claim.selected_node, keys),)))
+        elif is_shared:
+            self._together += (Together(f"claim {claim.name}", key) for key in keys)
         if selectors != ANYWHERE:
             existing = (offer.nodes,) if offer.volumes else ()
             self._filters.append(NodeFilter("volume", (*selectors, *existing)))
         if offer.volumes and selectors:
             self._preferred.append((STRONG_PREFERENCE, offer.nodes))
-        elif claim.name in self._shared and not selectors and max(map(len, offer.by_reach)) == 1:
-            self._together.append(Together(f"claim {claim.name}", NODE_NAME))
         return None
 
 

@@ -1,5 +1,6 @@
 """The nodes from which a volume can be used, or for which one can be made."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
@@ -58,10 +59,22 @@ class Reaches:
     def __init__(self, nodes: Mapping[str, Node]) -> None:
         self.nodes, self.everything = nodes, frozenset(nodes)
         self._known: dict[tuple[NodeFilter, ...], Reach] = {}
+        self._domains: dict[str, Counter[str | None]] = {}
 
     @cached_property
     def _index(self) -> LabelIndex[str]:
         return LabelIndex(({**n.labels, NODE_NAME: name}, name) for name, n in self.nodes.items())
+
+    def domains(self, key: str) -> Counter[str | None]:
+        """How many nodes have each value of a label."""
+        if key not in self._domains:
+            self._domains[key] = Counter(node.labels.get(key) for node in self.nodes.values())
+        return self._domains[key]
+
+    def is_whole(self, reach: Reach, key: str) -> bool:
+        """Whether it is made of whole domains of a label."""
+        values = Counter(self.nodes[name].labels.get(key) for name in reach)
+        return None not in values and all(n == self.domains(key)[v] for v, n in values.items())
 
     def of(self, *filters: NodeFilter) -> Reach:
         if filters not in self._known:

@@ -14,7 +14,11 @@ from apportion.adapters.kubernetes.decoding.storage import (
     StorageClass,
 )
 from apportion.adapters.kubernetes.translation.pods import LivePod
-from apportion.adapters.kubernetes.translation.volumes.attaching import attach_limits, attachments
+from apportion.adapters.kubernetes.translation.volumes.attaching import (
+    attach_limits,
+    attachments,
+    topology_keys,
+)
 from apportion.adapters.kubernetes.translation.volumes.claims import (
     Claims,
     OpenClaim,
@@ -58,6 +62,7 @@ class Volumes:
         self._supplies: dict[str, Supply] = {}  # By class.
         self._contentions: dict[str, Contention] = {}
         self._limits: dict[str, dict[str, int]] = {}
+        self._topologies: dict[str, frozenset[str]] = {}  # The keys of each driver.
         self._counts: list[dict[str, dict[str, int]]] | None = None  # Which `nodes` has.
         self._shared: dict[Constraints, Constraints] = {}
         # What has changed since it settled:
@@ -126,8 +131,12 @@ class Volumes:
         if self._limits_changed:
             before, self._limits = self._limits, attach_limits(self._inventory)
             self._stale.update(self._pods if before.keys() != self._limits.keys() else ())
+            if (topologies := topology_keys(self._inventory)) != self._topologies:
+                self._topologies = topologies
+                for class_name in list(self._supplies):
+                    self._restock(class_name)
         for name in self._changed_claims:
-            found = self._claims.resolve(name) if self._first_waiting(name) else None
+            found = self._claims.resolve(name) if self._waiting(name) else None
             for claim in (self._open.pop(name, None), found):
                 if isinstance(claim, OpenClaim):
                     self._changed_classes.add(claim.class_name)
@@ -141,14 +150,16 @@ class Volumes:
         self._shared.clear()
         return stale
 
-    def _first_waiting(self, claim: str) -> str | None:
+    def _waiting(self, claim: str) -> tuple[str, ...]:
         users = self._users.get(claim, ())
-        return min((name for name in users if not self._pods[name].spec.node_name), default=None)
+        return tuple(sorted(name for name in users if not self._pods[name].spec.node_name))
 
     def _supply(self, class_name: str) -> Supply:
         if class_name not in self._supplies:
             storage, free = self._claims.classes[class_name].body, self._claims.free(class_name)
-            self._supplies[class_name] = Supply(storage, free, self._reaches, self._inventory.warn)
+            self._supplies[class_name] = Supply(
+                storage, free, self._reaches, self._topologies, self._inventory.warn
+            )
         return self._supplies[class_name]
 
     def _contend(self, class_name: str) -> None:
@@ -158,13 +169,14 @@ class Volumes:
             self._supplies.pop(class_name, None)
             return
         supply = self._supply(class_name)
-        named = sorted((self._first_waiting(claim.name) or "", claim) for claim in claims)
-        wants = [Want(pod, offer) for pod, claim in named if (offer := supply.offer(claim)).volumes]
+        offers = ((claim.name, supply.offer(claim)) for claim in claims)
+        wants = sorted(Want(self._waiting(c), c, offer) for c, offer in offers if offer.volumes)
         if wants:
             nodes = supply.provisioning_nodes
             self._contentions[class_name] = Contention(class_name, wants, nodes, self._reaches)
-        if wants or before:
-            self._stale.update(pod for claim in claims for pod in self._users[claim.name])
+        for claim in claims:
+            if len(users := self._users[claim.name]) > 1 or wants or before:
+                self._stale |= users
 
     def _count_on_nodes(self) -> None:
         free = [each.counts for _, each in sorted(self._contentions.items()) if each.counts]
