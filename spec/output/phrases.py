@@ -55,7 +55,7 @@ class Say(Enum):
 
     # What its required levels have to do with it.
     NO_LEVEL = "no node has the label {level:label}, which its topology requires"
-    DID_YOU_MEAN = "{cause}; did you mean {near:label}?"
+    DID_YOU_MEAN = "{cause} (did you mean {near:label}?)"
     DOMAIN = "{level:label}={value:label}"
     MUST_JOIN = "it must join its group in {domains:names 3}"
     MUST_SHARE = "{size:,} {words.task}s must share one {levels:labels}"

@@ -110,7 +110,7 @@ def test_a_mistyped_level_is_named_with_the_nearest_label():
     pods = template({"kueue.x-k8s.io/podset-required-topology": "rakc"})
     reason, message = told(*racks(a=1), plain(pods))
     assert reason == "constraint"
-    assert "no node has the label rakc, which its topology requires; did you mean rack?" in message
+    assert "no node has the label rakc, which its topology requires (did you mean rack?)" in message
 
 
 def test_a_label_is_shown_as_text_and_cut_short():
@@ -197,3 +197,76 @@ def test_racks_of_one_name_in_two_blocks_are_warned_of(names, more, is_warned):
     warnings = plan(load(*nodes, *more, plain(template(RACK)))).warnings
     assert any("more than one x/topology-block (a, b)" in each for each in warnings) == is_warned
     assert len(warnings) == is_warned
+
+
+def asked_later(cluster, name):
+    return [dict(each.later).get(GPU) for each in cluster.tasks[f"ml/{name}"].constraints.together]
+
+
+def leader(annotations, **spec):
+    labels = {"name": "w", "group-index": "0", "worker-index": "0"}
+    labels = {f"leaderworkerset.sigs.k8s.io/{key}": text for key, text in labels.items()}
+    return member("w-0", None, labels, annotations, **spec)
+
+
+def first_of(name, annotations):
+    labels = {"jobset-name": "w", "replicatedjob-name": name, "job-index": "0"}
+    labels = {f"jobset.sigs.k8s.io/{key}": text for key, text in labels.items()}
+    return member("w-0", None, labels | {INDEX: "0"}, annotations)
+
+
+def ready_first(annotations, meta=None, **group):
+    group = {"workerTemplate": whole(annotations), **group}
+    return lws(3, meta, group, startupPolicy="LeaderReady", replicas=2)
+
+
+def after_driver(status):
+    needs = [{"name": "driver", "status": status}]
+    return job_set(
+        replicated("driver", 1, 1, template(SHARED)),
+        replicated("n", 2, 3, template(SHARED), dependsOn=needs),
+    )
+
+
+SHARED = RACK | {"kueue.x-k8s.io/podset-group-name": "g"}
+
+
+@pytest.mark.parametrize(
+    ("objects", "gpus"),
+    [
+        ([ready_first(RACK), leader(RACK)], 8),
+        ([ready_first(RACK, {"annotations": {"apportion/gang": "false"}}), leader(RACK)], 8),
+        ([ready_first(SHARED, leaderTemplate=template(SHARED)), leader(SHARED)], 8),
+        ([ready_first(RACK, leaderTemplate=template(RACK)), leader(RACK)], None),
+        ([ready_first(RACK), leader(RACK, state="Running")], None),
+        ([ready_first(RACK)], None),  # Its stand-ins all exist, and are one gang.
+        ([lws(3, {"annotations": LWS_EXCLUSIVE}), leader(LWS_EXCLUSIVE)], 2),
+        ([after_driver("Ready"), first_of("driver", SHARED)], 6),
+        ([after_driver("Complete"), first_of("driver", SHARED)], None),
+        (
+            [
+                job_set(replicated("n", 2, 4), meta={"annotations": JOBSET_EXCLUSIVE}),
+                first_of("n", JOBSET_EXCLUSIVE),
+            ],
+            3,
+        ),
+        ([app("StatefulSet", whole(RACK))], 8),
+    ],
+)
+def test_a_first_pod_says_what_the_later_members_of_its_group_will_ask(objects, gpus):
+    assert asked_later(load(*racks(a=1), node("n1"), *objects), "w-0") == [gpus]
+
+
+def test_a_leader_takes_a_rack_that_holds_its_workers():
+    assert racks_taken(*racks(a=1, b=3, c=2), ready_first(RACK), leader(RACK)) == {"w-0": "b"}
+
+
+@pytest.mark.parametrize(("priority", "started"), [("7", 0), ("0", 2)])
+def test_a_job_set_shuns_only_jobs_of_its_own_priority(priority, started):
+    labels = {"jobset.sigs.k8s.io/job-key": "k", "jobset.sigs.k8s.io/priority": priority}
+    other = running("x", "a0", None, labels, priority=7)
+    other["metadata"]["namespace"] = "other"
+    pods = template(priorityClassName="high")
+    owner = job_set(replicated("n", 1, 2, pods), meta={"annotations": JOBSET_EXCLUSIVE})
+    high = thing("PriorityClass", "high", "scheduling.k8s.io/v1", value=7)
+    assert len(racks_taken(*racks(a=2), high, other, owner)) == started

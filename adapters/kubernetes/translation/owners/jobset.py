@@ -117,6 +117,7 @@ def _make(body: JobSet) -> Iterator[NewPod]:
                     path,
                     labels | {INDEX: str(index)},
                     deadline=spec.active_deadline_seconds,
+                    priority_label=_PRIORITY,
                 )
 
 
