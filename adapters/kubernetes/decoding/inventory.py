@@ -24,6 +24,11 @@ _NAME = re.compile(r"[!-.0-~]{1,253}")  # Visible ASCII but the slash, which joi
 _VERSION = re.compile(r"[0-9]{1,100}")
 _LONGEST_WARNING = 2000
 _MOST_REMEMBERED = 1000
+_PLANNED_AS = {
+    "CronJob": "a Job with the spec of its jobTemplate",
+    "RayJob": "a RayCluster with its rayClusterSpec as the spec",
+    "RayService": "a RayCluster with its rayClusterConfig as the spec",
+}
 _log = logging.getLogger(__name__)
 
 
@@ -95,6 +100,8 @@ class Inventory:
 
     def skip(self, kind: str, body: Object) -> None:
         self._note_times(body)
+        if kind in _PLANNED_AS and not body.is_stored:
+            self.warn(f"the manifest of a {kind} stands for no pod; pass {_PLANNED_AS[kind]}")
         name = body.metadata.name or f"/{len(self._skipped)}"
         self._skipped.add((printable(kind), body.namespace, name))
 

@@ -30,10 +30,11 @@ from apportion.adapters.kubernetes.translation.admission import Admission
 from apportion.adapters.kubernetes.translation.classes import default_class, read_classes
 from apportion.adapters.kubernetes.translation.owners.table import OWNERS, owners_named
 from apportion.adapters.kubernetes.translation.owners.trainjob import job_set_of
-from apportion.adapters.kubernetes.translation.owners.workload import NewPod, Owner
+from apportion.adapters.kubernetes.translation.owners.workload import NewPod, Owner, has_ended
 from apportion.adapters.kubernetes.translation.pods import LivePod
 from apportion.adapters.kubernetes.translation.selectors import LabelIndex, label_selector
 from apportion.spec.model.constraints import Labels
+from apportion.spec.output.units import show_names
 
 MOST_REPLICAS = 200_000  # Pods, and the claims that are made for them.
 
@@ -93,7 +94,7 @@ def _add_job_sets(inventory: Inventory) -> None:
 
 
 def _wanted(inventory: Inventory) -> Iterator[_Wanted]:
-    dependents = _Dependents(inventory)
+    dependents, suspended = _Dependents(inventory), []
     for owner in OWNERS:
         for entry in inventory.of(owner.kind).values():
             try:
@@ -104,6 +105,11 @@ def _wanted(inventory: Inventory) -> Iterator[_Wanted]:
                 continue
             if not (workload := owner.describe(entry.body)).is_idle:
                 yield _Wanted(workload.pods, owner, entry)
+            elif not has_ended(entry.body):
+                suspended.append(entry.subject)
+    if suspended:
+        names = show_names(sorted(suspended))
+        inventory.warn(f"standing for no pod, as `suspend` is true: {names}")
 
 
 def _too_many(entry: Entry[PodOwner], count: int) -> FieldError:
