@@ -31,6 +31,7 @@ _LIGHTWEIGHT = "pod-group.scheduling.sigs.k8s.io/name"
 _LIGHTWEIGHT_MINIMUM = "pod-group.scheduling.sigs.k8s.io/min-available"
 _KUEUE = "kueue.x-k8s.io/pod-group-name"
 _YUNIKORN_APPS = "yunikorn.apache.org/app-id", "applicationId", "spark-app-selector"
+_MOST_BUNDLED = 100  # Each pod has its own copy of the list.
 
 
 def marked(pod: LivePod, lookup: Lookup) -> Membership | None:
@@ -68,6 +69,8 @@ def _in_koordinator(pod: LivePod, lookup: Lookup) -> Membership | None:
 def _bundled(namespace: str, name: str, minimum: int, bundle: str) -> Membership:
     """Gangs that Koordinator starts together are the roles of one."""
     field, own = annotation_field("koordinator_bundle"), f"{namespace}/{name}"
+    if bundle.count(",") >= _MOST_BUNDLED:
+        raise FieldError(field, f"it lists more than {_MOST_BUNDLED} gangs")
     if len(gangs := sorted({own, *(parsed(bundle, list[str], field) if bundle else ())})) == 1:
         return Membership(group=own, is_gang=True, shape=Shape(minimum))
     if not all(each.startswith(f"{namespace}/") for each in gangs):

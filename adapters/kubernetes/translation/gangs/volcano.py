@@ -28,6 +28,7 @@ from apportion.adapters.kubernetes.translation.selectors import label_selector
 from apportion.spec.model.constraints import Labels, Together, selects
 
 _TRUE_IN_GO = ("1", "t", "T", "true", "True", "TRUE")
+_MOST_POLICIES, _MOST_TERMS = 100, 500  # Each pod is tried against all of them.
 
 
 def opts_out_of_volcano(metadata: Metadata) -> bool | None:
@@ -46,6 +47,7 @@ def in_volcano(pod: LivePod, lookup: Lookup) -> Membership | None:
         return Membership(group=full, is_gang=True)
     spec, field = group.spec, f"PodGroup {full}: spec"
     try:
+        _check_size(spec)
         shape, found = lookup.derived(_shape, spec), _subgroup(spec, pod.metadata.labels)
     except FieldError as error:
         raise error.under(field) from None
@@ -65,6 +67,19 @@ def in_volcano(pod: LivePod, lookup: Lookup) -> Membership | None:
     policy, field = found[0], f"{field}.subGroupPolicy"
     own = _within_tiers(f"{name}/{policy.name}/{found[1]}", policy.network_topology, lookup, field)
     return with_topology(member, own)
+
+
+def _check_size(spec: VolcanoSpec) -> None:
+    if len(spec.sub_group_policy) > _MOST_POLICIES:
+        raise FieldError("subGroupPolicy", f"it has more than {_MOST_POLICIES} entries")
+    terms = 0
+    for policy in spec.sub_group_policy:
+        terms += len(policy.match_label_keys)
+        if wanted := policy.label_selector:
+            expressions = wanted.match_expressions[: _MOST_TERMS + 1]
+            terms += len(wanted.match_labels) + sum(len(each.values) or 1 for each in expressions)
+        if terms > _MOST_TERMS:
+            raise FieldError("subGroupPolicy", f"it selects by more than {_MOST_TERMS} values")
 
 
 def _shape(spec: VolcanoSpec) -> Shape:
