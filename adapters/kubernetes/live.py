@@ -4,7 +4,6 @@ import logging
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -14,7 +13,7 @@ from apportion.adapters.kubernetes.decoding.compaction import Compactor
 from apportion.adapters.kubernetes.decoding.groups import HyperNode
 from apportion.adapters.kubernetes.decoding.inventory import Inventory
 from apportion.adapters.kubernetes.decoding.kinds import KIND_OF
-from apportion.adapters.kubernetes.decoding.limits import PodDisruptionBudget
+from apportion.adapters.kubernetes.decoding.limits import PodDisruptionBudget, ResourceQuota
 from apportion.adapters.kubernetes.decoding.objects import Object, Pod
 from apportion.adapters.kubernetes.decoding.workloads import PodOwner
 from apportion.adapters.kubernetes.served import Served, entry_of
@@ -22,7 +21,7 @@ from apportion.adapters.kubernetes.translation.budgets import read_budgets
 from apportion.adapters.kubernetes.translation.classes import default_class, read_classes
 from apportion.adapters.kubernetes.translation.cluster import TaskMaker, only_by_claim
 from apportion.adapters.kubernetes.translation.faults import alone, readable_task
-from apportion.adapters.kubernetes.translation.gangs.capacity import is_lasting
+from apportion.adapters.kubernetes.translation.gangs.capacity import Lasting, lasting
 from apportion.adapters.kubernetes.translation.gangs.hypernodes import Tiers
 from apportion.adapters.kubernetes.translation.gangs.lookup import EVERY
 from apportion.adapters.kubernetes.translation.gangs.tracker import GANG_KINDS, Gangs
@@ -50,6 +49,7 @@ class LiveCluster:
         self._tiers: Tiers | None = None
         self._nodes: dict[str, Node] = {}  # With the labels of their tiers.
         self._pods: dict[str, LivePod] = {}
+        self._lasting: dict[str, Lasting] = {}
         self._inhabitants: defaultdict[str, set[str]] = defaultdict(set)  # By namespace.
         self._maker: TaskMaker | None = None
         self._stale: set[str] = set()
@@ -87,7 +87,7 @@ class LiveCluster:
         self._stale |= self.volumes.settle()
         if self.volumes.nodes is not self.setting.nodes:
             self.setting = replace(self.setting, nodes=self.volumes.nodes)
-        self._stale |= self._gangs.refresh(partial(maker.could_run_whole, self._nodes))
+        self._stale |= self._gangs.refresh(maker.capacity.could_run_whole)
         for namespace in self._budgeted:
             pods = [self._pods[name] for name in self._inhabitants.get(namespace, ())]
             spent = read_budgets(self._inventory, pods).spent_by
@@ -133,23 +133,25 @@ class LiveCluster:
             self._inhabitants[old.namespace].discard(name)
             if not self._inhabitants[old.namespace]:
                 del self._inhabitants[old.namespace]
-        counted = None
-        if isinstance(pod, Pod) and (is_live(pod) or has_succeeded(pod)):
+        counted = kept = None
+        if isinstance(pod, Pod):
             self._read += 1
-            counted = LivePod.of(entry_of(name, self._compactor.compact(pod), served.fault))
+            seen = LivePod.of(entry_of(name, self._compactor.compact(pod), served.fault))
+            counted, kept = seen if is_live(pod) or has_succeeded(pod) else None, lasting(seen)
             if is_live(pod):
-                self._pods[name] = counted
-                self._inhabitants[counted.namespace].add(name)
-        new = self._pods.get(name)
-        before, after = (each if each and is_lasting(each) else None for each in (old, new))
-        if (before and (before.spec, before.is_immovable)) != (
-            after and (after.spec, after.is_immovable)
-        ):
-            self._gangs.note_change(objects.Node, EVERY)
-            if self._maker:
-                self._maker.note_lasting({name: after})
+                self._pods[name] = seen
+                self._inhabitants[seen.namespace].add(name)
+        self._put_lasting(name, kept)
         self._gangs.put(name, counted)
-        self.volumes.put_pod(name, new)
+        self.volumes.put_pod(name, self._pods.get(name))
+
+    def _put_lasting(self, name: str, pod: Lasting | None) -> None:
+        old, namespace = self._lasting.pop(name, None), name.partition("/")[0]
+        if pod:
+            self._lasting[name] = pod
+        if self._maker and self._maker.quotas.covers(namespace) and pod != old:
+            self._maker.capacity.put(name, pod)
+            self._gangs.note_change(objects.Namespace, namespace)
 
     def _put_other(self, kind: type[Object], name: str, body: Object | None) -> None:
         old = entry.body if (entry := self._inventory.of(kind).get(name)) else None
@@ -182,7 +184,6 @@ class LiveCluster:
         if self._nodes_changed:
             self._label_nodes()
             self.volumes.put_nodes(dict(self._nodes))
-            self._gangs.note_change(objects.Node, EVERY)
             self._nodes_changed = False
             if self._maker and self._maker.only_by_claim != only_by_claim(inventory, self._nodes):
                 self._maker = None
@@ -191,10 +192,9 @@ class LiveCluster:
             self._maker, self._compactor, self._read = None, Compactor(), 0
         if self._maker is None:
             self._maker = TaskMaker(inventory, self._nodes, [], self._gangs)
-            self._maker.note_lasting(
-                {name: pod for name, pod in self._pods.items() if is_lasting(pod)}
-            )
-            self._gangs.note_change(objects.Node, EVERY)
+            for name, pod in self._lasting.items():
+                self._maker.capacity.put(name, pod)
+            self._gangs.note_change(ResourceQuota, EVERY)
             self.setting = replace(
                 self.setting,
                 classes=read_classes(inventory),

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime
-from functools import partial
 
 from msgspec import ValidationError, convert
 from msgspec.structs import replace
@@ -15,7 +14,6 @@ from apportion.adapters.kubernetes.decoding.objects import (
     Metadata,
     Namespace,
     Pod,
-    PodStatus,
     Time,
 )
 from apportion.adapters.kubernetes.decoding.typos import is_our_name_misspelt
@@ -23,7 +21,7 @@ from apportion.adapters.kubernetes.translation.admission import Admission
 from apportion.adapters.kubernetes.translation.budgets import read_budgets
 from apportion.adapters.kubernetes.translation.classes import default_class, read_classes
 from apportion.adapters.kubernetes.translation.faults import leave_out_unreadable, readable_task
-from apportion.adapters.kubernetes.translation.gangs.capacity import Capacity, Load, is_lasting
+from apportion.adapters.kubernetes.translation.gangs.capacity import Capacity, lasting
 from apportion.adapters.kubernetes.translation.gangs.hypernodes import Tiers
 from apportion.adapters.kubernetes.translation.gangs.later import TopologyGroups
 from apportion.adapters.kubernetes.translation.gangs.membership import Membership
@@ -34,7 +32,12 @@ from apportion.adapters.kubernetes.translation.nodes import read_nodes
 from apportion.adapters.kubernetes.translation.owners.deadlines import max_runtime
 from apportion.adapters.kubernetes.translation.owners.stand_ins import stand_ins
 from apportion.adapters.kubernetes.translation.placement import Placements
-from apportion.adapters.kubernetes.translation.pods import LivePod, has_succeeded, listed_pods
+from apportion.adapters.kubernetes.translation.pods import (
+    LivePod,
+    has_succeeded,
+    is_live,
+    listed_pods,
+)
 from apportion.adapters.kubernetes.translation.queues import Queues
 from apportion.adapters.kubernetes.translation.quotas import Quotas
 from apportion.adapters.kubernetes.translation.resources import Demands
@@ -44,7 +47,6 @@ from apportion.spec.model.amounts import Amounts
 from apportion.spec.model.cluster import SCHEDULER_NAME, Cluster, Deletion, Node, Task
 from apportion.spec.output.units import show_names
 
-_ABOVE_ALL = 2**31
 _RECREATING = ("ReplicaSet", "Deployment", "StatefulSet", "DaemonSet", "Job")
 
 
@@ -56,13 +58,15 @@ def build_cluster(inventory: Inventory) -> Cluster:
     pods += stand_ins(inventory, admission, pods)
     gangs, volumes, tasks = Gangs(inventory), Volumes(inventory, nodes, pods), {}
     maker = TaskMaker(inventory, nodes, pods, gangs)
-    succeeded = (
-        LivePod.of(each) for each in inventory.of(Pod).values() if has_succeeded(each.body)
-    )
-    for pod in (*succeeded, *pods):
+    for entry in inventory.of(Pod).values():
+        if not is_live(entry.body):
+            maker.capacity.put(entry.name, lasting(ended := LivePod.of(entry)))
+            gangs.put(entry.name, ended if has_succeeded(entry.body) else None)
+    for pod in pods:
         gangs.put(pod.name, pod)
-    maker.note_lasting({pod.name: pod for pod in pods if is_lasting(pod)})
-    gangs.refresh(partial(maker.could_run_whole, nodes))
+        if maker.quotas.covers(pod.namespace):
+            maker.capacity.put(pod.name, lasting(pod))
+    gangs.refresh(maker.capacity.could_run_whole)
 
     def make(pod: LivePod) -> Task:
         return volumes.apply(pod, maker.task(pod))
@@ -105,11 +109,8 @@ class TaskMaker:
     ) -> None:
         self._inventory, self._gangs = inventory, gangs
         self.turn_to(pods)
-        self._classes, self._default_class = read_classes(inventory), default_class(inventory)
-        self.quotas = Quotas(inventory, self._default_class)
-        self._capacity = Capacity(self.quotas.ceilings)
-        self._uncounted: dict[str, LivePod] = {}
-        self._demands = Demands()
+        self.quotas, self._demands = Quotas(inventory, default_class(inventory)), Demands()
+        self.capacity = Capacity(self.quotas, self._demands)
         self._queues = Queues(inventory)
         self._groups = TopologyGroups(inventory)
         labels = {name: each.body.metadata.labels for name, each in inventory.of(Namespace).items()}
@@ -120,37 +121,6 @@ class TaskMaker:
 
     def turn_to(self, pods: list[LivePod]) -> None:
         self.budgets = read_budgets(self._inventory, pods)
-
-    def note_lasting(self, pods: Mapping[str, LivePod | None]) -> None:
-        """None for one that is gone. They are counted only if somebody asks."""
-        for name, pod in pods.items():
-            if pod:
-                self._uncounted[name] = pod
-            else:
-                self._uncounted.pop(name, None)
-                self._capacity.put(name, None)
-
-    def could_run_whole(self, nodes: Mapping[str, Node], pod: LivePod, count: int) -> bool:
-        while self._uncounted:
-            name, lasting = self._uncounted.popitem()
-            self._capacity.put(name, self._load(lasting))
-        task = readable_task(pod, self.task)
-        priority = self._priority(task.class_name, task.priority)
-        return self._capacity.holds(nodes, task, priority, count)
-
-    def _load(self, pod: LivePod) -> Load | None:
-        spec = pod.spec
-        try:
-            demand = self._demands.of(spec, PodStatus())
-        except FieldError:
-            return None
-        own = self._priority(spec.priority_class_name, spec.priority)
-        quotas = self.quotas.charges(pod.namespace, spec, demand)
-        return Load(spec.node_name, _ABOVE_ALL if pod.is_immovable else own, demand.request, quotas)
-
-    def _priority(self, class_name: str, priority: int | None) -> int:
-        named = self._classes.get(class_name or self._default_class)
-        return (named.priority if named else 0) if priority is None else priority
 
     def task(self, pod: LivePod) -> Task:
         metadata, spec, namespace = pod.metadata, pod.spec, pod.namespace

@@ -23,6 +23,7 @@ _NO_CHARGES: Mapping[str, Amounts] = {}
 class Quotas:
     def __init__(self, inventory: Inventory, default_class: str) -> None:
         self.ceilings: dict[str, Amounts] = {}
+        self.most_objects: dict[str, int] = {}  # By `count/pods`, which finished pods use too.
         self._default_class = default_class
         self._scopes: defaultdict[str, dict[str, Selector]] = defaultdict(dict)
         self._charges: dict[tuple[str, QuotaTraits, int], Mapping[str, Amounts]] = {}
@@ -34,6 +35,11 @@ class Quotas:
             if ceilings and not any(each.key == "VolumeAttributesClass" for each in scope):
                 self.ceilings[name] = ceilings
                 self._scopes[entry.body.namespace][name] = scope
+                if (most := entry.body.spec.hard.get("count/pods")) is not None:
+                    self.most_objects[name] = parse_amount("count/pods", most)
+
+    def covers(self, namespace: str) -> bool:
+        return namespace in self._scopes
 
     @property
     def scopes(self) -> dict[str, Selector]:

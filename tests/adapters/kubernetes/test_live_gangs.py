@@ -67,6 +67,7 @@ def random_other(pick):
         "tier": 1,
         "members": [{"type": "Node", "selector": {"exactMatch": {"name": pick(["n1", "n2"])}}}],
     }
+    limited = pick([f"requests.{GPU}", "count/pods"])
     levels = [{"nodeLabel": key} for key in (pick(["zone", "block"]), "rack")]
     return pick(
         [
@@ -89,7 +90,7 @@ def random_other(pick):
             thing("PodGroup", "g", VOLCANO, spec=volcano),
             thing("HyperNode", "leaf", "topology.volcano.sh/v1alpha1", spec=leaf),
             thing("Topology", "t", "kueue.x-k8s.io/v1beta1", spec={"levels": levels}),
-            thing("ResourceQuota", "q", spec={"hard": {f"requests.{GPU}": pick("39")}}),
+            thing("ResourceQuota", "q", spec={"hard": {limited: pick("39")}}),
             thing("PriorityClass", "c", "scheduling.k8s.io/v1", value=pick([1, 2])),
         ]
     )

@@ -2,6 +2,8 @@
 
 import pytest
 
+from apportion.core.state.state import State
+from apportion.spec.model.policy import Policy
 from support.kube.manifests import (
     GPU,
     REQUIRED,
@@ -54,7 +56,6 @@ def marked(key, value):
         (job(4, backoffLimitPerIndex=0), None),
         (job(4, backoffLimitPerIndex=0, pods=template(subdomain="w")), 4),
         (job(4, marked(WISH, "true"), backoffLimitPerIndex=0), 4),
-        (job(9), None),
         (job(9, pods=template(subdomain="w")), 9),
         (job(9, marked(WISH, "true")), 9),
         (job(4, marked(WISH, "false")), None),
@@ -80,6 +81,13 @@ APART = {"topologyKey": "host", "labelSelector": {"matchLabels": {"job-name": "w
 QUOTA = thing("ResourceQuota", "q", spec={"hard": {f"requests.{GPU}": "5"}})
 REPLICA = member("replica", "ReplicaSet", state="Running")
 DAEMON = member("daemon", "DaemonSet", state="Running")
+BARE = member("bare", state="Running")
+PASSING = member("passing", state="Running", restartPolicy="Never")
+DONE = member("good", state="Succeeded"), member("bad", state="Failed")
+
+
+def slots(key):
+    return thing("ResourceQuota", "q", spec={"hard": {key: "6"}})
 
 
 @pytest.mark.parametrize(
@@ -87,9 +95,14 @@ DAEMON = member("daemon", "DaemonSet", state="Running")
     [
         ({}, [], 12),
         ({"priority": 1}, [DAEMON], 11),
-        ({}, [member("passing", state="Running")], 12),
+        ({}, [PASSING], 12),
+        ({}, [BARE], 11),
+        ({}, [BARE, QUOTA], 4),
+        ({}, [PASSING, *DONE, QUOTA], 5),
+        ({}, [*DONE, slots("pods")], 6),
+        ({}, [*DONE, BARE, slots("count/pods")], 3),
         ({}, [REPLICA], 11),
-        ({"priority": 1}, [REPLICA], 12),
+        ({"priority": 1}, [REPLICA], 11),
         ({"priority": 1}, [REPLICA, QUOTA], 4),
         ({}, [node("cordoned", unschedulable=True)], 16),
         ({}, [node("kept", taints=[{"key": "team", "effect": "NoSchedule"}])], 12),
@@ -105,7 +118,13 @@ def test_a_job_that_could_never_run_whole_is_a_sweep(pods, others, most):
         each["metadata"]["labels"] = {"host": each["metadata"]["name"]}
     for size in (most, most + 1):
         cluster = load(*nodes, *others, job(size, pods=template(**pods)))
-        assert bool(cluster.gangs) == (size == most)
+        gang = State(cluster, Policy(), 0).gangs.get("ml/Job/w")
+        assert (gang.min_member if gang else 1) == (size if size == most else 1)
+
+
+def test_its_own_finished_pods_make_no_sweep_of_a_gang():
+    pods = ranks("Succeeded", "Succeeded", *["Running"] * 4)
+    assert gangs(slots("count/pods"), job(6), *pods) == {"Job/w": (4, {}, 4)}
 
 
 @pytest.mark.parametrize(
@@ -199,6 +218,42 @@ def test_pods_that_are_made_later_join_the_gang_once_they_run(driver, workers, e
     owner = job_set(*jobs, startupPolicy={"startupPolicyOrder": "InOrder"})
     pods = [in_set("worker", n, state) for n, state in enumerate(workers)]
     assert gangs(owner, in_set("driver", 0, driver), *pods) == expected
+
+
+def made_at(minute, body):
+    body["metadata"]["creationTimestamp"] = f"2026-03-02T12:0{minute}:00Z"
+    if body["status"]["phase"] == "Running":
+        body["status"]["startTime"] = f"2026-03-02T12:0{minute}:30Z"
+    return body
+
+
+@pytest.mark.parametrize(
+    ("driver", "minute", "is_one"),
+    [
+        ("Running", None, True),
+        ("Running", 5, True),
+        ("Running", 0, False),  # It is only being bound.
+        ("Pending", None, False),  # The worker is made only once the driver runs.
+    ],
+)
+def test_they_stay_one_gang_when_a_later_pod_is_lost(driver, minute, is_one):
+    jobs = replicated("driver", 1, 1), replicated("worker", 1, 2)
+    owner = job_set(*jobs, startupPolicy={"startupPolicyOrder": "InOrder"})
+    pods = [in_set("driver", 0, driver), made_at(0, in_set("worker", 0, "Running"))]
+    pods += [] if minute is None else [made_at(minute, in_set("worker", 1))]
+    minimums = {name: found[0] for name, found in gangs(owner, *pods).items()}
+    assert minimums == ({"JobSet/w": 3} if is_one else {"JobSet/w": 1, "JobSet/w/worker": 2})
+
+
+def test_a_manifest_that_stands_for_no_pod_says_why():
+    ended = {"conditions": [{"type": "Complete", "status": "True"}]}
+    owners = job(2, suspend=True), job(2, status=ended, name="done"), ray(suspend=True)
+    assert load(*owners).warnings == (
+        "standing for no pod, as `suspend` is true: Job ml/w, RayCluster ml/w",
+    )
+    for kind, version, instead in (("CronJob", "batch/v1", "Job"), ("RayJob", "ray.io/v1", "Ray")):
+        assert f"pass a {instead}" in load(thing(kind, "w", version)).warnings[0]
+        assert not load(thing(kind, "w", version, {"uid": "stored"})).warnings
 
 
 def test_a_job_set_under_exclusive_placement_starts_with_its_leaders():

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from apportion.adapters.kubernetes.decoding.objects import Node
+from apportion.adapters.kubernetes.decoding.limits import ResourceQuota
+from apportion.adapters.kubernetes.decoding.objects import Namespace
 from apportion.adapters.kubernetes.decoding.workloads import BatchJob
 from apportion.adapters.kubernetes.translation.gangs.lookup import Lookup
-from apportion.adapters.kubernetes.translation.gangs.membership import Membership, Shape
+from apportion.adapters.kubernetes.translation.gangs.membership import Shape
+from apportion.adapters.kubernetes.translation.gangs.runs import Member, of_this_run
 from apportion.adapters.kubernetes.translation.owners.batch import settled
 from apportion.adapters.kubernetes.translation.owners.workload import has_ended
 from apportion.adapters.kubernetes.translation.pods import LivePod
@@ -16,21 +18,7 @@ from apportion.spec.model.cluster import GangTerms
 
 _LARGEST = 2**31 - 1
 
-CouldRunWhole = Callable[[LivePod, int], bool]
-
-
-class Member(NamedTuple):
-    pod: LivePod
-    says: Membership
-    job: str = ""  # The batch Job that made it.
-
-    @property
-    def has_succeeded(self) -> bool:
-        return self.pod.status.phase == "Succeeded"
-
-    @property
-    def has_started(self) -> bool:
-        return bool(self.pod.spec.node_name) or self.has_succeeded
+CouldRunWhole = Callable[[LivePod, int, int], bool]
 
 
 class Seat(NamedTuple):
@@ -64,15 +52,17 @@ def form(
     group: str, members: Iterable[Member], lookup: Lookup, could_run_whole: CouldRunWhole
 ) -> Formed:
     stages: defaultdict[str, list[Member]] = defaultdict(list)
-    for member in sorted(members, key=lambda each: each.pod.name):
+    for member in sorted(of_this_run(list(members)), key=lambda each: each.pod.name):
         stages[member.says.stage].append(member)
     gangs: dict[str, _Gang] = {}
     unseen = _unseen(stages, lookup)
     for stage, own in sorted(stages.items()):
         shape = _agreed(group, own, lookup)
         if shape and shape.is_presumed:
-            lookup.every(Node)
-            if not could_run_whole(own[-1].pod, shape.minimum):
+            lookup.every(ResourceQuota)
+            lookup.get(Namespace, own[-1].pod.namespace)  # Stands for the pods that last in it.
+            succeeded = sum(each.has_succeeded for each in own)
+            if not could_run_whole(own[-1].pod, shape.minimum, succeeded):
                 continue
         gang = _gang(own, shape)
         for name, part in (*_split(gang, shape), ("", gang)):
@@ -203,18 +193,33 @@ def _count_succeeded(gang: _Gang, unseen: Counter[str]) -> None:
 
 
 def _joined(late: _Gang, first: _Gang | None) -> bool:
-    """Joins them, unless that would leave a gang that runs short of its minimum."""
+    """Joins them, unless a gang that runs would be short of members that have yet to start."""
     if first is None or first.minimum is None or late.minimum is None:
         return False
-    if len(late.live) < late.minimum:
-        return False
     is_whole = sum(each.has_started for each in late.live) >= late.minimum
-    if not is_whole and any(each.has_started for each in first.live):
+    start_together = len(late.live) >= late.minimum and not any(e.has_started for e in first.live)
+    # While the first run whole, their controller makes again what the others have lost.
+    is_mending = len(_running(first)) >= first.minimum and _has_lost_members(late)
+    if not (is_whole or start_together or is_mending):
         return False
     first.members += late.members
     first.minimum += late.minimum
     first.roles |= late.roles
     return True
+
+
+def _running(gang: _Gang) -> list[LivePod]:
+    pods = (each.pod for each in gang.live if each.has_started)
+    return [pod for pod in pods if pod.metadata.deletion_timestamp is None]
+
+
+def _has_lost_members(gang: _Gang) -> bool:
+    """One that is only being bound has all its pods, each made before any has started."""
+    if not (running := _running(gang)):
+        return False
+    since = min(filter(None, (pod.status.start_time for pod in running)), default=None)
+    made = (each.pod.metadata.creation_timestamp for each in gang.live)
+    return sum(1 for each in made if not (since and each and each > since)) < (gang.minimum or 0)
 
 
 def _formed(group: str, gangs: dict[str, _Gang]) -> Formed:

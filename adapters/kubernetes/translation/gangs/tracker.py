@@ -14,13 +14,13 @@ from apportion.adapters.kubernetes.decoding.workloads import BatchJob, PodOwner
 from apportion.adapters.kubernetes.translation.gangs.forming import (
     CouldRunWhole,
     Formed,
-    Member,
     Seat,
     form,
 )
 from apportion.adapters.kubernetes.translation.gangs.lookup import EVERY, Key, Lookup
 from apportion.adapters.kubernetes.translation.gangs.membership import Membership
 from apportion.adapters.kubernetes.translation.gangs.reading import Reading, read_pod
+from apportion.adapters.kubernetes.translation.gangs.runs import Member
 from apportion.adapters.kubernetes.translation.pods import LivePod
 
 GANG_KINDS = (
@@ -136,7 +136,8 @@ class Gangs:
                 (each for each in reading.lineage.bodies if isinstance(each, BatchJob)), None
             )
             name = f"{pod.namespace}/{job.metadata.name}" if job else ""
-            self._members[says.group][pod.name] = Member(pod, says, name)
+            top = next(iter(reading.lineage.bodies), None)
+            self._members[says.group][pod.name] = Member(pod, says, name, top)
             self._unformed.add(says.group)
 
     def _form(self, group: str, lookup: Lookup, could_run_whole: CouldRunWhole) -> set[str]:
