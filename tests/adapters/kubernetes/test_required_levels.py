@@ -58,6 +58,7 @@ def plain(pods, meta=None, **spec):
         (plain(template(RACK | {"kueue.x-k8s.io/workload": "admitted"})), None),
         (plain(template({"kueue.x-k8s.io/podset-preferred-topology": "rack"})), None),
         (job(99, pods=template(RACK)), 99),
+        (job(3, pods=template(RACK), backoffLimitPerIndex=1), 3),
         (app("StatefulSet", template(RACK), podManagementPolicy="Parallel"), 3),
         (app("StatefulSet", template(RACK)), None),
         (app("Deployment", template(RACK)), None),
