@@ -188,7 +188,7 @@ class Say(Enum):
     TOO_FAST = "the `submit_rate` of {tenant} is {count:count job} in {per:duration}"
 
     # What would help.
-    COMPLETE_INPUT = "add what the message names to the input, or leave the pod to its scheduler"
+    COMPLETE_INPUT = "mend what the message names, or leave the pod to another scheduler"
     YIELD_TOO = "let it yield too"
     UNGATE = "have the gate's controller remove it"
     WAIT = "wait"
