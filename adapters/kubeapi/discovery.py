@@ -52,14 +52,16 @@ class Discovery:
 
     def choose(self, versions: list[Resource]) -> Resource | None:
         """The first of one kind's versions that is served. None if the kind is not installed."""
+        return next(iter(self.readable(versions)), None)
+
+    def readable(self, versions: list[Resource]) -> list[Resource]:
+        """All of one kind's versions that are served."""
         first = versions[0]
         if not first.optional:
-            return first
+            return [first]
         served = self._served(first.api_version.rpartition("/")[0], first.plural)
-        if not served:
-            return None
-        if chosen := next((each for each in versions if each.api_version in served), None):
-            return chosen
+        if (found := [each for each in versions if each.api_version in served]) or not served:
+            return found
         raise UnreadableVersionError(
             f"{first.name} is served only as {', '.join(served)}, and this apportion reads only"
             f" {', '.join(each.api_version for each in versions)}; its objects are left out"

@@ -66,6 +66,11 @@ class ApiError(KubeError):
         """A server or gateway that gives up waiting does not undo the write."""
         return self.status >= 500
 
+    @property
+    def is_unavailable(self) -> bool:
+        """As is a version whose conversion webhook is down: 429 while its cache cannot fill."""
+        return self.status >= 500 or self.status == 429
+
     @classmethod
     def from_answer(cls, body: bytes | msgspec.Raw, status: int = 0) -> "ApiError":
         """Reads a Status, or quotes whatever a proxy said instead."""

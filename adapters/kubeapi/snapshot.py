@@ -49,9 +49,9 @@ def _read(client: Client, inventory: Inventory, resources: Sequence[Resource]) -
     forbidden, discovery = [], Discovery(client)
     for name, versions in by_kind(resources).items():
         try:
-            if (resource := discovery.choose(versions)) is None:
+            if not (served := discovery.readable(versions)):
                 continue
-            items = client.list_all(resource.path).items
+            resource, items = _list(client, served)
         except UnreadableVersionError as error:
             inventory.warn(str(error))
         except ApiError as error:
@@ -62,6 +62,17 @@ def _read(client: Client, inventory: Inventory, resources: Sequence[Resource]) -
             if items:
                 Reader(inventory, client.address).read_text(_as_list(resource, items))
     return forbidden
+
+
+def _list(client: Client, versions: list[Resource]) -> tuple[Resource, list[msgspec.Raw]]:
+    """In the first version that answers."""
+    for each in versions[:-1]:
+        try:
+            return each, client.list_all(each.path).items
+        except ApiError as error:
+            if not error.is_unavailable:
+                raise
+    return versions[-1], client.list_all(versions[-1].path).items
 
 
 def _as_list(resource: Resource, items: list[msgspec.Raw]) -> Iterator[bytes]:

@@ -52,9 +52,9 @@ _versions = msgspec.json.Decoder(_Versioned)
 class Watcher:
     """Lists `path`, then watches it, on a thread of its own.
 
-    `locate` says where the kind is now, if it can move. One that is nowhere is empty, and is looked
-    for again every `absent_seconds`. The server is asked to end each watch after `watch_seconds`,
-    so a connection that is silent for a third longer is dead.
+    `locate` says where the kind is now, the best path first, if it can move. One that is nowhere is
+    empty, and is looked for again every `absent_seconds`. The server is asked to end each watch
+    after `watch_seconds`, so a connection that is silent for a third longer is dead.
     """
 
     def __init__(
@@ -64,7 +64,7 @@ class Watcher:
         sink: Sink,
         *,
         query: Query | None = None,
-        locate: Callable[[], str | None] | None = None,
+        locate: Callable[[], list[str]] | None = None,
         relist_seconds: float = 1800,
         absent_seconds: float = FRESH_SECONDS,
         watch_seconds: int = 30,
@@ -111,7 +111,8 @@ class Watcher:
                 pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
 
     def _note(self, error: Exception) -> None:
-        if not isinstance(error, KubeError) or _needs_a_list(error):
+        may_move = self._locate and isinstance(error, ApiError) and error.is_unavailable
+        if not isinstance(error, KubeError) or _needs_a_list(error) or may_move:
             self._version = None
         if self._stopped.is_set() and isinstance(error, UnreachableError):
             return  # The interruption was ours.
@@ -150,17 +151,31 @@ class Watcher:
         if self._locate is None:
             return self._client.list_all(self.path, self._query)
         # A server that is starting can leave a kind out of discovery, so the last path goes first.
+        failure: KubeError | None = None
         if self._present:
             try:
                 return self._client.list_all(self.path, self._query)
             except ApiError as error:
                 # Rights are checked first, so even a kind that is gone can be forbidden.
-                if error.status not in (403, 404):
+                if error.is_unavailable:
+                    failure = error
+                elif error.status not in (403, 404):
                     raise
-        if (path := self._locate()) is None:
-            return None
-        self.path = path
-        return self._client.list_all(path, self._query)
+        for path in self._locate():
+            try:
+                listing = self._client.list_all(path, self._query)
+            except (ApiError, UnreachableError) as error:
+                if isinstance(error, ApiError) and not error.is_unavailable:
+                    raise
+                failure = failure or error
+                continue
+            if failure and path != self.path:
+                _log.warning("watching %s, as another version fails: %s", path, failure)
+            self.path = path
+            return listing
+        if failure:
+            raise failure
+        return None
 
     def _watch(self, version: str) -> None:
         seconds = max(1, math.ceil(min(self._watch_seconds, self._relist_at - time.monotonic())))

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from apportion.core.ledger.leader import Leader
 from apportion.core.state.observed.memory import Memory
 from apportion.service.kube.informer import Informer, Seen
+from apportion.service.kube.unread import without_kinds
 from apportion.service.kube.writes import Ref
 from apportion.spec.model import observations as seen
 from apportion.spec.model.cluster import Node, Task
@@ -45,7 +46,7 @@ class Feed:
                 self.leader.resume(now, self._memory, in_force)
             self._policy = policy
             events.append(PolicyChanged(at=now, policy=in_force))
-        events += (seen.TaskGone(at=now, task=name, uid=uid) for name, uid in departed)
+        events += (self._gone(now, pod) for pod in departed)
         events += (*self._setting(now), *self._pods(now, changed), *failures)
         self.leader.observe(now, events)
 
@@ -84,24 +85,30 @@ class Feed:
             self._settings = settings
             yield replace(settings, at=now)
 
+    def _gone(self, now: int, pod: Ref) -> seen.TaskGone:
+        how = self.informer.endings.get(pod)
+        return seen.TaskGone(
+            at=now,
+            task=pod.name,
+            uid=pod.uid,
+            finished=how in ("succeeded", "failed"),
+            failed=how == "failed",
+            unexplained=how is None,
+        )
+
     def _pods(self, now: int, changed: set[str]) -> Iterator[AnyEvent]:
         live = self.informer.live
         for name in sorted(changed):
             if not (pod := self.informer.pods.get(name)):
                 continue
             if not (task := live.tasks.get(name)):
-                finished = pod.bound and not pod.deleted
-                yield seen.TaskGone(
-                    at=now,
-                    task=name,
-                    uid=pod.ref.uid,
-                    finished=finished,
-                    failed=finished and pod.failed,
-                )
+                yield self._gone(now, pod.ref)
                 continue
             if task.node:
                 task = replace(task, started=pod.since or task.started)
                 task = as_seen(task, ours=pod.ours) or task
+            if self.informer.unread:
+                task = without_kinds(task, live.owners_of(name), self.informer.unread)
             yield seen.TaskSeen(
                 at=now,
                 task=task,

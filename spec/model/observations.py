@@ -33,6 +33,7 @@ class TaskGone(BaseEvent, frozen=True, kw_only=True):
     uid: str = ""
     finished: bool = False  # It ran to its own end.
     failed: bool = False  # And that was a failure.
+    unexplained: bool = False  # Nobody saw whether it finished or was taken away.
 
 
 class BindFailed(BaseEvent, frozen=True, kw_only=True):

@@ -5,7 +5,7 @@ from typing import Literal
 
 from apportion.core.state.fold import Requeued
 from apportion.core.state.jobs import is_whole
-from apportion.core.state.observed.losses import Losses
+from apportion.core.state.observed.losses import Losses, is_presumed
 from apportion.core.state.observed.memory import Unsettled
 from apportion.core.state.observed.tracked import patience
 from apportion.core.state.work import grace_of
@@ -30,7 +30,7 @@ class Facts(Losses):
             gang: "member" for gang in self.unreplaced() if gang not in self.unsettled
         }
         for gang, each in self.unsettled.items():
-            if each.deadline is not None and now >= each.deadline and self._is_split(gang, each):
+            if self._is_late(each) and self._is_split(gang, each):
                 causes[gang] = "bind" if each.starting else "eviction"
         for gang, cause in causes.items():
             for task in self._running(gang):
@@ -66,12 +66,16 @@ class Facts(Losses):
     def _review_gangs(self) -> None:
         """Forget the gangs that have settled."""
         for gang, each in list(self.unsettled.items()):
-            if (is_split := self._is_split(gang, each)) is False:
+            is_split, is_late = self._is_split(gang, each), self._is_late(each)
+            if is_split is False or (is_split and is_late and is_presumed(self._running(gang))):
                 del self.unsettled[gang]
                 for name in self.members.get(gang, ()):  # One that was refused gives its room back.
                     self._show(name)
             elif is_split and each.deadline is None:
                 each.deadline = self.now + patience(self.historian.policy)
+
+    def _is_late(self, unsettled: Unsettled) -> bool:
+        return unsettled.deadline is not None and self.now >= unsettled.deadline
 
     def _is_split(self, gang: str, unsettled: Unsettled) -> bool | None:
         """None while a write is under way."""

@@ -45,11 +45,18 @@ class Cooldown(Struct):
     has_left: bool = False
 
 
+Needs = dict[str, int]
+"""A gang's minimum under "", and that of each role."""
+
+
 class Loss(Struct):
     """A gang that was whole has lost a member."""
 
-    may_be_final: bool = False  # The member ended by itself, so its job may not want another.
-    deadline: int | None = None  # For a replacement to start.
+    needs: Needs | None  # As they were then. None only for the loss in an older state.
+    is_final: bool = False  # A member that nothing would make again was seen to be taken away.
+    shapes: list[int] = []  # Digests of what the lost members asked for.
+    is_asked: bool = False  # Whether replacements wait for all that it lacks.
+    deadline: int | None = None
 
 
 class Claim(Struct, frozen=True):
@@ -72,7 +79,7 @@ class Vacancy(Struct, omit_defaults=True):
     created: int
     claim: Claim | None = None
     idle_since: int | None = None  # When that pod was gone.
-    kept_for: int = 600  # From then, with no successor. A Job waits up to so long after a failure.
+    kept_for: int = 600  # From then, with no successor.
 
 
 class Place(Struct, frozen=True, array_like=True, gc=False):
@@ -91,7 +98,7 @@ class Memory(Struct, kw_only=True):
     lanes: dict[str, int] = {}
     history: dict[str, Past] = {}
     gangs: dict[str, Unsettled] = {}
-    whole: list[str] = []  # Running gangs.
+    whole: dict[str, Needs] = {}  # The running gangs in which no member waits.
     losses: dict[str, Loss] = {}
     # These go by the pod's uid.
     vacancies: dict[str, Vacancy] = {}

@@ -10,6 +10,7 @@ from apportion.core.state.observed.memory import Claim, Memory, Place, Vacancy
 from apportion.core.state.observed.tracked import Tracked
 from apportion.spec.model.cluster import Task
 
+_AFTER_A_LOSS = 660  # The Job controller backs off for up to ten minutes.
 _UNDER_A_QUOTA = 86_400  # No successor may be made until the gang that went first has ended.
 
 
@@ -27,6 +28,8 @@ class Places:
     def vacate(self, uid: str, task: Task, now: int, claim: Claim | None = None) -> None:
         if task.created is not None:
             self.vacancies[uid] = Vacancy(_family(task), task.name, now, task.created, claim)
+            if claim:
+                self.vacancies[uid].kept_for = _AFTER_A_LOSS
 
     def set_aside(self, uid: str, task: Task, now: int) -> None:
         """A waiting task is gone, to free its quota. It passes on a place that it had inherited."""

@@ -1,15 +1,10 @@
-"""On a watched cluster: who inherits a place, what a lost member brings, and whose time is up."""
+"""On a watched cluster: who inherits a place or a claim, and whose time is up."""
 
 import pytest
-from msgspec.structs import replace
 
-from apportion.core.state.observed.memory import Memory, Unsettled
-from apportion.spec.model.cluster import Deletion
 from apportion.spec.model.events import TimedOut
 from support.build import NOW, pod
 from support.watched import Watched
-
-PATIENCE = 30
 
 
 def member(name, **fields):
@@ -80,53 +75,6 @@ def test_replacing_its_members_in_turn_gains_a_gang_no_runtime():
         world.remove(lost)
         world.make(heir, 1, gang="a/g", owner="Job/g", **firm)
         assert world.cycle() == [winner]
-
-
-def test_the_rest_are_stopped_once_the_member_has_been_gone_for_the_patience():
-    world = with_gang()
-    world.see(replace(world.pods["a/1"], deletion=Deletion(NOW, NOW + 60)))
-    world.wait(60)
-    world.remove("a/1")
-    world.wait(PATIENCE - 1)
-    assert (world.stranded(), len(world.facts.stand_ins())) == ([], 1)
-    world.wait(1)
-    assert (world.facts.stand_ins(), world.stranded()) == ({}, ["a/0"])
-
-
-@pytest.mark.parametrize(
-    ("how", "is_replaced", "stopped"),
-    [
-        ({"finished": True}, True, []),
-        ({"finished": True, "failed": True}, False, []),
-        ({"finished": True, "failed": True}, True, ["a/0"]),
-    ],
-)
-def test_a_member_that_ends_by_itself(how, is_replaced, stopped):
-    world = with_gang()
-    world.remove("a/1", **how)
-    if is_replaced:
-        world.make("a/2", 9, gang="a/g")
-    world.wait(PATIENCE)
-    assert world.stranded() == stopped
-
-
-def test_a_gang_that_was_never_whole_or_still_is_runs_on():
-    for size in (1, 3):
-        world = with_gang(size=size)
-        world.remove("a/1")
-        world.wait(PATIENCE)
-        assert (world.stranded(), world.facts.stand_ins()) == ([], {})
-
-
-@pytest.mark.parametrize("is_older", [False, True])
-def test_a_loss_while_nobody_leads_is_found(is_older):
-    world = with_gang()
-    del world.pods["a/1"]
-    world.pods["a/2"] = pod("a/2", 9, gang="a/g")
-    world.lead(is_older and Memory(gangs={"a/g": Unsettled(False, {"a/1": "a/1"}, None, True)}))
-    assert world.stranded() == []
-    world.wait(PATIENCE)
-    assert world.stranded() == ["a/0"]
 
 
 def overdue(allowed):

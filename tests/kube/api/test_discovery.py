@@ -48,6 +48,20 @@ class Definition:
         path = f"/apis/{KUEUE}/{version}/{PLURAL}"
         self._cluster.request("POST", path, body | {"metadata": {"name": name}})
 
+    def break_conversion(self):
+        service = {"namespace": "default", "name": "absent"}
+        webhook = {"conversionReviewVersions": ["v1"], "clientConfig": {"service": service}}
+        self.convert({"strategy": "Webhook", "webhook": webhook})
+        wait_for(lambda: not self._answers("v1beta1"))
+
+    def convert(self, how):
+        self._cluster.patch("CustomResourceDefinition", self._name, {"spec": {"conversion": how}})
+
+    def _answers(self, version):
+        with ignoring(429, 500):
+            return self._cluster.request("GET", f"/apis/{KUEUE}/{version}/{PLURAL}")
+        return None
+
     def remove(self):
         self._cluster.delete("CustomResourceDefinition", self._name)
         wait_for(lambda: not self._cluster.get("CustomResourceDefinition", self._name))
@@ -91,7 +105,7 @@ def watch(plane):
         discovery, sink = Discovery(client, 0.1), Versions()
 
         def locate():
-            return (chosen := discovery.choose(READ)) and chosen.path
+            return [each.path for each in discovery.readable(READ)]
 
         watcher = Watcher(client, "", sink, locate=locate, absent_seconds=0.1, watch_seconds=1)
         started.append((watcher, client))
@@ -121,6 +135,28 @@ def test_a_kind_is_followed_as_it_is_installed_upgraded_and_removed(definition, 
     assert f"{PLURAL}.{KUEUE} is served only as {KUEUE}/v9" in caplog.text
     definition.remove()
     wait_for(lambda: watcher.error is None)
+
+
+def test_another_version_is_read_while_a_conversion_webhook_is_missing(definition, watch, caplog):
+    definition.serve("v1beta1", "v2", "v3")
+    definition.add("v2", "high")
+    definition.break_conversion()
+    _, sink = watch()
+    wait_for(lambda: sink.objects == {"high": "v2"})
+    assert "as another version fails" in caplog.text
+
+
+def test_a_broken_kind_holds_up_only_the_pods_that_depend_on_it(cluster, definition, scheduler):
+    definition.serve("v1beta1", "v2")
+    definition.add("v2", "high")
+    definition.break_conversion()
+    cluster.create(node("n"), pod("classed", labels=HIGH), pod("plain"))
+    scheduler.start()
+    cluster.wait_until_bound("plain")
+    assert f"{PLURAL}.{KUEUE} cannot be read" in scheduler.log
+    assert cluster.node_of("classed") is None
+    definition.convert({"strategy": "None", "webhook": None})
+    cluster.wait_until_bound("classed")
 
 
 def test_a_forbidden_kind_is_never_taken_for_empty_unless_it_is_absent(definition, watch, caplog):

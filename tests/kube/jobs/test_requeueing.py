@@ -19,6 +19,7 @@ from support.kube.plane import wait_for
 from support.kube.scheduler import bound, budget, priority_class, wait_for_event, wait_until_told
 
 HIGH = {"priorityClassName": "high"}
+RANKS = {"subdomain": "ranks"}
 SWEEP = {"completionMode": "NonIndexed"}
 
 
@@ -145,7 +146,7 @@ def _drain(cluster, name, pods):
 
 
 def test_a_drained_gang_gets_the_next_room_though_its_job_is_slow_to_ask(cluster, scheduler):
-    cluster.create(node("n1", gpus=1), node("n2", gpus=1), job("train", 2))
+    cluster.create(node("n1", gpus=1), node("n2", gpus=1), job("train", 2, RANKS))
     scheduler.start("tick: 30s")
     wait_for_pods(cluster, "train", 2)
     cluster.create(pod("filler", namespace="idle", gpus=1))
@@ -159,8 +160,22 @@ def test_a_drained_gang_gets_the_next_room_though_its_job_is_slow_to_ask(cluster
     assert len(wait_for_pods(cluster, "train", 2)) == 2
 
 
+def test_a_gang_and_its_room_outlast_the_job_controllers_backoff(cluster, scheduler):
+    """After two failures that is 20 s, which is twice the patience."""
+    cluster.create(node("n1", gpus=1), node("n2", gpus=2), job("train", 3, RANKS))
+    scheduler.start()
+    first = wait_for_pods(cluster, "train", 3)
+    drained = {name for name, host in bound(cluster).items() if host == "n2"}
+    _drain(cluster, "n2", drained)
+    wait_for(lambda: not any(cluster.get("Pod", name) for name in drained))
+    cluster.create(pod("filler", namespace="idle", gpus=1), node("n3", gpus=2))
+    wait_for(lambda: len(names_of(cluster, "train", "Running")) == 3, "it to be whole", 90)
+    assert names_of(cluster, "train", "Running") & first == first - drained
+    assert cluster.node_of("filler", "idle") is None
+
+
 def test_a_drained_gang_without_room_is_requeued_whole(cluster, scheduler):
-    cluster.create(node("n1", gpus=3), node("n2", gpus=1), job("train", 4))
+    cluster.create(node("n1", gpus=3), node("n2", gpus=1), job("train", 4, RANKS))
     scheduler.start()
     wait_for_pods(cluster, "train", 4)
     _drain(cluster, "n2", [name for name, host in bound(cluster).items() if host == "n2"])
