@@ -14,6 +14,7 @@ from apportion.core.ledger.gating import admitted, tell_implied_ends
 from apportion.core.ledger.journal import NO_FENCE, Journal, Replica
 from apportion.core.ledger.snapshot import Snapshot
 from apportion.core.ledger.store import LedgerStore
+from apportion.core.ledger.time_outs import lifted
 from apportion.core.queue.admission import admit
 from apportion.core.queue.retries import after_eviction, after_mishap
 from apportion.core.reservations.promises import Scout
@@ -263,11 +264,12 @@ class Leader:
         tell_implied_ends(self.books.gate, outcome)
         if not (facts := self.books.state.facts).is_reported:
             return self._journal.record(outcome.events, ends=outcome.promise_ends()) or outcome
+        deadlines = list(lifted(facts, outcome))
         outcome = dataclasses.replace(outcome, events=list(feasible(facts, outcome)))
         with self.batch():
             if refusal := self._journal.record(outcome.events, ends=outcome.promise_ends()):
                 return refusal
-            self.record(list(sequels(outcome)))
+            self.record([*sequels(outcome), *deadlines])
             self._journal.confirm()  # What was observed may have changed the stored state too.
         return outcome
 

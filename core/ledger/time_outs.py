@@ -12,6 +12,7 @@ from apportion.core.state.state import State
 from apportion.core.state.work import Work
 from apportion.spec.model.cluster import FOREVER, real_budgets
 from apportion.spec.model.events import TimedOut
+from apportion.spec.model.observations import DeadlineLifted
 from apportion.spec.model.tenants import common_depth
 from apportion.spec.rules.reservations import booking_end
 
@@ -36,6 +37,14 @@ def spared(facts: Facts, outcome: Outcome) -> set[str]:
             if state.now < _latest(state, works) and not _is_awaited(state, works):
                 left.update(work.name for work in works)
     return left
+
+
+def lifted(facts: Facts, outcome: Outcome) -> Iterator[DeadlineLifted]:
+    """A raised deadline holds from the end of the old one, if nothing counts on that."""
+    if any(_is_raised(facts, work) for work in _overdue(outcome)):
+        for work in _left_to_the_cluster(facts, outcome):
+            if _is_raised(facts, work):
+                yield DeadlineLifted(at=outcome.before.now, task=work.name)
 
 
 def is_past_its_class(work: Work, now: int) -> bool:

@@ -65,6 +65,12 @@ class RoomTaken(BaseEvent, frozen=True, kw_only=True):
     until: int
 
 
+class DeadlineLifted(BaseEvent, frozen=True, kw_only=True):
+    """Nothing counts on the end that a task had before its deadline was raised."""
+
+    task: str
+
+
 class NodeRemoved(BaseEvent, frozen=True, kw_only=True):
     """Its tasks hold their limits until they are gone too."""
 
@@ -116,6 +122,7 @@ Observation = (
     | StopFailed
     | VolumeFailed
     | RoomTaken
+    | DeadlineLifted
     | NodeRemoved
     | SettingsSeen
     | TimePassed

@@ -17,6 +17,7 @@ class Attempt(Struct, frozen=True, array_like=True, gc=False):
     borrows: bool = False
     judged: int | None = None
     told: int | None = None  # By when it was told to be gone.
+    max_runtime: int | None = None  # The least that has been reported, unless that was lifted.
 
 
 class Pledge(Struct, frozen=True):

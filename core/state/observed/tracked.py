@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from apportion.core.state.work import least
 from apportion.spec.model.cluster import Task
 from apportion.spec.model.constraints import NODE_NAME, NodeFilter, Requirement
 from apportion.spec.model.observations import TaskSeen
@@ -77,6 +78,7 @@ class Tracked:
             terminating=False,
             started=task.started if attempt.started is None else attempt.started,
             until=self.booked,
+            max_runtime=least(task.max_runtime, attempt.max_runtime),  # Others may count on it.
             on_promise=attempt.on_promise,
             borrows=attempt.borrows,
             judged=attempt.judged,

@@ -58,7 +58,8 @@ class Tracker(Folding):
             # Of any other task, its own start time gives all.
             if each.booked is not None or task.on_promise or task.borrows or each.told:
                 attempt = Attempt(
-                    task.started, each.booked, task.on_promise, task.borrows, task.judged, each.told
+                    *(task.started, each.booked, task.on_promise, task.borrows, task.judged),
+                    *(each.told, task.max_runtime),
                 )
                 attempts[each.seen.uid] = attempt
             if each.nominated:
@@ -142,6 +143,9 @@ class Tracker(Folding):
                 each = self.tracked[event.task]
                 each.left_until, each.nominated = event.until, None
                 self._show(event.task)
+            case seen.DeadlineLifted():
+                self.tracked[event.task].booked = None
+                self._show(event.task, replace(self.tasks[event.task], max_runtime=None))
             case seen.NodeRemoved():
                 self._put_node(event.node, None)
             case seen.SettingsSeen():
@@ -181,6 +185,7 @@ class Tracker(Folding):
                     on_promise=kept.on_promise,
                     borrows=kept.borrows,
                     judged=kept.judged,
+                    max_runtime=kept.max_runtime,
                 )
         self._show(task.name, attempt)
 

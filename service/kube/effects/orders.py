@@ -6,8 +6,10 @@ from collections.abc import Iterable
 
 from apportion.core.cycle import Outcome
 from apportion.core.explain.readers import reader_of
+from apportion.core.ledger.time_outs import is_past_its_class
 from apportion.core.state.backlog import unit_of
 from apportion.core.state.observed.cooldowns import job_of
+from apportion.core.state.work import Work
 from apportion.service.kube.effects.binder import Bind
 from apportion.service.kube.feed import Feed
 from apportion.service.kube.stops.stopper import Stop
@@ -56,6 +58,14 @@ def _undoing(feed: Feed, event: GangUndone) -> Stop:
     return Stop(note.about, event.until - event.at, note, forced=event.cause == "bind")
 
 
+def _why_overdue(work: Work, now: int) -> str:
+    if is_past_its_class(work, now):
+        limit = show_duration(work.terms.max_runtime or 0)
+        return f"Stopped at the max_runtime of the class {work.class_name}, {limit}"
+    limit = show_duration(work.max_runtime or 0)
+    return f"Stopped past its deadline of {limit}, as the bounded_pool or a promise counts on that"
+
+
 class Orders:
     """For a cycle that has been stored."""
 
@@ -89,8 +99,7 @@ class Orders:
                 self.stops[job].append(self._eviction(event)._replace(for_job=job))
             case kinds.TimedOut():
                 work = works[event.task]
-                limit = show_duration(work.max_runtime or 0)
-                message = f"Stopped at the max_runtime of the class {work.class_name}, {limit}"
+                message = _why_overdue(work, event.at)
                 note = self._note(event.task, "MaxRuntimeExceeded", message, warning=True)
                 stop = Stop(note.about, event.until - event.at, note, forced=True, ends=True)
                 self._overdue.setdefault(f"overdue {job_of(work.task)}", []).append(stop)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from apportion.core.cycle import Outcome, run_cycle
 from apportion.core.explain.waiting import why_waiting
+from apportion.core.ledger.time_outs import is_past_its_class, lifted
 from apportion.core.state.state import State
 from apportion.core.wakeups import next_wakeup
 from apportion.service.kube.feed import Feed
@@ -126,18 +127,19 @@ class Evaluator:
 
     def _time_out(self, outcome: Outcome, pod: Ref) -> None:
         work = outcome.before.works[pod.name]
-        if pod not in self._overdue and work.max_runtime != work.task.max_runtime:
+        if pod not in self._overdue and is_past_its_class(work, outcome.before.now):
             self._overdue.add(pod)
             self.overdue += 1
             _log.info(
                 "%s: apportion would stop it at the max_runtime of the class %s, %s",
-                *(pod.name, work.class_name, show_duration(work.max_runtime or 0)),
+                *(pod.name, work.class_name, show_duration(work.terms.max_runtime or 0)),
             )
 
     def _remember(self, outcome: Outcome) -> None:
         """Promises, reservations, and the terms and loans of pods that really run."""
-        tasks = self._feed.tasks
-        self._feed.leader.record(
+        tasks, leader = self._feed.tasks, self._feed.leader
+        leader.record(list(lifted(leader.books.state.facts, outcome)))
+        leader.record(
             [
                 event
                 for event in outcome.events
