@@ -1,15 +1,15 @@
-# Refuses a write that carries an older epoch than the Lease. Only apportion's writes carry one.
+# Refuses a write that carries an older epoch than the leader's. Only apportion's writes carry one.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: apportion-fence
 spec:
   # The parameter is looked up before matchConditions are. So with Fail here, or Deny below, a
-  # missing Lease would stop every scheduler's binds and every drain.
+  # missing parameter would stop every scheduler's binds and every drain.
   failurePolicy: Ignore
-  paramKind:
-    apiVersion: coordination.k8s.io/v1
-    kind: Lease
+  # Each new leader copies its epoch to a LimitRange that limits nothing, as the API server always
+  # watches that kind. After a reinstall, Kubernetes 1.34 would go on reading the Lease's old epoch.
+  paramKind: {apiVersion: v1, kind: LimitRange}
   matchConstraints:
     resourceRules:
       - apiGroups: [""]
@@ -57,6 +57,31 @@ spec:
   policyName: apportion-fence
   validationActions: [Deny]
   paramRef:
-    name: apportion
+    name: apportion-fence
     namespace: apportion-system
     parameterNotFoundAction: Allow
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: apportion-fence
+  namespace: apportion-system
+  labels: {app.kubernetes.io/component: writer}
+rules:
+  - apiGroups: [""]
+    resources: [limitranges]
+    resourceNames: [apportion-fence]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [limitranges]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: apportion-fence
+  namespace: apportion-system
+  labels: {app.kubernetes.io/component: writer}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: apportion-fence}
+subjects:
+  - {kind: ServiceAccount, name: apportion, namespace: apportion-system}

@@ -16,11 +16,10 @@ from apportion.adapters.kubeapi import ApiError, Client, KubeError
 EPOCH_ANNOTATION = "apportion/epoch"
 LEASE_NAME = "apportion"
 _FENCE_MESSAGE = "a newer apportion leader has taken over"  # As in deploy/base/fence.yaml.
-_FIRST_LEAP, _LONGEST_LEAP = 2**12, 2**36
 
 _log = logging.getLogger(__name__)
 
-_Lease = dict[str, Any]
+_Object = dict[str, Any]
 
 
 class Timing(NamedTuple):
@@ -70,11 +69,11 @@ class Election:
         self.error: KubeError | None = None
         self._client, self._namespace, self._name = client, namespace, name
         self._path = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}"
+        self._fence_path = f"/api/v1/namespaces/{namespace}/limitranges/{name}-fence"
         self._on_change, self._timing = on_change, timing
         self._term: _Term | None = None
         self._announced: int | None = None
         self._highest = self._abandoned = 0
-        self._leap = _FIRST_LEAP
         self._seen: object = None
         self._taken_until = 0.0
         self._stopping = threading.Event()
@@ -141,12 +140,12 @@ class Election:
         if self._is_ours(lease) or _now() >= self._taken_until:
             self._acquire(lease)
 
-    def _is_ours(self, lease: _Lease) -> bool:
+    def _is_ours(self, lease: _Object) -> bool:
         return bool(lease["spec"].get("holderIdentity") == self.identity)
 
-    def _look(self) -> _Lease:
+    def _look(self) -> _Object:
         try:
-            lease: _Lease = msgspec.json.decode(self._request("GET", self._path))
+            lease: _Object = msgspec.json.decode(self._request("GET", self._path))
         except msgspec.DecodeError:
             raise ApiError(502, "", "the answer is not a Lease") from None
         except ApiError as error:
@@ -166,32 +165,55 @@ class Election:
                 self._taken_until = 0.0
         return lease
 
-    def _acquire(self, lease: _Lease) -> None:
+    def _acquire(self, lease: _Object) -> None:
+        fence = self._read_fence()
+        self._highest = max(self._highest, _epoch_of(fence))
         # A Lease without an epoch may have been made anew. The clock is past any count before it.
         epoch = max(self._highest + 1, 0 if _epoch_of(lease) else int(time.time()))
         spec = lease["spec"]
         spec["acquireTime"] = _stamp()
         spec["leaseTransitions"] = spec.get("leaseTransitions", -1) + 1
-        self._term = term = _Term(epoch, self._write(lease, epoch), settled=False)
+        term = _Term(epoch, self._write(lease, epoch), settled=False)
         self.holder, self._highest = self.identity, epoch
+        self._write_fence(fence, epoch)
+        self._term = term
         self._announce()
         self._stopping.wait(self._timing.settle)
-        if self._refuses(epoch):
-            # After a reinstall, the API server may go on reading the Lease as it was before.
-            _log.warning("the fence refuses the epoch %d, so a higher one is tried", epoch)
-            self._term, self._highest = None, epoch + self._leap
-            self._leap = min(self._leap * 16, _LONGEST_LEAP)
-            return
         self.fence_works = self._refuses(epoch - 1)
         if not self.fence_works:  # It may only be slow.
             self._stopping.wait(self._timing.settle)
             self.fence_works = self._refuses(epoch - 1)
         if not self.fence_works:
-            _log.warning(
-                "no admission policy fences an old leader: apply the one in deploy/, or restart"
-                " the API server if that policy was deleted and made again"
-            )
+            _log.warning("no admission policy fences an old leader: apply the one in deploy/")
         self._term = term._replace(settled=True)
+
+    def _read_fence(self) -> _Object:
+        """The parameter of the admission policy, which deploy/base/fence.yaml explains."""
+        try:
+            fence: _Object = msgspec.json.decode(self._request("GET", self._fence_path))
+        except msgspec.DecodeError:
+            raise ApiError(502, "", "the answer is not a LimitRange") from None
+        except ApiError as error:
+            if error.status not in (403, 404):
+                raise
+            fence = {"metadata": {"name": self._fence_path.rpartition("/")[2]}}
+        return fence
+
+    def _write_fence(self, fence: _Object, epoch: int) -> None:
+        """Conditional on the version that was read, so its epoch never falls."""
+        fence["metadata"].setdefault("annotations", {})[EPOCH_ANNOTATION] = str(epoch)
+        try:
+            self._put(self._fence_path, fence)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            _log.warning("cannot tell the fence of the new epoch: %s", error)
+
+    def _put(self, path: str, body: _Object) -> None:
+        if "resourceVersion" in body["metadata"]:
+            self._request("PUT", path, body)
+        else:
+            self._request("POST", path.rpartition("/")[0], body)
 
     def _refuses(self, epoch: int) -> bool:
         """A dry run, for a pod that need not exist: admission comes before the look-up."""
@@ -207,7 +229,7 @@ class Election:
             return is_fenced(error)
         return False
 
-    def _write(self, lease: _Lease, epoch: int) -> float:
+    def _write(self, lease: _Object, epoch: int) -> float:
         """Conditional on the version that was read. Returns when the term ends, if not renewed."""
         began = _now()
         lease["metadata"].setdefault("annotations", {})[EPOCH_ANNOTATION] = str(epoch)
@@ -216,10 +238,7 @@ class Election:
             leaseDurationSeconds=self._timing.lease,
             renewTime=_stamp(),
         )
-        if "resourceVersion" in lease["metadata"]:
-            self._request("PUT", self._path, lease)
-        else:
-            self._request("POST", self._path.rpartition("/")[0], lease)
+        self._put(self._path, lease)
         return began + self._timing.step_down
 
     def _release(self) -> None:
@@ -231,7 +250,7 @@ class Election:
         return self._client.request(method, path, body, timeout=self._timing.step_down / 3)
 
 
-def _epoch_of(lease: _Lease) -> int:
+def _epoch_of(lease: _Object) -> int:
     text = lease["metadata"].get("annotations", {}).get(EPOCH_ANNOTATION, "")
     return int(text) if text.isascii() and text.isdecimal() and len(text) < 19 else 0
 

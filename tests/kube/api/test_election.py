@@ -147,18 +147,19 @@ def test_an_administrator_may_edit_state_from_an_older_epoch(cluster, client, ca
         client.request("PUT", path_of("ConfigMap", "apportion-state", NAMESPACE), body)
 
 
-@pytest.mark.parametrize("lease", ["held", "deleted", "garbled"])
-def test_the_fence_never_stops_kube_scheduler_or_a_drain(cluster, campaign, kubelet, lease):
+@pytest.mark.parametrize("parameter", ["held", "deleted", "garbled"])
+def test_the_fence_never_stops_kube_scheduler_or_a_drain(cluster, campaign, kubelet, parameter):
     leading(leader := campaign())
-    if lease != "held":
+    if parameter != "held":
         leader.stop()
-    if lease == "deleted":
-        cluster.delete("Lease", "apportion", NAMESPACE)
-    if lease == "garbled":
-        cluster.patch("Lease", "apportion", {"metadata": stamped("apportion", "x")}, NAMESPACE)
+    if parameter == "deleted":
+        cluster.delete("LimitRange", "apportion-fence", NAMESPACE)
+    if parameter == "garbled":
+        garbled = {"metadata": stamped("apportion-fence", "x")}
+        cluster.patch("LimitRange", "apportion-fence", garbled, NAMESPACE)
     cluster.plane.start_scheduler()
     cluster.create(node("n"), pod("theirs", schedulerName="default-scheduler"), pod("ours"))
-    bind(cluster.client, "ours", 1 if lease != "held" else leader.epoch)
+    bind(cluster.client, "ours", 1 if parameter != "held" else leader.epoch)
     assert cluster.wait_until_bound("theirs") == "n"
     cluster.plane.kubectl("drain", "n", "--force", "--timeout=60s")
     assert cluster.list("Pod") == []
@@ -191,24 +192,28 @@ def test_a_leader_finds_out_that_nothing_fences_its_lease(cluster, scheduler_kub
     assert "no admission policy" in caplog.text
 
 
-def test_after_a_reinstall_the_fence_never_refuses_the_new_leader(cluster, client, campaign):
-    """Kubernetes 1.34 goes on reading the old Lease, here one from a clock that was ahead."""
-    fence, lease = (ROOT / "deploy/base" / name for name in ("fence.yaml", "lease.yaml"))
+def test_after_a_reinstall_the_fence_refuses_old_leaders_and_never_the_new(
+    cluster, client, campaign
+):
+    """The first leader's clock was ahead, so the time would give a lower epoch."""
+    files = [f"--filename={ROOT}/deploy/base/{name}.yaml" for name in ("fence", "lease")]
+    cluster.plane.kubectl("apply", *files)
     ahead = stamped("apportion", int(time.time()) + 3600)
-    cluster.plane.kubectl("apply", "-f", lease)
     cluster.patch("Lease", "apportion", {"metadata": ahead}, NAMESPACE)
     cluster.create(pod("a"))
-    leading(old := campaign())
-    old.stop()
-    probe = {"metadata": stamped("a", 1), "target": {"name": "n"}}
-    try:
-        cluster.plane.kubectl("delete", "-f", fence)
-        wait_for(lambda: not beside.refusal(client, "POST", path_of("Pod", "a/binding"), probe))
-        cluster.plane.kubectl("delete", "-f", lease)
-        cluster.plane.kubectl("apply", "-f", fence, "-f", lease)
-        epoch = leading(new := campaign(PATIENT._replace(settle=2)))
-        wait_for(lambda: beside.refusal(client, "POST", path_of("Pod", "a/binding"), probe))
-        bind(client, "a", epoch)
-        new.stop()
-    finally:
-        cluster.plane.restart_api_server()
+
+    def is_refused(epoch):
+        probe = {"metadata": stamped("a", epoch), "target": {"name": "n"}}
+        return bool(beside.refusal(client, "POST", path_of("Pod", "a/binding"), probe))
+
+    epochs = [leading(leader := campaign())]
+    leader.stop()
+    cluster.plane.kubectl("delete", *files)
+    wait_for(lambda: not is_refused(1), "the policy to be gone")
+    cluster.plane.kubectl("apply", *files)
+    wait_for(lambda: is_refused(1), "the policy to be back")
+    for _ in range(2):
+        epochs.append(leading(leader := campaign()))
+        assert leader.fence_works
+        assert [is_refused(each) for each in epochs[-2:]] == [True, False]
+        leader.stop()

@@ -38,6 +38,8 @@ def _request(method, target, body):
     for label, kinds in _MARKS.items():
         if label in labels:
             return Request(kinds[labels[label] is None], name)
+    if plural == "limitranges" and b"apportion-fence" in body:
+        return Request("lease")
     if "/nodes/" in url.path:
         return Request("hold")
     if plural == "pods":
