@@ -11,6 +11,7 @@ from apportion.core.state.state import State
 from apportion.service.kube.election import LEASE_NAME
 from apportion.service.kube.leadership import KubeMetrics, Leadership
 from apportion.service.kube.policies import News, Policies
+from apportion.service.kube.stops.suspension import Suspensions
 from apportion.service.kube.stored_state import TooLargeError
 from apportion.service.kube.writes import Note, Ref, Writer
 from apportion.service.metrics import Metrics
@@ -94,14 +95,19 @@ class KubeAdapter:
             self._fail(error)  # The books may hold decisions that were never sent.
             raise
 
-    def close(self) -> None:
-        """Lets the writes under way finish, so that a gang is seldom left to the next leader."""
+    def close(self) -> Suspensions | None:
+        """Lets the writes under way finish, so that a gang is seldom left to the next leader.
+
+        Returns what it has left suspended, if it led.
+        """
+        suspensions = self._leadership.binder.suspensions if self._leadership else None
         if self._leadership:
             self._leadership.wait_for_writes(0, _DRAIN_SECONDS)
             if self._leadership.leads() and not self.hindrance:
                 with suppress(KubeError, TooLargeError):
                     self._leadership.observe(int(time.time()), self._policies.in_force[1])
         self._end("it is stopping")
+        return suspensions
 
     def _begin(self, epoch: int) -> Leadership:
         leadership = Leadership(

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from msgspec.structs import replace
 from prometheus_client import Counter, Gauge
@@ -137,7 +138,9 @@ class Leadership:
         gates = self._holds.take(committed)
         for victims in orders.stops.values():
             jobs = {victim.for_job for victim in victims}
-            self.binder.stop(victims, [gates[job] for job in sorted(jobs & gates.keys())])
+            binds = [bind for job in sorted(jobs) for bind in orders.later[job]]
+            held = [gates[job] for job in sorted(jobs & gates.keys())]
+            self.binder.stop(victims, [partial(self.binder.could_bind, binds), *held])
         for job in orders.binds.values():
             self.binder.bind(job)
         for path, body in self._provisioning.patches(committed):
@@ -159,6 +162,8 @@ class Leadership:
             self._metrics.writes.labels("bind" if is_bind else "evict", result).inc()
             if result == "done" or not self._is_live(pod):
                 continue
+            if isinstance(order, Bind) and order.is_trial and self._feed.tasks[pod.name].node:
+                continue  # It has since found other room, and that bind has its own receipt.
             if not is_bind:
                 yield StopFailed(at=now, task=pod.name, refused=refused)
             elif not self.informer.pods[pod.name].bound:

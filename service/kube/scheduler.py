@@ -4,11 +4,11 @@ import logging
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
 from apportion.adapters.kubeapi import ApiError, Client, KubeError
 from apportion.service.kube.adapter import KubeAdapter
-from apportion.service.kube.effects.hold_marks import release_unless_led
+from apportion.service.kube.effects.hold_marks import is_led, release_unless_led
 from apportion.service.kube.election import Election
 from apportion.service.kube.policies import Policies, Source
 from apportion.service.kube.probes import listen
@@ -65,11 +65,13 @@ class Scheduler:
                     self._make_namespace()
             self._loop.stop()
             cycling.join(_LAST_CYCLE_SECONDS)
-            if not cycling.is_alive():
-                self._adapter.close()
+            suspensions = None if cycling.is_alive() else self._adapter.close()
             self._policies.stop()
             self._election.stop()
-            release_unless_led(self._client, self._namespace)
+            has_successor = cache(partial(is_led, self._client, self._namespace))
+            release_unless_led(self._client, self._namespace, has_successor)
+            if suspensions:
+                suspensions.resume_all(has_successor)
             probes.shutdown()
         if self._adapter.fatal:
             raise self._adapter.fatal

@@ -26,6 +26,7 @@ class Bind(NamedTuple):
     pod: Ref
     node: str
     note: Note  # For when it is done.
+    is_trial: bool = False  # It is only ever a dry run.
 
 
 class Receipt(NamedTuple):
@@ -61,6 +62,7 @@ class Binder:
         self._stopper = stopper = Stopper(
             client, writer, self._binders, leads=leads, announce=announce
         )
+        self.suspensions = stopper.suspensions
         self._resumer = Resumer(stopper.suspensions, stopper.tracking, leads)
 
     def start(self) -> None:
@@ -92,8 +94,17 @@ class Binder:
         self._count(len(victims))
         self._runners.submit(self._guarded, self._stop_all, victims, ready, all_or_none)
 
+    def could_bind(self, job: Sequence[Bind]) -> bool:
+        """A check for `stop`, by a dry run. A refusal gets a receipt, as that of a bind does."""
+        causes = list(self._binders.map(self._objection, job))
+        for member, cause in zip(job, causes, strict=True):
+            if cause:
+                self._count(1)
+                self._report(member, "refused", cause)
+        return not any(causes)
+
     def set_aside(self, order: SetAside) -> None:
-        self._asides.submit(self._guarded, order.carry_out, self._stopper.suspensions)
+        self._asides.submit(self._guarded, order.carry_out, self.suspensions)
 
     def patch(self, path: str, body: Mapping[str, object]) -> None:
         """One that names the version it was made for. The watch tells what became of it."""

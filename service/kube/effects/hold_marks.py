@@ -114,7 +114,7 @@ class HoldMarks:
         return None
 
 
-def release_unless_led(client: Client, namespace: str) -> None:
+def release_unless_led(client: Client, namespace: str, is_led: Callable[[], bool]) -> None:
     """For a replica that has left the election. One that takes over keeps the holds."""
 
     def patch(path: str, body: object) -> None:
@@ -124,7 +124,7 @@ def release_unless_led(client: Client, namespace: str) -> None:
     with suppress(KubeError):
         nodes = marks.listed()
     try:
-        if nodes and not _is_led(client, namespace):
+        if nodes and not is_led():
             marks.list_only(frozenset())
             for node in sorted(nodes):
                 marks.taint(node, None)
@@ -132,7 +132,7 @@ def release_unless_led(client: Client, namespace: str) -> None:
         _log.warning("cannot release the nodes that are held: %s", error)
 
 
-def _is_led(client: Client, namespace: str) -> bool:
+def is_led(client: Client, namespace: str) -> bool:
     """Whether the Lease is renewed, within the time in which a standby would take it."""
     path = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{LEASE_NAME}"
 

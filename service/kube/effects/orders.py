@@ -73,10 +73,16 @@ class Orders:
         self._feed, self._state = feed, outcome.before
         self.binds: dict[str, list[Bind]] = defaultdict(list)  # By job, as are the stops.
         self.stops: dict[str, list[Stop]] = defaultdict(list)
+        self.later: dict[str, list[Bind]] = defaultdict(list)  # Once that job's victims are gone.
         self._overdue: dict[str, list[Stop]] = {}
         self.notes: list[Note] = []
         for event in outcome.events:
             self._take(event)
+        for work, event in outcome.placed.items() if self.stops else ():
+            job, pod = unit_of(work.task), feed.ref(work.name)
+            if event.after and job in self.stops and pod.uid:
+                note = Note(pod, "", "", event.at)
+                self.later[job].append(Bind(pod, event.node, note, is_trial=True))
         victims = Victims(self._state.cluster.tasks, self._is_broken)
         self.stops = victims.joined(self.stops) | victims.joined(self._overdue)
         for change, reserved in reservation_changes(outcome):

@@ -3,13 +3,14 @@
 The owner's label is all that is remembered, so any leader can finish what another began.
 """
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from apportion.adapters.kubeapi import ApiError, Client
+from apportion.adapters.kubeapi import ApiError, Client, KubeError
 from apportion.adapters.kubeapi.discovery import Discovery
 from apportion.service.kube.stops.owners import (
     KINDS,
@@ -30,6 +31,8 @@ _SEQUELS = {
 }
 _ATTEMPTS = 5
 _LONGEST_WAIT = 15  # For a pod after its grace, and for a controller to say that it has stopped.
+_FOR_A_DELETION, _FOR_ALL = 60, 3600
+_log = logging.getLogger(__name__)
 
 
 class Suspension(NamedTuple):
@@ -113,30 +116,49 @@ class Suspensions:
         with self._lock:
             return [uid for uid, each in self._suspended.items() if not each.is_needed()]
 
-    def resume_if_due(self, uid: str) -> None:
-        each = self._suspended[uid]
+    def resume_all(self, is_led: Callable[[], bool]) -> None:
+        """For a leader that has stopped. A successor would wait for the old pods, as it did."""
+        with self._lock:
+            uids = list(self._suspended)
+        for uid in uids:
+            try:
+                if not is_led():
+                    self.resume_if_due(uid, at_once=True)
+            except KubeError as error:
+                _log.warning("cannot resume a job: %s", error)
+                if not isinstance(error, ApiError):
+                    return
+
+    def resume_if_due(self, uid: str, *, at_once: bool = False) -> None:
+        if not (each := self._suspended.get(uid)):
+            return
         owner = self._current(each.owner)
         mark = owner and owner.body.metadata.labels.get(SUSPENDED)
         if owner and mark and (not owner.is_suspended or owner.is_claimed):
             self._set(owner, suspended=None, mark=None)  # It is its user's again.
         elif owner and mark in (REQUEUE, QUOTA):
-            if each.is_needed() or not self._is_due(owner, each):
+            if not at_once and (each.is_needed() or not self._is_due(owner, each)):
                 return
             self._set(owner, suspended=False, mark=None)
         with self._lock:
-            if self._suspended[uid] is each:
+            if self._suspended.get(uid) is each:
                 del self._suspended[uid]
 
     def _is_due(self, owner: Owner, each: _Suspended) -> bool:
         """A controller that missed the suspension would take the loss of its pods for a failure."""
-        if not owner.has_stopped and time.monotonic() < each.since + _LONGEST_WAIT:
+        waited = time.monotonic() - each.since
+        if not owner.has_stopped and waited < _LONGEST_WAIT:
             return False
         kind, name = KINDS[owner.kind], owner.body.metadata.name
         # A TrainJob's JobSet has its name. A RayJob has stopped only once its cluster is gone.
         label = kind.label or KINDS[kind.through].label
         pods = self._pods(owner, each.selector or f"{label}={name}")
-        ends = (pod.metadata.deletion_timestamp for pod in pods)
-        return all(end and end.timestamp() + _LONGEST_WAIT < time.time() for end in ends)
+        # Anybody can give a pod that label, and then no controller deletes it.
+        ends = (pod.metadata.deletion_timestamp for pod in pods if pod.metadata.controller)
+        return waited >= _FOR_ALL or all(
+            end.timestamp() + _LONGEST_WAIT < time.time() if end else waited >= _FOR_A_DELETION
+            for end in ends
+        )
 
     def _watch(self, owner: Owner, selector: str | None, is_needed: Callable[[], bool]) -> None:
         with self._lock:

@@ -75,6 +75,17 @@ def test_a_refused_bind_gives_the_room_back_and_strands_no_gang(cluster, schedul
         assert bound(cluster) == {"z": "n1"}
 
 
+def test_nobody_is_evicted_for_a_pod_whose_bind_would_be_refused(cluster, scheduler, kubelet):
+    cluster.create(node("n1"), priority_class("high", 9), pod("victim", gpus=8, nodeName="n1"))
+    cluster.create(pod("urgent", gpus=8, priorityClassName="high"))
+    with refusing_to_bind(cluster, "urgent", dry_runs=True):
+        scheduler.start()
+        assert "denied request: no" in wait_for_event(cluster, "FailedBinding", "urgent")
+        wait_for(lambda: scheduler.metric("kube_writes_total", verb="bind", result="refused") > 1)
+        assert bound(cluster) == {"victim": "n1"}
+    assert cluster.wait_until_bound("urgent") == "n1"
+
+
 def test_a_gang_that_cannot_be_completed_is_undone(cluster, scheduler, kubelet):
     cluster.install_pod_groups()
     cluster.create(node("n1"), *gang("train", 3, gpus=2))
