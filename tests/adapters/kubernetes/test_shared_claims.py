@@ -6,7 +6,7 @@ from itertools import permutations
 import pytest
 
 from apportion import api
-from apportion.adapters.kubernetes.translation.volumes import contention, exclusion
+from apportion.adapters.kubernetes.translation.volumes import contention, excess, exclusion
 from support.kube.cluster import node, pod
 from support.kube.manifests import load
 from support.kube.scheduler import GANG, gang, thing
@@ -19,6 +19,7 @@ from support.kube.storage import (
     claimant,
     csi_node,
     mounting,
+    mounts,
     storage_class,
     volume,
 )
@@ -185,3 +186,15 @@ def test_a_stored_claim_of_an_immediate_class_waits_to_be_bound():
     storage = storage_class(provisioner=DRIVER, volumeBindingMode="Immediate")
     (waiting,) = api.plan(load(*NODES, storage, stored, mounting("p", "c"))).pending
     assert "the claim's events say" in waiting.message
+
+
+def test_only_the_workload_with_too_many_volumes_waits(monkeypatch):
+    monkeypatch.setattr(excess, "MOST_VOLUMES", 10)
+    spec = {"replicas": 3, "template": {"spec": pod("d", volumes=mounts(*"xyz"))["spec"]}}
+    objects = NEW, *map(claim, "xyz"), thing("Deployment", "d", "apps/v1", spec=spec)
+    assert len(placed(*objects, stateful_set(1))) == 4
+    tasks = load(*objects, stateful_set(2), mounting("p", *"xyz")).tasks.values()
+    assert [cause for task in tasks for cause in task.unsupported] == 3 * [
+        "spec.volumes: with the 9 of Deployment default/d, the pods that workloads stand for"
+        " have more than 10 volumes"
+    ]

@@ -27,6 +27,7 @@ from apportion.adapters.kubernetes.translation.volumes.claims import (
     enter,
 )
 from apportion.adapters.kubernetes.translation.volumes.contention import PLENTY, Contention, Want
+from apportion.adapters.kubernetes.translation.volumes.excess import in_excess
 from apportion.adapters.kubernetes.translation.volumes.exclusion import Exclusion, excluding
 from apportion.adapters.kubernetes.translation.volumes.mounts import Mounts
 from apportion.adapters.kubernetes.translation.volumes.reach import Reaches
@@ -70,8 +71,10 @@ class Volumes:
         self._changed_claims: set[str] = set()
         self._changed_classes: set[str] = set()
         self._limits_changed = True
-        for pod in pods:
-            if pod.spec.volumes:
+        mounting = [pod for pod in pods if pod.spec.volumes]
+        self._excess = in_excess(mounting)
+        for pod in mounting:
+            if pod.name not in self._excess:
                 self.put_pod(pod.name, pod)
         self.settle()
 
@@ -197,6 +200,8 @@ class Volumes:
         """Raises InputError."""
         if not pod.spec.volumes:
             return task
+        if cause := self._excess.get(pod.name):
+            return replace(task, unsupported=(*task.unsupported, cause))
         request = {**task.request}
         claims, node = claims_of(pod), pod.spec.node_name
         if self._limits:
