@@ -81,6 +81,14 @@ class LiveCluster:
         else:
             self._put_other(kind, name, body)
 
+    def put_foreign(self, served: Served) -> None:
+        """A pod that waits for another scheduler is no task, but a gang may be waiting for it."""
+        self._put_pod(Served(served.name, None))
+        if isinstance(served.body, Pod) and is_live(served.body):
+            pod = LivePod.of(entry_of(served.name, self._compactor.compact(served.body)))
+            self._read += 1
+            self._gangs.put(served.name, pod, is_foreign=True)
+
     def refresh(self) -> set[str]:
         """Returns the names of the tasks that have come, changed or gone."""
         maker = self._current_maker()

@@ -54,6 +54,9 @@ def _incomplete(gang: Gang) -> Diagnosis:
     if gang.min_member is None:
         return Diagnosis(Reason.GANG_INCOMPLETE, Say.GANG_UNSIZED(gang=gang.name), Say.ADD_GROUP())
     members = [work.task for work in gang.running + gang.waiting]
+    if other := next(filter(None, (task.gang_terms.elsewhere for task in members)), None):
+        cause = Say.GANG_AWAITS(gang=gang.name, task=other)
+        return Diagnosis(Reason.GANG_INCOMPLETE, cause, Say.ONE_SCHEDULER())
     if short := short_roles(members, gang.minimums):
         role, missing = min(short.items())
         size = gang.minimums[role]

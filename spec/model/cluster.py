@@ -43,6 +43,7 @@ class GangTerms(Struct, frozen=True, cache_hash=True):
     presumed: bool = (
         False  # Nobody has said that it is one. If it could never run whole, it is not.
     )
+    elsewhere: str = ""  # A member that waits for another scheduler, and so is no task yet.
 
 
 class Task(Struct, frozen=True, kw_only=True):

@@ -31,4 +31,11 @@ def beside_others(cluster: Cluster) -> Cluster:
     """The cluster as `kube` sees it."""
     others = of_others(cluster)
     seen = (as_seen(task, ours=name not in others) for name, task in cluster.tasks.items())
-    return replace(cluster, tasks={task.name: task for task in seen if task})
+    tasks = {task.name: task for task in seen if task}
+    unseen = sorted(others - tasks.keys(), reverse=True)
+    awaited = {gang: name for name in unseen if (gang := cluster.tasks[name].gang)}
+    for name, task in tasks.items() if awaited else ():
+        if task.gang in awaited:
+            terms = replace(task.gang_terms, elsewhere=awaited[task.gang])
+            tasks[name] = replace(task, gang_terms=terms)
+    return replace(cluster, tasks=tasks)

@@ -78,6 +78,7 @@ class Say(Enum):
     BACKS_OFF = "it will be retried, but not until {until:time}"
     GANG_UNSIZED = "{words.source} does not give the size of gang {gang}"
     GANG_SHORT = "gang {gang} has {exist} of the {size} {words.task}s that it needs"
+    GANG_AWAITS = "gang {gang} is not whole, and its member {task} waits for another scheduler"
     GANG_LACKS_ROLE = (
         "gang {gang} has {exist} of the {size} {words.task}s that it needs in the role {role}"
     )
@@ -201,6 +202,7 @@ class Say(Enum):
     WAIT_UNTIL = "wait until {until:time}"
     END_BEFORE = "give it a maximum runtime that ends before {start:time}"
     ADD_GROUP = "add its PodGroup to the input"
+    ONE_SCHEDULER = "wait until that one is bound, or give all its members one `schedulerName`"
     ADD_MEMBERS = "create {missing:count more pod}, or lower its minMember"
     ADD_NODES = "add the nodes to the input"
     ADD_NODE = "add a node"

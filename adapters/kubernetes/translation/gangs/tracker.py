@@ -70,6 +70,7 @@ class Gangs:
         self._unformed: set[str] = set()
         self._patience: dict[str, float] = {}  # Until when each pod waits for its owner.
         self._awaiting: set[str] = set()
+        self._foreign: set[str] = set()  # The pods that wait for another scheduler.
 
     def reading(self, pod: str) -> Reading:
         return self._readings.get(pod, _NOTHING)
@@ -78,7 +79,8 @@ class Gangs:
         formed = self._formed.get(self._readings.get(pod, _NOTHING).membership.group)
         return formed.seats.get(pod, _NO_SEAT) if formed else _NO_SEAT
 
-    def put(self, name: str, pod: LivePod | None) -> None:
+    def put(self, name: str, pod: LivePod | None, *, is_foreign: bool = False) -> None:
+        (self._foreign.add if is_foreign else self._foreign.discard)(name)
         old = self._pods.pop(name, None)
         if old and (pod is None or pod.metadata.uid != old.metadata.uid):
             self._patience.pop(name, None)
@@ -143,7 +145,11 @@ class Gangs:
     def _form(self, group: str, lookup: Lookup, could_run_whole: CouldRunWhole) -> set[str]:
         old, new = self._formed.pop(group, Formed({}, {})), Formed({}, {})
         if members := self._members[group]:
-            new = self._formed[group] = form(group, members.values(), lookup, could_run_whole)
+            ours = (each for name, each in members.items() if name not in self._foreign)
+            new = self._formed[group] = form(group, ours, lookup, could_run_whole)
+            if other := min(filter(self._foreign.__contains__, members), default=""):
+                for name, seat in new.seats.items():
+                    new.seats[name] = seat._replace(terms=replace(seat.terms, elsewhere=other))
         else:
             del self._members[group]
         self._group_readers.note(group, lookup.take_keys())
