@@ -22,6 +22,7 @@ Effect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
 PreemptionPolicy = Literal["PreemptLowerPriority", "Never"]
 RestartPolicy = Literal["", "Always", "OnFailure", "Never"]
 InclusionPolicy = Literal["Honor", "Ignore"]
+VolumeMode = Literal["Filesystem", "Block"]
 
 Numeral = Any
 """Text or an integer, as written. It is checked where it is parsed."""
@@ -232,10 +233,32 @@ class ClaimSource(Part, frozen=True):
     claim_name: Key
 
 
+class ClaimResources(Part, frozen=True):
+    requests: Quantities = field(default_factory=dict)
+
+
+class ClaimSpec(Part, frozen=True):
+    volume_name: str = ""
+    storage_class_name: str | None = None
+    volume_attributes_class_name: str = ""
+    volume_mode: VolumeMode = "Filesystem"
+    resources: ClaimResources = ClaimResources()
+    selector: LabelSelector | None = None
+    access_modes: tuple[str, ...] = ()
+
+
+class ClaimTemplate(Part, frozen=True):
+    spec: ClaimSpec = ClaimSpec()
+
+
+class EphemeralSource(Part, frozen=True):
+    volume_claim_template: ClaimTemplate | None = None
+
+
 class Volume(Part, frozen=True):
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
-    ephemeral: Part | None = None
+    ephemeral: EphemeralSource | None = None
     aws_elastic_block_store: Part | None = None
     gce_persistent_disk: Part | None = None
     iscsi: Part | None = None

@@ -6,19 +6,18 @@ from msgspec import field
 
 from apportion.adapters.kubernetes.decoding.annotations import Annotations
 from apportion.adapters.kubernetes.decoding.objects import (
+    ClaimSpec,
     ClosedPart,
     Count,
     Key,
-    LabelSelector,
     Metadata,
     NodeSelector,
     Object,
     Part,
     Quantities,
     Status,
+    VolumeMode,
 )
-
-VolumeMode = Literal["Filesystem", "Block"]
 
 
 class StorageAnnotations(Annotations, frozen=True):
@@ -50,20 +49,6 @@ class StorageClass(Object, frozen=True):
     provisioner: str = ""
     volume_binding_mode: Literal["Immediate", "WaitForFirstConsumer"] = "Immediate"
     allowed_topologies: tuple[TopologyTerm, ...] = ()
-
-
-class ClaimResources(Part, frozen=True):
-    requests: Quantities = field(default_factory=dict)
-
-
-class ClaimSpec(Part, frozen=True):
-    volume_name: str = ""
-    storage_class_name: str | None = None
-    volume_attributes_class_name: str = ""
-    volume_mode: VolumeMode = "Filesystem"
-    resources: ClaimResources = ClaimResources()
-    selector: LabelSelector | None = None
-    access_modes: tuple[str, ...] = ()
 
 
 class PersistentVolumeClaim(Object, frozen=True):

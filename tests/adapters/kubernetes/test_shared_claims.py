@@ -198,3 +198,13 @@ def test_only_the_workload_with_too_many_volumes_waits(monkeypatch):
         "spec.volumes: with the 9 of Deployment default/d, the pods that workloads stand for"
         " have more than 10 volumes"
     ]
+
+
+@pytest.mark.parametrize("mode", ["Immediate", "WaitForFirstConsumer"])
+def test_a_manifests_ephemeral_volume_gets_its_claim_from_the_template(mode):
+    source = {"volumeClaimTemplate": {"spec": claim("")["spec"]}}
+    user = pod("p", volumes=[{"name": "scratch", "ephemeral": source}])
+    storage = storage_class(provisioner=DRIVER, zones=["b"], volumeBindingMode=mode)
+    assert placed(storage, user)["p"] in ("b1", "b2")
+    user["metadata"]["uid"] = "1"
+    assert placed(storage, user) == {}

@@ -27,6 +27,7 @@ from apportion.adapters.kubernetes.translation.volumes.claims import (
     enter,
 )
 from apportion.adapters.kubernetes.translation.volumes.contention import PLENTY, Contention, Want
+from apportion.adapters.kubernetes.translation.volumes.ephemeral import add_ephemeral_claims
 from apportion.adapters.kubernetes.translation.volumes.excess import in_excess
 from apportion.adapters.kubernetes.translation.volumes.exclusion import Exclusion, excluding
 from apportion.adapters.kubernetes.translation.volumes.mounts import Mounts
@@ -54,6 +55,11 @@ class Volumes:
         self, inventory: Inventory, nodes: Mapping[str, Node], pods: Iterable[LivePod]
     ) -> None:
         self.nodes = nodes  # With their counts of volumes. A change makes a new mapping.
+        mounting = [pod for pod in pods if pod.spec.volumes]
+        self._excess = in_excess(mounting)
+        mounting = [pod for pod in mounting if pod.name not in self._excess]
+        for pod in mounting:
+            add_ephemeral_claims(inventory, pod)
         self._inventory, self._claims = inventory, Claims(inventory)
         self._reaches = Reaches(nodes)
         self._pods: dict[str, LivePod] = {}  # Those that mount storage.
@@ -71,11 +77,8 @@ class Volumes:
         self._changed_claims: set[str] = set()
         self._changed_classes: set[str] = set()
         self._limits_changed = True
-        mounting = [pod for pod in pods if pod.spec.volumes]
-        self._excess = in_excess(mounting)
         for pod in mounting:
-            if pod.name not in self._excess:
-                self.put_pod(pod.name, pod)
+            self.put_pod(pod.name, pod)
         self.settle()
 
     # Changes
