@@ -47,7 +47,8 @@ def newly_broken(
             # Before a node has joined, no guarantee could fit.
             return is_reversible(result) and (result.property in OF_A_CHANGE or not cluster.nodes)
 
-        if fingerprint(new) in earlier:
+        # Nearly every cluster began with an empty policy, and one is easily given by mistake.
+        if (mark := fingerprint(new)) in earlier and not is_empty(mark):
             found = _excused(found, is_reversible, "as in a revert", REVERT)
         elif all(map(is_empty, (fingerprint(old), *earlier))):
             found = _excused(found, is_of_the_change, "as in a first policy", FIRST)

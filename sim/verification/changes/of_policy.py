@@ -101,8 +101,18 @@ def _tenants(old: TenantTree, new: TenantTree) -> Iterator[Fact]:
 
 
 def _farewell(tenant: Tenant) -> Statement:
-    held = ", ".join(in_words(key, amount) for key, amount in tenant.guarantee.items())
-    return Statement(f"is removed, with its guarantee of {held}" if held else "is removed")
+    terms = {"guarantee": tenant.guarantee, "limit": tenant.limit}
+    lost = [f"its {noun} of {_listed(amounts)}" for noun, amounts in terms.items() if amounts]
+    lost += (
+        f"its limit of {_listed(amounts)} at the class {name}"
+        for name, amounts in effective.of_tenant(tenant)["class_limits"].items()
+        if amounts
+    )
+    return Statement(f"is removed, with {' and '.join(lost)}" if lost else "is removed")
+
+
+def _listed(amounts: Mapping[str, int]) -> str:
+    return ", ".join(in_words(key, amount) for key, amount in amounts.items())
 
 
 def _arrival(tenant: Tenant) -> Statement:

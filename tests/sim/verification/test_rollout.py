@@ -45,6 +45,21 @@ def test_a_revert_passes_whatever_it_accepted_then():
     assert (back.verdict, back.notes[0]) == ("proved", REVERT)
 
 
+@pytest.mark.parametrize("empty", ["", "tick: 1s"])
+def test_a_return_to_an_empty_policy_is_no_revert_and_says_what_goes(empty):
+    found = check(REAL, empty, empty)
+    assert {"no-guarantee-lost:a", "no-guarantee-lost:b"} <= failing(found)
+    assert REVERT not in found.notes
+    said = "a is removed, with its guarantee of 4 GPUs and its limit of 6 GPUs"
+    assert said in [each.message for each in found.changes]
+
+
+def test_a_removed_tenant_s_limit_at_a_class_is_mentioned():
+    found = check(CLASSES + "tenants: {a: {class_limits: {c: {GPU: 2}}}}", CLASSES)
+    said = "a is removed, with its limit of 2 GPUs at the class c"
+    assert [each.message for each in found.changes] == [said]
+
+
 @pytest.mark.parametrize(("most", "fails"), [("1h", True), ("3h", False)])
 def test_neither_stops_running_work_unasked(most, fails):
     short = REAL.replace("priority: 0", f"priority: 0, max_runtime: {most}")
