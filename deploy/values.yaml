@@ -6,8 +6,8 @@ image:
   pullPolicy: "" # Kubernetes's default, if empty.
 imagePullSecrets: []
 
-# The text of the policy, as from `--set-file policy=policy.yaml`. If it is empty, each namespace
-# is a tenant with no guarantee and no limit. A change is reloaded, with no restart.
+# The text of the policy, as from `--set-file policy=policy.yaml`. A change is reloaded, with no
+# restart. If it is empty, the policy stays as it is: at first, with no guarantee and no limit.
 policy: ""
 
 # One replica that only reads, and reports what it would have done.

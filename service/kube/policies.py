@@ -24,6 +24,7 @@ POLICY_KEY = "policy.yaml"
 
 _POLL_SECONDS = 1.0
 _STORED = "the stored policy"
+_NONE_GIVEN = "# No policy is given."  # As deploy/base/policy.yaml begins.
 _log = logging.getLogger(__name__)
 
 
@@ -32,7 +33,12 @@ class Source(NamedTuple):
     read: Callable[[], str]  # Raises InputError or KubeError.
 
 
-NO_SOURCE = Source("the default policy", lambda: "version: 1\n")
+NO_SOURCE = Source("the command line", lambda: f"{_NONE_GIVEN}\nversion: 1\n")
+
+
+def is_given(text: str, policy: Policy) -> bool:
+    """False of the shipped default, unless settings have been added to it."""
+    return not text.startswith(_NONE_GIVEN) or policy != Policy()
 
 
 def from_file(path: str) -> Source:
@@ -92,7 +98,7 @@ class Policies:
         self.earlier: tuple[str, ...] = ()  # The fingerprints of those before it, oldest first.
         self.cluster: Cluster | None = None  # While this replica leads.
         self.news: deque[News] = deque(maxlen=20)
-        self._is_examined = source is NO_SOURCE  # Whether its faults have been told.
+        self._is_examined = not is_given(*self.in_force)  # Whether its faults have been told.
         self._lock = threading.Lock()  # A verdict must not overwrite what `resume` has found.
         self._judged: str | None = None  # The last text, or error, that has had its answer.
         self._stopped = threading.Event()
@@ -113,18 +119,24 @@ class Policies:
             self._thread.join(2)
 
     def resume(self, stored: str | None, earlier: tuple[str, ...]) -> None:
-        """The stored policy stays in force. A source that differs from it is a change."""
+        """The stored policy stays in force. A policy given that differs from it is a change.
+
+        Raises InputError if it cannot be read, and none is given to take its place.
+        """
         if stored is None:
             return
         try:
             policy = parse_policy(stored, _STORED)
         except InputError as error:
+            if not is_given(*self.in_force):
+                cause = f"this version cannot read it, and no other is given ({error})"
+                raise InputError(_STORED, cause, fix="give a policy") from None
             self._tell("PolicyUnproved", f"{self._source.name} runs unchecked in place of {error}")
             return
         with self._lock:
             self.earlier = earlier
             if stored != self.in_force[0]:
-                _log.info("the stored policy is in force; %s is a change to it", self._source.name)
+                _log.info("the stored policy is in force")
                 self.in_force, self._judged = (stored, policy), None
 
     def _run(self) -> None:
@@ -150,15 +162,19 @@ class Policies:
             raise text
         name, (old_text, old) = self._source.name, self.in_force
         new: Policy = parse_policy(text, name)
+        if not is_given(text, new):
+            was_refusing, self._is_refusing = self._is_refusing, False
+            if was_refusing or is_given(old_text, old):
+                kept = f"{name} gives no policy, so the one in force stays."
+                self._tell("PolicyLoaded", kept, warning=False)
+            return
         is_change = text != old_text
         if not is_change and self._is_refusing:
             self._is_refusing = False
             self._tell("PolicyLoaded", f"{name} is the policy in force again", warning=False)
         if not is_change and self._is_examined:
             return
-        # A replica that was given no policy has not asked to go back to the empty one.
-        earlier = () if self._source is NO_SOURCE else self.earlier
-        found = check(cluster, old if is_change else None, new, earlier, self._stopped)
+        found = check(cluster, old if is_change else None, new, self.earlier, self._stopped)
         past = (*self.earlier, fingerprint(old)) if is_change else self.earlier
         with self._lock:
             if self._stopped.is_set() or self.in_force[0] != old_text:

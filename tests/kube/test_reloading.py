@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from support.kube.cluster import NAMESPACE, node, pod
-from support.kube.plane import wait_for
+from support.kube.cluster import GPU, NAMESPACE, node, pod
+from support.kube.plane import ROOT, wait_for
 from support.kube.scheduler import (
     bound,
     policy_text,
@@ -13,6 +13,7 @@ from support.kube.scheduler import (
     wait_for_event,
     wait_until_told,
 )
+from support.kube.state import stored_state
 
 
 def _limit(gpus):
@@ -173,6 +174,40 @@ def test_a_first_policy_and_a_revert_need_no_accept_even_after_a_restart(cluster
     assert "no-guarantee-lost:lab" in wait_for_event(cluster, "PolicyRefused")
     scheduler.write_policy(guaranteed(4) + "  # As it was.")
     loaded("This policy was in force before")
+    scheduler.policy.write_text("version: 1\n")  # What it began with.
+    wait_for(lambda: scheduler.metric("policy_refused"))
+
+
+def test_the_shipped_default_or_no_flag_keeps_the_policy_in_force(cluster, scheduler):
+    def stays(times, name):
+        wait_for(lambda: scheduler.log.count("so the one in force stays") == times)
+        assert scheduler.metric("policy_refused") == 0
+        cluster.create(pod(name, gpus=1))
+        wait_until_told(cluster, name, "of its 0")
+
+    shipped = (ROOT / "deploy/base/policy.yaml").read_text()
+    cluster.create(node("n1"))
+    scheduler.start(_limit(0))  # To drop a limit breaks no property, so no refusal would keep it.
+    scheduler.write_policy("nonsense: 1")
+    wait_for_event(cluster, "PolicyRefused")
+    scheduler.policy.write_text(shipped)
+    stays(1, "a")
     scheduler.stop()
-    scheduler.launch("--show-pods")  # No policy, which is not a wish to go back to the empty one.
-    wait_for(lambda: "the default policy newly breaks" in scheduler.log)
+    scheduler.start(None, "--show-pods")
+    stays(2, "b")
+    scheduler.stop()
+    scheduler.start()
+    stays(3, "c")
+    scheduler.policy.write_text(shipped + _limit(3).replace("GPU", GPU))
+    cluster.wait_until_bound("a")
+
+
+def test_an_unreadable_stored_policy_gives_way_only_to_one_that_is_given(cluster, scheduler):
+    cluster.create(node("n1"), pod("a", gpus=1), state := stored_state("version: 2"))
+    scheduler.launch("--show-pods")
+    assert (scheduler.process.wait(90), scheduler.stop()) == (2, 2)
+    assert "Fix: give a policy" in scheduler.log
+    kept = cluster.get("ConfigMap", "apportion-state", NAMESPACE)
+    assert kept["binaryData"] == state["binaryData"]
+    scheduler.start(_limit(1))
+    cluster.wait_until_bound("a")
