@@ -18,7 +18,7 @@ from apportion.cli.options import (
 )
 from apportion.cli.process import stop_collecting_cycles
 from apportion.cli.terminal.progress import progress
-from apportion.cli.terminal.streams import print_json, print_text
+from apportion.cli.terminal.streams import complain, print_json, print_text
 from apportion.spec.errors import InputError
 
 
@@ -31,7 +31,13 @@ def plan(
     context: Context = None,
     policy_file: Annotated[
         str | None,
-        Option("--policy", "-p", metavar="FILE", help="Tenants, guarantees, limits and classes."),
+        Option(
+            "--policy",
+            "-p",
+            metavar="FILE",
+            help="Tenants, guarantees, limits and classes."
+            " [default: with --kubeconfig, the one in force]",
+        ),
     ] = None,
     now: Annotated[
         str | None,
@@ -82,6 +88,12 @@ def plan(
 
         policy = api.Policy() if policy_file is None else api.load_policy(policy_file)
         cluster = source.read()
+    live = None
+    if kubeconfig is not None and policy_file is None:
+        from apportion.cli.plan.live_policy import read_live_policy
+
+        live = read_live_policy(kubeconfig, context)
+        policy = live.policy
     if instant is None and kubeconfig is not None:
         instant = datetime.now(UTC)
 
@@ -96,6 +108,12 @@ def plan(
         )
 
     if output is Output.JSON:
+        if live and live.is_doubtful:
+            from msgspec.structs import replace
+
+            result = replace(result, warnings=(f"policy: {live.origin}", *result.warnings))
+        if live:
+            complain(f"policy: {live.origin}")
         print_json(result)
         return
 
@@ -104,8 +122,9 @@ def plan(
     from apportion.cli.terminal.page import Page
 
     page = Page.for_stdout(everything=everything)
+    origin = live.origin if live else policy_file if kubeconfig else None
     if isinstance(result, api.Story):
-        write_story(page, result)
+        write_story(page, result, origin)
     else:
-        write_plan(page, result, policy)
+        write_plan(page, result, policy, origin)
     print_text(str(page))

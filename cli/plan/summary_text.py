@@ -13,7 +13,7 @@ _MOST_WARNINGS = 5
 _MOST_KINDS = 6
 
 
-def write_summary(page: Page, plan: Plan, policy: Policy) -> None:
+def write_summary(page: Page, plan: Plan, policy: Policy, origin: str | None) -> None:
     def line(label: str, style: str, *parts: str | Span) -> None:
         page.paragraph(*parts, label=Span(f"{label:<9}", style))
 
@@ -28,12 +28,19 @@ def write_summary(page: Page, plan: Plan, policy: Policy) -> None:
         line("GPUs", "cyan", _allocated(summary))
     line("Waiting", "cyan" if plan.waiting.bounded else "yellow", plan.waiting.message)
     line("Solver", "cyan", _verdict(plan, policy))
+    write_origin(page, origin)
     if scope := _scope(plan):
         line("Scope", "cyan", scope)
     if plan.skipped:
         kinds = [f"{count:,} {kind}" for kind, count in Counter(plan.skipped).most_common()]
         line("Skipped", "dim", show_names(kinds, page.most(_MOST_KINDS)))
     write_warnings(page, plan.warnings)
+
+
+def write_origin(page: Page, origin: str | None) -> None:
+    """Which policy was used, where there is more than one that it could be."""
+    if origin:
+        page.paragraph(origin, label=Span("Policy   ", "cyan"))
 
 
 def write_warnings(page: Page, warnings: Sequence[str]) -> None:
@@ -50,7 +57,7 @@ def _scope(plan: Plan) -> str:
         return ""
     others = f"{show_count(plan.other_schedulers, 'pod')} of other schedulers"
     if plan.scope == "own":
-        return f"own: like `apportion kube`, it leaves the {others} alone (see --scope)"
+        return f"own: it leaves the {others} alone (see --scope)"
     return f"all: as if apportion also scheduled the {others} (see --scope)"
 
 

@@ -14,8 +14,8 @@ from apportion.spec.model.policy import Policy
 from apportion.spec.output.plan import Plan
 
 
-def write_plan(page: Page, plan: Plan, policy: Policy) -> None:
-    write_summary(page, plan, policy)
+def write_plan(page: Page, plan: Plan, policy: Policy, origin: str | None = None) -> None:
+    write_summary(page, plan, policy, origin)
     write_tenants(page, plan.tenants)
     write_starts(page, plan.placements)
     write_evictions(page, plan.preemptions)

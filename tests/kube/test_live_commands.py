@@ -9,19 +9,21 @@ import pytest
 
 from support.kube.cluster import node, pod
 from support.kube.plane import HOST, free_ports
+from support.kube.state import stored_state
 
 NOW = "2040-01-01T00:00:00Z"
 GANG = "scheduling.x-k8s.io/pod-group"
 
 
-def plan(*arguments):
-    command = [sys.executable, "-m", "apportion.cli", "plan", "-o", "json", *map(str, arguments)]
+def plan(*arguments, output="json"):
+    command = [sys.executable, "-m", "apportion.cli", "plan", "-o", output, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=120)
 
 
 def planned(*arguments):
     done = plan(*arguments)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0
+    assert all(line.startswith("apportion: policy: ") for line in done.stderr.splitlines())
     return json.loads(done.stdout)
 
 
@@ -60,6 +62,41 @@ def test_files_are_added_to_the_live_cluster_with_its_defaults(cluster, tmp_path
     result = planned("--kubeconfig", cluster.plane.kubeconfig, file)
     assert (len(result["placements"]), len(result["pending"])) == (1, 1)
     assert cluster.list("Pod") == []
+
+
+LIMITED = "version: 1\ntenants: {default: {limit: {nvidia.com/gpu: 0}}}"
+
+
+def shown(*arguments):
+    done = plan(*arguments, output="text")
+    assert (done.returncode, done.stderr) == (0, "")
+    return " ".join(done.stdout.split())
+
+
+@pytest.mark.usefixtures("scheduler_kubeconfig")
+def test_the_policy_in_force_is_used_and_named_unless_one_is_given(cluster, tmp_path):
+    live = "--kubeconfig", cluster.plane.kubeconfig
+    cluster.create(node("n"), pod("a", gpus=1))
+    assert "Policy none, so no guarantees or limits: none is stored" in shown(*live)
+    cluster.create(stored_state(LIMITED))
+    named = "the one that `apportion kube` stored in ConfigMap apportion-system/apportion-state"
+    done = plan(*live)
+    assert done.stderr == f"apportion: policy: {named}\n"
+    assert [each["reason"] for each in json.loads(done.stdout)["pending"]] == ["quota"]
+    assert f"Policy {named}" in shown(*live, "--explain", "default/a")
+    (file := tmp_path / "p.yaml").write_text("version: 1")
+    assert "Start 1 pod" in (said := shown(*live, "--policy", file))
+    assert f"Policy {file}" in said
+
+
+@pytest.mark.usefixtures("scheduler_kubeconfig")
+def test_a_policy_that_cannot_be_read_is_a_warning(cluster, shadow_kubeconfig):
+    cluster.create(node("n"), pod("a", gpus=1), stored_state("version: 2"))
+    for user, why in ((shadow_kubeconfig, "may not get"), (cluster.plane.kubeconfig, "version")):
+        result = planned("--kubeconfig", user)
+        assert len(result["placements"]) == 1
+        assert result["warnings"][0].startswith("policy: none, so no guarantees or limits")
+        assert why in result["warnings"][0]
 
 
 def test_every_forbidden_kind_is_named_and_no_absent_one(plane):

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import ssl
+import sys
 import tomllib
 
 import pytest
@@ -13,7 +14,7 @@ from apportion.adapters.kubeapi import ApiError, Client
 from support.kube.chart import CHART, helm, render
 from support.kube.cluster import NAMESPACE, SHADOW_NAMESPACE, Cluster, node, path_of, pod
 from support.kube.plane import ROOT, ControlPlane, find_binary, run, wait_for
-from support.kube.scheduler import Scheduler, policy_text, wait_until_told
+from support.kube.scheduler import Scheduler, policy_text, wait_for_event, wait_until_told
 
 ON = {"enabled": True}
 EVERYTHING = {"serviceMonitor": ON, "prometheusRule": ON, "dashboard": ON, "enrolment": ON}
@@ -190,9 +191,14 @@ def test_a_packaged_chart_is_installed_upgraded_and_uninstalled_in_another_names
         def limit(gpus):
             return policy_text(f"tenants: {{default: {{limit: {{GPU: {gpus}}}}}}}")
 
-        release(shadow=True)
+        def given(name="apportion-policy"):
+            return cluster.get("ConfigMap", name, "ops")["data"]["policy.yaml"]
+
+        release(shadow=True, policy=limit(0))
+        release(shadow=True, image={"tag": "2"})
+        assert given("apportion-policy-shadow") == limit(0)
         assert "apportion-read-shadow" in left()
-        release(policy=limit(0), enrolment=ON)
+        release(enrolment=ON)
         assert "shadow" not in left()
         cluster.create(node("n1"), pod("a", gpus=1))
         scheduler = Scheduler(kubeconfig := plane.kubeconfig_for("ops", "apportion"), tmp_path)
@@ -210,6 +216,44 @@ def test_a_packaged_chart_is_installed_upgraded_and_uninstalled_in_another_names
         wait_for(lambda: not left(), "the release to be gone")
         assert cluster.get("Lease", "apportion", "ops") is None
         assert cluster.get("ConfigMap", "apportion-state", "ops")
+
+
+def test_an_upgrade_that_leaves_the_policy_out_keeps_it_and_plan_finds_it(tmp_path):
+    with ControlPlane() as plane:
+        cluster, where = Cluster(plane), ("--namespace=ops", f"--kubeconfig={plane.kubeconfig}")
+
+        def release(*flags):
+            helm("upgrade", "--install", "--create-namespace", "gpus", CHART, *where, *flags)
+            return cluster.get("ConfigMap", "apportion-policy", "ops")["data"]["policy.yaml"]
+
+        def plan():
+            command = "-m", "apportion.cli", "plan", "--kubeconfig", plane.kubeconfig
+            return " ".join(run(sys.executable, *command).split())
+
+        text = policy_text("tenants: {lab: {guarantee: {GPU: 4}}, default: {limit: {GPU: 0}}}")
+        (file := tmp_path / "mine.yaml").write_text(text)
+        release()
+        cluster.create(node("n1", gpus=8), pod("first", gpus=1))
+        scheduler = Scheduler(plane.kubeconfig_for("ops", "apportion"), tmp_path)
+        try:
+            scheduler.start(None, "--namespace", "ops", "--policy-configmap", "apportion-policy")
+            cluster.wait_until_bound("first")
+            assert "has been given none" in plan()
+            release(f"--set-file=policy={file}")
+            wait_for(lambda: "first policy" in scheduler.log)
+            assert release("--set=image.tag=0.2.0") == text
+            helm("rollback", "gpus", "1", *where)  # To the shipped default.
+            wait_for(lambda: "so the one in force stays" in scheduler.log)
+            cluster.create(pod("a", gpus=1))
+            wait_until_told(cluster, "a", "of its 0")
+            assert scheduler.metric("policy_refused") == 0
+            assert "stored in ConfigMap ops/apportion-state" in (said := plan())
+            assert "1 quota" in said
+            file.write_text("version: 1\n")
+            release(f"--set-file=policy={file}")
+            assert "no-guarantee-lost:lab" in wait_for_event(cluster, "PolicyRefused")
+        finally:
+            assert scheduler.stop() == 0, scheduler.log
 
 
 def what_must_last(cluster):
