@@ -192,9 +192,10 @@ class Informer:
             if name not in self.pods:
                 self._successes.forget(name)
             self.pods[name] = new
-        if name not in self._successes:
-            counts = new is None or new.ours or new.bound
-            self.live.put(Pod, served if counts else Served(name, None))
+        if new and not (new.ours or new.bound):
+            self.live.put_foreign(served)
+        elif name not in self._successes:
+            self.live.put(Pod, served)
         return True
 
     def _seen(self, name: str, pod: Pod) -> Seen:
