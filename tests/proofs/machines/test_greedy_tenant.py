@@ -106,7 +106,7 @@ DEFENCES = {
         (edit, Orders._eviction, "note, forced)", "note, bool(event.overrides))"),
     ),
     "room is held while borrowers are young": (
-        ("min_runtime",),
+        ("min_runtime", "churn"),
         (wrap, holds.Hold, "binds", always(False)),
     ),
     "a borrower's port is no bar to holding room": (
