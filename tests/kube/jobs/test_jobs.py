@@ -6,7 +6,8 @@ import pytest
 
 from apportion.adapters.kubeapi.resources import RESOURCES
 from apportion.adapters.kubernetes import cluster_from_objects
-from support.kube.cluster import NAMESPACE, ignoring, node, path_of, pod
+from support.kube.beside import define
+from support.kube.cluster import NAMESPACE, node, path_of, pod
 from support.kube.jobs import job, names_of, wait_for_pods
 from support.kube.owners import kubeflow
 from support.kube.plane import wait_for
@@ -75,20 +76,8 @@ def test_a_stateful_set_under_kueues_fast_admission_starts(cluster, running):
 @pytest.fixture
 def pytorch_jobs(cluster):
     """The path of the kind, by a definition that accepts any fields. No operator runs."""
-    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}
-    names = {"kind": "PyTorchJob", "plural": "pytorchjobs"}
-    spec = {"group": "kubeflow.org", "scope": "Namespaced", "names": names, "versions": [version]}
     name, path = "pytorchjobs.kubeflow.org", path_of("PyTorchJob", group="/apis/kubeflow.org/v1")
-    cluster.create(
-        thing("CustomResourceDefinition", name, "apiextensions.k8s.io/v1", None, spec=spec)
-    )
-
-    def is_served():
-        with ignoring(404):
-            return cluster.request("GET", path)
-
-    wait_for(is_served, name)
+    define(cluster, "kubeflow.org", "v1", "PyTorchJob")
     yield path
     cluster.delete("CustomResourceDefinition", name)
     wait_for(lambda: not cluster.get("CustomResourceDefinition", name))
