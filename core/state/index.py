@@ -35,7 +35,7 @@ class Index:
         self.standing = Standing(setting.tenants, setting.nodes)
         self._jobs_of_gang: dict[str, list[Job]] = {}
         self._sizes: dict[str, int | None] = {}  # Of the gangs, as stated.
-        self._presumed: set[str] = set()  # Such gangs of which no member runs.
+        self._presumed: set[str] = set()  # Such gangs of which no member has begun.
         self._sweeps: Sweeps | None = None  # Until a task that lasts comes or goes.
         self._leaving: set[Work] = set()
         self._tying: set[Work] = set()
@@ -147,9 +147,11 @@ class Index:
             if members:
                 size = self._sizes[name] = sizes.get(name)
                 if size and all(work.task.gang_terms.presumed for work in members):
-                    if not (running := sum(bool(work.task.node) for work in members)):
+                    # Once it has had victims, their going must not change what it is.
+                    begun = sum(bool(work.task.node or work.task.nominated) for work in members)
+                    if not begun:
                         self._presumed.add(name)
-                    size = 1 if 0 < running < size else size  # Running in part, it is a sweep.
+                    size = 1 if 0 < begun < size else size  # Begun in part, it is a sweep.
                 come += self._form(name, size, members)
         self._replace_jobs(gone, come)
         if self._presumed:

@@ -145,6 +145,7 @@ IN_ONE_RACK = "classes: {c: {required_topology: rack}}"
         ({}, {"service": True, "max_runtime": 60}, "", 0),
         ({}, {"service": True}, "", 7),
         ({"priority": 5, "preempts": False}, {"service": True}, "", 7),
+        ({"priority": 5}, {"service": True}, "", 8),
         (ZONAL, {}, "", 3),
         ({}, {}, IN_ONE_RACK, 4),
         ({"labels": {"app": "x"}, "rules": {"anti_affinity": (term("x"),)}}, {}, "", 2),
@@ -165,6 +166,31 @@ def test_a_sweep_is_found_when_a_service_comes_and_forgotten_when_it_goes():
         now = State(cluster(node("n", 2), *members, *others, gangs={"b/g": 2}), policy(), NOW, now)
         sizes.append(now.gangs["b/g"].quorum)
     assert sizes == [2, 1, 2]
+
+
+def two_ranks(first=None):
+    terms = GangTerms(presumed=True)
+    return [
+        member(f"m{i}", "", terms, 8, priority=5, nominated=on)
+        for i, on in enumerate((first, None))
+    ]
+
+
+def test_a_presumed_gang_does_not_evict_a_service_for_one_rank():
+    busy = pod("a/batch", 8, on="n0", priority=5), pod("a/web", 8, on="n1", service=True)
+    result = plan(cluster(node("n0", 8), node("n1", 8), *busy, *two_ranks(), gangs={"b/g": 2}))
+    assert not victims(result)
+
+
+@pytest.mark.parametrize(
+    "leaving", [[], [pod("a/web", 8, on="n1", service=True, terminating=True)]]
+)
+def test_a_sweep_that_has_evicted_a_service_takes_its_room(leaving):
+    busy = pod("a/batch", 8, on="n0", priority=5), pod("a/web-again", 8, service=True)
+    facts = cluster(
+        node("n0", 8), node("n1", 8), *busy, *leaving, *two_ranks("n1"), gangs={"b/g": 2}
+    )
+    assert placed(plan(facts, "tenants: {a: {}, b: {}}")) == {"b/m0": "n1"}
 
 
 def test_a_presumed_gang_that_runs_in_part_goes_on_pod_by_pod():

@@ -190,6 +190,8 @@ def _count_succeeded(gang: _Gang, unseen: Counter[str]) -> None:
         done = unseen + Counter(role for member, role in gang.members if member.has_succeeded)
         gang.roles = {role: n - done[role] for role, n in gang.roles.items() if n > done[role]}
         gang.minimum = max(gang.minimum - done.total(), sum(gang.roles.values()))
+        if gang.is_presumed and done.total():  # Or a sweep would become a gang as it shrinks.
+            gang.minimum = 1
 
 
 def _joined(late: _Gang, first: _Gang | None) -> bool:

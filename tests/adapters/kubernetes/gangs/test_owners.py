@@ -102,7 +102,8 @@ def slots(key):
         ({}, [*DONE, slots("pods")], 6),
         ({}, [*DONE, BARE, slots("count/pods")], 3),
         ({}, [REPLICA], 11),
-        ({"priority": 1}, [REPLICA], 11),
+        ({"priority": 1}, [REPLICA], 12),
+        ({"priority": 1, "preemptionPolicy": "Never"}, [REPLICA], 11),
         ({"priority": 1}, [REPLICA, QUOTA], 4),
         ({}, [node("cordoned", unschedulable=True)], 16),
         ({}, [node("kept", taints=[{"key": "team", "effect": "NoSchedule"}])], 12),
@@ -124,7 +125,13 @@ def test_a_job_that_could_never_run_whole_is_a_sweep(pods, others, most):
 
 def test_its_own_finished_pods_make_no_sweep_of_a_gang():
     pods = ranks("Succeeded", "Succeeded", *["Running"] * 4)
-    assert gangs(slots("count/pods"), job(6), *pods) == {"Job/w": (4, {}, 4)}
+    ranked = job(6, pods=template(subdomain="w"))
+    assert gangs(slots("count/pods"), ranked, *pods) == {"Job/w": (4, {}, 4)}
+
+
+def test_a_sweep_does_not_become_a_gang_as_its_pods_succeed():
+    pods = ranks("Succeeded", "Succeeded", *["Running"] * 4)
+    assert gangs(job(6), *pods) == {"Job/w": (1, {}, 4)}
 
 
 @pytest.mark.parametrize(
@@ -138,7 +145,8 @@ def test_its_own_finished_pods_make_no_sweep_of_a_gang():
     ],
 )
 def test_members_that_will_not_come_back_lower_the_minimum(status, states, minimum):
-    assert gangs(job(4, status=status), *ranks(*states))["Job/w"][0] == minimum
+    ranked = job(4, status=status, pods=template(subdomain="w"))
+    assert gangs(ranked, *ranks(*states))["Job/w"][0] == minimum
 
 
 def test_a_pod_of_an_earlier_job_of_the_same_name_does_not_count():
