@@ -2,17 +2,16 @@
 
 import base64
 import logging
-import socket
 import ssl
 import threading
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from socketserver import TCPServer
 from typing import Any
 
 import msgspec
 
+from apportion.service.listener import Listener
 from apportion.spec.errors import InputError
 from apportion.spec.model.cluster import SCHEDULER_NAME
 
@@ -75,18 +74,12 @@ class _Certificate:
         return context
 
 
-class EnrolmentServer(ThreadingHTTPServer):
+class EnrolmentServer(Listener):
     request_queue_size = _MOST_CONNECTIONS
 
     def __init__(self, host: str, port: int, tls_folder: Path) -> None:
         self._certificate = _Certificate(tls_folder)
-        self._slots = threading.BoundedSemaphore(_MOST_CONNECTIONS)
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        try:
-            super().__init__((host, port), _Handler)
-        except (OSError, TypeError) as error:
-            cause = f"cannot listen on {host}:{port} ({getattr(error, 'strerror', error)})"
-            raise InputError("", cause, field="--listen", fix="choose another address") from None
+        super().__init__(host, port, _Handler, _MOST_CONNECTIONS)
 
     def run(self, stopped: threading.Event) -> None:
         threading.Thread(target=self.serve_forever, name="enrolment", daemon=True).start()
@@ -94,24 +87,12 @@ class EnrolmentServer(ThreadingHTTPServer):
         stopped.wait()
         self.shutdown()
 
-    def server_bind(self) -> None:
-        TCPServer.server_bind(self)  # HTTPServer's would wait for a reverse look-up.
-
-    def process_request(self, request: Any, client_address: Any) -> None:
-        if self._slots.acquire(blocking=False):
-            super().process_request(request, client_address)
-        else:
-            self.shutdown_request(request)
-
-    def finish_request(self, request: Any, client_address: Any) -> None:
+    def answer(self, connection: Any, client_address: Any) -> None:
         """The handshake is made here, on the connection's own thread, so it holds up no other."""
-        try:
-            request.settimeout(_Handler.timeout)
-            context = self._certificate.current()
-            with suppress(OSError), context.wrap_socket(request, server_side=True) as secured:
-                super().finish_request(secured, client_address)
-        finally:
-            self._slots.release()
+        connection.settimeout(_Handler.timeout)
+        context = self._certificate.current()
+        with suppress(OSError), context.wrap_socket(connection, server_side=True) as secured:
+            super().answer(secured, client_address)
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -1,15 +1,13 @@
 """/healthz, /readyz, /metrics, and any pages that only show."""
 
 import logging
-import socket
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from socketserver import TCPServer
+from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
 
+from apportion.service.listener import Listener
 from apportion.service.metrics import CONTENT_TYPE, Metrics
 from apportion.spec.errors import InputError
 
@@ -56,32 +54,10 @@ def _probe(probe: Probe) -> Answer:
     return Answer(f"{trouble or 'ok'}\n".encode(), status=503 if trouble else 200)
 
 
-class ProbeServer(ThreadingHTTPServer):
+class ProbeServer(Listener):
     def __init__(self, host: str, port: int, pages: Pages) -> None:
         self.pages = pages
-        self._slots = threading.BoundedSemaphore(_MOST_CONNECTIONS)
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        try:
-            super().__init__((host, port), _Handler)
-        except (OSError, TypeError) as error:
-            cause = f"cannot listen on {host}:{port} ({getattr(error, 'strerror', error)})"
-            raise InputError("", cause, field="--listen", fix="choose another address") from None
-
-    def server_bind(self) -> None:
-        TCPServer.server_bind(self)  # HTTPServer's would wait for a reverse look-up.
-
-    def process_request(self, request: Any, client_address: Any) -> None:
-        if self._slots.acquire(blocking=False):
-            super().process_request(request, client_address)
-        else:
-            self.shutdown_request(request)
-
-    def finish_request(self, request: Any, client_address: Any) -> None:
-        try:
-            with suppress(ConnectionError):
-                super().finish_request(request, client_address)
-        finally:
-            self._slots.release()
+        super().__init__(host, port, _Handler, _MOST_CONNECTIONS)
 
 
 class _Handler(BaseHTTPRequestHandler):
