@@ -27,6 +27,7 @@ def _optional(group: str, versions: str, kind: str, plural: str = "") -> list[Re
 
 NODES = Resource("v1", "Node", "nodes")
 PODS = Resource("v1", "Pod", "pods")
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"  # A field selector for pods.
 RESOURCES = (
     NODES,
     PODS,

@@ -68,9 +68,10 @@ def short_roles(tasks: Iterable[Task], minimums: Mapping[str, int]) -> dict[str,
 
 def is_whole(tasks: Collection[Task], min_member: int) -> bool:
     """Whether these members are enough for their gang and for each of its roles, or are none."""
-    counts = Counter(task.role for task in tasks)
+    minimums = minimums_of(tasks)
+    counts = Counter(task.role for task in tasks) if minimums else Counter()
     return preemption.is_whole(len(tasks), min_member) and all(
-        preemption.has_role(counts[role], least) for role, least in minimums_of(tasks).items()
+        preemption.has_role(counts[role], least) for role, least in minimums.items()
     )
 
 

@@ -41,13 +41,13 @@ class Preemptor:
     def evict_for(self, job: Job, guarantors: Sequence[Tenant] | None = None) -> bool:
         """Start the job with victims, with the rights of one of these guarantors, or of any."""
         self._price_for(job)
+        ample = with_room_for_later(self.draft, job)
         for guarantor in guarantors or possible_guarantors(job):
             among = self._within_budgets(
                 self.candidates.legal(self.state.evictions.rights(job, guarantor))
             )
             held = self._where_held(job, guarantor, among) if among.any() else 0
             for scope in scopes(self.draft, job, evicting=True) if held else ():
-                ample = with_room_for_later(self.draft, job)
                 if any(self._evict_in(job, among, scope & held & part) for part in ample):
                     return True
         return False

@@ -75,14 +75,14 @@ class Neighbours:
     def clashing(self, work: Work) -> Iterator[tuple[Phrase, NodeSet]]:
         for mark in self.ties(work).avoids:
             shunned = _VOLUME_TAKEN if mark.for_volume else _SHUNNED
-            yield _PORT_TAKEN if mark.kind == "port" else shunned, self._occupied.get(mark, 0)
+            yield _PORT_TAKEN if mark.kind == "port" else shunned, self.occupied(mark)
 
     def meeting_affinity(self, work: Work) -> NodeSet:
         ties, nodes = self.ties(work), self._everything
         for marks in ties.need_groups():
             is_first = all(mark in ties.leaves and not self.present(mark) for mark in marks)
             for mark in marks:
-                nodes &= mark.topology.covered if is_first else self._occupied.get(mark, 0)
+                nodes &= mark.topology.covered if is_first else self.occupied(mark)
         return nodes
 
     def enclosures(self, works: Sequence[Work]) -> list[NodeSet] | None:
@@ -96,15 +96,6 @@ class Neighbours:
         if len(works) == 1 or not marks:
             return None
         return max((mark.topology.domains for mark in marks), key=len)
-
-    def sharers(self, works: Iterable[Work]) -> dict[Mark, list[Work]]:
-        """Those of a gang's tasks that must share a domain, by the mark that says so."""
-        sharers: dict[Mark, list[Work]] = {}
-        for work in works:
-            for mark in self.ties(work).needs:
-                if mark.kind == "gang":
-                    sharers.setdefault(mark, []).append(work)
-        return sharers
 
     def is_simple(self, work: Work) -> bool:
         """Whether copies of a task, put one by one wherever they fit, always reach the most."""

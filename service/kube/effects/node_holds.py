@@ -8,6 +8,7 @@ from functools import partial
 import msgspec
 
 from apportion.adapters.kubeapi import Client, KubeError
+from apportion.adapters.kubeapi.resources import UNFINISHED
 from apportion.core.commit.holds import holds_of
 from apportion.core.cycle import Outcome
 from apportion.core.ledger.delays import AWAITS_VOLUME
@@ -26,7 +27,6 @@ _AHEAD = 60  # Of a promise, and of the end of a long grace.
 _FOR_A_VOLUME = 120  # Its provisioner may need a pod of another scheduler's on that very node.
 _FIRST_REST, _LONGEST_REST = 60, 3600
 _NEVER = range(0)
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 class _Metadata(msgspec.Struct):
@@ -154,7 +154,7 @@ class NodeHolds:
         return not surprises
 
     def _others_on(self, node: str) -> Iterator[Ref]:
-        selector = f"spec.nodeName={node},spec.schedulerName!={SCHEDULER_NAME},{_UNFINISHED}"
+        selector = f"spec.nodeName={node},spec.schedulerName!={SCHEDULER_NAME},{UNFINISHED}"
         for raw in self._client.list_all("/api/v1/pods", {"fieldSelector": selector}).items:
             metadata = msgspec.json.decode(raw, type=_Pod).metadata
             yield Ref(f"{metadata.namespace}/{metadata.name}", metadata.uid)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from apportion.adapters.kubeapi import ApiError, Client, KubeError
 from apportion.adapters.kubeapi.discovery import Discovery
+from apportion.adapters.kubeapi.resources import UNFINISHED
 from apportion.service.kube.stops.owners import (
     KINDS,
     Body,
@@ -178,8 +179,7 @@ class Suspensions:
     def _pods(self, owner: Owner, selector: str) -> list[Body]:
         """From the server's cache, as its store would read every pod of the namespace."""
         path = f"/api/v1/namespaces/{owner.body.metadata.namespace}/pods"
-        unfinished = "status.phase!=Succeeded,status.phase!=Failed"
-        query = {"labelSelector": selector, "fieldSelector": unfinished, "resourceVersion": "0"}
+        query = {"labelSelector": selector, "fieldSelector": UNFINISHED, "resourceVersion": "0"}
         return read_all(self._client, path, query)
 
     def _set(self, owner: Owner, *, suspended: bool | None, mark: str | None) -> None:
